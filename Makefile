@@ -1,0 +1,35 @@
+# Each target sets up all that it needs. The machine needs Python 3 and make.
+BIN := .venv/bin
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test conformance faults lint constraints sandbox
+
+demo: sandbox
+	$(BIN)/benchgate demo
+
+test: sandbox
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/conformance $(ARGS)
+
+conformance: .venv/ready
+	$(BIN)/python scripts/conformance_setup.py
+	$(BIN)/pytest -n 2 --dist loadgroup tests/conformance $(ARGS)
+
+faults: sandbox
+	$(BIN)/python benchmarks/faults.py $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: .venv/ready
+	uv pip compile --quiet --universal --python $(BIN)/python --python-version 3.12 --extra dev \
+		--no-header --no-annotate pyproject.toml -o constraints.txt
+
+sandbox: .venv/ready
+	@$(BIN)/python scripts/sandbox_setup.py
+
+.venv/ready: pyproject.toml constraints.txt
+	python3 scripts/bootstrap.py
+	@touch $@

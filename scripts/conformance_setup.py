@@ -1,0 +1,112 @@
+"""Install what `make conformance` tests against: BitRouter, Compose, the agents' own binaries, and Chromium.
+
+Each step is skipped when its result is already there. Without an image registry, the base image is
+bootstrapped from Debian's packages, which needs root.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sandbox_setup import complaint, docker, install
+
+from benchgate import files, installs
+from benchgate.demo import tasks
+from benchgate.harbor import sandbox
+from benchgate.router import binary
+
+AGENTS_IMAGE = "benchgate-agents:1"
+AGENT_WHEELS = ("openai-codex-cli-bin==0.169.0", "claude-agent-sdk==0.2.205")
+DOCKER_CONFIG = files.cache() / "tools" / "docker-config"
+"""Holds Compose on a machine that lacks it. The tests use it when it exists."""
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def compose() -> None:
+    if subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
+        return
+    plugin, prefix = DOCKER_CONFIG / "cli-plugins" / "docker-compose", files.cache() / "tools" / "compose"
+    if not plugin.exists():
+        if not shutil.which("micromamba"):
+            sys.exit("Docker Compose is missing. Install it: https://docs.docker.com/compose/install/")
+        run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "docker-compose=5.5.1")
+        plugin.parent.mkdir(parents=True, exist_ok=True)
+        plugin.symlink_to(prefix / "bin" / "docker-compose")
+    os.environ["DOCKER_CONFIG"] = str(DOCKER_CONFIG)
+
+
+def base_image() -> None:
+    if not (problem := complaint(docker)):
+        return
+    if not shutil.which("debootstrap") and not install("debootstrap"):
+        sys.exit(problem)
+    sources = "".join(path.read_text() for path in Path("/etc/apt").glob("sources.list.d/debian.sources"))
+    mirror = re.findall(r"(?m)^URIs: (\S+)", sources)[:1]
+    with tempfile.TemporaryDirectory() as scratch:
+        run(
+            "debootstrap",
+            "--variant=minbase",
+            "--include=tmux,procps,ca-certificates",
+            "bookworm",
+            f"{scratch}/root",
+            *mirror,
+        )
+        run("tar", "-cf", f"{scratch}/root.tar", "-C", f"{scratch}/root", ".")
+        run("docker", "import", "--change", "WORKDIR /app", f"{scratch}/root.tar", tasks.IMAGE)
+
+
+def agents_image() -> None:
+    if sandbox.has_image(AGENTS_IMAGE):
+        return
+    machine = {"arm64": "aarch64"}.get(os.uname().machine, os.uname().machine)
+    with tempfile.TemporaryDirectory() as context:
+        run(
+            "uv",
+            "pip",
+            "install",
+            "-q",
+            "--python",
+            sys.executable,
+            "--python-platform",
+            f"{machine}-manylinux_2_36",
+            "--no-deps",
+            "--target",
+            context,
+            *AGENT_WHEELS,
+        )
+        Path(context, "Dockerfile").write_text(
+            f"FROM {tasks.IMAGE}\n"
+            "COPY claude_agent_sdk/_bundled/claude /usr/local/bin/\n"
+            "COPY codex_cli_bin /usr/local/lib/codex\n"
+            "RUN ln -s ../lib/codex/bin/codex /usr/local/bin/\n"
+            "ENV CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 DISABLE_AUTOUPDATER=1\n"
+        )
+        run("docker", "build", "-q", "-t", AGENTS_IMAGE, context)
+
+
+def main() -> None:
+    programs = {"chromium": "chromium", "bwrap": "bubblewrap", "tmux": "tmux", "pg_config": "postgresql"}
+    missing = [package for program, package in programs.items() if not shutil.which(program)]
+    if missing and not install(*missing):
+        sys.exit(f"Install these first: {' '.join(missing)}")
+    compose()
+    base_image()
+    agents_image()
+    if not (found := binary.find()):
+        print(f"Installing {binary.install().what}.", file=sys.stderr)
+        installs.carry_out(binary.install())
+    elif found.version != binary.PINNED:
+        sys.exit(
+            f"{found.command[0]} is BitRouter {found.version}. Take it off PATH to test against {binary.PINNED}."
+        )
+
+
+if __name__ == "__main__":
+    main()

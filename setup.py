@@ -1,0 +1,14 @@
+"""Refuse to build a package that would lack its flows, tasks or infra."""
+
+from pathlib import Path
+
+from setuptools import setup
+
+for name in ("flows", "tasks", "infra"):
+    if not Path("src/benchgate", name, "__init__.py").is_file():
+        raise SystemExit(
+            f"src/benchgate/{name} is not a folder. It is a symbolic link to {name}/: "
+            "clone again with `git -c core.symlinks=true clone` (on Windows, inside WSL)."
+        )
+
+setup()
