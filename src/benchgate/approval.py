@@ -1,0 +1,74 @@
+"""Permission to spend or change something: for one plan and one flow run, claimed once."""
+
+from pathlib import Path
+
+from benchgate import files
+from benchgate.errors import BadInput, NotApproved
+from benchgate.plan import Plan
+from benchgate.runs import Run
+
+_CLAIMED = object()
+
+
+class Approval:
+    """Everything that has an effect takes one of these. Only `claim`, called by the gate, makes one."""
+
+    def __init__(self, run: Run, plan: Plan, proof: object) -> None:
+        if proof is not _CLAIMED:
+            raise TypeError("An Approval comes from the gate.")
+        self.run, self.plan = run, plan
+
+
+def claim(run: Run, plan: Plan, *, flow_run: str, approver: str, first_use_only: bool = False) -> Approval:
+    """Spend an answer. Of any number of retries and racing processes, one gets the `Approval`."""
+    record = {"digest": plan.digest, "run_id": run.id, "flow_run": flow_run, "at": files.now()}
+    try:
+        files.write_json(_spent(run.folder.parent, plan), record, exclusive=True)
+    except FileExistsError:
+        if first_use_only:
+            refuse_if_spent(plan)
+    try:
+        record |= {"approver_claimed": approver}
+        files.write_json(_file(run, flow_run), {**record, "plan": plan.as_json()}, exclusive=True)
+    except FileExistsError:
+        refuse_if_claimed(run, flow_run)
+    return Approval(run, plan, _CLAIMED)
+
+
+def refuse_if_claimed(run: Run, flow_run: str) -> None:
+    if _file(run, flow_run).exists():
+        raise NotApproved(
+            "This flow run has used its approval, and a retry does not get another. "
+            f"To continue the run: {run.resume_command}"
+        )
+
+
+def refuse_if_spent(plan: Plan) -> None:
+    if (marker := _spent(plan.output, plan)).exists():
+        raise NotApproved(
+            f"This digest was already spent on run {files.read_json(marker)['run_id']}. "
+            "Add --again to pay for the same plan once more."
+        )
+
+
+def history(run: Run) -> list[files.Json]:
+    """The approvals that this run has had, oldest first."""
+    return sorted((files.read_json(path) for path in run.approvals.glob("*.json")), key=lambda row: row["at"])
+
+
+def latest_plan(run: Run) -> Plan:
+    """The plan under which the run last spent, with any jobs and budget that a resume added."""
+    plans = [record["plan"] for record in history(run) if record["plan"]["action"] in ("run", "resume")]
+    if not plans:
+        raise BadInput(
+            f"Run {run.id} was never approved, so it has done nothing. Start one with `benchgate run`."
+        )
+    return Plan.model_validate(plans[-1])
+
+
+def _file(run: Run, flow_run: str) -> Path:
+    return run.approvals / f"{flow_run}.json"
+
+
+def _spent(output: Path, plan: Plan) -> Path:
+    return output / ".spent" / plan.digest

@@ -1,0 +1,126 @@
+"""Where benchgate keeps things, and how it writes and hashes its own files."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from benchgate.errors import BadInput
+
+FORMAT = 1
+"""The version stamped on every file that we write."""
+
+type Json = dict[str, Any]
+
+
+def home() -> Path:
+    """The index of runs and Prefect's database."""
+    return _folder("BENCHGATE_HOME", "XDG_STATE_HOME", "~/.local/state")
+
+
+def cache() -> Path:
+    """Installed tools and fetched templates. Safe to delete."""
+    return _folder("BENCHGATE_CACHE", "XDG_CACHE_HOME", "~/.cache")
+
+
+def data_home() -> Path:
+    """Where other programs, BitRouter among them, keep this user's logins."""
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser()
+
+
+def _folder(own: str, xdg: str, default: str) -> Path:
+    chosen = os.environ.get(own) or Path(os.environ.get(xdg) or default, "benchgate")
+    return Path(chosen).expanduser().absolute()
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def write_text(path: Path, text: str, *, exclusive: bool = False) -> None:
+    """Write all of `text` or none of it. With `exclusive`, exactly one writer ever succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if exclusive:
+            os.link(draft, path)
+        else:
+            draft.replace(path)
+        sync_folder(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: Path, data: Json, *, exclusive: bool = False) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **data}, indent=2) + "\n", exclusive=exclusive)
+
+
+def read_json(path: Path) -> Json:
+    """Read one of our own files."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise BadInput(f"Cannot read {path}: {error}") from None
+    return checked_format(data, str(path))
+
+
+def write_lines(path: Path, rows: Iterable[Json]) -> None:
+    write_text(path, "".join(json.dumps({"format": FORMAT, **row}) + "\n" for row in rows))
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, Json]]:
+    """The numbered rows of one of our own JSON Lines files, less a last line that a crash tore."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                return
+            try:
+                row = json.loads(line)
+            except ValueError:
+                raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
+            yield number, checked_format(row, f"{path}, line {number}")
+
+
+def checked_format(data: object, place: str) -> Json:
+    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+        raise BadInput(f"{place} has no format version, so benchgate did not write it.")
+    if data["format"] > FORMAT:
+        raise BadInput(f"{place} is in format {data['format']}. Upgrade benchgate to read it.")
+    del data["format"]
+    return data
+
+
+def digest(value: object) -> str:
+    """SHA-256 of a JSON value's meaning: key order and spacing do not count."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def tree_digest(folder: Path) -> str:
+    """One hash for the names and contents of all files under `folder`."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    named = ((path.relative_to(folder), path) for path in paths)
+    litter = {".git", "__pycache__", ".DS_Store"}
+    return digest({str(name): file_digest(path) for name, path in named if not litter & set(name.parts)})

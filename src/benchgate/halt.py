@@ -1,0 +1,70 @@
+"""Why a run stops early. Any thread may ask; whoever supervises the work acts."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from benchgate.errors import BenchgateError
+
+type Cause = Literal["ceiling", "smoke", "policy", "quota", "router", "errors", "harness", "disk", "user"]
+
+_EXIT_CODES: dict[Cause, int] = {"ceiling": 4, "smoke": 4, "policy": 4, "quota": 4, "user": 130}
+
+
+class Halt(BenchgateError):
+    def __init__(self, cause: Cause, reason: str) -> None:
+        super().__init__(reason)
+        self.cause = cause
+        self.exit_code = _EXIT_CODES.get(cause, 1)
+
+    @property
+    def ends_everything(self) -> bool:
+        """False when the rest of a sweep can still go on."""
+        return self.cause not in ("smoke", "errors", "harness")
+
+
+class Brake:
+    """Holds the reason to stop. Takes no lock, so a signal handler may pull it."""
+
+    def __init__(self) -> None:
+        self._halts: list[Halt] = []
+
+    def pull(self, cause: Cause, reason: str) -> None:
+        self._halts.append(Halt(cause, reason))
+
+    @property
+    def halt(self) -> Halt | None:
+        return self._halts[0] if self._halts else None
+
+    def check(self) -> None:
+        if self.halt:
+            raise self.halt
+
+    def release(self) -> None:
+        """Forget the reasons that concerned only the work that has just ended."""
+        for halt in [halt for halt in self._halts if not halt.ends_everything]:
+            self._halts.remove(halt)
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """Make Ctrl-C, SIGTERM and a closed terminal pull the brake, however often they come."""
+        reasons = {
+            signal.SIGINT: "Interrupted by Ctrl-C.",
+            signal.SIGTERM: "Cancelled by SIGTERM.",
+            signal.SIGHUP: "The terminal was closed.",
+        }
+        if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # under nohup
+            del reasons[signal.SIGHUP]
+        if threading.current_thread() is not threading.main_thread():
+            reasons = {}
+        before = {
+            number: signal.signal(number, lambda got, _: self.pull("user", reasons[signal.Signals(got)]))
+            for number in reasons
+        }
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,75 @@
+"""What a person approves. The digest covers the terms; the notes may drift."""
+
+import hmac
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from benchgate import files, money, trees
+from benchgate.files import Json
+
+CODE_LENGTH = 6
+
+
+class Budget(BaseModel, frozen=True):
+    ceiling: int
+    """Micro-dollars."""
+    requests: int | None = None
+    tokens: int | None = None
+
+
+class Plan(BaseModel):
+    workload: str
+    action: str = "run"
+    """What the approval is for: to run, to resume or to publish."""
+    budget: Budget
+    terms: Json
+    """All else that decides what is run, reached, spent or published. The workload runs from these alone."""
+
+    title: str
+    output: Path
+    trials: int
+    reachable: list[str]
+    rows: list[tuple[str, str]]
+    """The plan as a person reads it: a label and its text, money first."""
+    warnings: list[str] = []
+    notes: Json = {}
+    approval_timeout_sec: int = 3600
+
+    def _binding(self) -> Json:
+        return {"workload": self.workload, "action": self.action, **self.budget.model_dump(), **self.terms}
+
+    @property
+    def digest(self) -> str:
+        return files.digest(self._binding())
+
+    @property
+    def code(self) -> str:
+        return self.digest[:CODE_LENGTH]
+
+    def answers_to(self, code: str) -> bool:
+        """Whether `code` is the digest, or at least its first six characters."""
+        code = code.strip().lower().removeprefix("sha256:")
+        return len(code) >= CODE_LENGTH and hmac.compare_digest(
+            code.encode(), self.digest[: len(code)].encode()
+        )
+
+    def changes_since(self, earlier: "Plan", *, ignore: tuple[str, ...] = ()) -> list[str]:
+        """`ignore` holds dotted paths into the terms."""
+        paths = [tuple(path.split(".")) for path in ignore]
+
+        def blank(place: trees.Place, value: object) -> object:
+            return None if any(place[: len(path)] == path for path in paths) else value
+
+        return trees.difference(*(trees.rewrite(plan._binding(), blank) for plan in (earlier, self)), most=12)
+
+    def as_json(self) -> Json:
+        return {
+            "digest": self.digest,
+            "ceiling_usd": money.usd(self.budget.ceiling),
+            **self.model_dump(mode="json"),
+        }
+
+    @classmethod
+    def read(cls, path: Path) -> "Plan":
+        return cls.model_validate(files.read_json(path))

@@ -1,0 +1,148 @@
+"""The run folder: the record of a run, of which Prefect's database is only a view."""
+
+import fcntl
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from benchgate import files
+from benchgate.errors import BadInput, BenchgateError, suggest
+from benchgate.files import Json
+
+STATES = {0: "completed", 1: "failed", 2: "failed", 3: "declined", 4: "stopped", 130: "interrupted"}
+"""The state that each exit code leaves."""
+
+
+class Busy(BenchgateError):
+    """Another process is working in this run's folder."""
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+        self.spec = folder / "spec.yaml"
+        self.plan = folder / "plan.json"
+        self.ledger = folder / "ledger.jsonl"
+        self.approvals = folder / "approvals"
+        self.jobs = folder / "jobs"
+        self.report = folder / "report"
+        self.stop_request = folder / ".stop"
+        self.question_file = folder / ".question.json"
+        self.progress_file = folder / ".progress.json"
+        self._state = folder / "state.json"
+        self._notices = folder / "notices.jsonl"
+
+    @property
+    def exists(self) -> bool:
+        return self._state.is_file()
+
+    @property
+    def resume_command(self) -> str:
+        return f"benchgate resume {shlex.quote(str(self.folder))}"
+
+    def register(self) -> None:
+        """Let the run be found by its id, from any folder."""
+        files.write_json(files.home() / "runs" / f"{self.id}.json", {"folder": str(self.folder)})
+
+    def question(self) -> Json | None:
+        """What the gate is asking, while an answer can still reach it."""
+        try:
+            question = files.read_json(self.question_file)
+        except BadInput:
+            return None
+        still_open = files.now() < question["expires_at"] if question["suspended"] else self.is_owned()
+        return question if still_open else None
+
+    def state(self) -> Json:
+        """What was last written, corrected for a process that has gone without a word."""
+        owned = self.is_owned()
+        state = files.read_json(self._state)
+        if self.question():
+            return state | {"state": "waiting", "exit_code": None, "reason": None}
+        if state["state"] == "running" and not owned and not self.is_owned():
+            return state | {"state": "crashed", "exit_code": 1, "reason": "Its process ended without a word."}
+        if state["state"] == "waiting" and not owned and not self.is_owned():
+            return state | {"state": "declined", "exit_code": 3, "reason": "Nobody approved it in time."}
+        return state
+
+    def update(self, **changes: Any) -> None:
+        """Only the process that owns the run may call this."""
+        before = files.read_json(self._state) if self.exists else {}
+        files.write_json(self._state, {**before, **changes, "updated_at": files.now()})
+
+    def notice(self, kind: str, text: str, **facts: Any) -> None:
+        """Keep something that the report must mention."""
+        row = {"at": files.now(), "kind": kind, "text": text, **facts}
+        files.write_lines(self._notices, [*self.notices(), row])
+
+    def notices(self) -> list[Json]:
+        return [row for _, row in files.read_lines(self._notices)]
+
+    def is_owned(self) -> bool:
+        try:
+            with (self.folder / ".owner").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Be the one process that works here. The system frees the lock however we die."""
+        with self._lock(".owner", 1, "is in use by another process. See `benchgate status`"):
+            yield
+
+    @contextmanager
+    def children_gone(self) -> Iterator[int]:
+        """Wait for the programs of a crashed process, and yield the lock for ours to inherit."""
+        with self._lock(
+            ".children", 60, "still has programs that are shutting down. Try again"
+        ) as descriptor:
+            yield descriptor
+
+    @contextmanager
+    def _lock(self, name: str, patience: float, busy: str) -> Iterator[int]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o644)
+        deadline = time.monotonic() + patience
+        try:
+            while True:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise Busy(f"Run {self.id} {busy}.") from None
+                    time.sleep(0.05)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def known() -> list[Run]:
+    """Every run that was started under this user and is still there, oldest first."""
+    entries = sorted((files.home() / "runs").glob("*.json"))
+    return [run for entry in entries if (run := Run(Path(files.read_json(entry)["folder"]))).exists]
+
+
+def under(output: Path) -> list[Run]:
+    return [Run(state.parent) for state in sorted(output.glob("*/state.json"))]
+
+
+def find(name: str) -> Run:
+    """A run by its folder or its id."""
+    if (run := Run(Path(name).expanduser().resolve())).exists:
+        return run
+    by_id = {run.id: run for run in known()}
+    if name not in by_id:
+        raise BadInput(
+            f"`{name}` is not a run's id or folder.{suggest(name, by_id)} `benchgate status` lists runs."
+        )
+    return by_id[name]

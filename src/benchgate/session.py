@@ -1,0 +1,192 @@
+"""What is alive while an approved run spends: its ledger, routers and meters, and the watch over them."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from benchgate import files, processes
+from benchgate.approval import Approval
+from benchgate.errors import BadInput
+from benchgate.halt import Brake
+from benchgate.meter.ledger import Ledger
+from benchgate.meter.relay import Meter
+from benchgate.meter.tab import Tab
+from benchgate.router import config, evidence, launch
+from benchgate.router.terms import Routers
+
+WATCH_SECONDS = 1.0
+LOW_DISK_BYTES = 32 << 20
+"""Stop while there is still room to cancel trials and write the report."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str = "Preparing"
+    planned: int = 0
+    finished: int = 0
+    passed: int = 0
+    errored: int = 0
+    seconds_left: float | None = None
+
+
+class Session:
+    """Everything is started by `open` and stopped by `close`, whatever happens in between."""
+
+    def __init__(self, approval: Approval, brake: Brake) -> None:
+        self.approval, self.run, self.brake = approval, approval.run, brake
+        self.progress = Progress(planned=approval.plan.trials)
+        self.ledger: Ledger | None = None
+        self.hold: list[int] = []
+        self.upstreams: dict[str, launch.Upstream] = {}
+        self.direct_phase: str | None = None
+        self._stack = ExitStack()
+        self._meters: dict[str, Meter] = {}
+        self._watching = threading.Lock()
+        self._noticed: set[str] = set()
+
+    def open(
+        self,
+        routers: Routers,
+        routes: dict[str, str],
+        *,
+        router_host: str = "127.0.0.1",
+        direct: bool = False,
+    ) -> None:
+        """`routes` maps each job to its route."""
+        self._routers, self._routes, self._direct = routers, routes, direct
+        self.hold = [self._stack.enter_context(self.run.children_gone())]
+        self.ledger = Ledger(self.run.ledger, self.approval.plan.budget)
+        self._stack.callback(self.ledger.close)
+        self._reconciler = evidence.Reconciler(self.run, routers, routes, self.ledger, self.brake)
+        self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
+        self._stack.callback(self._last_look)
+        self.upstreams = self._stack.enter_context(
+            launch.started(self.approval, routers, host=router_host, hold=self.hold)
+        )
+        if sys.platform == "darwin":
+            awake = processes.Child(["caffeinate", "-i"], env={}, log=Path(os.devnull), grace=1)
+            self._stack.callback(awake.stop)
+        self.reconcile()
+        self._stack.enter_context(self._watch())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @contextmanager
+    def line(
+        self, job: str, phase: str, protocol: str, listen: str, request_limit: int | None = None
+    ) -> Iterator[tuple[int, str]]:
+        """The meter's port, and a token that works for one job until this block ends."""
+        assert self.ledger
+        if listen not in self._meters:
+            self._meters[listen] = Meter(listen)
+            self._stack.callback(self._meters[listen].close)
+        route = self._routers.route(self._routes[job])
+        upstream = self.upstreams[route.name]
+        tab = Tab(
+            job,
+            phase,
+            route.entry,
+            protocol,
+            route.reach,
+            upstream.url,
+            upstream.key,
+            self.ledger,
+            self.brake,
+            self._reconciler.expect,
+            request_limit,
+        )
+        with self._meters[listen].serving(tab):
+            yield self._meters[listen].port, tab.token
+
+    def reconcile(self) -> None:
+        with self._watching:
+            try:
+                if self._direct and self.direct_phase:
+                    self._reconciler.watch_direct(self._since, self.direct_phase)
+                self._reconciler.poll()
+            except BadInput as error:
+                if self._direct:
+                    self.brake.pull("router", f"{error} Without them nothing holds the ceiling.")
+                self._notice_once("records", str(error))
+            except OSError as error:
+                self.brake.pull("disk", f"Cannot write {self.run.ledger}: {error.strerror}.")
+
+    def _last_look(self) -> None:
+        """A streamed request's record lands just after its reply."""
+        if self._reconciler.is_waiting or self._direct:
+            time.sleep(0.2)
+        self.reconcile()
+        with suppress(BadInput):  # `reconcile` has left a notice
+            evidence.keep(self.run, self._routers)
+
+    @contextmanager
+    def _watch(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def loop() -> None:
+            wall, awake = time.time(), time.monotonic()
+            while not done.wait(WATCH_SECONDS):
+                slept = (time.time() - wall) - (time.monotonic() - awake)
+                wall, awake = time.time(), time.monotonic()
+                try:
+                    self._look(slept)
+                except Exception as error:  # a run that nobody watches must not go on
+                    self.brake.pull(
+                        "disk" if isinstance(error, OSError) else "router",
+                        f"The run cannot be watched: {error!r}.",
+                    )
+
+        thread = threading.Thread(target=loop, name="watch", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _look(self, slept: float) -> None:
+        if self.run.stop_request.exists():
+            self.brake.pull("user", "Stopped by `benchgate stop`.")
+        if shutil.disk_usage(self.run.folder).free < LOW_DISK_BYTES:
+            self.brake.pull("disk", f"The disk that holds {self.run.folder} is nearly full.")
+        for upstream in self.upstreams.values():
+            if upstream.child and upstream.child.poll() is not None:
+                self.brake.pull("router", f"BitRouter exited. Its log is {upstream.child.log}.")
+        if slept > 30:
+            began = (datetime.now(UTC) - timedelta(seconds=slept)).isoformat()
+            self.run.notice(
+                "sleep",
+                f"This machine slept for {slept:.0f} s, which may have decided the trials then running.",
+                began=began,
+                ended=files.now(),
+            )
+        for routing in self._routers.routings.values():
+            if (
+                self._routers.kind == "existing"
+                and routing.path
+                and routing.config
+                and routing.path not in self._noticed
+            ):
+                self._check_config(routing.path, routing.config)
+        self.reconcile()
+
+    def _check_config(self, path: str, approved: config.Config) -> None:
+        with suppress(BadInput):
+            if config.load(Path(path)) == approved:
+                return
+        self._notice_once(
+            path, f"The routing config {path} changed during the run. The router may have reloaded it."
+        )
+
+    def _notice_once(self, subject: str, text: str) -> None:
+        if subject not in self._noticed:
+            self._noticed.add(subject)
+            self.run.notice("router", text)

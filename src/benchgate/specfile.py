@@ -1,0 +1,97 @@
+"""Turn a spec file into a `Spec`, or into one message that lists all that is missing or wrong."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from benchgate import secrets
+from benchgate.errors import Problems, Unresolved, suggest
+from benchgate.files import Json
+from benchgate.spec import Spec, UnknownKey
+from benchgate.trees import Place, dig, dotted
+from benchgate.userfiles import Document, read_yaml
+
+CHOICES = {
+    "dataset": "{name: org/name@version}, {path: DIR}, {repo: URL} or {job_config: FILE}",
+    "agent": "terminus-2, codex, claude-code, or another that Harbor lists",
+    "endpoint": "{url: URL, key: env:NAME}, {launch: local} or {block: NAME}",
+    "intent": "private, comparison or official",
+    "ceiling_usd": "the most that the run may spend, in dollars",
+}
+
+
+def load(path: Path, *, base: Path | None = None) -> Spec:
+    """Relative paths in the spec start from `base`, by default the spec's own folder."""
+    document = read_yaml(path)
+    data = document.data
+    unknown = [key for key in data if key not in Spec.model_fields or key == "chosen"]
+    known = [name for name in Spec.model_fields if name != "chosen"]
+    problems = Problems(
+        f"{document.where((key,))}: unknown key `{key}`.{suggest(key, known)}" for key in unknown
+    )
+    missing = {name: hint for name, hint in CHOICES.items() if data.get(name) in (None, "", {}, [])}
+    if dig(data, "routing", "declared") and not data.get("routes"):
+        missing["routes"] = 'the entry model to ask for, as {name: "@preset"}'
+    problems += [f"{name} is missing: {hint}" for name, hint in missing.items()]
+    problems += literal_secrets(document, skip=("endpoint", "routing", "routes"))
+
+    given = {key: value for key, value in data.items() if key not in unknown and key not in missing}
+    try:
+        spec = Spec.model_validate(_choose(given), context={"base": base or path.absolute().parent})
+    except ValidationError as error:
+        problems += explain(error, document, ignore=set(missing))
+    if problems:
+        raise Unresolved(
+            list(dict.fromkeys(problems)), f"{path} is not ready (`benchgate init` can write a spec):"
+        )
+    return spec
+
+
+def _choose(data: Json) -> Json:
+    """Replace each `any` by our choice, and keep the list for the plan to show."""
+    routes = data.get("routes")
+    intent = "comparison" if isinstance(routes, dict) and len(routes) > 1 else "private"
+    ours: dict[str, tuple[object, str]] = {
+        "dataset": ({"bundled": "demo"}, "the bundled demo tasks"),
+        "agent": ("terminus-2", "terminus-2"),
+        "endpoint": ({"launch": "local"}, "a private BitRouter on this machine"),
+        "routing": ({"template": "auto-router"}, "the official template"),
+        "intent": (intent, intent),
+    }
+    if dig(data, "dataset", "job_config"):
+        ours["agent"] = ("any", "the job config's")
+    left = [name for name in ours if str(data.get(name)).strip().lower() == "any"]
+    chosen = [f"{name}: {ours[name][1]}" for name in left]
+    return {**data, **{name: ours[name][0] for name in left}, "chosen": chosen}
+
+
+def literal_secrets(document: Document, *, skip: tuple[str, ...] = ()) -> list[str]:
+    """Name each field that holds a key. Under `skip`, a field called `key` holds a name and is checked as one."""
+    return [
+        f"{document.where(place)}: `{dotted(place)}` holds a literal secret. Write ${{NAME}} and export NAME."
+        for place in secrets.literal_fields(document.data)
+        if place[0] not in skip or not secrets.is_secret_field(place)
+    ]
+
+
+def explain(error: ValidationError, document: Document, *, ignore: set[str] | None = None) -> list[str]:
+    """Pydantic's findings with file and line. No value is repeated, since one may be a key."""
+    found = [item for item in error.errors() if not (item["loc"] and item["loc"][0] in (ignore or ()))]
+    found = [item for item in found if "literal[False]" not in item["loc"]]
+    return [_explain(item, document) for item in found]
+
+
+def _explain(item: ErrorDetails, document: Document) -> str:
+    cause = item.get("ctx", {}).get("error")
+    place: Place = ()
+    for part in item["loc"]:  # leave out the steps that shorthands and unions add
+        if (*place, part) in document.lines or (item["type"] == "missing" and part == item["loc"][-1]):
+            place = (*place, part)
+    if isinstance(cause, UnknownKey):
+        place = (*place, cause.key)
+    message = str(cause) if cause else item["msg"].replace("Input should be", "expected")
+    message = {"missing": "this is required", "model_type": "expected `key: value` lines"}.get(
+        item["type"], message
+    )
+    return f"{document.where(place)}: " + (f"`{dotted(place)}`: " if place else "") + message
