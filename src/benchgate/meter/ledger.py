@@ -1,0 +1,229 @@
+"""The append-only record of every paid call, and the ceiling that it enforces.
+
+A call is `pending`, at its worst-case cost, before it leaves. It is then `settled`, and may be
+settled again when the router's record knows better. What is not known counts at its reservation.
+"""
+
+import fcntl
+import json
+import os
+import threading
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from benchgate import files, money
+from benchgate.errors import BadInput, BenchgateError, GuardStop
+from benchgate.files import Json
+from benchgate.meter.pricing import Usage
+from benchgate.plan import Budget
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    job: str
+    phase: str
+    entry: str
+    reserved: int
+    """The worst case, in micro-dollars."""
+    reserved_tokens: int = 0
+    session: str | None = None
+    offered_tools: bool = False
+    id: str = field(default_factory=lambda: f"bg-{uuid.uuid4().hex}")
+    at: str = field(default_factory=files.now)
+
+    kind: str = "pending"
+    """Then `billed`, `computed`, `upper-bound`, `unpriced`, `released` or `unknown`."""
+    cost: int | None = None
+    notional: bool = False
+    usage: Usage | None = None
+    served: str | None = None
+    provider: str | None = None
+    status: int | None = None
+    latency_ms: int | None = None
+    called_tool: bool = False
+    error: str | None = None
+    fault: str | None = None
+    """Who failed this call: `route` (the router or a provider) or `ours`."""
+
+    @property
+    def open(self) -> bool:
+        return self.kind in ("pending", "unknown")
+
+    @property
+    def committed(self) -> int:
+        return self.reserved if self.cost is None else self.cost
+
+    @property
+    def tokens(self) -> int:
+        return self.reserved_tokens if self.open else self.usage.total if self.usage else 0
+
+
+_NAMES = [item.name for item in fields(Call)]
+_PENDING, _SETTLED = _NAMES[: _NAMES.index("kind")], ["id", *_NAMES[_NAMES.index("kind") :]]
+
+
+@dataclass
+class Totals:
+    requests: int = 0
+    """Those that were not released."""
+    tokens: int = 0
+    cash: int = 0
+    notional: int = 0
+    unknown: int = 0
+    """Reservations of calls whose cost is not known."""
+    unknown_calls: int = 0
+    in_flight: int = 0
+
+    @property
+    def spent(self) -> int:
+        return self.cash + self.notional + self.unknown
+
+    @property
+    def committed(self) -> int:
+        return self.spent + self.in_flight
+
+    def add(self, call: Call, sign: int = 1) -> None:
+        self.requests += sign * (call.kind != "released")
+        self.tokens += sign * call.tokens
+        self.unknown_calls += sign * (call.kind in ("unknown", "unpriced"))
+        bucket = "unknown" if call.cost is None else "notional" if call.notional else "cash"
+        bucket = "in_flight" if call.kind == "pending" else bucket
+        setattr(self, bucket, getattr(self, bucket) + sign * call.committed)
+
+    @classmethod
+    def of(cls, calls: Iterable[Call]) -> Self:
+        totals = cls()
+        for call in calls:
+            totals.add(call)
+        return totals
+
+    def as_json(self) -> Json:
+        """`spend_usd` is the most that can have been spent, and `known_usd` the least."""
+        return {
+            "spend_usd": money.usd(self.committed),
+            "known_usd": money.usd(self.cash + self.notional),
+            "cash_usd": money.usd(self.cash),
+            "notional_usd": money.usd(self.notional),
+            "unknown_calls": self.unknown_calls,
+            "requests": self.requests,
+        }
+
+
+class OverBudget(GuardStop):
+    """The call does not fit, and was not sent."""
+
+
+def read(path: Path) -> list[Call]:
+    """Every call in its latest state, in the order in which they left."""
+    calls: dict[str, Call] = {}
+    for number, row in files.read_lines(path):
+        try:
+            event = row.pop("event")
+            if event == "pending" and row["id"] not in calls:
+                calls[row["id"]] = call = Call(**row)
+            elif event == "settled":
+                row["usage"] = row["usage"] and Usage(**row["usage"])
+                calls[row["id"]] = call = replace(calls[row["id"]], **row)
+            elif event == "budget":
+                continue
+            else:
+                raise ValueError(event)
+            if not isinstance(call.committed, int) or call.committed < 0:
+                raise ValueError(call.committed)
+        except (KeyError, TypeError, ValueError):
+            raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
+    return list(calls.values())
+
+
+class Ledger:
+    """The one writer of a ledger file. Safe to share between threads."""
+
+    def __init__(self, path: Path, budget: Budget) -> None:
+        self.path, self.budget = path, budget
+        self._lock = threading.Lock()
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            calls = read(path)
+            self._size = path.read_bytes().rfind(b"\n") + 1
+            os.ftruncate(self._file, self._size)  # a torn line was never acted on
+            self.totals = Totals.of(calls)
+            self._append({"event": "budget", "at": files.now(), **budget.model_dump()})
+            for orphan in (call for call in calls if call.kind == "pending"):
+                self.settle(orphan, kind="unknown", error="benchgate died during this call", fault="ours")
+            os.fsync(self._file)
+            files.sync_folder(path.parent)
+        except BaseException as error:
+            os.close(self._file)
+            if isinstance(error, BlockingIOError):
+                raise BenchgateError(f"Another process is writing to {path}.") from None
+            raise
+
+    def reserve(self, call: Call) -> None:
+        """Admit `call` or raise `OverBudget`. It may leave once `sync` has returned."""
+        with self._lock:
+            after = replace(self.totals)
+            after.add(call)
+            if reason := self._excess(after):
+                raise OverBudget(f"The next call could pass {reason}.")
+            self._append({"event": "pending", **_row(call, _PENDING)})
+            self.totals = after
+
+    def observe(self, call: Call) -> None:
+        """Record a call that did not come through the meter, and so could not be refused."""
+        with self._lock:
+            self._append(
+                {"event": "pending", **_row(call, _PENDING)}, {"event": "settled", **_row(call, _SETTLED)}
+            )
+            self.totals.add(call)
+
+    def sync(self) -> None:
+        os.fsync(self._file)
+
+    def settle(self, call: Call, **outcome: Any) -> Call:
+        """Replace the call's latest state. Not synced: losing this line only makes the call unknown."""
+        settled = replace(call, **outcome)
+        with self._lock:
+            self._append({"event": "settled", **_row(settled, _SETTLED)})
+            self.totals.add(call, -1)
+            self.totals.add(settled)
+        return settled
+
+    def excess(self) -> str | None:
+        """The limit that no longer holds, after a call that outgrew its reservation."""
+        with self._lock:
+            return self._excess(self.totals)
+
+    def _excess(self, totals: Totals) -> str | None:
+        if totals.committed > self.budget.ceiling:
+            return f"the ceiling of {money.show(self.budget.ceiling)}"
+        if self.budget.requests is not None and totals.requests > self.budget.requests:
+            return f"the limit of {self.budget.requests:,} requests"
+        if self.budget.tokens is not None and totals.tokens > self.budget.tokens:
+            return f"the limit of {self.budget.tokens:,} tokens"
+        return None
+
+    def _append(self, *rows: Json) -> None:
+        data = "".join(json.dumps({"format": files.FORMAT, **row}) + "\n" for row in rows).encode()
+        try:
+            rest = data
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError:
+            os.ftruncate(self._file, self._size)  # keep half a line from ending up in the middle
+            raise
+        self._size += len(data)
+
+    def close(self) -> None:
+        try:
+            os.fsync(self._file)
+        finally:
+            os.close(self._file)
+
+
+def _row(call: Call, names: list[str]) -> Json:
+    row = {name: getattr(call, name) for name in names}
+    return row | {"usage": asdict(call.usage)} if row.get("usage") and call.usage else row

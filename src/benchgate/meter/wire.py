@@ -1,0 +1,120 @@
+"""Read, and never edit, the three protocols: Chat Completions, Responses and Messages."""
+
+import json
+import re
+from typing import Any
+
+from benchgate.files import Json
+from benchgate.meter.pricing import Bounds, Usage
+from benchgate.trees import dig
+
+PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+SESSION_HEADERS = ("x-session-id", "session-id", "x-claude-code-session-id")
+
+_STORED_INPUT = (
+    "previous_response_id",
+    "conversation",
+    "prompt",
+    "container",
+    "mcp_servers",
+    "web_search_options",
+)
+_CLIENT_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory)_\d+")
+_LINKED_INPUT = re.compile(rb'"(?:file_id|file_url|item_reference)"|"(?:url|image_url)"\s*:\s*"https?:')
+_TOOL_CALL = re.compile(
+    rb'"tool_calls"\s*:\s*\[\s*\{|"type"\s*:\s*"(?:function_call|custom_tool_call|tool_use)"'
+)
+_WORTH_PARSING = re.compile(rb'"usage"\s*:\s*\{|"error"\s*:\s*[{"]|"type"\s*:\s*"error"')
+_MOST_KEPT = 32 << 20
+
+
+def bounds(body: Json, raw: bytes) -> Bounds:
+    """A token is at least one byte, so the body bounds the prompt, unless it points at more."""
+    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
+    hosted = any(not _CLIENT_TOOLS.fullmatch(str(dig(tool, "type") or "custom")) for tool in tools or [])
+    open_ended = hosted or any(body.get(name) for name in _STORED_INPUT) or _LINKED_INPUT.search(raw)
+    caps = [_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+    return Bounds(None if open_ended else len(raw), max(caps) or None, _count(body.get("n")) or 1)
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and not isinstance(value, bool) and value > 0 else 0
+
+
+def usage_of(protocol: str, raw: Json) -> Usage | None:
+    """The buckets, or None unless both sides were counted: no real call has an empty prompt."""
+    prompt_key, output_key = ("prompt", "completion") if protocol == "chat" else ("input", "output")
+    prompt, output = raw.get(f"{prompt_key}_tokens"), raw.get(f"{output_key}_tokens")
+    if not all(isinstance(tokens, int) and tokens >= 0 for tokens in (prompt, output)):
+        return None
+    prompt, output = _count(prompt), _count(output)
+    details = raw.get(f"{prompt_key}_tokens_details")
+    read = _count(dig(details, "cached_tokens") or raw.get("cache_read_input_tokens"))
+    written = _count(dig(details, "cache_write_tokens") or raw.get("cache_creation_input_tokens"))
+    uncached = prompt if protocol == "messages" else max(prompt - read - written, 0)
+    reasoning = min(_count(dig(raw, f"{output_key}_tokens_details", "reasoning_tokens")), output)
+    usage = Usage(uncached, read, written, output - reasoning, reasoning)
+    return usage if usage.prompt else None
+
+
+class Reply:
+    """Learns the served model and the usage from a reply's bytes as they pass."""
+
+    def __init__(self, protocol: str, *, streamed: bool) -> None:
+        self._protocol, self._streamed = protocol, streamed
+        self._rest = bytearray()
+        self._usage: Json = {}
+        self._final = False
+        self.model: str | None = None
+        self.called_tool = False
+        self.error: str | None = None
+
+    def feed(self, chunk: bytes) -> None:
+        if len(self._rest) < _MOST_KEPT:
+            self._rest += chunk
+        if self._streamed and b"\n" in chunk:
+            *lines, self._rest = self._rest.split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:"):
+                    self._read(bytes(line[5:]))
+
+    def end(self) -> None:
+        """The reply arrived whole."""
+        self._read(bytes(self._rest).removeprefix(b"data:"))
+        self._rest.clear()
+
+    @property
+    def usage(self) -> Usage | None:
+        return usage_of(self._protocol, self._usage) if self._final else None
+
+    @property
+    def billed_usd(self) -> float | None:
+        cost = self._usage.get("cost", self._usage.get("cost_usd"))
+        return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None
+
+    def _read(self, data: bytes) -> None:
+        self.called_tool = self.called_tool or bool(_TOOL_CALL.search(data))
+        if self.model and not _WORTH_PARSING.search(data):
+            if data.strip() == b"[DONE]":
+                self._final = bool(self._usage)
+            return
+        try:
+            event: Any = json.loads(data)
+        except (ValueError, RecursionError):
+            self._final = self._final or (data.strip() == b"[DONE]" and bool(self._usage))
+            return
+        if not isinstance(event, dict):
+            return
+        inner = next(
+            (event[key] for key in ("response", "message") if isinstance(event.get(key), dict)), event
+        )
+        if isinstance(inner.get("model"), str):
+            self.model = inner["model"]
+        if problem := inner.get("error") or (event.get("type") == "error" and event):
+            self.error = str(dig(problem, "message") or problem)[:300]
+        if isinstance(inner.get("usage"), dict):
+            self._usage |= {key: value for key, value in inner["usage"].items() if value is not None}
+            running_count = event.get("type") == "message_start" or (
+                self._streamed and event.get("choices") and not dig(event, "choices", 0, "finish_reason")
+            )
+            self._final = not running_count
