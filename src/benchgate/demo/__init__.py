@@ -1,0 +1,1 @@
+"""Tasks and scripted models with which everything runs for nothing."""

@@ -1,0 +1,67 @@
+"""Write a routing config from an entry model, its targets or tiers, and their fallbacks."""
+
+import hashlib
+
+from benchgate.files import Json
+from benchgate.router.config import Config
+from benchgate.router.lint import PROTOCOLS
+from benchgate.spec import Custom, Price
+
+_NO_EVIDENCE = "sha256:" + hashlib.sha256().hexdigest()
+
+
+def entry(custom: Custom) -> str:
+    return "@" + custom.entry.removeprefix("@")
+
+
+def generate(custom: Custom, prices: dict[str, Price]) -> Config:
+    name = custom.entry.removeprefix("@")
+    chains = {f"{name}-{tier}": [target] for tier, target in custom.tiers.items()} or {
+        f"{name}-chain": custom.targets
+    }
+    chains = {model: list(dict.fromkeys([*targets, *custom.fallbacks])) for model, targets in chains.items()}
+    used = dict.fromkeys(target for targets in chains.values() for target in targets)
+    wire = {ours: theirs for theirs, ours in PROTOCOLS.items()}
+    main: Json = {
+        "inherit_defaults": False,
+        "registry": {"enabled": False},
+        "providers": {
+            provider_name: {
+                "api_base": provider.url,
+                "api_key": f"${{{provider.key}}}",
+                "api_protocol": [{"*": [wire[protocol] for protocol in provider.protocols]}],
+                "models": [
+                    _model(target, prices) for target in used if target.startswith(f"{provider_name}:")
+                ],
+            }
+            for provider_name, provider in custom.providers.items()
+        },
+        "models": {
+            model: {
+                "endpoints": [
+                    dict(zip(("provider", "service_id"), t.split(":", 1), strict=True)) for t in targets
+                ]
+            }
+            for model, targets in chains.items()
+        },
+        "presets": {name: {"model": next(iter(chains))}},
+    }
+    if not custom.tiers:
+        return Config(main=main)
+    main["presets"][name]["policy"] = name
+    policy = {
+        "key_strategy": "agent_trace",
+        "tiers": {tier: {"model": f"{name}-{tier}"} for tier in custom.tiers},
+        "default_tier": next(iter(custom.tiers)),
+    }
+    compiler = {"id": "benchgate", "version": 1, "config_digest": _NO_EVIDENCE}
+    artifact = {"evidence_root": _NO_EVIDENCE, "source_snapshot_time_unix_ms": 0, "compiler": compiler}
+    return Config(main=main, lock={"lockfileVersion": 4, "artifact": artifact, "policies": {name: policy}})
+
+
+def _model(target: str, prices: dict[str, Price]) -> Json:
+    model = target.partition(":")[2]
+    if not (price := prices.get(target) or prices.get(model)):
+        return {"id": model}
+    rates = price.model_dump(include={"input", "output", "cache_read", "cache_write"}, exclude_none=True)
+    return {"id": model, "pricing": {f"{bucket}_micro_usd_per_token": rate for bucket, rate in rates.items()}}

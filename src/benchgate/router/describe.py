@@ -1,0 +1,151 @@
+"""Put the router's part of a plan into words."""
+
+from collections.abc import Iterator
+
+from benchgate.markup import count, some
+from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, Target
+from benchgate.router import inspect, reach
+from benchgate.router.terms import Routers
+from benchgate.trees import dig
+
+
+def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
+    yield "Endpoint", _endpoint(terms, found)
+    for key, routing in terms.routings.items():
+        diff = found.classes[key]["diff"]
+        users = f" ({', '.join(r.name for r in terms.routes if r.routing == key)})" * (
+            len(terms.routings) > 1
+        )
+        yield (
+            "Routing",
+            f"{found.classes[key]['class']}: {routing.origin}{users}"
+            + f"; {count(len(diff), 'change')} from the template" * bool(diff),
+        )
+    for route in terms.routes:
+        joiner = " -> " if route.reach.ordered else ", "
+        chains = " | ".join(joiner.join(_name(target) for target in chain) for chain in route.reach.chains)
+        side = f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}" * bool(
+            route.reach.side_calls
+        )
+        yield (
+            "Route",
+            f"{route.name}: Harbor's model string {route.entry}, sent as entry model {route.entry}, reaches {chains}{side}",
+        )
+    targets = list(dict.fromkeys(target for route in terms.routes for target in route.reach.targets))
+    yield "Models", "\n".join(map(_model, targets))
+    if beyond := _beyond(terms):
+        yield "Beyond that", beyond
+    if terms.has_records:
+        yield "Evidence", "Each call is joined to the router's own record, so a savings claim is possible."
+    else:
+        yield (
+            "Evidence",
+            "No savings claim is possible: this run gives scores only. Name the router's database as `endpoint.records`.",
+        )
+
+
+def _endpoint(terms: Routers, found: inspect.Findings) -> str:
+    if terms.kind == "simulated":
+        return "a simulated stand-in for BitRouter, on this machine"
+    if terms.kind == "local":
+        source = f"{terms.binary.command[0]}, {terms.binary.source}" if terms.binary else "to be installed"
+        return f"a private BitRouter {terms.version} ({source}), with authentication on and a frozen catalog"
+    attested = (
+        f"BitRouter {terms.version}, attested by {' '.join(terms.binary.command)}"
+        if terms.binary
+        else f"version and config {inspect.UNVERIFIED}"
+    )
+    sources = f"; sources said to be restricted to {', '.join(terms.restricted_to)}" * bool(
+        terms.restricted_to
+    )
+    return f"{terms.url} ({found.health}); {attested}; key from {terms.key or 'nowhere'}{sources}"
+
+
+def _name(target: Target) -> str:
+    return target.name + (f" [{target.account}]" if target.account else "")
+
+
+def _model(target: Target) -> str:
+    parts = ["no price"]
+    if target.rates:
+        parts = [
+            f"${target.rates[0].input:g} in, ${target.rates[0].output:g} out per million tokens"
+            + " (notional: subscription)" * target.subscription
+        ]
+    assumed = [f"{ASSUMED_CONTEXT:,} context"] * (not target.context_tokens) + [
+        f"{ASSUMED_OUTPUT:,} output"
+    ] * (not target.max_output_tokens)
+    parts += [f"assumed limits of {' and '.join(assumed)} tokens"] * bool(assumed)
+    parts += [f"credential {target.credential}"] * bool(target.credential)
+    return f"{_name(target)}: {'; '.join(parts)}"
+
+
+def _beyond(terms: Routers) -> str:
+    """What the router could serve to another client, though not to this run."""
+    lines = []
+    for key, routing in terms.routings.items():
+        if not routing.config:
+            continue
+        unreached = set.intersection(
+            *(set(reach.others(routing.config, r.reach)) for r in terms.routes if r.routing == key)
+        )
+        lines += [f"The config also has {some(sorted(unreached))}."] * bool(unreached)
+        if routing.config.has_catalog and terms.kind == "existing":
+            lines.append(
+                "It inherits BitRouter's catalog, so any provider key or login on its host exposes more models."
+            )
+        elif routing.config.has_catalog:
+            given = [*routing.credentials, *(f"the {name} login" for name in routing.logins)]
+            logins = ", and can read your other stored logins" * bool(routing.logins)
+            lines.append(
+                f"It inherits BitRouter's catalog, but gets only {', '.join(given) or 'no credential'}{logins}."
+            )
+    return " ".join([*dict.fromkeys(lines), "This run can ask for its entry models only."]) if lines else ""
+
+
+def starts(terms: Routers) -> list[str]:
+    started = {"local": [count(len(terms.routings), "BitRouter")], "simulated": ["the stand-in router"]}.get(
+        terms.kind, []
+    )
+    return started + ["the simulated provider"] * (terms.simulated and terms.kind == "local")
+
+
+def unrecorded(terms: Routers) -> list[str]:
+    """Spend that leaves no record under our request ids."""
+    lines = []
+    if any(len(chain) > 1 for route in terms.routes for chain in route.reach.chains):
+        lines.append("A hop that fails before a fallback leaves no record, though its provider may bill it.")
+    side = sorted({target.name for route in terms.routes for target in route.reach.side_calls})
+    if side:
+        lines.append(f"The router's own calls to {some(side)} leave no record that we can join.")
+    for routing in terms.routings.values():
+        tools = dig(routing.config and routing.config.main, "server_tools") or {}
+        services = {
+            dig(backend, "kind")
+            for name in ("web_search", "web_fetch")
+            for backend in dig(tools, name, "backends") or []
+        }
+        lines += [
+            f"The router's {name} backend bills by itself." for name in sorted(services - {"native", None})
+        ]
+    return list(dict.fromkeys(lines))
+
+
+def warnings(terms: Routers, found: inspect.Findings, agents: set[str]) -> Iterator[str]:
+    if terms.kind == "existing" and not found.health.startswith("healthy"):
+        yield (
+            f"The endpoint is {found.health}."
+            if found.health == "not answering"
+            else f"The endpoint {found.health}."
+        )
+    for route in terms.routes:
+        config = terms.routings[route.routing].config
+        if route.reach.by_policy and config and not config.main.get("decision_model"):
+            yield f"{route.name} uses a policy with no `decision_model`, so every request takes its default tier (or its tool-use tier)."
+        lacking = [
+            target.name
+            for target in route.reach.serving
+            if target.protocols and "responses" not in target.protocols
+        ]
+        if "codex" in agents and lacking:
+            yield f"Codex's own tools fail on a provider that lacks Responses, as these of {route.name} do: {some(lacking)}."

@@ -1,0 +1,137 @@
+"""Hold the ledger against the router's records, while the run goes on and once more at its end."""
+
+import threading
+from pathlib import Path
+
+from benchgate import files, money
+from benchgate.files import Json
+from benchgate.halt import Brake
+from benchgate.meter import ledger
+from benchgate.meter.ledger import Call, Ledger
+from benchgate.meter.pricing import Bounds, Reach
+from benchgate.router import launch, records
+from benchgate.router.terms import Routers
+from benchgate.runs import Run
+
+
+def outcome(record: Json, reach: Reach) -> Json | None:
+    """How a record settles a call. None where it holds no usage of the provider's own."""
+    if not (usage := records.usage(record)):
+        return None
+    model, provider = record["model_id"], record["provider_id"]
+    charge = reach.charge(usage, model, provider)
+    kind, cost = charge.kind, charge.cost
+    if record.get("billed_usd") is not None:
+        kind, cost = "billed", money.micro(record["billed_usd"])
+    elif kind != "computed" and record["charge"] is not None:
+        kind, cost = "computed", record["charge"]
+    served = next((target.model for target in reach.matching(model, provider)), model)
+    return {
+        "kind": kind,
+        "cost": cost,
+        "notional": charge.notional,
+        "usage": usage,
+        "served": served,
+        "provider": provider,
+    }
+
+
+class Reconciler:
+    """`routes` maps each job to its route."""
+
+    def __init__(self, run: Run, terms: Routers, routes: dict[str, str], book: Ledger, brake: Brake) -> None:
+        self._run, self._terms, self._routes, self._ledger, self._brake = run, terms, routes, book, brake
+        self._lock = threading.Lock()
+        earlier = ledger.read(run.ledger)
+        self._known = {call.id for call in earlier}
+        self._waiting = {call.id: call for call in earlier if call.kind != "released" and not call.provider}
+
+    def expect(self, call: Call) -> None:
+        if call.kind != "released" and self._terms.has_records:
+            with self._lock:
+                self._waiting[call.id] = call
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting) and self._terms.has_records
+
+    def poll(self) -> None:
+        with self._lock:
+            waiting = dict(self._waiting)
+        for source in sources(self._run, self._terms) if waiting else ():
+            for record in records.fetch(source, ids=waiting):
+                self._settle(waiting[record["request_id"]], record)
+
+    def _settle(self, call: Call, record: Json) -> None:
+        reach = self._reach(call.job)
+        if settled := outcome(record, reach):
+            self._ledger.settle(call, **settled)
+        elif (
+            not call.open and call.kind != "billed"
+        ):  # the reply carried usage, but the router had guessed it
+            self._ledger.settle(call, kind="unknown", cost=None, usage=None)
+        with self._lock:
+            del self._waiting[call.id]
+        self._guard(call.job, record)
+
+    def watch_direct(self, since: str, phase: str) -> None:
+        """With no meter in the way, every new record is taken as ours, and the ceiling is checked afterwards."""
+        jobs = list(self._routes)
+        for source in sources(self._run, self._terms):
+            for record in records.fetch(source, since=since):
+                if record["request_id"] in self._known:
+                    continue
+                self._known.add(record["request_id"])
+                owners = [job for job in jobs if self._owns(job, record)]
+                job = (owners or jobs)[0]
+                reach = self._reach(job)
+                tokens, cost = reach.worst(Bounds())
+                failed = record["error"] and record["error"] != "upstream_timeout" and not record["streamed"]
+                settled = outcome(record, reach) or (
+                    {"kind": "released", "cost": 0} if failed else {"kind": "unknown"}
+                )
+                entry = self._terms.route(self._routes[job]).entry
+                self._ledger.observe(
+                    Call(job, phase, entry, cost, tokens, id=record["request_id"], **settled)
+                )
+                if self._terms.kind != "existing":
+                    self._guard(job, record)
+        if limit := self._ledger.excess():
+            self._brake.pull("ceiling", f"The router's records show that {limit} has been passed.")
+
+    def _owns(self, job: str, record: Json) -> bool:
+        route = self._terms.route(self._routes[job])
+        return bool(record["user_id"] == route.name or record["original_selector"] == route.entry)
+
+    def _reach(self, job: str) -> Reach:
+        return self._terms.route(self._routes[job]).reach
+
+    def _guard(self, job: str, record: Json) -> None:
+        model, provider = record["model_id"], record["provider_id"]
+        if provider and not self._reach(job).matching(model, provider):
+            self._brake.pull(
+                "policy", f"`{provider}:{model}` served {job}, and is not among the approved models."
+            )
+        if limit := self._ledger.excess():
+            self._brake.pull("ceiling", f"The router's records show that {limit} no longer holds.")
+
+
+def sources(run: Run, terms: Routers) -> list[str]:
+    found = dict.fromkeys(launch.record_source(run, terms, key) for key in terms.routings)
+    return [source for source in found if source and (terms.kind == "existing" or Path(source).exists())]
+
+
+def keep(run: Run, terms: Routers) -> None:
+    """Copy the records and decisions of this run's requests, and of nobody else's, into its folder."""
+    ids = {call.id for call in ledger.read(run.ledger)}
+    rows = kept(run, "records") | {
+        r["request_id"]: r for s in sources(run, terms) for r in records.fetch(s, ids=ids)
+    }
+    files.write_lines(run.folder / "router" / "records.jsonl", rows.values())
+    decided = (row for key in terms.routings for row in records.decisions(launch.decision_log(run, key), ids))
+    files.write_lines(run.folder / "router" / "decisions.jsonl", decided)
+
+
+def kept(run: Run, name: str) -> dict[str, Json]:
+    """The `records` or `decisions` in a run's folder, by request id."""
+    return {row["request_id"]: row for _, row in files.read_lines(run.folder / "router" / f"{name}.jsonl")}

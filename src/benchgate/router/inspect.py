@@ -1,0 +1,237 @@
+"""Resolve a spec's endpoint, routing configs and routes, changing nothing."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgate import files, secrets, spec
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.files import Json
+from benchgate.installs import Install
+from benchgate.meter.pricing import Reach
+from benchgate.router import binary, config, custom, probe, providers, reach, records, template
+from benchgate.router.binary import Binary
+from benchgate.router.config import LITERAL, SIMULATED_URL, Config
+from benchgate.router.terms import Route, Routers, Routing
+from benchgate.trees import dig
+
+UNVERIFIED = "unverified"
+
+
+@dataclass
+class Findings:
+    terms: Routers
+    installs: list[Install] = field(default_factory=list)
+    health: str = "started after approval"
+    classes: dict[str, Json] = field(default_factory=dict)
+    """For each routing config: its `class`, and its `diff` from the template."""
+
+
+def inspect(asked: spec.Spec) -> Findings:
+    endpoint, problems = asked.endpoint, Problems()
+    terms = Routers(
+        kind=endpoint.launch or "existing",
+        routings={},
+        routes=[],
+        **endpoint.model_dump(include={"url", "key", "records", "restricted_to"}),
+    )
+    found = Findings(terms)
+    if endpoint.url:
+        with problems.collecting():
+            scope = probe.exposure(endpoint.url)
+            probe.check_exposure(endpoint.url, scope, endpoint.restricted_to, bool(endpoint.key))
+            found.health = probe.health(endpoint.url, endpoint.key, remote=scope != "loopback")
+    if endpoint.records:
+        with problems.collecting():
+            records.fetch(endpoint.records, ids=[])
+    program = None
+    with problems.collecting():
+        program = binary.find(endpoint.command) if terms.kind != "simulated" else None
+        if terms.kind == "local":
+            terms.binary, terms.version = program, program.version if program else binary.PINNED
+            found.installs += [] if program else [binary.install()]
+
+    sources = {name: route.routing or asked.routing for name, route in asked.routes.items()}
+    distinct = {source.model_dump_json(): source for source in sources.values() or [asked.routing]}
+    if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
+        problems.append(
+            "A running router has one config. To compare configs, use `endpoint: {launch: local}`."
+        )
+    for number, source in enumerate(distinct.values(), 1):
+        key = f"routing-{number}"
+        with problems.collecting():
+            routing = terms.routings[key] = _routing(source, asked, program, found, key)
+            entries = {name: route.model for name, route in asked.routes.items() if sources[name] == source}
+            for name, entry in (entries or _default_route(source, routing)).items():
+                with problems.collecting():
+                    reachable = reach.priced(_reach(source, routing, entry, terms, program), asked.prices)
+                    terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
+            if terms.kind == "local":
+                _grant_credentials(routing, [r.reach for r in terms.routes if r.routing == key], endpoint)
+    problems.check()
+    terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
+    return found
+
+
+def _default_route(source: spec.Routing, routing: Routing) -> dict[str, str]:
+    if source.custom:
+        return {source.custom.entry.removeprefix("@"): custom.entry(source.custom)}
+    main = routing.config.main if routing.config else {}
+    if dig(main, "routers", "auto") or dig(main, "presets", "auto", "policy"):
+        return {"auto": "bitrouter/auto"}
+    offered = [f'"@{name}"' for section in ("routers", "presets") for name in main.get(section) or {}]
+    raise BadInput(
+        f"routes is missing: the entry model to ask for, as {{name: MODEL}}. The config offers {', '.join(offered) or 'no preset'}."
+    )
+
+
+def _routing(
+    source: spec.Routing, asked: spec.Spec, program: Binary | None, found: Findings, key: str
+) -> Routing:
+    terms = found.terms
+    found.classes[key] = {"class": UNVERIFIED, "diff": []}
+    if source.declared:
+        if terms.kind == "local":
+            raise BadInput("`launch: local` needs a routing config to start from, not `routing.declared`.")
+        return Routing(origin="declared in the spec")
+    if source.custom:
+        routing = Routing(
+            origin="generated from the spec", config=custom.generate(source.custom, asked.prices)
+        )
+    elif source.config:
+        routing = Routing(
+            origin=str(source.config), path=str(source.config), config=config.load(source.config)
+        )
+    path = asked.endpoint.config_path or (source.config and str(source.config))
+    if terms.url and program and path:
+        names = routing.config.variables if source.config and routing.config else []
+        if version := probe.attest(program, path, terms.url, placeholders(names, keep=True)):
+            terms.binary, terms.version = program, version
+            terms.config_path = path if source.config else None
+    revision = terms.binary.revision if terms.binary and terms.binary.version == terms.version else None
+    wanted = source.template or spec.Template()
+
+    if not source.custom and not source.config:
+        if not terms.version and not wanted.ref:
+            raise BadInput(
+                "The official template must match the router's release, which is unverified here. Give the router's "
+                "config as `routing: {config: FILE}`, or list its models as `routing: {declared: [...]}`."
+            )
+        fetched = template.fetch(wanted, terms.version or "", revision)
+        try:
+            routing = Routing(origin=fetched.origin, path=str(fetched.path), config=config.load(fetched.path))
+            _validate(routing, terms.binary)
+        except BadInput as error:
+            raise template.rejected(fetched.origin, error) from None
+        if terms.kind == "local":
+            found.classes[key]["class"] = "official unchanged" if fetched.official else "custom"
+        return routing
+
+    _validate(routing, terms.binary)
+    if terms.kind != "existing" or terms.config_path:
+        found.classes[key]["class"] = "custom"
+        if source.config and source.template is not False and terms.version and routing.config:
+            try:
+                fetched = template.fetch(wanted, terms.version, revision)
+                kind, diff = template.classify(routing.config, config.load(fetched.path))
+                found.classes[key] = {
+                    "class": kind if fetched.official else "custom",
+                    "diff": diff,
+                    "template": fetched.origin,
+                }
+            except BadInput:
+                if source.template:
+                    raise
+                found.classes[key]["class"] = "custom (the official template could not be had for comparison)"
+    return routing
+
+
+def placeholders(names: list[str], *, keep: bool = False) -> dict[str, str]:
+    """Values with which a config loads. With `keep`, those that this shell has are the real ones."""
+    env = {name: "http://127.0.0.1:9" if name == SIMULATED_URL else "placeholder" for name in names}
+    return env | {name: secrets.remember(os.environ[name]) for name in names if keep and name in os.environ}
+
+
+@contextmanager
+def _offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A scratch copy of a config, and an environment in which the binary finds no login and no key."""
+    with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
+        path = source.write(Path(scratch), {"database": {"url": "sqlite://./scratch.db"}})
+        yield path, placeholders(source.variables) | {"HOME": scratch}
+
+
+def _validate(routing: Routing, program: Binary | None) -> None:
+    if program and len(program.command) == 1 and routing.config:
+        with _offline(routing.config) as (path, env):
+            try:
+                program.ask("config", "validate", "-c", path, env=env)
+            except BadInput as error:
+                said = str(error).replace(f"{path.parent}/", "")
+                raise BadInput(f"BitRouter {program.version} rejects {routing.origin}: {said}") from None
+
+
+def _reach(
+    source: spec.Routing, routing: Routing, entry: str, terms: Routers, program: Binary | None
+) -> Reach:
+    if not routing.config:
+        return reach.of_declared(source.declared)
+    bundled = None
+    if (
+        routing.config.lock is None
+        and terms.binary
+        and routing.config.main.get("inherit_defaults") is not False
+    ):
+        with _offline(routing.config) as (path, env), suppress(BadInput):
+            bundled = terms.binary.ask("policy", "show", "auto", "-c", path, env=env)["policy"]
+    live: reach.LiveChains = []
+    offline = reach.of_config(routing.config, entry, bundled_policy=bundled)
+    if terms.config_path and program and not reach.is_fusion_alias(routing.config, entry):
+        live = probe.live_chains(
+            program, terms.config_path, entry, placeholders(routing.config.variables, keep=True)
+        )
+    elif (seen := catalog_file(terms, routing.config, entry)).is_file():
+        live = files.read_json(seen)["chains"]
+    return reach.of_config(routing.config, entry, bundled_policy=bundled, live=live) if live else offline
+
+
+def catalog_file(terms: Routers, source: Config, entry: str) -> Path:
+    """Where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
+    return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"
+
+
+def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: spec.Endpoint) -> None:
+    """A launched router gets the variables that its config or the spec names, and no others."""
+    assert routing.config
+    targets = [target for reachable in reaches for target in reachable.targets]
+    sources = {target.credential or "" for target in targets}
+    needed = {source.removeprefix("env:") for source in sources if source.startswith("env:")}
+    ambient = {source.removeprefix("ambient:") for source in sources if source.startswith("ambient:")}
+    named = [
+        name for name in routing.config.variables if name != SIMULATED_URL and not name.startswith(LITERAL)
+    ]
+    present = {name for name in (*named, *ambient) if name in os.environ}
+    routing.credentials = {name: f"env:{name}" for name in sorted(needed | present)} | endpoint.credentials
+    routing.logins = sorted({str(target.provider) for target in targets if providers.uses_login(target)})
+    problems = Problems()
+    for reference in routing.credentials.values():
+        with problems.collecting():
+            secrets.resolve(reference)
+    problems.check()
+
+
+def unused_prices(asked: spec.Spec, terms: Routers) -> list[str]:
+    names = {
+        name
+        for route in terms.routes
+        for t in route.reach.targets
+        for name in (t.name, t.model, t.wire_name)
+        if name
+    }
+    return [
+        f"`prices` has `{name}`, which no route reaches.{suggest(name, names)}"
+        for name in asked.prices
+        if name not in names
+    ]

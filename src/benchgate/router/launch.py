@@ -1,0 +1,155 @@
+"""Bring the approved routers up, check them against the plan, and take them down again."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from benchgate import files, processes, secrets
+from benchgate.approval import Approval
+from benchgate.demo.models import Simulator
+from benchgate.errors import BadInput, BenchgateError, NotApproved
+from benchgate.files import Json
+from benchgate.halt import Halt
+from benchgate.router import binary, config, inspect, probe, reach
+from benchgate.router.config import SIMULATED_URL
+from benchgate.router.terms import Route, Routers
+from benchgate.runs import Run
+
+START_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Upstream:
+    url: str
+    key: str | None = field(repr=False)
+    child: processes.Child | None = None
+
+
+def record_source(run: Run, terms: Routers, routing: str) -> str | None:
+    name = {"local": "bitrouter.db", "simulated": "simulated.jsonl"}.get(terms.kind)
+    return str(run.folder / "router" / routing / name) if name else terms.records
+
+
+def decision_log(run: Run, routing: str) -> Path:
+    return run.folder / "router" / routing / "policy-decisions.log"
+
+
+@contextmanager
+def started(
+    approval: Approval, terms: Routers, *, host: str, hold: list[int]
+) -> Iterator[dict[str, Upstream]]:
+    """Where each route's requests go. A launched router listens on `host`."""
+    upstreams: dict[str, Upstream] = {}
+    with ExitStack() as stack:
+        for key, routing in terms.routings.items():
+            routes = [route for route in terms.routes if route.routing == key]
+            folder = approval.run.folder / "router" / key
+            folder.mkdir(parents=True, exist_ok=True)
+            if routing.config:
+                routing.config.write(folder)
+            if terms.kind == "existing":
+                assert terms.url
+                if not probe.is_up(terms.url):
+                    raise Halt(
+                        "smoke",
+                        f"Nothing answers at {terms.url}. Start the router, or correct `endpoint.url`.",
+                    )
+                upstream = Upstream(terms.url, terms.key and secrets.resolve(terms.key))
+                upstreams |= {route.name: upstream for route in routes}
+            elif terms.kind == "simulated":
+                chains = {route.entry: route.reach.chains[0] for route in routes}
+                stand_in = stack.enter_context(
+                    Simulator(host, chains=chains, records=folder / "simulated.jsonl")
+                )
+                upstreams |= {route.name: Upstream(stand_in.url, None) for route in routes}
+            else:
+                upstreams |= _launch(stack, approval.run, terms, key, routes, host, hold)
+        yield upstreams
+
+
+def _launch(
+    stack: ExitStack, run: Run, terms: Routers, key: str, routes: list[Route], host: str, hold: list[int]
+) -> dict[str, Upstream]:
+    routing, program = terms.routings[key], terms.binary or binary.find()
+    assert routing.config and program
+    # The router's sockets go beside its config, and a socket's path must be short.
+    work = Path(tempfile.mkdtemp(prefix="bg-", dir="/tmp"))
+    stack.callback(shutil.rmtree, work, ignore_errors=True)
+    (work / "data").symlink_to(run.folder / "router" / key)
+    port, database = processes.free_port(host), f"sqlite://{work}/data/bitrouter.db"
+    deployment: Json = {
+        "server": {
+            "listen": f"{host}:{port}",
+            "skip_auth": False,
+            "control_socket": str(work / "bitrouter.sock"),
+        },
+        "database": {"url": database},
+        "registry": {"auto_refresh": False},
+        "policy": {"mode": "frozen"},
+        "plugins": {"bitrouter-policy": {"policy_dir": str(work / "keys")}},
+        "control": {"enabled": False},
+        "agent_api": {"enabled": False},
+    }
+    path = routing.config.write(work, deployment)
+    for number, route in enumerate(routes):
+        files.write_text(
+            work / "keys" / f"route-{number}.yaml",
+            yaml.safe_dump({"id": f"route-{number}", "allowed_models": [route.entry]}),
+        )
+
+    env = inspect.placeholders(routing.config.variables)
+    env |= {name: secrets.resolve(reference) for name, reference in routing.credentials.items()}
+    env |= config.literals(Path(routing.path), routing.config) if routing.path else {}
+    env |= {"BITROUTER_POLICY_DECISION_JSONL": str(decision_log(run, key)), "NO_COLOR": "1"}
+    env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
+    if SIMULATED_URL in env:
+        env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1")).url
+    keys = {
+        route.name: secrets.remember(
+            program.ask(
+                "key",
+                "sign",
+                f"--user={route.name}",
+                "--db",
+                database,
+                "--policy",
+                f"route-{number}",
+                env=env,
+            )["secret"]
+        )
+        for number, route in enumerate(routes)
+    }
+    child = processes.Child(
+        [*program.command, "serve", "-c", path],
+        env=env,
+        log=run.folder / "logs" / f"{key}.log",
+        grace=5,
+        hold=hold,
+    )
+    stack.callback(child.stop)
+    url, deadline = f"http://{host}:{port}", time.monotonic() + START_SECONDS
+    while not (probe.is_up(url) and (work / "bitrouter.sock").exists()):
+        if child.poll() is not None or time.monotonic() > deadline:
+            raise BenchgateError(f"BitRouter did not start: {child.last_words()} (see {child.log})")
+        time.sleep(0.05)
+
+    wider = []
+    for route in (route for route in routes if not reach.is_fusion_alias(routing.config, route.entry)):
+        try:
+            live = probe.live_chains(program, path, route.entry, env)
+        except BadInput as error:
+            raise Halt("smoke", f"Nothing was spent. {error}") from None
+        if extra := reach.beyond(route.reach.targets, live):
+            files.write_json(inspect.catalog_file(terms, routing.config, route.entry), {"chains": live})
+            wider.append(f"{route.name} can also reach {', '.join(extra)}")
+    if wider:
+        raise NotApproved(
+            f"The running router knows more than its config showed: {'; '.join(wider)}. Nothing was spent. The next plan includes this."
+        )
+    return {name: Upstream(url, secret, child) for name, secret in keys.items()}

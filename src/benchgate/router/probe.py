@@ -1,0 +1,141 @@
+"""Free questions to a running router: is it up, is it locked, and where would it send a request?"""
+
+import ipaddress
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+
+from benchgate import secrets
+from benchgate.errors import BadInput
+from benchgate.router.binary import Binary
+from benchgate.trees import dig
+
+_KEY_CHECK = "/v1/evals/status"
+"""Needs a key, calls no model, and leaves no record."""
+
+
+def _status(url: str, key: str | None = None) -> int | None:
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    try:
+        return httpx.get(
+            url, headers=headers, timeout=5, trust_env=False, verify=url.lower().startswith("https")
+        ).status_code
+    except (httpx.HTTPError, httpx.InvalidURL):
+        return None
+
+
+def is_up(url: str) -> bool:
+    return _status(url + "/health") is not None
+
+
+def exposure(url: str) -> str:
+    """`loopback`, `private` or `public`, by the widest address that the host's name has."""
+    host = urlsplit(url).hostname or ""
+    try:
+        addresses = [
+            ipaddress.ip_address(str(info[4][0]).partition("%")[0]) for info in socket.getaddrinfo(host, None)
+        ]
+    except (OSError, UnicodeError):
+        raise BadInput(f"The endpoint's host {host} has no address. Check `endpoint.url`.") from None
+    if all(address.is_loopback for address in addresses):
+        return "loopback"
+    return "public" if any(address.is_global for address in addresses) else "private"
+
+
+def check_exposure(url: str, scope: str, restricted_to: list[str], has_key: bool) -> None:
+    """Refuse, before anything is sent, an endpoint that strangers could read or spend through."""
+    if scope == "public" and not url.lower().startswith("https://"):
+        raise BadInput(
+            f"{url} is public and has no TLS, so its key and your prompts would travel in clear. Use https, or a tunnel or VPN."
+        )
+    if scope == "public" and not restricted_to:
+        raise BadInput(
+            f"{url} is public. Restrict its sources in its firewall, and list them as `endpoint.restricted_to`."
+        )
+    for source in restricted_to:
+        try:
+            network = ipaddress.ip_network(source, strict=False)
+        except ValueError:
+            raise BadInput(
+                f"`endpoint.restricted_to`: `{source}` is not an address range, such as 203.0.113.7/32."
+            ) from None
+        if network.prefixlen < (16 if network.version == 4 else 48):
+            raise BadInput(f"`endpoint.restricted_to`: {source} is too wide to count as a restriction.")
+    if scope != "loopback" and not has_key:
+        raise BadInput(
+            f"{url} is not on this machine, so it needs inbound authentication. Give `endpoint.key`."
+        )
+
+
+def health(url: str, key_reference: str | None, *, remote: bool) -> str:
+    """Health and authentication in a few words, or why this endpoint cannot be used."""
+    key = secrets.resolve(key_reference) if key_reference else None
+    alive = _status(url + "/health")
+    if alive is None:
+        if remote:
+            raise BadInput(
+                f"Nothing answers at {url}, or its certificate is not trusted, so its authentication cannot be verified."
+            )
+        return "not answering"
+    locked = _status(url + _KEY_CHECK) in (401, 403)
+    if remote and not locked:
+        raise BadInput(
+            f"{url} did not refuse a request that had no key. Set `server.skip_auth: false` on the router."
+        )
+    if locked and (not key or _status(url + _KEY_CHECK, key) in (401, 403)):
+        cause = f"rejects the key at {key_reference}" if key else "needs a key"
+        raise BadInput(f"The router at {url} {cause}. Check `endpoint.key`.")
+    state = "healthy" if alive == 200 else f"answers /health with {alive}"
+    return f"{state}, {'key accepted' if locked else 'authentication off or unverified'}"
+
+
+def attest(binary: Binary, config_path: str, url: str, env: Mapping[str, str]) -> str | None:
+    """The version of the daemon at `url`, if it confirms that it runs this very config."""
+    try:
+        status = binary.ask("status", "-c", config_path, env=env)
+    except BadInput:
+        return None
+    if not status.get("running"):
+        return None
+    wrapped = len(binary.command) > 1  # a container or another host maps ports as it likes
+    same_port = str(status.get("listen")).rpartition(":")[2] == str(urlsplit(url).port)
+    if not wrapped and not (same_port and exposure(url) == "loopback"):
+        return None
+    if dig(status, "config_state", "running") != "in_sync":
+        raise BadInput(
+            f"The router at {url} does not run {config_path} as it is now. Restart or reload the router."
+        )
+    return str(status.get("daemon_version") or binary.version)
+
+
+def live_chains(
+    binary: Binary, config_path: str | Path, entry: str, env: Mapping[str, str]
+) -> list[list[list[str]]]:
+    """Every (provider, model) chain that the running router has for `entry`."""
+
+    def route(name: str) -> dict[str, object]:
+        answer = binary.ask("route", "-c", config_path, "--", name, env=env)
+        if answer.get("resolved_via") != "live":
+            raise BadInput(f"The router did not answer for `{name}` itself. Is it running?")
+        return answer
+
+    answers = [first := route(entry)]
+    if policy := first.get("bound_policy"):
+        shown = binary.ask("policy", "show", "-c", config_path, "--", str(policy), env=env)
+        tiers = [tier["model"] for tier in (dig(shown, "policy", "tiers") or {}).values()]
+        candidates = dig(first, "candidate_models") or []
+        if dropped := [model for model in tiers if model not in candidates]:
+            raise BadInput(
+                f"The router cannot reach {', '.join(dropped)}, which the policy `{policy}` uses. Is a key or login missing?"
+            )
+        answers = [route(model) for model in dict.fromkeys([*candidates, str(first["effective_model"])])]
+    chains = [
+        [[hop["provider"], hop["service_id"]] for hop in dig(answer, "provider_chain") or []]
+        for answer in answers
+    ]
+    if not all(chains):
+        raise BadInput(f"The router has no provider for `{entry}`. Is a key or login missing?")
+    return chains

@@ -1,0 +1,133 @@
+"""A config's providers as targets: each with its account, credential, protocols and price."""
+
+from typing import Any
+
+from benchgate import secrets
+from benchgate.errors import BadInput
+from benchgate.files import Json
+from benchgate.meter.pricing import Rates, Target
+from benchgate.router import lint
+from benchgate.router.config import LITERAL, Config
+from benchgate.trees import dig
+
+_LOGINS = ("openai-codex", "claude-code", "github-copilot", "supergrok")
+_PLANS = ("opencode-go", "_coding_plan", "_token_plan")
+_INHERITED = ("api_protocol", "headers", "protocol_endpoints", "models", "tags", "auto_discover")
+
+
+def resolved(config: Config) -> dict[str, Json]:
+    """The providers with `derives` applied."""
+    declared = lint.entries(config.main, "providers")
+
+    def filled(name: str, seen: tuple[str, ...]) -> Json:
+        own = declared[name]
+        if name in seen:
+            raise BadInput(f"The providers {', '.join(seen)} derive from each other in a circle.")
+        parent = filled(own["derives"], (*seen, name)) if own.get("derives") else {}
+        return own | {key: parent[key] for key in _INHERITED if key in parent and not own.get(key)}
+
+    return {name: filled(name, ()) for name in declared}
+
+
+def is_subscription(name: str, provider: Json) -> bool:
+    by_name = name in _LOGINS or any(plan in name for plan in _PLANS)
+    return by_name or provider.get("class") in lint.SUBSCRIPTION_CLASSES
+
+
+def uses_login(target: Target) -> bool:
+    return (target.credential or "").startswith("login:")
+
+
+def targets(name: str, provider: Json, model_id: str, *, inherits: bool) -> list[Target]:
+    """One target for each of the provider's accounts."""
+    models: list[Json] = provider.get("models") or []
+    model: Json = next(
+        (m for m in models if model_id in (m["id"], m.get("provider_model_id"))), {"id": model_id}
+    )
+    limits = model.get("token_limits") or {}
+    return [
+        Target(
+            provider=name,
+            model=model["id"],
+            wire_name=model.get("provider_model_id")
+            if model.get("provider_model_id") != model["id"]
+            else None,
+            account=str(account.get("label") or f"account-{number}") if provider.get("accounts") else None,
+            url=account.get("api_base") or provider.get("api_base"),
+            credential=_credential(name, account.get("api_key"), inherits),
+            protocols=_protocols(provider, model),
+            subscription=is_subscription(name, provider),
+            rates=_rates(model),
+            context_tokens=limits.get("max_input_tokens") or limits.get("context_window"),
+            max_output_tokens=limits.get("max_output_tokens"),
+        )
+        for number, account in enumerate((item or {} for item in provider.get("accounts") or [provider]), 1)
+    ]
+
+
+def _credential(provider: str, key: object, inherits: bool) -> str | None:
+    if variable := secrets.VARIABLE.search(str(key or "")):
+        return "a key written in the config" if variable[1].startswith(LITERAL) else f"env:{variable[1]}"
+    if provider in _LOGINS:
+        return f"login:{provider}"
+    return f"ambient:{ambient_name(provider)}" if inherits else None
+
+
+def ambient_name(provider: str) -> str:
+    """The variable in which BitRouter looks for a catalog provider's key."""
+    special = {"google": "GEMINI_API_KEY", "aws-bedrock": "AWS_BEARER_TOKEN_BEDROCK"}
+    return special.get(provider, provider.upper().replace("-", "_") + "_API_KEY")
+
+
+def _protocols(provider: Json, model: Json) -> tuple[str, ...]:
+    """Empty when only the running router knows."""
+    patterns = provider.get("api_protocol") or []
+    rules = [
+        rule
+        for item in (patterns if isinstance(patterns, list) else [patterns])
+        if isinstance(item, dict)
+        for rule in item.items()
+    ]
+    fitting = [
+        (pattern, value)
+        for pattern, value in rules
+        if pattern == model["id"] or (pattern.endswith("*") and model["id"].startswith(pattern[:-1]))
+    ]
+    closest = max(fitting, key=lambda rule: (not rule[0].endswith("*"), len(rule[0])), default=(None, None))[
+        1
+    ]
+    listed: Any = model.get("api_protocol") or closest
+    if not listed and (url := provider.get("api_base")):
+        listed = "messages" if "anthropic.com" in url else "chat_completions"
+    return tuple(
+        lint.PROTOCOLS.get(name, name) for name in ([listed] if isinstance(listed, str) else listed or [])
+    )
+
+
+def _rates(model: Json) -> tuple[Rates, ...]:
+    """Where prices differ by protocol, the dearest table stands for all."""
+    tables = [
+        table
+        for table in (model.get("pricing"), *lint.entries(model, "pricing_by_protocol").values())
+        if table
+    ]
+    found = []
+    for table in tables:
+        brackets = [
+            table,
+            *(
+                {**table, **{k: v for k, v in (tier or {}).items() if v is not None}}
+                for tier in table.get("context_tiers") or []
+            ),
+        ]
+        rates = [
+            {
+                bucket: bracket.get(f"{bucket}_micro_usd_per_token")
+                for bucket in ("input", "output", "cache_read", "cache_write")
+            }
+            | {"above_tokens": dig(bracket, "above_input_tokens") or 0}
+            for bracket in brackets
+        ]
+        if all(rate["input"] is not None and rate["output"] is not None for rate in rates):
+            found.append(tuple(Rates.model_validate(rate) for rate in rates))
+    return max(found, key=lambda rates: rates[0].input + rates[0].output, default=())

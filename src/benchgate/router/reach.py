@@ -1,0 +1,270 @@
+"""Work out from a config everything that an entry model can reach. When in doubt, include."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from benchgate.errors import BadInput, suggest
+from benchgate.files import Json
+from benchgate.meter.pricing import Rates, Reach, Target
+from benchgate.router import lint, providers
+from benchgate.router.config import Config
+from benchgate.spec import Price
+from benchgate.trees import dig
+
+type Chain = tuple[Target, ...]
+type LiveChains = Sequence[Sequence[Sequence[str]]]
+"""Chains of (provider, model) as a running router gives them."""
+
+DEFAULT_TOOL_ROUNDS = 10
+
+
+@dataclass
+class _Walk:
+    config: Config
+    bundled_policy: Json | None
+    policies: list[Json] = field(default_factory=list)
+    added_bytes: int = 0
+
+    def __post_init__(self) -> None:
+        self.main = self.config.main
+        self.providers = providers.resolved(self.config)
+        self.inherits = self.main.get("inherit_defaults") is not False
+
+    def chains(self, name: str, filters: tuple[Json, ...] = (), seen: tuple[str, ...] = ()) -> list[Chain]:
+        """Follow a selector through its variant, router or preset, and policy."""
+        if name in seen:
+            raise BadInput(f"`{name}` leads back to itself through {', '.join(seen)}.")
+        variants = lint.entries(self.main, "variants")
+        head, _, variant = name.rpartition(":")
+        if head and variant in variants:
+            return self.chains(head, (*filters, variants[variant].get("routing") or {}), (*seen, name))
+        if not name.startswith(("@", "bitrouter/")):
+            return [self.chain(name, filters)]
+        selection, defaults = self._router(name)
+        params = defaults.get("params") or {}
+        if steering := {"models", "provider", "model", "n"} & set(params):
+            raise BadInput(f"`{name}` sets `params.{min(steering)}`, which benchgate cannot follow.")
+        self.added_bytes = max(self.added_bytes, len(json.dumps(defaults)) if any(defaults.values()) else 0)
+        filters = (*filters, selection.get("routing") or {})
+        models = [selection.get("model") or selection.get("base_model")]
+        if selection.get("policy"):
+            self.policies.append(policy := self._policy(selection["policy"]))
+            models += tier_models(policy)
+        if not any(models):
+            raise BadInput(f"`{name}` names no model.")
+        return [chain for model in models if model for chain in self.chains(model, filters, (*seen, name))]
+
+    def _router(self, name: str) -> tuple[Json, Json]:
+        routers, presets = lint.entries(self.main, "routers"), lint.entries(self.main, "presets")
+        short = name.removeprefix("@") if name.startswith("@") else name.removeprefix("bitrouter/")
+        if short in routers:
+            return routers[short].get("selection") or {}, routers[short].get("defaults") or {}
+        if short in presets and (name.startswith("@") or (short == "auto" and presets[short].get("policy"))):
+            return presets[short], {key: presets[short].get(key) for key in ("system_prompt", "params")}
+        if short == "auto" and short not in presets and self.inherits:
+            return {"policy": "auto"}, {}
+        known = [*(f"@{key}" for key in presets), *(f"bitrouter/{key}" for key in routers)]
+        raise BadInput(f"The routing config has no router or preset for `{name}`.{suggest(name, known)}")
+
+    def _policy(self, name: str) -> Json:
+        policy = dig(self.config.lock, "policies", name) if self.config.lock else self.bundled_policy
+        if not isinstance(policy, dict):
+            raise BadInput(
+                f"The policy `{name}` is in no lock file, and no BitRouter executable could show its built-in "
+                "one. Put policy-lock.yaml beside the config."
+            )
+        return policy
+
+    def chain(self, name: str, filters: tuple[Json, ...] = ()) -> Chain:
+        """The targets that one plain name tries, in order."""
+        provider, _, model = name.partition(":")
+        if "~native/" in name:
+            raise BadInput(f"`{name}` is a native registry selector, which benchgate cannot follow.")
+        virtual = dig(self.main, "models", name)
+        if model and (
+            self._active(provider)
+            or (
+                self.inherits
+                and provider not in self.providers
+                and not virtual
+                and not self._declaring(name, ())
+            )
+        ):
+            hops = [(provider, model)]
+        elif virtual:
+            hops = [(hop["provider"], hop["service_id"]) for hop in virtual["endpoints"]]
+            hops = [hop for hop in hops if self._active(hop[0]) or hop[0] not in self.providers]
+            if virtual.get("strategy") == "cascade":
+                hops = sorted((hop for hop in hops if self._passes(hop[0], filters)), key=lambda hop: hop[0])
+        else:
+            hops = [(provider, name) for provider in self._declaring(name, filters)]
+            if not hops and self.config.has_catalog:
+                return (Target(model=name),)
+        if not hops:
+            known = [m["id"] for p in self.providers.values() for m in p.get("models") or []]
+            known += lint.entries(self.main, "models")
+            raise BadInput(
+                f"No active provider in the routing config serves `{name}`.{suggest(name, set(known) - {name})}"
+            )
+        return tuple(target for hop in hops for target in self.targets(*hop))
+
+    def targets(self, provider: str, model: str) -> list[Target]:
+        return providers.targets(provider, self.providers.get(provider, {}), model, inherits=self.inherits)
+
+    def _active(self, name: str) -> bool:
+        """A stored login switches a provider back on."""
+        provider = self.providers.get(name)
+        return provider is not None and (
+            provider.get("active") is not False or providers.is_subscription(name, provider)
+        )
+
+    def _passes(self, name: str, filters: tuple[Json, ...]) -> bool:
+        only, ignore, tags = (_joined(filters, key) for key in ("only", "ignore", "require_tags"))
+        return (
+            (not only or name in only)
+            and name not in ignore
+            and tags <= set(dig(self.providers, name, "tags") or [])
+        )
+
+    def _declaring(self, model: str, filters: tuple[Json, ...]) -> list[str]:
+        def serves(name: str, provider: Json) -> bool:
+            if provider.get("class") in lint.SUBSCRIPTION_CLASSES and name not in _joined(filters, "only"):
+                return False
+            listed = [item["id"] for item in provider.get("models") or []]
+            return model in listed or (not listed and bool(provider.get("auto_discover")))
+
+        found = [
+            n
+            for n, p in self.providers.items()
+            if self._active(n) and self._passes(n, filters) and serves(n, p)
+        ]
+        return sorted(found, key=lambda name: (_rank(self.providers[name], self.main), name))
+
+    def everything(self) -> list[Target]:
+        listed = (
+            (name, model["id"]) for name, p in self.providers.items() for model in p.get("models") or []
+        )
+        return [
+            target for name, model in listed if self._active(name) for target in self.targets(name, model)
+        ]
+
+    def side_calls(self) -> list[Target]:
+        tools = self.main.get("server_tools") or {}
+        fusion = tools.get("fusion") or {}
+        nested = [*(fusion.get("panel") or []), fusion.get("judge"), fusion.get("synthesizer")]
+        nested += [dig(backend, "model") for backend in dig(tools, "web_search", "backends") or []]
+        found = [target for name in nested if name for chain in self.chains(name) for target in chain]
+        if tools.get("advisor") or tools.get("subagent") or tools.get("fusion") is not None:
+            found += self.everything()  # the request or the model may name any of them
+        if self.policies and (decision := self.main.get("decision_model")):
+            price = decision.get("pricing") or {}
+            rates = [price.get("input_usd_per_million"), price.get("output_usd_per_million")]
+            found.append(
+                Target(
+                    provider="decision-model",
+                    model=decision.get("model") or "default",
+                    url=decision.get("base_url"),
+                    credential=decision.get("api_key_env") and f"env:{decision['api_key_env']}",
+                    rates=() if None in rates else (Rates(input=rates[0], output=rates[1]),),
+                )
+            )
+        return found
+
+
+def _joined(filters: tuple[Json, ...], key: str) -> set[str]:
+    return {name for layer in filters for name in layer.get(key) or []}
+
+
+def _rank(provider: Json, main: Json) -> float:
+    default = [*lint.SUBSCRIPTION_CLASSES, "first-party-api", "bitrouter-cloud", "third-party-api"]
+    order = dig(main, "registry", "provider_priority") or default
+    if isinstance(provider.get("priority"), int):
+        return float(provider["priority"])
+    return order.index(provider["class"]) if provider.get("class") in order else float("inf")
+
+
+def tier_models(policy: Json) -> list[str]:
+    return [str(dig(tier, "model") or tier) for tier in lint.entries(policy, "tiers").values()]
+
+
+def is_fusion_alias(config: Config, entry: str) -> bool:
+    """`bro route` cannot answer for this name."""
+    fusion = dig(config.main, "server_tools", "fusion")
+    return fusion is not None and entry == (fusion.get("alias") or "bitrouter/fusion")
+
+
+def of_config(
+    config: Config, entry: str, *, bundled_policy: Json | None = None, live: LiveChains = ()
+) -> Reach:
+    """`live` adds what a running router has shown beyond the config."""
+    walk = _Walk(config, bundled_policy)
+    tools = config.main.get("server_tools") or {}
+    fusion = tools.get("fusion")
+    if is_fusion_alias(config, entry):
+        entry = dig(fusion, "outer_model") or dig(fusion, "panel", 0)
+        if not entry:
+            raise BadInput("`server_tools.fusion` needs an `outer_model` for its alias.")
+    chains = walk.chains(entry)
+    chains += [
+        chain for model in tier_models(config.main.get("policy_table") or {}) for chain in walk.chains(model)
+    ]
+    for hops in live:
+        if beyond([target for chain in chains for target in chain], [hops]):
+            chains.append(
+                tuple(target for provider, model in hops for target in walk.targets(provider, model))
+            )
+    has_tools = any(value for key, value in tools.items() if key != "max_iterations") or fusion is not None
+    return Reach(
+        side_calls=tuple(dict.fromkeys(walk.side_calls())),
+        chains=tuple(dict.fromkeys(chains)),
+        added_tokens=walk.added_bytes,
+        rounds=1 + (tools.get("max_iterations") or DEFAULT_TOOL_ROUNDS) if has_tools else 1,
+        by_policy=bool(walk.policies),
+    )
+
+
+def of_declared(names: list[str]) -> Reach:
+    """Any of the models may be tried, in any order."""
+    parts = (name.partition(":") for name in names)
+    targets = (
+        Target(provider=head, model=model) if model and "/" not in head else Target(model=name)
+        for name, (head, _, model) in zip(names, parts, strict=True)
+    )
+    return Reach(chains=(tuple(targets),), ordered=False)
+
+
+def beyond(targets: list[Target], live: LiveChains) -> list[str]:
+    """What a running router would serve that `targets` lacks."""
+    hops = dict.fromkeys((provider, model) for chain in live for provider, model in chain)
+    return [f"{p}:{m}" for p, m in hops if not any(t.provider == p and t.is_called(m, p) for t in targets)]
+
+
+def others(config: Config, reach: Reach) -> list[str]:
+    """The config's models that this entry model does not lead to."""
+    inside = {target.name for target in reach.targets}
+    return sorted({target.name for target in _Walk(config, None).everything()} - inside)
+
+
+def priced(reach: Reach, prices: Mapping[str, Price]) -> Reach:
+    """The spec's prices win over the config's."""
+
+    def apply(target: Target) -> Target:
+        price = next(
+            (
+                prices[name]
+                for name in (target.name, target.model, target.wire_name)
+                if name and name in prices
+            ),
+            None,
+        )
+        if price is None:
+            return target
+        limits = price.model_dump(include={"context_tokens", "max_output_tokens"}, exclude_none=True)
+        rates = Rates.model_validate(price.model_dump(include=set(Rates.model_fields)))
+        return target.model_copy(
+            update={"rates": (rates,), "subscription": target.subscription or price.subscription, **limits}
+        )
+
+    chains = tuple(tuple(map(apply, chain)) for chain in reach.chains)
+    return reach.model_copy(update={"chains": chains, "side_calls": tuple(map(apply, reach.side_calls))})

@@ -1,0 +1,107 @@
+"""Fetch the official routing template of one exact release, and say how a config differs from it."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchgate import files, processes, trees
+from benchgate.errors import BadInput
+from benchgate.router import config
+from benchgate.router.config import Config
+from benchgate.spec import Template
+
+OFFICIAL_REPO = "https://github.com/bitrouter/bitrouter"
+_ASK = "Give a config as `routing: {config: FILE}`, or describe one under `routing.custom`."
+_DEPLOYMENT = (
+    ("main", "server", "listen"),
+    ("main", "server", "skip_auth"),
+    ("main", "server", "control_socket"),
+    ("main", "server", "log_level"),
+    ("main", "control"),
+    ("main", "database"),
+    ("main", "policy", "path"),
+    ("main", "plugins", "bitrouter-policy", "policy_dir"),
+)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    path: Path
+    origin: str
+    official: bool
+    """False for a revision that the user named in place of the binary's own."""
+
+
+def fetch(template: Template, version: str, revision: str | None) -> Fetched:
+    """The template at the binary's commit, or else its tag. Only a fixed revision is served from the cache."""
+    repo = template.repo or os.environ.get("BENCHGATE_TEMPLATE_REPO") or OFFICIAL_REPO
+    folder = template.path or f"templates/{template.name}"
+    if template.ref == "worktree":
+        return Fetched(Path(repo, folder, config.CONFIG_NAME), f"the work tree {Path(repo, folder)}", False)
+    refs = [template.ref] if template.ref else [*filter(None, [revision]), f"refs/tags/v{version}"]
+    kept = files.cache() / "templates" / files.digest([repo, refs, folder])[:24]
+    if template.ref or not _intact(kept):
+        _download(repo, refs, folder, kept, must_be=None if template.ref else revision)
+    commit = files.read_json(kept / "source.json")["commit"]
+    return Fetched(
+        kept / "files" / config.CONFIG_NAME, f"{folder} of {repo} at {commit[:12]}", not template.ref
+    )
+
+
+def _intact(kept: Path) -> bool:
+    source = kept / "source.json"
+    return source.is_file() and files.read_json(source)["sha256"] == files.tree_digest(kept / "files")
+
+
+def _download(repo: str, refs: list[str], folder: str, kept: Path, *, must_be: str | None) -> None:
+    with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
+        git = ["git", "-C", scratch, "-c", "core.symlinks=false"]
+        processes.output([*git, "init", "-q"], "Git is needed to fetch the routing template")
+        for ref in refs:
+            fetched = processes.run([*git, "fetch", "-q", "--depth=1", "--", repo, ref], timeout=60)
+            if fetched.returncode == 0:
+                break
+        else:
+            said = processes.last_words(fetched.stderr)
+            raise BadInput(
+                f"Cannot fetch the routing template from {repo} at {' or '.join(refs)}: {said}\n{_ASK}"
+            )
+        commit = processes.output([*git, "rev-parse", "FETCH_HEAD^{commit}"], "Git failed").strip()
+        if must_be and commit != must_be:
+            raise BadInput(
+                f"{ref} of {repo} is {commit[:12]}, but the binary was built from {must_be[:12]}. {_ASK}"
+            )
+        processes.run([*git, "checkout", "-q", commit, "--", folder])
+        if not Path(scratch, folder, config.CONFIG_NAME).is_file():
+            raise BadInput(f"This release ({ref} of {repo}) has no {folder}/{config.CONFIG_NAME}. {_ASK}")
+        shutil.rmtree(kept, ignore_errors=True)
+        shutil.copytree(Path(scratch, folder), kept / "files", dirs_exist_ok=True)
+        record = {"repo": repo, "commit": commit, "sha256": files.tree_digest(kept / "files")}
+        files.write_json(kept / "source.json", record)
+
+
+def rejected(origin: str, error: BadInput) -> BadInput:
+    return BadInput(f"The template ({origin}) does not work with this BitRouter. {error}\n{_ASK}")
+
+
+def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
+    """The config's class, and its difference in meaning from the template."""
+    old, new = template.model_dump(), candidate.model_dump()
+    changed = trees.changes(old, new)
+    if not changed:
+        return "official unchanged", []
+    routing = [
+        place for place in changed if not any(place[: len(prefix)] == prefix for prefix in _DEPLOYMENT)
+    ]
+    kind = (
+        "deployment patch" if not routing else "derived" if _names(candidate) & _names(template) else "custom"
+    )
+    return kind, trees.difference(old, new)
+
+
+def _names(source: Config) -> set[str]:
+    """The entry points and policies by which a config is recognised as descending from another."""
+    sections = (source.main.get("presets"), source.main.get("routers"), trees.dig(source.lock, "policies"))
+    return {name for section in sections for name in section or {}}

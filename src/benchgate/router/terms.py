@@ -1,0 +1,56 @@
+"""The router's part of a plan's terms."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from benchgate.meter.pricing import Reach
+from benchgate.router.binary import Binary
+from benchgate.router.config import SIMULATED_URL, Config
+
+
+class Routing(BaseModel):
+    origin: str
+    """Where it came from, in words."""
+    path: str | None = None
+    config: Config | None = None
+    """None when the user only declared the models."""
+    credentials: dict[str, str] = {}
+    """For a router that we launch: each variable that it gets, and the reference that fills it."""
+    logins: list[str] = []
+    """For a router that we launch: the stored subscription logins that it may use."""
+
+
+class Route(BaseModel):
+    name: str
+    entry: str
+    routing: str
+    """A key of `Routers.routings`."""
+    reach: Reach
+
+
+class Routers(BaseModel):
+    kind: Literal["existing", "local", "simulated"]
+    url: str | None = None
+    key: str | None = None
+    records: str | None = None
+    restricted_to: list[str] = []
+    version: str | None = None
+    """None when it could not be attested."""
+    binary: Binary | None = None
+    config_path: str | None = None
+    """Set when an existing router attested this config, as its executable sees the path."""
+    routings: dict[str, Routing]
+    routes: list[Route]
+
+    @property
+    def simulated(self) -> bool:
+        configs = (routing.config for routing in self.routings.values() if routing.config)
+        return self.kind == "simulated" or any(SIMULATED_URL in config.variables for config in configs)
+
+    @property
+    def has_records(self) -> bool:
+        return self.kind != "existing" or self.records is not None
+
+    def route(self, name: str) -> Route:
+        return next(route for route in self.routes if route.name == name)
