@@ -1,0 +1,109 @@
+"""Point a Harbor agent at the meter, so that the model string arrives exactly as planned."""
+
+import re
+
+from benchgate import spec, trees
+from benchgate.errors import BadInput, suggest
+from benchgate.files import Json
+from benchgate.harbor import launcher
+from benchgate.harbor.terms import Agent, Launcher
+from benchgate.spec import Protocol
+
+URL, TOKEN, NO_PROXY = "BENCHGATE_URL", "BENCHGATE_TOKEN", "BENCHGATE_NO_PROXY"
+"""Harbor gets these as variables, so that no job file holds their values and a resume can change them."""
+EXECUTABLES = {"codex": "codex", "claude-code": "claude"}
+
+_FORMATS: dict[Protocol, str] = {
+    "chat": "openai_chat_completions",
+    "responses": "openai_responses",
+    "messages": "anthropic_messages",
+}
+_TESTED: dict[str, list[Protocol]] = {
+    "terminus-2": ["chat", "messages"],
+    "codex": ["responses"],
+    "claude-code": ["messages"],
+}
+_IN_HARBOR = ("terminus-2", "computer-1", "dspy-rlm")
+_ENDPOINT_SETTING = re.compile(
+    r"(?i)(^|_)(base_url|api_base)$|^(openai_api_key|anthropic_api_key|anthropic_auth_token)$"
+)
+
+
+def describe(asked: spec.Agent, harbor: Launcher | None, version: str) -> Agent:
+    """`harbor` is None while it has yet to be installed; then only the three tested agents are known."""
+    name = asked.name
+    if harbor and name not in (listed := launcher.ask(harbor, "agent", "list", "--json")):
+        raise BadInput(
+            f"Harbor has no agent called `{name}`.{suggest(name, listed)} `benchgate doctor` lists them."
+        )
+    spoken = _TESTED.get(name) or (_spoken(name, harbor) if harbor else ["chat"])
+    if asked.protocol and asked.protocol not in spoken:
+        raise BadInput(
+            f"{name} cannot speak {asked.protocol} through the router. It speaks {' or '.join(spoken)}."
+        )
+    if name in _IN_HARBOR and asked.version:
+        raise BadInput(f"{name} is part of Harbor, so Harbor's version pins it. Remove `agent.version`.")
+    pinned = f"of Harbor {version}" if name in _IN_HARBOR else asked.version or ""
+    return Agent(
+        name=name, version=pinned, protocol=asked.protocol or spoken[0], in_sandbox=name not in _IN_HARBOR
+    )
+
+
+def _spoken(name: str, harbor: Launcher) -> list[Protocol]:
+    auth = launcher.ask(harbor, "agent", "auth", name, "--json")
+    spoken = [ours for ours, theirs in _FORMATS.items() if theirs in auth["supported_api_formats"]]
+    if not spoken or not auth["supports_overriding_base_url"]:
+        raise BadInput(
+            f"Harbor says that {name} cannot use a custom endpoint, so it cannot go through the router. Choose another agent."
+        )
+    default = auth["default_api_format_by_provider"].get("default")
+    return sorted(spoken, key=lambda protocol: _FORMATS[protocol] != default)
+
+
+def check_entry(agent: Agent, entry: str) -> None:
+    if agent.name == "claude-code" and entry.startswith("claude"):
+        raise BadInput(
+            f"BitRouter turns Claude Code's request for `{entry}` into one for a personal subscription. "
+            f"Ask for `provider:{entry}` or a preset."
+        )
+
+
+def endpoint_settings(entry: Json) -> list[trees.Place]:
+    """The places in an agent's config that would send its calls past the meter."""
+    return [
+        place for place, value in trees.leaves(entry) if value and _ENDPOINT_SETTING.search(str(place[-1]))
+    ]
+
+
+def wire_up(entry: Json, agent: Agent) -> Json:
+    """Harbor's agent config with our endpoint in place of any other. The model is set for each job."""
+    replaced = endpoint_settings(entry)
+    entry = {key: value for key, value in entry.items() if key != "model_name" and (key,) not in replaced}
+    for section in ("env", "kwargs"):
+        entry[section] = {k: v for k, v in (entry.get(section) or {}).items() if (section, k) not in replaced}
+    if nested := endpoint_settings(entry):
+        raise BadInput(
+            f"The agent's `{trees.dotted(nested[0])}` would send its calls past the meter. Remove it."
+        )
+    url_variable = "ANTHROPIC_BASE_URL" if agent.protocol == "messages" else "OPENAI_BASE_URL"
+    ours: Json = {
+        "name": agent.name,
+        "skip_model_parsing": True,
+        "model_api_format": _FORMATS[agent.protocol],
+        "model_api_key_name": TOKEN,
+        "env": {url_variable: f"${{{URL}}}", "NO_PROXY": f"${{{NO_PROXY}}}", "no_proxy": f"${{{NO_PROXY}}}"},
+        "kwargs": {"version": agent.version} if agent.in_sandbox else {},
+    }
+    if agent.name == "terminus-2":
+        ours["kwargs"]["session_id_headers"] = sorted(
+            {*entry["kwargs"].get("session_id_headers", []), "X-Session-ID"}
+        )
+    return trees.merge(entry, ours)
+
+
+def variables(agent: Agent, base_url: str, token: str, no_proxy: str = "") -> dict[str, str]:
+    """OpenAI's formats want /v1 in the base URL; Messages adds its own."""
+    host = base_url.partition("://")[2].rpartition(":")[0] or base_url.partition("://")[2]
+    bypass = ",".join(filter(None, dict.fromkeys([host, "localhost", "127.0.0.1", no_proxy])))
+    url = base_url if agent.protocol == "messages" else base_url + "/v1"
+    return {URL: url, TOKEN: token, NO_PROXY: bypass, "NO_PROXY": bypass, "no_proxy": bypass}

@@ -1,0 +1,167 @@
+"""Resolve one dataset with one agent into a cell of the plan, changing nothing."""
+
+import os
+from dataclasses import dataclass
+
+from benchgate import files, secrets, spec, trees
+from benchgate.demo import tasks as demo_tasks
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.files import Json
+from benchgate.harbor import agents, datasets, jobconfig, launcher, sandbox
+from benchgate.harbor.datasets import Found
+from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
+from benchgate.markup import count, some
+
+FALLBACK_SMOKE_IMAGE = "ubuntu:24.04"
+
+
+@dataclass
+class Findings:
+    cell: Cell
+    tasks: list[Found]
+    sandbox: str
+    diff: list[str]
+    """What we change in a benchmark's own job config."""
+    warnings: list[str]
+
+
+def inspect(
+    asked: spec.Spec, dataset: spec.Dataset, wanted: spec.Agent, harbor: Launcher, *, installed: bool
+) -> Findings:
+    usable, problems = harbor if installed else None, Problems()
+    base: Json = {}
+    warnings: list[str] = []
+    if dataset.job_config:
+        base, warnings = jobconfig.read(dataset.job_config, usable)
+    draft = jobconfig.draft(base, asked, wanted, benchmark_owned=bool(dataset.job_config))
+    config, environment = draft.config, draft.environment
+
+    tasks: list[Found] = []
+    with problems.collecting():
+        if dataset.bundled:
+            dataset = spec.Dataset(
+                path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local")
+            )
+        config |= {} if dataset.job_config else datasets.source(dataset)
+        tasks = datasets.listing(config, usable)
+        if tasks and (asked.tasks or any(item.get("n_tasks") for item in config.get("datasets") or [])):
+            tasks = datasets.select(tasks, asked.tasks or spec.Tasks())
+            config = datasets.narrowed(config, [task.name for task in tasks])
+    smoke, checked = _smoke(asked.smoke, tasks, environment), "unchecked"
+    with problems.collecting():
+        checked = _check_sandbox(environment, tasks, smoke.image, usable)
+    with problems.collecting():
+        variables = _host_variables(asked, tasks, config)
+    with problems.collecting():
+        agent = _pinned(agents.describe(draft.agent, usable, harbor.version), environment, smoke.image)
+        if environment == "local" and agent.name == "terminus-2":  # or it would try to install asciinema
+            config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
+        config["agents"] = [agents.wire_up(config["agents"][0], agent)]
+        address = sandbox.address(agent, environment, asked.meter)
+        if not address and (asked.metering == "meter" or asked.endpoint.launch):
+            raise BadInput(
+                f"{agent.name} calls its model from a {environment} sandbox, which cannot reach this machine. Give an address "
+                "that it can reach as `meter.listen`, or use a router that it can reach, with `metering: direct`."
+            )
+    problems.check()
+
+    if restricted := [task.name for task in tasks if task.restricted_network]:
+        warnings.append(
+            f"{count(len(restricted), 'task')} restrict the network ({some(restricted, 3)}). Docker needs an image registry "
+            "for that, and Harbor aborts the whole job without one."
+        )
+    listed = [Task(name=task.name, digest=task.digest) for task in tasks]
+    name = datasets.label(config)
+    cell = Cell(
+        name=f"{name} with {agent.name}",
+        benchmark=Benchmark(
+            name=name, revision=files.digest([task.model_dump() for task in listed])[:12], tasks=listed
+        ),
+        agent=agent,
+        environment=environment,
+        attempts=config.get("n_attempts", 1),
+        concurrency=config.get("n_concurrent_trials", jobconfig.DEFAULT_CONCURRENCY),
+        concurrency_source=draft.concurrency_source,
+        config=config,
+        host_variables=variables,
+        address=address or sandbox.LOOPBACK,
+        smoke=smoke,
+    )
+    return Findings(
+        cell, tasks, checked, trees.difference(base, config, most=16) if dataset.job_config else [], warnings
+    )
+
+
+def _smoke(asked: spec.Smoke, tasks: list[Found], environment: str) -> Smoke:
+    smoke = Smoke(**asked.model_dump())
+    if environment == "local":
+        smoke.image = None
+    elif not smoke.image:
+        smoke.image = next((task.image for task in tasks if task.image), None)
+        built = (
+            task.path for task in tasks if task.path and (task.path / "environment" / "Dockerfile").is_file()
+        )
+        if not smoke.image and (path := next(built, None)):
+            smoke.environment_of = str(path)
+        elif not smoke.image:
+            smoke.image = FALLBACK_SMOKE_IMAGE
+    return smoke
+
+
+def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harbor: Launcher | None) -> str:
+    if environment == "local":
+        if unfit := [
+            task.name for task in tasks if task.image or task.has_dockerfile or task.restricted_network
+        ]:
+            raise BadInput(
+                f"`environment: local` has no images and cannot restrict the network, which these tasks need: {some(unfit)}. Use `docker`."
+            )
+        return sandbox.check_local()
+    if environment == "docker":
+        if unfit := [task.name for task in tasks if not task.image and not task.has_dockerfile]:
+            raise BadInput(
+                f"These tasks have neither an image nor a Dockerfile: {some(unfit)}. Use `environment: local` for them."
+            )
+        return sandbox.check_docker(image)
+    if (
+        harbor
+        and ":" not in environment
+        and environment not in (listed := launcher.ask(harbor, "environment", "list", "--json"))
+    ):
+        raise BadInput(
+            f"Harbor has no environment called `{environment}`.{suggest(environment, [*listed, 'local'])}"
+        )
+    return "starting one may cost money, so the smoke will be the first to"
+
+
+def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
+    executable = agents.EXECUTABLES.get(agent.name)
+    version = agent.version or (executable and sandbox.installed_version(executable, environment, image))
+    if not version:
+        raise BadInput(
+            f"Harbor would install whichever {agent.name} is newest at each trial. Pin one: `agent: {{name: {agent.name}, version: X.Y.Z}}`."
+        )
+    return agent.model_copy(update={"version": version})
+
+
+def _host_variables(asked: spec.Spec, tasks: list[Found], config: Json) -> list[str]:
+    """The variables of this machine that Harbor is given, since a task, the config or the spec asks."""
+    required = dict.fromkeys(asked.harbor.env, True)
+    texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
+    required |= {found[1]: found[2] is None for text in texts for found in secrets.VARIABLE.finditer(text)}
+    required |= {name: needed for task in tasks for name, needed in task.variables.items()}
+    replaced = {
+        found[1]
+        for place in agents.endpoint_settings(config["agents"][0])
+        for found in secrets.VARIABLE.finditer(str(trees.dig(config["agents"][0], *place)))
+    }
+    required = {
+        name: needed
+        for name, needed in required.items()
+        if name not in replaced or any(name in task.variables for task in tasks)
+    }
+    if missing := [name for name, needed in required.items() if needed and name not in os.environ]:
+        raise BadInput(
+            f"The tasks or Harbor's settings need these variables, which are not set: {', '.join(missing)}."
+        )
+    return sorted(name for name in required if name in os.environ)

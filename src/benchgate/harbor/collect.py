@@ -1,0 +1,187 @@
+"""Join a run's trials, ledger and router records into the outcomes from which a report is made."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from benchgate import approval, files, money
+from benchgate.analysis import harborjobs, joins
+from benchgate.analysis.outcomes import Arm, Cost, Outcome, Study
+from benchgate.files import Json
+from benchgate.harbor.terms import Job, Terms
+from benchgate.markup import count
+from benchgate.meter import ledger
+from benchgate.meter.ledger import Call
+from benchgate.router import evidence
+from benchgate.runs import Run
+
+
+def _sessions(trial: Path) -> set[str]:
+    """Terminus names its session after the trial. Other agents leave theirs in the trajectory."""
+    found = {f"{trial.name}__agent"}
+    for path in (*trial.glob("agent/trajectory*.json"), *trial.glob("steps/*/agent/trajectory*.json")):
+        try:
+            found.add(str(json.loads(path.read_bytes())["session_id"]))
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+    return found
+
+
+def _assign(calls: list[Call], folders: list[Path]) -> dict[str | None, list[Call]]:
+    """Calls by the name of their trial, and under None those that belong to no known trial."""
+    owners = {session: folder.name for folder in folders for session in _sessions(folder)}
+    assigned = defaultdict(list)
+    for call in calls:
+        session = call.session or ""
+        assigned[owners.get(session) or owners.get(session.partition("__agent")[0] + "__agent")].append(call)
+    return assigned
+
+
+def _fault(outcome: Outcome, calls: list[Call], sleeps: list[Json], *, joinable: bool) -> str | None:
+    """Harbor often scores these as honest zeros."""
+    if outcome.passed:
+        return None
+    if outcome.started and outcome.ended:
+        spans = (
+            (datetime.fromisoformat(sleep["began"]), datetime.fromisoformat(sleep["ended"]))
+            for sleep in sleeps
+        )
+        if any(began < outcome.ended and outcome.started < ended for began, ended in spans):
+            return "ours"
+    if calls:
+        return calls[-1].fault or (outcome.fault if outcome.fault == "ours" else None)
+    return (
+        "ours" if joinable and outcome.error and outcome.fault != "route" else outcome.fault
+    )  # it never reached the meter
+
+
+def arms_by_job(run: Run, terms: Terms) -> Iterator[tuple[Job, Arm]]:
+    everything = ledger.read(run.ledger)
+    records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
+    sleeps = [notice for notice in run.notices() if notice["kind"] == "sleep"]
+    restarts = [record["at"] for record in approval.history(run)]
+    for job in terms.jobs:
+        cell, route, folder = terms.cell(job.cell), terms.routers.route(job.route), run.jobs / job.name
+        arm = next(iter(harborjobs.read(folder) if folder.is_dir() else []), Arm(name=""))
+        arm = replace(
+            arm,
+            name=route.name,
+            planned=job.trials,
+            entry=route.entry,
+            group=cell.name,
+            agent=cell.agent.name,
+        )
+        arm.benchmark, arm.versions, arm.damaged = (
+            cell.benchmark.name,
+            {},
+            arm.damaged if len(arm.outcomes) < job.trials else [],
+        )
+        calls = [call for call in everything if call.job == job.name and call.phase == "run"]
+        trials = [
+            path for parent in (run.folder / "set-aside" / job.name, folder) for path in parent.glob("*/")
+        ]
+        by_trial = _assign(calls, trials)
+        # A killed trial loses its link. But when every finished trial has its calls, a session that is left over
+        # can only be that of a discarded one.
+        all_linked = all(by_trial[outcome.trial] or outcome.error for outcome in arm.outcomes)
+        cut_at = restarts[-1] if len(arm.outcomes) >= job.trials else files.now()
+        strays = [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
+        joinable = terms.metering == "meter" and not strays
+        for outcome in arm.outcomes:
+            outcome.fault = _fault(outcome, by_trial[outcome.trial], sleeps, joinable=joinable)
+        isolated = terms.metering == "meter" and terms.routers.has_records
+        joins.attach(arm, by_trial, strays, route.reach, records if isolated else None, decisions)
+        if terms.metering == "direct" and not terms.routers.has_records:
+            arm.cost = Cost()
+        yield job, arm
+
+
+def study(run: Run) -> Study:
+    plan = approval.latest_plan(run)
+    terms, notices, calls = Terms.of(plan), run.notices(), ledger.read(run.ledger)
+    arms: dict[tuple[str, str], Arm] = {}
+    for job, arm in arms_by_job(run, terms):
+        if job.reruns:
+            arms[job.cell, job.route].add_reruns(job.reruns, arm.outcomes)
+        else:
+            arms[job.cell, job.route] = arm
+
+    smokes = {notice["job"]: notice for notice in notices if notice["kind"] == "smoke"}
+    invocations = [
+        notice["text"] for notice in notices if notice["kind"] == "invocation" and notice["phase"] == "run"
+    ]
+    state = run.state()
+    provenance = [
+        *((label, text) for label, text in plan.notes["provenance"]),
+        (
+            "Versions",
+            f"benchgate {state.get('version')}, Harbor {terms.harbor.version}"
+            + "".join(
+                f", {version}"
+                for version in sorted({a.settings["agent"] for a in arms.values() if "agent" in a.settings})
+            ),
+        ),
+        (
+            "Smoke",
+            "\n".join(
+                f"{notice['text']} ({count(notice['requests'], 'request')})" for notice in smokes.values()
+            )
+            or "not run",
+        ),
+        (
+            "Approvals",
+            "\n".join(
+                f"{r['digest'][:12]} at {r['at']}, up to {money.show(r['plan']['budget']['ceiling'])}, said to be by {r['approver_claimed']}"
+                for r in approval.history(run)
+            ),
+        ),
+        ("Invocations", "\n".join(invocations) or "none"),
+        (
+            "Uploaded",
+            "\n".join(notice["text"] for notice in notices if notice["kind"] == "upload") or "nothing",
+        ),
+    ]
+    limits = [
+        *plan.notes["unmetered"],
+        *(notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "tasks")),
+    ]
+    limits += [
+        f"Deviates from the benchmark's job config in: {', '.join(terms.deviations)}. Unofficial."
+    ] * bool(terms.deviations)
+    limits += ["The routes ran in turn, not side by side."] * (
+        terms.order == "sequential" and len(terms.routers.routes) > 1
+    )
+    phases = Counter[str]()
+    for call in calls:
+        phases[call.phase] += call.committed
+    in_routes = sum(arm.cost.high or 0 for arm in arms.values())
+    spend = ledger.Totals.of(calls).as_json() | {
+        "ceiling_usd": money.usd(plan.budget.ceiling),
+        "smoke_usd": money.usd(phases["smoke"]),
+        "discarded_usd": money.usd(max(phases["run"] - in_routes, 0)),
+    }
+    if terms.metering == "direct" and not terms.routers.has_records:
+        spend = dict.fromkeys(spend) | {"ceiling_usd": spend["ceiling_usd"]}
+    configs: Json = {f"Harbor job config: {cell.name}": cell.config for cell in terms.cells}
+    for key, routing in terms.routers.routings.items():
+        configs |= {f"Routing config: {routing.origin}": routing.config.main} if routing.config else {}
+        configs |= (
+            {f"Difference from the template: {routing.origin}": diff}
+            if (diff := plan.notes["config_classes"][key]["diff"])
+            else {}
+        )
+    return Study(
+        title=", ".join(cell.name for cell in terms.cells),
+        arms=list(arms.values()),
+        margin_points=terms.margin_points,
+        simulated=terms.routers.simulated,
+        provenance=provenance,
+        limits=limits,
+        spend=spend,
+        timeline=joins.timeline(calls),
+        configs=configs,
+        root=run.folder,
+    )

@@ -1,0 +1,230 @@
+"""List a job config's tasks and what they need, the way that Harbor will find them."""
+
+import glob
+import random
+import tempfile
+import tomllib
+from collections import Counter
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+
+from benchgate import files, processes, secrets, spec, trees
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.files import Json
+from benchgate.harbor import launcher
+from benchgate.harbor.terms import Launcher
+from benchgate.trees import dig
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    digest: str
+    path: Path | None
+    """None for a task that Harbor will download."""
+    image: str | None
+    has_dockerfile: bool
+    restricted_network: bool
+    variables: dict[str, bool] = field(default_factory=dict)
+    """Host variables that it asks for, each with whether it has no default."""
+    sandbox_variables: tuple[str, ...] = ()
+
+
+def source(dataset: spec.Dataset) -> Json:
+    """The part of a job config that names the tasks."""
+    if dataset.path:
+        if not dataset.path.is_dir():
+            raise BadInput(
+                f"The dataset {dataset.path} is not a folder. Relative paths start from the spec's folder."
+            )
+        return {
+            "tasks" if (dataset.path / "task.toml").is_file() else "datasets": [{"path": str(dataset.path)}]
+        }
+    if dataset.repo:
+        return {"datasets": [{"repo": dataset.repo, **({"path": dataset.folder} if dataset.folder else {})}]}
+    name, _, version = (dataset.name or "").partition("@")
+    registry = {"registry_path": str(dataset.registry)} if dataset.registry else {}
+    return {"datasets": [{"name": name, "ref" if "/" in name else "version": version, **registry}]}
+
+
+def label(config: Json) -> str:
+    def one(item: Json) -> str:
+        version = item.get("ref") or item.get("version")
+        return str(item.get("repo") or item.get("name") or Path(item["path"]).name) + (
+            f"@{version}" if version else ""
+        )
+
+    return ", ".join(
+        dict.fromkeys(one(item) for key in ("datasets", "tasks") for item in config.get(key) or [])
+    )
+
+
+def listing(config: Json, harbor: Launcher | None) -> list[Found]:
+    """A remote dataset is downloaded to a scratch folder, since only its files say what it needs."""
+    found = []
+    for task in config.get("tasks") or []:
+        if task.get("git_url") or not task.get("path"):
+            raise BadInput(
+                "The job config lists remote `tasks` one by one, which benchgate cannot inspect. Name their dataset under `datasets`."
+            )
+        found.append(_read(Path(task["path"]), Path(task["path"]).name, local=True))
+    for dataset in config.get("datasets") or []:
+        if dataset.get("path") and not dataset.get("repo"):
+            found += _filtered(_read_folder(Path(dataset["path"])), dataset)
+        elif harbor:
+            found += _filtered(_download(dataset, harbor), dataset)
+        else:
+            return []
+    if not found:
+        raise BadInput(
+            f"{label(config) or 'The job config'} has no tasks. A task is a folder with a task.toml."
+        )
+    return found
+
+
+def _read_folder(folder: Path, *, prefix: str | None = None) -> list[Found]:
+    """Harbor drops a broken task without a word. We name it."""
+    if not folder.is_dir():
+        raise BadInput(f"The dataset {folder} is not a folder.")
+    problems, found = Problems(), []
+    for path in sorted(folder.iterdir()):
+        if (path / "task.toml").exists() or (path / "instruction.md").exists():
+            with problems.collecting():
+                found.append(_read(path, (prefix or "") + path.name, local=prefix is None))
+    problems.check()
+    return found
+
+
+def _read(path: Path, name: str, *, local: bool) -> Found:
+    try:
+        settings = tomllib.loads((path / "task.toml").read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise BadInput(
+            f"Harbor would leave out the task {name}, since {path / 'task.toml'} cannot be read: {error}."
+        ) from None
+    values = list(trees.leaves(settings))
+    asked = [
+        (place, found)
+        for place, value in values
+        if isinstance(value, str) and {"env", "headers"} & set(place) and place[0] != "solution"
+        for found in secrets.VARIABLE.finditer(value)
+    ]
+    return Found(
+        name=dig(settings, "task", "name") or name if "/" in name else name,
+        digest=files.tree_digest(path),
+        path=path if local else None,
+        image=dig(settings, "environment", "docker_image"),
+        has_dockerfile=any(
+            (path / "environment" / file).exists() for file in ("Dockerfile", "docker-compose.yaml")
+        ),
+        restricted_network=any(
+            (place[-1] == "network_mode" and value != "public")
+            or (place[-1] == "allow_internet" and not value)
+            for place, value in values
+        ),
+        variables={found[1]: found[2] is None for _, found in asked},
+        sandbox_variables=tuple(found[1] for place, found in asked if place[0] == "environment"),
+    )
+
+
+def _download(dataset: Json, harbor: Launcher) -> list[Found]:
+    dataset = {f"registry_{key}": value for key, value in (dataset.get("registry") or {}).items()} | dataset
+    name, version = dataset.get("name") or "", dataset.get("ref") or dataset.get("version")
+    if name and not version and not dataset.get("repo"):
+        version = "latest" if "/" in name else None
+    with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
+        if dataset.get("repo") and not name:
+            return _read_folder(_clone(dataset["repo"], Path(scratch), dataset.get("path")), prefix="")
+        argv = [*launcher.command(harbor), "datasets", "download", "--export", "--output-dir", scratch]
+        argv += [
+            f"--{key.replace('_', '-')}={dataset[key]}"
+            for key in ("repo", "registry_url", "registry_path")
+            if dataset.get(key)
+        ]
+        wanted = f"{name}@{version}" if version else name
+        processes.output(
+            [*argv, "--", wanted],
+            f"Harbor cannot get the dataset {wanted}",
+            env=launcher.environment(harbor),
+            timeout=900,
+        )
+        prefix = name.partition("/")[0] + "/" if "/" in name else ""
+        return [
+            task for folder in sorted(Path(scratch).iterdir()) for task in _read_folder(folder, prefix=prefix)
+        ]
+
+
+def _clone(repo: str, scratch: Path, folder: str | None) -> Path:
+    """Harbor reads tasks from the named folder, by default `tasks`."""
+    url, _, ref = repo.rpartition("@")
+    if not url or ":" in ref:
+        url, ref = repo, "HEAD"
+    if "://" not in url and not url.startswith("git@"):
+        url = f"https://{url}" if "." in url.partition("/")[0] else f"https://github.com/{url}"
+    for args in (
+        ["init", "-q"],
+        ["fetch", "-q", "--depth=1", "--", url, ref],
+        ["checkout", "-q", "FETCH_HEAD"],
+    ):
+        processes.output(["git", "-C", scratch, *args], f"Cannot fetch the dataset {repo}", timeout=900)
+    if not (scratch / (folder or "tasks")).is_dir():
+        raise BadInput(
+            f"{repo} has no folder `{folder or 'tasks'}`. Name the folder of tasks as `dataset.folder`."
+        )
+    return scratch / (folder or "tasks")
+
+
+def _filtered(tasks: list[Found], dataset: Json) -> list[Found]:
+    wanted, unwanted = dataset.get("task_names") or ["*"], dataset.get("exclude_task_names") or []
+    kept = [task for task in tasks if _matches(task.name, wanted) and not _matches(task.name, unwanted)]
+    return kept[: dataset.get("n_tasks")]
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(name == pattern or fnmatch(name, pattern) for pattern in patterns)
+
+
+def select(tasks: list[Found], asked: spec.Tasks) -> list[Found]:
+    """A name may leave out the organisation."""
+
+    def picks(task: Found, patterns: list[str]) -> bool:
+        return _matches(task.name, patterns) or _matches(task.name.rpartition("/")[2], patterns)
+
+    names = [task.name for task in tasks]
+    Problems(
+        f"`tasks`: `{pattern}` matches none of the {len(tasks)} tasks.{suggest(pattern, names)}"
+        for pattern in asked.names
+        if not any(picks(task, [pattern]) for task in tasks)
+    ).check()
+    tasks = [task for task in tasks if picks(task, asked.names or ["*"])]
+    if asked.sample is None:
+        return tasks
+    if asked.sample > len(tasks):
+        raise BadInput(f"`tasks.sample` is {asked.sample}, but there are only {len(tasks)} tasks.")
+    drawn = random.Random(asked.seed).sample(sorted(task.name for task in tasks), asked.sample)
+    return [task for task in tasks if task.name in drawn]
+
+
+def narrowed(config: Json, names: list[str]) -> Json:
+    """The config for these tasks only. A name that is given twice runs twice."""
+    counts = Counter(names)
+    layers = [[name for name in counts if counts[name] > depth] for depth in range(max(counts.values()))]
+    tasks = [
+        task for layer in layers for task in config.get("tasks") or [] if Path(task["path"]).name in layer
+    ]
+    datasets = [
+        {key: value for key, value in dataset.items() if key != "n_tasks"}
+        | {"task_names": [glob.escape(name) for name in own]}
+        for layer in layers
+        for dataset in config.get("datasets") or []
+        if (own := [name for name in layer if _may_hold(dataset, name)])
+    ]
+    rest = {key: value for key, value in config.items() if key not in ("tasks", "datasets")}
+    return rest | ({"tasks": tasks} if tasks else {}) | ({"datasets": datasets} if datasets else {})
+
+
+def _may_hold(dataset: Json, name: str) -> bool:
+    if dataset.get("path") and not dataset.get("repo"):
+        return Path(dataset["path"], name).is_dir()
+    return _matches(name, dataset.get("task_names") or ["*"])

@@ -1,0 +1,230 @@
+"""Put a Harbor plan into words, with the money first."""
+
+from collections.abc import Iterator
+
+from benchgate import money, spec, trees
+from benchgate.analysis import history, stats
+from benchgate.harbor import cells, sandbox, smoke
+from benchgate.harbor.terms import Cell, Terms
+from benchgate.markup import count, some
+from benchgate.meter.pricing import Bounds
+from benchgate.plan import Budget, Plan
+from benchgate.router import describe as routes
+from benchgate.router import inspect as routers
+
+type Row = tuple[str, str]
+
+DOCKER_NETWORKS = 28
+"""About as many as Docker's default address pools hold. Each running trial takes one."""
+_PROTOCOLS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages"}
+_SHOWN_ELSEWHERE = ("agents", "datasets", "tasks", "n_attempts", "n_concurrent_trials")
+
+
+def at_once(terms: Terms, cell: Cell) -> int:
+    return min(cell.concurrency, max(len(cell.benchmark.tasks) * cell.attempts, 1))
+
+
+def headroom(terms: Terms) -> tuple[int, int]:
+    """Tokens and micro-dollars if every trial that can run at one time makes its worst call."""
+    worst = [route.reach.worst(Bounds()) for route in terms.routers.routes]
+    together = sum if terms.order == "parallel" else max
+    most = max(at_once(terms, cell) for cell in terms.cells)
+    return most * together(tokens for tokens, _ in worst), most * together(cost for _, cost in worst)
+
+
+def plan(
+    asked: spec.Spec, terms: Terms, budget: Budget, found: list[cells.Findings], router: routers.Findings
+) -> Plan:
+    trials = sum(job.trials for job in terms.jobs)
+    estimate, basis = history.estimate(
+        asked.output,
+        [
+            (c.benchmark.name, c.agent.name, terms.routers.route(j.route).entry, j.trials)
+            for c in terms.cells
+            for j in terms.jobs_of(c)
+        ],
+        simulated=terms.routers.simulated,
+    )
+    provenance = [
+        *(row for findings in found for row in _cell_rows(terms, findings)),
+        *routes.rows(terms.routers, router),
+    ]
+    rows = [*_money_rows(terms, budget, estimate, basis), *provenance, *_effect_rows(asked, terms)]
+    warnings = [warning for findings in found for warning in findings.warnings]
+    warnings += [*_warnings(terms), *routers.unused_prices(asked, terms.routers)]
+    warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
+    if estimate is not None and estimate > budget.ceiling:
+        warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
+    kind = (
+        "Sweep"
+        if len(terms.cells) > 1
+        else {"private": "Private score", "comparison": "Comparison", "official": "Official run"}[
+            terms.intent
+        ]
+    )
+    return Plan(
+        workload="harbor",
+        budget=budget,
+        terms=terms.model_dump(mode="json"),
+        title=f"{kind}: {count(trials, 'trial')} on {count(len(terms.routers.routes), 'route')}"
+        + " (simulated models)" * terms.routers.simulated,
+        output=asked.output,
+        trials=trials,
+        reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
+        rows=rows,
+        warnings=warnings,
+        notes={
+            "estimate_usd": money.usd(estimate),
+            "headroom_usd": money.usd(headroom(terms)[1]),
+            "health": router.health,
+            "config_classes": router.classes,
+            "provenance": [row for row in provenance if row[0] != "Power"],
+            "simulated": terms.routers.simulated,
+            "spend_is_unseen": terms.metering == "direct" and not terms.routers.has_records,
+            "unmetered": _uncovered(terms),
+        },
+        approval_timeout_sec=asked.approval_timeout_sec,
+    )
+
+
+def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) -> Iterator[Row]:
+    room, simulated = money.show(headroom(terms)[1]), " of simulated money" * terms.routers.simulated
+    limits = (
+        f", {budget.requests:,} requests and {budget.tokens:,} tokens"
+        if budget.requests and budget.tokens
+        else ""
+    )
+    held = f"The meter holds it, keeping up to {room} as headroom for calls under way."
+    if terms.metering == "direct":
+        watched = f"is checked against the router's records each second, so it can be passed by the calls then under way: up to {room} for each round of them"
+        held = f"With direct metering it {watched if terms.routers.has_records else 'is NOT enforced, since the router has no records that we can read'}."
+    yield "Ceiling", f"{money.show(budget.ceiling)}{simulated}{limits}. {held}"
+    yield "Estimate", f"{money.show(estimate)}: {basis}."
+    check = terms.cells[0].smoke
+    worst = (
+        sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs) * check.requests
+    )
+    yield (
+        "Smoke",
+        (
+            f'First, for each job, one unscored task: "{smoke.TASK.instruction}" At most {check.requests} requests and '
+            f"{check.timeout_sec} s each, and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
+        ),
+    )
+    if uncovered := _uncovered(terms):
+        yield "Not covered", "\n".join(uncovered)
+
+
+def _uncovered(terms: Terms) -> list[str]:
+    lines = routes.unrecorded(terms.routers)
+    if variables := sorted({name for cell in terms.cells for name in cell.host_variables}):
+        lines.append(
+            f"Harbor and the tasks get {', '.join(variables)}. Whatever they buy with these, such as a judge, is unmetered."
+        )
+    if paid := sorted({cell.environment for cell in terms.cells} - set(sandbox.ON_THIS_MACHINE)):
+        lines.append(f"Sandboxes on {', '.join(paid)} are billed by their provider.")
+    if any(cell.config.get("user_agent") for cell in terms.cells):
+        lines.append("The simulated user's model calls are unmetered.")
+    return lines
+
+
+def _cell_rows(terms: Terms, findings: cells.Findings) -> Iterator[Row]:
+    cell = findings.cell
+    tasks = len(cell.benchmark.tasks)
+    status = (
+        "meant for submission; only a board's acceptance makes it official"
+        if terms.intent == "official" and not terms.deviations
+        else "unofficial"
+    )
+    listed = (
+        f"revision {cell.benchmark.revision}, {count(tasks, 'task')}"
+        if tasks
+        else "tasks unknown until Harbor is installed"
+    )
+    yield "Benchmark", f"{cell.benchmark.name}, {listed} x {count(cell.attempts, 'attempt')}; {status}"
+    yield "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
+    yield (
+        "Sandbox",
+        f"{cell.environment}: {findings.sandbox}. Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
+    )
+    own = {key: value for key, value in cell.config.items() if key not in _SHOWN_ELSEWHERE}
+    own["environment"] = {
+        key: value for key, value in own["environment"].items() if key not in ("type", "import_path")
+    }
+    own["agent"] = {
+        k: v
+        for k, v in cell.config["agents"][0]["kwargs"].items()
+        if k not in ("version", "session_id_headers")
+    }
+    settings = [f"{trees.dotted(place)}={value}" for place, value in trees.leaves(own)]
+    yield (
+        "Settings",
+        (some(settings, 12) + "; all else" if settings else "Timeouts, resources and verifiers")
+        + " as the tasks set them",
+    )
+    if findings.diff:
+        yield (
+            "Job config",
+            "\n".join(["The benchmark's own, with each route's model and these changes:", *findings.diff]),
+        )
+    if terms.intent == "comparison" and tasks:
+        needed_tasks, needed_attempts = stats.needed(terms.margin_points / 100, tasks, cell.attempts)
+        need = (
+            f"about {needed_tasks:,} tasks"
+            + (f", or {needed_attempts} attempts at these" if needed_attempts else "")
+            if needed_tasks
+            else "unlimited tasks"
+        )
+        detectable = min(100 * stats.detectable(tasks, cell.attempts), 100)
+        yield (
+            "Power",
+            f"Margin {terms.margin_points:g} points. This run can detect about {detectable:.0f} points; the margin needs {need}.",
+        )
+
+
+def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
+    yield "Harbor", f"{terms.harbor.version}, {terms.harbor.source}"
+    if asked.chosen:
+        yield "We chose", "; ".join(asked.chosen)
+    if terms.deviations:
+        yield "Deviations", ", ".join(terms.deviations)
+    installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
+    if any(cell.environment != "local" for cell in terms.cells):
+        installs.append(
+            "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"
+        )
+    yield "Installs", "\n".join(installs) or "Nothing"
+    meters = [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})] * (
+        terms.metering == "meter"
+    )
+    starts = [
+        *meters,
+        *routes.starts(terms.routers),
+        f"{count(len(terms.jobs), 'Harbor job')}, routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
+    ]
+    yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
+    yield (
+        "Keeps",
+        f"Jobs, ledger, evidence and report, in a new folder under {asked.output}. Nothing is uploaded.",
+    )
+
+
+def _warnings(terms: Terms) -> Iterator[str]:
+    if terms.metering == "direct":
+        yield (
+            "Direct metering: calls are not on disk before they leave, neither the entry model nor the smoke's limit is enforced, "
+            "no savings claim can be made, and the router's inbound key is visible in the sandbox and in this machine's process list."
+        )
+    for cell in terms.cells:
+        tasks = len(cell.benchmark.tasks)
+        if (
+            terms.intent == "comparison"
+            and tasks
+            and stats.detectable(tasks, cell.attempts) > terms.margin_points / 100
+        ):
+            yield f"{count(tasks, 'task')} cannot show that two close routes are within {terms.margin_points:g} points. Expect `inconclusive` unless they differ widely."
+        running = at_once(terms, cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
+        if cell.environment == "docker" and running > DOCKER_NETWORKS:
+            yield f"{running} trials at once need a network each, and Docker's default pools hold about 30."
+    if terms.order == "sequential" and len(terms.routers.routes) > 1:
+        yield "The routes run in turn, so a provider's bad hour or an early stop falls on one of them alone."

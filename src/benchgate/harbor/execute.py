@@ -1,0 +1,242 @@
+"""Run approved Harbor jobs, and stop them so that what is unfinished is cancelled and not scored."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import structlog
+
+from benchgate import files, processes, secrets
+from benchgate.analysis import harborjobs
+from benchgate.analysis.outcomes import Outcome
+from benchgate.files import Json
+from benchgate.halt import Halt
+from benchgate.harbor import agents, datasets, jobconfig, launcher, leftovers, resume, smoke
+from benchgate.harbor.terms import Cell, Job, Terms
+from benchgate.meter import ledger
+from benchgate.session import Session
+
+GRACE_SECONDS = 20
+"""For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
+ERRORS_IN_A_ROW = 5
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class _Launch:
+    job: Job
+    folder: Path
+    config: Json
+    phase: str
+
+
+def prepare(session: Session) -> None:
+    terms = Terms.of(session.approval.plan)
+    direct = terms.metering == "direct"
+    host = terms.cells[0].address.listen if direct else "127.0.0.1"
+    session.open(terms.routers, {job.name: job.route for job in terms.jobs}, router_host=host, direct=direct)
+    if removed := leftovers.remove(session.run):
+        log.info("Removed sandboxes that were left behind", count=len(removed))
+
+
+def run_smokes(session: Session, cell: Cell) -> None:
+    """A job whose smoke has passed, or that has nothing left to do, needs none."""
+    run, terms = session.run, Terms.of(session.approval.plan)
+    passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
+    jobs = [
+        job
+        for job in terms.jobs_of(cell)
+        if job.name not in passed and not job.reruns and resume.remaining(run, job)
+    ]
+    attempt = run.folder / "smoke" / str(1 + len(list(run.folder.glob("smoke/*"))))
+    if not jobs:
+        return
+    config, before = smoke.config(cell, attempt / "task"), len(ledger.read(run.ledger))
+    launches = [_Launch(job, attempt / "jobs" / job.name, config, "smoke") for job in jobs]
+    session.progress = replace(session.progress, stage="Smoke")
+    for batch in _batches(terms, launches):
+        _supervise(session, terms, cell, batch)
+    time.sleep(0.2 * (terms.metering == "direct"))  # for the last record to land
+    session.reconcile()
+
+    calls = ledger.read(run.ledger)[before:]
+    visible = terms.metering == "meter" or terms.routers.has_records
+    halt = session.brake.halt
+    if halt and halt.cause in ("user", "disk", "ceiling"):
+        raise halt
+    for launch in launches:
+        own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
+        failure = str(halt) if halt else smoke.failure(launch.folder, own if visible else None)
+        text = f"The smoke of {launch.job.name} " + (f"failed: {failure}" if failure else "passed")
+        text = str(halt) if halt and halt.cause == "smoke" else text
+        run.notice("smoke", text, job=launch.job.name, passed=not failure, requests=len(own))
+        if failure:
+            raise Halt(
+                "policy" if halt and halt.cause == "policy" else "smoke",
+                f"{text}\nIts logs are in {launch.folder}.",
+            )
+        log.info("Smoke passed", job=launch.job.name, requests=len(own))
+
+
+def run_jobs(session: Session, cell: Cell) -> None:
+    run, terms = session.run, Terms.of(session.approval.plan)
+    launches = []
+    for job in terms.jobs_of(cell):
+        config = (
+            datasets.narrowed(cell.config, list(job.reruns.values())) | {"n_attempts": 1}
+            if job.reruns
+            else cell.config
+        )
+        if resume.remaining(run, job):
+            resume.set_aside(run, job)
+            launches.append(_Launch(job, run.jobs / job.name, config, "run"))
+    session.progress = replace(session.progress, stage="Trials")
+    for supplementary in (False, True):  # never both at once, which would double the concurrency
+        for batch in _batches(
+            terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
+        ):
+            _supervise(session, terms, cell, batch)
+    halt = session.brake.halt
+    if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
+        raise halt
+
+
+def _batches(terms: Terms, launches: list[_Launch]) -> list[list[_Launch]]:
+    return [launches] if terms.order == "parallel" and launches else [[launch] for launch in launches]
+
+
+def _supervise(session: Session, terms: Terms, cell: Cell, launches: list[_Launch]) -> None:
+    if session.brake.halt:
+        return
+    session.direct_phase = launches[0].phase
+    tally = _Tally(session, terms, launches)
+    with ExitStack() as everything:
+        everything.callback(tally.update)
+        everything.callback(leftovers.remove, session.run)
+        running = []
+        for launch in launches:
+            own = everything.enter_context(ExitStack())
+            running.append((launch, own.enter_context(_harbor(session, terms, cell, launch)), own))
+        try:
+            while running and not session.brake.halt:
+                time.sleep(0.1)
+                tally.update(every=1.0)
+                for item in [item for item in running if item[1].poll() is not None]:
+                    running.remove(item)
+                    launch, child, own = item
+                    own.close()
+                    if launch.phase == "run" and resume.remaining(session.run, launch.job):
+                        said = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
+                        session.brake.pull("harness", f"{said}: {child.last_words()} (see {child.log})")
+                    elif launch.phase == "smoke" and child.poll():
+                        session.brake.pull(
+                            "harness", f"Harbor exited with {child.poll()}: {child.last_words()}"
+                        )
+        finally:
+            for _, child, _ in running:
+                child.interrupt()
+
+
+@contextmanager
+def _harbor(session: Session, terms: Terms, cell: Cell, launch: _Launch) -> Iterator[processes.Child]:
+    """Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours."""
+    run, route = session.run, terms.routers.route(launch.job.route)
+    name = f"{launch.phase}-{launch.job.name}"
+    args = ["job", "resume", "--job-path", str(launch.folder)]
+    if not launch.folder.exists():
+        overlay = leftovers.overlay(run) if cell.environment == "docker" else None
+        path = run.folder / "harbor" / f"{name}.json"
+        files.write_text(
+            path, json.dumps(jobconfig.for_job(launch.config, route.entry, launch.folder, overlay), indent=2)
+        )
+        args = [
+            "run",
+            "--config",
+            str(path),
+            "--yes",
+        ]  # the plan has named the host variables that --yes admits
+
+    with ExitStack() as stack:
+        if terms.metering == "direct":
+            upstream = session.upstreams[route.name]
+            url, token = upstream.url, upstream.key or "none"
+            if terms.routers.kind != "existing":
+                url = url.replace(cell.address.listen, cell.address.host)
+        else:
+            limit = cell.smoke.requests if launch.phase == "smoke" else None
+            port, token = stack.enter_context(
+                session.line(launch.job.name, launch.phase, cell.agent.protocol, cell.address.listen, limit)
+            )
+            url = f"http://{cell.address.host}:{port}"
+        env = {variable: secrets.remember(os.environ[variable]) for variable in cell.host_variables}
+        env |= launcher.environment(terms.harbor) | agents.variables(
+            cell.agent, url, token, os.environ.get("NO_PROXY", "")
+        )
+        if cell.environment == "local":  # so that a killed Harbor's sandboxes go with this folder
+            env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
+            stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)
+        shown = [*(terms.harbor.command or ["harbor"]), *args]
+        run.notice(
+            "invocation", " ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env)
+        )
+        log.info("Starting Harbor", job=launch.job.name, phase=launch.phase)
+        child = processes.Child(
+            [*launcher.command(terms.harbor), *args],
+            env=env,
+            log=run.folder / "logs" / f"{name}.log",
+            grace=GRACE_SECONDS,
+            hold=session.hold,
+        )
+        stack.callback(child.stop)
+        yield child
+
+
+class _Tally:
+    """Counts finished trials for the progress line, and notices a run of broken ones."""
+
+    def __init__(self, session: Session, terms: Terms, launches: list[_Launch]) -> None:
+        self._session, self._terms = session, terms
+        self._active = launches[0].phase == "run"
+        self._seen: dict[Path, Outcome] = {}
+        self._broken: dict[str, int] = {}
+        self._began = self._updated = time.monotonic()
+        self._at_start: int | None = None
+        self.update()
+
+    def update(self, every: float = 0) -> None:
+        if not self._active or time.monotonic() - self._updated < every:
+            return
+        self._updated = time.monotonic()
+        for result in self._session.run.jobs.glob("*/*/result.json"):
+            if result not in self._seen and (outcome := harborjobs.finished(result.parent)):
+                self._seen[result] = outcome
+                if self._at_start is not None:
+                    self._count_broken(result.parent.parent.name, outcome)
+        done, planned = len(self._seen), sum(job.trials for job in self._terms.jobs)
+        self._at_start = done if self._at_start is None else self._at_start
+        new = done - self._at_start
+        self._session.progress = replace(
+            self._session.progress,
+            planned=planned,
+            finished=done,
+            passed=sum(outcome.passed and not outcome.error for outcome in self._seen.values()),
+            errored=sum(bool(outcome.error) for outcome in self._seen.values()),
+            seconds_left=(planned - done) * (self._updated - self._began) / new if new else None,
+        )
+
+    def _count_broken(self, job: str, outcome: Outcome) -> None:
+        self._broken[job] = (
+            self._broken.get(job, 0) + 1 if outcome.error and (not outcome.valid or outcome.fault) else 0
+        )
+        if self._broken[job] == ERRORS_IN_A_ROW:
+            self._session.brake.pull(
+                "errors",
+                f"{ERRORS_IN_A_ROW} trials of {job} broke in a row, the last with {outcome.error}: {outcome.message}",
+            )

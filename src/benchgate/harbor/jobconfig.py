@@ -1,0 +1,155 @@
+"""One whole Harbor job config for each job. Harbor's own merging of flags and files has too many surprises."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgate import spec, specfile, trees
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.files import Json
+from benchgate.harbor import agents, launcher
+from benchgate.harbor.terms import Launcher
+from benchgate.trees import Place, dig
+from benchgate.userfiles import as_text, read_yaml
+
+LOCAL_ENVIRONMENT = "benchgate_local:LocalEnvironment"
+DEFAULT_CONCURRENCY = 4
+_OURS = (
+    "agents",
+    "datasets",
+    "tasks",
+    "job_name",
+    "jobs_dir",
+    "n_attempts",
+    "n_concurrent_trials",
+    "source_jobs",
+)
+"""Set through the spec's own keys, so that the plan accounts for them."""
+_PATHS = ("path", "registry_path", "extra_instruction_paths", "extra_docker_compose")
+
+
+@dataclass
+class Draft:
+    config: Json
+    agent: spec.Agent
+    environment: str
+    concurrency_source: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(path: Path, harbor: Launcher | None) -> tuple[Json, list[str]]:
+    """A user's job config, in today's form and with absolute paths; and warnings about it."""
+    document = read_yaml(path)
+    Problems(specfile.literal_secrets(document)).check()
+    config = dict(document.data)
+    older = config.pop("orchestrator", None) or {}
+    config = {
+        key: older[key] for key in ("n_concurrent_trials", "quiet", "retry") if dig(older, key) is not None
+    } | config
+    for key in ("agents", "datasets", "tasks"):
+        items = config.get(key) or []
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise BadInput(f"{document.where((key,))}: `{key}` must be a list of mappings.")
+    for key, kind in (("n_attempts", int), ("n_concurrent_trials", int), ("environment", dict)):
+        if config.get(key) is not None and type(config[key]) is not kind:
+            raise BadInput(
+                f"{document.where((key,))}: `{key}` must be {'a whole number' if kind is int else 'a mapping'}."
+            )
+
+    def settle(place: Place, value: object) -> object:
+        name = next((part for part in reversed(place) if isinstance(part, str)), "")
+        owner = dig(config, *place[:-1])
+        if (
+            name in _PATHS
+            and isinstance(value, str)
+            and "kwargs" not in place
+            and not (dig(owner, "repo") or dig(owner, "git_url"))
+        ):
+            return str((path.parent / Path(value).expanduser()).resolve())
+        return as_text(value) if name in ("version", "ref") else value
+
+    known = launcher.ask(harbor, "job", "schema")["properties"] if harbor else config
+    ignored = [key for key in config if key not in known]
+    warnings = [f"{document.where((key,))}: Harbor ignores `{key}`.{suggest(key, known)}" for key in ignored]
+    kept = {key: value for key, value in trees.rewrite(config, settle).items() if value is not None}
+    return {
+        key: value for key, value in kept.items() if key not in (*ignored, "job_name", "jobs_dir")
+    }, warnings
+
+
+def draft(base: Json, asked: spec.Spec, agent: spec.Agent, *, benchmark_owned: bool) -> Draft:
+    """Lay the spec over `base`. Where a benchmark owns `base`, a conflict must be named as a deviation."""
+    problems = Problems(
+        f"`harbor.config.{key}` cannot be set there. Use the spec's own keys, which the plan accounts for."
+        for key in asked.harbor.config
+        if key in _OURS
+    )
+
+    def conflict(setting: str, theirs: object, ours: object) -> None:
+        if benchmark_owned and ours is not None and theirs != ours and setting not in asked.deviations:
+            problems.append(
+                f"`{setting}` is {ours} in the spec, but the benchmark's job config has {'its default' if theirs is None else theirs}. "
+                f"Remove it, or accept an unofficial run with `deviations: [{setting}]`."
+            )
+
+    entries: list[Json] = base.get("agents") or []
+    names = [entry.get("name") or entry.get("import_path") for entry in entries]
+    if agent.name == "any":
+        agent = spec.Agent(name=str(names[0] if names else "terminus-2"))
+    if names:
+        conflict("agent", " and ".join(map(str, names)), agent.name)
+    entry = next((entry for entry in entries if entry.get("name") == agent.name), {})
+    if bypass := agents.endpoint_settings(agent.kwargs):
+        problems.append(
+            f"`agent.kwargs.{trees.dotted(bypass[0])}` would send the agent's calls past the meter. Use `endpoint`."
+        )
+    for place, value in trees.leaves(agent.kwargs | ({"version": agent.version} if agent.version else {})):
+        if (theirs := dig(entry, "kwargs", *place)) is not None:
+            conflict(f"agent.kwargs.{trees.dotted(place)}", theirs, value)
+    entry = trees.merge(entry, {"kwargs": agent.kwargs})
+    agent = agent.model_copy(update={"version": agent.version or as_text(entry["kwargs"].get("version"))})
+
+    theirs = dig(base, "environment", "import_path") or dig(base, "environment", "type")
+    theirs = "local" if theirs == LOCAL_ENVIRONMENT else theirs
+    ours = asked.environment or dig(asked.harbor.config, "environment", "type")
+    for setting, owned, value in (
+        ("environment", theirs, ours),
+        ("concurrency", base.get("n_concurrent_trials"), asked.concurrency),
+    ):
+        if owned is not None:
+            conflict(setting, owned, value)
+    conflict("attempts", base.get("n_attempts", 1), asked.attempts)
+    conflict("tasks", "its own list", asked.tasks and "narrowed")
+    for place, value in trees.leaves(asked.harbor.config):
+        conflict(f"harbor.config.{trees.dotted(place)}", dig(base, *place), value)
+    problems.check()
+
+    environment = ours or theirs or "docker"
+    config = {**base, "agents": [entry]}
+    if environment != theirs:  # one environment's options mean nothing to another
+        kept = {
+            k: v
+            for k, v in (base.get("environment") or {}).items()
+            if k not in ("type", "import_path") and (k != "kwargs" or not theirs)
+        }
+        path = LOCAL_ENVIRONMENT if environment == "local" else environment
+        config["environment"] = kept | {"import_path" if ":" in path else "type": path}
+    config = trees.merge(config, asked.harbor.config)
+    config |= {"n_attempts": asked.attempts} if asked.attempts else {}
+    config |= {"n_concurrent_trials": asked.concurrency} if asked.concurrency else {}
+    source = (
+        "the spec"
+        if asked.concurrency
+        else "the job config"
+        if "n_concurrent_trials" in base
+        else "Harbor's default"
+    )
+    return Draft(config, agent, environment, source)
+
+
+def for_job(config: Json, entry: str, folder: Path, overlay: Path | None = None) -> Json:
+    config = {**config, "job_name": folder.name, "jobs_dir": str(folder.parent)}
+    config["agents"] = [config["agents"][0] | {"model_name": entry}]
+    if overlay:
+        overlays = [*(dig(config, "environment", "extra_docker_compose") or []), str(overlay)]
+        config = trees.merge(config, {"environment": {"extra_docker_compose": overlays}})
+    return config

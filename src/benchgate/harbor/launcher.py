@@ -1,0 +1,129 @@
+"""Find Harbor and ask it what it can do."""
+
+import importlib.metadata
+import json
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from benchgate import files, processes
+from benchgate.errors import BadInput
+from benchgate.files import Json
+from benchgate.harbor.terms import Launcher
+from benchgate.installs import Install
+
+PINNED = "0.26.0"
+SUPPORTED = "0.26."
+"""0.25 first had the endpoint settings that we need, and 0.26 changed what the mean counts."""
+_FLAGS = ("--config", "--dry-run", "--yes")
+
+
+def command(harbor: Launcher) -> list[str]:
+    return harbor.command or [
+        sys.executable,
+        "-c",
+        "from harbor.cli.main import app; app(prog_name='harbor')",
+    ]
+
+
+def environment(harbor: Launcher) -> dict[str, str]:
+    """Lets any Harbor load our plug-in, and a launcher such as uvx find its packages."""
+    plugins = {"PYTHONPATH": str(Path(__file__).with_name("plugins")), "COLUMNS": "400", "NO_COLOR": "1"}
+    return plugins | (processes.installer_env() if len(harbor.command) > 1 else {})
+
+
+def find(named: list[str] | None) -> tuple[Launcher, Install | None]:
+    """The Harbor to use; or the one that we would install, with its install."""
+    folder = files.cache() / "tools" / f"harbor-{PINNED}"
+    ours = Launcher(command=[str(folder / "bin" / "harbor")], source="installed by benchgate", version=PINNED)
+    found = (
+        _named(named)
+        if named
+        else _bundled() or ((path := shutil.which("harbor")) and _identify([path], "on PATH"))
+    )
+    if found and found.version.startswith(SUPPORTED):
+        return found, None
+    why = f"Harbor {found.version} ({found.source}) is not supported" if found else "no Harbor was found"
+    ours.source += f", since {why}"
+    if Path(ours.command[0]).is_file():
+        return ours, None
+    python, package = str(folder / "bin" / "python"), f"harbor=={PINNED}"
+    commands = [[sys.executable, "-m", "venv", str(folder)], [python, "-m", "pip", "install", "-q", package]]
+    if uv := shutil.which("uv"):
+        commands = [
+            [uv, "venv", "--clear", "-p", sys.executable, str(folder)],
+            [uv, "pip", "install", "--compile-bytecode", "-p", python, package],
+        ]
+    return ours, Install(what=f"Harbor {PINNED}, since {why}", folder=folder, commands=commands)
+
+
+def _bundled() -> Launcher | None:
+    try:
+        return Launcher(
+            command=[], source="installed with benchgate", version=importlib.metadata.version("harbor")
+        )
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _named(named: list[str]) -> Launcher:
+    if not (path := shutil.which(named[0])):
+        raise BadInput(
+            f"`harbor.command`: {named[0]} is not an executable here or on PATH, which does not mean that Harbor "
+            "is not installed. Give its absolute path or its launcher, or remove the setting to use ours."
+        )
+    return _identify([path, *named[1:]], "named in the spec")
+
+
+def _identify(argv: list[str], source: str) -> Launcher:
+    harbor = Launcher(command=argv, source=source, version="")
+    said = processes.output(
+        [*argv, "--version"], f"Harbor ({' '.join(argv)}) does not run", env=environment(harbor)
+    )
+    harbor.version = found[0] if (found := re.search(r"\d+\.\d+\.\S+", said)) else "of an unknown version"
+    return harbor
+
+
+def _text(harbor: Launcher, *args: str) -> str:
+    """The answer to a question that depends on the release alone, remembered for the next plan."""
+    kept = files.cache() / "harbor" / f"{files.digest([harbor.command, harbor.version, args])[:24]}.json"
+    if kept.is_file():
+        return str(files.read_json(kept)["answer"])
+    said = processes.output(
+        [*command(harbor), *args], f"`harbor {' '.join(args)}` failed", env=environment(harbor)
+    )
+    files.write_json(kept, {"answer": said})
+    return said
+
+
+def ask(harbor: Launcher, *args: str) -> Any:
+    try:
+        return json.loads(_text(harbor, *args))
+    except ValueError:
+        raise BadInput(f"`harbor {' '.join(args)}` did not print JSON. Check `harbor.command`.") from None
+
+
+def check_flags(harbor: Launcher) -> None:
+    offered = _text(harbor, "run", "--help")
+    if missing := [flag for flag in _FLAGS if flag not in offered]:
+        raise BadInput(
+            f"This Harbor's `run` lacks {', '.join(missing)}. Remove `harbor.command` to use ours."
+        )
+
+
+def dry_run(harbor: Launcher, config: Json, env: Mapping[str, str]) -> int | None:
+    """Have Harbor check a job config, and return its count of trials where it can tell."""
+    with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
+        path = Path(scratch, "job.json")
+        path.write_text(json.dumps(config | {"jobs_dir": scratch}))
+        said = processes.output(
+            [*command(harbor), "run", "--config", path, "--dry-run"],
+            "Harbor's dry run failed",
+            env=environment(harbor) | dict(env),
+            timeout=300,
+        )
+    return int(found[1]) if (found := re.search(r"(\d+) trial\(s\)", said)) else None

@@ -1,0 +1,60 @@
+"""Label a run's Docker sandboxes, and find and remove those that a hard kill leaves behind."""
+
+import json
+from pathlib import Path
+
+from benchgate import files, processes
+from benchgate.runs import Run
+
+LABEL = "benchgate.run"
+
+
+def overlay(run: Run) -> Path:
+    """Labels by which this run's containers can be found. Harbor locks the file, so it is written once."""
+    path, labels = run.folder / "harbor" / "overlay.yaml", {"labels": {LABEL: run.id}}
+    if not path.exists():
+        content = {
+            "services": {"main": {**labels, "stop_grace_period": "0s"}},
+            "networks": {"default": labels},
+        }
+        files.write_text(path, json.dumps(content, indent=2) + "\n")
+    return path
+
+
+def _list(kind: str, label: str, column: str = "{{.ID}}") -> list[str]:
+    argv = [
+        "docker",
+        kind,
+        "ls",
+        *(["--all"] if kind == "container" else []),
+        "--filter",
+        f"label={label}",
+        "--format",
+        column,
+    ]
+    return processes.run(argv, timeout=20).stdout.split()
+
+
+def find(run: Run) -> list[str]:
+    """The Compose projects of this run that still have a container or a network."""
+    if not (run.folder / "harbor" / "overlay.yaml").exists():
+        return []
+    project = '{{.Label "com.docker.compose.project"}}'
+    return sorted(
+        {name for kind in ("container", "network") for name in _list(kind, f"{LABEL}={run.id}", project)}
+    )
+
+
+def remove(run: Run) -> list[str]:
+    """Remove this run's sandboxes, with a task's other services, after saving their logs."""
+    projects = find(run)
+    for project in projects:
+        label = f"com.docker.compose.project={project}"
+        for container in _list("container", label):
+            saved = run.folder / "set-aside" / "sandboxes" / project
+            saved.mkdir(parents=True, exist_ok=True)
+            processes.run(["docker", "cp", f"{container}:/logs", saved])
+            processes.run(["docker", "rm", "--force", "--volumes", container])
+        for network in _list("network", label):
+            processes.run(["docker", "network", "rm", network])
+    return projects

@@ -1,0 +1,174 @@
+"""From a spec to a plan. Reads only, so it is safe to run again at any time."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from benchgate import money, spec
+from benchgate.errors import BadInput, Problems
+from benchgate.harbor import agents, cells, describe, jobconfig, launcher
+from benchgate.harbor.terms import Cell, Job, Terms
+from benchgate.markup import some
+from benchgate.plan import Budget, Plan
+from benchgate.router import inspect as routers
+
+
+def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
+    """Harbor's dry run adds nothing to the terms, so resolving them a second time can skip it."""
+    problems = Problems()
+    found: list[cells.Findings] = []
+    with ThreadPoolExecutor() as pool:
+        router_findings = pool.submit(routers.inspect, asked)
+        with problems.collecting():
+            harbor, install = launcher.find(asked.harbor.command)
+            flags = None if install else pool.submit(launcher.check_flags, harbor)
+            for dataset, agent in product(asked.dataset, asked.agent):
+                with problems.collecting():
+                    found.append(cells.inspect(asked, dataset, agent, harbor, installed=not install))
+            if flags:
+                flags.result()
+        with problems.collecting():
+            router = router_findings.result()
+    problems.check()
+
+    for findings, name in zip(found, _distinct([findings.cell.name for findings in found], " "), strict=True):
+        findings.cell.name = name
+    pairs = list(product((findings.cell for findings in found), router.terms.routes))
+    names = _distinct(
+        [_slug(route.name if len(found) == 1 else f"{cell.name} {route.name}") for cell, route in pairs], "-"
+    )
+    terms = Terms(
+        harbor=harbor,
+        routers=router.terms,
+        cells=[findings.cell for findings in found],
+        jobs=[
+            Job(name=name, cell=cell.name, route=route.name, trials=len(cell.benchmark.tasks) * cell.attempts)
+            for name, (cell, route) in zip(names, pairs, strict=True)
+        ],
+        installs=[*filter(None, [install]), *router.installs],
+        **asked.model_dump(include={"intent", "metering", "order", "margin_points", "deviations"}),
+    )
+    budget = Budget(
+        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
+    )
+
+    for cell, route in pairs:
+        with problems.collecting():
+            agents.check_entry(cell.agent, route.entry)
+    problems += _money_problems(terms, budget)
+    problems += _exposure_problems(terms, found)
+    problems += _output_problems(asked.output)
+    if dry_run and not install:
+        with problems.collecting():
+            check_with_harbor(terms)
+    problems.check()
+    return describe.plan(asked, terms, budget, found, router)
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:60] or "route"
+
+
+def _distinct(names: list[str], separator: str) -> list[str]:
+    """Also where only letter case differs, as on macOS's file system."""
+    lowered = [name.lower() for name in names]
+    return [
+        name if lowered.count(name.lower()) == 1 else f"{name}{separator}{n}"
+        for n, name in enumerate(names, 1)
+    ]
+
+
+def _money_problems(terms: Terms, budget: Budget) -> list[str]:
+    problems = []
+    unpriced = sorted({t.name for route in terms.routers.routes for t in route.reach.serving if not t.rates})
+    if unpriced and budget.requests is None:
+        problems.append(
+            f"A dollar ceiling cannot cover models that have no price: {some(unpriced)}. Give `prices` for them, "
+            "in dollars per million tokens, or bound the run with `limits: {requests: N, tokens: N}`."
+        )
+    tokens, cost = describe.headroom(terms)
+    remedies = "Raise it, lower `concurrency`, or give the models' real `context_tokens` and `max_output_tokens` under `prices`."
+    if terms.metering == "meter" and cost > budget.ceiling:
+        problems.append(
+            f"The ceiling of {money.show(budget.ceiling)} is below the headroom of {money.show(cost)}, which the calls under way "
+            f"at one time could cost. The meter never queues a call, since waiting would change the score. {remedies}"
+        )
+    if terms.metering == "meter" and budget.tokens is not None and tokens > budget.tokens:
+        problems.append(
+            f"`limits.tokens` is below the headroom of {tokens:,}, which the calls under way at one time could use. {remedies}"
+        )
+    return problems
+
+
+def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
+    sources = [
+        terms.routers.key or "",
+        *(t.credential or "" for route in terms.routers.routes for t in route.reach.targets),
+    ]
+    sources += [
+        reference for routing in terms.routers.routings.values() for reference in routing.credentials.values()
+    ]
+    keys = {source.partition(":")[2] for source in sources if source.startswith(("env:", "ambient:"))}
+    problems = [
+        f"The task {task.name} would put {name}, a key of the router, into the agent's sandbox. Give the router its key under another name."
+        for findings in found
+        for task in findings.tasks
+        for name in task.sandbox_variables
+        if name in keys and name in os.environ
+    ]
+    problems += [
+        f"Harbor's settings would put {name}, a key of the router, into the agent's sandbox. Remove it."
+        for cell in terms.cells
+        for name in keys
+        if f"${{{name}" in str([cell.config["agents"][0]["env"], cell.config["environment"].get("env")])
+    ]
+    loopback = re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or "")
+    if (
+        terms.metering == "direct"
+        and loopback
+        and any(c.agent.in_sandbox and c.environment != "local" for c in terms.cells)
+    ):
+        problems.append(
+            f"With `metering: direct` the sandbox itself calls {terms.routers.url}, which there means the sandbox. Give an address that it can reach."
+        )
+    if (
+        terms.metering == "direct"
+        and terms.routers.kind != "existing"
+        and len({cell.address for cell in terms.cells}) > 1
+    ):
+        problems.append(
+            "With `metering: direct`, a launched router has one address, and these agents need different ones. Set `meter.listen`."
+        )
+    return problems
+
+
+def _output_problems(output: Path) -> list[str]:
+    nearest = next(path for path in (output, *output.parents) if path.exists())
+    return (
+        []
+        if nearest.is_dir() and os.access(nearest, os.W_OK)
+        else [f"`output`: cannot write under {nearest}."]
+    )
+
+
+def check_with_harbor(terms: Terms) -> None:
+    """Harbor must accept each job config, and count the trials that we counted."""
+
+    def check(cell: Cell) -> None:
+        env = agents.variables(cell.agent, "http://127.0.0.1:9", "placeholder")
+        env |= {name: os.environ[name] for name in cell.host_variables}
+        config = jobconfig.for_job(cell.config, terms.routers.routes[0].entry, Path("dry-run"))
+        counted, expected = (
+            launcher.dry_run(terms.harbor, config, env),
+            len(cell.benchmark.tasks) * cell.attempts,
+        )
+        if counted not in (None, expected):
+            raise BadInput(
+                f"Harbor finds {counted} trials in {cell.benchmark.name}, where the task folders make {expected}. It drops a task "
+                "that lacks instruction.md, tests/test.sh or an environment, or whose task.toml it does not accept."
+            )
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(check, terms.cells))

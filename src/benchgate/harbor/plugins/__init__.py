@@ -1,0 +1,1 @@
+"""Modules that Harbor loads, from this folder on its PYTHONPATH. They import nothing of benchgate."""

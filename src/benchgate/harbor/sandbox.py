@@ -1,0 +1,121 @@
+"""Can a sandbox really start, and how does it reach us?"""
+
+import fcntl
+import re
+import shutil
+import socket
+import struct
+import sys
+
+from benchgate import processes, spec
+from benchgate.errors import BadInput
+from benchgate.harbor.terms import Address, Agent
+
+LOOPBACK = Address(listen="127.0.0.1", host="127.0.0.1")
+ON_THIS_MACHINE = ("local", "docker", "podman", "apple-container", "singularity")
+_SANDBOX_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SIOCGIFADDR = 0x8915
+
+
+def check_local() -> str:
+    if sys.platform != "linux":
+        raise BadInput("`environment: local` needs Linux. Use Docker here.")
+    packages = {"bubblewrap": shutil.which("bwrap"), "tmux": shutil.which("tmux", path=_SANDBOX_PATH)}
+    if missing := " ".join(name for name, path in packages.items() if not path):
+        raise BadInput(
+            f"`environment: local` needs {missing}. Install with `sudo apt-get install {missing}` or `sudo dnf install {missing}`."
+        )
+    probe = [
+        "bwrap",
+        "--unshare-all",
+        "--share-net",
+        "--uid",
+        "0",
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "true",
+    ]
+    processes.output(probe, "bubblewrap cannot start a sandbox here; it needs unprivileged user namespaces")
+    return "bubblewrap started a sandbox"
+
+
+def check_docker(image: str | None = None) -> str:
+    """Harbor's dry run passes without Compose, and then every trial fails."""
+    if not shutil.which("docker"):
+        raise BadInput(
+            "Docker is not on PATH. Install it from https://docs.docker.com/get-docker/, or choose another `environment`."
+        )
+    version = processes.output(
+        ["docker", "version", "--format", "{{.Server.Version}}"],
+        "The Docker engine does not answer",
+        timeout=20,
+    )
+    if processes.run(["docker", "compose", "version"]).returncode:
+        raise BadInput(
+            "Docker has no Compose plug-in, which Harbor needs. Install it: https://docs.docker.com/compose/install/"
+        )
+    if not image or not has_image(image):
+        return (
+            f"Docker {version.strip()} with Compose; the smoke will be the first to get an image and start it"
+        )
+    processes.output(_in_image(image, "true"), f"Docker cannot start {image}")
+    return f"Docker {version.strip()} with Compose started {image}"
+
+
+def has_image(image: str) -> bool:
+    return processes.run(["docker", "image", "inspect", "--", image], timeout=20).returncode == 0
+
+
+def _in_image(image: str, *command: str) -> list[str]:
+    return [
+        "docker",
+        "run",
+        "--rm",
+        "--pull=never",
+        "--network=none",
+        f"--entrypoint={command[0]}",
+        "--",
+        image,
+        *command[1:],
+    ]
+
+
+def installed_version(executable: str, environment: str, image: str | None) -> str | None:
+    """The version of an agent that is already in the sandbox, where Harbor would use it as it is."""
+    if environment == "docker" and image and has_image(image):
+        argv = _in_image(image, executable, "--version")
+    elif environment == "local" and (path := shutil.which(executable, path=_SANDBOX_PATH)):
+        argv = [path, "--version"]
+    else:
+        return None
+    result = processes.run(argv)
+    return (
+        found[0]
+        if not result.returncode and (found := re.search(r"\d+\.\d+\.\d+\S*", result.stdout))
+        else None
+    )
+
+
+def address(agent: Agent, environment: str, chosen: spec.Meter | None) -> Address | None:
+    """The narrowest address at which the agent can reach this machine, if there is one."""
+    if chosen:
+        return Address(listen=chosen.listen, host=chosen.host or chosen.listen)
+    if not agent.in_sandbox or environment == "local":
+        return LOOPBACK
+    if environment != "docker":
+        return None
+    if sys.platform == "linux":
+        with socket.socket() as probe:
+            try:
+                bridge = socket.inet_ntoa(
+                    fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", b"docker0"))[20:24]
+                )
+                return Address(listen=bridge, host=bridge)
+            except OSError:
+                pass  # no bridge, so this is Docker Desktop
+    return Address(listen="127.0.0.1", host="host.docker.internal")

@@ -1,0 +1,57 @@
+"""The smoke: one tiny task of our own that proves an agent, a protocol and a route. It is never scored."""
+
+import shutil
+from pathlib import Path
+
+from benchgate import trees
+from benchgate.analysis import harborjobs
+from benchgate.demo import tasks
+from benchgate.files import Json
+from benchgate.harbor.terms import Cell
+from benchgate.meter.ledger import Call
+
+_COMMAND = "echo ready > /tmp/smoke.txt"
+TASK = tasks.Task(
+    "smoke", f"Run this command: `{_COMMAND}`. Then finish.", _COMMAND, "grep -q ready /tmp/smoke.txt"
+)
+_KEPT = ("agents", "environment", "agent_setup_timeout_multiplier", "environment_build_timeout_multiplier")
+
+
+def config(cell: Cell, folder: Path) -> Json:
+    """Write the task under `folder`, and return a job config with the cell's agent and sandbox."""
+    task = folder / "smoke"
+    if cell.smoke.environment_of:
+        shutil.copytree(
+            Path(cell.smoke.environment_of, "environment"), task / "environment", dirs_exist_ok=True
+        )
+    tasks.write(task, TASK, image=cell.smoke.image, timeout_sec=cell.smoke.timeout_sec)
+    kept = {key: value for key, value in cell.config.items() if key in _KEPT}
+    agent = {key: value for key, value in kept["agents"][0].items() if key != "override_timeout_sec"}
+    if cell.agent.name == "terminus-2":  # so that a model which never says it is done still ends
+        agent = trees.merge(agent, {"kwargs": {"max_turns": 3}})
+    return kept | {"agents": [agent], "tasks": [{"path": str(task)}]}
+
+
+def failure(job: Path, calls: list[Call] | None) -> str | None:
+    """Why the smoke failed, if it did. `calls` is None where nothing lets us see them."""
+    outcomes = [outcome for arm in harborjobs.read(job) for outcome in arm.outcomes] if job.is_dir() else []
+    if not outcomes:
+        return "Harbor produced no result"
+    outcome = outcomes[0]
+    answered = [call for call in calls or [] if call.kind != "released" and not call.error]
+    if outcome.error and not (answered and outcome.error == "AgentTimeoutError"):
+        last = next((f" The last call: {call.error}" for call in reversed(calls or []) if call.error), "")
+        return f"{outcome.error}: {outcome.message}{last}"
+    if calls is None:
+        return (
+            None
+            if outcome.passed
+            else "the agent did not do the task, and no record shows that it called the router"
+        )
+    if not answered:
+        return (
+            f"no call was answered ({calls[-1].error})" if calls else "the agent finished without calling us"
+        )
+    if any(call.offered_tools for call in answered) and not any(call.called_tool for call in answered):
+        return "the agent offered tools, but no reply called one"
+    return None
