@@ -1,0 +1,1 @@
+"""From outcomes to a verdict and a report. Needs no spec, no Prefect and no network."""

@@ -1,0 +1,182 @@
+"""The report's tables, as text. The terminal, Markdown and HTML all show these same cells."""
+
+from dataclasses import dataclass
+
+from benchgate.analysis.summary import COST_KINDS, RULE_WORDS, points
+from benchgate.files import Json
+from benchgate.money import show_usd
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+def _share(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.1%}"
+
+
+def cost_text(cost: Json) -> str:
+    if cost["kind"] == "range":
+        return f"{show_usd(cost['low_usd'])} to {show_usd(cost['high_usd'])}"
+    return ("at most " if cost["kind"] == "upper-bound" else "") + show_usd(cost["usd"])
+
+
+def label(report: Json, item: Json, key: str = "name") -> str:
+    several = len({route["group"] for route in report["routes"]}) > 1
+    return f"{item[key]} ({item['group']})" if several else str(item[key])
+
+
+def _titled(report: Json, title: str) -> str:
+    return title + " (simulated)" * bool(report["simulated"])
+
+
+def verdicts(report: Json) -> Table:
+    rows = []
+    for pair in report["comparisons"]:
+        difference = p = "none"
+        if pair["interval"]:
+            difference = f"{points(pair['difference'])} ({points(pair['interval'][0])} to {points(pair['interval'][1])})"
+            p = f"{pair['p_value']:.3f}" if pair["p_value"] >= 0.001 else "<0.001"
+        saving = _share(pair["saving"]) + (
+            " ({:.1%} to {:.1%})".format(*pair["saving_interval"]) if pair["saving_interval"] else ""
+        )
+        rows.append(
+            [
+                label(report, pair, "route"),
+                pair["verdict"],
+                difference,
+                f"{pair['wins']} / {pair['losses']} of {pair['shared_tasks']}",
+                p,
+                pair["cost_verdict"],
+                saving,
+            ]
+        )
+    level = next((pair["level"] for pair in report["comparisons"] if pair["level"]), 0.95)
+    several = ", and p is Holm-adjusted" * (level > 0.951)
+    note = (
+        f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. Intervals are at {100 * level:.3g}%{several}. "
+        "The saving's interval is approximate. Inconclusive does not mean equal."
+    )
+    baseline = report["routes"][0]["name"]
+    return Table(
+        _titled(report, f"Against {baseline}"),
+        ["Route", "Quality", "Difference, points", "Wins / losses", "p", "Cost", "Saving"],
+        rows,
+        note,
+    )
+
+
+def scores(report: Json) -> Table:
+    rows, remarks = [], [RULE_WORDS[report["rule"]]]
+    for route in report["routes"]:
+        trials, score = route["trials"], route["score"]
+        interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
+        rows.append(
+            [
+                label(report, route),
+                _share(score["by_task"]) + interval if route["measured"] else "not measured",
+                f"{trials['finished']} of {trials['planned'] or '?'}",
+                " / ".join(str(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
+                cost_text(route["cost"]),
+                show_usd(route["cost"]["per_solved_usd"]),
+            ]
+        )
+        others = {
+            "errors kept": "reward_kept",
+            "errors zeroed": "errors_zeroed",
+            "Harbor's own mean": "harbor_mean",
+            "with faults rerun": "with_reruns",
+        }
+        known = {name: _share(score[key]) for name, key in others.items() if score[key] is not None}
+        shown = (
+            known
+            if len({*known.values(), _share(score["by_task"])}) > 1 or score["with_reruns"] is not None
+            else {}
+        )
+        shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
+        remarks += [
+            f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
+        ] * bool(shown)
+    kinds = dict.fromkeys(COST_KINDS[route["cost"]["kind"]] for route in report["routes"])
+    remarks.append(f"Cost is {', or '.join(kinds)}.")
+    head = ["Route", "Score (95%)", "Trials", "Passed / failed / errored / unfinished", "Cost", "Per solved"]
+    return Table(_titled(report, "Scores and costs"), head, rows, " ".join(remarks))
+
+
+def traffic(report: Json) -> Table:
+    rows = []
+    for route in (route for route in report["routes"] if route["traffic"]):
+        seen = route["traffic"]
+        join, latency = seen.get("join"), seen.get("latency_ms")
+        mix = (
+            ", ".join(f"{name} {calls:,}" for name, calls in seen["model_mix"].items())
+            if "model_mix" in seen
+            else "withheld"
+        )
+        tiers = ", ".join(f"{name} {calls:,}" for name, calls in seen.get("tiers", {}).items())
+        rows.append(
+            [
+                label(report, route),
+                f"{seen['requests']:,}",
+                mix + f" (tiers: {tiers})" * bool(tiers),
+                "unknown" if seen.get("fallbacks") is None else str(seen["fallbacks"]),
+                _share(seen.get("cache_share")),
+                f"{latency['median']:,.0f} / {latency['p95']:,} ms" if latency else "unknown",
+                f"{join['with_record']} / {join['with_trial']} / {join['with_equal_cost']}"
+                if join
+                else "none",
+            ]
+        )
+    head = [
+        "Route",
+        "Requests",
+        "Served by",
+        "Fallbacks",
+        "From cache",
+        "Latency, median / p95",
+        "Joined: record / trial / equal cost",
+    ]
+    return Table(_titled(report, "Requests"), head, rows)
+
+
+def tokens(report: Json) -> Table:
+    buckets = ("input", "cache_read", "cache_write", "output", "reasoning")
+    counted = [route for route in report["routes"] if route["traffic"].get("tokens")]
+    rows = [
+        [label(report, route), *(f"{route['traffic']['tokens'][name]:,}" for name in buckets)]
+        for route in counted
+    ]
+    return Table(
+        _titled(report, "Tokens"), ["Route", *(name.replace("_", " ").capitalize() for name in buckets)], rows
+    )
+
+
+def errors(report: Json) -> Table:
+    rows = [
+        [label(report, route), cause, str(n)]
+        for route in report["routes"]
+        for cause, n in route["errors"].items()
+    ]
+    return Table("Errors by cause", ["Route", "Cause", "Trials"], rows)
+
+
+def spend(report: Json) -> str:
+    if not (spent := report["spend"]):
+        return ""
+    text = f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' * bool(report['simulated'])}, of a ceiling of {show_usd(spent['ceiling_usd'])}."
+    parts = {
+        "on smokes": "smoke_usd",
+        "on discarded trials and reruns": "discarded_usd",
+        "notional, on subscriptions": "notional_usd",
+    }
+    if named := [f"{show_usd(spent[key])} {what}" for what, key in parts.items() if spent.get(key)]:
+        text += f" That includes {' and '.join(named)}."
+    return (
+        text
+        + f" Calls of unknown cost: {spent['unknown_calls']}, counted at their worst case where they have a price."
+        * bool(spent["unknown_calls"])
+    )

@@ -1,0 +1,127 @@
+"""Give an arm its cost and traffic, from the ledger joined to the router's records."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from datetime import datetime
+from statistics import median
+
+from benchgate import money
+from benchgate.analysis.outcomes import Arm, Cost
+from benchgate.files import Json
+from benchgate.markup import count
+from benchgate.meter.ledger import Call
+from benchgate.meter.pricing import Reach
+from benchgate.router import evidence
+
+TIMELINE_POINTS = 200
+
+
+def attach(
+    arm: Arm,
+    by_trial: Mapping[str | None, list[Call]],
+    strays: list[Call],
+    reach: Reach,
+    records: Mapping[str, Json] | None,
+    decisions: Mapping[str, Json],
+) -> None:
+    """`strays` are the route's calls with no trial. Without `records`, route and savings claims are withheld."""
+
+    def proven(calls: list[Call]) -> list[Call]:
+        sent = [call for call in calls if call.kind != "released"]
+        if records is None:
+            return sent
+        unproven: Json = {"kind": "unknown", "cost": None, "usage": None, "served": None}
+        settled = ((call, call.id in records and evidence.outcome(records[call.id], reach)) for call in sent)
+        return [
+            replace(call, **(outcome or unproven | {"reserved": max(call.reserved, call.committed)}))
+            for call, outcome in settled
+        ]
+
+    calls = loose = proven(strays)
+    for outcome in arm.outcomes:
+        own = proven(by_trial[outcome.trial])
+        outcome.requests = None if loose and not own else len(own)
+        outcome.cost = (
+            Cost()
+            if loose and not own
+            else Cost.total([_cost(call, reach) for call in own] or [Cost(0, 0, "computed")])
+        )
+        calls = calls + own
+    arm.cost = (
+        Cost.total([_cost(call, reach) for call in calls] or [Cost(0, 0, "computed")])
+        if arm.outcomes
+        else Cost()
+    )
+    arm.cost_by_task = records is not None and not loose and arm.cost.high is not None
+
+    tokens = Counter[str]()
+    for call in calls:
+        tokens.update(asdict(call.usage) if call.usage else {})
+    prompt = tokens["input"] + tokens["cache_read"] + tokens["cache_write"]
+    latencies = sorted(call.latency_ms for call in calls if call.latency_ms is not None)
+    arm.traffic = {
+        "requests": len(calls),
+        "failed_requests": sum(call.kind == "released" for o in arm.outcomes for call in by_trial[o.trial]),
+        "tokens": dict(tokens) or None,
+        "cache_share": tokens["cache_read"] / prompt if prompt else None,
+        "latency_ms": {"median": median(latencies), "p95": latencies[int(0.95 * (len(latencies) - 1))]}
+        if latencies
+        else None,
+        "notional_usd": money.usd(sum(call.cost or 0 for call in calls if call.notional)),
+    }
+    if records is None:
+        arm.notes.append(
+            "There is no isolated join to the router's records, so route and savings claims are withheld."
+        )
+        return
+    served = [call for call in calls if call.served]
+    charged = [call for call in calls if call.id in records and records[call.id]["charge"] is not None]
+    arm.traffic |= {
+        "model_mix": dict(Counter(f"{call.provider}:{call.served}" for call in served).most_common()),
+        "fallbacks": sum(bool(reach.is_fallback(call.served or "", call.provider)) for call in served)
+        if reach.ordered
+        else None,
+        "tiers": dict(
+            Counter(str(decisions[call.id]["selected_tier"]) for call in calls if call.id in decisions)
+        ),
+        "join": {
+            "requests": len(calls),
+            "with_record": sum(call.id in records for call in calls),
+            "with_trial": len(calls) - len(loose),
+            "with_equal_cost": sum(call.cost == records[call.id]["charge"] for call in charged),
+        },
+    }
+    if doubtful := sum(call.open for call in calls):
+        arm.notes.append(
+            f"{count(doubtful, 'request')} had no record, or only usage that the router guessed, so the cost is a range."
+        )
+    if unequal := sum(call.cost != records[call.id]["charge"] for call in charged if call.kind == "computed"):
+        arm.notes.append(
+            f"For {count(unequal, 'request')} the plan's prices give another cost than the router's own table."
+        )
+    if loose:
+        arm.notes.append(
+            f"{count(len(loose), 'request')} could not be joined to a trial, so the cost cannot be split by task."
+        )
+
+
+def _cost(call: Call, reach: Reach) -> Cost:
+    if call.cost is None:
+        return (
+            Cost(0, call.reserved, "range")
+            if call.open and all(target.rates for target in reach.serving)
+            else Cost()
+        )
+    if call.kind == "upper-bound" and call.usage:
+        uncached = reach.charge(replace(call.usage, cache_read=0, cache_write=0), call.served, call.provider)
+        return Cost((uncached.cost or 0) if uncached.kind == "computed" else 0, call.cost, call.kind)
+    return Cost(call.cost, call.cost, call.kind)
+
+
+def timeline(calls: list[Call]) -> dict[str, list[tuple[float, float]]]:
+    lines: dict[str, list[tuple[float, float]]] = defaultdict(lambda: [(0, 0)])
+    for call in calls:
+        seconds = (datetime.fromisoformat(call.at) - datetime.fromisoformat(calls[0].at)).total_seconds()
+        lines[call.job].append((seconds, lines[call.job][-1][1] + call.committed / money.MICRO))
+    return {job: [*line[: -1 : 1 + len(line) // TIMELINE_POINTS], line[-1]] for job, line in lines.items()}

@@ -1,0 +1,131 @@
+"""The rows that every workload yields, and from which all statistics are made."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from benchgate.files import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Micro-dollars, between `low` and `high`. No `high` means unknown."""
+
+    low: int = 0
+    high: int | None = None
+    kind: str = "unknown"
+    """`billed`, `computed`, `upper-bound`, `range`, `agent-estimate` or `unknown`."""
+
+    @property
+    def value(self) -> int | None:
+        return None if self.kind == "range" else self.high
+
+    @staticmethod
+    def total(costs: list["Cost"]) -> "Cost":
+        """A sum is as uncertain as its least certain part."""
+        order = ("billed", "computed", "upper-bound", "agent-estimate", "range", "unknown")
+        kind = max(
+            (cost.kind for cost in costs if cost.high != 0 or len(costs) == 1), key=order.index, default=None
+        )
+        kind = kind or (costs[0].kind if costs else "unknown")
+        return Cost(
+            sum(c.low for c in costs), None if kind == "unknown" else sum(c.high or 0 for c in costs), kind
+        )
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One finished trial."""
+
+    task: str
+    trial: str
+    reward: float | None
+    checksum: str | None = None
+    error: str | None = None
+    message: str = ""
+    valid: bool = True
+    """False where Harbor leaves the trial out of its own mean."""
+    fault: str | None = None
+    """Who decided it, if not the agent: the `route` (router or provider), or `ours` (meter, host, sandbox)."""
+    cost: Cost = Cost()
+    requests: int | None = None
+    started: datetime | None = None
+    ended: datetime | None = None
+    link: str | None = None
+    """The path of its trajectory or its folder."""
+    selector: str = ""
+    """The task's name in the harness's own filters."""
+    rerun: "Outcome | None" = None
+
+    @property
+    def score(self) -> float:
+        return self.reward or 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.score >= 1
+
+    @property
+    def latest(self) -> "Outcome":
+        return self.rerun.latest if self.rerun else self
+
+
+@dataclass
+class Arm:
+    """One route's trials."""
+
+    name: str
+    outcomes: list[Outcome] = field(default_factory=list)
+    planned: int | None = None
+    unfinished: int = 0
+    damaged: list[str] = field(default_factory=list)
+    cost: Cost = Cost()
+    cost_by_task: bool = False
+    """Whether a savings claim may rest on the outcomes' costs."""
+    group: str = ""
+    """Arms are compared within a group."""
+    benchmark: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    """Each registry dataset's version."""
+    agent: str | None = None
+    entry: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    """What must be equal for a difference to be the route's."""
+    harbor_mean: float | None = None
+    traffic: Json = field(default_factory=dict)
+    """Requests, tokens, model mix and the join's coverage, as far as they are known."""
+    notes: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """SHA-256 of each file that was read."""
+
+    @property
+    def complete(self) -> bool | None:
+        if self.planned is None:
+            return False if self.unfinished or self.damaged else None
+        return len(self.outcomes) >= self.planned
+
+    def add_reruns(self, repeated: dict[str, str], reruns: list[Outcome]) -> None:
+        """`repeated` maps each faulted trial to its task."""
+        waiting = [o.latest for o in self.outcomes if o.latest.trial in repeated]
+        for rerun in reruns:
+            if original := next((o for o in waiting if o.selector == rerun.selector and not o.rerun), None):
+                original.rerun = rerun
+
+
+@dataclass
+class Study:
+    """All that a report is made from. The first arm of each group is its baseline."""
+
+    title: str
+    arms: list[Arm]
+    margin_points: float = 5
+    post_hoc: bool = False
+    simulated: bool = False
+    provenance: list[tuple[str, str]] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+    spend: Json | None = None
+    timeline: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """For each job: seconds since the first call, and dollars so far."""
+    configs: Json = field(default_factory=dict)
+    root: Path | None = None
+    """The run folder, where there is one."""

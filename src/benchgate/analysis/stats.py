@@ -1,0 +1,147 @@
+"""The statistics. The unit is the task: its attempts are averaged first. See docs/comparisons.md."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from statistics import NormalDist, fmean, stdev
+
+import numpy as np
+
+type Interval = tuple[float, float]
+
+ALPHA = 0.05
+DRAWS = 4_000
+DISCORDANT = 0.15
+"""For planning: the share of tasks on which two routes differ at one attempt."""
+STABLE_SHARE = 0.25
+"""For planning: the part of that variance which more attempts do not average away."""
+_POWER_FACTOR = 2.8
+_MOST_EXACT_STEPS = 50_000_000
+
+
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha / 2)
+
+
+def _padded(values: Sequence[float], extra: Sequence[float], alpha: float) -> Interval:
+    padded = np.array([*values, *extra])
+    half = _z(alpha) * padded.std() / math.sqrt(len(padded))
+    return float(padded.mean() - half), float(padded.mean() + half)
+
+
+def difference_interval(differences: Sequence[float], alpha: float = ALPHA) -> Interval:
+    """Add two made-up tasks, one won and one lost. At one attempt this is Bonett and Price's interval."""
+    span = max(1.0, *map(abs, differences))
+    low, high = _padded(differences, (span, -span), alpha)
+    return max(low, -span), min(high, span)
+
+
+def score_interval(means: Sequence[float], alpha: float = ALPHA) -> Interval:
+    """Wilson's where each task is 0 or 1. Otherwise by task, with two made-up passes and two failures."""
+    if set(means) <= {0, 1}:
+        n, p, z = len(means), fmean(means), _z(alpha)
+        centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
+        return max((centre - half) / (1 + z * z / n), 0), min((centre + half) / (1 + z * z / n), 1)
+    least, most = min(0, *means), max(1, *means)
+    low, high = _padded(means, (least, least, most, most), alpha)
+    return max(low, least), min(high, most)
+
+
+def standard_error(means: Sequence[float]) -> float | None:
+    return stdev(means) / math.sqrt(len(means)) if len(means) > 1 else None
+
+
+def pass_at(k: int, attempts: int, passes: int) -> float:
+    return 1 - math.comb(attempts - passes, k) / math.comb(attempts, k)
+
+
+def sign_flip(differences: Sequence[float]) -> tuple[float, bool]:
+    """The two-sided p, and whether it is exact. It is sampled only for rewards with no small common unit."""
+    values = [value for value in differences if abs(value) > 1e-12]
+    if not values:
+        return 1.0, True
+    sizes = Counter(map(abs, values))
+    ratios = {size: Fraction(size).limit_denominator(1000) for size in sizes}
+    unit = math.lcm(*(ratio.denominator for ratio in ratios.values()))
+    steps = sum(int(ratios[size] * unit) * times for size, times in sizes.items())
+    if (
+        all(abs(ratio - size) < 1e-9 for size, ratio in ratios.items())
+        and steps * len(values) <= _MOST_EXACT_STEPS
+    ):
+        chances = np.ones(1)  # of each total that the flipped-to-positive differences can have
+        for value in values:
+            gap = np.zeros(int(ratios[abs(value)] * unit))
+            chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
+        won = sum(int(ratios[value] * unit) for value in values if value > 0)
+        return min(1.0, 2 * float(chances[: min(won, steps - won) + 1].sum())), True
+    array, observed = np.array(values), abs(sum(values)) - 1e-12
+    if len(values) <= 20:
+        totals = np.zeros(1)
+        for value in values:
+            totals = np.concatenate([totals + value, totals - value])
+        return float(np.mean(np.abs(totals) >= observed)), True
+    random = np.random.default_rng(0)
+    extreme = sum(
+        int((np.abs(random.choice((-1, 1), (200, len(values))) @ array) >= observed).sum())
+        for _ in range(100)
+    )
+    return (extreme + 1) / (200 * 100 + 1), False
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    adjusted, floor = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def verdict(interval: Interval, p_value: float, margin: float) -> str:
+    low, high = interval
+    if low > 0 and p_value < ALPHA:
+        return "better"
+    if low > -margin:
+        return "no-worse"
+    return "worse" if high < 0 else "inconclusive"
+
+
+def cost_ratio_interval(
+    baseline: Sequence[Interval], other: Sequence[Interval], alpha: float = ALPHA
+) -> Interval | None:
+    """Resample tasks in pairs. Each cost is a (least, most) pair, and each end takes its less favourable side."""
+    costs = np.hstack([np.array(baseline, dtype=float), np.array(other, dtype=float)])
+    random, n = np.random.default_rng(0), len(costs)
+    batch = max(1, min(DRAWS, 1_000_000 // n))
+    sums = np.vstack(
+        [
+            np.stack([np.bincount(row, minlength=n) for row in random.integers(n, size=(batch, n))]) @ costs
+            for _ in range(-(-DRAWS // batch))
+        ]
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        least, most = (
+            np.nan_to_num(sums[:, 2] / sums[:, 1], nan=1, posinf=np.inf),
+            np.nan_to_num(sums[:, 3] / sums[:, 0], nan=1, posinf=np.inf),
+        )
+    interval = (
+        float(np.quantile(least, alpha / 2, method="lower")),
+        float(np.quantile(most, 1 - alpha / 2, method="higher")),
+    )
+    return interval if all(map(math.isfinite, interval)) else None
+
+
+def _planning_variance(attempts: int) -> float:
+    return DISCORDANT * (STABLE_SHARE + (1 - STABLE_SHARE) / attempts)
+
+
+def detectable(tasks: int, attempts: int) -> float:
+    """The smallest difference that a run of this size finds four times in five."""
+    return _POWER_FACTOR * math.sqrt(_planning_variance(attempts) / tasks)
+
+
+def needed(margin: float, tasks: int, attempts: int) -> tuple[int | None, int | None]:
+    """The tasks that the margin needs at these attempts, and the attempts that it needs at these tasks."""
+    if not margin:
+        return None, None
+    enough = next((k for k in range(1, 51) if detectable(tasks, k) <= margin), None)
+    return round(_planning_variance(attempts) * (_POWER_FACTOR / margin) ** 2), enough
