@@ -1,0 +1,1 @@
+"""What benchgate needs around it: a Prefect server, and blocks."""

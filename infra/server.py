@@ -1,0 +1,105 @@
+"""Find a Prefect server, or start one of our own. Prefect reads its settings on import, so this comes first."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+from filelock import FileLock
+
+from benchgate import files, processes
+from benchgate.errors import BadInput, BenchgateError
+
+START_SECONDS = 180
+QUIET_CLIENT = {
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_EPHEMERAL_ENABLED": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "DO_NOT_TRACK": "1",
+}
+_SERVER = {
+    # With the default batches, SQLite locks stall about every other flow for two seconds.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
+    # Leases kept in memory would crash the runs that are live when the server restarts.
+    "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+}
+
+
+def is_up(api_url: str) -> bool:
+    try:
+        return httpx.get(
+            f"{api_url}/health", timeout=3, trust_env=False, verify=api_url.startswith("https")
+        ).is_success
+    except httpx.HTTPError:
+        return False
+
+
+def served() -> files.Json | None:
+    """The `api_url` and `ui_url` of `benchgate serve`, if it is running."""
+    with suppress(BadInput):
+        if is_up((record := files.read_json(files.home() / "server.json"))["api_url"]):
+            return record
+    return None
+
+
+def settings(api_url: str) -> dict[str, str]:
+    return QUIET_CLIENT | {"PREFECT_HOME": str(files.home() / "prefect"), "PREFECT_API_URL": api_url}
+
+
+@contextmanager
+def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[], None]]:
+    """Start a server on benchgate's own database, and yield a function that waits until it answers."""
+    api_url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}/api"
+    (files.home() / "prefect").mkdir(parents=True, exist_ok=True, mode=0o700)
+    with ExitStack() as stack:
+        starting = stack.enter_context(ExitStack())
+        starting.enter_context(FileLock(files.home() / "prefect" / "start.lock"))  # two would race to migrate
+        log = files.home() / "prefect" / "server.log"
+        log.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
+        child = processes.Child(command, env=settings(api_url) | _SERVER | extra, log=log, grace=8)
+        stack.callback(child.stop)
+
+        def wait() -> None:
+            deadline = time.monotonic() + START_SECONDS
+            while not is_up(api_url):
+                if child.poll() is not None or time.monotonic() > deadline:
+                    raise BenchgateError(f"Prefect's server did not start: {child.last_words()} (see {log})")
+                time.sleep(0.1)
+            starting.close()
+
+        yield wait
+
+
+@contextmanager
+def connected() -> Iterator[Callable[[], None]]:
+    """Point Prefect at PREFECT_API_URL, else at `benchgate serve`, else at a server that lives as long as this block.
+
+    Yields a function that waits for the server, so that the caller can work while it starts.
+    """
+    os.environ["NO_PROXY"] = ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    if api_url := os.environ.get("PREFECT_API_URL"):
+        os.environ.update(QUIET_CLIENT)
+        if not os.environ.get("PREFECT_API_KEY") and not is_up(api_url):
+            raise BadInput(
+                f"No Prefect server answers at PREFECT_API_URL ({api_url}). Start it, or unset the variable."
+            )
+        yield lambda: None
+    elif record := served():
+        os.environ.update(settings(record["api_url"]) | {"PREFECT_UI_URL": record["ui_url"]})
+        yield lambda: None
+    else:
+        port = processes.free_port()
+        # If our own server dies, nothing brings it back, so the client should soon give up on it.
+        os.environ.update(settings(f"http://127.0.0.1:{port}/api") | {"PREFECT_CLIENT_MAX_RETRIES": "2"})
+        unattended = {
+            "PREFECT_SERVER_UI_ENABLED": "false",
+            "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
+        }
+        with started("127.0.0.1", port, unattended) as wait:
+            yield wait

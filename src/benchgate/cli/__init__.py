@@ -1,0 +1,54 @@
+"""The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
+
+import sys
+
+import typer
+
+from benchgate import __version__
+from benchgate.cli import manage, results, setup, start
+from benchgate.cli.output import fail
+
+app = typer.Typer(
+    help="Run Harbor benchmarks through BitRouter, and learn whether a route is cheaper and no worse.",
+    epilog="Example: benchgate demo",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    start.demo,
+    setup.init,
+    setup.doctor,
+    start.plan,
+    start.run,
+    manage.status,
+    manage.approve,
+    manage.reject,
+    manage.stop,
+    start.resume,
+    results.report,
+    results.compare,
+):
+    app.command(short_help=(command.__doc__ or "").splitlines()[0])(command)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: bool = typer.Option(False, "--version", help="Print the version."),
+    debug: bool = typer.Option(
+        False, "--debug", help="Show tracebacks and Prefect's own log. Allowed anywhere."
+    ),
+) -> None:
+    if version:
+        print(f"benchgate {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="benchgate")
+    except Exception as error:
+        if "--debug" in sys.argv:
+            raise
+        sys.exit(fail(error))

@@ -1,0 +1,83 @@
+"""Ask in the terminal, and pass the answer to the flow's pause."""
+
+import getpass
+import os
+import select
+import sys
+
+from benchgate import planview
+from benchgate.cli import output
+from benchgate.files import Json
+from benchgate.plan import Plan
+from benchgate.runs import Run
+
+WRONG_ANSWERS = 20
+"""After this many, the input is a program and not a person."""
+
+
+def is_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
+
+
+def send(question: Json, *, code: str | None, approver: str) -> None:
+    """Approve with `code`, or with none reject."""
+    from benchgate.tasks import gate
+
+    gate.answer(
+        question,
+        gate.Answer(decision="reject" if code is None else "approve", code=code or "", approver=approver),
+    )
+
+
+def ask(run: Run, question: Json, *, approver: str | None = None) -> bool | None:
+    """Show the plan and send what the user decides. None means that an answer came from elsewhere first.
+
+    Only a terminal may say `yes`. A pipe must give the code, so that `yes |` approves nothing.
+    """
+    plan, name = Plan.model_validate(question["plan"]), approver or user()
+    for remark in question["remarks"]:
+        output.say(remark)
+    if not question["number"]:
+        output.show(planview.terminal(plan), stderr=True)
+        output.say(f"From another terminal: benchgate approve {run.id} {plan.digest[:12]}")
+    for _ in range(WRONG_ANSWERS):
+        output.say(f"Approve this plan? [{'yes' if is_terminal() else plan.code}/no] ", end="")
+        line = _read_line(run, question)
+        if line is None:
+            output.say("")
+            return None
+        word = line.strip().lower()
+        if not line or word in ("n", "no", "reject"):
+            name = name if line else "the end of standard input"
+            break
+        if plan.answers_to(word) or (is_terminal() and word in ("y", "yes", "approve")):
+            send(question, code=plan.digest, approver=name)
+            return True
+    output.say("")
+    send(question, code=None, approver=name)
+    return False
+
+
+def _read_line(run: Run, question: Json) -> str | None:
+    """A line, "" at the end of input, or None once the question is closed."""
+    line = b""
+    while not line.endswith(b"\n"):
+        if (run.question() or {}).get("key") != question["key"]:
+            return None
+        try:
+            if sys.stdin is None:
+                break
+            if select.select([sys.stdin], [], [], 0.2)[0]:
+                if not (byte := os.read(sys.stdin.fileno(), 1)):
+                    break
+                line += byte
+        except (OSError, ValueError):
+            break
+    return line.decode(errors="replace")

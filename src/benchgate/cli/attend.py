@@ -1,0 +1,176 @@
+"""Run a flow in this process: give it a Prefect server, answer its gate, and print how it ended."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from benchgate import approval, files, money, overview, planview
+from benchgate.cli import asking, output, progress
+from benchgate.errors import BadInput, BenchgateError, NotApproved
+from benchgate.files import Json
+from benchgate.infra import server
+from benchgate.plan import Plan
+from benchgate.runs import STATES, Run
+from benchgate.tasks import plans
+from benchgate.tasks.attendant import Attendant, attending
+
+
+@dataclass(frozen=True)
+class Answering:
+    """How the gate will be answered: in the terminal, unless one of these says otherwise."""
+
+    digest: str | None = None
+    again: bool = False
+    wait: bool = False
+    free: bool = False
+    """The demo's own plan, which costs nothing."""
+
+
+def attend(
+    make_plan: Callable[[], Plan],
+    start_flow: Callable[[], Any],
+    how: Answering,
+    *,
+    as_json: bool,
+    run: Run | None = None,
+    run_id: str | None = None,
+) -> None:
+    beside = Attendant(
+        run=run,
+        run_id=run_id,
+        first_use_only=bool(how.digest) and not how.again,
+        on_event=output.say,
+        on_progress=progress.Display(),
+    )
+    beside.on_question = lambda run, question: threading.Thread(
+        target=_answer, args=(run, question, how), daemon=True
+    ).start()
+    if "--debug" not in sys.argv:
+        os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+    try:
+        with server.connected() as wait_for_server:
+            beside.plan = make_plan()
+            check_digest(beside.plan, how)
+            attending.set(beside)
+            wait_for_server()
+            try:
+                start_flow()
+            except Exception:
+                if not beside.done:  # once the flow is done, only Prefect's bookkeeping can have failed
+                    raise
+            finally:
+                _flush_prefect()
+    except NotApproved as error:
+        beside.error = error
+    except BadInput:
+        raise
+    except Exception as error:
+        if "--debug" in sys.argv:
+            raise
+        beside.error = (
+            error
+            if isinstance(error, BenchgateError)
+            else BenchgateError(f"Unexpected {type(error).__name__}: {error}")
+        )
+    if isinstance(beside.error, BadInput):
+        raise beside.error
+    finish(beside.run, beside.plan, beside.error, as_json=as_json)
+
+
+def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = None) -> None:
+    def start_flow() -> None:
+        from benchgate.flows import harbor
+
+        harbor.run(str(spec), return_state=True)
+
+    attend(lambda: plans.for_run(spec), start_flow, how, as_json=as_json, run_id=run_id)
+
+
+def check_digest(plan: Plan, how: Answering) -> None:
+    if how.digest is None:
+        return
+    if not plan.answers_to(how.digest):
+        raise NotApproved(
+            "That is not the digest of this plan: something has changed since it was made. Nothing was spent. Read the plan again."
+        )
+    if not how.again:
+        approval.refuse_if_spent(plan)
+
+
+def _answer(run: Run, question: Json, how: Answering) -> None:
+    plan = Plan.model_validate(question["plan"])
+    try:
+        if not (how.digest or how.free or how.wait):
+            asking.ask(run, question)
+            return
+        if not question["number"]:
+            output.show(planview.terminal(plan), stderr=True)
+        if how.wait:
+            output.say(f"Waiting for: benchgate approve {run.id} {plan.digest[:12]}")
+        elif how.free:
+            output.say("There is no terminal to ask, so the demo approves its own free plan.")
+            asking.send(question, code=plan.digest, approver="the demo")
+        else:
+            asking.send(question, code=how.digest, approver=asking.user())
+    except Exception as error:
+        output.fail(error)
+
+
+def _flush_prefect() -> None:
+    """Send the last events and logs while the server is still there, but never hang on one that is not."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    with suppress(Exception):
+        EventsWorker.drain_all(timeout=5)
+        APILogWorker.drain_all(timeout=5)
+
+
+def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, as_json: bool) -> None:
+    from benchgate.analysis import report
+
+    code = error.exit_code if error else 0
+    ending: Json = (
+        overview.of(run)
+        if run and run.exists
+        else {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
+    )
+    ending |= {
+        "state": STATES[code],
+        "exit_code": code,
+        "reason": error and str(error),
+        "digest": plan and plan.digest,
+    }
+    if plan and plan.action == "resume":
+        ending["remaining"] = plan.terms["resume"]["remaining"] if code == 3 else None
+    figures = files.read_json(run.report / "report.json") if run and ending["report"] and code != 3 else None
+    if as_json:
+        output.emit(
+            ending
+            | {key: figures[key] for key in ("headline", "simulated", "routes", "comparisons") if figures}
+        )
+    elif figures:
+        output.show(report.terminal(figures))
+        output.result(f"\nReport: {ending['report']}")
+    if error:
+        output.fail(error)
+    if run and figures and error:
+        output.say(f"Spent: {money.show_usd(ending['spend_usd'])}." + _next_step(run, figures, error))
+    raise typer.Exit(code)
+
+
+def _next_step(run: Run, figures: Json, error: BenchgateError) -> str:
+    if any(not route["complete"] for route in figures["routes"]):
+        return f" To continue: {run.resume_command}" + " --ceiling DOLLARS" * (
+            getattr(error, "cause", "") == "ceiling"
+        )
+    if any(route["trials"]["fault_decided"] for route in figures["routes"]):
+        return f" To repeat the trials that faults decided: {run.resume_command} --rerun-faults"
+    return ""

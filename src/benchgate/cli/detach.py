@@ -1,0 +1,48 @@
+"""`run --detach`: the flow runs in a session of its own, and this process only gets it approved."""
+
+import secrets
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer
+
+from benchgate import files, overview
+from benchgate.cli import asking, attend, output
+from benchgate.runs import Run
+
+
+def run(spec: Path, folder: Path, how: attend.Answering, *, as_json: bool) -> None:
+    run = Run(folder / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+    log = files.home() / "logs" / f"{run.id}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "benchgate", "run", str(spec), "--json", "--run-id", run.id]
+    command += ["--approve", how.digest, *["--again"] * how.again] if how.digest else ["--wait"]
+    with log.open("wb") as errors, log.with_suffix(".json").open("wb") as ending:
+        flow = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=ending, stderr=errors, start_new_session=True
+        )
+    asked = None
+    try:
+        while flow.poll() is None and not (run.approvals.exists() and run.state()["state"] != "waiting"):
+            if (question := run.question()) and how.wait:
+                break
+            if question and not how.digest and question["key"] != asked:
+                asked = question["key"]
+                asking.ask(run, question)
+            time.sleep(0.1)
+    except KeyboardInterrupt:
+        flow.terminate()
+        raise
+    if flow.returncode:
+        output.say(log.read_text(errors="replace").strip())
+        output.result(log.with_suffix(".json").read_text()) if as_json else None
+        raise typer.Exit(flow.returncode)
+    if as_json:
+        output.emit(overview.of(run) | {"log": str(log)})
+    else:
+        output.result(
+            f"Run {run.id} goes on in the background.\nFollow it: benchgate status {run.id}\nIts log: {log}"
+        )

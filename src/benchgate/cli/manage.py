@@ -1,0 +1,177 @@
+"""The commands that act on a run from another terminal."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from benchgate.cli import output
+from benchgate.cli.output import AsJson, RunName
+from benchgate.errors import BenchgateError, NotApproved
+
+if TYPE_CHECKING:
+    from benchgate.files import Json
+    from benchgate.runs import Run
+
+Name = Annotated[str | None, typer.Option("--name", help="Who is answering. By default, your user name.")]
+STOP_SECONDS = 90
+
+
+def _status(run: "Run") -> "Json":
+    from benchgate import files, overview
+    from benchgate.harbor import leftovers
+
+    found, question = overview.of(run), run.question()
+    live = found["state"] == "running" and run.progress_file.exists()
+    return found | {
+        "digest": question and question["plan"]["digest"],
+        "progress": files.read_json(run.progress_file) if live else None,
+        "sandboxes_left": leftovers.find(run) if found["state"] not in ("running", "completed") else [],
+    }
+
+
+def _print(run: "Run", *, as_json: bool) -> None:
+    from benchgate.cli import progress
+    from benchgate.money import show_usd
+
+    found = _status(run)
+    if as_json:
+        output.emit(found)
+        return
+    lines = [f"{run.id}: {found['state']}. {found['reason'] or ''}", f"Folder: {run.folder}"]
+    if found["progress"]:
+        lines.append(progress.words(found["progress"]))
+    elif found["ceiling_usd"] is not None:
+        lines.append(f"Spent: {show_usd(found['spend_usd'])} of {show_usd(found['ceiling_usd'])}")
+    lines += [f"Report: {found['report']}"] * bool(found["report"])
+    lines += [f"To read the plan and answer: benchgate approve {run.id}"] * bool(found["digest"])
+    lines += [
+        f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
+        for name in found["sandboxes_left"]
+    ]
+    lines += [f"To continue: {run.resume_command}"] * (
+        found["state"] in ("crashed", "interrupted", "stopped", "failed")
+    )
+    output.result("\n".join(lines))
+
+
+def status(
+    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id or folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show one run, or list them all.
+
+    Example: benchgate status
+    """
+    from benchgate import runs
+    from benchgate.money import show_usd
+
+    if name:
+        _print(runs.find(name), as_json=as_json)
+        return
+    found = [_status(run) for run in runs.known()]
+    if as_json:
+        output.emit({"runs": found})
+        return
+    for run in found:
+        left = f"  sandboxes left: {len(run['sandboxes_left'])}" * bool(run["sandboxes_left"])
+        output.result(
+            f"{run['run_id']}  {run['state']:<11}  {show_usd(run['spend_usd']):>10}  {run['run_dir']}{left}"
+        )
+    if not found:
+        output.say("No runs yet. Try `benchgate demo`.")
+
+
+def _question(run: "Run") -> "Json":
+    if not (question := run.question()):
+        raise NotApproved(f"Run {run.id} is not waiting for an answer. It is {run.state()['state']}.")
+    return question
+
+
+def _until_taken(run: "Run", question: "Json") -> None:
+    """A paused flow takes its answer within moments. A suspended one must wait for a worker."""
+    deadline = time.monotonic() + (0 if question["suspended"] else 60)
+    while time.monotonic() < deadline and (run.question() or {}).get("key") == question["key"]:
+        time.sleep(0.1)
+
+
+def approve(
+    name: RunName,
+    digest: Annotated[
+        str | None,
+        typer.Argument(metavar="[DIGEST]", help="Without it, the plan is shown and you are asked."),
+    ] = None,
+    digest_option: Annotated[str | None, typer.Option("--digest", "--approve", hidden=True)] = None,
+    approver: Name = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve a run that is waiting at the gate.
+
+    Example: benchgate approve 20261225-120000-3f9a1c 5d41402abc4b
+    """
+    from benchgate import approval, runs
+    from benchgate.cli import asking
+    from benchgate.plan import Plan
+
+    run, code = runs.find(name), digest or digest_option
+    try:
+        question, before = _question(run), len(approval.history(run))
+        if code and not Plan.model_validate(question["plan"]).answers_to(code):
+            raise NotApproved(
+                f"That is not the digest of this plan, so the run still waits. `benchgate approve {run.id}` shows the plan."
+            )
+        if code:
+            asking.send(question, code=code, approver=approver or asking.user())
+        elif not asking.is_terminal():
+            raise NotApproved(
+                f"There is no terminal to ask in. Read {run.plan.with_suffix('.md')}, and give its digest."
+            )
+        elif not asking.ask(run, question | {"number": 0}, approver=approver):
+            raise NotApproved("Not approved here.")
+        _until_taken(run, question)
+        if not question["suspended"] and len(approval.history(run)) == before:
+            raise NotApproved(run.state()["reason"] or "The run did not take the approval.")
+    finally:
+        _print(run, as_json=as_json)
+
+
+def reject(name: RunName, approver: Name = None, as_json: AsJson = False) -> None:
+    """Reject a run that is waiting at the gate.
+
+    Example: benchgate reject 20261225-120000-3f9a1c
+    """
+    from benchgate import runs
+    from benchgate.cli import asking
+
+    run = runs.find(name)
+    try:
+        asking.send(question := _question(run), code=None, approver=approver or asking.user())
+        _until_taken(run, question)
+    finally:
+        _print(run, as_json=as_json)
+
+
+def stop(name: RunName, as_json: AsJson = False) -> None:
+    """Stop a run so that it can be resumed, and remove any sandbox that it left.
+
+    Example: benchgate stop 20261225-120000-3f9a1c
+    """
+    from benchgate import runs
+    from benchgate.harbor import leftovers
+
+    run = runs.find(name)
+    if run.question():
+        reject(name, as_json=as_json)
+        return
+    deadline = time.monotonic() + STOP_SECONDS
+    while run.is_owned():
+        run.stop_request.touch()
+        if time.monotonic() > deadline:
+            raise BenchgateError(
+                f"Run {run.id} has been asked to stop, and has not yet. See `benchgate status`."
+            )
+        time.sleep(0.2)
+    with run.owned(), run.children_gone():
+        for project in leftovers.remove(run):
+            output.say(f"Removed the sandbox {project}.")
+    _print(run, as_json=as_json)

@@ -1,0 +1,121 @@
+"""The commands that read results. They need no spec, no Prefect and no network."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from benchgate.cli import output
+from benchgate.cli.output import AsJson
+from benchgate.errors import BadInput
+
+if TYPE_CHECKING:
+    from benchgate.analysis.outcomes import Study
+    from benchgate.files import Json
+
+
+class Rule(StrEnum):
+    REWARD_KEPT = "reward-kept"
+    ERRORS_ZEROED = "errors-zeroed"
+
+
+class Requirement(StrEnum):
+    NO_WORSE = "no-worse"
+    BETTER = "better"
+    CHEAPER = "cheaper"
+
+
+Folder = Annotated[
+    Path | None,
+    typer.Option(
+        "--output",
+        metavar="DIR",
+        help="Where the files go. By default a run's report/, or else ./benchgate-report.",
+    ),
+]
+Scoring = Annotated[Rule, typer.Option(help="Whether an errored trial keeps its reward.")]
+
+
+def report(
+    source: Annotated[str, typer.Argument(metavar="DIR")],
+    folder: Folder = None,
+    rule: Scoring = Rule.REWARD_KEPT,
+    as_json: AsJson = False,
+) -> None:
+    """Report on a run, any Harbor job, a BitRouter evidence folder or a reward table.
+
+    Example: benchgate report jobs/2026-12-01__09-30-00
+    """
+    from benchgate.analysis import sources
+
+    _present(sources.read(source), [source], folder, rule, as_json=as_json)
+
+
+def compare(
+    sources_: Annotated[list[str], typer.Argument(metavar="BASELINE OTHER...")],
+    margin: Annotated[
+        float | None,
+        typer.Option(
+            "--margin",
+            "--margin-points",
+            min=0,
+            max=100,
+            help="In points. One that no plan fixed is marked post hoc.",
+        ),
+    ] = None,
+    require: Annotated[
+        list[Requirement] | None, typer.Option(help="Exit 1 unless every route meets this. May be repeated.")
+    ] = None,
+    folder: Folder = None,
+    rule: Scoring = Rule.REWARD_KEPT,
+    as_json: AsJson = False,
+) -> None:
+    """Compare routes with a baseline, task by task.
+
+    Example: benchgate compare jobs/strong jobs/auto --require no-worse
+    """
+    from benchgate.analysis import sources
+
+    study = sources.side_by_side(sources_)
+    if len(study.arms) < 2:
+        raise BadInput("A comparison needs a baseline and at least one other route.")
+    if margin is not None and margin != study.margin_points:
+        study = replace(study, margin_points=margin, post_hoc=True)
+    figures = _present(study, sources_, folder, rule, as_json=as_json)
+    meets = {"no-worse": ("no-worse", "better"), "better": ("better",), "cheaper": ("cheaper",)}
+    failed = [
+        f"Required {wanted}, but {pair['route']} is {got}."
+        for wanted in require or []
+        for pair in figures["comparisons"]
+        if (got := pair["cost_verdict" if wanted is Requirement.CHEAPER else "verdict"]) not in meets[wanted]
+    ]
+    if failed:
+        output.say("\n".join(failed))
+        raise typer.Exit(1)
+
+
+def _present(study: "Study", names: list[str], folder: Path | None, rule: Rule, *, as_json: bool) -> "Json":
+    """With --json, files are written only when --output asks for them."""
+    from benchgate.analysis import report as forms
+    from benchgate.analysis import summary
+
+    figures = summary.summarize(study, rule.value)
+    if not folder and not as_json:
+        as_planned = rule is Rule.REWARD_KEPT and not study.post_hoc
+        folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")
+    page = None
+    if folder:
+        folder = folder.expanduser().resolve()
+        if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in names):
+            raise BadInput(
+                f"{folder} is inside the job, where Harbor's resume would delete it. Choose another --output."
+            )
+        page = forms.write(study, figures, folder)
+    if as_json:
+        output.emit(figures | {"report": page and str(page)})
+    else:
+        output.show(forms.terminal(figures))
+        output.result(f"\nReport: {page}")
+    return figures

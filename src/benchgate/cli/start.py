@@ -1,0 +1,154 @@
+"""The commands that plan and start runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import output
+from benchgate.cli.output import AsJson, RunName
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
+Approve = Annotated[str | None, typer.Option(metavar="DIGEST", help="Approve the plan that has this digest.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Do not ask here; wait for `benchgate approve` or the UI.")
+]
+
+
+def plan(
+    spec: SpecFile,
+    as_json: AsJson = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+) -> None:
+    """Inspect, and print the plan. Changes nothing.
+
+    Example: benchgate plan benchgate.yaml
+    """
+    from benchgate import specfile
+
+    specfile.load(spec)
+    from benchgate import planview
+    from benchgate.tasks import plans
+
+    made = plans.for_run(spec.absolute())
+    if as_json:
+        output.emit(made.as_json())
+    elif markdown:
+        output.result(planview.as_markdown(made))
+    else:
+        output.show(planview.terminal(made))
+
+
+def run(
+    spec: SpecFile,
+    approve: Approve = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Let --approve pay for a digest that was already spent.")
+    ] = False,
+    wait: Wait = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="After the approval, go on without this terminal.")
+    ] = False,
+    as_json: AsJson = False,
+    run_id: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Plan, ask once, and run.
+
+    Example: benchgate run benchgate.yaml
+    """
+    from benchgate import specfile
+
+    asked = specfile.load(spec)
+    from benchgate.cli import attend
+    from benchgate.cli import detach as background
+
+    how = attend.Answering(digest=approve, again=again, wait=wait)
+    if detach:
+        background.run(spec.absolute(), asked.output, how, as_json=as_json)
+    else:
+        attend.run_spec(spec.absolute(), how, as_json=as_json, run_id=run_id)
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Option("--output", metavar="DIR", help="Where the run's folder goes.")
+    ] = Path("runs"),
+    sandbox: Annotated[
+        str | None, typer.Option(help="docker or local. By default, whichever is ready.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two simulated routes on twelve small tasks, for nothing.
+
+    Example: benchgate demo --output runs
+    """
+    from benchgate.cli import asking, attend
+    from benchgate.demo import spec
+
+    path, setting = spec.write(folder.expanduser().absolute(), sandbox)
+    output.say(setting)
+    attend.run_spec(path, attend.Answering(free=not asking.is_terminal()), as_json=as_json)
+
+
+def resume(
+    name: RunName,
+    approve: Approve = None,
+    ceiling: Annotated[
+        str | None, typer.Option(metavar="DOLLARS", help="A new ceiling for the whole run.")
+    ] = None,
+    requests: Annotated[
+        int | None, typer.Option(min=1, help="A new limit on requests, for unpriced models.")
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(min=1, help="A new limit on tokens, for unpriced models.")
+    ] = None,
+    rerun_faults: Annotated[
+        bool, typer.Option("--rerun-faults", help="Also repeat the trials that a fault decided.")
+    ] = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what remains of a run, ask, and continue it.
+
+    Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
+    """
+    from benchgate import money, planview, runs
+    from benchgate.analysis import conclusion, sources
+    from benchgate.cli import asking, attend
+    from benchgate.errors import NotApproved
+    from benchgate.harbor import leftovers
+    from benchgate.harbor.terms import Terms
+    from benchgate.router import evidence
+    from benchgate.tasks import plans
+
+    found = runs.find(name)
+    choices = (
+        None if ceiling is None else money.from_option("--ceiling", ceiling),
+        requests,
+        tokens,
+        rerun_faults,
+    )
+    with found.owned(), found.children_gone():
+        leftovers.remove(found)
+        rest = plans.for_resume(found, *choices)
+        if not rest.trials:
+            output.say(f"Nothing remains of run {found.id}.")
+            evidence.keep(found, Terms.of(rest).routers)
+            attend.finish(found, rest, conclusion.record(found, sources.of_run(found))[1], as_json=as_json)
+    if not (approve or wait or asking.is_terminal()):
+        output.show(planview.terminal(rest), stderr=as_json)
+        attend.finish(
+            found,
+            rest,
+            NotApproved(f"Nothing was resumed. To approve this, add: --approve {rest.digest[:12]}"),
+            as_json=as_json,
+        )
+
+    def start_flow() -> None:
+        from benchgate.flows import harbor
+
+        harbor.resume(str(found.folder), *choices, return_state=True)
+
+    attend.attend(
+        lambda: rest, start_flow, attend.Answering(digest=approve, wait=wait), as_json=as_json, run=found
+    )

@@ -1,0 +1,33 @@
+"""The command line's place beside a flow that it runs. A deployed flow has nobody there."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from benchgate.errors import BenchgateError
+from benchgate.files import Json
+from benchgate.plan import Plan
+from benchgate.runs import Run
+
+
+@dataclass
+class Attendant:
+    plan: Plan | None = None
+    """Made while the Prefect server was starting."""
+    run_id: str | None = None
+    first_use_only: bool = False
+    on_question: Callable[[Run, Json], None] = lambda run, question: None
+    on_progress: Callable[[Json | None], None] = lambda progress: None
+    on_event: Callable[[str], None] = lambda text: None
+
+    # The flow fills these in, so that the answer does not depend on Prefect's server surviving.
+    run: Run | None = None
+    error: BenchgateError | None = None
+    done: bool = False
+
+
+attending: ContextVar[Attendant | None] = ContextVar("attendant", default=None)
+
+
+def current() -> Attendant:
+    return attending.get() or Attendant()

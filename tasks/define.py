@@ -1,0 +1,65 @@
+"""The one definition that every stage and every flow shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import structlog
+from prefect import Flow, State, Task, flow, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import MissingContextError
+from prefect.states import Cancelled, Completed, Failed
+from structlog.typing import EventDict
+
+from benchgate import secrets
+from benchgate.errors import BenchgateError
+from benchgate.tasks import attendant
+
+
+def stage[**P, R](name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """A retry could pay twice, and a cache hit could skip a step in silence. Both are off, whatever the defaults."""
+    return lambda function: task(
+        name=name, task_run_name=name, retries=0, cache_policy=NO_CACHE, persist_result=False
+    )(function)
+
+
+def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]]:
+    """A flow that returns a sentence on success, and ends in a state that matches our exit code."""
+
+    def define(function: Callable[P, str]) -> Flow[P, State[Any]]:
+        @functools.wraps(function)
+        def ending(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+            beside = attendant.current()
+            try:
+                message = function(*args, **kwargs)
+            except BenchgateError as error:
+                beside.error, beside.done = error, True
+                kind, label = {
+                    3: (Cancelled, "Declined"),
+                    4: (Failed, "Stopped"),
+                    130: (Cancelled, "Interrupted"),
+                }.get(error.exit_code, (Failed, "Failed"))
+                return kind(name=label, message=secrets.redact(str(error)))
+            beside.done = True
+            return Completed(message=message)
+
+        return flow(name=name, retries=0, persist_result=False)(ending)
+
+    return define
+
+
+def _to_prefect(_: object, level: str, event: EventDict) -> EventDict:
+    facts = ", ".join(f"{key} {value}" for key, value in event.items() if key != "event")
+    text = secrets.redact(f"{event['event']} ({facts})" if facts else event["event"])
+    attendant.current().on_event(text)
+    try:
+        getattr(get_run_logger(), level)(text)
+    except MissingContextError:
+        return {"event": text}
+    raise structlog.DropEvent
+
+
+structlog.configure(
+    processors=[_to_prefect, structlog.dev.ConsoleRenderer(colors=False)],
+    logger_factory=structlog.stdlib.LoggerFactory(),
+)

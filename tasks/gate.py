@@ -1,0 +1,189 @@
+"""The gate: one Prefect pause, which the terminal, `--approve`, `benchgate approve` and the UI all answer."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import structlog
+from prefect import runtime
+from prefect.artifacts import create_markdown_artifact
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.responses import SetStateStatus
+from prefect.exceptions import FlowPauseTimeout, Pause, PrefectHTTPStatusError
+from prefect.flow_runs import pause_flow_run, suspend_flow_run
+from prefect.input import RunInput
+from prefect.settings import get_current_settings
+from pydantic import Field, ValidationError
+
+from benchgate import approval, files, planview
+from benchgate.approval import Approval
+from benchgate.errors import BenchgateError, NotApproved
+from benchgate.files import Json
+from benchgate.plan import Plan
+from benchgate.runs import STATES, Run
+from benchgate.tasks import attendant
+
+log = structlog.get_logger()
+
+
+class Answer(RunInput):
+    decision: Literal["approve", "reject"]
+    code: str = Field(default="", description="To approve: the six characters shown above.")
+    approver: str = Field(
+        min_length=1, description="Your name. It is recorded as a claim; nothing checks it."
+    )
+
+
+def ui_link(page: str) -> str:
+    return f"{(get_current_settings().ui_url or '').rstrip('/')}/v2/{page}"
+
+
+@contextmanager
+def passed(run: Run, plan: Plan, resolve: Callable[[], Plan]) -> Iterator[Approval]:
+    """Own the run's folder, ask, and yield the approval. `resolve` makes the plan afresh, just before spending."""
+    attendant.current().run = run
+    approval.refuse_if_claimed(run, runtime.flow_run.id)
+    with run.owned():
+        try:
+            approved, approver = _until_answered(run, plan, resolve)
+            granted = approval.claim(
+                run,
+                approved,
+                flow_run=runtime.flow_run.id,
+                approver=approver,
+                first_use_only=attendant.current().first_use_only,
+            )
+        except Pause:
+            raise
+        except BaseException as error:
+            if not approval.history(run):
+                code, reason = (
+                    (error.exit_code, str(error))
+                    if isinstance(error, BenchgateError)
+                    else (3, "Its process ended at the gate.")
+                )
+                run.update(state=STATES[code], exit_code=code, reason=reason)
+            run.question_file.unlink(missing_ok=True)
+            raise
+        run.stop_request.unlink(missing_ok=True)
+        if approved.action != "publish":
+            run.update(state="running", exit_code=None, reason=None)
+        run.question_file.unlink(missing_ok=True)
+        log.info("Approved", digest=approved.digest[:12], by=approver)
+        yield granted
+
+
+def _until_answered(run: Run, plan: Plan, resolve: Callable[[], Plan]) -> tuple[Plan, str]:
+    # A suspended flow starts again from the top, and finds here the question that it had asked.
+    question = files.read_json(run.question_file) if run.question_file.exists() else {}
+    if question.get("asker") != _asker():
+        if run.question():
+            raise NotApproved(f"Run {run.id} is already waiting for another answer.")
+        question = _ask(run, plan, number=0, remarks=[], expires_at=None)
+    while True:
+        shown, answer = Plan.model_validate(question["plan"]), _wait(run, question)
+        if answer and answer.decision == "reject":
+            raise NotApproved(f"Rejected by {answer.approver}. Nothing was spent.")
+        if not answer or not shown.answers_to(answer.code):
+            plan, remarks = shown, ["That is not this plan's code, so nothing was approved."]
+        else:
+            try:
+                plan = resolve()
+            except BenchgateError as error:
+                raise NotApproved(
+                    f"The plan that was approved no longer holds, so nothing was spent. {error}"
+                ) from None
+            if plan.digest == shown.digest:
+                return shown, answer.approver
+            remarks = [
+                "The terms changed after the plan was shown, so nothing was spent:",
+                *plan.changes_since(shown),
+            ]
+            if not question["suspended"]:
+                raise NotApproved("\n  ".join(remarks))
+        question = _ask(
+            run, plan, number=question["number"] + 1, remarks=remarks, expires_at=question["expires_at"]
+        )
+
+
+def _asker() -> str:
+    """A retry raises the run count, so it never finds the answer that an earlier try was given."""
+    return f"{runtime.flow_run.id}-{runtime.flow_run.run_count}"
+
+
+def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Json:
+    text = planview.as_markdown(plan)
+    if plan.action == "run":
+        files.write_json(run.plan, plan.as_json())
+        files.write_text(run.plan.with_suffix(".md"), text)
+    artifact = create_markdown_artifact(text, key="plan", description=f"Digest {plan.digest}")
+    question = {
+        "asker": _asker(),
+        "number": number,
+        "key": f"gate-{runtime.flow_run.run_count}-{number}",
+        "api_url": get_current_settings().api.url,
+        "flow_run": runtime.flow_run.id,
+        "suspended": runtime.deployment.id is not None,
+        "expires_at": expires_at
+        or (datetime.now(UTC) + timedelta(seconds=plan.approval_timeout_sec)).isoformat(),
+        "remarks": remarks,
+        "plan": plan.as_json(),
+        "plan_link": ui_link(f"artifacts/artifact/{artifact}"),
+    }
+    files.write_json(run.question_file, question)
+    attendant.current().on_question(run, question)
+    return question
+
+
+def _wait(run: Run, question: Json) -> Answer | None:
+    """A deployed run suspends and holds no process. Any other can only pause."""
+    description = planview.dialog(
+        Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
+    )
+    form = Answer.with_initial_data(description=description)
+    seconds = max(
+        round((datetime.fromisoformat(question["expires_at"]) - datetime.now(UTC)).total_seconds()), 1
+    )
+    try:
+        if question["suspended"]:
+            return suspend_flow_run(wait_for_input=form, timeout=seconds, key=question["key"])
+        return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=1, key=question["key"])
+    except FlowPauseTimeout:
+        raise NotApproved("Nobody answered in time. Nothing was spent.") from None
+    except ValidationError:  # also when the run was forced to Running with no answer
+        return None
+
+
+def answer(question: Json, given: Answer) -> None:
+    """Answer the pause from any thread or process. Of several answers at once, Prefect takes one."""
+    api = get_current_settings().api
+    auth, key = (secret.get_secret_value() if secret else None for secret in (api.auth_string, api.key))
+    deadline = time.monotonic() + 60
+    with SyncPrefectClient(question["api_url"], auth_string=auth, api_key=key) as client:
+        while time.monotonic() < deadline:
+            flow_run = client.read_flow_run(question["flow_run"])
+            if (
+                flow_run.state
+                and flow_run.state.is_paused()
+                and flow_run.state.state_details.pause_key == question["key"]
+            ):
+                try:  # the form is saved just after the state turns
+                    client.read_flow_run_input(
+                        flow_run.id, (flow_run.state.state_details.run_input_keyset or {})["schema"]
+                    )
+                except PrefectHTTPStatusError:
+                    continue
+                result = client.resume_flow_run(flow_run.id, run_input=given.model_dump())
+                if result.status == SetStateStatus.ACCEPT:
+                    return
+                break
+            if question["key"] in (flow_run.empirical_policy.pause_keys or ()) or (
+                flow_run.state and flow_run.state.is_final()
+            ):
+                break
+            time.sleep(0.1)
+    raise NotApproved(
+        "The run is no longer asking this question: it has expired, or someone else has answered."
+    )

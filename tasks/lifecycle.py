@@ -1,0 +1,158 @@
+"""The stages that every workload shares: opening a run, watching it, cleaning up and reporting."""
+
+import base64
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import cast
+from uuid import UUID
+
+import httpx
+import structlog
+from prefect import get_client, runtime
+from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+
+from benchgate import __version__, files, money
+from benchgate.analysis import charts, conclusion, report, sources
+from benchgate.analysis.outcomes import Study
+from benchgate.approval import Approval
+from benchgate.errors import BenchgateError
+from benchgate.files import Json
+from benchgate.halt import Brake
+from benchgate.plan import Plan
+from benchgate.runs import Run
+from benchgate.session import Session
+from benchgate.tasks import attendant
+from benchgate.tasks.define import stage
+from benchgate.userfiles import read_text
+
+log = structlog.get_logger()
+
+
+def open_run(spec: Path, plan: Plan) -> Run:
+    """The id comes from the flow run, so a suspended or retried one finds its folder again."""
+    name = (
+        attendant.current().run_id
+        or f"{runtime.flow_run.scheduled_start_time:%Y%m%d-%H%M%S}-{runtime.flow_run.id[-6:]}"
+    )
+    run = next(
+        (Run(path) for path in plan.output.glob(f"*-{runtime.flow_run.id[-6:]}")), Run(plan.output / name)
+    )
+    if not run.exists:
+        with run.owned():
+            run.update(state="waiting", version=__version__, spec=str(spec), created_at=files.now())
+    if not run.approvals.exists():
+        files.write_text(run.spec, read_text(spec))
+    run.register()
+    return run
+
+
+@contextmanager
+def spending(approval: Approval) -> Iterator[Session]:
+    """However the block ends: stop everything, write the report, and record how it went."""
+    brake = Brake()
+    session, failure = Session(approval, brake), None
+    with brake.on_signals():
+        try:
+            with _progress(session):
+                try:
+                    yield session
+                finally:
+                    clean_up(session)
+        except BenchgateError as error:
+            failure = error
+        except OSError as error:
+            failure = BenchgateError(f"{error.strerror or error}: {error.filename or approval.run.folder}")
+        except BaseException as error:
+            with suppress(OSError):
+                approval.run.update(
+                    state="failed", exit_code=1, reason=f"It ended on {type(error).__name__}."
+                )
+            raise
+        finally:
+            session.close()  # in case Prefect did not let the stage run
+        if failure := write_report(approval.run, collect(approval.run), failure):
+            raise failure
+
+
+@stage("Clean up")
+def clean_up(session: Session) -> None:
+    session.close()
+
+
+@stage("Collect the evidence")
+def collect(run: Run) -> Study:
+    return sources.of_run(run)
+
+
+@stage("Write the report")
+def write_report(run: Run, study: Study, failure: BenchgateError | None) -> BenchgateError | None:
+    figures, failure = conclusion.record(run, study, failure)
+    title, _, rest = report.as_markdown(figures).partition("\n## ")
+    chart = (
+        charts.score_against_cost(figures)
+        .replace("currentColor", "#7b8494")
+        .replace("<svg ", '<svg width="560" ')
+    )
+    picture = (
+        f"![Score against cost](data:image/svg+xml;base64,{base64.b64encode(chart.encode()).decode()})\n"
+        * bool(chart)
+    )
+    with suppress(httpx.HTTPError):  # the folder is the record; Prefect's copy is a view
+        create_markdown_artifact(f"{title}\n{picture}\n## {rest}", key="report", description=f"Run {run.id}")
+    return failure
+
+
+def snapshot(session: Session) -> Json:
+    totals, ceiling = session.ledger and session.ledger.totals, session.approval.plan.budget.ceiling
+    simulated = bool(session.approval.plan.notes.get("simulated"))
+    return asdict(session.progress) | {
+        "spend_usd": money.usd(totals.spent if totals else 0),
+        "ceiling_usd": money.usd(ceiling),
+        "simulated": simulated,
+    }
+
+
+@contextmanager
+def _progress(session: Session) -> Iterator[None]:
+    """Two threads, so that a Prefect server that hangs holds up neither the terminal nor the run."""
+    done, beside = threading.Event(), attendant.current()
+
+    def locally() -> None:
+        last = None
+        while not done.wait(0.5):
+            beside.on_progress(now := snapshot(session))
+            if now != last:
+                with suppress(OSError):
+                    files.write_json(session.run.progress_file, last := now)
+
+    def in_prefect() -> None:
+        artifact, shown = None, None
+        while not done.wait(2):
+            now = snapshot(session)
+            text = f"{now['finished']} of {now['planned']} trials; {money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
+            with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
+                state = client.read_flow_run(runtime.flow_run.id).state
+                if state and (state.is_cancelling() or state.is_cancelled()):
+                    session.brake.pull("user", "Cancelled in Prefect.")
+                if text != shown:
+                    artifact = artifact or cast(UUID, create_progress_artifact(0, description=text))
+                    update_progress_artifact(
+                        artifact, 100 * now["finished"] / max(now["planned"], 1), description=(shown := text)
+                    )
+
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(loop,), daemon=True)
+        for loop in (locally, in_prefect)
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        threads[0].join()
+        beside.on_progress(None)

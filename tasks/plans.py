@@ -1,0 +1,31 @@
+"""Plans, as the inspect stage and the command line both make them. Importing this does not import Prefect."""
+
+from pathlib import Path
+
+from benchgate import approval, money, specfile
+from benchgate.harbor import planning, resume
+from benchgate.plan import Budget, Plan
+from benchgate.runs import Run
+from benchgate.spec import Spec
+
+
+def load(spec: Path, base: Path | None = None) -> Spec:
+    return specfile.load(spec, base=base)
+
+
+def for_run(spec: Path, *, dry_run: bool = True) -> Plan:
+    return planning.plan(load(spec), dry_run=dry_run)
+
+
+def for_resume(
+    run: Run, ceiling_usd: float | None, requests: int | None, tokens: int | None, rerun_faults: bool
+) -> Plan:
+    """From the run's own copy of its spec, so it does not matter what has become of the original."""
+    before = approval.latest_plan(run).budget
+    budget = Budget(
+        ceiling=before.ceiling if ceiling_usd is None else money.micro(ceiling_usd),
+        requests=requests or before.requests,
+        tokens=tokens or before.tokens,
+    )
+    fresh = planning.plan(load(run.spec, Path(run.state()["spec"]).parent), dry_run=False)
+    return resume.plan(run, fresh, raised=budget, rerun_faults=rerun_faults)
