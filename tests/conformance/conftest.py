@@ -1,0 +1,28 @@
+"""These tests need the real programs. One that is missing fails them; nothing here skips."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from benchgate import files
+from benchgate.router import binary
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bro(isolated):
+    (files.cache() / "tools").symlink_to(isolated)
+    if (isolated / "docker-config").is_dir():
+        os.environ["DOCKER_CONFIG"] = str(isolated / "docker-config")
+    found = binary.find()
+    assert found and found.version == binary.PINNED, "run `make conformance`, which installs BitRouter"
+    return found
+
+
+@pytest.fixture
+def browser():
+    assert shutil.which("chromium"), "run `make conformance`, which installs Chromium"
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
