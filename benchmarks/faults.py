@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from support.provider import Provider, until
 
 TARGETS = {"flow": "", "Harbor": "harbor.cli.main", "router": "bro serve", "Prefect": "prefect server"}
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-ATTEMPTS, CEILING_USD, LATEST_SECONDS = 2, 5, 14
+ATTEMPTS, CEILING_USD = 1, 5
 
 
 class Victim:
@@ -121,12 +122,11 @@ def attack(folder: Path, points: int, seed: int, found: Counter[str], struck: Co
             run = Victim(Bench(Path(tempfile.mkdtemp(dir=folder)), provider), found)
             while process := run.start():
                 family = None
-                if points:
-                    target, number, delay = (
-                        draw.choice(list(TARGETS)),
-                        draw.choice(SIGNALS),
-                        draw.uniform(0, LATEST_SECONDS),
-                    )
+                if points:  # a point is a number of requests from now, and a delay after them
+                    target, number = draw.choice(list(TARGETS)), draw.choice(SIGNALS)
+                    requests, delay = draw.choice([0, 0, 1, 2, 3, 5, 8]), draw.uniform(0, 3)
+                    while len(provider.seen) < run.seen_before + requests and process.poll() is None:
+                        time.sleep(0.02)
                     time.sleep(delay)
                     family = strike(process, target, number)
                 run.check(process, family or [])
@@ -134,7 +134,7 @@ def attack(folder: Path, points: int, seed: int, found: Counter[str], struck: Co
                     points -= 1
                     struck[f"{number.name} to {target}"] += 1
                     print(
-                        f"{number.name} to {target} after {delay:.1f} s: exit {process.returncode}, {len(run.finished)} trials done, {found.total()} problems ({run.bench.folder.name})",
+                        f"{number.name} to {target} after {requests} requests and {delay:.1f} s: exit {process.returncode}, {len(run.finished)} trials done, {found.total()} problems ({run.bench.folder.name})",
                         file=sys.stderr,
                     )
             run.end()
@@ -166,6 +166,7 @@ def fill_the_disk(folder: Path, found: Counter[str], struck: Counter[str]) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=100)
+    parser.add_argument("--lanes", type=int, default=2, help="runs at once")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-disk", action="store_true", help="leave out the full disk, which needs root")
     parser.add_argument("--keep", action="store_true", help="keep the run folders")
@@ -175,7 +176,17 @@ def main() -> None:
         os.environ |= {"BENCHGATE_HOME": f"{folder}/home", "PREFECT_API_URL": "", "PROVIDER_KEY": "scripted"}
         if not args.no_disk:
             fill_the_disk(Path(folder), found, struck)
-        attack(Path(folder), args.points, args.seed, found, struck)
+        shares = [len(range(lane, args.points, args.lanes)) for lane in range(args.lanes)]
+        tallies = [(Counter[str](), Counter[str]()) for _ in shares]
+        with ThreadPoolExecutor(args.lanes) as pool:
+            lanes = [
+                pool.submit(attack, Path(folder), share, 1000 * args.seed + n, *tallies[n])
+                for n, share in enumerate(shares)
+            ]
+        for lane, (lane_found, lane_struck) in zip(lanes, tallies, strict=True):
+            lane.result()
+            found.update(lane_found)
+            struck.update(lane_struck)
     for name, number in [*sorted(struck.items()), *found.items()]:
         print(f"{number:4}  {name}")
     sys.exit(1 if found.total() else 0)

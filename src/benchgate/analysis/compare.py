@@ -1,5 +1,6 @@
 """Pair routes with their baseline by task, and give the two verdicts."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ type Tasks = dict[str, list[Outcome]]
 def by_task(arm: Arm) -> Tasks:
     """Names lose their organisation where that is unambiguous. A trial that we broke gives way to its rerun."""
     names = {outcome.task for outcome in arm.outcomes}
-    short = {name: name.rpartition("/")[2] for name in names}
+    short = {name: re.sub(r"^[\w.-]+/(?=[\w.-]+$)", "", name) for name in names}
     if len(set(short.values())) < len(names):
         short = {name: name for name in names}
     tasks = defaultdict(list)

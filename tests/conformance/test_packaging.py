@@ -1,0 +1,122 @@
+"""What a user installs, as opposed to the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchgate.demo import tasks
+from support.bench import ROOT
+from support.configs import repository
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in listed.splitlines():
+        (copy := tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy, follow_symlinks=False)
+    return tmp_path / "checkout"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_benchgate_runs_the_demo_from_another_folder(tmp_path, checkout, source):
+    repository(checkout, {}, "v1")
+    package = f"git+{checkout.as_uri()}"
+    if source == "wheel":  # uv builds the wheel from the sdist
+        subprocess.run(
+            ["uv", "build", "-q", "--python", sys.executable, "--out-dir", tmp_path / "dist", checkout],
+            check=True,
+        )
+        (package,) = (tmp_path / "dist").glob("*.whl")
+    subprocess.run(["uv", "venv", "-q", "--python", sys.executable, tmp_path / "venv"], check=True)
+    install = [
+        "uv",
+        "pip",
+        "install",
+        "-q",
+        "--python",
+        tmp_path / "venv",
+        "-c",
+        ROOT / "constraints.txt",
+        package,
+    ]
+    subprocess.run(install, check=True)
+    shutil.rmtree(checkout)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("PREFECT_API_URL", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    }
+    sandbox = {"wheel": "docker", "git": "local"}[source]
+
+    demo = [tmp_path / "venv/bin/benchgate", "demo", "--json", "--sandbox", sandbox]
+    done = subprocess.run(
+        demo,
+        cwd=elsewhere,
+        env=env | {"BENCHGATE_HOME": str(tmp_path / "home")},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0 and "the real BitRouter" in done.stderr, done.stderr
+    assert [route["trials"]["passed"] for route in json.loads(done.stdout)["routes"]] == [11, 11]
+
+
+def test_the_build_fails_when_a_link_is_not_a_folder(checkout):
+    (link := checkout / "src/benchgate/flows").unlink()
+    link.write_text("../../flows")
+    built = subprocess.run(
+        ["uv", "build", "--python", sys.executable, checkout], capture_output=True, text=True
+    )
+    assert built.returncode and "src/benchgate/flows is not a folder" in built.stderr
+
+
+def test_a_missing_harbor_is_installed_only_after_approval(bench, prefect, tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCHGATE_CACHE", str(tmp_path / "cache"))
+    (old := bench.folder / "harbor").write_text("#!/bin/sh\necho 0.23.0\n")
+    old.chmod(0o755)
+    bench.spec(tasks.TASKS[:1], harbor={"command": "./harbor"})
+    assert bench.plan().terms["installs"] and not (tmp_path / "cache/tools").exists()
+    result = bench.run()
+    assert result.code == 0 and result.json["routes"][0]["trials"]["passed"] == 1, result.err
+    assert not bench.plan().terms["installs"]
+
+
+def test_the_local_environment_works_for_a_user_who_is_not_root():
+    """Root drops its rights after Python has started, since another user may not be able to read this Python."""
+    drop = "import os; os.geteuid() or (os.setgroups([]), os.setgid(65534), os.setuid(65534))"
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (folder := Path(name)).chmod(0o777)
+        (folder / "given").mkdir()
+        (folder / "given/file").write_text("hello")
+        script = f"""
+import asyncio, concurrent.futures.thread, encodings.idna, gzip, pathlib, tarfile, pwd, grp
+from harbor.models.task.config import EnvironmentConfig
+from harbor.models.trial.paths import TrialPaths
+from benchgate.harbor.plugins.benchgate_local import LocalEnvironment
+sandbox = LocalEnvironment(pathlib.Path("none"), "t", "s", TrialPaths(pathlib.Path("trial")), EnvironmentConfig())
+async def main():
+    {drop}
+    await sandbox.start(False)
+    await sandbox.upload_dir("given", "/data")
+    result = await sandbox.exec("tmux new -d -s t 'cp /data/file /logs/agent; ln -s /etc/shadow /logs/agent/link; tmux wait -S x'; tmux wait x; touch /usr/x || ls /home")
+    await sandbox.download_dir("/logs/agent", "taken")
+    await sandbox.stop(True)
+    print(os.geteuid(), result.return_code)
+asyncio.run(main())
+"""
+        done = subprocess.run(
+            [sys.executable, "-c", script], cwd=folder, capture_output=True, text=True, timeout=120
+        )
+        assert done.returncode == 0, done.stderr
+        user, status = map(int, done.stdout.split())
+        assert user != 0 and status != 0
+        assert {path.name: path.read_text() for path in (folder / "taken").iterdir()} == {"file": "hello"}

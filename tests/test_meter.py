@@ -1,0 +1,285 @@
+"""The relay, between a real HTTP client and a scripted router."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from benchgate import processes
+from benchgate.demo.replies import Answer, render
+from benchgate.halt import Brake
+from benchgate.meter import ledger, relay, wire
+from benchgate.meter import tab as tabs
+from benchgate.meter.ledger import Ledger
+from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
+from benchgate.plan import Budget
+from support.provider import RATES, until
+
+LARGE = Target(model="large", rates=(RATES["large"],), context_tokens=10_000, max_output_tokens=1_000)
+SMALL = LARGE.model_copy(update={"model": "small", "rates": (RATES["small"],)})
+USAGE = Usage(input=100, cache_read=1000, output=20)
+
+
+class Line:
+    def __init__(self, tab, port):
+        self.tab, self.port = tab, port
+        self.client = httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", headers={"x-api-key": tab.token}, timeout=30, verify=False
+        )
+
+    def post(self, **body):
+        return self.client.post(
+            wire.PATHS[self.tab.protocol], json={"model": "@strong", "messages": [], **body}
+        )
+
+    def stream(self):
+        return self.client.stream("POST", wire.PATHS[self.tab.protocol], json={"model": "@strong"})
+
+    def settled(self):
+        return until(
+            lambda: (calls := ledger.read(self.tab.ledger.path)) and calls[-1].kind != "pending" and calls
+        )
+
+
+@pytest.fixture
+def metered(tmp_path, provider):
+    meter = relay.Meter()
+
+    @contextmanager
+    def line(protocol="chat", targets=(LARGE,), **changes):
+        book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
+        tab = tabs.Tab(
+            "job",
+            "run",
+            "@strong",
+            protocol,
+            Reach(chains=(targets,)),
+            provider.url,
+            "router-key",
+            book,
+            Brake(),
+        )
+        with meter.serving(tab := replace(tab, **changes)):
+            yield Line(tab, meter.port)
+        book.close()
+
+    yield line
+    meter.close()
+
+
+def streams(provider, *chunks, gate=None, end=True):
+    """Make the router send these chunks, waiting at `gate` after the first."""
+
+    def respond(handler, protocol, body):
+        handler.wfile.write(
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nx-note: kept\r\ntransfer-encoding: chunked\r\n\r\n"
+        )
+        for chunk in chunks:
+            handler.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            if gate:
+                gate(handler)
+        handler.wfile.write(b"0\r\n\r\n" * end)
+        handler.close_connection = True
+
+    provider.respond = respond
+
+
+@pytest.mark.parametrize("protocol", wire.PATHS)
+def test_a_stream_passes_byte_for_byte_as_it_comes(metered, provider, protocol):
+    sent, first_arrived = render(protocol, Answer("large", USAGE, "héllo"), stream=True), threading.Event()
+    streams(
+        provider, *(sent[n : n + 7] for n in range(0, len(sent), 7)), gate=lambda _: first_arrived.wait(30)
+    )
+    with metered(protocol) as line, line.stream() as response:
+        chunks = response.iter_raw()
+        assert next(chunks) == sent[:7]
+        first_arrived.set()
+        assert b"".join(chunks) == sent[7:] and response.headers["x-note"] == "kept"
+        (call,) = line.settled()
+    assert (call.kind, call.cost, call.usage, call.served) == ("computed", 900, USAGE, "large")
+
+
+def test_a_call_is_on_disk_before_it_leaves_with_our_key_and_a_new_id(metered, provider):
+    on_disk = []
+    with metered() as line:
+        provider.script = lambda seen: on_disk.append(
+            {call.id: call.kind for call in ledger.read(line.tab.ledger.path)}[seen.id]
+        )
+        line.client.headers.update(
+            {"x-bitrouter-request-id": "mine", "x-bitrouter-harness": "codex-acp", "session-id": "s"}
+        )
+        assert [line.post().status_code for _ in range(2)] == [200, 200]
+        assert [call.session for call in line.settled()] == ["s", "s"]
+    first, second = provider.seen
+    assert on_disk == ["pending", "pending"] and first.id != second.id
+    assert first.headers["authorization"] == "Bearer router-key"
+    assert not {"x-api-key", "x-bitrouter-harness"} & set(first.headers)
+
+
+def test_only_the_jobs_token_model_and_path_are_admitted(metered, provider):
+    with metered() as line:
+        path = wire.PATHS["chat"]
+        answers = [
+            line.client.post(path, json={"model": "@strong"}, headers={"x-api-key": "other"}),
+            line.post(model="sim:large"),
+            line.post(models=["another"]),
+            line.client.post("/v1/embeddings", json={"model": "@strong"}),
+            line.client.get(path, headers={"upgrade": "websocket"}),
+            line.client.post(path, content=b"{"),
+        ]
+        with socket.create_connection(("127.0.0.1", line.port)) as raw:  # refused before the body is sent
+            raw.sendall(
+                f"POST {path} HTTP/1.1\r\nhost: x\r\nx-api-key: {line.tab.token}\r\ncontent-length: {relay.MAX_BODY_BYTES + 1}\r\n\r\n".encode()
+            )
+            assert b" 413 " in raw.recv(100)
+    assert [answer.status_code for answer in answers] == [401, 403, 403, 404, 426, 400]
+    assert line.post().status_code == 401 and not provider.seen
+
+
+def test_64_clients_race_a_dollar_with_60_cent_calls(metered, provider):
+    dear = Target(model="large", rates=(Rates(input=0, output=600),), max_output_tokens=1000)
+
+    def respond(handler, protocol, body):
+        provider.seen.append(600_000)
+        handler.send(200, render("chat", Answer("large", Usage(input=1, output=1000)), stream=False))
+
+    provider.respond = respond
+    with ThreadPoolExecutor(64) as pool:
+        with metered(targets=(dear,)) as line:
+            racers = [pool.submit(line.post) for _ in range(64)]
+            until(lambda: line.tab._requests == 64 and any(racer.done() for racer in racers))
+            assert (
+                sum(racer.done() for racer in racers) == 1
+            )  # the refused are held until the harness is gone
+        statuses = sorted(racer.result().status_code for racer in racers)
+    assert statuses == [200] + [403] * 63 and sum(provider.seen) == 600_000
+    assert line.tab.brake.halt.cause == "ceiling"
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [(400, "released"), (429, "released"), (500, "released"), (408, "unknown"), (504, "unknown")],
+)
+def test_an_error_is_passed_on_and_released_unless_it_is_a_timeout(metered, provider, status, kind):
+    provider.script = lambda seen: status
+    with metered() as line:
+        response = line.post()
+        (call,) = line.settled()
+    assert (response.status_code, response.json()["error"]["message"]) == (status, "scripted failure")
+    assert (
+        call.kind == kind
+        and call.committed == (call.reserved if kind == "unknown" else 0)
+        and not line.tab.brake.halt
+    )
+
+
+def test_a_cut_stream_is_passed_on_and_is_unknown(metered, provider):
+    streams(
+        provider,
+        render("messages", Answer("large", USAGE), stream=True).split(b"\n\n")[0] + b"\n\n",
+        end=False,
+    )
+    with metered("messages") as line:
+        with pytest.raises(httpx.RemoteProtocolError):
+            line.post()
+        assert [(call.kind, call.fault) for call in line.settled()] == [("unknown", "route")]
+
+
+def test_a_client_that_leaves_cuts_the_call_upstream(metered, provider):
+    hung_up = []
+    streams(provider, b"data: {}\n\n", gate=lambda handler: hung_up.append(handler.rfile.read(1)))
+    with metered() as line:
+        with line.stream() as response:
+            next(response.iter_raw())
+        assert until(lambda: hung_up) == [b""]
+        assert [(call.kind, call.fault) for call in line.settled()] == [("unknown", None)]
+
+
+@pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}, {"prompt_tokens": 5}])
+def test_missing_usage_is_never_zero(metered, provider, usage):
+    provider.respond = lambda handler, *_: handler.send(
+        200, json.dumps({"model": "large", "usage": usage}).encode()
+    )
+    with metered() as line:
+        line.post()
+        assert line.settled()[0].cost is None and line.tab.ledger.totals.unknown > 0
+
+
+def test_a_call_above_its_reservation_is_recorded_and_closes_the_meter_only_past_the_ceiling(
+    metered, provider
+):
+    outputs = iter([20_000, 60_000])
+    provider.respond = lambda handler, *_: handler.send(
+        200, render("chat", Answer("large", Usage(input=1, output=next(outputs))), stream=False)
+    )
+    with metered() as line:
+        line.post()
+        assert line.settled()[0].cost == 300_003 and not line.tab.brake.halt
+        line.post()
+        assert until(lambda: line.tab.brake.halt).cause == "ceiling"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"), [("dead", "router"), (401, "router"), (402, "quota"), (503, "errors")]
+)
+def test_a_fault_that_will_not_pass_stops_the_run_and_withholds_the_answer(
+    metered, provider, monkeypatch, script, cause
+):
+    monkeypatch.setattr(tabs, "OUTAGE_SECONDS", 0)
+    provider.script = lambda seen: script
+    with (
+        ThreadPoolExecutor() as pool,
+        metered(
+            **{"upstream": f"http://127.0.0.1:{processes.free_port()}"} if script == "dead" else {}
+        ) as line,
+    ):
+        for _ in range(tabs.OUTAGE_CALLS - 1 if script == 503 else 0):
+            assert line.post().status_code == 503
+        held = pool.submit(line.post)
+        assert until(lambda: line.tab.brake.halt).cause == cause
+        assert not held.done() and line.tab.ledger.totals.committed == 0
+
+
+def test_a_smoke_is_held_to_its_request_limit(metered, provider):
+    with ThreadPoolExecutor() as pool, metered(request_limit=2) as line:
+        line.post(), line.post(), pool.submit(line.post)
+        assert until(lambda: line.tab.brake.halt).cause == "smoke" and len(provider.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "bounded"),
+    [
+        ({"tools": [{"type": "function"}, {"name": "Bash"}]}, True),
+        ({"previous_response_id": "r"}, False),
+        ({"tools": [{"type": "web_search"}]}, False),
+        ({"input": [{"image_url": "https://example.invalid/a.png"}]}, False),
+    ],
+)
+def test_a_body_bounds_its_input_unless_it_points_at_more(body, bounded):
+    raw = json.dumps(body).encode()
+    assert wire.bounds(body, raw).prompt == (len(raw) if bounded else None)
+
+
+def test_the_worst_case_bills_every_hop_of_the_dearest_chain():
+    reach = Reach(chains=((SMALL,), (SMALL, LARGE)))
+    assert reach.worst(Bounds()) == (22_000, 4_000 + 1_600 + 30_000 + 15_000)
+    assert Reach(chains=((LARGE,),)).worst(Bounds(prompt=500, output=10, choices=2))[1] == 1_500 * 3 + 20 * 15
+
+
+def test_long_prompts_take_their_tiers_price_and_a_missing_cache_rate_gives_a_bound():
+    tiered = Reach(
+        chains=(
+            (
+                Target(
+                    model="m", rates=(Rates(input=1, output=1), Rates(input=2, output=2, above_tokens=100))
+                ),
+            ),
+        )
+    )
+    assert [tiered.charge(Usage(input=n), "m").cost for n in (100, 101)] == [100, 202]
+    assert tiered.charge(Usage(cache_read=10), "m").kind == "upper-bound"

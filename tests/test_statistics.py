@@ -1,0 +1,75 @@
+import csv
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchgate.analysis import stats
+
+
+@given(st.lists(st.sampled_from([-1, -0.6, -1 / 3, 0, 0.2, 0.5, 1, 0.123456789]), max_size=9))
+def test_the_sign_flip_p_equals_full_enumeration(differences):
+    flips = [abs(np.dot(signs, differences)) for signs in product((-1, 1), repeat=len(differences))]
+    assert stats.sign_flip(differences) == (
+        pytest.approx(np.mean(np.array(flips) >= abs(sum(differences)) - 1e-12)),
+        True,
+    )
+
+
+def test_the_worked_case():
+    differences = [1] * 6 + [-1] * 7 + [0] * 75
+    assert [round(100 * end, 1) for end in stats.difference_interval(differences)] == [-9.5, 7.3]
+    assert [round(100 * stats.detectable(tasks, 1)) for tasks in (10, 30, 89)] == [34, 20, 11]
+    assert stats.needed(0.05, 88, 1)[0] == 470
+
+
+def test_known_values():
+    assert stats.holm([0.01, 0.04, 0.03]) == pytest.approx([0.03, 0.06, 0.06])
+    assert stats.score_interval([1] * 8 + [0] * 2) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert stats.pass_at(2, 5, 2) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("interval", "p", "verdict"),
+    [
+        ((0.01, 0.2), 0.01, "better"),
+        ((0.01, 0.2), 0.06, "no-worse"),
+        ((-0.04, -0.01), 0.01, "no-worse"),
+        ((-0.2, -0.01), 0.01, "worse"),
+        ((-0.06, 0.1), 1, "inconclusive"),
+    ],
+)
+def test_the_first_verdict_that_holds_is_given(interval, p, verdict):
+    assert stats.verdict(interval, p, 0.05) == verdict
+
+
+def worst_coverage(rates, tasks, attempts, draws=2000):
+    """The other route is equal, 10% weaker, or broken on 5% or 15% of tasks."""
+    random, worst = np.random.default_rng(tasks + attempts), 1.0
+    for scale, broken in ((1, 0), (0.9, 0), (1, 0.05), (1, 0.15)):
+        base = random.choice(rates, (draws, tasks))
+        other = base * scale * (random.random(base.shape) >= broken)
+        ours, theirs = (random.binomial(attempts, side) / attempts for side in (base, other))
+        truth = rates.mean() * (scale * (1 - broken) - 1)
+        intervals = np.array([stats.difference_interval(row) for row in (theirs - ours).tolist()])
+        worst = min(worst, np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])))
+    return worst
+
+
+@pytest.mark.parametrize(("tasks", "attempts"), list(product((10, 30, 89), (1, 5))))
+def test_the_interval_covers_the_true_difference(tasks, attempts):
+    assert worst_coverage(np.random.default_rng(0).beta(0.6, 0.15, 500), tasks, attempts) >= 0.94
+
+
+@pytest.mark.parametrize(("tasks", "attempts"), list(product((10, 30, 89), (1, 5))))
+def test_it_covers_on_real_pass_rates_too(shared, tasks, attempts):
+    rates = []
+    for table in sorted((shared / "rewards").glob("*.csv")):
+        rows = list(csv.DictReader(table.read_text().splitlines()))
+        rates += [
+            np.mean([float(row["reward"]) for row in rows if row["task_name"] == name])
+            for name in sorted({row["task_name"] for row in rows})
+        ]
+    assert worst_coverage(np.array(rates), tasks, attempts) >= 0.94
