@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchgate import runs
+from benchgate import runs, standing
+from benchgate.approval import Approval
 from benchgate.halt import Halt
 from benchgate.harbor.terms import Terms
 from benchgate.plan import Plan
-from benchgate.tasks import gate, harbor, lifecycle, plans
+from benchgate.tasks import gate, harbor, lifecycle, plans, schedule
 from benchgate.tasks.define import workflow
 
 
@@ -21,7 +22,27 @@ def run(spec: str) -> str:
     """
     path = Path(spec).expanduser().absolute()
     plan = harbor.inspect(partial(plans.for_run, path))
-    return _carry_out(lifecycle.open_run(path, plan), plan, partial(plans.for_run, path, dry_run=False))
+    resolve = partial(plans.for_run, path, dry_run=False)
+    with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:
+        return _carry_out(approval, resolve)
+
+
+@workflow("benchgate-sweep")
+def sweep(spec: str) -> str:
+    """A run for a schedule: one at a time, never replayed, and open to a standing approval.
+
+    Args:
+        spec: The absolute path of a spec file.
+    """
+    path, due = Path(spec).expanduser().absolute(), schedule.next_due()
+    plan = harbor.inspect(partial(plans.for_run, path))
+    with schedule.alone(path, plan):
+        folder = lifecycle.open_run(path, plan)
+    resolve = partial(plans.for_run, path, dry_run=False)
+    with gate.passed(
+        folder, plan, resolve, until=due, in_advance=partial(standing.debit, folder)
+    ) as approval:
+        return _carry_out(approval, resolve)
 
 
 @workflow("benchgate-resume")
@@ -43,11 +64,12 @@ def resume(
     """
     found = runs.find(run)
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
-    return _carry_out(found, harbor.inspect(resolve), resolve)
+    with gate.passed(found, harbor.inspect(resolve), resolve) as approval:
+        return _carry_out(approval, resolve)
 
 
-def _carry_out(run: runs.Run, plan: Plan, resolve: Callable[[], Plan]) -> str:
-    with gate.passed(run, plan, resolve) as approval, lifecycle.spending(approval) as session:
+def _carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
+    with lifecycle.spending(approval) as session:
         terms, failures = Terms.of(approval.plan), []
         if terms.installs:
             harbor.install(session, resolve)
@@ -64,4 +86,4 @@ def _carry_out(run: runs.Run, plan: Plan, resolve: Callable[[], Plan]) -> str:
                 session.brake.release()
         if failures:
             raise failures[0]
-    return f"The report is {run.report / 'report.html'}"
+    return f"The report is {approval.run.report / 'report.html'}"

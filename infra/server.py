@@ -1,7 +1,11 @@
 """Find a Prefect server, or start one of our own. Prefect reads its settings on import, so this comes first."""
 
+import atexit
+import functools
 import os
+import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +17,7 @@ from benchgate import files, processes
 from benchgate.errors import BadInput, BenchgateError
 
 START_SECONDS = 180
+MOST_RESTARTS = 5
 QUIET_CLIENT = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -58,29 +63,53 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
     (files.home() / "prefect").mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         starting = stack.enter_context(ExitStack())
-        starting.enter_context(FileLock(files.home() / "prefect" / "start.lock"))  # two would race to migrate
+        starting.enter_context(
+            FileLock(files.home() / "prefect" / "start.lock", thread_local=False)
+        )  # two would race to migrate
         log = files.home() / "prefect" / "server.log"
         log.unlink(missing_ok=True)
+        try:
+            socket.create_server((host, port)).close()
+        except OSError as error:
+            raise BadInput(
+                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
+            ) from None
         command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
-        child = processes.Child(command, env=settings(api_url) | _SERVER | extra, log=log, grace=8)
-        stack.callback(child.stop)
+        launch = functools.partial(
+            processes.Child, command, env=settings(api_url) | _SERVER | extra, log=log, grace=8
+        )
+        children, closing = [launch()], threading.Event()
+        stack.callback(lambda: children[-1].stop())
+
+        def keep_alive() -> None:
+            """Prefect's clients wait about a minute for a server to come back, so a run rides this out."""
+            while not closing.wait(0.5) and len(children) <= MOST_RESTARTS:
+                if children[-1].poll() is not None:
+                    children[-1].stop()
+                    children.append(launch())
+
+        keeper = threading.Thread(target=keep_alive, name="prefect-keeper", daemon=True)
+        stack.callback(lambda: keeper.ident and keeper.join())
+        stack.callback(closing.set)
 
         def wait() -> None:
-            deadline = time.monotonic() + START_SECONDS
-            while not is_up(api_url):
+            deadline, child = time.monotonic() + START_SECONDS, children[0]
+            while not keeper.ident and not is_up(api_url):
                 if child.poll() is not None or time.monotonic() > deadline:
                     raise BenchgateError(f"Prefect's server did not start: {child.last_words()} (see {log})")
                 time.sleep(0.1)
-            starting.close()
+            if not keeper.ident:
+                starting.close()
+                keeper.start()
 
         yield wait
 
 
-@contextmanager
-def connected() -> Iterator[Callable[[], None]]:
-    """Point Prefect at PREFECT_API_URL, else at `benchgate serve`, else at a server that lives as long as this block.
+@functools.cache
+def connect() -> Callable[[], None]:
+    """Point Prefect at PREFECT_API_URL, else at `benchgate serve`, else at a server that ends with this process.
 
-    Yields a function that waits for the server, so that the caller can work while it starts.
+    Returns a function that waits for the server, so that the caller can work while it starts.
     """
     os.environ["NO_PROXY"] = ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"]))
     if api_url := os.environ.get("PREFECT_API_URL"):
@@ -89,17 +118,15 @@ def connected() -> Iterator[Callable[[], None]]:
             raise BadInput(
                 f"No Prefect server answers at PREFECT_API_URL ({api_url}). Start it, or unset the variable."
             )
-        yield lambda: None
-    elif record := served():
+        return lambda: None
+    if record := served():
         os.environ.update(settings(record["api_url"]) | {"PREFECT_UI_URL": record["ui_url"]})
-        yield lambda: None
-    else:
-        port = processes.free_port()
-        # If our own server dies, nothing brings it back, so the client should soon give up on it.
-        os.environ.update(settings(f"http://127.0.0.1:{port}/api") | {"PREFECT_CLIENT_MAX_RETRIES": "2"})
-        unattended = {
-            "PREFECT_SERVER_UI_ENABLED": "false",
-            "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
-        }
-        with started("127.0.0.1", port, unattended) as wait:
-            yield wait
+        if login := os.environ.get("PREFECT_SERVER_API_AUTH_STRING"):
+            os.environ.setdefault("PREFECT_API_AUTH_STRING", login)
+        return lambda: None
+    port, stack = processes.free_port(), ExitStack()
+    os.environ.update(settings(f"http://127.0.0.1:{port}/api"))
+    unattended = {"PREFECT_SERVER_UI_ENABLED": "false", "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false"}
+    wait = stack.enter_context(started("127.0.0.1", port, unattended))
+    atexit.register(stack.close)
+    return wait

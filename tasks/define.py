@@ -12,7 +12,7 @@ from prefect.states import Cancelled, Completed, Failed
 from structlog.typing import EventDict
 
 from benchgate import secrets
-from benchgate.errors import BenchgateError
+from benchgate.errors import BenchgateError, Skipped
 from benchgate.tasks import attendant
 
 
@@ -39,6 +39,7 @@ def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]
                     4: (Failed, "Stopped"),
                     130: (Cancelled, "Interrupted"),
                 }.get(error.exit_code, (Failed, "Failed"))
+                label = "Skipped" if isinstance(error, Skipped) else label
                 return kind(name=label, message=secrets.redact(str(error)))
             beside.done = True
             return Completed(message=message)

@@ -1,9 +1,11 @@
 """The gate: one Prefect pause, which the terminal, `--approve`, `benchgate approve` and the UI all answer."""
 
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Literal
 
 import structlog
@@ -11,19 +13,20 @@ from prefect import runtime
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.responses import SetStateStatus
+from prefect.context import FlowRunContext
 from prefect.exceptions import FlowPauseTimeout, Pause, PrefectHTTPStatusError
 from prefect.flow_runs import pause_flow_run, suspend_flow_run
 from prefect.input import RunInput
 from prefect.settings import get_current_settings
 from pydantic import Field, ValidationError
 
-from benchgate import approval, files, planview
+from benchgate import approval, files, money, planview
 from benchgate.approval import Approval
-from benchgate.errors import BenchgateError, NotApproved
+from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.files import Json
 from benchgate.plan import Plan
 from benchgate.runs import STATES, Run
-from benchgate.tasks import attendant
+from benchgate.tasks import attendant, notify
 
 log = structlog.get_logger()
 
@@ -40,14 +43,41 @@ def ui_link(page: str) -> str:
     return f"{(get_current_settings().ui_url or '').rstrip('/')}/v2/{page}"
 
 
+def run_link() -> str:
+    return ui_link(f"runs/flow-run/{runtime.flow_run.id}")
+
+
+def refuse_if_asked_elsewhere(folder: Path) -> None:
+    """A flow run that has already asked, and finds no trace of it, is on a worker with another disk."""
+    context = FlowRunContext.get()
+    if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
+        raise BadInput(
+            f"This worker ({socket.gethostname()}) cannot see the run's folder under {folder}. Every worker must have that folder at the same path."
+        )
+
+
 @contextmanager
-def passed(run: Run, plan: Plan, resolve: Callable[[], Plan]) -> Iterator[Approval]:
-    """Own the run's folder, ask, and yield the approval. `resolve` makes the plan afresh, just before spending."""
+def passed(
+    run: Run,
+    plan: Plan,
+    resolve: Callable[[], Plan],
+    *,
+    until: datetime | None = None,
+    in_advance: Callable[[Plan], str | None] = lambda _: None,
+) -> Iterator[Approval]:
+    """Own the run's folder, ask, and yield the approval. `resolve` makes the plan afresh, just before spending.
+
+    `until` replaces the plan's own deadline for an answer, and `in_advance` names a person who has given it already.
+    """
     attendant.current().run = run
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     with run.owned():
         try:
-            approved, approver = _until_answered(run, plan, resolve)
+            if not run.question_file.exists() and (approver := in_advance(plan)):
+                approved = plan  # resolved a moment ago, by this same process
+                _publish(run, plan)
+            else:
+                approved, approver = _until_answered(run, plan, resolve, until)
             granted = approval.claim(
                 run,
                 approved,
@@ -75,13 +105,17 @@ def passed(run: Run, plan: Plan, resolve: Callable[[], Plan]) -> Iterator[Approv
         yield granted
 
 
-def _until_answered(run: Run, plan: Plan, resolve: Callable[[], Plan]) -> tuple[Plan, str]:
+def _until_answered(
+    run: Run, plan: Plan, resolve: Callable[[], Plan], until: datetime | None
+) -> tuple[Plan, str]:
     # A suspended flow starts again from the top, and finds here the question that it had asked.
     question = files.read_json(run.question_file) if run.question_file.exists() else {}
     if question.get("asker") != _asker():
         if run.question():
             raise NotApproved(f"Run {run.id} is already waiting for another answer.")
-        question = _ask(run, plan, number=0, remarks=[], expires_at=None)
+        question = _ask(
+            run, plan, number=0, remarks=[], expires_at=until.astimezone(UTC).isoformat() if until else None
+        )
     while True:
         shown, answer = Plan.model_validate(question["plan"]), _wait(run, question)
         if answer and answer.decision == "reject":
@@ -113,12 +147,17 @@ def _asker() -> str:
     return f"{runtime.flow_run.id}-{runtime.flow_run.run_count}"
 
 
-def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Json:
+def _publish(run: Run, plan: Plan) -> str:
+    """Put the plan in the run's folder and in Prefect, and return its link."""
     text = planview.as_markdown(plan)
     if plan.action == "run":
         files.write_json(run.plan, plan.as_json())
         files.write_text(run.plan.with_suffix(".md"), text)
     artifact = create_markdown_artifact(text, key="plan", description=f"Digest {plan.digest}")
+    return ui_link(f"artifacts/artifact/{artifact}")
+
+
+def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Json:
     question = {
         "asker": _asker(),
         "number": number,
@@ -130,10 +169,13 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
         or (datetime.now(UTC) + timedelta(seconds=plan.approval_timeout_sec)).isoformat(),
         "remarks": remarks,
         "plan": plan.as_json(),
-        "plan_link": ui_link(f"artifacts/artifact/{artifact}"),
+        "plan_link": _publish(run, plan),
+        "run_link": run_link(),
     }
     files.write_json(run.question_file, question)
     attendant.current().on_question(run, question)
+    text = f"{plan.title}, for up to {money.show(plan.budget.ceiling)}."
+    notify.announce(run, plan, "needs approval", text, run_link())
     return question
 
 
@@ -151,6 +193,9 @@ def _wait(run: Run, question: Json) -> Answer | None:
             return suspend_flow_run(wait_for_input=form, timeout=seconds, key=question["key"])
         return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=1, key=question["key"])
     except FlowPauseTimeout:
+        notify.announce(
+            run, Plan.model_validate(question["plan"]), "expired", "Nobody answered in time.", run_link()
+        )
         raise NotApproved("Nobody answered in time. Nothing was spent.") from None
     except ValidationError:  # also when the run was forced to Running with no answer
         return None

@@ -9,6 +9,7 @@ from benchgate.errors import NotApproved
 from benchgate.harbor import execute, planning
 from benchgate.harbor.terms import SET_BY_INSTALLS, Cell, Terms
 from benchgate.plan import Plan
+from benchgate.publishing import official
 from benchgate.session import Session
 from benchgate.tasks import attendant
 from benchgate.tasks.define import stage
@@ -18,7 +19,9 @@ log = structlog.get_logger()
 
 @stage("Inspect and plan")
 def inspect(make: Callable[[], Plan]) -> Plan:
-    return attendant.current().plan or make()
+    plan = attendant.current().plan or make()
+    official.refuse_if_failing(plan)
+    return plan
 
 
 @stage("Install")

@@ -15,17 +15,17 @@ import structlog
 from prefect import get_client, runtime
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
-from benchgate import __version__, files, money
+from benchgate import __version__, files, money, runs
 from benchgate.analysis import charts, conclusion, report, sources
 from benchgate.analysis.outcomes import Study
-from benchgate.approval import Approval
+from benchgate.approval import Approval, latest_plan
 from benchgate.errors import BenchgateError
 from benchgate.files import Json
 from benchgate.halt import Brake
 from benchgate.plan import Plan
 from benchgate.runs import Run
 from benchgate.session import Session
-from benchgate.tasks import attendant
+from benchgate.tasks import attendant, gate, notify
 from benchgate.tasks.define import stage
 from benchgate.userfiles import read_text
 
@@ -33,17 +33,15 @@ log = structlog.get_logger()
 
 
 def open_run(spec: Path, plan: Plan) -> Run:
-    """The id comes from the flow run, so a suspended or retried one finds its folder again."""
-    name = (
-        attendant.current().run_id
-        or f"{runtime.flow_run.scheduled_start_time:%Y%m%d-%H%M%S}-{runtime.flow_run.id[-6:]}"
-    )
-    run = next(
-        (Run(path) for path in plan.output.glob(f"*-{runtime.flow_run.id[-6:]}")), Run(plan.output / name)
-    )
-    if not run.exists:
-        with run.owned():
-            run.update(state="waiting", version=__version__, spec=str(spec), created_at=files.now())
+    """A suspended or retried flow run finds its own folder again."""
+    flow_run = runtime.flow_run.id
+    run = next((run for run in runs.under(plan.output) if run.recorded().get("flow_run") == flow_run), None)
+    if not run:
+        gate.refuse_if_asked_elsewhere(plan.output)
+        run = Run(plan.output / (attendant.current().run_id or runs.new_id()))
+        run.update(
+            state="waiting", version=__version__, spec=str(spec), flow_run=flow_run, created_at=files.now()
+        )
     if not run.approvals.exists():
         files.write_text(run.spec, read_text(spec))
     run.register()
@@ -103,6 +101,9 @@ def write_report(run: Run, study: Study, failure: BenchgateError | None) -> Benc
     )
     with suppress(httpx.HTTPError):  # the folder is the record; Prefect's copy is a view
         create_markdown_artifact(f"{title}\n{picture}\n## {rest}", key="report", description=f"Run {run.id}")
+    event, text = ("stopped", str(failure)) if failure else ("finished", figures["headline"])
+    flags = [flag for row in figures["history"] if row["run"] == run.id for flag in row["flags"]]
+    notify.announce(run, latest_plan(run), event, "\n".join([text, *flags]), gate.run_link())
     return failure
 
 

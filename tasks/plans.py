@@ -1,16 +1,24 @@
 """Plans, as the inspect stage and the command line both make them. Importing this does not import Prefect."""
 
+import socket
 from pathlib import Path
 
 from benchgate import approval, money, specfile
+from benchgate.errors import BadInput
 from benchgate.harbor import planning, resume
+from benchgate.infra import references
 from benchgate.plan import Budget, Plan
 from benchgate.runs import Run
 from benchgate.spec import Spec
 
 
 def load(spec: Path, base: Path | None = None) -> Spec:
-    return specfile.load(spec, base=base)
+    if not spec.is_file():
+        raise BadInput(
+            f"There is no spec at {spec} on {socket.gethostname()}. A worker needs an absolute path that it can see."
+        )
+    asked = specfile.load(spec, base=base)
+    return asked.model_copy(update={"endpoint": references.expand_endpoint(asked.endpoint)})
 
 
 def for_run(spec: Path, *, dry_run: bool = True) -> Plan:

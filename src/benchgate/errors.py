@@ -4,6 +4,7 @@ BenchgateError    1  failed or incomplete
 ├── BadInput      2  bad input or missing choices
 │   └── Unresolved   several of those, reported together
 ├── NotApproved   3  rejected, expired or stale
+│   └── Skipped      a scheduled run that came too late, or behind another
 └── GuardStop     4  stopped by a guard
 """
 
@@ -31,6 +32,10 @@ class Unresolved(BadInput):
 
 class NotApproved(BenchgateError):
     exit_code = 3
+
+
+class Skipped(NotApproved):
+    pass
 
 
 class GuardStop(BenchgateError):

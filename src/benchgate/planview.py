@@ -29,10 +29,17 @@ def as_markdown(plan: Plan) -> str:
 
 def dialog(plan: Plan, *, link: str | None, remarks: list[str]) -> str:
     """Short enough that the form's fields stay in sight on a phone."""
-    paragraphs = [
-        *(f"> {markdown(remark)}" for remark in remarks),
+    spending = [
         f"**Up to {markdown(money.show(plan.budget.ceiling))}** for **{plan.trials:,} trials**",
         f"Models: {markdown(some(plan.reachable))}",
+    ]
+    paragraphs = [
+        *(f"> {markdown(remark)}" for remark in remarks),
+        *(
+            spending
+            if plan.action != "publish"
+            else [f"**{markdown(label)}**: {markdown(text)}" for label, text in plan.rows[:3]]
+        ),
         markdown(plan.title) + (f". Warnings: **{len(plan.warnings)}**" if plan.warnings else ""),
         (f"[Read the full plan]({link}). " if link else "") + f"To approve it, type the code `{plan.code}`.",
     ]

@@ -4,8 +4,10 @@ import fcntl
 import os
 import shlex
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +60,13 @@ class Run:
         still_open = files.now() < question["expires_at"] if question["suspended"] else self.is_owned()
         return question if still_open else None
 
+    def recorded(self) -> Json:
+        return files.read_json(self._state)
+
     def state(self) -> Json:
         """What was last written, corrected for a process that has gone without a word."""
         owned = self.is_owned()
-        state = files.read_json(self._state)
+        state = self.recorded()
         if self.question():
             return state | {"state": "waiting", "exit_code": None, "reason": None}
         if state["state"] == "running" and not owned and not self.is_owned():
@@ -72,7 +77,7 @@ class Run:
 
     def update(self, **changes: Any) -> None:
         """Only the process that owns the run may call this."""
-        before = files.read_json(self._state) if self.exists else {}
+        before = self.recorded() if self.exists else {}
         files.write_json(self._state, {**before, **changes, "updated_at": files.now()})
 
     def notice(self, kind: str, text: str, **facts: Any) -> None:
@@ -124,6 +129,10 @@ class Run:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
 
 
 def known() -> list[Run]:

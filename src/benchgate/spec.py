@@ -38,6 +38,10 @@ def _records(value: str, info: ValidationInfo) -> str:
     return str(_beside_spec(Path(value.removeprefix("sqlite://").partition("?")[0]), info))
 
 
+def _rules(value: str, info: ValidationInfo) -> str:
+    return str(_beside_spec(Path(value), info)) if value.endswith((".yaml", ".yml", ".json")) else value
+
+
 def _base_url(value: str) -> str:
     if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
         raise ValueError("expected a URL such as http://127.0.0.1:4356, with no user name or query")
@@ -321,6 +325,19 @@ class Meter(Section):
     """The name by which agents reach that address, where it differs."""
 
 
+class Publish(Section):
+    """An upload to Harbor's Hub. Naming it here spares `benchgate publish` its own question."""
+
+    visibility: Annotated[Literal["private", "public"], Word] = "private"
+    org: Text | None = None
+    share: Annotated[list[Text], BeforeValidator(_listed)] = []
+    share_users: Annotated[list[Text], BeforeValidator(_listed)] = []
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"visibility": value}
+
+
 class Spec(Section):
     """A Harbor run: one score, a comparison, or a sweep of comparisons."""
 
@@ -353,7 +370,12 @@ class Spec(Section):
     deviations: Annotated[list[Text], BeforeValidator(_listed)] = []
     """The settings of a benchmark's job config that this spec may override."""
     output: LocalPath = Field(default=Path("runs"), validate_default=True)
+    publish: Publish | None = None
+    rules: Annotated[Text, AfterValidator(_rules)] | None = None
+    """For an official run: a rules file, or the name of shipped ones. By default, those for the dataset."""
     approval_timeout_sec: Count = 3600
+    notify: Annotated[Text, Field(pattern=r"^[\w-]+/[\w-]+$")] | None = None
+    """A Prefect notification block, as type/name."""
 
     chosen: list[str] = Field(default=[], exclude=True)
     """Filled in for each `any`."""

@@ -82,7 +82,7 @@ def generate(draw, url):
             "three": {"selection": {"kind": "policy", "policy": "auto", "base_model": draw.choice(plain)}},
         },
     }
-    policy = lock({tier: draw.choice(plain) for tier in ("first", "second", "third")})
+    policy = lock(dict(zip(("first", "second", "third"), draw.sample(sorted(set(plain)), 3), strict=True)))
     policy["policies"]["auto"] |= {"tool_use_tier": "second", "tool_safe_tiers": ["second"]}
     entries = [*plain, "@one", "@two", "bitrouter/two", "bitrouter/three", "bitrouter/auto"]
     return main, policy, [*entries, *(f"{entry}:cheap" for entry in entries)]

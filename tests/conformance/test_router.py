@@ -229,10 +229,10 @@ def test_a_trial_that_a_fault_decided_is_marked_and_can_be_rerun(bench, prefect)
 
 
 def test_a_ceiling_of_true_cost_plus_headroom_is_enough_through_a_burst_of_500s(bench, prefect):
-    bench.launched(chosen=TASKS[2:8])
+    bench.launched(chosen=TASKS[:6])
     headroom = bench.plan().notes["headroom_usd"]
     true_cost = bench.run().json["spend_usd"]
-    bench.launched(chosen=TASKS[2:8], ceiling_usd=round(true_cost + headroom, 6))
+    bench.launched(chosen=TASKS[:6], ceiling_usd=round(true_cost + headroom, 6))
     bench.provider.seen.clear()
     bench.provider.script = lambda seen: 500 if 3 < len(bench.provider.trial_requests) <= 15 else None
 

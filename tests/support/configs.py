@@ -15,7 +15,9 @@ def lock(tiers, name="auto"):
     """A lock that the real router accepts, with the first tier as its default."""
     shape = Custom(entry=name, providers={"p": {"url": "-", "key": "K"}}, tiers=dict.fromkeys(tiers, "p:m"))
     made = custom.generate(shape, {}).lock
-    made["policies"][name]["tiers"] = {tier: {"model": model} for tier, model in tiers.items()}
+    made["policies"][name]["tiers"] = {
+        tier: {"model": model, "context": "evidence"} for tier, model in tiers.items()
+    }
     return made
 
 

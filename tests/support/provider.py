@@ -65,7 +65,7 @@ class Provider(models.Simulator):
 
         def script(seen):
             if not seen.is_smoke and len(self.trial_requests) > requests:
-                self.release.wait(120)
+                self.release.wait(240)
 
         self.script = script
 
@@ -78,9 +78,9 @@ class Provider(models.Simulator):
         return sum(seen.cost for seen in self.seen)
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=240, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from benchgate.analysis import compare, report, sources, summary
+from benchgate.analysis import compare, report, sources, summary, trend
 from benchgate.analysis.outcomes import Study
 from benchgate.errors import BenchgateError
 from benchgate.files import Json
@@ -24,6 +24,7 @@ def record(
     state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}
     study = sources.with_state(study, run.id, state)
     figures = summary.summarize(study)
+    figures["history"] = trend.of(run, study, figures)
     try:
         report.write(study, figures, run.report)
     except OSError as error:
@@ -34,3 +35,10 @@ def record(
         with suppress(OSError):  # on a full disk the run reads as crashed, and can be resumed all the same
             run.update(**state)
     return figures, failure
+
+
+def refresh(run: Run) -> None:
+    """Write the report again, after something has been added to the run's record."""
+    study = sources.with_state(sources.of_run(run), run.id, run.recorded())
+    figures = summary.summarize(study)
+    report.write(study, figures | {"history": trend.of(run, study, figures)}, run.report)

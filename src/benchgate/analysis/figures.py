@@ -164,6 +164,25 @@ def errors(report: Json) -> Table:
     return Table("Errors by cause", ["Route", "Cause", "Trials"], rows)
 
 
+def over_time(rows: list[Json]) -> Table:
+    several = len({row["group"] for row in rows}) > 1
+    cells = [
+        [
+            row["run"],
+            row["name"] + f" ({row['group']})" * several,
+            _share(row["score"]) + " (incomplete)" * (not row["complete"]),
+            cost_text(row["cost"]) + " (simulated)" * row["simulated"],
+            "; ".join(row["flags"]),
+        ]
+        for row in rows
+    ]
+    return Table("Over time", ["Run", "Route", "Score", "Cost", "Against the previous run"], cells)
+
+
+def history(report: Json) -> Table:
+    return over_time(report["history"] if len({row["run"] for row in report["history"]}) > 1 else [])
+
+
 def spend(report: Json) -> str:
     if not (spent := report["spend"]):
         return ""

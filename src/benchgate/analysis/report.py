@@ -21,7 +21,7 @@ from benchgate.files import Json
 
 INVENTORY = "inventory.sha256"
 _LISTED_FILES = 300
-_UNLISTED = ("report", "state.json")
+_UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
 
 
@@ -74,7 +74,7 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
         kept = (
             name.parts[0] not in _UNLISTED
             and not name.parts[0].startswith(".")
-            and not path.name.endswith(("-wal", "-shm"))
+            and not path.name.endswith(("bitrouter.db", "-wal", "-shm"))
         )
         if (
             kept
@@ -192,7 +192,14 @@ def as_markdown(report: Json) -> str:
     lines = [f"# {text(report['title'])}", "", f"**{text(report['headline'])}**", ""]
     for table in (
         make(report)
-        for make in (figures.verdicts, figures.scores, figures.traffic, figures.tokens, figures.errors)
+        for make in (
+            figures.verdicts,
+            figures.scores,
+            figures.traffic,
+            figures.tokens,
+            figures.errors,
+            figures.history,
+        )
     ):
         if table.rows:
             rows = [table.head, ["---"] * len(table.head), *table.rows]
@@ -216,20 +223,26 @@ def as_markdown(report: Json) -> str:
     return "\n".join(lines)
 
 
+def table(found: figures.Table) -> Group:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in found.head:
+        grid.add_column(name, overflow="fold", min_width=12 if name == "Quality" else None)
+    for row in found.rows:
+        grid.add_row(*(Text(markup.plain(cell)) for cell in row))
+    return Group(
+        Text(markup.plain(found.title), style="bold cyan"), grid, Text(markup.plain(found.note), style="dim")
+    )
+
+
 def terminal(report: Json) -> Group:
     parts: list[RenderableType] = [Text(markup.plain(report["headline"]), style="bold")]
     for found in (make(report) for make in (figures.verdicts, figures.scores, figures.errors)):
-        if found.rows:
-            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-            for name in found.head:
-                table.add_column(name, overflow="fold", min_width=12 if name == "Quality" else None)
-            for row in found.rows:
-                table.add_row(*(Text(markup.plain(cell)) for cell in row))
-            parts += [
-                "",
-                Text(markup.plain(found.title), style="bold cyan"),
-                table,
-                Text(markup.plain(found.note), style="dim"),
-            ]
-    remarks = [figures.spend(report), *(f"- {limit}" for limit in report["limits"])]
+        parts += ["", table(found)] if found.rows else []
+    flags = [
+        f"{row['name']}: {flag}"
+        for row in report["history"]
+        if row["run"] == report["history"][-1]["run"]
+        for flag in row["flags"]
+    ]
+    remarks = [figures.spend(report), *(f"- {remark}" for remark in (*flags, *report["limits"]))]
     return Group(*parts, "", *(Text(markup.plain(remark)) for remark in remarks if remark))

@@ -54,6 +54,7 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
         "routes": routes,
         "comparisons": comparisons,
         "spend": study.spend,
+        "history": [],
         "provenance": [{"label": label, "text": text} for label, text in study.provenance],
         "limits": _limits(study, comparisons),
     }

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from benchgate import __version__
-from benchgate.cli import manage, results, setup, start
+from benchgate.cli import manage, results, setup, sharing, start, sweeps
 from benchgate.cli.output import fail
 
 app = typer.Typer(
@@ -29,8 +29,17 @@ for command in (
     start.resume,
     results.report,
     results.compare,
+    sweeps.history,
+    sharing.audit,
+    sharing.checklist,
+    sharing.publish,
+    sharing.export,
+    sweeps.serve,
+    sweeps.standing,
 ):
-    app.command(short_help=(command.__doc__ or "").splitlines()[0])(command)
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+
+app.add_typer(sweeps.block, name="block")
 
 
 @app.callback(invoke_without_command=True)

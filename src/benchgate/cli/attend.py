@@ -33,15 +33,14 @@ class Answering:
     """The demo's own plan, which costs nothing."""
 
 
-def attend(
+def through_gate(
     make_plan: Callable[[], Plan],
     start_flow: Callable[[], Any],
     how: Answering,
     *,
-    as_json: bool,
     run: Run | None = None,
     run_id: str | None = None,
-) -> None:
+) -> Attendant:
     beside = Attendant(
         run=run,
         run_id=run_id,
@@ -55,18 +54,18 @@ def attend(
     if "--debug" not in sys.argv:
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     try:
-        with server.connected() as wait_for_server:
-            beside.plan = make_plan()
-            check_digest(beside.plan, how)
-            attending.set(beside)
-            wait_for_server()
-            try:
-                start_flow()
-            except Exception:
-                if not beside.done:  # once the flow is done, only Prefect's bookkeeping can have failed
-                    raise
-            finally:
-                _flush_prefect()
+        wait_for_server = server.connect()
+        beside.plan = make_plan()
+        check_digest(beside.plan, how)
+        attending.set(beside)
+        wait_for_server()
+        try:
+            start_flow()
+        except Exception:
+            if not beside.done:  # once the flow is done, only Prefect's bookkeeping can have failed
+                raise
+        finally:
+            _flush_prefect()
     except NotApproved as error:
         beside.error = error
     except BadInput:
@@ -81,7 +80,7 @@ def attend(
         )
     if isinstance(beside.error, BadInput):
         raise beside.error
-    finish(beside.run, beside.plan, beside.error, as_json=as_json)
+    return beside
 
 
 def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = None) -> None:
@@ -90,7 +89,8 @@ def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = 
 
         harbor.run(str(spec), return_state=True)
 
-    attend(lambda: plans.for_run(spec), start_flow, how, as_json=as_json, run_id=run_id)
+    beside = through_gate(lambda: plans.for_run(spec), start_flow, how, run_id=run_id)
+    finish(beside.run, beside.plan, beside.error, as_json=as_json)
 
 
 def check_digest(plan: Plan, how: Answering) -> None:

@@ -1,21 +1,19 @@
 """`run --detach`: the flow runs in a session of its own, and this process only gets it approved."""
 
-import secrets
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 import typer
 
 from benchgate import files, overview
 from benchgate.cli import asking, attend, output
-from benchgate.runs import Run
+from benchgate.runs import Run, new_id
 
 
 def run(spec: Path, folder: Path, how: attend.Answering, *, as_json: bool) -> None:
-    run = Run(folder / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+    run = Run(folder / new_id())
     log = files.home() / "logs" / f"{run.id}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "benchgate", "run", str(spec), "--json", "--run-id", run.id]

@@ -1,13 +1,15 @@
 """The commands that act on a run from another terminal."""
 
 import time
+from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson, RunName
-from benchgate.errors import BenchgateError, NotApproved
+from benchgate.errors import BadInput, BenchgateError, NotApproved
 
 if TYPE_CHECKING:
     from benchgate.files import Json
@@ -102,10 +104,22 @@ def approve(
         typer.Argument(metavar="[DIGEST]", help="Without it, the plan is shown and you are asked."),
     ] = None,
     digest_option: Annotated[str | None, typer.Option("--digest", "--approve", hidden=True)] = None,
+    standing: Annotated[
+        bool, typer.Option("--standing", help="RUN is a spec: approve its digest for scheduled sweeps.")
+    ] = False,
+    runs_allowed: Annotated[
+        int | None, typer.Option("--runs", min=1, help="With --standing: how many runs.")
+    ] = None,
+    total: Annotated[
+        str | None, typer.Option(metavar="DOLLARS", help="With --standing: the most for all of them.")
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="With --standing: the last day, in UTC.")
+    ] = None,
     approver: Name = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve a run that is waiting at the gate.
+    """Approve a run that is waiting at the gate, or a sweep in advance.
 
     Example: benchgate approve 20261225-120000-3f9a1c 5d41402abc4b
     """
@@ -113,7 +127,15 @@ def approve(
     from benchgate.cli import asking
     from benchgate.plan import Plan
 
-    run, code = runs.find(name), digest or digest_option
+    code = digest or digest_option
+    if standing:
+        if not (code and runs_allowed and total and until):
+            raise BadInput(
+                "A standing approval needs a spec, its digest (from `benchgate plan`), --runs, --total and --until."
+            )
+        _stand(Path(name), code, runs_allowed, total, until, approver or asking.user(), as_json=as_json)
+        return
+    run = runs.find(name)
     try:
         question, before = _question(run), len(approval.history(run))
         if code and not Plan.model_validate(question["plan"]).answers_to(code):
@@ -133,6 +155,26 @@ def approve(
             raise NotApproved(run.state()["reason"] or "The run did not take the approval.")
     finally:
         _print(run, as_json=as_json)
+
+
+def _stand(
+    spec: Path, digest: str, runs: int, total: str, until: datetime, approver: str, *, as_json: bool
+) -> None:
+    from benchgate import money, standing
+    from benchgate.tasks import plans
+
+    dollars, plan = money.from_option("--total", total), plans.for_run(spec.absolute(), dry_run=False)
+    if not plan.answers_to(digest):
+        raise NotApproved(f"That is not the digest of this plan. Read it again: benchgate plan {spec}")
+    granted = standing.grant(
+        plan, runs=runs, total=money.micro(dollars), until=until.date(), approver=approver
+    )
+    if as_json:
+        output.emit(granted)
+    else:
+        output.result(
+            f"Sweeps of {plan.digest[:12]} may run {runs} times, for {money.show_usd(dollars)} in all, until {until.date()}."
+        )
 
 
 def reject(name: RunName, approver: Name = None, as_json: AsJson = False) -> None:

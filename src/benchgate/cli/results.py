@@ -99,9 +99,12 @@ def compare(
 def _present(study: "Study", names: list[str], folder: Path | None, rule: Rule, *, as_json: bool) -> "Json":
     """With --json, files are written only when --output asks for them."""
     from benchgate.analysis import report as forms
-    from benchgate.analysis import summary
+    from benchgate.analysis import summary, trend
+    from benchgate.runs import Run
 
     figures = summary.summarize(study, rule.value)
+    if study.root:
+        figures["history"] = trend.of(Run(study.root), study, figures)
     if not folder and not as_json:
         as_planned = rule is Rule.REWARD_KEPT and not study.post_hoc
         folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")

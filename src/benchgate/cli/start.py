@@ -28,6 +28,7 @@ def plan(
 
     specfile.load(spec)
     from benchgate import planview
+    from benchgate.publishing import official
     from benchgate.tasks import plans
 
     made = plans.for_run(spec.absolute())
@@ -37,6 +38,7 @@ def plan(
         output.result(planview.as_markdown(made))
     else:
         output.show(planview.terminal(made))
+    official.refuse_if_failing(made)
 
 
 def run(
@@ -149,6 +151,7 @@ def resume(
 
         harbor.resume(str(found.folder), *choices, return_state=True)
 
-    attend.attend(
-        lambda: rest, start_flow, attend.Answering(digest=approve, wait=wait), as_json=as_json, run=found
+    beside = attend.through_gate(
+        lambda: rest, start_flow, attend.Answering(digest=approve, wait=wait), run=found
     )
+    attend.finish(found, rest, beside.error, as_json=as_json)

@@ -11,6 +11,7 @@ from benchgate.harbor import agents, datasets, jobconfig, launcher, sandbox
 from benchgate.harbor.datasets import Found
 from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
 from benchgate.markup import count, some
+from benchgate.publishing import checklist
 
 FALLBACK_SMOKE_IMAGE = "ubuntu:24.04"
 
@@ -86,6 +87,9 @@ def inspect(
         host_variables=variables,
         address=address or sandbox.LOOPBACK,
         smoke=smoke,
+        rules=checklist.load(asked.rules, config).model_dump(mode="json")
+        if asked.intent == "official"
+        else None,
     )
     return Findings(
         cell, tasks, checked, trees.difference(base, config, most=16) if dataset.job_config else [], warnings

@@ -15,6 +15,8 @@ from benchgate.harbor.terms import Job, Terms
 from benchgate.markup import count
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
+from benchgate.publishing import official
+from benchgate.publishing.checklist import Rules
 from benchgate.router import evidence
 from benchgate.runs import Run
 
@@ -144,13 +146,22 @@ def study(run: Run) -> Study:
             "\n".join(notice["text"] for notice in notices if notice["kind"] == "upload") or "nothing",
         ),
     ]
+    provenance.append(
+        ("Status", official.state(run, terms, complete=all(arm.complete for arm in arms.values())))
+    )
+    for job in terms.jobs:
+        if (cell := terms.cell(job.cell)).rules and not job.reruns:
+            items = official.after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
+            provenance.append(
+                ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items))
+            )
     limits = [
         *plan.notes["unmetered"],
         *(notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "tasks")),
     ]
-    limits += [
-        f"Deviates from the benchmark's job config in: {', '.join(terms.deviations)}. Unofficial."
-    ] * bool(terms.deviations)
+    limits += [f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."] * bool(
+        terms.deviations
+    )
     limits += ["The routes ran in turn, not side by side."] * (
         terms.order == "sequential" and len(terms.routers.routes) > 1
     )

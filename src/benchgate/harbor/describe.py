@@ -9,6 +9,7 @@ from benchgate.harbor.terms import Cell, Terms
 from benchgate.markup import count, some
 from benchgate.meter.pricing import Bounds
 from benchgate.plan import Budget, Plan
+from benchgate.publishing import checklist, official
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
 
@@ -78,7 +79,13 @@ def plan(
             "headroom_usd": money.usd(headroom(terms)[1]),
             "health": router.health,
             "config_classes": router.classes,
-            "provenance": [row for row in provenance if row[0] != "Power"],
+            "provenance": [row for row in provenance if row[0] not in ("Power", "Checklist")],
+            "failing_rules": [
+                f"{item.name}: {item.detail}"
+                for cell in terms.cells
+                if cell.rules
+                for item in official.blocking(terms, cell)
+            ],
             "simulated": terms.routers.simulated,
             "spend_is_unseen": terms.metering == "direct" and not terms.routers.has_records,
             "unmetered": _uncovered(terms),
@@ -167,6 +174,11 @@ def _cell_rows(terms: Terms, findings: cells.Findings) -> Iterator[Row]:
             "Job config",
             "\n".join(["The benchmark's own, with each route's model and these changes:", *findings.diff]),
         )
+    if cell.rules:
+        yield (
+            "Checklist",
+            "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
+        )
     if terms.intent == "comparison" and tasks:
         needed_tasks, needed_attempts = stats.needed(terms.margin_points / 100, tasks, cell.attempts)
         need = (
@@ -186,12 +198,23 @@ def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
     yield "Harbor", f"{terms.harbor.version}, {terms.harbor.source}"
     if asked.chosen:
         yield "We chose", "; ".join(asked.chosen)
+    if terms.notify:
+        yield "Notifies", f"{terms.notify}, with the headline and a link"
     if terms.deviations:
         yield "Deviations", ", ".join(terms.deviations)
     installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
     if any(cell.environment != "local" for cell in terms.cells):
         installs.append(
             "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"
+        )
+    if to := terms.publish:
+        shared = f", shared with {', '.join([*to.share, *to.share_users])}" * bool(to.share or to.share_users)
+        yield (
+            "Upload",
+            (
+                f"When you run `benchgate publish`, and if the audit is clean: {to.visibility}, to {terms.hub} under {to.org or 'your own account'}{shared}. "
+                "It holds prompts, model output, logs and artifacts."
+            ),
         )
     yield "Installs", "\n".join(installs) or "Nothing"
     meters = [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})] * (
@@ -205,7 +228,8 @@ def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
     yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
     yield (
         "Keeps",
-        f"Jobs, ledger, evidence and report, in a new folder under {asked.output}. Nothing is uploaded.",
+        f"Jobs, ledger, evidence and report, in a new folder under {asked.output}."
+        + " Nothing is uploaded." * (not terms.publish),
     )
 
 
@@ -217,6 +241,7 @@ def _warnings(terms: Terms) -> Iterator[str]:
         )
     for cell in terms.cells:
         tasks = len(cell.benchmark.tasks)
+        yield from checklist.warnings(checklist.Rules.model_validate(cell.rules)) if cell.rules else ()
         if (
             terms.intent == "comparison"
             and tasks

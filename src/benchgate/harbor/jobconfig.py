@@ -9,7 +9,7 @@ from benchgate.files import Json
 from benchgate.harbor import agents, launcher
 from benchgate.harbor.terms import Launcher
 from benchgate.trees import Place, dig
-from benchgate.userfiles import as_text, read_yaml
+from benchgate.userfiles import Document, as_text, read_yaml
 
 LOCAL_ENVIRONMENT = "benchgate_local:LocalEnvironment"
 DEFAULT_CONCURRENCY = 4
@@ -36,15 +36,10 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
 
 
-def read(path: Path, harbor: Launcher | None) -> tuple[Json, list[str]]:
-    """A user's job config, in today's form and with absolute paths; and warnings about it."""
+def shaped(path: Path) -> Document:
+    """A job config whose parts that we rely on are of the right kind."""
     document = read_yaml(path)
-    Problems(specfile.literal_secrets(document)).check()
-    config = dict(document.data)
-    older = config.pop("orchestrator", None) or {}
-    config = {
-        key: older[key] for key in ("n_concurrent_trials", "quiet", "retry") if dig(older, key) is not None
-    } | config
+    config = document.data
     for key in ("agents", "datasets", "tasks"):
         items = config.get(key) or []
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
@@ -54,6 +49,18 @@ def read(path: Path, harbor: Launcher | None) -> tuple[Json, list[str]]:
             raise BadInput(
                 f"{document.where((key,))}: `{key}` must be {'a whole number' if kind is int else 'a mapping'}."
             )
+    return document
+
+
+def read(path: Path, harbor: Launcher | None) -> tuple[Json, list[str]]:
+    """A user's job config, in today's form and with absolute paths; and warnings about it."""
+    document = shaped(path)
+    Problems(specfile.literal_secrets(document)).check()
+    config = dict(document.data)
+    older = config.pop("orchestrator", None) or {}
+    config = {
+        key: older[key] for key in ("n_concurrent_trials", "quiet", "retry") if dig(older, key) is not None
+    } | config
 
     def settle(place: Place, value: object) -> object:
         name = next((part for part in reversed(place) if isinstance(part, str)), "")

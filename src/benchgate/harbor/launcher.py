@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import re
 import shutil
 import sys
@@ -34,6 +35,11 @@ def environment(harbor: Launcher) -> dict[str, str]:
     """Lets any Harbor load our plug-in, and a launcher such as uvx find its packages."""
     plugins = {"PYTHONPATH": str(Path(__file__).with_name("plugins")), "COLUMNS": "400", "NO_COLOR": "1"}
     return plugins | (processes.installer_env() if len(harbor.command) > 1 else {})
+
+
+def hub() -> str:
+    """Where `harbor upload` would send a job."""
+    return os.environ.get("HARBOR_SUPABASE_URL") or "Harbor Hub"
 
 
 def find(named: list[str] | None) -> tuple[Launcher, Install | None]:

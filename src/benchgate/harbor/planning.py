@@ -47,8 +47,10 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
             Job(name=name, cell=cell.name, route=route.name, trials=len(cell.benchmark.tasks) * cell.attempts)
             for name, (cell, route) in zip(names, pairs, strict=True)
         ],
+        publish=asked.publish,
+        hub=launcher.hub() if asked.publish else None,
         installs=[*filter(None, [install]), *router.installs],
-        **asked.model_dump(include={"intent", "metering", "order", "margin_points", "deviations"}),
+        **asked.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
     )
     budget = Budget(
         ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})

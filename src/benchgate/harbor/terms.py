@@ -8,7 +8,7 @@ from benchgate.files import Json
 from benchgate.installs import Install
 from benchgate.plan import Plan
 from benchgate.router.terms import Routers
-from benchgate.spec import Protocol
+from benchgate.spec import Protocol, Publish
 
 SET_BY_INSTALLS = ("installs", "routers.binary")
 """The terms that an approved install is expected to change."""
@@ -69,6 +69,8 @@ class Cell(BaseModel):
     host_variables: list[str]
     address: Address
     smoke: Smoke
+    rules: Json | None = None
+    """For an official run."""
 
 
 class Job(BaseModel):
@@ -91,6 +93,9 @@ class Terms(BaseModel):
     margin_points: float
     deviations: list[str]
     installs: list[Install]
+    notify: str | None = None
+    publish: Publish | None = None
+    hub: str | None = None
 
     @classmethod
     def of(cls, plan: Plan) -> "Terms":

@@ -51,7 +51,7 @@ def generate(custom: Custom, prices: dict[str, Price]) -> Config:
     main["presets"][name]["policy"] = name
     policy = {
         "key_strategy": "agent_trace",
-        "tiers": {tier: {"model": f"{name}-{tier}"} for tier in custom.tiers},
+        "tiers": {tier: {"model": f"{name}-{tier}", "context": "evidence"} for tier in custom.tiers},
         "default_tier": next(iter(custom.tiers)),
     }
     compiler = {"id": "benchgate", "version": 1, "config_digest": _NO_EVIDENCE}

@@ -1,0 +1,15 @@
+# The sweep that prefect.yaml schedules. As shipped it is simulated and free: put your own choices here.
+intent: comparison
+dataset:                        # every dataset runs with every agent, on every route
+  - {bundled: demo}
+agent:
+  - terminus-2
+endpoint: {launch: simulated}   # or {block: NAME}
+routing: {config: ../examples/bitrouter.yaml}
+routes:
+  strong: "@strong"
+  thrifty: "@thrifty"
+environment: local
+ceiling_usd: 2
+output: ../runs
+# notify: slack-webhook/my-team

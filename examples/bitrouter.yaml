@@ -1,0 +1,1 @@
+../src/benchgate/demo/bitrouter.yaml

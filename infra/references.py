@@ -1,0 +1,107 @@
+"""Replace the blocks that a spec names by what they hold, so that their content is part of the digest.
+
+Prefect and boto3 are imported only for a spec that needs them.
+"""
+
+from functools import partial
+from urllib.parse import parse_qsl, urlencode
+
+from pydantic import ValidationError
+
+from benchgate import secrets
+from benchgate.errors import BadInput
+from benchgate.infra import server
+from benchgate.spec import Endpoint
+
+
+def expand_endpoint(endpoint: Endpoint) -> Endpoint:
+    """Settings beside `block:` in the spec win over the block's."""
+    if name := endpoint.block:
+        server.connect()()
+        from benchgate.infra import blocks
+
+        held = blocks.load(blocks.BitRouterEndpoint, name).model_dump(
+            include={"url", "key", "records", "restricted_to"}
+        )
+        held.pop("block_type_slug", None)
+        try:
+            endpoint = Endpoint.model_validate(
+                held | endpoint.model_dump(exclude={"block"}, exclude_defaults=True)
+            )
+        except ValidationError as error:
+            raise BadInput(f"The endpoint block `{name}` is not valid: {error.errors()[0]['msg']}.") from None
+    return endpoint.model_copy(
+        update={
+            "key": endpoint.key and _expand(endpoint.key),
+            "records": endpoint.records and _expand(endpoint.records),
+            "credentials": {name: _expand(reference) for name, reference in endpoint.credentials.items()},
+        }
+    )
+
+
+def _expand(reference: str) -> str:
+    scheme, _, name = reference.partition(":")
+    if scheme != "block" or name.startswith("secret/"):
+        return reference
+    server.connect()()
+    from benchgate.infra import blocks
+
+    block = blocks.load(blocks.SecretReference, name)
+    if block.source == "prefect-secret":
+        return f"block:secret/{block.location}"
+    identity = (
+        blocks.load(blocks.AwsProfile, block.aws).model_dump(
+            include=set(blocks.AwsProfile.model_fields), exclude_none=True
+        )
+        if block.aws
+        else {}
+    )
+    identity.pop("block_type_slug", None)
+    return f"{block.source}:{block.location}" + f"?{urlencode(identity)}" * bool(identity)
+
+
+def _from_block(name: str) -> str:
+    server.connect()()
+    from benchgate.infra import blocks
+
+    return blocks.secret_value(name.removeprefix("secret/"))
+
+
+def _from_aws(service: str, location: str) -> str:
+    """`location` is a name or an ARN, then perhaps ?region=, profile=, role_arn= and account=."""
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    name, _, query = location.partition("?")
+    identity = dict(parse_qsl(query))
+    region = identity.get("region") or (name.split(":")[3] if name.startswith("arn:") else None)
+    if not region:
+        raise BadInput(f"No region is given for {name}. Use its ARN, or add ?region=REGION.")
+    try:
+        session = boto3.Session(profile_name=identity.get("profile"), region_name=region)
+        if role := identity.get("role_arn"):
+            keys = session.client("sts").assume_role(RoleArn=role, RoleSessionName="benchgate")["Credentials"]
+            session = boto3.Session(
+                keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], region
+            )
+        if (expected := identity.get("account")) and (
+            found := session.client("sts").get_caller_identity()["Account"]
+        ) != expected:
+            raise BadInput(
+                f"These AWS credentials are for account {found}, but the block expects {expected}."
+            )
+        if service == "ssm":
+            return str(
+                session.client("ssm").get_parameter(Name=name, WithDecryption=True)["Parameter"]["Value"]
+            )
+        secret = session.client(service).get_secret_value(SecretId=name)
+        return str(secret.get("SecretString") or secret["SecretBinary"].decode())
+    except (BotoCoreError, ClientError) as error:
+        raise BadInput(f"Cannot read {name} from AWS: {error}") from None
+
+
+secrets.readers |= {
+    "block": _from_block,
+    "aws-secret": partial(_from_aws, "secretsmanager"),
+    "aws-ssm": partial(_from_aws, "ssm"),
+}

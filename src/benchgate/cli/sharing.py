@@ -1,0 +1,256 @@
+"""The commands that check and share a finished run."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import output
+from benchgate.cli.output import AsJson, RunName
+from benchgate.cli.start import Approve, Wait
+from benchgate.errors import BadInput, GuardStop, NotApproved
+
+REVIEW_LINES = 12
+
+
+def _folder(name: str) -> Path:
+    from benchgate import runs
+
+    path = Path(name).expanduser()
+    return path.resolve() if path.exists() or "/" in name else runs.find(name).folder
+
+
+def audit(
+    source: Annotated[str, typer.Argument(metavar="DIR", help="A run or any Harbor job.")],
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REFERENCE", help="Also search for this secret, as env:NAME or file:PATH."),
+    ] = None,
+    waive: Annotated[
+        str | None, typer.Option(metavar="FINGERPRINT", help="Put on record that this finding is harmless.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="Why it is waived.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for secrets, and verify a run's checksums and books. Exits 4 on a finding that blocks.
+
+    Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
+    """
+    from benchgate import secrets
+    from benchgate.cli import asking
+    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.publishing import audit as auditing
+    from benchgate.publishing.upload import describe
+
+    try:
+        extra = [secrets.check_reference(reference) for reference in secret or []]
+    except ValueError as error:
+        raise BadInput(f"--secret: {error}.") from None
+    if waive and not reason:
+        raise BadInput("--waive needs a --reason.")
+    found = auditing.audit(folder := _folder(source), extra_secrets=extra)
+    if waive and reason:
+        auditing.waive(folder, found, waive, reason=reason, by=asking.user())
+        found = auditing.audit(folder, extra_secrets=extra)
+    if as_json:
+        output.emit(
+            {
+                "files": len(found.checksums),
+                "blocked": bool(found.blocking),
+                "findings": [asdict(f) | {"blocking": f.blocks} for f in found.findings],
+            }
+        )
+    else:
+        others = [finding for finding in found.findings if not finding.blocks]
+        output.result(
+            f"Searched {len(found.checksums):,} files. "
+            + (
+                f"These block an upload:{describe(found.blocking, 200)}"
+                if found.blocking
+                else "Nothing blocks an upload."
+            )
+        )
+        output.result(
+            f"For a person to judge (--json lists all):{describe(others, REVIEW_LINES)}"
+            if others
+            else "Nothing needs a person."
+        )
+    raise typer.Exit(GuardStop.exit_code if found.blocking else 0)
+
+
+def checklist(
+    source: Annotated[str, typer.Argument(metavar="RUN|JOB|CONFIG")],
+    rules: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="By default, the shipped rules for the dataset.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hold a run, a Harbor job or a job config against a leaderboard's rules. Exits 4 if an item fails.
+
+    Example: benchgate checklist job.yaml --rules terminal-bench-2.1
+    """
+    from benchgate import approval
+    from benchgate.harbor import jobconfig
+    from benchgate.harbor.terms import Terms
+    from benchgate.publishing import checklist as lists
+    from benchgate.publishing import official
+    from benchgate.runs import Run
+
+    if (run := Run(path := _folder(source))).exists:
+        terms = Terms.of(approval.latest_plan(run))
+        cell = terms.cells[0]
+        used = (
+            lists.Rules.model_validate(cell.rules)
+            if cell.rules and not rules
+            else lists.load(rules, cell.config)
+        )
+        items = official.after(run.jobs / terms.jobs[0].name, used, cell.config)
+    else:
+        config = jobconfig.shaped(path / "config.json" if path.is_dir() else path).data
+        used = lists.load(rules, config)
+        items = official.after(path, used) if path.is_dir() else lists.check(config, used)
+    if as_json:
+        output.emit(
+            {
+                "rules": used.model_dump(mode="json"),
+                "items": [asdict(item) for item in items],
+                "warnings": lists.warnings(used),
+            }
+        )
+    else:
+        output.result(f"{used.name}, from {used.source} ({used.ref}), read {used.retrieved}")
+        output.result(
+            "\n".join(
+                [
+                    *(f"  {item.result:<15} {item.name:<17} {item.detail}" for item in items),
+                    *lists.warnings(used),
+                ]
+            )
+        )
+    raise typer.Exit(GuardStop.exit_code if any(item.result == "fail" for item in items) else 0)
+
+
+def publish(
+    name: RunName,
+    public: Annotated[
+        bool | None, typer.Option("--public/--private", help="Private, unless the run's plan said otherwise.")
+    ] = None,
+    org: Annotated[str | None, typer.Option(help="The organisation that will own the upload.")] = None,
+    share: Annotated[list[str] | None, typer.Option(metavar="ORG")] = None,
+    share_user: Annotated[list[str] | None, typer.Option(metavar="USER")] = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Upload a copy without the secrets that the audit finds.")
+    ] = False,
+    approve: Approve = None,
+    wait: Wait = False,
+    submitted: Annotated[
+        str | None,
+        typer.Option(metavar="REFERENCE", help="Upload nothing; record your submission to a board."),
+    ] = None,
+    accepted: Annotated[
+        str | None, typer.Option(metavar="REFERENCE", help="Upload nothing; record the board's acceptance.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Audit a run, ask, and upload its jobs to Harbor's Hub.
+
+    Example: benchgate publish 20261225-120000-3f9a1c --share my-team
+    """
+    from benchgate import approval, planview, runs
+    from benchgate.analysis import conclusion
+    from benchgate.cli import asking, attend
+    from benchgate.errors import BenchgateError
+    from benchgate.harbor.terms import Terms
+    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.publishing import official, upload
+    from benchgate.spec import Publish
+
+    run = runs.find(name)
+    terms, before = Terms.of(approval.latest_plan(run)), len(run.notices())
+    given = {
+        "visibility": {True: "public", False: "private", None: None}[public],
+        "org": org,
+        "share": share,
+        "share_users": share_user,
+    }
+    to = terms.publish if terms.publish and not any(given.values()) else Publish.model_validate(given)
+    plan, error = None, None
+
+    def start_flow() -> None:
+        from benchgate.flows import publish as flows
+
+        flows.publish(
+            str(run.folder), to.visibility, to.org, to.share, to.share_users, redact, return_state=True
+        )
+
+    try:
+        if reference := accepted or submitted:
+            with run.owned():
+                official.record(run, terms, "accepted" if accepted else "submitted", reference)
+                conclusion.refresh(run)
+        else:
+            plan = offered = upload.plan(run, to, redact=redact)
+            if not (approve or wait or asking.is_terminal() or upload.already_approved_by(run, offered)):
+                output.show(planview.terminal(offered), stderr=as_json)
+                raise NotApproved(
+                    f"Nothing was uploaded. To approve this, add: --approve {offered.digest[:12]}"
+                )
+            error = attend.through_gate(
+                lambda: offered, start_flow, attend.Answering(digest=approve, wait=wait), run=run
+            ).error
+    except BadInput:
+        raise
+    except BenchgateError as refusal:
+        error = refusal
+    uploads = [notice for notice in run.notices()[before:] if notice["kind"] == "upload"]
+    state = official.state(run, terms, complete=run.recorded()["state"] == "completed")
+    if as_json:
+        output.emit(
+            {
+                "run_id": run.id,
+                "digest": plan and plan.digest,
+                "state": state,
+                "uploads": uploads,
+                "reason": error and str(error),
+            }
+        )
+    else:
+        output.result(
+            "\n".join(
+                [
+                    *(notice["text"] for notice in uploads if notice["state"] == "complete"),
+                    f"{run.id}: {state}.",
+                ]
+            )
+        )
+    raise typer.Exit(output.fail(error) if error else 0)
+
+
+def export(
+    name: RunName,
+    target: Annotated[
+        Path | None, typer.Option("--output", metavar="FILE", help="By default RUN.tar.gz.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an audited, checksummed bundle that someone else can verify and report on.
+
+    Example: benchgate export 20261225-120000-3f9a1c
+    """
+    from benchgate import runs
+    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.publishing import bundle
+
+    run = runs.find(name)
+    path = (target or Path(f"{run.id}.tar.gz")).expanduser().absolute()
+    try:
+        checksum = bundle.export(run, path)
+    except GuardStop as refusal:
+        if as_json:
+            output.emit({"bundle": None, "reason": str(refusal)})
+        raise
+    if as_json:
+        output.emit({"bundle": str(path), "sha256": checksum})
+    else:
+        output.result(f"{checksum}  {path}")

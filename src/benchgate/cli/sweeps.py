@@ -1,0 +1,223 @@
+"""The commands around a Prefect server: serving, blocks, standing approvals and history."""
+
+import ipaddress
+import os
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchgate.cli import output
+from benchgate.cli.output import AsJson
+from benchgate.errors import BadInput, BenchgateError
+
+block = typer.Typer(
+    help="Create, list and delete blocks.\n\nExample: benchgate block list",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, set PREFECT_SERVER_API_AUTH_STRING=user:password.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    public_url: Annotated[
+        str | None, typer.Option(help="The address that browsers use, behind a tunnel or proxy.")
+    ] = None,
+    sweep: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="SPEC", help="Also deploy this spec as a sweep. May be repeated."),
+    ] = None,
+    cron: Annotated[str | None, typer.Option(help="Schedule those sweeps, in UTC.")] = None,
+) -> None:
+    """Start the Prefect server, its UI, a worker and the deployments.
+
+    Example: benchgate serve --sweep nightly.yaml --cron "0 2 * * *"
+    """
+    from contextlib import ExitStack
+
+    from benchgate import files, processes, specfile
+    from benchgate.halt import Brake
+    from benchgate.infra import server
+
+    login = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
+    try:
+        exposed = host != "localhost" and not ipaddress.IPv4Address(host).is_loopback
+    except ValueError:
+        raise BadInput(f"--host must be an IPv4 address, not `{host}`.") from None
+    if (exposed or public_url) and not login:
+        raise BadInput(
+            "Anyone who reaches this server can approve and start runs. Set PREFECT_SERVER_API_AUTH_STRING=user:password first."
+        )
+    if cron and not sweep:
+        raise BadInput("--cron needs a --sweep to schedule.")
+    for spec in sweep or []:
+        specfile.load(spec)
+    if running := server.served():
+        raise BadInput(f"`benchgate serve` is already running at {running['ui_url']}.")
+
+    local = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
+    ui_url, brake = (public_url or local).rstrip("/"), Brake()
+    chosen = {name: value for name, value in os.environ.items() if name.startswith("PREFECT_SERVER_")}
+    os.environ.update(
+        server.settings(f"{local}/api")
+        | {"PREFECT_UI_URL": ui_url}
+        | ({"PREFECT_API_AUTH_STRING": login} if login else {})
+    )
+    with brake.on_signals(), ExitStack() as stack:
+        stack.enter_context(
+            server.started(host, port, chosen | {"PREFECT_SERVER_UI_API_URL": f"{ui_url}/api"})
+        )()
+        from benchgate.infra import deployments
+
+        deployments.register([spec.absolute() for spec in sweep or []], cron)
+        # The worker stands in for this shell, so it keeps the variables that specs refer to.
+        command = [
+            sys.executable,
+            "-m",
+            "prefect",
+            "worker",
+            "start",
+            "--pool",
+            deployments.POOL,
+            "--type",
+            "process",
+        ]
+        worker = processes.Child(
+            command,
+            env={"PREFECT_WORKER_QUERY_SECONDS": "2", **os.environ},
+            log=files.home() / "prefect" / "worker.log",
+            grace=35,
+        )
+        stack.callback(worker.stop)
+        files.write_json(
+            record := files.home() / "server.json", {"api_url": f"{local}/api", "ui_url": ui_url}
+        )
+        stack.callback(record.unlink, missing_ok=True)
+        output.result(f"{ui_url}/v2/runs")
+        output.say("Serving. Ctrl-C stops the server and the worker.")
+        while not brake.halt:
+            if worker.poll() is not None:
+                raise BenchgateError(f"The worker exited: {worker.last_words()} (see {worker.log})")
+            time.sleep(0.3)
+
+
+class Kind(StrEnum):
+    ENDPOINT = "endpoint"
+    SECRET = "secret"
+    AWS = "aws"
+
+
+@block.command("set")
+def set_block(
+    kind: Kind, name: str, fields: Annotated[list[str], typer.Argument(metavar="FIELD=VALUE...")]
+) -> None:
+    """Create a block, or change some of its fields. An empty value clears one.
+
+    Example: benchgate block set endpoint office url=http://127.0.0.1:4356 key=env:BITROUTER_API_KEY
+    """
+    from benchgate.infra import server
+
+    server.connect()()
+    from benchgate.infra import blocks
+
+    pairs = [field.partition("=") for field in fields]
+    if not all(equals for _, equals, _ in pairs):
+        raise BadInput("Give each field as FIELD=VALUE.")
+    blocks.save(blocks.KINDS[kind], name, {key: value for key, _, value in pairs})
+    output.result(f"Saved the {kind} block {name}.")
+
+
+@block.command("list")
+def list_blocks(as_json: AsJson = False) -> None:
+    """Show benchgate's blocks and what they hold.
+
+    Example: benchgate block list
+    """
+    from benchgate.infra import server
+
+    server.connect()()
+    from benchgate.infra import blocks
+
+    found = blocks.listed()
+    if as_json:
+        output.emit({"blocks": found})
+    for item in [] if as_json else found:
+        output.result(
+            f"{item['kind']:<9} {item['name']}  "
+            + " ".join(f"{key}={value}" for key, value in item["fields"].items() if value)
+        )
+
+
+@block.command("delete")
+def delete_block(kind: Kind, name: str) -> None:
+    """Delete a block.
+
+    Example: benchgate block delete endpoint office
+    """
+    from benchgate.infra import server
+
+    server.connect()()
+    from benchgate.infra import blocks
+
+    blocks.load(blocks.KINDS[kind], name).delete(name)
+    output.result(f"Deleted the {kind} block {name}.")
+
+
+def standing(
+    revoke: Annotated[str | None, typer.Option(metavar="DIGEST", help="Revoke this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List standing approvals, or revoke one.
+
+    Example: benchgate standing --revoke 5d41402abc4b
+    """
+    from benchgate import standing as approvals
+    from benchgate.money import show_usd
+
+    if revoke:
+        approvals.revoke(revoke)
+    found = approvals.listed()
+    if as_json:
+        output.emit({"standing": found})
+    for item in [] if as_json else found:
+        state = "revoked" if item["revoked"] else "active" if item["active"] else "ended"
+        output.result(
+            f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and {show_usd(item['usd_left'])} left, until {item['until']}  {item['title']}"
+        )
+
+
+def history(
+    source: Annotated[Path, typer.Argument(metavar="[SPEC|DIR]", help="A spec, or a folder of runs.")] = Path(
+        "runs"
+    ),
+    as_json: AsJson = False,
+) -> None:
+    """Show score and cost over time, with regressions and changed model mixes.
+
+    Example: benchgate history nightly.yaml
+    """
+    from benchgate import specfile
+    from benchgate.analysis import figures, report
+    from benchgate.analysis import history as past
+
+    spec = source.absolute() if source.is_file() else None
+    reports = past.reports(specfile.load(spec).output if spec else source)
+    rows = [
+        row
+        for run, found in reports
+        if not spec or run.recorded()["spec"] == str(spec)
+        for row in found.get("history", [])
+        if row["run"] == run.id
+    ]
+    if as_json:
+        output.emit({"history": rows})
+    elif rows:
+        output.show(report.table(figures.over_time(rows)))
+    else:
+        output.say(f"{source} has no reported runs.")

@@ -1,0 +1,1 @@
+"""Audit, share and submit a run without leaking a key or overclaiming."""

@@ -1,0 +1,174 @@
+"""Audit a run or any Harbor job: its secrets, and whether its books agree."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchgate import approval, files, secrets, trees
+from benchgate.analysis import report, sources, summary
+from benchgate.errors import BadInput
+from benchgate.files import Json
+from benchgate.meter import ledger
+from benchgate.publishing.scan import Finding, Scanner
+from benchgate.router import config, evidence, records
+from benchgate.runs import Run
+
+SHORTEST_SECRET = 8
+"""A shorter value would match by chance."""
+
+
+@dataclass
+class Audit:
+    findings: list[Finding]
+    checksums: dict[str, str]
+    scanner: Scanner
+    unchecked: list[str]
+    """The run's own secrets that cannot be read here, and so were not searched for."""
+
+    @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocks]
+
+
+def _run_of(folder: Path) -> Run | None:
+    return next(
+        (
+            run
+            for path in (folder, *folder.parents[:2])
+            if (run := Run(path)).exists and approval.history(run)
+        ),
+        None,
+    )
+
+
+def own_secrets(run: Run | None, extra: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Values by reference, and the references that cannot be read."""
+    terms = approval.latest_plan(run).terms if run else {}
+    routers = terms.get("routers") or {}
+    routings = (routers.get("routings") or {}).values()
+    required = [routers.get("key"), *(ref for routing in routings for ref in routing["credentials"].values())]
+    required += [
+        f"env:{name}"
+        for cell in terms.get("cells", [])
+        for name in cell["host_variables"]
+        if secrets.is_secret_field((name,))
+    ]
+    named = {
+        str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
+    }
+    found = {reference: secrets.resolve(reference) for reference in extra}
+    found |= {f"env:{name}": os.environ[name] for name in named if name in os.environ}
+    unchecked = []
+    for reference in dict.fromkeys(filter(None, required)):
+        try:
+            found[reference] = secrets.resolve(reference)
+        except BadInput:
+            unchecked.append(reference)
+    for routing in (routing for routing in routings if routing["path"]):
+        held = config.Config.model_validate(routing["config"])
+        try:
+            literals = (
+                config.literals(Path(routing["path"]), held) if config.LITERAL in str(held.variables) else {}
+            )
+            found |= {f"{routing['path']} ({n})": value for n, value in enumerate(literals.values(), 1)}
+        except BadInput:
+            unchecked.append(routing["path"])
+    return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}, unchecked
+
+
+def audit(folder: Path, *, extra_secrets: list[str] | None = None) -> Audit:
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder. Unpack a bundle before auditing it.")
+    run = _run_of(folder)
+    own, unchecked = own_secrets(run, extra_secrets or [])
+    scanner = Scanner(own)
+    scan = scanner.folder(folder)
+    waived = waivers(run.folder if run else folder)
+    findings = [
+        replace(item, level="waived") if item.fingerprint in waived else item for item in scan.findings
+    ]
+    findings += [
+        Finding(
+            ".", None, f"the secret at {name} cannot be read here, so only patterns could find it", "review"
+        )
+        for name in unchecked
+    ]
+    if private := [name for name in scan.checksums if {"agent", "artifacts"} & set(Path(name).parts[:-1])]:
+        kind = f"prompts, model output or code, which may be private (this and {len(private) - 1} more files)"
+        findings.append(Finding(scanner.shown(private[0]), None, kind, "review"))
+    if run and run.folder == folder:
+        findings += [
+            Finding(scanner.shown(name), None, why, "integrity")
+            for name, why in _disagreements(run, scan.checksums)
+        ]
+    return Audit(sorted(findings, key=lambda finding: not finding.blocks), scan.checksums, scanner, unchecked)
+
+
+def _disagreements(run: Run, checksums: dict[str, str]) -> Iterator[tuple[str, str]]:
+    inventory = run.report / report.INVENTORY
+    if not inventory.is_file():
+        yield "report", "there is no report yet, so nothing can be verified; run `benchgate report`"
+        return
+    listed = {
+        name: digest
+        for digest, _, name in (
+            line.partition("  ") for line in inventory.read_text(errors="replace").splitlines()
+        )
+    }
+    for name, digest in listed.items():
+        if checksums.get(name) != digest:
+            yield (
+                name,
+                "it has changed since the report"
+                if name in checksums
+                else "it is in the inventory, but missing",
+            )
+    for name in checksums.keys() - listed.keys():
+        if name.startswith("jobs/") and not (run.folder / name).is_symlink():
+            yield name, "it was added after the report"
+    try:
+        calls = {call.id: call for call in ledger.read(run.ledger)}
+        for id, record in evidence.kept(run, "records").items():
+            if id not in calls:
+                yield "router/records.jsonl", f"the record {id} has no call in the ledger"
+            elif (usage := records.usage(record)) and calls[id].usage and usage != calls[id].usage:
+                yield "ledger.jsonl", f"the call {id} has other token counts than the router's record"
+        written, fresh = files.read_json(run.report / "report.json"), summary.summarize(sources.of_run(run))
+    except BadInput as error:
+        yield "ledger.jsonl", str(error)
+        return
+    for part in ("routes", "comparisons", "spend"):
+        rounded = (
+            trees.rewrite(side.get(part), lambda _, v: round(v, 9) if isinstance(v, float) else v)
+            for side in (written, fresh)
+        )
+        if difference := trees.difference(*rounded, most=2):
+            yield (
+                "report/report.json",
+                f"its {part} do not follow from the trials, ledger and records: {'; '.join(difference)}",
+            )
+
+
+def _waiver_file(folder: Path) -> Path:
+    """Beside a run's other records. A job from elsewhere is never written to."""
+    return (
+        folder / "waivers.json"
+        if Run(folder).exists
+        else files.home() / "waivers" / f"{files.digest(str(folder))[:24]}.json"
+    )
+
+
+def waivers(folder: Path) -> Json:
+    return files.read_json(path)["waivers"] if (path := _waiver_file(folder)).exists() else {}
+
+
+def waive(folder: Path, found: Audit, fingerprint: str, *, reason: str, by: str) -> None:
+    matching = [finding for finding in found.findings if finding.fingerprint == fingerprint]
+    if not matching:
+        raise BadInput(
+            f"No finding has the fingerprint {fingerprint}. The run's own secrets have none, and cannot be waived."
+        )
+    folder = run.folder if (run := _run_of(folder)) else folder
+    record = {"kind": matching[0].kind, "reason": reason, "by_claimed": by, "at": files.now()}
+    files.write_json(_waiver_file(folder), {"waivers": waivers(folder) | {fingerprint: record}})

@@ -1,0 +1,240 @@
+"""Search every byte under a folder, archives included. What cannot be read is a finding."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from benchgate import files
+from benchgate.publishing import patterns
+
+CHUNK_BYTES = 4 << 20
+OVERLAP_BYTES = 64 << 10
+MAX_DEPTH = 4
+MAX_EXPANDED_BYTES = 1 << 30
+"""For one file, with all that is nested in it."""
+REDACTED = b"[REDACTED]"
+
+_STREAMS: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b\x08": gzip.open, b"\xfd7zXZ\x00": lzma.open}
+_UNSUPPORTED = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"7z\xbc\xaf\x27\x1c": "7z",
+    b"Rar!\x1a\x07": "RAR",
+    b"\x04\x22\x4d\x18": "LZ4",
+}
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    """`outer!inner` for a member of an archive."""
+    line: int | None
+    kind: str
+    level: str
+    """`own`, `credential`, `unreadable` and `integrity` block an upload. `review` and `waived` do not."""
+    fingerprint: str | None = None
+    redactable: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return self.level not in ("review", "waived")
+
+
+@dataclass
+class Scan:
+    findings: list[Finding] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """Of exactly the bytes that were searched."""
+
+
+class _Limited(io.RawIOBase):
+    """Counts what an archive expands to."""
+
+    def __init__(self, stream: IO[bytes], left: list[int]) -> None:
+        self._stream, self._left = stream, left
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        self._left[0] -= len(data)
+        if self._left[0] < 0:
+            raise ValueError(f"it expands past the limit of {MAX_EXPANDED_BYTES:,} bytes")
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class Scanner:
+    def __init__(self, own: Mapping[str, str]) -> None:
+        secret = patterns.for_secrets(own)
+        self._each = [(pattern, patterns.compiled(pattern.source)) for pattern in secret]
+        self._any = patterns.compiled(b"|".join(b"(?:%s)" % pattern.source for pattern in secret))
+        self._review = [(pattern, patterns.compiled(pattern.source)) for pattern in patterns.for_review()]
+
+    def redact(self, data: bytes) -> bytes:
+        if self._any.search(data):
+            for _, regex in self._each:
+                data = regex.sub(REDACTED, data)
+        return data
+
+    def folder(self, root: Path) -> Scan:
+        scan = Scan()
+
+        def unreadable(error: OSError) -> None:
+            scan.findings.append(
+                self._unreadable(os.path.relpath(error.filename, root), error.strerror or "unreadable")
+            )
+
+        for parent, folders, names in root.walk(on_error=unreadable):
+            for path in (parent / name for name in sorted([*folders, *names])):
+                name = str(path.relative_to(root))
+                scan.findings += self._named(name)
+                if path.is_symlink():
+                    scan.checksums[name] = files.digest(str(path.readlink()))
+                    if not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+                        scan.findings.append(self._unreadable(name, "it is a link out of the folder"))
+                elif path.is_file():
+                    scan.findings += self._file(path, name, scan.checksums)
+                elif not path.is_dir():
+                    scan.findings.append(self._unreadable(name, "it is not a regular file"))
+        return scan
+
+    def shown(self, name: str) -> str:
+        return self.redact(os.fsencode(name)).decode(errors="replace")
+
+    def _named(self, name: str) -> Iterator[Finding]:
+        for finding in self._search(
+            io.BytesIO(os.fsencode(name.rpartition("/")[2])), name, nested=True, review=False
+        ):
+            yield Finding(
+                finding.file, None, f"{finding.kind}, in its name", finding.level, finding.fingerprint
+            )
+
+    def _unreadable(self, name: str, why: str) -> Finding:
+        return Finding(
+            self.shown(name),
+            None,
+            f"not searched: {self.shown(why)}",
+            "unreadable",
+            files.digest([name, why])[:16],
+        )
+
+    def _file(self, path: Path, name: str, checksums: dict[str, str]) -> Iterator[Finding]:
+        try:
+            with path.open("rb") as file:
+                checksum = hashlib.sha256()
+                yield from self._search(file, name, nested=False, also=checksum.update)
+                checksums[name] = checksum.hexdigest()
+                yield from self._inside(file, name, 1, [MAX_EXPANDED_BYTES])
+        except _DAMAGE as error:
+            yield self._unreadable(name, getattr(error, "strerror", None) or str(error))
+
+    def _inside(self, file: IO[bytes], name: str, depth: int, left: list[int]) -> Iterator[Finding]:
+        for inner, stream in _members(file):
+            if depth > MAX_DEPTH:
+                raise ValueError(f"its archives nest deeper than the limit of {MAX_DEPTH}")
+            member = f"{name}!{inner}" if inner else name
+            yield from self._named(member) if inner else ()
+            with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as copy:
+                shutil.copyfileobj(_Limited(stream, left), copy)
+                copy.seek(0)
+                if copy.read(262)[257:] != b"ustar":  # a tar's members are searched under their own names
+                    copy.seek(0)
+                    yield from self._search(copy, member, nested=True)
+                yield from self._inside(copy, member, depth + 1, left)
+
+    def _search(
+        self,
+        file: IO[bytes],
+        name: str,
+        *,
+        nested: bool,
+        review: bool = True,
+        also: Callable[[bytes], None] = lambda _: None,
+    ) -> Iterator[Finding]:
+        """Each secret once for each line; and each kind for review once for the file."""
+        seen: set[tuple[str, int]] = set()
+        wanted, carried, lines = list(self._review) * review, b"", 1
+        while chunk := file.read(CHUNK_BYTES):
+            also(chunk)
+            data = carried + chunk
+            for pattern, regex in self._each if self._any.search(data) else ():
+                line, counted = lines, 0
+                for match in regex.finditer(data):
+                    line, counted = line + data.count(b"\n", counted, match.start()), match.start()
+                    fingerprint = (
+                        None
+                        if pattern.level == "own"
+                        else hashlib.sha256(_whole(data, match)).hexdigest()[:16]
+                    )
+                    if (key := (fingerprint or pattern.kind, line)) not in seen:
+                        seen.add(key)
+                        redactable = (
+                            not nested and pattern.kind != "Private Key"
+                        )  # only its first line matches
+                        yield Finding(
+                            self.shown(name), line, pattern.kind, pattern.level, fingerprint, redactable
+                        )
+            for pattern, regex in list(wanted):
+                if match := regex.search(data):
+                    wanted.remove((pattern, regex))
+                    yield Finding(
+                        self.shown(name), lines + data.count(b"\n", 0, match.start()), pattern.kind, "review"
+                    )
+            carried = data[-OVERLAP_BYTES:]
+            lines += data.count(b"\n", 0, len(data) - len(carried))
+
+
+def _whole(data: bytes, match: Any) -> bytes:
+    """Every private key starts alike, so waiving one by its first line would waive them all."""
+    found: bytes = match.group()
+    return (
+        data[match.start() : match.end() + 300]
+        if b"PRIVATE KEY" in found.upper() or b"PUTTY" in found.upper()
+        else found
+    )
+
+
+def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    """What is packed in a file, told by its first bytes and not by its name."""
+    file.seek(0)
+    head = file.read(262)
+    file.seek(0)
+    if kind := next((kind for magic, kind in _UNSUPPORTED.items() if head.startswith(magic)), None):
+        raise ValueError(f"{kind} archives are not supported")
+    if head[:3] == b"BZh" and head[4:10] == b"1AY&SY":
+        yield "", bz2.open(file)
+    elif unpack := next((unpack for magic, unpack in _STREAMS.items() if head.startswith(magic)), None):
+        yield "", unpack(file)
+    elif head.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(file) as archive:
+            yield from ((item.filename, archive.open(item)) for item in archive.infolist())
+    elif head[257:] == b"ustar":
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            for item in tar:
+                yield (
+                    item.name,
+                    (item.isfile() and tar.extractfile(item)) or io.BytesIO(os.fsencode(item.linkname)),
+                )

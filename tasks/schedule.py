@@ -1,0 +1,76 @@
+"""What a scheduled sweep must know of its schedule, and of the sweeps before it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from filelock import FileLock
+from prefect import get_client, runtime
+from prefect.client.schemas import filters
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.context import FlowRunContext
+
+from benchgate import files, runs
+from benchgate.errors import Skipped
+from benchgate.plan import Plan
+from benchgate.tasks import notify
+
+TOO_LATE = timedelta(hours=1)
+OPENING = timedelta(minutes=2)
+"""How long a run may take from getting its folder to asking its question."""
+
+
+def next_due() -> datetime | None:
+    """When the schedule's next run is due, if the scheduler made this one. A missed night is not replayed."""
+    context = FlowRunContext.get()
+    flow_run = context and context.flow_run
+    if (
+        not flow_run
+        or not flow_run.auto_scheduled
+        or not flow_run.expected_start_time
+        or not flow_run.deployment_id
+    ):
+        return None
+    with get_client(sync_client=True) as client:
+        later = client.read_flow_runs(
+            flow_run_filter=filters.FlowRunFilter(
+                deployment_id=filters.FlowRunFilterDeploymentId(any_=[flow_run.deployment_id]),
+                expected_start_time=filters.FlowRunFilterExpectedStartTime(
+                    after_=flow_run.expected_start_time + timedelta(seconds=1)
+                ),
+            ),
+            sort=FlowRunSort.EXPECTED_START_TIME_ASC,
+        )
+    due = next((run.expected_start_time for run in later if run.auto_scheduled), None)
+    now, answered = datetime.now(UTC), bool(flow_run.empirical_policy.pause_keys)
+    if not answered and (now - flow_run.expected_start_time > TOO_LATE or (due and due <= now)):
+        raise Skipped(
+            f"This run was due at {flow_run.expected_start_time:%Y-%m-%d %H:%M} UTC. Missed runs are not replayed."
+        )
+    return due
+
+
+@contextmanager
+def alone(spec: Path, plan: Plan) -> Iterator[None]:
+    """Open a run inside this block, unless another of the same spec is waiting or running."""
+    plan.output.mkdir(parents=True, exist_ok=True)
+    with FileLock(plan.output / f".sweep-{files.digest(str(spec))[:16]}.lock"):
+        for run in runs.under(plan.output):
+            state = run.state()
+            if state["spec"] != str(spec) or state.get("flow_run") == runtime.flow_run.id:
+                continue
+            opening = (
+                run.recorded()["state"] == "waiting"
+                and not run.plan.exists()
+                and datetime.now(UTC) - datetime.fromisoformat(state["created_at"]) < OPENING
+            )
+            if opening or state["state"] in ("waiting", "running"):
+                raise Skipped(
+                    f"Run {run.id} of the same spec is still {'starting' if opening else state['state']}."
+                )
+            if run.question_file.exists():  # Prefect calls no hook when a suspended run expires
+                link = files.read_json(run.question_file)["run_link"]
+                run.question_file.unlink()
+                notify.announce(run, plan, "expired", "Nobody answered in time. Nothing was spent.", link)
+        yield

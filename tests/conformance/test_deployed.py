@@ -1,0 +1,231 @@
+"""Deployed runs on a real server and worker: the UI, the schedule, and each way that Prefect could pay twice."""
+
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from benchgate import approval, runs
+from benchgate.demo.tasks import TASKS
+from benchgate.infra import server
+from support.bench import ROOT, cli
+from support.provider import until
+from support.served import serving
+
+pytestmark = pytest.mark.xdist_group("served")
+KEY = "brvk_planted-for-the-worker-0123456789"
+ONE_TASK = TASKS[2:3]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """With every default that could repeat paid work turned on."""
+    hostile = {
+        "PREFECT_FLOWS_DEFAULT_RETRIES": "2",
+        "PREFECT_TASKS_DEFAULT_RETRIES": "2",
+        "PREFECT_RESULTS_PERSIST_BY_DEFAULT": "true",
+    }
+    with serving(tmp_path_factory.mktemp("served"), ROUTER_KEY=KEY, **hostile) as running:
+        yield running
+
+
+def command(served, *args):
+    return cli(*args, env={"BENCHGATE_HOME": str(served.home), "PREFECT_API_URL": "", "ROUTER_KEY": KEY})
+
+
+def start(served, bench, **more):
+    id = served.create("run", {"spec": str(bench.path)}, **more)
+    served.asked(id)
+    return id
+
+
+def open_dialog(page, served, id):
+    page.goto(f"{served.url}/v2/runs/flow-run/{id}")
+    page.get_by_role("button", name="Open menu").click()
+    page.get_by_role("menuitem", name="Resume").click()
+    return page.get_by_role("dialog")
+
+
+def decide(page, dialog, decision):
+    dialog.get_by_role("button", name="Select Decision").click()
+    page.get_by_role("option", name=decision).click()
+    dialog.get_by_role("textbox", name="Approver").fill("a team lead")
+
+
+def test_a_scheduled_run_is_approved_in_the_ui_and_no_key_reaches_prefect(served, bench, browser):
+    assert command(served, "block", "set", "secret", "key", "source=env", "location=ROUTER_KEY").code == 0
+    endpoint = [f"url={bench.provider.url}", "key=block:key", f"records={bench.provider.records}"]
+    assert command(served, "block", "set", "endpoint", "office", *endpoint).code == 0
+    bench.spec(
+        ONE_TASK,
+        endpoint={"block": "office"},
+        intent="comparison",
+        routes={"strong": "@strong", "thrifty": "@thrifty"},
+    )
+    sweep = served.deployment("sweep")["id"]
+    first = (datetime.now(UTC) + timedelta(seconds=12)).isoformat()
+    schedule = {
+        "schedule": {"interval": 86400, "anchor_date": first},
+        "parameters": {"spec": str(bench.path)},
+    }
+    (made,) = served.call(f"/deployments/{sweep}/schedules", [schedule])
+    mine = {"deployments": {"id": {"any_": [sweep]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    scheduled = until(
+        lambda: [run for run in served.call("/flow_runs/filter", mine) if run["auto_scheduled"]], pause=0.5
+    )[0]
+    served.asked(id := scheduled["id"])
+    expires = datetime.fromisoformat(bench.question()["expires_at"])
+    assert abs(expires - datetime.fromisoformat(first) - timedelta(days=1)) < timedelta(minutes=1)
+    assert served.wait(served.create("sweep", {"spec": str(bench.path)}), "Skipped")["message"].endswith(
+        "still waiting."
+    )
+
+    page = browser.new_page(viewport={"width": 1100, "height": 820})
+    page.set_default_timeout(90_000)
+    dialog = open_dialog(page, served, id)
+    expect(dialog).to_contain_text("Up to $2.00 for 2 trials", timeout=60_000)
+    plan = browser.new_page()
+    plan.goto(dialog.get_by_role("link", name="Read the full plan").get_attribute("href"))
+    expect(plan.get_by_role("cell", name="sim:large: $3 in")).to_be_visible(timeout=60_000)
+    decide(page, dialog, "approve")
+    dialog.get_by_role("textbox", name="Code").fill(dialog.locator("code").inner_text())
+    page.screenshot(path=bench.folder / "dialog.png")
+    assert not bench.provider.seen
+    dialog.get_by_role("button", name="Resume").click()
+
+    served.wait(id, "Completed")
+    served.call(f"/deployments/{sweep}/schedules/{made['id']}", method="DELETE")
+    (report,) = served.call(
+        "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [id]}, "key": {"any_": ["report"]}}}
+    )
+    page.goto(f"{served.url}/v2/artifacts/artifact/{report['id']}")
+    expect(page.get_by_text("cannot tell whether thrifty is within")).to_be_visible(timeout=60_000)
+    expect(page.get_by_role("img", name="Score against cost")).to_be_visible()
+    assert approval.history(bench.last)[0]["approver_claimed"] == "a team lead"
+    assert {seen.headers["authorization"] for seen in bench.provider.seen} == {f"Bearer {KEY}"}
+    assert any(
+        "Smoke passed" in log["message"]
+        for log in served.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [id]}}})
+    )
+    assert not [
+        path for path in served.home.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()
+    ]
+
+
+def test_on_a_phone_a_bare_click_approves_nothing_and_a_rejection_spends_nothing(served, bench, browser):
+    bench.spec(ONE_TASK)
+    id = start(served, bench)
+    page = browser.new_page(viewport={"width": 390, "height": 844})
+    page.set_default_timeout(90_000)
+    dialog = open_dialog(page, served, id)
+    decide(page, dialog, "approve")
+    dialog.get_by_role("button", name="Resume").click()
+    until(lambda: bench.question()["number"] == 1)
+    assert "not this plan's code" in served.asked(id)
+
+    decide(page, dialog := open_dialog(page, served, id), "reject")
+    dialog.get_by_role("button", name="Resume").click()
+
+    served.wait(id, "Declined")
+    assert not bench.provider.seen and not approval.history(bench.last)
+
+
+def test_a_restart_an_edit_two_approvals_and_retries_pay_for_one_run(served, bench):
+    bench.spec(ONE_TASK)
+    id, old = start(served, bench, empirical_policy={"retries": 2}), bench.plan().code
+    (process,) = [
+        child for child in psutil.Process(served.process.pid).children() if "server" in child.cmdline()
+    ]
+    process.kill()
+    until(lambda: not process.is_running() and server.is_up(f"{served.url}/api"))
+    bench.spec(ONE_TASK, ceiling_usd=3)
+    served.approve(id, old)
+    until(lambda: bench.question()["number"] == 1)
+    assert "ceiling: 2000000 -" in served.asked(id) and not bench.provider.seen
+
+    code = bench.plan().code
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda _: served.approve(id, code), range(2))).count("ACCEPT") == 1
+    served.wait(id, "Completed")
+    served.set_state(id, "SCHEDULED", name="AwaitingRetry")
+
+    assert "has used its approval" in served.wait(id, "Declined")["message"]
+    assert len(bench.provider.seen) == 4 and bench.last.state()["state"] == "completed"
+
+
+def test_a_failed_run_is_not_paid_for_again_by_its_retries_or_by_retry(served, bench):
+    bench.spec(ONE_TASK)
+    bench.provider.script = lambda seen: 401
+    id = start(served, bench, empirical_policy={"retries": 2})
+    assert command(served, "approve", bench.last.id, bench.plan().digest).code == 0
+    served.wait(id, "Stopped", "Declined")
+    served.set_state(id, "SCHEDULED", name="AwaitingRetry")
+    served.wait(id, "Declined")
+    assert len(bench.provider.seen) == 1 and bench.last.state()["state"] == "stopped"
+
+
+def test_pause_then_resume_in_the_ui_starts_no_second_harbor(served, bench):
+    bench.spec(ONE_TASK)
+    bench.provider.hold_after(0)
+    served.approve(id := start(served, bench), bench.plan().code)
+    until(lambda: bench.provider.trial_requests, 300)
+    served.set_state(id, "PAUSED", name="Suspended", state_details={"pause_reschedule": True})
+    served.call(f"/flow_runs/{id}/resume", {})
+    served.wait(id, "Declined")
+    bench.provider.release.set()
+    until(lambda: bench.last.state()["state"] != "running")
+    assert len(bench.provider.trial_requests) <= 2 and len(list(bench.last.jobs.glob("*/*/"))) == 1
+    assert len(approval.history(bench.last)) == 1 and bench.last.state()["state"] in (
+        "completed",
+        "interrupted",
+    )
+
+
+def test_a_cancel_in_the_ui_leaves_trials_resumable_and_starts_no_further_cell(served, bench):
+    bench.spec(ONE_TASK, dataset=[{"path": "tasks"}, {"path": f"tasks/{ONE_TASK[0].name}"}])
+    bench.provider.hold_after(0)
+    served.approve(id := start(served, bench), bench.plan().code)
+    until(lambda: bench.provider.trial_requests, 300)
+    served.set_state(id, "CANCELLING")
+    until(lambda: bench.last.state()["state"] != "running")
+    assert bench.last.state()["state"] == "interrupted" and not bench.finished()
+    assert len(bench.provider.seen) == 3 and len(list(bench.last.jobs.iterdir())) == 1
+
+
+def test_a_worker_that_cannot_see_the_run_folder_refuses(served, bench):
+    bench.spec(ONE_TASK)
+    id, code = start(served, bench), bench.plan().code
+    bench.output.rename(bench.folder / "on-another-machine")
+    served.approve(id, code)
+    assert "cannot see the run's folder" in served.wait(id, "Failed")["message"] and not bench.provider.seen
+
+
+def test_prefect_yaml_deploys_with_its_schedule_inactive(served):
+    env = served.env | server.settings(f"{served.url}/api") | {"PREFECT_HOME": str(served.home / "prefect")}
+    subprocess.run(
+        [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"], cwd=ROOT, env=env, check=True
+    )
+    nightly = served.deployment("nightly")
+    assert [schedule["active"] for schedule in nightly["schedules"]] == [False] and not nightly["pull_steps"]
+    assert Path(nightly["parameters"]["spec"]).samefile(ROOT / "deployments/nightly.yaml")
+    assert nightly["parameter_openapi_schema"]["properties"]["spec"]["type"] == "string"
+
+
+def test_missed_nights_are_not_replayed(served, bench):
+    bench.spec(ONE_TASK)
+    id = served.create("sweep", {"spec": str(bench.path)}, state={"type": "PENDING"})
+    with sqlite3.connect(
+        served.home / "prefect/prefect.db", timeout=30
+    ) as database:  # only the scheduler can set these
+        yesterday = f"{datetime.now(UTC) - timedelta(days=1):%Y-%m-%d %H:%M:%S.%f}"
+        database.execute(
+            "update flow_run set auto_scheduled = 1, expected_start_time = ? where id = ?", [yesterday, id]
+        )
+    served.set_state(id, "SCHEDULED")
+    assert "not replayed" in served.wait(id, "Skipped")["message"] and not runs.under(bench.output)

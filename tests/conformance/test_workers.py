@@ -1,0 +1,81 @@
+"""Sweeps over two workers, with PostgreSQL behind the server."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections import Counter
+from datetime import date
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from benchgate import approval, runs, standing
+from benchgate.demo.tasks import TASKS
+from benchgate.infra import server
+from support import postgres
+from support.bench import Bench
+from support.served import serving
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.heard.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.send_response(200)
+        self.end_headers()
+
+
+def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider):
+    hook = HTTPServer(("127.0.0.1", 0), Hook)
+    hook.heard = []
+    threading.Thread(target=hook.serve_forever, daemon=True).start()
+    benches = [Bench(tmp_path / f"sweep-{n}", provider) for n in range(10)]
+    for n, bench in enumerate(benches):
+        bench.spec(TASKS[n : n + 1], notify="custom-webhook/team")
+        standing.grant(bench.plan(), runs=5, total=10_000_000, until=date.max, approver="the test")
+
+    with postgres.running() as database:
+        url = database.replace("postgresql:", "postgresql+asyncpg:")
+        with serving(tmp_path / "home", PREFECT_SERVER_DATABASE_CONNECTION_URL=url) as served:
+            env = (
+                served.env
+                | server.settings(f"{served.url}/api")
+                | {"PREFECT_HOME": str(tmp_path / "client"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
+            )
+            prefect = [sys.executable, "-m", "prefect"]
+            block = f"CustomWebhookNotificationBlock(name='t', url='http://127.0.0.1:{hook.server_port}', json_data={{'text': '{{{{subject}}}} {{{{body}}}}'}})"
+            save = f"from prefect.blocks.notifications import *; {block}.save('team')"
+            subprocess.run([sys.executable, "-c", save], env=env, check=True)
+            subprocess.run(
+                [*prefect, "work-pool", "create", "fleet", "--type", "process"], env=env, check=True
+            )
+            served.call(
+                f"/deployments/{served.deployment('sweep')['id']}",
+                {"work_pool_name": "fleet"},
+                method="PATCH",
+            )
+            ids = [served.create("sweep", {"spec": str(bench.path)}) for bench in benches]
+            start = [*prefect, "worker", "start", "--pool", "fleet", "--limit", "1", "--name"]
+            logs = {name: tmp_path / f"{name}.log" for name in ("one", "two")}
+            workers = [
+                subprocess.Popen(
+                    [*start, name], env=env, cwd="/", stdout=log.open("w"), stderr=subprocess.STDOUT
+                )
+                for name, log in logs.items()
+            ]
+            try:
+                for id in ids:
+                    served.wait(id, "Completed")
+            finally:
+                for worker in workers:
+                    worker.terminate()
+                    worker.wait(60)
+    hook.shutdown()
+
+    assert [[len(approval.history(run)) for run in runs.under(bench.output)] for bench in benches] == [
+        [1]
+    ] * 10
+    assert list(Counter(seen.session for seen in provider.trial_requests).values()) == [2] * 10
+    assert all("Smoke passed" in log.read_text() for log in logs.values())
+    assert len(hook.heard) == 10 and all(
+        "finished" in heard["text"] and "/v2/runs/flow-run/" in heard["text"] for heard in hook.heard
+    )
+    assert not (tmp_path / "home/prefect/prefect.db").exists()
