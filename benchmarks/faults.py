@@ -102,7 +102,10 @@ def alive(process: psutil.Process) -> bool:
 
 
 def strike(process: subprocess.Popen, target: str, number: int) -> list[psutil.Process] | None:
-    """Signal the target as soon as it exists. Returns the flow's descendants, or None if the run ended first."""
+    """Signal the target as soon as it exists.
+
+    Returns the flow's descendants, or None if the run ended first.
+    """
     while process.poll() is None:
         with suppress(psutil.Error):
             flow = psutil.Process(process.pid)
@@ -134,7 +137,9 @@ def attack(folder: Path, points: int, seed: int, found: Counter[str], struck: Co
                     points -= 1
                     struck[f"{number.name} to {target}"] += 1
                     print(
-                        f"{number.name} to {target} after {requests} requests and {delay:.1f} s: exit {process.returncode}, {len(run.finished)} trials done, {found.total()} problems ({run.bench.folder.name})",
+                        f"{number.name} to {target} after {requests} requests and {delay:.1f} s: "
+                        f"exit {process.returncode}, {len(run.finished)} trials done, "
+                        f"{found.total()} problems ({run.bench.folder.name})",
                         file=sys.stderr,
                     )
             run.end()

@@ -37,7 +37,9 @@ class SecretReference(Block):
 
     source: Literal["env", "file", "prefect-secret", "aws-secret", "aws-ssm"]
     location: str = Field(
-        description="The variable's name, the file's absolute path, the Secret block's name, or the name in AWS."
+        description=(
+            "The variable's name, the file's absolute path, the Secret block's name, or the name in AWS."
+        )
     )
     aws: str | None = Field(default=None, description="For an AWS source: the name of an AWS profile block.")
 

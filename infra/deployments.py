@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from prefect import get_client
+from prefect import Flow, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists
@@ -44,7 +45,7 @@ def register(sweeps: list[Path], cron: str | None) -> None:
                 )
             )
         for name, entrypoint, spec in [*wanted, *named]:
-            flow = load_flow_from_entrypoint(entrypoint)
+            flow: Flow[..., Any] = load_flow_from_entrypoint(entrypoint)
             client.create_deployment(
                 client.create_flow(flow),
                 name,

@@ -1,4 +1,7 @@
-"""Find a Prefect server, or start one of our own. Prefect reads its settings on import, so this comes first."""
+"""Find a Prefect server, or start one of our own.
+
+Prefect reads its settings on import, so this comes first.
+"""
 
 import atexit
 import functools
@@ -56,6 +59,13 @@ def settings(api_url: str) -> dict[str, str]:
     return QUIET_CLIENT | {"PREFECT_HOME": str(files.home() / "prefect"), "PREFECT_API_URL": api_url}
 
 
+def as_client(api_url: str) -> None:
+    """Talk to this server, unless the user has pointed Prefect somewhere already."""
+    os.environ.update(QUIET_CLIENT if os.environ.get("PREFECT_API_URL") else settings(api_url))
+    if login := os.environ.get("PREFECT_SERVER_API_AUTH_STRING"):
+        os.environ.setdefault("PREFECT_API_AUTH_STRING", login)
+
+
 @contextmanager
 def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[], None]]:
     """Start a server on benchgate's own database, and yield a function that waits until it answers."""
@@ -89,7 +99,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
                     children.append(launch())
 
         keeper = threading.Thread(target=keep_alive, name="prefect-keeper", daemon=True)
-        stack.callback(lambda: keeper.ident and keeper.join())
+        stack.callback(lambda: keeper.join() if keeper.ident else None)
         stack.callback(closing.set)
 
         def wait() -> None:
@@ -107,7 +117,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
 
 @functools.cache
 def connect() -> Callable[[], None]:
-    """Point Prefect at PREFECT_API_URL, else at `benchgate serve`, else at a server that ends with this process.
+    """Point Prefect at PREFECT_API_URL, else at `benchgate serve`, else at a server of our own.
 
     Returns a function that waits for the server, so that the caller can work while it starts.
     """
@@ -120,9 +130,8 @@ def connect() -> Callable[[], None]:
             )
         return lambda: None
     if record := served():
-        os.environ.update(settings(record["api_url"]) | {"PREFECT_UI_URL": record["ui_url"]})
-        if login := os.environ.get("PREFECT_SERVER_API_AUTH_STRING"):
-            os.environ.setdefault("PREFECT_API_AUTH_STRING", login)
+        as_client(record["api_url"])
+        os.environ["PREFECT_UI_URL"] = record["ui_url"]
         return lambda: None
     port, stack = processes.free_port(), ExitStack()
     os.environ.update(settings(f"http://127.0.0.1:{port}/api"))

@@ -104,7 +104,8 @@ def main() -> None:
         installs.carry_out(binary.install())
     elif found.version != binary.PINNED:
         sys.exit(
-            f"{found.command[0]} is BitRouter {found.version}. Take it off PATH to test against {binary.PINNED}."
+            f"{found.command[0]} is BitRouter {found.version}. "
+            f"Take it off PATH to test against {binary.PINNED}."
         )
 
 

@@ -17,7 +17,10 @@ from benchgate.tasks import attendant
 
 
 def stage[**P, R](name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A retry could pay twice, and a cache hit could skip a step in silence. Both are off, whatever the defaults."""
+    """A retry could pay twice, and a cache hit could skip a step in silence.
+
+    Both are off, whatever the defaults.
+    """
     return lambda function: task(
         name=name, task_run_name=name, retries=0, cache_policy=NO_CACHE, persist_result=False
     )(function)

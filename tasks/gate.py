@@ -52,7 +52,8 @@ def refuse_if_asked_elsewhere(folder: Path) -> None:
     context = FlowRunContext.get()
     if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
         raise BadInput(
-            f"This worker ({socket.gethostname()}) cannot see the run's folder under {folder}. Every worker must have that folder at the same path."
+            f"This worker ({socket.gethostname()}) cannot see the run's folder "
+            f"under {folder}. Every worker must have that folder at the same path."
         )
 
 
@@ -65,13 +66,16 @@ def passed(
     until: datetime | None = None,
     in_advance: Callable[[Plan], str | None] = lambda _: None,
 ) -> Iterator[Approval]:
-    """Own the run's folder, ask, and yield the approval. `resolve` makes the plan afresh, just before spending.
+    """Own the run's folder, ask, and yield the approval.
 
-    `until` replaces the plan's own deadline for an answer, and `in_advance` names a person who has given it already.
+    `resolve` makes the plan afresh, just before spending. `until` replaces the plan's own deadline
+    for an answer, and `in_advance` names a person who has given it already.
     """
     attendant.current().run = run
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     with run.owned():
+        if (waiting := run.question()) and waiting["flow_run"] != runtime.flow_run.id:
+            raise NotApproved(f"Run {run.id} is waiting for another answer. `benchgate reject` ends that.")
         try:
             if not run.question_file.exists() and (approver := in_advance(plan)):
                 approved = plan  # resolved a moment ago, by this same process
@@ -111,8 +115,6 @@ def _until_answered(
     # A suspended flow starts again from the top, and finds here the question that it had asked.
     question = files.read_json(run.question_file) if run.question_file.exists() else {}
     if question.get("asker") != _asker():
-        if run.question():
-            raise NotApproved(f"Run {run.id} is already waiting for another answer.")
         question = _ask(
             run, plan, number=0, remarks=[], expires_at=until.astimezone(UTC).isoformat() if until else None
         )
@@ -171,6 +173,7 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
         "plan": plan.as_json(),
         "plan_link": _publish(run, plan),
         "run_link": run_link(),
+        "run_dir": str(run.folder),
     }
     files.write_json(run.question_file, question)
     attendant.current().on_question(run, question)
@@ -224,9 +227,12 @@ def answer(question: Json, given: Answer) -> None:
                 if result.status == SetStateStatus.ACCEPT:
                     return
                 break
-            if question["key"] in (flow_run.empirical_policy.pause_keys or ()) or (
+            if (
                 flow_run.state and flow_run.state.is_final()
-            ):
+            ):  # cancelled or expired, with no process to tidy up
+                Run(Path(question["run_dir"])).question_file.unlink(missing_ok=True)
+                break
+            if question["key"] in (flow_run.empirical_policy.pause_keys or ()):
                 break
             time.sleep(0.1)
     raise NotApproved(

@@ -21,7 +21,7 @@ from benchgate.analysis.outcomes import Study
 from benchgate.approval import Approval, latest_plan
 from benchgate.errors import BenchgateError
 from benchgate.files import Json
-from benchgate.halt import Brake
+from benchgate.halt import Brake, Cause, Halt
 from benchgate.plan import Plan
 from benchgate.runs import Run
 from benchgate.session import Session
@@ -51,29 +51,30 @@ def open_run(spec: Path, plan: Plan) -> Run:
 @contextmanager
 def spending(approval: Approval) -> Iterator[Session]:
     """However the block ends: stop everything, write the report, and record how it went."""
-    brake = Brake()
+    run, brake = approval.run, Brake()
     session, failure = Session(approval, brake), None
     with brake.on_signals():
         try:
-            with _progress(session):
-                try:
+            try:
+                with _progress(session):
                     yield session
-                finally:
-                    clean_up(session)
-        except BenchgateError as error:
-            failure = error
-        except OSError as error:
-            failure = BenchgateError(f"{error.strerror or error}: {error.filename or approval.run.folder}")
-        except BaseException as error:
-            with suppress(OSError):
-                approval.run.update(
-                    state="failed", exit_code=1, reason=f"It ended on {type(error).__name__}."
-                )
+            except BenchgateError as error:
+                failure = error
+            except OSError as error:
+                failure = BenchgateError(f"{error.strerror or error}: {error.filename or run.folder}")
+            with suppress(OSError):  # a full disk must not hide why the run stopped
+                clean_up(session)
+            failure = write_report(run, collect(run), failure)
+        except BaseException as error:  # a fault of ours, or Prefect refusing to run any more stages
+            session.close()
+            cause: Cause = "harness" if isinstance(error, Exception) else "user"
+            done = all(arm.complete for arm in (study := sources.of_run(run)).arms)
+            conclusion.record(
+                run, study, failure or (None if done else Halt(cause, f"It ended on {type(error).__name__}."))
+            )
             raise
-        finally:
-            session.close()  # in case Prefect did not let the stage run
-        if failure := write_report(approval.run, collect(approval.run), failure):
-            raise failure
+    if failure:
+        raise failure
 
 
 @stage("Clean up")
@@ -134,7 +135,10 @@ def _progress(session: Session) -> Iterator[None]:
         artifact, shown = None, None
         while not done.wait(2):
             now = snapshot(session)
-            text = f"{now['finished']} of {now['planned']} trials; {money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
+            text = (
+                f"{now['finished']} of {now['planned']} trials; "
+                f"{money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
+            )
             with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
                 state = client.read_flow_run(runtime.flow_run.id).state
                 if state and (state.is_cancelling() or state.is_cancelled()):

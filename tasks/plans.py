@@ -15,7 +15,8 @@ from benchgate.spec import Spec
 def load(spec: Path, base: Path | None = None) -> Spec:
     if not spec.is_file():
         raise BadInput(
-            f"There is no spec at {spec} on {socket.gethostname()}. A worker needs an absolute path that it can see."
+            f"There is no spec at {spec} on {socket.gethostname()}. "
+            "A worker needs an absolute path that it can see."
         )
     asked = specfile.load(spec, base=base)
     return asked.model_copy(update={"endpoint": references.expand_endpoint(asked.endpoint)})

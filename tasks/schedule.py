@@ -46,7 +46,8 @@ def next_due() -> datetime | None:
     now, answered = datetime.now(UTC), bool(flow_run.empirical_policy.pause_keys)
     if not answered and (now - flow_run.expected_start_time > TOO_LATE or (due and due <= now)):
         raise Skipped(
-            f"This run was due at {flow_run.expected_start_time:%Y-%m-%d %H:%M} UTC. Missed runs are not replayed."
+            f"This run was due at {flow_run.expected_start_time:%Y-%m-%d %H:%M} UTC. "
+            "Missed runs are not replayed."
         )
     return due
 

@@ -77,7 +77,8 @@ def streams(provider, *chunks, gate=None, end=True):
 
     def respond(handler, protocol, body):
         handler.wfile.write(
-            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nx-note: kept\r\ntransfer-encoding: chunked\r\n\r\n"
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nx-note: "
+            b"kept\r\ntransfer-encoding: chunked\r\n\r\n"
         )
         for chunk in chunks:
             handler.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
@@ -134,7 +135,10 @@ def test_only_the_jobs_token_model_and_path_are_admitted(metered, provider):
         ]
         with socket.create_connection(("127.0.0.1", line.port)) as raw:  # refused before the body is sent
             raw.sendall(
-                f"POST {path} HTTP/1.1\r\nhost: x\r\nx-api-key: {line.tab.token}\r\ncontent-length: {relay.MAX_BODY_BYTES + 1}\r\n\r\n".encode()
+                (
+                    f"POST {path} HTTP/1.1\r\nhost: x\r\nx-api-key: "
+                    f"{line.tab.token}\r\ncontent-length: {relay.MAX_BODY_BYTES + 1}\r\n\r\n"
+                ).encode()
             )
             assert b" 413 " in raw.recv(100)
     assert [answer.status_code for answer in answers] == [401, 403, 403, 404, 426, 400]

@@ -54,6 +54,7 @@ def test_any_chooses_that_item_only(load):
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("agent: ", "agent:\u00a0"),
         CLEAN.replace("25", "$25"),
         CLEAN.replace("25", "25,00"),
         CLEAN.replace("claude-code", "Claude Code").replace("private", "PRIVATE"),

@@ -1,12 +1,14 @@
 """The run folder: the record of a run, of which Prefect's database is only a view."""
 
 import fcntl
+import json
 import os
 import shlex
+import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from benchgate.files import Json
 
 STATES = {0: "completed", 1: "failed", 2: "failed", 3: "declined", 4: "stopped", 130: "interrupted"}
 """The state that each exit code leaves."""
+_NOTICING = threading.Lock()
 
 
 class Busy(BenchgateError):
@@ -41,7 +44,10 @@ class Run:
 
     @property
     def exists(self) -> bool:
-        return self._state.is_file()
+        """Another program's state.json does not make its folder a run."""
+        with suppress(OSError, ValueError, TypeError):
+            return {"format", "state", "updated_at"} <= set(json.loads(self._state.read_bytes()))
+        return False
 
     @property
     def resume_command(self) -> str:
@@ -83,7 +89,8 @@ class Run:
     def notice(self, kind: str, text: str, **facts: Any) -> None:
         """Keep something that the report must mention."""
         row = {"at": files.now(), "kind": kind, "text": text, **facts}
-        files.write_lines(self._notices, [*self.notices(), row])
+        with _NOTICING:
+            files.write_lines(self._notices, [*self.notices(), row])
 
     def notices(self) -> list[Json]:
         return [row for _, row in files.read_lines(self._notices)]
@@ -102,6 +109,8 @@ class Run:
     def owned(self) -> Iterator[None]:
         """Be the one process that works here. The system frees the lock however we die."""
         with self._lock(".owner", 1, "is in use by another process. See `benchgate status`"):
+            if (question := self.question()) and not question["suspended"]:
+                self.question_file.unlink()  # whoever asked it has died
             yield
 
     @contextmanager
@@ -142,7 +151,7 @@ def known() -> list[Run]:
 
 
 def under(output: Path) -> list[Run]:
-    return [Run(state.parent) for state in sorted(output.glob("*/state.json"))]
+    return [run for folder in sorted(output.glob("*/")) if (run := Run(folder)).exists]
 
 
 def find(name: str) -> Run:

@@ -67,7 +67,10 @@ def _choose(data: Json) -> Json:
 
 
 def literal_secrets(document: Document, *, skip: tuple[str, ...] = ()) -> list[str]:
-    """Name each field that holds a key. Under `skip`, a field called `key` holds a name and is checked as one."""
+    """Name each field that holds a key.
+
+    Under `skip`, a field called `key` holds a name and is checked as one.
+    """
     return [
         f"{document.where(place)}: `{dotted(place)}` holds a literal secret. Write ${{NAME}} and export NAME."
         for place in secrets.literal_fields(document.data)

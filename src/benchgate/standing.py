@@ -23,7 +23,8 @@ def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> J
         raise BadInput(f"--until {until} is in the past.")
     if total < plan.budget.ceiling:
         raise BadInput(
-            f"{money.show(total)} in all does not cover one run's ceiling of {money.show(plan.budget.ceiling)}."
+            f"{money.show(total)} in all does not cover one "
+            f"run's ceiling of {money.show(plan.budget.ceiling)}."
         )
     record = {
         "digest": plan.digest,
@@ -43,7 +44,9 @@ def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> J
 
 
 def debit(run: Run, plan: Plan) -> str | None:
-    """Take one run and its whole ceiling, and return the approver; or None, and then a person must be asked."""
+    """Take one run and its whole ceiling, and return the approver; or None, and then a person must be
+    asked.
+    """
     if plan.action != "run" or not (path := _path(plan)).exists():
         return None
     with FileLock(f"{path}.lock"):

@@ -81,7 +81,8 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
 
     answer = (
         ask(
-            "Routing: a config file, the models that the router can reach (with commas), or the official template",
+            "Routing: a config file, the models that the router "
+            "can reach (with commas), or the official template",
             "template",
         )
         or ""

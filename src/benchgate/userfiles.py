@@ -76,6 +76,9 @@ class Document:
 def read_yaml(path: Path) -> Document:
     """A YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
     text = read_text(path, limit=MAX_YAML_BYTES)
+    text = re.sub(
+        r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text
+    )  # pasted from a page
     if text.lstrip().startswith("{"):
         text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)  # JSON may indent with tabs
     try:

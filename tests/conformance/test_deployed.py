@@ -1,4 +1,6 @@
-"""Deployed runs on a real server and worker: the UI, the schedule, and each way that Prefect could pay twice."""
+"""Deployed runs on a real server and worker: the UI, the schedule, and each way that Prefect could pay
+twice.
+"""
 
 import sqlite3
 import subprocess

@@ -91,7 +91,9 @@ def test_a_missing_harbor_is_installed_only_after_approval(bench, prefect, tmp_p
 
 
 def test_the_local_environment_works_for_a_user_who_is_not_root():
-    """Root drops its rights after Python has started, since another user may not be able to read this Python."""
+    """Root drops its rights after Python has started, since another user may not be able to read this
+    Python.
+    """
     drop = "import os; os.geteuid() or (os.setgroups([]), os.setgid(65534), os.setuid(65534))"
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         (folder := Path(name)).chmod(0o777)
@@ -102,12 +104,14 @@ import asyncio, concurrent.futures.thread, encodings.idna, gzip, pathlib, tarfil
 from harbor.models.task.config import EnvironmentConfig
 from harbor.models.trial.paths import TrialPaths
 from benchgate.harbor.plugins.benchgate_local import LocalEnvironment
-sandbox = LocalEnvironment(pathlib.Path("none"), "t", "s", TrialPaths(pathlib.Path("trial")), EnvironmentConfig())
+here = pathlib.Path("none")
+sandbox = LocalEnvironment(here, "t", "s", TrialPaths(here), EnvironmentConfig())
 async def main():
     {drop}
     await sandbox.start(False)
     await sandbox.upload_dir("given", "/data")
-    result = await sandbox.exec("tmux new -d -s t 'cp /data/file /logs/agent; ln -s /etc/shadow /logs/agent/link; tmux wait -S x'; tmux wait x; touch /usr/x || ls /home")
+    await sandbox.exec("tmux new -d 'cp /data/file /logs/agent; tmux wait -S x; sleep 9'; tmux wait x")
+    result = await sandbox.exec("ln -s /data/file /logs/agent/link; touch /usr/x || ls /home")
     await sandbox.download_dir("/logs/agent", "taken")
     await sandbox.stop(True)
     print(os.geteuid(), result.return_code)

@@ -1,4 +1,7 @@
-"""Publishing a real run. No Hub can be reached, so a wrapper stands in for `harbor upload` and for nothing else."""
+"""Publishing a real run.
+
+No Hub can be reached, so a wrapper stands in for `harbor upload` and for nothing else.
+"""
 
 import json
 import shutil
@@ -33,7 +36,8 @@ def hub(bench, monkeypatch):
     monkeypatch.setenv("ROUTER_KEY", KEY)
     (received := bench.folder / "hub").mkdir()
     (wrapper := bench.folder / "harbor").write_text(
-        f'#!/bin/sh\n[ "$1" = upload ] || exec {HARBOR} "$@"\ncd "{received}"; echo "$@" >> arguments; cp -r "$2" .\n'
+        f'#!/bin/sh\n[ "$1" = upload ] || exec {HARBOR} "$@"\ncd '
+        f'"{received}"; echo "$@" >> arguments; cp -r "$2" .\n'
         'echo "View at http://127.0.0.1/jobs/1"; [ ! -e partial ]\n'
     )
     wrapper.chmod(0o755)

@@ -101,7 +101,7 @@ def test_the_template_of_the_binarys_release_is_used_or_refused(bench, bro, tmp_
             "templates/auto-router/policy-lock.yaml": policy,
         }
         repository(tmp_path / "git" / name, contents, f"v{bro.version}")
-    # Our repository cannot hold the commit that the binary names, so this one, like older releases, names none.
+    # Our repository cannot hold the commit that the binary names, so this one names none.
     (older := bench.folder / "bitrouter").write_text(
         f'#!/bin/sh\n[ "$1" = build-info ] && exit 2\nexec {bro.command[0]} "$@"\n'
     )

@@ -41,7 +41,10 @@ def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider)
                 | {"PREFECT_HOME": str(tmp_path / "client"), "PREFECT_WORKER_QUERY_SECONDS": "1"}
             )
             prefect = [sys.executable, "-m", "prefect"]
-            block = f"CustomWebhookNotificationBlock(name='t', url='http://127.0.0.1:{hook.server_port}', json_data={{'text': '{{{{subject}}}} {{{{body}}}}'}})"
+            block = (
+                f"CustomWebhookNotificationBlock(name='t', url='http://127.0.0.1:{hook.server_port}', "
+                f"json_data={{'text': '{{{{subject}}}} {{{{body}}}}'}})"
+            )
             save = f"from prefect.blocks.notifications import *; {block}.save('team')"
             subprocess.run([sys.executable, "-c", save], env=env, check=True)
             subprocess.run(

@@ -17,7 +17,8 @@ type Scale = Callable[[float], float]
 
 def _svg(height: float, title: str, parts: list[str]) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{escape(title)}" '
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 '
+        f'{WIDTH} {height}" role="img" aria-label="{escape(title)}" '
         f'font-family="system-ui, sans-serif" font-size="12" fill="currentColor">{"".join(parts)}</svg>'
     )
 
@@ -122,9 +123,11 @@ def difference_against_margin(report: Json) -> str:
         return ""
     margin, ends = -report["margin_points"], [100 * end for pair in pairs for end in pair["interval"]]
     x, ticks = _axis(min(margin * 1.3, *ends), max(2, *ends), 20, RIGHT - 4)
-    bottom = 30 + 46 * len(pairs)
+    step = max(46, 190 // len(pairs))
+    bottom = 30 + step * len(pairs)
     parts = [
-        f'<rect x="20" y="20" width="{x(margin) - 20:.1f}" height="{bottom - 20}" fill="#d1495b" opacity=".1"/>'
+        f'<rect x="20" y="20" width="{x(margin) - 20:.1f}" '
+        f'height="{bottom - 20}" fill="#d1495b" opacity=".1"/>'
     ]
     parts += [
         _line(x(margin), 20, x(margin), bottom, 'stroke="#d1495b" stroke-dasharray="4 3"'),
@@ -144,7 +147,7 @@ def difference_against_margin(report: Json) -> str:
     )
     order = [(route["group"], route["name"]) for route in report["routes"]]
     for row, pair in enumerate(pairs):
-        y, colour = 58 + 46 * row, _colour(order.index((pair["group"], pair["route"])))
+        y, colour = 34 + step * row + step // 2, _colour(order.index((pair["group"], pair["route"])))
         low, high = (x(100 * end) for end in pair["interval"])
         parts += [_line(low, y, high, y, f'stroke="{colour}" stroke-width="3" stroke-linecap="round"')]
         parts += [f'<circle cx="{x(100 * pair["difference"]):.1f}" cy="{y}" r="5" fill="{colour}"/>']

@@ -22,7 +22,10 @@ type Tasks = dict[str, list[Outcome]]
 
 
 def by_task(arm: Arm) -> Tasks:
-    """Names lose their organisation where that is unambiguous. A trial that we broke gives way to its rerun."""
+    """Names lose their organisation where that is unambiguous.
+
+    A trial that we broke gives way to its rerun.
+    """
     names = {outcome.task for outcome in arm.outcomes}
     short = {name: re.sub(r"^[\w.-]+/(?=[\w.-]+$)", "", name) for name in names}
     if len(set(short.values())) < len(names):
@@ -63,7 +66,10 @@ class _Pair:
         if ours and theirs and not ours.keys() & theirs.keys():
             return "they ran different benchmarks"
         if 2 * changed > both:
-            return f"{changed} of their {both} common tasks have different checksums, so these are different benchmark versions"
+            return (
+                f"{changed} of their {both} common tasks have different checksums, "
+                "so these are different benchmark versions"
+            )
         return None if both else "they have no finished task in common"
 
     def differences(self, our_faults_for_route: bool | None = None) -> list[float]:
@@ -129,7 +135,10 @@ def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[
         elif len(verdicts) > 1:
             result |= {
                 "verdict": "inconclusive",
-                "reason": f"the verdict turns on {count(pair.our_faults, 'trial')} that a fault of the host or the meter decided",
+                "reason": (
+                    f"the verdict turns on {count(pair.our_faults, 'trial')} "
+                    "that a fault of the host or the meter decided"
+                ),
             }
     return results
 

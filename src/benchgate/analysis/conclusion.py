@@ -12,13 +12,17 @@ from benchgate.runs import STATES, Run
 def record(
     run: Run, study: Study, failure: BenchgateError | None = None
 ) -> tuple[Json, BenchgateError | None]:
-    """Write the report and the run's state. Returns the figures, and why the run did not succeed, if it did not."""
+    """Write the report and the run's state.
+
+    Returns the figures, and why the run did not succeed, if it did not.
+    """
     unmeasured = [arm.name for arm in study.arms if compare.nothing_measured(arm)]
     if not failure and not all(arm.complete for arm in study.arms):
         failure = BenchgateError("Some trials did not finish.")
     if not failure and unmeasured:
         failure = BenchgateError(
-            f"Nothing was measured for {', '.join(unmeasured)}: every trial errored or was decided by a fault."
+            f"Nothing was measured for {', '.join(unmeasured)}: "
+            "every trial errored or was decided by a fault."
         )
     code = failure.exit_code if failure else 0
     state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}

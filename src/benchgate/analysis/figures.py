@@ -39,7 +39,10 @@ def verdicts(report: Json) -> Table:
     for pair in report["comparisons"]:
         difference = p = "none"
         if pair["interval"]:
-            difference = f"{points(pair['difference'])} ({points(pair['interval'][0])} to {points(pair['interval'][1])})"
+            difference = (
+                f"{points(pair['difference'])} ({points(pair['interval'][0])} "
+                f"to {points(pair['interval'][1])})"
+            )
             p = f"{pair['p_value']:.3f}" if pair["p_value"] >= 0.001 else "<0.001"
         saving = _share(pair["saving"]) + (
             " ({:.1%} to {:.1%})".format(*pair["saving_interval"]) if pair["saving_interval"] else ""
@@ -58,7 +61,8 @@ def verdicts(report: Json) -> Table:
     level = next((pair["level"] for pair in report["comparisons"] if pair["level"]), 0.95)
     several = ", and p is Holm-adjusted" * (level > 0.951)
     note = (
-        f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. Intervals are at {100 * level:.3g}%{several}. "
+        f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. "
+        f"Intervals are at {100 * level:.3g}%{several}. "
         "The saving's interval is approximate. Inconclusive does not mean equal."
     )
     baseline = report["routes"][0]["name"]
@@ -82,7 +86,9 @@ def scores(report: Json) -> Table:
                 f"{trials['finished']} of {trials['planned'] or '?'}",
                 " / ".join(str(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
                 cost_text(route["cost"]),
-                show_usd(route["cost"]["per_solved_usd"]),
+                cost_text(route["cost"] | {"usd": route["cost"]["per_solved_usd"]})
+                if route["cost"]["per_solved_usd"] is not None
+                else "unknown",
             ]
         )
         others = {
@@ -186,7 +192,10 @@ def history(report: Json) -> Table:
 def spend(report: Json) -> str:
     if not (spent := report["spend"]):
         return ""
-    text = f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' * bool(report['simulated'])}, of a ceiling of {show_usd(spent['ceiling_usd'])}."
+    text = (
+        f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' * bool(report['simulated'])}, "
+        f"of a ceiling of {show_usd(spent['ceiling_usd'])}."
+    )
     parts = {
         "on smokes": "smoke_usd",
         "on discarded trials and reruns": "discarded_usd",
@@ -194,8 +203,7 @@ def spend(report: Json) -> str:
     }
     if named := [f"{show_usd(spent[key])} {what}" for what, key in parts.items() if spent.get(key)]:
         text += f" That includes {' and '.join(named)}."
-    return (
-        text
-        + f" Calls of unknown cost: {spent['unknown_calls']}, counted at their worst case where they have a price."
-        * bool(spent["unknown_calls"])
-    )
+    return text + (
+        f" Calls of unknown cost: {spent['unknown_calls']}, "
+        "counted at their worst case where they have a price."
+    ) * bool(spent["unknown_calls"])

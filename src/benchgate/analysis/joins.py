@@ -25,7 +25,10 @@ def attach(
     records: Mapping[str, Json] | None,
     decisions: Mapping[str, Json],
 ) -> None:
-    """`strays` are the route's calls with no trial. Without `records`, route and savings claims are withheld."""
+    """`strays` are the route's calls with no trial.
+
+    Without `records`, route and savings claims are withheld.
+    """
 
     def proven(calls: list[Call]) -> list[Call]:
         sent = [call for call in calls if call.kind != "released"]
@@ -94,15 +97,18 @@ def attach(
     }
     if doubtful := sum(call.open for call in calls):
         arm.notes.append(
-            f"{count(doubtful, 'request')} had no record, or only usage that the router guessed, so the cost is a range."
+            f"{count(doubtful, 'request')} had no record, "
+            "or only usage that the router guessed, so the cost is a range."
         )
     if unequal := sum(call.cost != records[call.id]["charge"] for call in charged if call.kind == "computed"):
         arm.notes.append(
-            f"For {count(unequal, 'request')} the plan's prices give another cost than the router's own table."
+            f"For {count(unequal, 'request')} the plan's prices "
+            "give another cost than the router's own table."
         )
     if loose:
         arm.notes.append(
-            f"{count(len(loose), 'request')} could not be joined to a trial, so the cost cannot be split by task."
+            f"{count(len(loose), 'request')} could not be joined "
+            "to a trial, so the cost cannot be split by task."
         )
 
 

@@ -46,7 +46,9 @@ class Outcome:
     valid: bool = True
     """False where Harbor leaves the trial out of its own mean."""
     fault: str | None = None
-    """Who decided it, if not the agent: the `route` (router or provider), or `ours` (meter, host, sandbox)."""
+    """Who decided it, if not the agent: the `route` (router or provider), or `ours` (meter, host,
+    sandbox).
+    """
     cost: Cost = Cost()
     requests: int | None = None
     started: datetime | None = None

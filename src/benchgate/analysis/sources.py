@@ -79,7 +79,8 @@ def side_by_side(names: list[str]) -> Study:
         limits=list(
             dict.fromkeys(
                 [
-                    "These results were not made under one plan, nor at one time.",
+                    *["benchgate did not run these side by side, under one plan."]
+                    * (len({str(study.provenance[:2]) for study in studies}) > 1),
                     *(limit for study in studies for limit in study.limits),
                 ]
             )

@@ -108,7 +108,10 @@ def verdict(interval: Interval, p_value: float, margin: float) -> str:
 def cost_ratio_interval(
     baseline: Sequence[Interval], other: Sequence[Interval], alpha: float = ALPHA
 ) -> Interval | None:
-    """Resample tasks in pairs. Each cost is a (least, most) pair, and each end takes its less favourable side."""
+    """Resample tasks in pairs.
+
+    Each cost is a (least, most) pair, and each end takes its less favourable side.
+    """
     costs = np.hstack([np.array(baseline, dtype=float), np.array(other, dtype=float)])
     random, n = np.random.default_rng(0), len(costs)
     batch = max(1, min(DRAWS, 1_000_000 // n))

@@ -19,7 +19,9 @@ COST_KINDS = {
     "unknown": "unknown",
 }
 RULE_WORDS = {
-    "reward-kept": "Every finished trial counts, a missing reward is 0, and an errored trial keeps its reward.",
+    "reward-kept": (
+        "Every finished trial counts, a missing reward is 0, and an errored trial keeps its reward."
+    ),
     "errors-zeroed": "Every finished trial counts, and an errored trial or a missing reward is 0.",
 }
 
@@ -167,7 +169,10 @@ def _score_sentence(route: Json) -> str:
     rest = f" It is incomplete: {count(trials['unfinished'], 'trial')} did not finish." * (
         route["complete"] is False
     )
-    return f"{route['name']} scored {score['by_task']:.1%} ({low:.1%} to {high:.1%}) over {count(trials['finished'], 'trial')} of {count(route['tasks'], 'task')}.{rest}"
+    return (
+        f"{route['name']} scored {score['by_task']:.1%} ({low:.1%} to {high:.1%}) over "
+        f"{count(trials['finished'], 'trial')} of {count(route['tasks'], 'task')}.{rest}"
+    )
 
 
 def _sentence(pair: Json, routes: list[Json], study: Study) -> str:
@@ -183,7 +188,10 @@ def _sentence(pair: Json, routes: list[Json], study: Study) -> str:
         "better": f"{route} scores better than {baseline}",
         "no-worse": f"{route} is no worse than {baseline}, within {margin}",
         "worse": f"{route} scores worse than {baseline}",
-        "inconclusive": f"{count(pair['shared_tasks'], 'task')} cannot tell whether {route} is within {margin} of {baseline}",
+        "inconclusive": (
+            f"{count(pair['shared_tasks'], 'task')} cannot tell "
+            f"whether {route} is within {margin} of {baseline}"
+        ),
     }[pair["verdict"]]
     saving, kinds = pair["saving"], {side["cost"]["kind"] for side in sides}
     amount = "" if saving is None else f"{abs(saving):.1%} "

@@ -8,6 +8,7 @@ import sys
 from benchgate import planview
 from benchgate.cli import output
 from benchgate.files import Json
+from benchgate.infra import server
 from benchgate.plan import Plan
 from benchgate.runs import Run
 
@@ -28,6 +29,7 @@ def user() -> str:
 
 def send(question: Json, *, code: str | None, approver: str) -> None:
     """Approve with `code`, or with none reject."""
+    server.as_client(question["api_url"])
     from benchgate.tasks import gate
 
     gate.answer(

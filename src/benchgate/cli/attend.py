@@ -98,7 +98,8 @@ def check_digest(plan: Plan, how: Answering) -> None:
         return
     if not plan.answers_to(how.digest):
         raise NotApproved(
-            "That is not the digest of this plan: something has changed since it was made. Nothing was spent. Read the plan again."
+            "That is not the digest of this plan: something has changed "
+            "since it was made. Nothing was spent. Read the plan again."
         )
     if not how.again:
         approval.refuse_if_spent(plan)

@@ -131,7 +131,8 @@ def approve(
     if standing:
         if not (code and runs_allowed and total and until):
             raise BadInput(
-                "A standing approval needs a spec, its digest (from `benchgate plan`), --runs, --total and --until."
+                "A standing approval needs a spec, its digest (from "
+                "`benchgate plan`), --runs, --total and --until."
             )
         _stand(Path(name), code, runs_allowed, total, until, approver or asking.user(), as_json=as_json)
         return
@@ -140,7 +141,8 @@ def approve(
         question, before = _question(run), len(approval.history(run))
         if code and not Plan.model_validate(question["plan"]).answers_to(code):
             raise NotApproved(
-                f"That is not the digest of this plan, so the run still waits. `benchgate approve {run.id}` shows the plan."
+                "That is not the digest of this plan, so the run still waits. "
+                f"`benchgate approve {run.id}` shows the plan."
             )
         if code:
             asking.send(question, code=code, approver=approver or asking.user())
@@ -173,7 +175,8 @@ def _stand(
         output.emit(granted)
     else:
         output.result(
-            f"Sweeps of {plan.digest[:12]} may run {runs} times, for {money.show_usd(dollars)} in all, until {until.date()}."
+            f"Sweeps of {plan.digest[:12]} may run {runs} times, "
+            f"for {money.show_usd(dollars)} in all, until {until.date()}."
         )
 
 

@@ -14,7 +14,8 @@ from benchgate.money import show_usd
 
 def words(progress: Json) -> str:
     text: str = (
-        f"{progress['stage']}: {progress['finished']}/{progress['planned']} trials, {progress['passed']} passed, {progress['errored']} errored, "
+        f"{progress['stage']}: {progress['finished']}/{progress['planned']} trials, "
+        f"{progress['passed']} passed, {progress['errored']} errored, "
         f"{show_usd(progress['spend_usd'])} of {show_usd(progress['ceiling_usd'])}"
         + " (simulated)"
         * progress["simulated"]

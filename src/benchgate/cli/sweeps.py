@@ -52,7 +52,8 @@ def serve(
         raise BadInput(f"--host must be an IPv4 address, not `{host}`.") from None
     if (exposed or public_url) and not login:
         raise BadInput(
-            "Anyone who reaches this server can approve and start runs. Set PREFECT_SERVER_API_AUTH_STRING=user:password first."
+            "Anyone who reaches this server can approve and start runs. "
+            "Set PREFECT_SERVER_API_AUTH_STRING=user:password first."
         )
     if cron and not sweep:
         raise BadInput("--cron needs a --sweep to schedule.")
@@ -188,7 +189,8 @@ def standing(
     for item in [] if as_json else found:
         state = "revoked" if item["revoked"] else "active" if item["active"] else "ended"
         output.result(
-            f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and {show_usd(item['usd_left'])} left, until {item['until']}  {item['title']}"
+            f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and "
+            f"{show_usd(item['usd_left'])} left, until {item['until']}  {item['title']}"
         )
 
 

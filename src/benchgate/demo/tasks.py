@@ -104,7 +104,9 @@ def write(
         "instruction.md": task.instruction + "\n",
         "task.toml": settings + (f"\n[environment]\ndocker_image = {json.dumps(image)}\n" if image else ""),
         "solution/solve.sh": f"#!/bin/bash\n{task.solution}\n",
-        "tests/test.sh": f"#!/bin/bash\nif {task.check}; then echo 1 > {reward}; else echo 0 > {reward}; fi\n",
+        "tests/test.sh": (
+            f"#!/bin/bash\nif {task.check}; then echo 1 > {reward}; else echo 0 > {reward}; fi\n"
+        ),
         **({"environment/Dockerfile": dockerfile} if dockerfile else {}),
     }
     (folder / "environment").mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,8 @@ def _spoken(name: str, harbor: Launcher) -> list[Protocol]:
     spoken = [ours for ours, theirs in _FORMATS.items() if theirs in auth["supported_api_formats"]]
     if not spoken or not auth["supports_overriding_base_url"]:
         raise BadInput(
-            f"Harbor says that {name} cannot use a custom endpoint, so it cannot go through the router. Choose another agent."
+            f"Harbor says that {name} cannot use a custom endpoint, "
+            "so it cannot go through the router. Choose another agent."
         )
     default = auth["default_api_format_by_provider"].get("default")
     return sorted(spoken, key=lambda protocol: _FORMATS[protocol] != default)

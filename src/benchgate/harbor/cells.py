@@ -61,14 +61,17 @@ def inspect(
         address = sandbox.address(agent, environment, asked.meter)
         if not address and (asked.metering == "meter" or asked.endpoint.launch):
             raise BadInput(
-                f"{agent.name} calls its model from a {environment} sandbox, which cannot reach this machine. Give an address "
-                "that it can reach as `meter.listen`, or use a router that it can reach, with `metering: direct`."
+                f"{agent.name} calls its model from a {environment} sandbox, "
+                "which cannot reach this machine. Give an address "
+                "that it can reach as `meter.listen`, "
+                "or use a router that it can reach, with `metering: direct`."
             )
     problems.check()
 
     if restricted := [task.name for task in tasks if task.restricted_network]:
         warnings.append(
-            f"{count(len(restricted), 'task')} restrict the network ({some(restricted, 3)}). Docker needs an image registry "
+            f"{count(len(restricted), 'task')} restrict the network "
+            f"({some(restricted, 3)}). Docker needs an image registry "
             "for that, and Harbor aborts the whole job without one."
         )
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
@@ -118,13 +121,15 @@ def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harb
             task.name for task in tasks if task.image or task.has_dockerfile or task.restricted_network
         ]:
             raise BadInput(
-                f"`environment: local` has no images and cannot restrict the network, which these tasks need: {some(unfit)}. Use `docker`."
+                "`environment: local` has no images and cannot restrict the network, "
+                f"which these tasks need: {some(unfit)}. Use `docker`."
             )
         return sandbox.check_local()
     if environment == "docker":
         if unfit := [task.name for task in tasks if not task.image and not task.has_dockerfile]:
             raise BadInput(
-                f"These tasks have neither an image nor a Dockerfile: {some(unfit)}. Use `environment: local` for them."
+                "These tasks have neither an image nor a Dockerfile: "
+                f"{some(unfit)}. Use `environment: local` for them."
             )
         return sandbox.check_docker(image)
     if (
@@ -143,7 +148,8 @@ def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
     version = agent.version or (executable and sandbox.installed_version(executable, environment, image))
     if not version:
         raise BadInput(
-            f"Harbor would install whichever {agent.name} is newest at each trial. Pin one: `agent: {{name: {agent.name}, version: X.Y.Z}}`."
+            f"Harbor would install whichever {agent.name} is newest at each trial. "
+            f"Pin one: `agent: {{name: {agent.name}, version: X.Y.Z}}`."
         )
     return agent.model_copy(update={"version": version})
 

@@ -86,8 +86,8 @@ def arms_by_job(run: Run, terms: Terms) -> Iterator[tuple[Job, Arm]]:
             path for parent in (run.folder / "set-aside" / job.name, folder) for path in parent.glob("*/")
         ]
         by_trial = _assign(calls, trials)
-        # A killed trial loses its link. But when every finished trial has its calls, a session that is left over
-        # can only be that of a discarded one.
+        # A killed trial loses its link. But when every finished trial has its calls,
+        # a session that is left over can only be that of a discarded one.
         all_linked = all(by_trial[outcome.trial] or outcome.error for outcome in arm.outcomes)
         cut_at = restarts[-1] if len(arm.outcomes) >= job.trials else files.now()
         strays = [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
@@ -136,7 +136,8 @@ def study(run: Run) -> Study:
         (
             "Approvals",
             "\n".join(
-                f"{r['digest'][:12]} at {r['at']}, up to {money.show(r['plan']['budget']['ceiling'])}, said to be by {r['approver_claimed']}"
+                f"{r['digest'][:12]} at {r['at']}, up to {money.show(r['plan']['budget']['ceiling'])}, "
+                f"said to be by {r['approver_claimed']}"
                 for r in approval.history(run)
             ),
         ),

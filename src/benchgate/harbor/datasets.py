@@ -66,7 +66,8 @@ def listing(config: Json, harbor: Launcher | None) -> list[Found]:
     for task in config.get("tasks") or []:
         if task.get("git_url") or not task.get("path"):
             raise BadInput(
-                "The job config lists remote `tasks` one by one, which benchgate cannot inspect. Name their dataset under `datasets`."
+                "The job config lists remote `tasks` one by one, "
+                "which benchgate cannot inspect. Name their dataset under `datasets`."
             )
         found.append(_read(Path(task["path"]), Path(task["path"]).name, local=True))
     for dataset in config.get("datasets") or []:

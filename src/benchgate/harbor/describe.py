@@ -102,9 +102,13 @@ def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) 
         else ""
     )
     held = f"The meter holds it, keeping up to {room} as headroom for calls under way."
-    if terms.metering == "direct":
-        watched = f"is checked against the router's records each second, so it can be passed by the calls then under way: up to {room} for each round of them"
-        held = f"With direct metering it {watched if terms.routers.has_records else 'is NOT enforced, since the router has no records that we can read'}."
+    if terms.metering == "direct" and terms.routers.has_records:
+        held = (
+            "With direct metering it is checked against the router's records each second, so it can be "
+            f"passed by the calls then under way: up to {room} for each round of them."
+        )
+    elif terms.metering == "direct":
+        held = "With direct metering it is NOT enforced, since the router has no records that we can read."
     yield "Ceiling", f"{money.show(budget.ceiling)}{simulated}{limits}. {held}"
     yield "Estimate", f"{money.show(estimate)}: {basis}."
     check = terms.cells[0].smoke
@@ -114,8 +118,10 @@ def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) 
     yield (
         "Smoke",
         (
-            f'First, for each job, one unscored task: "{smoke.TASK.instruction}" At most {check.requests} requests and '
-            f"{check.timeout_sec} s each, and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
+            "First, for each job, one unscored task: "
+            f'"{smoke.TASK.instruction}" At most {check.requests} requests and '
+            f"{check.timeout_sec} s each, "
+            f"and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
         ),
     )
     if uncovered := _uncovered(terms):
@@ -126,7 +132,8 @@ def _uncovered(terms: Terms) -> list[str]:
     lines = routes.unrecorded(terms.routers)
     if variables := sorted({name for cell in terms.cells for name in cell.host_variables}):
         lines.append(
-            f"Harbor and the tasks get {', '.join(variables)}. Whatever they buy with these, such as a judge, is unmetered."
+            f"Harbor and the tasks get {', '.join(variables)}. "
+            "Whatever they buy with these, such as a judge, is unmetered."
         )
     if paid := sorted({cell.environment for cell in terms.cells} - set(sandbox.ON_THIS_MACHINE)):
         lines.append(f"Sandboxes on {', '.join(paid)} are billed by their provider.")
@@ -152,7 +159,8 @@ def _cell_rows(terms: Terms, findings: cells.Findings) -> Iterator[Row]:
     yield "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
     yield (
         "Sandbox",
-        f"{cell.environment}: {findings.sandbox}. Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
+        f"{cell.environment}: {findings.sandbox}. "
+        f"Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
     )
     own = {key: value for key, value in cell.config.items() if key not in _SHOWN_ELSEWHERE}
     own["environment"] = {
@@ -190,7 +198,8 @@ def _cell_rows(terms: Terms, findings: cells.Findings) -> Iterator[Row]:
         detectable = min(100 * stats.detectable(tasks, cell.attempts), 100)
         yield (
             "Power",
-            f"Margin {terms.margin_points:g} points. This run can detect about {detectable:.0f} points; the margin needs {need}.",
+            f"Margin {terms.margin_points:g} points. This run can detect "
+            f"about {detectable:.0f} points; the margin needs {need}.",
         )
 
 
@@ -212,7 +221,8 @@ def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
         yield (
             "Upload",
             (
-                f"When you run `benchgate publish`, and if the audit is clean: {to.visibility}, to {terms.hub} under {to.org or 'your own account'}{shared}. "
+                "When you run `benchgate publish`, and if the audit is clean: "
+                f"{to.visibility}, to {terms.hub} under {to.org or 'your own account'}{shared}. "
                 "It holds prompts, model output, logs and artifacts."
             ),
         )
@@ -223,7 +233,8 @@ def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
     starts = [
         *meters,
         *routes.starts(terms.routers),
-        f"{count(len(terms.jobs), 'Harbor job')}, routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
+        f"{count(len(terms.jobs), 'Harbor job')}, "
+        f"routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
     ]
     yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
     yield (
@@ -236,8 +247,10 @@ def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:
 def _warnings(terms: Terms) -> Iterator[str]:
     if terms.metering == "direct":
         yield (
-            "Direct metering: calls are not on disk before they leave, neither the entry model nor the smoke's limit is enforced, "
-            "no savings claim can be made, and the router's inbound key is visible in the sandbox and in this machine's process list."
+            "Direct metering: calls are not on disk before they leave, "
+            "neither the entry model nor the smoke's limit is enforced, "
+            "no savings claim can be made, and the router's inbound key "
+            "is visible in the sandbox and in this machine's process list."
         )
     for cell in terms.cells:
         tasks = len(cell.benchmark.tasks)
@@ -247,7 +260,10 @@ def _warnings(terms: Terms) -> Iterator[str]:
             and tasks
             and stats.detectable(tasks, cell.attempts) > terms.margin_points / 100
         ):
-            yield f"{count(tasks, 'task')} cannot show that two close routes are within {terms.margin_points:g} points. Expect `inconclusive` unless they differ widely."
+            yield (
+                f"{count(tasks, 'task')} cannot show that two close routes are within "
+                f"{terms.margin_points:g} points. Expect `inconclusive` unless they differ widely."
+            )
         running = at_once(terms, cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
         if cell.environment == "docker" and running > DOCKER_NETWORKS:
             yield f"{running} trials at once need a network each, and Docker's default pools hold about 30."

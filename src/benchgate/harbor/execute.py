@@ -15,10 +15,12 @@ import structlog
 from benchgate import files, processes, secrets
 from benchgate.analysis import harborjobs
 from benchgate.analysis.outcomes import Outcome
+from benchgate.errors import BadInput
 from benchgate.files import Json
 from benchgate.halt import Halt
 from benchgate.harbor import agents, datasets, jobconfig, launcher, leftovers, resume, smoke
 from benchgate.harbor.terms import Cell, Job, Terms
+from benchgate.markup import some
 from benchgate.meter import ledger
 from benchgate.session import Session
 
@@ -103,9 +105,20 @@ def run_jobs(session: Session, cell: Cell) -> None:
             terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
         ):
             _supervise(session, terms, cell, batch)
+    if changed := _changed_tasks(cell):
+        run.notice("tasks", f"These tasks changed while the run went on: {some(changed)}.")
     halt = session.brake.halt
     if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
         raise halt
+
+
+def _changed_tasks(cell: Cell) -> list[str]:
+    """Harbor reads a local task afresh for each trial."""
+    try:
+        now = {task.name: task.digest for task in datasets.listing(cell.config, None)}
+    except BadInput:
+        return [cell.benchmark.name]
+    return [task.name for task in cell.benchmark.tasks if now and now.get(task.name) != task.digest]
 
 
 def _batches(terms: Terms, launches: list[_Launch]) -> list[list[_Launch]]:
@@ -238,5 +251,6 @@ class _Tally:
         if self._broken[job] == ERRORS_IN_A_ROW:
             self._session.brake.pull(
                 "errors",
-                f"{ERRORS_IN_A_ROW} trials of {job} broke in a row, the last with {outcome.error}: {outcome.message}",
+                f"{ERRORS_IN_A_ROW} trials of {job} broke in a row, "
+                f"the last with {outcome.error}: {outcome.message}",
             )

@@ -1,4 +1,7 @@
-"""One whole Harbor job config for each job. Harbor's own merging of flags and files has too many surprises."""
+"""One whole Harbor job config for each job.
+
+Harbor's own merging of flags and files has too many surprises.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,7 +50,8 @@ def shaped(path: Path) -> Document:
     for key, kind in (("n_attempts", int), ("n_concurrent_trials", int), ("environment", dict)):
         if config.get(key) is not None and type(config[key]) is not kind:
             raise BadInput(
-                f"{document.where((key,))}: `{key}` must be {'a whole number' if kind is int else 'a mapping'}."
+                f"{document.where((key,))}: `{key}` must be "
+                f"{'a whole number' if kind is int else 'a mapping'}."
             )
     return document
 
@@ -94,7 +98,8 @@ def draft(base: Json, asked: spec.Spec, agent: spec.Agent, *, benchmark_owned: b
     def conflict(setting: str, theirs: object, ours: object) -> None:
         if benchmark_owned and ours is not None and theirs != ours and setting not in asked.deviations:
             problems.append(
-                f"`{setting}` is {ours} in the spec, but the benchmark's job config has {'its default' if theirs is None else theirs}. "
+                f"`{setting}` is {ours} in the spec, but the benchmark's job "
+                f"config has {'its default' if theirs is None else theirs}. "
                 f"Remove it, or accept an unofficial run with `deviations: [{setting}]`."
             )
 
@@ -107,7 +112,8 @@ def draft(base: Json, asked: spec.Spec, agent: spec.Agent, *, benchmark_owned: b
     entry = next((entry for entry in entries if entry.get("name") == agent.name), {})
     if bypass := agents.endpoint_settings(agent.kwargs):
         problems.append(
-            f"`agent.kwargs.{trees.dotted(bypass[0])}` would send the agent's calls past the meter. Use `endpoint`."
+            f"`agent.kwargs.{trees.dotted(bypass[0])}` would send "
+            "the agent's calls past the meter. Use `endpoint`."
         )
     for place, value in trees.leaves(agent.kwargs | ({"version": agent.version} if agent.version else {})):
         if (theirs := dig(entry, "kwargs", *place)) is not None:

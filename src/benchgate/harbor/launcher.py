@@ -79,7 +79,8 @@ def _bundled() -> Launcher | None:
 def _named(named: list[str]) -> Launcher:
     if not (path := shutil.which(named[0])):
         raise BadInput(
-            f"`harbor.command`: {named[0]} is not an executable here or on PATH, which does not mean that Harbor "
+            f"`harbor.command`: {named[0]} is not an executable "
+            "here or on PATH, which does not mean that Harbor "
             "is not installed. Give its absolute path or its launcher, or remove the setting to use ours."
         )
     return _identify([path, *named[1:]], "named in the spec")

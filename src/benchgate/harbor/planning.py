@@ -87,19 +87,26 @@ def _money_problems(terms: Terms, budget: Budget) -> list[str]:
     unpriced = sorted({t.name for route in terms.routers.routes for t in route.reach.serving if not t.rates})
     if unpriced and budget.requests is None:
         problems.append(
-            f"A dollar ceiling cannot cover models that have no price: {some(unpriced)}. Give `prices` for them, "
+            "A dollar ceiling cannot cover models that have no price: "
+            f"{some(unpriced)}. Give `prices` for them, "
             "in dollars per million tokens, or bound the run with `limits: {requests: N, tokens: N}`."
         )
     tokens, cost = describe.headroom(terms)
-    remedies = "Raise it, lower `concurrency`, or give the models' real `context_tokens` and `max_output_tokens` under `prices`."
+    remedies = (
+        "Raise it, lower `concurrency`, or give the models' real "
+        "`context_tokens` and `max_output_tokens` under `prices`."
+    )
     if terms.metering == "meter" and cost > budget.ceiling:
         problems.append(
-            f"The ceiling of {money.show(budget.ceiling)} is below the headroom of {money.show(cost)}, which the calls under way "
-            f"at one time could cost. The meter never queues a call, since waiting would change the score. {remedies}"
+            f"The ceiling of {money.show(budget.ceiling)} is below the "
+            f"headroom of {money.show(cost)}, which the calls under way "
+            "at one time could cost. The meter never queues a call, "
+            f"since waiting would change the score. {remedies}"
         )
     if terms.metering == "meter" and budget.tokens is not None and tokens > budget.tokens:
         problems.append(
-            f"`limits.tokens` is below the headroom of {tokens:,}, which the calls under way at one time could use. {remedies}"
+            f"`limits.tokens` is below the headroom of {tokens:,}, "
+            f"which the calls under way at one time could use. {remedies}"
         )
     return problems
 
@@ -114,7 +121,8 @@ def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
     ]
     keys = {source.partition(":")[2] for source in sources if source.startswith(("env:", "ambient:"))}
     problems = [
-        f"The task {task.name} would put {name}, a key of the router, into the agent's sandbox. Give the router its key under another name."
+        f"The task {task.name} would put {name}, a key of the router, "
+        "into the agent's sandbox. Give the router its key under another name."
         for findings in found
         for task in findings.tasks
         for name in task.sandbox_variables
@@ -133,7 +141,8 @@ def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
         and any(c.agent.in_sandbox and c.environment != "local" for c in terms.cells)
     ):
         problems.append(
-            f"With `metering: direct` the sandbox itself calls {terms.routers.url}, which there means the sandbox. Give an address that it can reach."
+            f"With `metering: direct` the sandbox itself calls {terms.routers.url}, "
+            "which there means the sandbox. Give an address that it can reach."
         )
     if (
         terms.metering == "direct"
@@ -141,7 +150,8 @@ def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
         and len({cell.address for cell in terms.cells}) > 1
     ):
         problems.append(
-            "With `metering: direct`, a launched router has one address, and these agents need different ones. Set `meter.listen`."
+            "With `metering: direct`, a launched router has one address, "
+            "and these agents need different ones. Set `meter.listen`."
         )
     return problems
 
@@ -168,8 +178,10 @@ def check_with_harbor(terms: Terms) -> None:
         )
         if counted not in (None, expected):
             raise BadInput(
-                f"Harbor finds {counted} trials in {cell.benchmark.name}, where the task folders make {expected}. It drops a task "
-                "that lacks instruction.md, tests/test.sh or an environment, or whose task.toml it does not accept."
+                f"Harbor finds {counted} trials in {cell.benchmark.name}, "
+                f"where the task folders make {expected}. It drops a task "
+                "that lacks instruction.md, tests/test.sh or an environment, "
+                "or whose task.toml it does not accept."
             )
 
     with ThreadPoolExecutor(2) as pool:

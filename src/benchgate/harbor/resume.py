@@ -52,7 +52,10 @@ def _parses(path: Path) -> bool:
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """`fresh` is the run's spec, resolved again. Anything in it that differs from what was approved is refused."""
+    """`fresh` is the run's spec, resolved again.
+
+    Anything in it that differs from what was approved is refused.
+    """
     history = approval.history(run)
     last = approval.latest_plan(run)
     if changed := fresh.changes_since(
@@ -61,7 +64,8 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         raise NotApproved(
             "\n  ".join(
                 [
-                    f"Run {run.id} cannot continue, since what was approved has changed. Restore it, or start a new run:",
+                    f"Run {run.id} cannot continue, since what was "
+                    "approved has changed. Restore it, or start a new run:",
                     *changed,
                 ]
             )
@@ -74,7 +78,8 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     totals = ledger.Totals.of(ledger.read(run.ledger))
     if left and budget.ceiling and totals.committed >= budget.ceiling:
         raise BadInput(
-            f"The ceiling of {money.show(budget.ceiling)} is used up: {money.show(totals.committed)} is spent. Raise it with --ceiling."
+            f"The ceiling of {money.show(budget.ceiling)} is used up: "
+            f"{money.show(totals.committed)} is spent. Raise it with --ceiling."
         )
 
     available, room = budget.ceiling - totals.committed, describe.headroom(terms)[1]
@@ -97,10 +102,14 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         *(row for row in fresh.rows if row[0] in ("Not covered", "Route", "Endpoint", "Installs")),
         (
             "Keeps",
-            f"Everything in {run.folder}. Cancelled trials are copied to set-aside/ before Harbor deletes them.",
+            f"Everything in {run.folder}. Cancelled trials are "
+            "copied to set-aside/ before Harbor deletes them.",
         ),
     ]
-    tight = f"What is left is below the headroom of {money.show(room)}, so the run may stop at the ceiling again. --ceiling raises it."
+    tight = (
+        f"What is left is below the headroom of {money.show(room)}, "
+        "so the run may stop at the ceiling again. --ceiling raises it."
+    )
     return last.model_copy(
         update={
             "action": "resume",
@@ -117,12 +126,15 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
 
 
 def _reruns(run: Run, terms: Terms) -> list[Job]:
-    """One supplementary job for each job with trials that a fault decided, and that have not been repeated."""
+    """One supplementary job for each job with trials that a fault decided, and that have not been
+    repeated.
+    """
     repeated = {trial for job in terms.jobs for trial in job.reruns}
     added: list[Job] = []
     for job, arm in collect.arms_by_job(run, terms):
         faulted = {o.trial: o.selector for o in arm.outcomes if o.fault and o.trial not in repeated}
         if faulted:
-            name = f"{job.name.partition('.')[0]}.rerun-{1 + len(terms.jobs) + len(added) - sum(not j.reruns for j in terms.jobs)}"
+            number = 1 + len(added) + sum(bool(other.reruns) for other in terms.jobs)
+            name = f"{job.name.partition('.')[0]}.rerun-{number}"
             added.append(Job(name=name, cell=job.cell, route=job.route, trials=len(faulted), reruns=faulted))
     return added

@@ -23,7 +23,8 @@ def check_local() -> str:
     packages = {"bubblewrap": shutil.which("bwrap"), "tmux": shutil.which("tmux", path=_SANDBOX_PATH)}
     if missing := " ".join(name for name, path in packages.items() if not path):
         raise BadInput(
-            f"`environment: local` needs {missing}. Install with `sudo apt-get install {missing}` or `sudo dnf install {missing}`."
+            f"`environment: local` needs {missing}. Install with `sudo "
+            f"apt-get install {missing}` or `sudo dnf install {missing}`."
         )
     probe = [
         "bwrap",
@@ -48,7 +49,8 @@ def check_docker(image: str | None = None) -> str:
     """Harbor's dry run passes without Compose, and then every trial fails."""
     if not shutil.which("docker"):
         raise BadInput(
-            "Docker is not on PATH. Install it from https://docs.docker.com/get-docker/, or choose another `environment`."
+            "Docker is not on PATH. Install it from https://docs.docker.com/get-docker/, "
+            "or choose another `environment`."
         )
     version = processes.output(
         ["docker", "version", "--format", "{{.Server.Version}}"],

@@ -131,7 +131,10 @@ class Meter:
         except (ValueError, KeyError, TypeError, RecursionError):
             return _error(400, "the body must be uncompressed JSON that names a model")
         if model != tab.entry or any(body.get(name) for name in _STEERING_FIELDS):
-            reason = f"the agent asked for `{model}`, but the plan allows only `{tab.entry}`, with no other steering"
+            reason = (
+                f"the agent asked for `{model}`, but the plan "
+                f"allows only `{tab.entry}`, with no other steering"
+            )
             tab.refuse(reason)
             return _error(403, reason)
         session = next(
@@ -141,7 +144,7 @@ class Meter:
             response := await self._relay(tab, call, request, raw)
         ) is not None:
             return response
-        # The run is stopping. An answer now would be scored as a failed trial, so it waits for the harness to exit.
+        # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
         await line.closed.wait()
         return _error(403, f"the run has stopped. {tab.brake.halt}")
 

@@ -167,7 +167,8 @@ def waive(folder: Path, found: Audit, fingerprint: str, *, reason: str, by: str)
     matching = [finding for finding in found.findings if finding.fingerprint == fingerprint]
     if not matching:
         raise BadInput(
-            f"No finding has the fingerprint {fingerprint}. The run's own secrets have none, and cannot be waived."
+            f"No finding has the fingerprint {fingerprint}. "
+            "The run's own secrets have none, and cannot be waived."
         )
     folder = run.folder if (run := _run_of(folder)) else folder
     record = {"kind": matching[0].kind, "reason": reason, "by_claimed": by, "at": files.now()}

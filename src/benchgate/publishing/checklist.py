@@ -68,7 +68,8 @@ def load(name: str | None, config: Json) -> Rules:
         if rules_found := next(found, None):
             return rules_found
         raise BadInput(
-            f"No rules are known for this dataset. Name a rules file, or one of {', '.join(shipped)}, as `rules`."
+            "No rules are known for this dataset. Name a rules file, "
+            f"or one of {', '.join(shipped)}, as `rules`."
         )
     if name not in shipped and not Path(name).is_file():
         raise BadInput(

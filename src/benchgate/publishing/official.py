@@ -52,7 +52,8 @@ def refuse_if_failing(plan: Plan) -> None:
         raise GuardStop(
             "\n  ".join(
                 [
-                    "This run cannot be official, so nothing was spent. Correct these, or say `intent: private`:",
+                    "This run cannot be official, so nothing was spent. "
+                    "Correct these, or say `intent: private`:",
                     *failing,
                 ]
             )
@@ -87,6 +88,7 @@ def record(run: Run, terms: Terms, kind: str, reference: str) -> None:
             if item.result == "fail"
         ]:
             raise GuardStop(
-                f"The finished job fails the rules on {', '.join(failing)}. See `benchgate checklist {run.id}`."
+                f"The finished job fails the rules on {', '.join(failing)}. "
+                f"See `benchgate checklist {run.id}`."
             )
     run.notice(kind, reference)

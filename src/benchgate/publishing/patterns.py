@@ -26,7 +26,10 @@ _DETECTORS = {
     "square_oauth": "SquareOAuthDetector",
     "stripe": "StripeDetector",
 }
-"""detect-secrets' detectors for well-marked credentials. Its others go by entropy or keywords, and fire on any trajectory."""
+"""detect-secrets' detectors for well-marked credentials.
+
+Its others go by entropy or keywords, and fire on any trajectory.
+"""
 _MODEL_KEYS = {
     "BitRouter key": r"\bbrv?k_[A-Za-z0-9_-]{30,}",
     "Anthropic key": r"sk-ant-[A-Za-z0-9_-]{30,}",
@@ -65,9 +68,14 @@ def for_secrets(own: Mapping[str, str]) -> list[Pattern]:
     for module, name in _DETECTORS.items():
         detector = getattr(importlib.import_module(f"detect_secrets.plugins.{module}"), name)
         for rule in detector.denylist:
-            source = ("(?i)" if rule.flags & re.IGNORECASE else "") + rule.pattern.replace(r"(?!\w)", "")
+            source = ("(?i)" if rule.flags & re.IGNORECASE else "") + _for_re2(rule.pattern)
             found.append(Pattern(detector.secret_type, "credential", f"(?:{source})".encode()))
     return found + [Pattern(kind, "credential", source.encode()) for kind, source in _MODEL_KEYS.items()]
+
+
+def _for_re2(pattern: str) -> str:
+    """RE2 has no look-ahead, and counts no further than 1,000. Both changes only widen a pattern."""
+    return re.sub(r",\d{4,}\}", ",}", pattern.replace(r"(?!\w)", ""))
 
 
 def for_review() -> list[Pattern]:

@@ -225,7 +225,8 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     if kind := next((kind for magic, kind in _UNSUPPORTED.items() if head.startswith(magic)), None):
         raise ValueError(f"{kind} archives are not supported")
     if head[:3] == b"BZh" and head[4:10] == b"1AY&SY":
-        yield "", bz2.open(file)
+        with bz2.open(file) as stream:
+            yield "", stream
     elif unpack := next((unpack for magic, unpack in _STREAMS.items() if head.startswith(magic)), None):
         yield "", unpack(file)
     elif head.startswith(b"PK\x03\x04"):

@@ -60,7 +60,8 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     found = audit.audit(run.folder)
     if found.unchecked:
         raise BadInput(
-            f"The audit must search for the run's own secrets, and cannot read {', '.join(found.unchecked)} here."
+            "The audit must search for the run's own secrets, "
+            f"and cannot read {', '.join(found.unchecked)} here."
         )
     sent = [
         finding
@@ -69,7 +70,8 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     ]
     if blocking := [finding for finding in sent if finding.blocks and not (redact and finding.redactable)]:
         raise GuardStop(
-            f"The audit blocks this upload:{describe(blocking)}\nSee `benchgate audit`. --redact uploads a copy without the secrets in plain files."
+            f"The audit blocks this upload:{describe(blocking)}\nSee `benchgate audit`. "
+            "--redact uploads a copy without the secrets in plain files."
         )
     upload = Upload(
         run=run.id,
@@ -112,7 +114,10 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
 
 
 def already_approved_by(run: Run, offered: Plan) -> str | None:
-    """Who approved this very upload with the run itself. That holds once, and never for a standing approval."""
+    """Who approved this very upload with the run itself.
+
+    That holds once, and never for a standing approval.
+    """
     upload, first = Upload.model_validate(offered.terms), approval.history(run)[0]
     terms = Terms.model_validate(first["plan"]["terms"])
     as_named = (
@@ -170,7 +175,10 @@ def send(granted: Approval) -> None:
                 "partial": f"some trials are missing from {link}",
                 "timed out": "some of it may have arrived",
             }
-            text = f"Upload of {job} ({upload.to.visibility}) {state}: {detail.get(state) or processes.last_words(result.stdout + result.stderr)}"
+            text = (
+                f"Upload of {job} ({upload.to.visibility}) {state}: "
+                f"{detail.get(state) or processes.last_words(result.stdout + result.stderr)}"
+            )
             run.notice(
                 "upload",
                 text + f" Redacted: {some(changes[job], 20)}." * bool(changes[job]),

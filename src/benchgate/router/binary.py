@@ -65,7 +65,8 @@ def _identify(command: list[str], source: str) -> Binary:
 def install() -> Install:
     if not shutil.which("cargo"):
         raise BadInput(
-            "No BitRouter executable (`bro` or `bitrouter`) is on PATH, and there is no `cargo` to build one. "
+            "No BitRouter executable (`bro` or `bitrouter`) is on PATH, "
+            "and there is no `cargo` to build one. "
             "Name yours as `endpoint.command`, or install Rust from https://rustup.rs."
         )
     stage = ", an alpha release," if "alpha" in PINNED else ""

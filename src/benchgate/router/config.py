@@ -54,7 +54,7 @@ class Config(BaseModel):
 def load(path: Path) -> Config:
     """Read and check a config. Variables that decide where requests go are filled in now."""
     document = read_yaml(path)
-    problems = Problems()
+    problems = Problems([] if document.data else [f"{path} is empty."])
 
     def settle(place: Place, value: object) -> object:
         if isinstance(value, Written):

@@ -29,7 +29,8 @@ def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
         )
         yield (
             "Route",
-            f"{route.name}: Harbor's model string {route.entry}, sent as entry model {route.entry}, reaches {chains}{side}",
+            f"{route.name}: Harbor's model string {route.entry}, "
+            f"sent as entry model {route.entry}, reaches {chains}{side}",
         )
     targets = list(dict.fromkeys(target for route in terms.routes for target in route.reach.targets))
     yield "Models", "\n".join(map(_model, targets))
@@ -40,7 +41,8 @@ def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
     else:
         yield (
             "Evidence",
-            "No savings claim is possible: this run gives scores only. Name the router's database as `endpoint.records`.",
+            "No savings claim is possible: this run gives scores only. "
+            "Name the router's database as `endpoint.records`.",
         )
 
 
@@ -92,13 +94,15 @@ def _beyond(terms: Routers) -> str:
         lines += [f"The config also has {some(sorted(unreached))}."] * bool(unreached)
         if routing.config.has_catalog and terms.kind == "existing":
             lines.append(
-                "It inherits BitRouter's catalog, so any provider key or login on its host exposes more models."
+                "It inherits BitRouter's catalog, "
+                "so any provider key or login on its host exposes more models."
             )
         elif routing.config.has_catalog:
             given = [*routing.credentials, *(f"the {name} login" for name in routing.logins)]
             logins = ", and can read your other stored logins" * bool(routing.logins)
             lines.append(
-                f"It inherits BitRouter's catalog, but gets only {', '.join(given) or 'no credential'}{logins}."
+                "It inherits BitRouter's catalog, "
+                f"but gets only {', '.join(given) or 'no credential'}{logins}."
             )
     return " ".join([*dict.fromkeys(lines), "This run can ask for its entry models only."]) if lines else ""
 
@@ -141,11 +145,17 @@ def warnings(terms: Routers, found: inspect.Findings, agents: set[str]) -> Itera
     for route in terms.routes:
         config = terms.routings[route.routing].config
         if route.reach.by_policy and config and not config.main.get("decision_model"):
-            yield f"{route.name} uses a policy with no `decision_model`, so every request takes its default tier (or its tool-use tier)."
+            yield (
+                f"{route.name} uses a policy with no `decision_model`, "
+                "so every request takes its default tier (or its tool-use tier)."
+            )
         lacking = [
             target.name
             for target in route.reach.serving
             if target.protocols and "responses" not in target.protocols
         ]
         if "codex" in agents and lacking:
-            yield f"Codex's own tools fail on a provider that lacks Responses, as these of {route.name} do: {some(lacking)}."
+            yield (
+                "Codex's own tools fail on a provider that lacks Responses, "
+                f"as these of {route.name} do: {some(lacking)}."
+            )

@@ -75,7 +75,9 @@ class Reconciler:
         self._guard(call.job, record)
 
     def watch_direct(self, since: str, phase: str) -> None:
-        """With no meter in the way, every new record is taken as ours, and the ceiling is checked afterwards."""
+        """With no meter in the way, every new record is taken as ours, and the ceiling is checked
+        afterwards.
+        """
         jobs = list(self._routes)
         for source in sources(self._run, self._terms):
             for record in records.fetch(source, since=since):

@@ -84,7 +84,8 @@ def _default_route(source: spec.Routing, routing: Routing) -> dict[str, str]:
         return {"auto": "bitrouter/auto"}
     offered = [f'"@{name}"' for section in ("routers", "presets") for name in main.get(section) or {}]
     raise BadInput(
-        f"routes is missing: the entry model to ask for, as {{name: MODEL}}. The config offers {', '.join(offered) or 'no preset'}."
+        f"routes is missing: the entry model to ask for, as {{name: MODEL}}. "
+        f"The config offers {', '.join(offered) or 'no preset'}."
     )
 
 
@@ -117,7 +118,8 @@ def _routing(
     if not source.custom and not source.config:
         if not terms.version and not wanted.ref:
             raise BadInput(
-                "The official template must match the router's release, which is unverified here. Give the router's "
+                "The official template must match the router's release, "
+                "which is unverified here. Give the router's "
                 "config as `routing: {config: FILE}`, or list its models as `routing: {declared: [...]}`."
             )
         fetched = template.fetch(wanted, terms.version or "", revision)

@@ -150,6 +150,7 @@ def _launch(
             wider.append(f"{route.name} can also reach {', '.join(extra)}")
     if wider:
         raise NotApproved(
-            f"The running router knows more than its config showed: {'; '.join(wider)}. Nothing was spent. The next plan includes this."
+            "The running router knows more than its config showed: "
+            f"{'; '.join(wider)}. Nothing was spent. The next plan includes this."
         )
     return {name: Upstream(url, secret, child) for name, secret in keys.items()}

@@ -165,7 +165,10 @@ def dangling_names(main: Json, lock: Json | None, document: Document, *, has_cat
         if not all(
             dig(hop, "provider") and dig(hop, "service_id") for hop in model.get("endpoints") or [None]
         ):
-            yield f"{document.where(('models', name))}: `{name}` needs endpoints with `provider` and `service_id`."
+            yield (
+                f"{document.where(('models', name))}: "
+                f"`{name}` needs endpoints with `provider` and `service_id`."
+            )
 
 
 def dangling_tiers(lock: Json, document: Document) -> Iterator[str]:

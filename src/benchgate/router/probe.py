@@ -49,11 +49,13 @@ def check_exposure(url: str, scope: str, restricted_to: list[str], has_key: bool
     """Refuse, before anything is sent, an endpoint that strangers could read or spend through."""
     if scope == "public" and not url.lower().startswith("https://"):
         raise BadInput(
-            f"{url} is public and has no TLS, so its key and your prompts would travel in clear. Use https, or a tunnel or VPN."
+            f"{url} is public and has no TLS, so its key and your "
+            "prompts would travel in clear. Use https, or a tunnel or VPN."
         )
     if scope == "public" and not restricted_to:
         raise BadInput(
-            f"{url} is public. Restrict its sources in its firewall, and list them as `endpoint.restricted_to`."
+            f"{url} is public. Restrict its sources in its firewall, "
+            "and list them as `endpoint.restricted_to`."
         )
     for source in restricted_to:
         try:
@@ -77,7 +79,8 @@ def health(url: str, key_reference: str | None, *, remote: bool) -> str:
     if alive is None:
         if remote:
             raise BadInput(
-                f"Nothing answers at {url}, or its certificate is not trusted, so its authentication cannot be verified."
+                f"Nothing answers at {url}, or its certificate is not trusted, "
+                "so its authentication cannot be verified."
             )
         return "not answering"
     locked = _status(url + _KEY_CHECK) in (401, 403)
@@ -129,7 +132,8 @@ def live_chains(
         candidates = dig(first, "candidate_models") or []
         if dropped := [model for model in tiers if model not in candidates]:
             raise BadInput(
-                f"The router cannot reach {', '.join(dropped)}, which the policy `{policy}` uses. Is a key or login missing?"
+                f"The router cannot reach {', '.join(dropped)}, "
+                f"which the policy `{policy}` uses. Is a key or login missing?"
             )
         answers = [route(model) for model in dict.fromkeys([*candidates, str(first["effective_model"])])]
     chains = [

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from benchgate.errors import BadInput, suggest
@@ -53,7 +54,12 @@ class _Walk:
             models += tier_models(policy)
         if not any(models):
             raise BadInput(f"`{name}` names no model.")
-        return [chain for model in models if model for chain in self.chains(model, filters, (*seen, name))]
+        found = [chain for model in models if model for chain in self.chains(model, filters, (*seen, name))]
+        if selection.get("policy"):  # a running router can be asked about a tier only without its filters
+            for model in filter(None, models):
+                with suppress(BadInput):
+                    found += self.chains(model, (), (*seen, name))
+        return found
 
     def _router(self, name: str) -> tuple[Json, Json]:
         routers, presets = lint.entries(self.main, "routers"), lint.entries(self.main, "presets")
@@ -71,7 +77,8 @@ class _Walk:
         policy = dig(self.config.lock, "policies", name) if self.config.lock else self.bundled_policy
         if not isinstance(policy, dict):
             raise BadInput(
-                f"The policy `{name}` is in no lock file, and no BitRouter executable could show its built-in "
+                f"The policy `{name}` is in no lock file, "
+                "and no BitRouter executable could show its built-in "
                 "one. Put policy-lock.yaml beside the config."
             )
         return policy
@@ -105,7 +112,8 @@ class _Walk:
             known = [m["id"] for p in self.providers.values() for m in p.get("models") or []]
             known += lint.entries(self.main, "models")
             raise BadInput(
-                f"No active provider in the routing config serves `{name}`.{suggest(name, set(known) - {name})}"
+                "No active provider in the routing config serves "
+                f"`{name}`.{suggest(name, set(known) - {name})}"
             )
         return tuple(target for hop in hops for target in self.targets(*hop))
 

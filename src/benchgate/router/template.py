@@ -35,7 +35,10 @@ class Fetched:
 
 
 def fetch(template: Template, version: str, revision: str | None) -> Fetched:
-    """The template at the binary's commit, or else its tag. Only a fixed revision is served from the cache."""
+    """The template at the binary's commit, or else its tag.
+
+    Only a fixed revision is served from the cache.
+    """
     repo = template.repo or os.environ.get("BENCHGATE_TEMPLATE_REPO") or OFFICIAL_REPO
     folder = template.path or f"templates/{template.name}"
     if template.ref == "worktree":
