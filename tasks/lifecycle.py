@@ -68,7 +68,8 @@ def spending(approval: Approval) -> Iterator[Session]:
         except BaseException as error:  # a fault of ours, or Prefect refusing to run any more stages
             session.close()
             cause: Cause = "harness" if isinstance(error, Exception) else "user"
-            done = all(arm.complete for arm in (study := sources.of_run(run)).arms)
+            study = sources.of_run(run)
+            done = all(arm.complete for arm in study.arms)
             conclusion.record(
                 run, study, failure or (None if done else Halt(cause, f"It ended on {type(error).__name__}."))
             )

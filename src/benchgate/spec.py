@@ -176,6 +176,8 @@ class Endpoint(Section):
     """Where the router's inbound key is kept."""
     records: Annotated[Text, AfterValidator(_records)] | None = None
     """The router's SQLite file, PostgreSQL URL or usage export."""
+    decisions: LocalPath | None = None
+    """The file that the router's BITROUTER_POLICY_DECISION_JSONL names."""
     command: Command | None = None
     """How to run the router's executable: a path, or a command such as `docker exec router bro`."""
     config_path: Text | None = None

@@ -97,4 +97,5 @@ def _explain(item: ErrorDetails, document: Document) -> str:
     message = {"missing": "this is required", "model_type": "expected `key: value` lines"}.get(
         item["type"], message
     )
+    message = "expected a date, as in 2026-12-25" if item["type"].startswith("date_") else message
     return f"{document.where(place)}: " + (f"`{dotted(place)}`: " if place else "") + message

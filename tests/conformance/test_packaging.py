@@ -13,6 +13,7 @@ import pytest
 from benchgate.demo import tasks
 from support.bench import ROOT
 from support.configs import repository
+from support.served import serving
 
 
 @pytest.fixture
@@ -68,6 +69,13 @@ def test_an_installed_benchgate_runs_the_demo_from_another_folder(tmp_path, chec
 
     assert done.returncode == 0 and "the real BitRouter" in done.stderr, done.stderr
     assert [route["trials"]["passed"] for route in json.loads(done.stdout)["routes"]] == [11, 11]
+    if source == "wheel":  # with the checkout gone, a worker can only have the flow from the wheel
+        with serving(
+            tmp_path / "home", [tmp_path / "venv/bin/benchgate"], PYTHONPATH="", PYTHONDONTWRITEBYTECODE=""
+        ) as served:
+            assert "24 trials" in served.asked(
+                served.create("run", {"spec": str(elsewhere / "runs/benchgate-demo.yaml")})
+            )
 
 
 def test_the_build_fails_when_a_link_is_not_a_folder(checkout):

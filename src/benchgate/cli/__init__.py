@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
 
+import io
 import sys
 
 import typer
@@ -55,6 +56,8 @@ def options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks is no reason to fail
     try:
         app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="benchgate")
     except Exception as error:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ValidationError
 
 from benchgate import specfile
 from benchgate.errors import BadInput, Unresolved, suggest
 from benchgate.files import Json
-from benchgate.spec import Count, Section, Text
+from benchgate.spec import Count, Section, Text, Word
 from benchgate.trees import dig
 from benchgate.userfiles import as_text, read_yaml
 
@@ -31,7 +31,7 @@ class Rules(Section):
     source: Text
     ref: Text
     retrieved: date
-    board: Literal["open", "closed", "unknown"]
+    board: Annotated[Literal["open", "closed", "unknown"], Word]
     board_note: Text | None = None
     dataset: Text
     version: Text | None = None

@@ -130,8 +130,11 @@ def keep(run: Run, terms: Routers) -> None:
         r["request_id"]: r for s in sources(run, terms) for r in records.fetch(s, ids=ids)
     }
     files.write_lines(run.folder / "router" / "records.jsonl", rows.values())
-    decided = (row for key in terms.routings for row in records.decisions(launch.decision_log(run, key), ids))
-    files.write_lines(run.folder / "router" / "decisions.jsonl", decided)
+    logs = [terms.decisions] if terms.decisions else [launch.decision_log(run, key) for key in terms.routings]
+    decided = kept(run, "decisions") | {
+        row["request_id"]: row for log in logs for row in records.decisions(log, ids)
+    }
+    files.write_lines(run.folder / "router" / "decisions.jsonl", decided.values())
 
 
 def kept(run: Run, name: str) -> dict[str, Json]:

@@ -36,7 +36,7 @@ def inspect(asked: spec.Spec) -> Findings:
         kind=endpoint.launch or "existing",
         routings={},
         routes=[],
-        **endpoint.model_dump(include={"url", "key", "records", "restricted_to"}),
+        **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
     )
     found = Findings(terms)
     if endpoint.url:

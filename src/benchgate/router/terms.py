@@ -1,5 +1,6 @@
 """The router's part of a plan's terms."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -34,6 +35,7 @@ class Routers(BaseModel):
     url: str | None = None
     key: str | None = None
     records: str | None = None
+    decisions: Path | None = None
     restricted_to: list[str] = []
     version: str | None = None
     """None when it could not be attested."""
