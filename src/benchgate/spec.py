@@ -243,6 +243,10 @@ class Custom(Section):
             provider, _, model = target.partition(":")
             if provider not in self.providers or not model:
                 raise ValueError(f"`{target}` must be provider:model, with a provider from `providers`")
+        if self.tiers and self.fallbacks:
+            raise ValueError(
+                "BitRouter sends a policy's request to one target only, so `tiers` can have no `fallbacks`"
+            )
         return self.exactly_one("targets", "tiers")
 
 

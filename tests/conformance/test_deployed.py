@@ -89,7 +89,7 @@ def test_a_scheduled_run_is_approved_in_the_ui_and_no_key_reaches_prefect(served
     )
 
     page = browser.new_page(viewport={"width": 1100, "height": 820})
-    page.set_default_timeout(90_000)
+    page.set_default_timeout(30_000)
     dialog = open_dialog(page, served, id)
     expect(dialog).to_contain_text("Up to $2.00 for 2 trials", timeout=60_000)
     plan = browser.new_page()
@@ -124,7 +124,7 @@ def test_on_a_phone_a_bare_click_approves_nothing_and_a_rejection_spends_nothing
     bench.spec(ONE_TASK)
     id = start(served, bench)
     page = browser.new_page(viewport={"width": 390, "height": 844})
-    page.set_default_timeout(90_000)
+    page.set_default_timeout(30_000)
     dialog = open_dialog(page, served, id)
     decide(page, dialog, "approve")
     dialog.get_by_role("button", name="Resume").click()

@@ -64,17 +64,27 @@ def test_a_launched_router_admits_only_its_key_and_entry_model_and_is_stopped(be
     ]
 
 
-@pytest.mark.parametrize(
-    "shape", [{"targets": ["p:small"]}, {"tiers": {"economy": "p:small", "strong": "p:large"}}]
-)
-def test_a_custom_config_is_served_with_its_fallback(bench, shape):
+def custom(bench, **shape):
     providers = {"p": {"url": f"{bench.provider.url}/v1", "key": "PROVIDER_KEY"}}
-    custom = {"entry": "mine", "providers": providers, "fallbacks": ["p:large"], **shape}
-    bench.spec(endpoint={"launch": "local"}, routing={"custom": custom}, routes=None, prices=PRICES)
+    routing = {"custom": {"entry": "mine", "providers": providers, **shape}}
+    bench.spec(endpoint={"launch": "local"}, routing=routing, routes=None, prices=PRICES)
+
+
+def test_a_custom_config_is_served_with_its_fallback(bench):
+    custom(bench, targets=["p:small"], fallbacks=["p:large"])
     bench.provider.script = lambda seen: 503 if seen.model == "small" else None
     with start(bench) as upstreams:
         assert ask(upstreams["mine"].url, upstreams["mine"].key, "@mine").json()["model"] == "large"
     assert bench.plan().reachable == ["large", "small"]
+
+
+def test_custom_tiers_serve_the_first_and_can_have_no_fallback(bench):
+    custom(bench, tiers=(tiers := {"economy": "p:small", "strong": "p:large"}))
+    with start(bench) as upstreams:
+        assert ask(upstreams["mine"].url, upstreams["mine"].key, "@mine").json()["model"] == "small"
+    custom(bench, tiers=tiers, fallbacks=["p:large"])
+    with pytest.raises(BadInput, match="one target only"):
+        bench.plan()
 
 
 def test_a_wider_live_catalog_spends_nothing_and_enters_the_next_plan(bench):

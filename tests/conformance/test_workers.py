@@ -8,7 +8,7 @@ from collections import Counter
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from benchgate import approval, runs, standing
+from benchgate import approval, processes, runs, standing
 from benchgate.demo.tasks import TASKS
 from benchgate.infra import server
 from support import postgres
@@ -57,27 +57,23 @@ def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider)
             )
             ids = [served.create("sweep", {"spec": str(bench.path)}) for bench in benches]
             start = [*prefect, "worker", "start", "--pool", "fleet", "--limit", "1", "--name"]
-            logs = {name: tmp_path / f"{name}.log" for name in ("one", "two")}
             workers = [
-                subprocess.Popen(
-                    [*start, name], env=env, cwd="/", stdout=log.open("w"), stderr=subprocess.STDOUT
-                )
-                for name, log in logs.items()
+                processes.Child([*start, name], env=env, log=tmp_path / f"{name}.log", grace=10)
+                for name in ("one", "two")
             ]
             try:
                 for id in ids:
                     served.wait(id, "Completed")
             finally:
                 for worker in workers:
-                    worker.terminate()
-                    worker.wait(60)
+                    worker.stop()
     hook.shutdown()
 
     assert [[len(approval.history(run)) for run in runs.under(bench.output)] for bench in benches] == [
         [1]
     ] * 10
     assert list(Counter(seen.session for seen in provider.trial_requests).values()) == [2] * 10
-    assert all("Smoke passed" in log.read_text() for log in logs.values())
+    assert all("Smoke passed" in worker.log.read_text() for worker in workers)
     assert len(hook.heard) == 10 and all(
         "finished" in heard["text"] and "/v2/runs/flow-run/" in heard["text"] for heard in hook.heard
     )

@@ -50,6 +50,8 @@ def read_evidence(folder: Path) -> Arm:
         arm.outcomes.append(
             Outcome(row["task_id"], str(row.get("trial_name") or place), row["reward"], error=error)
         )
+    if not arm.outcomes:
+        raise BadInput(f"{folder / OUTCOMES} has no line with a `task_id` and a numeric `reward`.")
     arm.planned = len(arm.outcomes) + len(arm.damaged)
     if (folder / USAGE).is_file():
         _add_usage(arm, [row for _, row in _rows(folder / USAGE, arm)])

@@ -149,6 +149,11 @@ def warnings(terms: Routers, found: inspect.Findings, agents: set[str]) -> Itera
                 f"{route.name} uses a policy with no `decision_model`, "
                 "so every request takes its default tier (or its tool-use tier)."
             )
+        if route.reach.by_policy and any(len(chain) > 1 for chain in route.reach.chains):
+            yield (
+                f"{route.name} uses a policy, and BitRouter does "
+                "not fall back from the target that a policy picks."
+            )
         lacking = [
             target.name
             for target in route.reach.serving
