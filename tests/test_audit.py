@@ -126,6 +126,19 @@ def test_a_dummy_secret_can_be_waived_and_one_of_our_own_cannot(tmp_path):
     assert cli("audit", job, "--secret", "env:K", env={"K": GITHUB}).code == 4
 
 
+@pytest.mark.parametrize(
+    ("text", "is_key"),
+    [
+        ("brvk_" + "aB3" * 14, True),
+        ("line\\nsk-" + "aB3" * 14, True),
+        ("brvk_id_" + "0a" * 40, False),
+        ("task-" + "0a" * 20, False),
+    ],
+)
+def test_a_providers_key_is_told_from_its_id_and_from_a_hash(scanner, text, is_key):
+    assert (scan.REDACTED in scanner.redact(text.encode())) == is_key
+
+
 def test_clean_real_jobs_raise_nothing_that_blocks(shared):
     assert [audit.audit(job).blocking for job in (shared / "harbor-jobs").iterdir()] == [[], [], []]
 

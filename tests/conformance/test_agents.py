@@ -7,6 +7,7 @@ import pytest
 
 from benchgate.demo.tasks import TASKS
 from benchgate.harbor import leftovers
+from benchgate.publishing import audit
 from benchgate.router import evidence
 from support.bench import cli, router_config
 from support.configs import lock
@@ -92,7 +93,7 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
         for path in bench.output.rglob("*")
         if path.is_file() and b"planted-provider-key" in path.read_bytes()
     ]
-    assert not leftovers.find(bench.last)
+    assert not leftovers.find(bench.last) and not audit.audit(bench.last.folder).blocking
 
 
 def test_a_smoke_fails_when_codex_meets_a_provider_without_responses(bench):

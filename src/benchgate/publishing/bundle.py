@@ -32,7 +32,7 @@ def export(run: Run, target: Path) -> str:
                 tar.add(
                     run.folder / name,
                     f"{run.id}/{name}",
-                    filter=lambda item: item.replace(uid=0, gid=0, uname="", gname=""),
+                    filter=lambda item: item.replace(uid=0, gid=0, uname="", gname="", deep=False),
                 )
         draft.replace(target)
     checksum = files.file_digest(target)

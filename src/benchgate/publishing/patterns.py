@@ -31,12 +31,12 @@ _DETECTORS = {
 Its others go by entropy or keywords, and fire on any trajectory.
 """
 _MODEL_KEYS = {
-    "BitRouter key": r"\bbrv?k_[A-Za-z0-9_-]{30,}",
+    "BitRouter key": r"brv?k_(?:[^\Wi]|-|i[^d]|id[^_])[\w-]{30,}",  # but not a key's id, brvk_id_...
     "Anthropic key": r"sk-ant-[A-Za-z0-9_-]{30,}",
-    "Model provider key": r"\bsk-(?:(?:or-v1|proj|svcacct)-[A-Za-z0-9_-]{30,}|[A-Za-z0-9]{32,})",
-    "Google API key": r"\bAIza[A-Za-z0-9_-]{35}\b",
-    "Hugging Face token": r"\bhf_[A-Za-z0-9]{34}\b",
-    "JSON Web Token": r"\beyJ[A-Za-z0-9_-]{10,}\.eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{20,}",
+    "Model provider key": r"(?:\b|\\n)sk-(?:(?:or-v1|proj|svcacct)-[A-Za-z0-9_-]{30,}|[A-Za-z0-9]{32,})",
+    "Google API key": r"AIza[A-Za-z0-9_-]{35}\b",
+    "Hugging Face token": r"hf_[A-Za-z0-9]{34}\b",
+    "JSON Web Token": r"eyJ[A-Za-z0-9_-]{10,}\.eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{20,}",
 }
 _FOR_A_PERSON = {
     "email address": r"[A-Za-z0-9._+-]@[A-Za-z0-9-]+\.[A-Za-z]{2}",
