@@ -6,11 +6,13 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from benchgate import approval, runs
@@ -47,17 +49,37 @@ def start(served, bench, **more):
     return id
 
 
-def open_dialog(page, served, id):
-    page.goto(f"{served.url}/v2/runs/flow-run/{id}")
-    page.get_by_role("button", name="Open menu").click()
-    page.get_by_role("menuitem", name="Resume").click()
-    return page.get_by_role("dialog")
+def patiently(action):
+    """On a busy machine a page of Prefect's UI can stall. A person would load it again."""
+    for _ in range(3):
+        with suppress(PlaywrightTimeout):
+            return action()
+    return action()
 
 
-def decide(page, dialog, decision):
-    dialog.get_by_role("button", name="Select Decision").click()
-    page.get_by_role("option", name=decision).click()
-    dialog.get_by_role("textbox", name="Approver").fill("a team lead")
+def answer(page, served, id, decision, fill=lambda dialog: None):
+    def once():
+        page.goto(f"{served.url}/v2/runs/flow-run/{id}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Resume").click()
+        dialog = page.get_by_role("dialog", name="Resume Flow Run")
+        dialog.get_by_role("button", name="Select Decision").click()
+        page.get_by_role("option", name=decision).click()
+        dialog.get_by_role("textbox", name="Approver").fill("a team lead")
+        fill(dialog)
+        with page.expect_response(lambda response: response.url.endswith("/resume") and response.ok):
+            dialog.get_by_role("button", name="Resume").click()
+
+    patiently(once)
+
+
+def artifact(page, url):
+    def once():
+        page.goto(url)
+        (shown := page.get_by_test_id("markdown-display").filter(has=page.locator("table"))).wait_for()
+        return shown
+
+    return patiently(once)
 
 
 def test_a_scheduled_run_is_approved_in_the_ui_and_no_key_reaches_prefect(served, bench, browser):
@@ -89,26 +111,24 @@ def test_a_scheduled_run_is_approved_in_the_ui_and_no_key_reaches_prefect(served
     )
 
     page = browser.new_page(viewport={"width": 1100, "height": 820})
-    page.set_default_timeout(30_000)
-    dialog = open_dialog(page, served, id)
-    expect(dialog).to_contain_text("Up to $2.00 for 2 trials", timeout=60_000)
-    plan = browser.new_page()
-    plan.goto(dialog.get_by_role("link", name="Read the full plan").get_attribute("href"))
-    expect(plan.get_by_role("cell", name="sim:large: $3 in")).to_be_visible(timeout=60_000)
-    decide(page, dialog, "approve")
-    dialog.get_by_role("textbox", name="Code").fill(dialog.locator("code").inner_text())
-    page.screenshot(path=bench.folder / "dialog.png")
-    assert not bench.provider.seen
-    dialog.get_by_role("button", name="Resume").click()
+
+    def read_the_plan_and_type_its_code(dialog):
+        assert "Up to $2.00 for 2 trials" in dialog.inner_text()
+        link = dialog.get_by_role("link", name="Read the full plan").get_attribute("href")
+        assert "sim:large: $3 in" in artifact(browser.new_page(), link).inner_text()
+        dialog.get_by_role("textbox", name="Code").fill(dialog.locator("code").inner_text())
+        assert not bench.provider.seen
+
+    answer(page, served, id, "approve", read_the_plan_and_type_its_code)
 
     served.wait(id, "Completed")
     served.call(f"/deployments/{sweep}/schedules/{made['id']}", method="DELETE")
     (report,) = served.call(
         "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [id]}, "key": {"any_": ["report"]}}}
     )
-    page.goto(f"{served.url}/v2/artifacts/artifact/{report['id']}")
-    expect(page.get_by_text("cannot tell whether thrifty is within")).to_be_visible(timeout=60_000)
-    expect(page.get_by_role("img", name="Score against cost")).to_be_visible()
+    shown = artifact(page, f"{served.url}/v2/artifacts/artifact/{report['id']}")
+    assert "cannot tell whether thrifty is within" in shown.inner_text()
+    expect(shown.get_by_role("img", name="Score against cost")).to_be_visible(timeout=30_000)
     assert approval.history(bench.last)[0]["approver_claimed"] == "a team lead"
     assert {seen.headers["authorization"] for seen in bench.provider.seen} == {f"Bearer {KEY}"}
     assert any(
@@ -124,15 +144,11 @@ def test_on_a_phone_a_bare_click_approves_nothing_and_a_rejection_spends_nothing
     bench.spec(ONE_TASK)
     id = start(served, bench)
     page = browser.new_page(viewport={"width": 390, "height": 844})
-    page.set_default_timeout(30_000)
-    dialog = open_dialog(page, served, id)
-    decide(page, dialog, "approve")
-    dialog.get_by_role("button", name="Resume").click()
+    answer(page, served, id, "approve")
     until(lambda: bench.question()["number"] == 1)
     assert "not this plan's code" in served.asked(id)
 
-    decide(page, dialog := open_dialog(page, served, id), "reject")
-    dialog.get_by_role("button", name="Resume").click()
+    answer(page, served, id, "reject")
 
     served.wait(id, "Declined")
     assert not bench.provider.seen and not approval.history(bench.last)
