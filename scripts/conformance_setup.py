@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sandbox_setup import complaint, docker, install
 
-from benchgate import files, installs
+from benchgate import files
 from benchgate.demo import tasks
 from benchgate.harbor import sandbox
 from benchgate.router import binary
@@ -101,7 +101,7 @@ def main() -> None:
     agents_image()
     if not (found := binary.find()):
         print(f"Installing {binary.install().what}.", file=sys.stderr)
-        installs.carry_out(binary.install())
+        binary.install().run()
     elif found.version != binary.PINNED:
         sys.exit(
             f"{found.command[0]} is BitRouter {found.version}. "

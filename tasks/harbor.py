@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import structlog
-
 from benchgate import installs
 from benchgate.errors import NotApproved
 from benchgate.harbor import execute, planning
@@ -13,8 +11,6 @@ from benchgate.publishing import official
 from benchgate.session import Session
 from benchgate.tasks import attendant
 from benchgate.tasks.define import stage
-
-log = structlog.get_logger()
 
 
 @stage("Inspect and plan")
@@ -28,10 +24,7 @@ def inspect(make: Callable[[], Plan]) -> Plan:
 def install(session: Session, resolve: Callable[[], Plan]) -> None:
     """What an install reveals may change the terms, and new terms need a new approval."""
     plan = session.approval.plan
-    terms = Terms.of(plan)
-    for item in terms.installs:
-        log.info("Installing", what=item.what)
-        installs.carry_out(item)
+    installs.carry_out(session.approval)
     if changed := resolve().changes_since(plan, ignore=(*SET_BY_INSTALLS, "resume")):
         raise NotApproved(
             "\n  ".join(
@@ -41,7 +34,7 @@ def install(session: Session, resolve: Callable[[], Plan]) -> None:
                 ]
             )
         )
-    planning.check_with_harbor(terms)
+    planning.check_with_harbor(Terms.of(plan))
 
 
 @stage("Start the router and the meter")

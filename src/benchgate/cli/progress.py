@@ -31,13 +31,14 @@ class Display:
     def __init__(self) -> None:
         self._live: Live | None = None
         self._last: object = None
+        self._terminal = sys.stderr.isatty()  # asked now, since `Live` replaces the stream
 
     def __call__(self, progress: Json | None) -> None:
         with suppress(OSError):
             if progress is None:
                 if self._live:
                     self._live.stop()
-            elif sys.stderr.isatty():
+            elif self._terminal:
                 self._draw(progress)
             elif (now := (progress["stage"], progress["finished"])) != self._last:
                 self._last = now

@@ -52,8 +52,6 @@ def inspect(
     with problems.collecting():
         checked = _check_sandbox(environment, tasks, smoke.image, usable)
     with problems.collecting():
-        variables = _host_variables(asked, tasks, config)
-    with problems.collecting():
         agent = _pinned(agents.describe(draft.agent, usable, harbor.version), environment, smoke.image)
         if environment == "local" and agent.name == "terminus-2":  # or it would try to install asciinema
             config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
@@ -66,6 +64,8 @@ def inspect(
                 "that it can reach as `meter.listen`, "
                 "or use a router that it can reach, with `metering: direct`."
             )
+    with problems.collecting():
+        variables = _host_variables(asked, tasks, config)
     problems.check()
 
     if restricted := [task.name for task in tasks if task.restricted_network]:
@@ -160,16 +160,8 @@ def _host_variables(asked: spec.Spec, tasks: list[Found], config: Json) -> list[
     texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
     required |= {found[1]: found[2] is None for text in texts for found in secrets.VARIABLE.finditer(text)}
     required |= {name: needed for task in tasks for name, needed in task.variables.items()}
-    replaced = {
-        found[1]
-        for place in agents.endpoint_settings(config["agents"][0])
-        for found in secrets.VARIABLE.finditer(str(trees.dig(config["agents"][0], *place)))
-    }
-    required = {
-        name: needed
-        for name, needed in required.items()
-        if name not in replaced or any(name in task.variables for task in tasks)
-    }
+    for ours in (agents.URL, agents.NO_PROXY):
+        required.pop(ours, None)
     if missing := [name for name, needed in required.items() if needed and name not in os.environ]:
         raise BadInput(
             f"The tasks or Harbor's settings need these variables, which are not set: {', '.join(missing)}."
