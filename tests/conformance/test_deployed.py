@@ -182,7 +182,9 @@ def test_a_failed_run_is_not_paid_for_again_by_its_retries_or_by_retry(served, b
     bench.provider.script = lambda seen: 401
     id = start(served, bench, empirical_policy={"retries": 2})
     assert command(served, "approve", bench.last.id, bench.plan().digest).code == 0
-    served.wait(id, "Stopped", "Declined")
+    served.wait(id, "Declined")
+    # No worker picks up a run that is still marked as retrying inside its process.
+    served.call(f"/flow_runs/{id}", {"empirical_policy": {"retries": 0}}, method="PATCH")
     served.set_state(id, "SCHEDULED", name="AwaitingRetry")
     served.wait(id, "Declined")
     assert len(bench.provider.seen) == 1 and bench.last.state()["state"] == "stopped"
