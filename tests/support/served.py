@@ -15,7 +15,9 @@ from support.provider import until
 class Served:
     def __init__(self, url, home, env, process):
         self.url, self.home, self.env, self.process = url, home, env, process
-        self.client = httpx.Client(base_url=f"{url}/api", timeout=60, verify=False)
+        self.client = httpx.Client(
+            base_url=f"{url}/api", timeout=60, verify=False, headers={"connection": "close"}
+        )
 
     def call(self, path, body=None, method="POST"):
         for _ in range(30):  # SQLite's locks come as 503, which Prefect's own client also retries
