@@ -21,7 +21,7 @@ def run(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     path = Path(spec).expanduser().absolute()
-    plan = harbor.inspect(partial(plans.for_run, path))
+    plan = lifecycle.inspect(partial(plans.for_run, path))
     resolve = partial(plans.for_run, path, dry_run=False)
     with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:
         return _carry_out(approval, resolve)
@@ -35,7 +35,7 @@ def sweep(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     path, due = Path(spec).expanduser().absolute(), schedule.next_due()
-    plan = harbor.inspect(partial(plans.for_run, path))
+    plan = lifecycle.inspect(partial(plans.for_run, path))
     with schedule.alone(path, plan):
         folder = lifecycle.open_run(path, plan)
     resolve = partial(plans.for_run, path, dry_run=False)
@@ -64,7 +64,7 @@ def resume(
     """
     found = runs.find(run)
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
-    with gate.passed(found, harbor.inspect(resolve), resolve) as approval:
+    with gate.passed(found, lifecycle.inspect(resolve), resolve) as approval:
         return _carry_out(approval, resolve)
 
 
@@ -72,7 +72,8 @@ def _carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
     with lifecycle.spending(approval) as session:
         terms, failures = Terms.of(approval.plan), []
         if terms.installs:
-            harbor.install(session, resolve)
+            lifecycle.install(session, resolve)
+            harbor.check(session)
         harbor.prepare(session)
         for cell in terms.cells:
             session.brake.check()

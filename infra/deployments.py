@@ -13,6 +13,7 @@ from prefect.flows import load_flow_from_entrypoint
 from prefect.utilities.callables import parameter_schema
 from prefect.workers.process import ProcessWorker
 
+from benchgate import workloads
 from benchgate.errors import BadInput
 from benchgate.infra import blocks
 
@@ -22,6 +23,11 @@ ENTRYPOINTS = {
     "resume": "benchgate.flows.harbor.resume",
     "sweep": "benchgate.flows.harbor.sweep",
     "publish": "benchgate.flows.publish.publish",
+} | {
+    f"{workload}-{flow}": f"benchgate.flows.{workload}.{flow}"
+    for workload in workloads.names()
+    for flow in ("run", "resume")
+    if workload != workloads.DEFAULT
 }
 
 

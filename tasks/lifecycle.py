@@ -3,7 +3,7 @@
 import base64
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -15,14 +15,16 @@ import structlog
 from prefect import get_client, runtime
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 
-from benchgate import __version__, files, money, runs
+from benchgate import __version__, files, installs, money, runs
 from benchgate.analysis import charts, conclusion, report, sources
 from benchgate.analysis.outcomes import Study
 from benchgate.approval import Approval, latest_plan
-from benchgate.errors import BenchgateError
+from benchgate.errors import BenchgateError, NotApproved
 from benchgate.files import Json
 from benchgate.halt import Brake, Cause, Halt
 from benchgate.plan import Plan
+from benchgate.publishing import official
+from benchgate.remainder import SET_BY_INSTALLS
 from benchgate.runs import Run
 from benchgate.session import Session
 from benchgate.tasks import attendant, gate, notify
@@ -30,6 +32,23 @@ from benchgate.tasks.define import stage
 from benchgate.userfiles import read_text
 
 log = structlog.get_logger()
+
+
+@stage("Inspect and plan")
+def inspect(make: Callable[[], Plan]) -> Plan:
+    """The command line has made its plan already, while Prefect was starting."""
+    plan = attendant.current().plan or make()
+    official.refuse_if_failing(plan)
+    return plan
+
+
+@stage("Install")
+def install(session: Session, resolve: Callable[[], Plan]) -> None:
+    """What an install reveals may change the terms, and new terms need a new approval."""
+    installs.carry_out(session.approval)
+    if changed := resolve().changes_since(session.approval.plan, ignore=(*SET_BY_INSTALLS, "resume")):
+        lead = "The install is done, and shows that the terms differ. Nothing was spent. Plan again:"
+        raise NotApproved("\n  ".join([lead, *changed]))
 
 
 def open_run(spec: Path, plan: Plan) -> Run:
@@ -99,7 +118,7 @@ def write_report(run: Run, study: Study, failure: BenchgateError | None) -> Benc
     )
     picture = (
         f"![Score against cost](data:image/svg+xml;base64,{base64.b64encode(chart.encode()).decode()})\n"
-        * bool(chart)
+        * bool(chart and study.own.scored)
     )
     with suppress(httpx.HTTPError):  # the folder is the record; Prefect's copy is a view
         create_markdown_artifact(f"{title}\n{picture}\n## {rest}", key="report", description=f"Run {run.id}")

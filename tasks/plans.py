@@ -2,28 +2,34 @@
 
 import socket
 from pathlib import Path
+from typing import cast
 
-from benchgate import approval, money, specfile
+from benchgate import approval, money, specfile, workloads
 from benchgate.errors import BadInput
-from benchgate.harbor import planning, resume
 from benchgate.infra import references
 from benchgate.plan import Budget, Plan
 from benchgate.runs import Run
-from benchgate.spec import Spec
+from benchgate.spec import Common, Endpoint
 
 
-def load(spec: Path, base: Path | None = None) -> Spec:
+def load(spec: Path, base: Path | None = None) -> Common:
     if not spec.is_file():
         raise BadInput(
             f"There is no spec at {spec} on {socket.gethostname()}. "
             "A worker needs an absolute path that it can see."
         )
     asked = specfile.load(spec, base=base)
-    return asked.model_copy(update={"endpoint": references.expand_endpoint(asked.endpoint)})
+    if isinstance(endpoint := getattr(asked, "endpoint", None), Endpoint):
+        return asked.model_copy(update={"endpoint": references.expand_endpoint(endpoint)})
+    return asked
+
+
+def _plan(asked: Common, *, dry_run: bool) -> Plan:
+    return cast(Plan, workloads.part(asked.workload, "planning", "plan")(asked, dry_run=dry_run))
 
 
 def for_run(spec: Path, *, dry_run: bool = True) -> Plan:
-    return planning.plan(load(spec), dry_run=dry_run)
+    return _plan(load(spec), dry_run=dry_run)
 
 
 def for_resume(
@@ -36,5 +42,6 @@ def for_resume(
         requests=requests or before.requests,
         tokens=tokens or before.tokens,
     )
-    fresh = planning.plan(load(run.spec, Path(run.state()["spec"]).parent), dry_run=False)
-    return resume.plan(run, fresh, raised=budget, rerun_faults=rerun_faults)
+    fresh = _plan(load(run.spec, Path(run.state()["spec"]).parent), dry_run=False)
+    rest = workloads.part(fresh.workload, "resume", "plan")
+    return cast(Plan, rest(run, fresh, raised=budget, rerun_faults=rerun_faults))

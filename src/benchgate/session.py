@@ -81,7 +81,14 @@ class Session:
 
     @contextmanager
     def line(
-        self, job: str, phase: str, protocol: str, listen: str, request_limit: int | None = None
+        self,
+        job: str,
+        phase: str,
+        protocol: str,
+        listen: str,
+        request_limit: int | None = None,
+        *,
+        hold: bool = True,
     ) -> Iterator[tuple[int, str]]:
         """The meter's port, and a token that works for one job until this block ends."""
         assert self.ledger
@@ -102,6 +109,7 @@ class Session:
             self.brake,
             self._reconciler.expect,
             request_limit,
+            hold,
         )
         with self._meters[listen].serving(tab):
             yield self._meters[listen].port, tab.token

@@ -1,51 +1,56 @@
 """Turn a spec file into a `Spec`, or into one message that lists all that is missing or wrong."""
 
 from pathlib import Path
+from typing import cast
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from benchgate import secrets
-from benchgate.errors import Problems, Unresolved, suggest
+from benchgate import secrets, workloads
+from benchgate.errors import BadInput, Problems, Unresolved, suggest
 from benchgate.files import Json
-from benchgate.spec import Spec, UnknownKey
+from benchgate.sections import UnknownKey, as_word
+from benchgate.spec import Common, Spec
 from benchgate.trees import Place, dig, dotted
 from benchgate.userfiles import Document, read_yaml
 
-CHOICES = {
-    "dataset": "{name: org/name@version}, {path: DIR}, {repo: URL} or {job_config: FILE}",
-    "agent": "terminus-2, codex, claude-code, or another that Harbor lists",
-    "endpoint": "{url: URL, key: env:NAME}, {launch: local} or {block: NAME}",
-    "intent": "private, comparison or official",
-    "ceiling_usd": "the most that the run may spend, in dollars",
-}
 
-
-def load(path: Path, *, base: Path | None = None) -> Spec:
+def load(path: Path, *, base: Path | None = None) -> Common:
     """Relative paths in the spec start from `base`, by default the spec's own folder."""
     document = read_yaml(path)
     data = document.data
-    unknown = [key for key in data if key not in Spec.model_fields or key == "chosen"]
-    known = [name for name in Spec.model_fields if name != "chosen"]
+    try:
+        model = model_of(str(as_word(data.get("workload")) or workloads.DEFAULT))
+    except BadInput as error:
+        raise BadInput(f"{document.where(('workload',))}: {error}") from None
+    known = [name for name, field in model.model_fields.items() if not field.exclude]
+    unknown = [key for key in data if key not in known]
     problems = Problems(
         f"{document.where((key,))}: unknown key `{key}`.{suggest(key, known)}" for key in unknown
     )
-    missing = {name: hint for name, hint in CHOICES.items() if data.get(name) in (None, "", {}, [])}
-    if dig(data, "routing", "declared") and not data.get("routes"):
-        missing["routes"] = 'the entry model to ask for, as {name: "@preset"}'
+    missing = model.missing(data)
     problems += [f"{name} is missing: {hint}" for name, hint in missing.items()]
     problems += literal_secrets(document, skip=("endpoint", "routing", "routes"))
 
     given = {key: value for key, value in data.items() if key not in unknown and key not in missing}
     try:
-        spec = Spec.model_validate(_choose(given), context={"base": base or path.absolute().parent})
+        spec = model.model_validate(
+            _choose(given) if model is Spec else given, context={"base": base or path.absolute().parent}
+        )
     except ValidationError as error:
         problems += explain(error, document, ignore=set(missing))
     if problems:
-        raise Unresolved(
-            list(dict.fromkeys(problems)), f"{path} is not ready (`benchgate init` can write a spec):"
-        )
+        hint = " (`benchgate init` can write a spec)" * (model is Spec)
+        raise Unresolved(list(dict.fromkeys(problems)), f"{path} is not ready{hint}:")
     return spec
+
+
+def model_of(workload: str) -> type[Common]:
+    return (
+        Spec
+        if workload == workloads.DEFAULT
+        else cast(type[Common], workloads.part(workload, "spec", "Spec"))
+    )
 
 
 def _choose(data: Json) -> Json:

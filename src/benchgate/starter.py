@@ -8,7 +8,7 @@ import yaml
 
 from benchgate import money, secrets
 from benchgate.errors import BadInput
-from benchgate.specfile import CHOICES
+from benchgate.spec import Spec
 from benchgate.trees import dig
 from benchgate.userfiles import read_yaml
 
@@ -65,7 +65,7 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
             if answer == "any"
             else {kind: relative(answer) if kind in ("job_config", "path") else answer}
         )
-    chosen["agent"] = chosen.get("agent") or ask(f"Agent: {CHOICES['agent']}, or any", None)
+    chosen["agent"] = chosen.get("agent") or ask(f"Agent: {Spec.CHOICES['agent']}, or any", None)
 
     answer = ask("Endpoint: the URL of your BitRouter, local to start a private one, or any", None)
     chosen["endpoint"] = {"launch": answer} if answer in ("local", "simulated") else answer
@@ -95,7 +95,7 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
             {"template": "auto-router"} if answer in ("template", "any") else {"declared": declared}
         )
 
-    chosen["intent"] = checked(f"Intent: {CHOICES['intent']}", _intent)
+    chosen["intent"] = checked(f"Intent: {Spec.CHOICES['intent']}", _intent)
     several = chosen["intent"] == "comparison"
     answer = ask(
         "Entry models, with commas, the baseline first" if several else "Entry model",
@@ -106,7 +106,7 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
     chosen["routes"] = dict(zip(names if len(set(names)) == len(names) else entries, entries, strict=True))
     chosen["ceiling_usd"] = checked("Ceiling, in dollars", money.parse_dollars)
 
-    hints = CHOICES | {
+    hints = Spec.CHOICES | {
         "routing": "{template: auto-router}, {config: FILE}, {custom: ...} or {declared: [MODELS]}",
         "routes": "a name for each entry model; the first is the baseline",
     }
@@ -122,7 +122,7 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
 
 def _intent(answer: str) -> str:
     if answer.lower() not in ("private", "comparison", "official", "any"):
-        raise ValueError(f"expected {CHOICES['intent']}")
+        raise ValueError(f"expected {Spec.CHOICES['intent']}")
     return answer.lower()
 
 

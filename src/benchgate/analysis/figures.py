@@ -1,18 +1,14 @@
 """The report's tables, as text. The terminal, Markdown and HTML all show these same cells."""
 
-from dataclasses import dataclass
-
+from benchgate.analysis.outcomes import Table as Table
 from benchgate.analysis.summary import COST_KINDS, RULE_WORDS, points
 from benchgate.files import Json
 from benchgate.money import show_usd
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    head: list[str]
-    rows: list[list[str]]
-    note: str = ""
+def own(report: Json) -> list[Table]:
+    """A workload's own tables."""
+    return [Table(**table) for table in report.get("tables", [])]
 
 
 def _share(value: float | None) -> str:
@@ -75,6 +71,8 @@ def verdicts(report: Json) -> Table:
 
 
 def scores(report: Json) -> Table:
+    if not report.get("scored", True):
+        return Table("", [], [])
     rows, remarks = [], [RULE_WORDS[report["rule"]]]
     for route in report["routes"]:
         trials, score = route["trials"], route["score"]

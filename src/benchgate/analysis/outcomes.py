@@ -114,6 +114,28 @@ class Arm:
                 original.rerun = rerun
 
 
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+@dataclass
+class Own:
+    """What a workload adds to the shared report."""
+
+    headline: str | None = None
+    tables: list[Table] = field(default_factory=list)
+    charts: dict[str, str] = field(default_factory=dict)
+    """SVG by title, with all text already escaped."""
+    data: Json = field(default_factory=dict)
+    """More keys for the report's JSON."""
+    scored: bool = True
+    """False where mean scores and paired verdicts would mislead, so none are shown."""
+
+
 @dataclass
 class Study:
     """All that a report is made from. The first arm of each group is its baseline."""
@@ -131,3 +153,4 @@ class Study:
     configs: Json = field(default_factory=dict)
     root: Path | None = None
     """The run folder, where there is one."""
+    own: Own = field(default_factory=Own)

@@ -43,12 +43,14 @@ def write(study: Study, report: Json, folder: Path) -> Path:
         version=__version__,
         figures=figures,
         charts={
-            "Score against cost": charts.score_against_cost(report),
+            **study.own.charts,
+            "Score against cost": charts.score_against_cost(report) if study.own.scored else "",
             "Difference against the margin": charts.difference_against_margin(report),
             "Model mix": charts.model_mix(report),
             "Spend over time": charts.spend_over_time(study.timeline),
         },
-        grids=[_grid(arms, report["rule"], folder) for arms in summary.groups(study)],
+        own_charts=list(study.own.charts),
+        grids=[_grid(arms, report["rule"], folder) for arms in summary.groups(study) if study.own.scored],
         configs={
             title: json.dumps(config, indent=2, ensure_ascii=False) for title, config in study.configs.items()
         },
@@ -190,17 +192,15 @@ def _as_csv(study: Study) -> str:
 def as_markdown(report: Json) -> str:
     text = markup.markdown
     lines = [f"# {text(report['title'])}", "", f"**{text(report['headline'])}**", ""]
-    for table in (
-        make(report)
-        for make in (
-            figures.verdicts,
-            figures.scores,
-            figures.traffic,
-            figures.tokens,
-            figures.errors,
-            figures.history,
-        )
-    ):
+    shared = (
+        figures.verdicts,
+        figures.scores,
+        figures.traffic,
+        figures.tokens,
+        figures.errors,
+        figures.history,
+    )
+    for table in (*figures.own(report), *(make(report) for make in shared)):
         if table.rows:
             rows = [table.head, ["---"] * len(table.head), *table.rows]
             lines += [
@@ -236,7 +236,10 @@ def table(found: figures.Table) -> Group:
 
 def terminal(report: Json) -> Group:
     parts: list[RenderableType] = [Text(markup.plain(report["headline"]), style="bold")]
-    for found in (make(report) for make in (figures.verdicts, figures.scores, figures.errors)):
+    for found in (
+        *figures.own(report),
+        *(make(report) for make in (figures.verdicts, figures.scores, figures.errors)),
+    ):
         parts += ["", table(found)] if found.rows else []
     flags = [
         f"{row['name']}: {flag}"

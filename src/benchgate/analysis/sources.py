@@ -1,10 +1,10 @@
 """Recognise what a path holds, and read it as a study."""
 
-import importlib
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
-from benchgate import approval, runs
+from benchgate import approval, runs, workloads
 from benchgate.analysis import harborjobs, tables
 from benchgate.analysis.outcomes import Study
 from benchgate.errors import BadInput
@@ -13,11 +13,7 @@ from benchgate.runs import Run
 
 
 def of_run(run: Run) -> Study:
-    """Each workload's subpackage has a `collect.study`."""
-    workload = approval.latest_plan(run).workload
-    if not workload.isidentifier() or not (Path(__file__).parents[1] / workload / "collect.py").is_file():
-        raise BadInput(f"Run {run.id} is of the workload `{workload}`, which this benchgate does not have.")
-    study: Study = importlib.import_module(f"benchgate.{workload}.collect").study(run)
+    study: Study = workloads.part(approval.latest_plan(run).workload, "collect", "study")(run)
     return study
 
 
@@ -40,6 +36,9 @@ def read(name: str) -> Study:
         ]:
             return replace(study, arms=arms, root=None, spend=None, timeline={})
     if path.is_file():
+        for workload in workloads.names():
+            if (reader := workloads.optional(workload, "collect", "read")) and (own := reader(path)):
+                return cast(Study, own)
         arms = [tables.read_rewards(path)]
     elif not path.is_dir():
         raise BadInput(f"{path} does not exist.")

@@ -1,6 +1,7 @@
 """A study's figures and sentences, as the one JSON object from which every form of the report is made."""
 
 from collections import Counter
+from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
 
@@ -37,18 +38,22 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
         for route in own:
             route["on_frontier"] = _on_frontier(route, own)
         routes += own
-        comparisons += compare.against(arms[0], arms[1:], study.margin_points / 100, rule)
+        if study.own.scored:
+            comparisons += compare.against(arms[0], arms[1:], study.margin_points / 100, rule)
     for pair in comparisons:
         pair["sentence"] = _sentence(pair, routes, study)
     leads = [(pair["group"], pair["sentence"]) for pair in comparisons] or [
         (r["group"], _score_sentence(r)) for r in routes
     ]
     several = len(groups(study)) > 1
+    said = (
+        [study.own.headline]
+        if study.own.headline
+        else [f"{group}: " * several + text for group, text in leads]
+    )
     return {
         "title": study.title,
-        "headline": " ".join(
-            ["Simulated models:"] * study.simulated + [f"{group}: " * several + text for group, text in leads]
-        ),
+        "headline": " ".join(["Simulated models:"] * study.simulated + said),
         "simulated": study.simulated,
         "margin_points": study.margin_points,
         "margin_post_hoc": study.post_hoc,
@@ -59,6 +64,9 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
         "history": [],
         "provenance": [{"label": label, "text": text} for label, text in study.provenance],
         "limits": _limits(study, comparisons),
+        "scored": study.own.scored,
+        "tables": [asdict(table) for table in study.own.tables],
+        **study.own.data,
     }
 
 

@@ -1,12 +1,13 @@
 """The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
 
+import importlib.util
 import io
 import sys
 
 import typer
 
-from benchgate import __version__
-from benchgate.cli import manage, results, setup, sharing, start, sweeps
+from benchgate import __version__, workloads
+from benchgate.cli import exporting, manage, results, setup, sharing, start, sweeps
 from benchgate.cli.output import fail
 
 app = typer.Typer(
@@ -34,13 +35,16 @@ for command in (
     sharing.audit,
     sharing.checklist,
     sharing.publish,
-    sharing.export,
+    exporting.export,
     sweeps.serve,
     sweeps.standing,
 ):
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 app.add_typer(sweeps.block, name="block")
+for subject in ("aws", *workloads.names()):
+    if importlib.util.find_spec(module := f"{__name__}.{subject}"):
+        app.add_typer(importlib.import_module(module).app, name=subject)
 
 
 @app.callback(invoke_without_command=True)

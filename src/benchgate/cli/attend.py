@@ -1,5 +1,6 @@
 """Run a flow in this process: give it a Prefect server, answer its gate, and print how it ended."""
 
+import importlib
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 import typer
 
-from benchgate import approval, files, money, overview, planview
+from benchgate import approval, files, money, overview, planview, specfile
 from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.files import Json
@@ -20,6 +21,8 @@ from benchgate.plan import Plan
 from benchgate.runs import STATES, Run
 from benchgate.tasks import plans
 from benchgate.tasks.attendant import Attendant, attending
+
+_REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables")
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,13 @@ def through_gate(
     return beside
 
 
+def flow(workload: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"benchgate.flows.{workload}"), name)
+
+
 def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = None) -> None:
     def start_flow() -> None:
-        from benchgate.flows import harbor
-
-        harbor.run(str(spec), return_state=True)
+        flow(specfile.load(spec).workload, "run")(str(spec), return_state=True)
 
     beside = through_gate(lambda: plans.for_run(spec), start_flow, how, run_id=run_id)
     finish(beside.run, beside.plan, beside.error, as_json=as_json)
@@ -154,8 +159,7 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
     figures = files.read_json(run.report / "report.json") if run and ending["report"] and code != 3 else None
     if as_json:
         output.emit(
-            ending
-            | {key: figures[key] for key in ("headline", "simulated", "routes", "comparisons") if figures}
+            {key: value for key, value in (figures or {}).items() if key not in _REPORT_ONLY} | ending
         )
     elif figures:
         output.show(report.terminal(figures))

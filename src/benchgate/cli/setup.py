@@ -60,11 +60,12 @@ def doctor(
     from benchgate.infra import server
     from benchgate.router import binary
     from benchgate.tasks import plans
+    from benchgate.trees import dig
 
-    named = plans.load(spec) if spec else None
+    named = plans.load(spec).model_dump() if spec else {}
 
     def harbor(*question: str) -> str:
-        found, install = launcher.find(named.harbor.command if named else None)
+        found, install = launcher.find(dig(named, "harbor", "command"))
         if install:
             raise BadInput(f"A plan would install {install.what}.")
         return (
@@ -74,7 +75,7 @@ def doctor(
         )
 
     def router() -> str:
-        if not (found := binary.find(named.endpoint.command if named else None)):
+        if not (found := binary.find(dig(named, "endpoint", "command"))):
             raise BadInput("Not on PATH. Only `launch: local` needs it, and its plan proposes the install.")
         return f"{found.version}, {found.source} ({found.command[0]})"
 
@@ -83,6 +84,10 @@ def doctor(
         if url and not server.is_up(url):
             raise BadInput(f"Nothing answers at {url}.")
         return url or "none is running; each run starts its own"
+
+    def planned(path: Path) -> str:
+        plan = plans.for_run(path.absolute())
+        return "\n".join(f"{label}: {text}" for label, text in plan.notes.get("provenance", plan.rows))
 
     checks: dict[str, Callable[[], str]] = {
         "Harbor": harbor,
@@ -94,9 +99,7 @@ def doctor(
         "Prefect server": prefect,
     }
     if spec:
-        checks["Spec"] = lambda: "\n".join(
-            f"{label}: {text}" for label, text in plans.for_run(spec.absolute()).notes["provenance"]
-        )
+        checks["Spec"] = lambda: planned(spec)
     findings = []
     for name, check in checks.items():
         try:

@@ -114,13 +114,10 @@ def resume(
 
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
-    from benchgate import money, planview, runs
+    from benchgate import approval, money, planview, runs, workloads
     from benchgate.analysis import conclusion, sources
     from benchgate.cli import asking, attend
     from benchgate.errors import NotApproved
-    from benchgate.harbor import leftovers
-    from benchgate.harbor.terms import Terms
-    from benchgate.router import evidence
     from benchgate.tasks import plans
 
     found = runs.find(name)
@@ -131,11 +128,11 @@ def resume(
         rerun_faults,
     )
     with found.owned(), found.children_gone():
-        leftovers.remove(found)
+        if tidy := workloads.optional(approval.latest_plan(found).workload, "resume", "tidy"):
+            tidy(found)
         rest = plans.for_resume(found, *choices)
         if not rest.trials:
             output.say(f"Nothing remains of run {found.id}.")
-            evidence.keep(found, Terms.of(rest).routers)
             attend.finish(found, rest, conclusion.record(found, sources.of_run(found))[1], as_json=as_json)
     if not (approve or wait or asking.is_terminal()):
         output.show(planview.terminal(rest), stderr=as_json)
@@ -147,9 +144,7 @@ def resume(
         )
 
     def start_flow() -> None:
-        from benchgate.flows import harbor
-
-        harbor.resume(str(found.folder), *choices, return_state=True)
+        attend.flow(rest.workload, "resume")(str(found.folder), *choices, return_state=True)
 
     beside = attend.through_gate(
         lambda: rest, start_flow, attend.Answering(digest=approve, wait=wait), run=found

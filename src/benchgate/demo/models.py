@@ -8,7 +8,7 @@ import json
 import re
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,10 +70,12 @@ class Simulator(ThreadingHTTPServer):
         *,
         chains: Mapping[str, Sequence[Target]] | None = None,
         records: Path | None = None,
+        script: Callable[[str, Json], Answer | None] | None = None,
     ) -> None:
         super().__init__((host, 0), Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.chains, self.records = chains or {}, records
+        self.script = script or answer
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), name="simulator", daemon=True).start()
@@ -85,7 +87,7 @@ class Simulator(ThreadingHTTPServer):
 
     def respond(self, handler: "Handler", protocol: str, body: Json) -> None:
         for target in self.chains.get(body["model"]) or [Target(model=body["model"])]:
-            if said := answer(target.model, body):
+            if said := self.script(target.model, body):
                 self.record(
                     handler.headers.get("x-bitrouter-request-id") or uuid.uuid4().hex,
                     body["model"],

@@ -10,7 +10,7 @@ from benchgate import money, spec
 from benchgate.errors import BadInput, Problems
 from benchgate.harbor import agents, cells, describe, jobconfig, launcher
 from benchgate.harbor.terms import Cell, Job, Terms
-from benchgate.markup import some
+from benchgate.meter import admission
 from benchgate.plan import Budget, Plan
 from benchgate.router import inspect as routers
 
@@ -59,9 +59,10 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
     for cell, route in pairs:
         with problems.collecting():
             agents.check_entry(cell.agent, route.entry)
-    problems += _money_problems(terms, budget)
+    reserved = describe.headroom(terms) if terms.metering == "meter" else (0, 0)
+    problems += admission.problems((route.reach for route in terms.routers.routes), budget, reserved)
     problems += _exposure_problems(terms, found)
-    problems += _output_problems(asked.output)
+    problems += admission.output_problems(asked.output)
     if dry_run and not install:
         with problems.collecting():
             check_with_harbor(terms)
@@ -80,35 +81,6 @@ def _distinct(names: list[str], separator: str) -> list[str]:
         name if lowered.count(name.lower()) == 1 else f"{name}{separator}{n}"
         for n, name in enumerate(names, 1)
     ]
-
-
-def _money_problems(terms: Terms, budget: Budget) -> list[str]:
-    problems = []
-    unpriced = sorted({t.name for route in terms.routers.routes for t in route.reach.serving if not t.rates})
-    if unpriced and budget.requests is None:
-        problems.append(
-            "A dollar ceiling cannot cover models that have no price: "
-            f"{some(unpriced)}. Give `prices` for them, "
-            "in dollars per million tokens, or bound the run with `limits: {requests: N, tokens: N}`."
-        )
-    tokens, cost = describe.headroom(terms)
-    remedies = (
-        "Raise it, lower `concurrency`, or give the models' real "
-        "`context_tokens` and `max_output_tokens` under `prices`."
-    )
-    if terms.metering == "meter" and cost > budget.ceiling:
-        problems.append(
-            f"The ceiling of {money.show(budget.ceiling)} is below the "
-            f"headroom of {money.show(cost)}, which the calls under way "
-            "at one time could cost. The meter never queues a call, "
-            f"since waiting would change the score. {remedies}"
-        )
-    if terms.metering == "meter" and budget.tokens is not None and tokens > budget.tokens:
-        problems.append(
-            f"`limits.tokens` is below the headroom of {tokens:,}, "
-            f"which the calls under way at one time could use. {remedies}"
-        )
-    return problems
 
 
 def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
@@ -154,15 +126,6 @@ def _exposure_problems(terms: Terms, found: list[cells.Findings]) -> list[str]:
             "and these agents need different ones. Set `meter.listen`."
         )
     return problems
-
-
-def _output_problems(output: Path) -> list[str]:
-    nearest = next(path for path in (output, *output.parents) if path.exists())
-    return (
-        []
-        if nearest.is_dir() and os.access(nearest, os.W_OK)
-        else [f"`output`: cannot write under {nearest}."]
-    )
 
 
 def check_with_harbor(terms: Terms) -> None:

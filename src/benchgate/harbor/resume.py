@@ -2,16 +2,16 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from benchgate import approval, files, money
+from benchgate import approval, files, remainder
 from benchgate.analysis import harborjobs
-from benchgate.errors import BadInput, NotApproved
-from benchgate.harbor import collect, describe
-from benchgate.harbor.terms import SET_BY_INSTALLS, Job, Terms
-from benchgate.markup import count
-from benchgate.meter import ledger
+from benchgate.errors import BadInput
+from benchgate.harbor import collect, describe, leftovers
+from benchgate.harbor.terms import Job, Terms
 from benchgate.plan import Budget, Plan
+from benchgate.router import evidence
 from benchgate.runs import Run
 
 
@@ -51,50 +51,21 @@ def _parses(path: Path) -> bool:
         return False
 
 
-def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """`fresh` is the run's spec, resolved again.
+def tidy(run: Run) -> None:
+    """Remove the sandboxes of a killed run, and keep the router's last records."""
+    leftovers.remove(run)
+    with suppress(BadInput):
+        evidence.keep(run, Terms.of(approval.latest_plan(run)).routers)
 
-    Anything in it that differs from what was approved is refused.
-    """
-    history = approval.history(run)
-    last = approval.latest_plan(run)
-    if changed := fresh.changes_since(
-        last, ignore=(*SET_BY_INSTALLS, "jobs", "action", "resume", *Budget.model_fields)
-    ):
-        raise NotApproved(
-            "\n  ".join(
-                [
-                    f"Run {run.id} cannot continue, since what was "
-                    "approved has changed. Restore it, or start a new run:",
-                    *changed,
-                ]
-            )
-        )
-    terms, budget = Terms.of(last), raised or last.budget
+
+def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
+    """`fresh` is the run's spec, resolved again."""
+    last = remainder.unchanged(run, fresh, ignore=("jobs",))
+    terms = Terms.of(last)
     terms.installs, terms.routers = Terms.of(fresh).installs, Terms.of(fresh).routers
     if rerun_faults:
         terms.jobs += _reruns(run, terms)
-    left = {job.name: trials for job in terms.jobs if (trials := remaining(run, job))}
-    totals = ledger.Totals.of(ledger.read(run.ledger))
-    if left and budget.ceiling and totals.committed >= budget.ceiling:
-        raise BadInput(
-            f"The ceiling of {money.show(budget.ceiling)} is used up: "
-            f"{money.show(totals.committed)} is spent. Raise it with --ceiling."
-        )
-
-    available, room = budget.ceiling - totals.committed, describe.headroom(terms)[1]
-    change = f", changed from {money.show(last.budget.ceiling)}" * (budget.ceiling != last.budget.ceiling)
-    unsure = f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case" * bool(
-        totals.unknown_calls
-    )
     rows = [
-        ("Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
-        ("Left", f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}"),
-        *[("Limits", f"{budget.requests} requests and {budget.tokens} tokens")] * bool(budget.requests),
-        (
-            "Remaining",
-            "; ".join(f"{job}: {count(trials, 'trial')}" for job, trials in left.items()) or "Nothing",
-        ),
         (
             "Unchanged",
             "Tasks, agent, routing and versions are as first approved. Finished trials are kept as they are.",
@@ -106,22 +77,15 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             "copied to set-aside/ before Harbor deletes them.",
         ),
     ]
-    tight = (
-        f"What is left is below the headroom of {money.show(room)}, "
-        "so the run may stop at the ceiling again. --ceiling raises it."
-    )
-    return last.model_copy(
-        update={
-            "action": "resume",
-            "budget": budget,
-            "terms": terms.model_dump(mode="json")
-            | {"resume": {"run": run.id, "approvals": len(history), "remaining": left}},
-            "title": f"Resume {run.id}: {count(sum(left.values()), 'trial')} left"
-            + " (simulated models)" * terms.routers.simulated,
-            "trials": sum(left.values()),
-            "rows": rows,
-            "warnings": [tight] if left and available < room else [],
-        }
+    left = {job.name: trials for job in terms.jobs if (trials := remaining(run, job))}
+    return remainder.plan(
+        run,
+        last,
+        terms.model_dump(mode="json"),
+        left,
+        raised=raised,
+        headroom=describe.headroom(terms)[1],
+        rows=rows,
     )
 
 

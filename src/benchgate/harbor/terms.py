@@ -10,9 +10,6 @@ from benchgate.plan import Plan
 from benchgate.router.terms import Routers
 from benchgate.spec import Protocol, Publish
 
-SET_BY_INSTALLS = ("installs", "routers.binary")
-"""The terms that an approved install is expected to change."""
-
 
 class Launcher(BaseModel):
     command: list[str]

@@ -145,7 +145,8 @@ class Meter:
         ) is not None:
             return response
         # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
-        await line.closed.wait()
+        if tab.hold:
+            await line.closed.wait()
         return _error(403, f"the run has stopped. {tab.brake.halt}")
 
     async def _relay(

@@ -36,6 +36,8 @@ class Tab:
     on_settled: Callable[[Call], None] = lambda _: None
     request_limit: int | None = None
     """Set for a smoke, which also stops at the first sign of a wrong setting."""
+    hold: bool = True
+    """Whether a call that meets a stopping run waits for the end, so that no harness scores the refusal."""
     token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
 
     _requests: int = 0

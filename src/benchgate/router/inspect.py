@@ -30,7 +30,7 @@ class Findings:
     """For each routing config: its `class`, and its `diff` from the template."""
 
 
-def inspect(asked: spec.Spec) -> Findings:
+def inspect(asked: spec.Routed) -> Findings:
     endpoint, problems = asked.endpoint, Problems()
     terms = Routers(
         kind=endpoint.launch or "existing",
@@ -90,7 +90,7 @@ def _default_route(source: spec.Routing, routing: Routing) -> dict[str, str]:
 
 
 def _routing(
-    source: spec.Routing, asked: spec.Spec, program: Binary | None, found: Findings, key: str
+    source: spec.Routing, asked: spec.Routed, program: Binary | None, found: Findings, key: str
 ) -> Routing:
     terms = found.terms
     found.classes[key] = {"class": UNVERIFIED, "diff": []}
@@ -224,7 +224,7 @@ def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: spec.En
     problems.check()
 
 
-def unused_prices(asked: spec.Spec, terms: Routers) -> list[str]:
+def unused_prices(asked: spec.Routed, terms: Routers) -> list[str]:
     names = {
         name
         for route in terms.routes

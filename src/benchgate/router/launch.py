@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchgate import files, processes, secrets
+from benchgate import files, processes, secrets, workloads
 from benchgate.approval import Approval
 from benchgate.demo.models import Simulator
 from benchgate.errors import BadInput, BenchgateError, NotApproved
@@ -46,6 +46,7 @@ def started(
 ) -> Iterator[dict[str, Upstream]]:
     """Where each route's requests go. A launched router listens on `host`."""
     upstreams: dict[str, Upstream] = {}
+    script = workloads.optional(approval.plan.workload, "simulated", "answer")
     with ExitStack() as stack:
         for key, routing in terms.routings.items():
             routes = [route for route in terms.routes if route.routing == key]
@@ -65,18 +66,24 @@ def started(
             elif terms.kind == "simulated":
                 chains = {route.entry: route.reach.chains[0] for route in routes}
                 stand_in = stack.enter_context(
-                    Simulator(host, chains=chains, records=folder / "simulated.jsonl")
+                    Simulator(host, chains=chains, records=folder / "simulated.jsonl", script=script)
                 )
                 upstreams |= {route.name: Upstream(stand_in.url, None) for route in routes}
             else:
-                upstreams |= _launch(stack, approval.run, terms, key, routes, host, hold)
+                upstreams |= _launch(stack, approval, terms, key, routes, host, hold)
         yield upstreams
 
 
 def _launch(
-    stack: ExitStack, run: Run, terms: Routers, key: str, routes: list[Route], host: str, hold: list[int]
+    stack: ExitStack,
+    approval: Approval,
+    terms: Routers,
+    key: str,
+    routes: list[Route],
+    host: str,
+    hold: list[int],
 ) -> dict[str, Upstream]:
-    routing, program = terms.routings[key], terms.binary or binary.find()
+    run, routing, program = approval.run, terms.routings[key], terms.binary or binary.find()
     assert routing.config and program
     # The router's sockets go beside its config, and a socket's path must be short.
     work = Path(tempfile.mkdtemp(prefix="bg-", dir="/tmp"))
@@ -109,7 +116,8 @@ def _launch(
     env |= {"BITROUTER_POLICY_DECISION_JSONL": str(decision_log(run, key)), "NO_COLOR": "1"}
     env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
     if SIMULATED_URL in env:
-        env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1")).url
+        script = workloads.optional(approval.plan.workload, "simulated", "answer")
+        env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=script)).url
     keys = {
         route.name: secrets.remember(
             program.ask(
