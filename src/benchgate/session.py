@@ -91,13 +91,20 @@ class Session:
         hold: bool = True,
     ) -> Iterator[tuple[int, str]]:
         """The meter's port, and a token that works for one job until this block ends."""
-        assert self.ledger
         if listen not in self._meters:
             self._meters[listen] = Meter(listen)
             self._stack.callback(self._meters[listen].close)
+        tab = self.tab(job, phase, protocol, request_limit)
+        tab.hold = hold
+        with self._meters[listen].serving(tab):
+            yield self._meters[listen].port, tab.token
+
+    def tab(self, job: str, phase: str, protocol: str, request_limit: int | None = None) -> Tab:
+        """One job's account with the meter."""
+        assert self.ledger
         route = self._routers.route(self._routes[job])
         upstream = self.upstreams[route.name]
-        tab = Tab(
+        return Tab(
             job,
             phase,
             route.entry,
@@ -109,10 +116,7 @@ class Session:
             self.brake,
             self._reconciler.expect,
             request_limit,
-            hold,
         )
-        with self._meters[listen].serving(tab):
-            yield self._meters[listen].port, tab.token
 
     def reconcile(self) -> None:
         with self._watching:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchgate.files import Json
+
+if TYPE_CHECKING:
+    from benchgate.meter.ledger import Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,19 @@ class Cost:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call, with what the router recorded of it."""
+
+    call: "Call"
+    cost: Cost
+    recorded: bool = False
+    """Whether the served model is the router's own record, and not just the reply's word."""
+    decision: Json | None = None
+    passed_over: tuple[str, ...] | None = None
+    """The targets ahead of the one that served it: empty for no fallback, None for unknown."""
+
+
 @dataclass(slots=True)
 class Outcome:
     """One finished trial."""
@@ -58,6 +75,8 @@ class Outcome:
     selector: str = ""
     """The task's name in the harness's own filters."""
     rerun: "Outcome | None" = None
+    calls: list[Request] | None = None
+    """Its requests in order, the failed ones too. None where they are unknown."""
 
     @property
     def score(self) -> float:
