@@ -92,7 +92,13 @@ def agents_image() -> None:
 
 
 def main() -> None:
-    programs = {"chromium": "chromium", "bwrap": "bubblewrap", "tmux": "tmux", "pg_config": "postgresql"}
+    programs = {
+        "chromium": "chromium",
+        "bwrap": "bubblewrap",
+        "tmux": "tmux",
+        "pg_config": "postgresql",
+        "make": "make",
+    }
     missing = [package for program, package in programs.items() if not shutil.which(program)]
     if missing and not install(*missing):
         sys.exit(f"Install these first: {' '.join(missing)}")

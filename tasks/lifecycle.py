@@ -88,7 +88,7 @@ def spending(approval: Approval) -> Iterator[Session]:
             session.close()
             cause: Cause = "harness" if isinstance(error, Exception) else "user"
             study = sources.of_run(run)
-            done = all(arm.complete for arm in study.arms)
+            done = bool(study.arms) and all(arm.complete for arm in study.arms)
             conclusion.record(
                 run, study, failure or (None if done else Halt(cause, f"It ended on {type(error).__name__}."))
             )

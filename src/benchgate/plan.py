@@ -2,13 +2,19 @@
 
 import hmac
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from benchgate import files, money, trees
 from benchgate.files import Json
 
 CODE_LENGTH = 6
+
+
+def when_set() -> Any:
+    """The default of an optional term. Unset, it stays out of the digest, so that no approval is voided."""
+    return Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Budget(BaseModel, frozen=True):

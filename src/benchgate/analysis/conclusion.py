@@ -8,6 +8,8 @@ from benchgate.errors import BenchgateError
 from benchgate.files import Json
 from benchgate.runs import STATES, Run
 
+READY = "ready"
+
 
 def record(
     run: Run, study: Study, failure: BenchgateError | None = None
@@ -16,8 +18,9 @@ def record(
 
     Returns the figures, and why the run did not succeed, if it did not.
     """
-    unmeasured = [arm.name for arm in study.arms if compare.nothing_measured(arm)]
-    if not failure and not all(arm.complete for arm in study.arms):
+    judged = [] if study.own.ready else study.arms
+    unmeasured = [arm.name for arm in judged if compare.nothing_measured(arm)]
+    if not failure and not all(arm.complete for arm in judged):
         failure = BenchgateError("Some trials did not finish.")
     if not failure and unmeasured:
         failure = BenchgateError(
@@ -26,6 +29,8 @@ def record(
         )
     code = failure.exit_code if failure else 0
     state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}
+    if study.own.ready and not failure:
+        state |= {"state": READY, "reason": study.own.ready}
     study = sources.with_state(study, run.id, state)
     figures = summary.summarize(study)
     figures["history"] = trend.of(run, study, figures)

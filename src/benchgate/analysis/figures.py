@@ -61,7 +61,7 @@ def verdicts(report: Json) -> Table:
         f"Intervals are at {100 * level:.3g}%{several}. "
         "The saving's interval is approximate. Inconclusive does not mean equal."
     )
-    baseline = report["routes"][0]["name"]
+    baseline = report["routes"][0]["name"] if report["routes"] else ""
     return Table(
         _titled(report, f"Against {baseline}"),
         ["Route", "Quality", "Difference, points", "Wins / losses", "p", "Cost", "Saving"],

@@ -153,6 +153,9 @@ class Own:
     """More keys for the report's JSON."""
     scored: bool = True
     """False where mean scores and paired verdicts would mislead, so none are shown."""
+    ready: str = ""
+    """Set when the flow has done its part, and the next needs an approval of its own: what to do now."""
+    resumable: bool = True
 
 
 @dataclass

@@ -65,6 +65,7 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
         "provenance": [{"label": label, "text": text} for label, text in study.provenance],
         "limits": _limits(study, comparisons),
         "scored": study.own.scored,
+        "resumable": study.own.resumable,
         "tables": [asdict(table) for table in study.own.tables],
         **study.own.data,
     }

@@ -22,7 +22,7 @@ from benchgate.runs import STATES, Run
 from benchgate.tasks import plans
 from benchgate.tasks.attendant import Attendant, attending
 
-_REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables")
+_REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables", "scored", "resumable")
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _flush_prefect() -> None:
 
 
 def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, as_json: bool) -> None:
-    from benchgate.analysis import report
+    from benchgate.analysis import conclusion, report
 
     code = error.exit_code if error else 0
     ending: Json = (
@@ -148,12 +148,9 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
         if run and run.exists
         else {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
     )
-    ending |= {
-        "state": STATES[code],
-        "exit_code": code,
-        "reason": error and str(error),
-        "digest": plan and plan.digest,
-    }
+    ready = not error and ending.get("state") == conclusion.READY
+    ending |= {} if ready else {"state": STATES[code], "reason": error and str(error)}
+    ending |= {"exit_code": code, "digest": plan and plan.digest}
     if plan and plan.action == "resume":
         ending["remaining"] = plan.terms["resume"]["remaining"] if code == 3 else None
     figures = files.read_json(run.report / "report.json") if run and ending["report"] and code != 3 else None
@@ -164,6 +161,8 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
     elif figures:
         output.show(report.terminal(figures))
         output.result(f"\nReport: {ending['report']}")
+    if ready:
+        output.say(ending["reason"])
     if error:
         output.fail(error)
     if run and figures and error:
@@ -172,6 +171,8 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
 
 
 def _next_step(run: Run, figures: Json, error: BenchgateError) -> str:
+    if not figures.get("resumable", True):
+        return ""
     if any(not route["complete"] for route in figures["routes"]):
         return f" To continue: {run.resume_command}" + " --ceiling DOLLARS" * (
             getattr(error, "cause", "") == "ceiling"
