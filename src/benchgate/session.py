@@ -91,13 +91,19 @@ class Session:
         hold: bool = True,
     ) -> Iterator[tuple[int, str]]:
         """The meter's port, and a token that works for one job until this block ends."""
+        tab = self.tab(job, phase, protocol, request_limit)
+        tab.hold = hold
+        with self.serving(tab, listen) as port:
+            yield port, tab.token
+
+    @contextmanager
+    def serving(self, tab: Tab, listen: str) -> Iterator[int]:
+        """The port at which the meter honours the tab's token, until this block ends."""
         if listen not in self._meters:
             self._meters[listen] = Meter(listen)
             self._stack.callback(self._meters[listen].close)
-        tab = self.tab(job, phase, protocol, request_limit)
-        tab.hold = hold
         with self._meters[listen].serving(tab):
-            yield self._meters[listen].port, tab.token
+            yield self._meters[listen].port
 
     def tab(self, job: str, phase: str, protocol: str, request_limit: int | None = None) -> Tab:
         """One job's account with the meter."""
