@@ -9,7 +9,7 @@ import json
 import os
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -76,6 +76,7 @@ class Totals:
     """Reservations of calls whose cost is not known."""
     unknown_calls: int = 0
     in_flight: int = 0
+    in_flight_calls: int = 0
 
     @property
     def spent(self) -> int:
@@ -89,6 +90,7 @@ class Totals:
         self.requests += sign * (call.kind != "released")
         self.tokens += sign * call.tokens
         self.unknown_calls += sign * (call.kind in ("unknown", "unpriced"))
+        self.in_flight_calls += sign * (call.kind == "pending")
         bucket = "unknown" if call.cost is None else "notional" if call.notional else "cash"
         bucket = "in_flight" if call.kind == "pending" else bucket
         setattr(self, bucket, getattr(self, bucket) + sign * call.committed)
@@ -143,7 +145,7 @@ class Ledger:
 
     def __init__(self, path: Path, budget: Budget) -> None:
         self.path, self.budget = path, budget
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -162,13 +164,20 @@ class Ledger:
                 raise BenchgateError(f"Another process is writing to {path}.") from None
             raise
 
-    def reserve(self, call: Call) -> None:
-        """Admit `call` or raise `OverBudget`. It may leave once `sync` has returned."""
+    def reserve(self, call: Call, *, waiting: Callable[[], bool] = lambda: False) -> None:
+        """Admit `call` or raise `OverBudget`. It may leave once `sync` has returned.
+
+        While `waiting` holds, it waits for the calls under way, which may cost less than they reserve.
+        """
         with self._lock:
-            after = replace(self.totals)
-            after.add(call)
-            if reason := self._excess(after):
-                raise OverBudget(f"The next call could pass {reason}.")
+            while True:
+                after = replace(self.totals)
+                after.add(call)
+                if not (reason := self._excess(after)):
+                    break
+                if not (self.totals.in_flight_calls and waiting()):
+                    raise OverBudget(f"The next call could pass {reason}.")
+                self._lock.wait(0.1)
             self._append({"event": "pending", **_row(call, _PENDING)})
             self.totals = after
 
@@ -190,6 +199,7 @@ class Ledger:
             self._append({"event": "settled", **_row(settled, _SETTLED)})
             self.totals.add(call, -1)
             self.totals.add(settled)
+            self._lock.notify_all()
         return settled
 
     def excess(self) -> str | None:

@@ -166,7 +166,9 @@ class Meter:
             (k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()
         ]
         headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
-        headers += [("authorization", f"Bearer {tab.key}")] if tab.key else []
+        if tab.key:
+            is_anthropic = tab.provider and tab.protocol == "messages"
+            headers.append(("x-api-key", tab.key) if is_anthropic else ("authorization", f"Bearer {tab.key}"))
         started = time.monotonic()
         reply = wire.Reply(tab.protocol, streamed=False)
         response: web.StreamResponse | None = None
@@ -205,7 +207,7 @@ class Meter:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             settled = True
             tab.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
-            return None
+            return None if tab.brake.halt else _error(502, f"the {tab.peer} does not answer")
         except (aiohttp.ClientError, OSError):
             cut = "router"
             if request.transport:
