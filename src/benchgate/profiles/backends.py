@@ -1,0 +1,167 @@
+"""How each backend turns a prompt into an answer, as a series of paid steps."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from benchgate.files import Json
+from benchgate.profiles import bridge, search, turn
+from benchgate.profiles.answer import Answer, TurnFailed, total_cost, total_usage
+from benchgate.profiles.journal import Journal
+from benchgate.profiles.line import Line, parsed
+from benchgate.profiles.profile import Profile
+from benchgate.profiles.spec import Search
+from benchgate.profiles.terms import Seat
+from benchgate.session import Session
+from benchgate.trees import dig
+
+TOOL_HITS = 6
+WEB_SEARCH: Json = {
+    "type": "function",
+    "function": {
+        "name": "web_search",
+        "description": "Search the web. Gives the title, address and a snippet of the top results.",
+        "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+    },
+}
+
+
+@dataclass
+class Asking:
+    """One prompt on its way to an answer. It keeps what was said and spent, also when a step fails."""
+
+    seat: Seat
+    key: str
+    session: Session
+    journal: Journal
+    line: Line
+    searcher: tuple[Line, Search] | None = None
+    messages: list[Json] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
+    hits: int = 0
+    _turns: list[Answer] = field(default_factory=list)
+    _searches: list[Answer] = field(default_factory=list)
+
+    def turn(self, name: str, request: object, step: Callable[[Line], Answer]) -> Answer:
+        return self._step(name, [self.seat.digest, request], step, self.line, self._turns)
+
+    def search(self, name: str, query: str, results: int) -> list[Json]:
+        assert self.searcher and self.seat.search
+        (line, service), provider = self.searcher, self.seat.search
+        found = self._step(
+            name,
+            query,
+            lambda own: search.search(own, service, provider, query, results),
+            line,
+            self._searches,
+        )
+        hits: list[Json] = json.loads(found.text)
+        self.hits += len(hits)
+        return hits
+
+    def fetch(self, name: str, url: str) -> str:
+        assert self.searcher and self.seat.search
+        (line, service), provider = self.searcher, self.seat.search
+        return self._step(
+            name, url, lambda own: search.fetch(own, service, provider, url), line, self._searches
+        ).text
+
+    def _step(
+        self, name: str, request: object, step: Callable[[Line], Answer], line: Line, kept: list[Answer]
+    ) -> Answer:
+        key = f"{self.key}/{name}" if name else self.key
+        try:
+            answer = self.journal.once(key, request, lambda: step(replace(line, label=key)))
+        except TurnFailed as failure:
+            kept.append(failure.answer)
+            raise
+        kept.append(answer)
+        return answer
+
+    def whole(self, last: Answer) -> Answer:
+        """The last step's answer, with the transcript and the cost of them all."""
+        steps = [*self._searches, *self._turns]
+        reply = [{"role": "assistant", "content": last.text}] * bool(last.text)
+        return replace(
+            last,
+            usage=total_usage([step.usage for step in self._turns]),
+            cost=total_cost([step.cost for step in steps]),
+            calls=[call for step in steps for call in step.calls],
+            profile=self.seat.digest,
+            messages=[*self.messages, *reply],
+            tools=self.tools,
+            hits=self.hits,
+        )
+
+
+def by_router(asking: Asking, prompt: str) -> Answer:
+    profile = asking.seat.profile
+    asking.messages = profile.opening(prompt)
+    return asking.turn("", prompt, lambda line: turn.turn(line, profile, prompt))
+
+
+def by_bridge(asking: Asking, prompt: str) -> Answer:
+    seat = asking.seat
+    asking.messages = seat.profile.opening(prompt)
+    return asking.turn("", prompt, lambda line: bridge.turn(line, seat.profile, prompt, seat.worst()))
+
+
+def by_research(asking: Asking, prompt: str) -> Answer:
+    """Search, fetch the top pages, and answer once. With no provider it is the control: the same turn,
+    less the evidence.
+    """
+    if not asking.searcher:
+        return by_router(asking, prompt)
+    service = asking.searcher[1]
+    if not (hits := asking.search("search", search.query_of(prompt), service.results)):
+        raise TurnFailed("NoEvidence", f"`{asking.seat.search}` found nothing", None, Answer())
+
+    def page(number: int) -> str:
+        try:
+            return asking.fetch(f"page-{number + 1}", hits[number]["url"])
+        except TurnFailed as failure:
+            if failure.fault == "ours":
+                raise
+            return ""  # the result's snippet stands
+
+    with ThreadPoolExecutor() as pool:
+        pages = list(pool.map(page, range(min(service.pages, len(hits)))))
+    return by_router(asking, f"{prompt}\n\nSearch results:\n\n{search.as_evidence(hits, pages)}")
+
+
+def one_turn_of(profile: Profile) -> Profile:
+    """`max_turns` is the loop's to keep."""
+    return profile.derive(max_turns=None)
+
+
+def by_tool_loop(asking: Asking, prompt: str) -> Answer:
+    """The model searches as it likes, until it answers or has used its turns."""
+    profile, history = one_turn_of(asking.seat.profile), list[Json]()
+    asking.tools = [WEB_SEARCH]
+    for number in count(1):
+        asking.messages = [*profile.opening(prompt), *history]
+        reply = asking.turn(
+            f"turn-{number}",
+            [prompt, history],
+            lambda line: turn.turn(line, profile, prompt, history=history, tools=asking.tools),
+        )
+        if not reply.tool_calls:
+            break
+        if number == asking.seat.profile.max_turns:
+            raise TurnFailed("OutOfTurns", f"It still called a tool in turn {number}, its last", None, reply)
+        history.append({"role": "assistant", "content": reply.text or None, "tool_calls": reply.tool_calls})
+        for position, call in enumerate(reply.tool_calls, 1):
+            result = _tool_result(asking, f"search-{number}.{position}", call["function"])
+            history.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    return reply
+
+
+def _tool_result(asking: Asking, step: str, function: Json) -> str:
+    query = dig(parsed(function["arguments"]), "query")
+    if function["name"] != "web_search" or not isinstance(query, str) or not query.strip():
+        return 'The one tool is web_search, and it takes {"query": "..."}.'
+    return (
+        search.as_evidence(asking.search(step, query[: search.QUERY_CHARS], TOOL_HITS), []) or "No results."
+    )

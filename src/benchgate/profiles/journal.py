@@ -1,0 +1,99 @@
+"""The result of every paid step, so that a resumed run replays it and pays for none twice."""
+
+import json
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchgate import files
+from benchgate.files import Json
+from benchgate.halt import Brake
+from benchgate.meter import ledger
+from benchgate.profiles.answer import Answer, TurnFailed
+from benchgate.runs import Run
+
+
+class Lines:
+    """One of our JSON Lines files, open for appending from any thread."""
+
+    def __init__(self, path: Path, brake: Brake) -> None:
+        self._path, self._brake, self._lock = path, brake, threading.Lock()
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+        self._size = max((end for _, end in self.spans()), default=0)
+        os.ftruncate(self._file, self._size)  # a line that a crash tore
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """Where each whole line starts and ends."""
+        start = 0
+        with self._path.open("rb") as file:
+            for line in file:
+                if line.endswith(b"\n"):
+                    yield start, (start := start + len(line))
+
+    def read(self, start: int, end: int) -> Json:
+        return files.checked_format(json.loads(os.pread(self._file, end - start, start)), str(self._path))
+
+    def append(self, row: Json) -> None:
+        data = rest = (json.dumps({"format": files.FORMAT, **row}) + "\n").encode()
+        with self._lock:
+            try:
+                while rest:
+                    rest = rest[os.write(self._file, rest) :]
+                self._size += len(data)
+            except OSError as error:
+                os.ftruncate(self._file, self._size)
+                self._brake.pull("disk", f"Cannot write {self._path}: {error.strerror}.")
+                self._brake.check()
+
+    def close(self) -> None:
+        try:
+            os.fsync(self._file)
+        finally:
+            os.close(self._file)
+
+
+class Journal:
+    """It remembers where earlier processes' steps are, and nothing of its own, so its memory stays flat.
+
+    A line needs no sync: the ledger has the call on disk, so a lost line is never paid for again.
+    """
+
+    def __init__(self, run: Run, brake: Brake) -> None:
+        path = run.folder / "turns.jsonl"
+        self._lines = Lines(path, brake)
+        keys = (row["key"] for _, row in files.read_lines(path))
+        self._earlier = dict(zip(keys, self._lines.spans(), strict=True))
+        self._lost: dict[str | None, list[ledger.Call]] = defaultdict(list)
+        for call in ledger.read(run.ledger):
+            if call.session not in self._earlier and call.kind != "released":
+                self._lost[call.session].append(call)
+
+    def once(self, key: str, request: object, step: Callable[[], Answer]) -> Answer:
+        """Take the step, unless it was taken before. Its calls must carry `key` in the ledger."""
+        asked = files.digest(request)[:16]
+        if key in self._earlier:
+            row = self._lines.read(*self._earlier[key])
+            answer = Answer.from_json(row["answer"])
+            if row["request"] != asked:
+                raise TurnFailed("Lost", "Its journalled answer is to another request", "ours", answer)
+            if row["failure"]:
+                raise TurnFailed(**row["failure"], answer=answer)
+            return answer
+        if key in self._lost:
+            reason = "The run stopped during this call, which may have been billed and is not sent again"
+            raise TurnFailed("Lost", reason, "ours", Answer().charged(self._lost[key]))
+        try:
+            answer = step()
+        except TurnFailed as error:
+            failure = {"kind": error.kind, "message": str(error), "fault": error.fault}
+            self._lines.append(
+                {"key": key, "request": asked, "answer": error.answer.as_json(), "failure": failure}
+            )
+            raise
+        self._lines.append({"key": key, "request": asked, "answer": answer.as_json(), "failure": None})
+        return answer
+
+    def close(self) -> None:
+        self._lines.close()

@@ -1,0 +1,151 @@
+"""An answer from a coding agent in a sandbox: one Harbor job, with one task that holds only the prompt."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from benchgate import files, processes, secrets, spec
+from benchgate.analysis import harborjobs
+from benchgate.demo import tasks
+from benchgate.errors import BadInput
+from benchgate.halt import Halt
+from benchgate.harbor import agents, cells, jobconfig, launcher, leftovers
+from benchgate.harbor.execute import GRACE_SECONDS
+from benchgate.harbor.terms import Cell, Launcher
+from benchgate.meter.ledger import Call
+from benchgate.meter.relay import Meter
+from benchgate.profiles.answer import Answer, TurnFailed
+from benchgate.profiles.backends import Asking
+from benchgate.profiles.line import Line
+from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
+from benchgate.profiles.spec import Sandbox
+
+ANSWER_FILE = "/app/answer.txt"
+MAX_ANSWER_BYTES = 1 << 20
+_KEEP = f"head -c {MAX_ANSWER_BYTES} {ANSWER_FILE} > /logs/verifier/answer.txt"
+_AS_KWARGS = {
+    "terminus-2": ("temperature", "max_turns", "reasoning_effort"),
+    "claude-code": ("max_turns", "reasoning_effort"),
+    "codex": ("reasoning_effort",),
+}
+
+
+def inspect(profile: Profile, asked: Sandbox, endpoint: spec.Endpoint) -> tuple[Launcher, Cell, str]:
+    """Harbor, the job that it will be given, and the state of the sandbox in words."""
+    if profile.harness == ROUTER_HARNESS or profile.provider != ROUTER_PROVIDER:
+        raise BadInput(
+            f"In a sandbox, `harness` names a Harbor agent, and `provider` is `{ROUTER_PROVIDER}`."
+        )
+    carried = _AS_KWARGS.get(profile.harness, ())
+    profile.check_carried(f"{profile.harness} in a sandbox", ("instructions", *carried))
+    harbor, install = launcher.find(asked.command)
+    if install:
+        raise BadInput("A sandbox needs Harbor, which is not installed. Name one as `sandbox.command`.")
+    kwargs = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
+    agent = spec.Agent(
+        name=profile.harness,
+        version=asked.agent_version,
+        kwargs={name: value for name, value in kwargs.items() if (name, value) != ("max_turns", 0)},
+    )
+    dataset = spec.Dataset(bundled="demo", image=asked.image)  # it stands in for the tasks to come
+    like = spec.Spec(
+        intent="private",
+        dataset=[dataset],
+        agent=[agent],
+        endpoint=endpoint,
+        ceiling_usd=0,
+        environment=asked.environment,
+    )
+    found = cells.inspect(like, dataset, agent, harbor, installed=True)
+    agents.check_entry(found.cell.agent, profile.model)
+    job = found.cell.model_copy(
+        update={
+            "name": found.cell.agent.name,
+            "benchmark": found.cell.benchmark.model_copy(update={"name": "", "revision": "", "tasks": []}),
+            "config": {key: found.cell.config[key] for key in ("agents", "environment")},
+            "smoke": found.cell.smoke.model_copy(update={"environment_of": None}),
+        }
+    )
+    return harbor, job, found.sandbox
+
+
+def by_sandbox(asking: Asking, prompt: str) -> Answer:
+    told = [*(asking.seat.profile.instructions or []), f"Write your reply into the file {ANSWER_FILE}."]
+    instruction = "\n\n".join([prompt, "\n".join(told)])
+    asking.messages = [{"role": "user", "content": instruction}]
+    return asking.turn("", instruction, lambda line: _run(asking, line, instruction))
+
+
+def _run(asking: Asking, line: Line, instruction: str) -> Answer:
+    seat, run, calls = asking.seat, asking.session.run, list[Call]()
+    assert seat.job
+    folder = run.folder / "sandbox" / files.digest(asking.key)[:16]
+    if folder.exists():  # an earlier process was stopped before its agent made a call
+        folder.rename(folder.with_name(f"{folder.name}.{files.now().replace(':', '-')}"))
+    image, local = seat.job.smoke.image, seat.job.environment == "local"
+    tasks.write(
+        folder / "task",
+        tasks.Task("answer", instruction, "true", _KEEP),
+        image=image,
+        dockerfile=None if image or local else tasks.DOCKERFILE,
+        timeout_sec=round(line.timeout_sec),
+    )
+    config = seat.job.config | {"tasks": [{"path": str(folder / "task")}]}
+    overlay = leftovers.overlay(run) if seat.job.environment == "docker" else None
+    job = jobconfig.for_job(config, seat.profile.model, folder / "job", overlay)
+    files.write_text(folder / "job.json", json.dumps(job, indent=2))
+    child = _harbor(asking, line, folder, calls)
+
+    outcomes = [found for trial in folder.glob("job/*/") if (found := harborjobs.finished(trial))]
+    if not outcomes:
+        line.tab.brake.check()
+        raise Halt("harness", f"Harbor gave no result: {child.last_words()} (see {child.log})")
+    outcome, answer = outcomes[0], Answer(finish="stop", profile=seat.digest).charged(calls)
+    written = Path(outcome.link or "", "verifier", "answer.txt")
+    with suppress(OSError):
+        if written.resolve().is_relative_to(folder.resolve()):  # the agent may have left a link there
+            answer = replace(answer, text=written.read_text(errors="replace").strip())
+    fault = (calls[-1].fault if calls else "ours") or outcome.fault
+    if outcome.error or (fault and not answer.text):
+        said = outcome.message or (calls[-1].error if calls else "The agent made no call")
+        raise TurnFailed(outcome.error or "AgentError", f"{said} (see {folder})", fault, answer)
+    return answer
+
+
+def _harbor(asking: Asking, line: Line, folder: Path, calls: list[Call]) -> processes.Child:
+    """Run the job to its end, behind a meter of its own that files each call under this step."""
+    harbor, job = asking.seat.harbor, asking.seat.job
+    assert harbor and job
+
+    def settled(call: Call) -> None:
+        calls.append(call)
+        line.tab.on_settled(call)
+
+    tab = replace(line.tab, protocol=job.agent.protocol, on_settled=settled, label=line.label)
+    with ExitStack() as stack:
+        meter = Meter(job.address.listen)
+        stack.callback(meter.close)
+        stack.enter_context(meter.serving(tab))
+        env = {name: secrets.remember(os.environ[name]) for name in job.host_variables}
+        env |= launcher.environment(harbor) | agents.variables(
+            job.agent, f"http://{job.address.host}:{meter.port}", tab.token, os.environ.get("NO_PROXY", "")
+        )
+        if job.environment == "local":
+            env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
+            stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)
+        child = processes.Child(
+            [*launcher.command(harbor), "run", "--config", folder / "job.json", "--yes"],
+            env=env,
+            log=folder / "harbor.log",
+            grace=GRACE_SECONDS,
+            hold=asking.session.hold,
+        )
+        stack.callback(child.stop)
+        while child.poll() is None and not tab.brake.halt:
+            time.sleep(0.1)
+    return child

@@ -1,0 +1,87 @@
+"""Paid calls to a search service, each pinned to one provider."""
+
+import json
+from dataclasses import replace
+
+from benchgate import money, secrets
+from benchgate.files import Json
+from benchgate.profiles.answer import Answer, TurnFailed
+from benchgate.profiles.line import Line, Received, parsed
+from benchgate.profiles.spec import Search
+from benchgate.trees import dig
+
+QUERY_CHARS = 300
+PAGE_CHARS = 2_500
+FETCH_SECONDS = 60
+_FIELD_CHARS = 1_000
+
+
+def query_of(prompt: str) -> str:
+    return next((line.strip() for line in prompt.splitlines() if line.strip()), "")[:QUERY_CHARS]
+
+
+def fetch_price(service: Search) -> float:
+    return service.price_usd if service.fetch_price_usd is None else service.fetch_price_usd
+
+
+def search(line: Line, service: Search, provider: str, query: str, count: int) -> Answer:
+    """The answer's text is a JSON list of hits, each with a title, a url and a snippet."""
+    body = {"provider": provider, "query": query, "count": count}
+    got, answer = _paid(line, "/search", provider, body, service.price_usd, line.timeout_sec)
+    if not isinstance(found := dig(got.json(), "data"), list):
+        raise TurnFailed("SearchError", "The search service's reply has no `data` list", "route", answer)
+    if (used := dig(got.json(), "provider")) and str(used).lower() != provider.lower():
+        raise TurnFailed("SearchError", f"`{used}` searched, in place of `{provider}`", "route", answer)
+    hits = [
+        {name: str(hit.get(name) or "")[:_FIELD_CHARS] for name in ("title", "url", "snippet")}
+        for hit in found
+        if isinstance(hit, dict) and hit.get("url")
+    ]
+    return replace(answer, text=json.dumps(hits[:count]))
+
+
+def fetch(line: Line, service: Search, provider: str, url: str) -> Answer:
+    """The start of one page. The service fetches it, so this machine never visits what a search names."""
+    params = {"name": "web_fetch", "arguments": {"url": url}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    got, answer = _paid(line, "/search/mcp", provider, body, fetch_price(service), FETCH_SECONDS)
+    reply = got.json() or next((parsed(data) for _, data in got.events()), None)
+    text = dig(reply, "result", "content", 0, "text")
+    if not isinstance(text, str) or dig(reply, "result", "isError"):
+        raise TurnFailed("SearchError", "The search service gave no text for the page", "route", answer)
+    inner = dig(parsed(text), "content")
+    return replace(answer, text=(inner if isinstance(inner, str) else text)[:PAGE_CHARS])
+
+
+def _paid(
+    line: Line, path: str, provider: str, body: Json, price: float, seconds: float
+) -> tuple[Received, Answer]:
+    tab, call = line.tab, line.reserve(0, money.micro(price))
+    got = line.send(path, json.dumps(body).encode(), params={"provider": provider}, seconds=seconds)
+    facts: Json = {"provider": provider, "status": got.status, "latency_ms": got.latency_ms}
+    if got.cut == "refused":
+        call = tab.unreachable(call, got.reason)
+    elif got.status and got.is_rejection and path == "/search":
+        call = tab.rejected(call, got.status, got.text, None, got.latency_ms)
+    elif got.cut or got.is_rejection:  # a page's 403 says nothing of our key, nor of whether we are billed
+        said = got.reason or f"status {got.status}"
+        call = tab.settle(call, kind="unknown", error=secrets.redact(said), fault="route", **facts)
+    elif isinstance(billed := dig(got.json(), "usage", "cost"), int | float) and 0 <= billed < 1e9:
+        call = tab.settle(call, kind="billed", cost=money.micro(billed), **facts)
+    else:
+        call = tab.settle(call, kind="computed", cost=call.reserved, **facts)
+    answer = Answer().charged([call])
+    if got.cut == "brake" or call.kind == "released":
+        tab.brake.check()
+    if call.error:
+        raise TurnFailed("SearchError", f"The search service failed: {call.error}", "route", answer)
+    return got, answer
+
+
+def as_evidence(hits: list[Json], pages: list[str]) -> str:
+    """Numbered results. The first of them have their page."""
+    texts = [*pages, *[""] * (len(hits) - len(pages))]
+    return "\n\n".join(
+        "\n".join(filter(None, [f"[{number}] {hit['title']}".strip(), hit["url"], hit["snippet"], text]))
+        for number, (hit, text) in enumerate(zip(hits, texts, strict=True), 1)
+    )

@@ -1,0 +1,57 @@
+"""The profiles' part of a plan's terms. A workload's terms extend `Cast`."""
+
+from pydantic import BaseModel
+
+from benchgate import money
+from benchgate.harbor.terms import Cell, Launcher
+from benchgate.installs import Install
+from benchgate.meter.pricing import Bounds, Reach
+from benchgate.profiles.profile import Profile
+from benchgate.profiles.spec import Bridge, Search
+from benchgate.router.terms import Routers
+
+
+class Seat(BaseModel):
+    """An actor, resolved: one exact profile on one backend."""
+
+    backend: str
+    profile: Profile
+    digest: str
+    reach: Reach
+    route: str | None = None
+    """None on the bridge."""
+    search: str | None = None
+    max_turn_usd: float | None = None
+    harbor: Launcher | None = None
+    job: Cell | None = None
+    """In a sandbox: the agent and environment of each Harbor job."""
+
+    def worst(self, prompt_bytes: int | None = None) -> tuple[int, int]:
+        """The most tokens and micro-dollars that one call can take, for a prompt of at most this size."""
+        profile = self.profile
+        if self.backend == "bridge":
+            tokens, cost = self.reach.worst(Bounds())
+            turns = profile.max_turns or 1
+            return turns * tokens, turns * cost if self.max_turn_usd is None else money.micro(
+                self.max_turn_usd
+            )
+        if prompt_bytes is None or self.backend == "sandbox" or self.search:
+            return self.reach.worst(Bounds(None, profile.max_tokens))
+        return self.reach.worst(Bounds(prompt_bytes + len(profile.model_dump_json()), profile.max_tokens))
+
+
+class Cast(BaseModel):
+    routers: Routers
+    installs: list[Install]
+    seats: dict[str, Seat]
+    search: Search | None = None
+    bridge: Bridge | None = None
+    notify: str | None = None
+
+    @property
+    def simulated(self) -> bool:
+        return self.routers.simulated
+
+    @property
+    def reachable(self) -> list[str]:
+        return sorted({target.model for seat in self.seats.values() for target in seat.reach.targets})
