@@ -1,0 +1,1 @@
+"""The matrix workload: benchmarks of questions, put to many cells under one plan."""

@@ -1,0 +1,246 @@
+"""Join a matrix's trials, ledger and router records into a study, and add the matrix's own table."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime
+from statistics import fmean
+
+from benchgate import approval, money
+from benchgate.analysis import joins
+from benchgate.analysis.outcomes import Arm, Cost, Outcome, Own, Study, Table
+from benchgate.files import Json
+from benchgate.markup import count, some
+from benchgate.matrix import records
+from benchgate.matrix.planning import method
+from benchgate.matrix.records import AGAIN, MODEL_LABELLED, Trial
+from benchgate.matrix.spec import ANALYST, JUDGE
+from benchgate.matrix.terms import Benchmark, Cell, Terms
+from benchgate.meter import ledger
+from benchgate.meter.ledger import Call
+from benchgate.profiles import books
+from benchgate.profiles.desk import SEARCH_ENTRY
+from benchgate.router import evidence
+from benchgate.runs import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A trial, less its transcripts."""
+
+    outcome: Outcome
+    score: float
+    first: bool
+    exact: bool | None
+
+
+def _result(trial: Trial) -> Result:
+    best = trial.best
+    outcome = Outcome(
+        trial.task,
+        trial.id,
+        None if best.error else float(best.resolved),
+        trial.checksum,
+        error=best.error,
+        message=best.message,
+        fault=trial.fault,
+        started=datetime.fromisoformat(trial.started),
+        ended=datetime.fromisoformat(trial.ended),
+    )
+    exact = best.detail.get("exact_match") if "f1" in best.detail else None
+    return Result(outcome, best.score or 0, trial.attempts[0].resolved, exact)
+
+
+class _Books:
+    """The run's calls by trial and by who made them. The judge's are no cell's cost."""
+
+    def __init__(self, run: Run, terms: Terms, calls: list[Call]) -> None:
+        self._terms, self._decisions = terms, evidence.kept(run, "decisions")
+        self._records = evidence.kept(run, "records") if terms.routers.has_records else None
+        self._calls: dict[tuple[str, bool], dict[str | None, list[Call]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for call in (call for call in calls if call.phase == "run"):
+            self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
+
+    def attach(self, arm: Arm, cell: str) -> None:
+        """The cell's own model calls are its traffic. Searches and the analyst add to its cost."""
+        self._join(arm, cell)
+        if ANALYST in self._terms.seats and any(
+            self._calls[ANALYST, False].get(o.trial) for o in arm.outcomes
+        ):
+            steering = Arm(arm.name, [replace(outcome) for outcome in arm.outcomes])
+            self._join(steering, ANALYST)
+            arm.cost_by_task &= steering.cost_by_task
+            for outcome, steered in zip(arm.outcomes, steering.outcomes, strict=True):
+                outcome.cost = Cost.total([outcome.cost, steered.cost])
+        for outcome in arm.outcomes:
+            searches = [
+                call for job in (cell, ANALYST) for call in self._calls[job, True].get(outcome.trial, [])
+            ]
+            outcome.cost = Cost.total([outcome.cost, *map(_search_cost, searches)])
+        arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
+
+    def _join(self, arm: Arm, name: str) -> None:
+        seat = self._terms.seats[name]
+        known = self._records if seat.route else None
+        joins.attach(arm, self._calls[name, False], [], seat.reach, known, self._decisions)
+
+
+def is_search(call: Call) -> bool:
+    return call.entry == SEARCH_ENTRY and not call.reserved_tokens
+
+
+def _search_cost(call: Call) -> Cost:
+    if call.cost is None:
+        return Cost(0, call.reserved, "range")
+    return Cost(call.cost, call.cost, "billed" if call.kind == "billed" else "computed")
+
+
+def _arm(terms: Terms, benchmark: Benchmark, cell: Cell, results: list[Result], kept: _Books) -> Arm:
+    outcomes = {result.outcome.trial: result.outcome for result in results}
+    firsts = sorted((o for o in outcomes.values() if not o.trial.endswith(AGAIN)), key=lambda o: o.trial)
+    arm = Arm(
+        cell.name,
+        firsts,
+        planned=benchmark.tasks * terms.repetitions,
+        group=benchmark.name,
+        benchmark=benchmark.name,
+        agent=method(terms, cell),
+        entry=terms.seats[cell.name].profile.model,
+    )
+    arm.settings = {"method": method(terms, cell)} | {
+        name: str(terms.seats[cell.name].profile.behaviour.get(name, "unset"))[:60]
+        for other in terms.cells
+        for name in terms.seats[other.name].profile.behaviour
+    }
+    kept.attach(arm, cell.name)
+    kept.attach(Arm(cell.name, [o for o in outcomes.values() if o.trial.endswith(AGAIN)]), cell.name)
+    for outcome in outcomes.values():
+        outcome.rerun = outcomes.get(outcome.trial + AGAIN)
+    return arm
+
+
+def row(arm: Arm, results: list[Result]) -> Json:
+    """Errors and empty answers stay in every denominator but that of `resolve_rate_answered`."""
+    by_trial = {result.outcome.trial: result for result in results}
+    counted = [by_trial[(o.latest if o.fault == "ours" else o).trial] for o in arm.outcomes]
+    resolved, errored = sum(r.outcome.passed for r in counted), sum(bool(r.outcome.error) for r in counted)
+
+    def mean(values: list[float]) -> float | None:
+        return fmean(values) if values else None
+
+    return {
+        "benchmark": arm.group,
+        "cell": arm.name,
+        "n": len(counted),
+        "resolved": resolved,
+        "errored": errored,
+        "resolve_rate": mean([result.outcome.passed for result in counted]),
+        "resolve_rate_answered": mean([r.outcome.passed for r in counted if not r.outcome.error]),
+        "first_shot_rate": mean([result.first for result in counted]),
+        "mean_score": mean([result.score for result in counted]),
+        "exact_match": mean([bool(r.exact) for r in counted])
+        if any(r.exact is not None for r in counted)
+        else None,
+        "cost_usd": money.usd(arm.cost.value),
+    }
+
+
+def _table(terms: Terms, rows: list[Json], judge_cost: int) -> Table:
+    def share(value: float | None) -> str:
+        return "none" if value is None else f"{value:.1%}"
+
+    shares = {"Rate": "resolve_rate"}
+    shares |= {"Without errors": "resolve_rate_answered"} if any(row["errored"] for row in rows) else {}
+    shares |= {"First shot": "first_shot_rate"} if any(c.best_of * c.rounds > 1 for c in terms.cells) else {}
+    shares |= {"Mean score": "mean_score"} if any(r["mean_score"] != r["resolve_rate"] for r in rows) else {}
+    shares |= {"Exact match": "exact_match"} if any(row["exact_match"] is not None for row in rows) else {}
+    cells = [
+        [
+            row["benchmark"] + f" ({MODEL_LABELLED})" * row["model_labelled"],
+            row["cell"],
+            row["profile"].removeprefix("sha256:")[:8],
+            f"{row['resolved']} / {row['errored']} of {row['n']}",
+            *(share(row[key]) for key in shares.values()),
+            money.show_usd(row["cost_usd"]),
+        ]
+        for row in rows
+    ]
+    note = "Errors and empty answers count as wrong."
+    note += " A cell's cost includes its searches and its analyst." * bool(
+        terms.search or ANALYST in terms.seats
+    )
+    note += f" The judge cost {money.show(judge_cost)}, which is in no cell's cost." * (JUDGE in terms.seats)
+    head = ["Benchmark", "Cell", "Profile", "Resolved / errored", *shares, "Cost"]
+    return Table("Matrix" + " (simulated)" * terms.simulated, head, cells, note)
+
+
+def _limits(terms: Terms, benchmarks: list[Benchmark], arms: list[Arm]) -> list[str]:
+    limits = []
+    if judged := [benchmark.name for benchmark in benchmarks if benchmark.needs_judge]:
+        limits.append(
+            f"The grades of {some(judged)} are {MODEL_LABELLED}, by {terms.seats[JUDGE].profile.model}."
+        )
+    if picked := [cell.name for cell in terms.cells if cell.best_of * cell.rounds > 1]:
+        limits.append(
+            f"{some(picked)}: the grader picks the best answer and says when to stop, which nothing can "
+            "do without the gold. The first shot's rate is what one unaided answer gets."
+        )
+    if lost := sum(o.error == "Lost" and not o.rerun for arm in arms for o in arm.outcomes):
+        limits.append(
+            f"The run stopped during a call of {count(lost, 'trial')}. No call was sent twice, so each "
+            "counts as an error of ours. `resume --rerun-faults` repeats them."
+        )
+    return limits
+
+
+def study(run: Run) -> Study:
+    plan, calls = approval.latest_plan(run), ledger.read(run.ledger)
+    terms = Terms.of(plan)
+    unavailable, kept = records.unavailable(run, terms), _Books(run, terms, calls)
+    results: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for trial in records.trials(run):
+        results[trial.benchmark, trial.cell].append(_result(trial))
+
+    benchmarks = [b for b in terms.benchmarks if b.name not in unavailable] or terms.benchmarks
+    arms, rows = list[Arm](), list[Json]()
+    for benchmark in benchmarks:
+        for cell in terms.cells:
+            arms.append(arm := _arm(terms, benchmark, cell, results[benchmark.name, cell.name], kept))
+            labels = {"profile": terms.seats[cell.name].digest, "model_labelled": benchmark.needs_judge}
+            rows.append(row(arm, results[benchmark.name, cell.name]) | labels)
+    rows.sort(key=lambda row: (row["benchmark"], -(row["resolve_rate"] or 0)))
+
+    in_run = [call for call in calls if call.phase == "run"]
+    judge_cost = sum(call.committed for call in in_run if call.job == JUDGE)
+    counted = {outcome.trial for arm in arms for outcome in arm.outcomes}
+    spend = books.spend(plan, calls) | {
+        "judge_usd": money.usd(judge_cost),
+        "analyst_usd": money.usd(sum(call.committed for call in in_run if call.job == ANALYST)),
+        "search_usd": money.usd(sum(call.committed for call in in_run if is_search(call))),
+        "discarded_usd": money.usd(
+            sum(
+                call.committed
+                for call in in_run
+                if call.job != JUDGE and records.trial_of(call) not in counted
+            )
+        ),
+    }
+    return Study(
+        title=", ".join(benchmark.name for benchmark in benchmarks),
+        arms=arms,
+        margin_points=terms.margin_points,
+        simulated=terms.simulated,
+        provenance=books.provenance(run, plan),
+        limits=[
+            *(f"{name} is unavailable, and did not run. {why}" for name, why in unavailable.items()),
+            *_limits(terms, benchmarks, arms),
+            *plan.notes["unmetered"],
+            *(notice["text"] for notice in run.notices() if notice["kind"] in ("router", "sleep")),
+        ],
+        spend=spend,
+        timeline=joins.timeline(calls),
+        configs=books.configs(terms),
+        root=run.folder,
+        own=Own(tables=[_table(terms, rows, judge_cost)], data={"matrix": rows, "unavailable": unavailable}),
+    )

@@ -1,0 +1,157 @@
+"""Run an approved matrix: the smokes, the check of each model judge, and the trials that remain."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import product
+
+import structlog
+
+from benchgate import approval
+from benchgate.errors import BadInput, NotApproved
+from benchgate.halt import Halt
+from benchgate.matrix import adapters, records, trial
+from benchgate.matrix.records import Trial
+from benchgate.matrix.suite import Suite
+from benchgate.matrix.terms import Benchmark, Terms
+from benchgate.matrix.trial import Job
+from benchgate.profiles import desk
+from benchgate.profiles.answer import TurnFailed
+from benchgate.profiles.journal import Lines
+from benchgate.session import Progress, Session
+
+FAULTS_IN_A_ROW = 10
+
+log = structlog.get_logger()
+
+
+def prepare(session: Session) -> None:
+    desk.prepare(session, Terms.of(session.approval.plan))
+
+
+def smoke(session: Session) -> None:
+    """Try each backend, then have the model judge grade one gold answer of each benchmark that uses it."""
+    run, terms = session.run, Terms.of(session.approval.plan)
+    checked = {notice["benchmark"] for notice in run.notices() if notice["kind"] == "gold"}
+    with desk.Desk(session, terms) as open_desk:
+        open_desk.smoke()
+        for benchmark in terms.benchmarks:
+            if benchmark.needs_judge and benchmark.name not in checked:
+                _check_judge(session, open_desk, terms, benchmark)
+    if all(benchmark.name in records.unavailable(run, terms) for benchmark in terms.benchmarks):
+        reasons = (f"{name}: {why}" for name, why in records.unavailable(run, terms).items())
+        raise Halt("smoke", "\n  ".join(["No benchmark is available.", *reasons]))
+
+
+def _check_judge(session: Session, open_desk: desk.Desk, terms: Terms, benchmark: Benchmark) -> None:
+    suite, key = _approved(benchmark), f"gold-{len(approval.history(session.run))}/{benchmark.name}"
+    try:
+        objection = adapters.objection(suite, trial.asking_judge(open_desk, terms, key, "smoke"))
+    except TurnFailed as failure:  # that says nothing of the benchmark, so a resume asks again
+        raise Halt("smoke", f"The judge did not answer for {benchmark.name}: {failure}") from None
+    text = objection or "The judge accepts a gold answer."
+    session.run.notice("gold", text, benchmark=benchmark.name, passed=not objection)
+    if objection:
+        log.warning("A benchmark is unavailable", benchmark=benchmark.name, reason=objection)
+
+
+def _approved(benchmark: Benchmark) -> Suite:
+    with suppress(BadInput):
+        if adapters.digest(suite := adapters.load(benchmark.source)) == benchmark.digest:
+            return suite
+    raise NotApproved(
+        f"The tasks of {benchmark.name} have changed since the approval. Restore them, and resume."
+    )
+
+
+def _jobs(terms: Terms, suites: dict[str, Suite], done: set[str]) -> Iterator[Job]:
+    """Cells take turns on each task, so a provider's bad hour or an early stop falls on them all."""
+    reruns = set(terms.reruns)
+    for name, suite in suites.items():
+        for repetition, task, cell in product(range(1, terms.repetitions + 1), suite.tasks, terms.cells):
+            trial_id = records.trial_id(name, cell.name, task.id, repetition)
+            while trial_id in done and trial_id in reruns:
+                trial_id += records.AGAIN
+            if trial_id not in done:
+                yield Job(trial_id, name, suite, cell, task, repetition)
+
+
+def trials(session: Session) -> None:
+    run, terms, brake = session.run, Terms.of(session.approval.plan), session.brake
+    left_out = records.unavailable(run, terms)
+    suites = {b.name: _approved(b) for b in terms.benchmarks if b.name not in left_out}
+    tasks = sum(len(suite.tasks) for suite in suites.values())
+    tally = _Tally(session, tasks * len(terms.cells) * terms.repetitions + len(terms.reruns))
+    jobs, taking = _jobs(terms, suites, tally.earlier), threading.Lock()
+
+    def work() -> None:
+        try:
+            while not brake.halt:
+                with taking:
+                    job = next(jobs, None)
+                if not job:
+                    return
+                finished = trial.run(open_desk, terms, job)
+                results.append(finished.model_dump(mode="json"))
+                with taking:
+                    tally.add(finished)
+        except Halt:
+            pass  # the brake has it, and the journal has the trial's steps so far
+        except BaseException as error:
+            brake.pull("harness", f"A trial broke on {error!r}.")
+            raise
+
+    with (
+        desk.Desk(session, terms) as open_desk,
+        closing(Lines(records.path(run), brake)) as results,
+        ThreadPoolExecutor(terms.concurrency, "trial") as pool,
+    ):
+        try:
+            for worker in [pool.submit(work) for _ in range(terms.concurrency)]:
+                worker.result()
+        except BaseException:
+            brake.pull("user", "The run was ended from outside.")
+            raise
+    progress = session.progress
+    if brake.halt and (brake.halt.cause == "policy" or progress.finished < progress.planned):
+        raise brake.halt
+
+
+class _Tally:
+    """Keeps the progress line, and notices a cell whose trials keep breaking."""
+
+    def __init__(self, session: Session, planned: int) -> None:
+        self._session, self._broken, self._began = session, Counter[str](), time.monotonic()
+        self.earlier: set[str] = set()
+        session.progress = Progress("Trials", planned)
+        for finished in records.trials(session.run):
+            self.earlier.add(finished.id)
+            self._count(finished)
+
+    def add(self, finished: Trial) -> None:
+        self._count(finished)
+        now, best = self._session.progress, finished.best
+        pace = (time.monotonic() - self._began) / (now.finished - len(self.earlier))
+        self._session.progress = replace(now, seconds_left=pace * (now.planned - now.finished))
+        self._broken[finished.cell] = (
+            self._broken[finished.cell] + 1 if best.fault and best.error != "Lost" else 0
+        )
+        if self._broken[finished.cell] == FAULTS_IN_A_ROW:
+            self._session.brake.pull(
+                "errors",
+                f"{FAULTS_IN_A_ROW} trials of {finished.cell} broke in a row, the last with "
+                f"{best.error}: {best.message}. `resume --rerun-faults` repeats them.",
+            )
+
+    def _count(self, finished: Trial) -> None:
+        now, best = self._session.progress, finished.best
+        self._session.progress = replace(
+            now,
+            finished=now.finished + 1,
+            passed=now.passed + best.resolved,
+            errored=now.errored + bool(best.error),
+        )

@@ -1,0 +1,250 @@
+"""From a matrix spec to a plan. Reads only, so it is safe to run again at any time."""
+
+import json
+from collections.abc import Iterator
+
+from benchgate import money
+from benchgate.analysis import history, stats
+from benchgate.errors import BadInput, Problems
+from benchgate.markup import count
+from benchgate.matrix import adapters, grading, spec
+from benchgate.matrix.records import MODEL_LABELLED
+from benchgate.matrix.spec import ANALYST, JUDGE, Spec
+from benchgate.matrix.suite import Suite
+from benchgate.matrix.terms import Benchmark, Cell, Terms
+from benchgate.meter import admission
+from benchgate.plan import Budget, Plan
+from benchgate.profiles import desk
+from benchgate.profiles import planning as profiles
+from benchgate.profiles.spec import Actor
+from benchgate.router import describe
+
+type Row = tuple[str, str]
+
+
+def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+    problems = Problems()
+    suites, unavailable = _suites(asked, problems)
+    judged = [name for name, suite in suites.items() if suite.needs_judge]
+    with problems.collecting():
+        router = profiles.inspect_router(asked)
+        routes = [route.name for route in router.terms.routes]
+        cells = asked.cells or {
+            name: spec.Cell() for name in routes or ["cells"] if name not in (JUDGE, ANALYST)
+        }
+        if not cells:
+            raise BadInput("cells is missing: no route is left to answer the questions.")
+        shared = {"instructions": [grading.COMMIT]} | asked.profile.given()
+        actors: dict[str, Actor] = {name: cell.over(shared) for name, cell in cells.items()}
+        if judged and not asked.judge and JUDGE not in routes:
+            problems.append(f"judge is missing: the route whose model grades {', '.join(judged)}")
+        elif judged:
+            judge = asked.judge or Actor()
+            actors[JUDGE] = judge.over({} if judge.backend == "sandbox" else {"temperature": 0})
+        actors |= {ANALYST: asked.analyst} if asked.analyst else {}
+        found = profiles.inspect(asked, actors, router)
+    problems.check()
+
+    terms = Terms(
+        **dict(found.cast),
+        benchmarks=[_benchmark(name, asked.benchmarks[name], suite) for name, suite in suites.items()],
+        unavailable=unavailable,
+        cells=[
+            Cell(name=name, best_of=cell.best_of or asked.best_of, rounds=cell.rounds or asked.rounds)
+            for name, cell in cells.items()
+        ],
+        **asked.model_dump(include={"repetitions", "concurrency", "timeout_sec", "margin_points"}),
+    )
+    budget = Budget(
+        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
+    )
+    longest = max(len(json.dumps(task.prompt)) for suite in suites.values() for task in suite.tasks)
+    problems += profiles.problems(terms, budget, longest) + admission.output_problems(asked.output)
+    problems.check()
+    return _described(asked, terms, budget, found, longest)
+
+
+def _suites(asked: Spec, problems: Problems) -> tuple[dict[str, Suite], dict[str, str]]:
+    suites, unavailable = {}, {}
+    for name, source in asked.benchmarks.items():
+        try:
+            suite = adapters.load(source)
+            if not suite.needs_judge and (objection := adapters.objection(suite, _no_judge)):
+                raise adapters.Unavailable(objection)
+            suites[name] = suite
+        except adapters.Unavailable as error:
+            unavailable[name] = str(error)
+        except BadInput as error:
+            problems.append(f"{name}: {error}")
+    problems += [] if suites else [f"{name}: {why}" for name, why in unavailable.items()]
+    return suites, unavailable
+
+
+def _no_judge(_: str) -> str:
+    raise RuntimeError("it asks a model, and its suite does not say `needs_judge`")
+
+
+def _benchmark(name: str, source: spec.Benchmark, suite: Suite) -> Benchmark:
+    entry = adapters.plugin(source.adapter)
+    return Benchmark(
+        name=name,
+        source=source,
+        tasks=len(suite.tasks),
+        digest=adapters.digest(suite),
+        grading=suite.grading,
+        needs_judge=suite.needs_judge,
+        official=suite.official,
+        plugin=f"{entry.dist.name} {entry.dist.version}" if entry and entry.dist else None,
+    )
+
+
+def _described(asked: Spec, terms: Terms, budget: Budget, found: profiles.Findings, longest: int) -> Plan:
+    estimate, basis = history.estimate(
+        asked.output,
+        [
+            (
+                benchmark.name,
+                method(terms, cell),
+                terms.seats[cell.name].profile.model,
+                benchmark.tasks * terms.repetitions,
+            )
+            for benchmark in terms.benchmarks
+            for cell in terms.cells
+        ],
+        simulated=terms.simulated,
+    )
+    room, uncovered = profiles.headroom(terms, longest)[1], profiles.uncovered(terms)
+    limits = (
+        f", {budget.requests:,} requests and {budget.tokens:,} tokens"
+        if budget.requests and budget.tokens
+        else ""
+    )
+    provenance = [*_matrix_rows(terms), *profiles.rows(found)]
+    searches = ", a search where it has a provider," * bool(terms.search)
+    rows = [
+        (
+            "Ceiling",
+            f"{money.show(budget.ceiling)}{' of simulated money' * terms.simulated}{limits}. "
+            "The meter holds it: each call is reserved at its worst case, "
+            f"about {money.show(room)} for the dearest, and waits for room.",
+        ),
+        (
+            "Estimate",
+            "unknown: there is no earlier run of these cells and benchmarks in the output folder."
+            if estimate is None
+            else f"{money.show(estimate)}{', besides the judge' * (JUDGE in terms.seats)}: "
+            f"{basis.replace('this agent and dataset', 'these cells and benchmarks')}.",
+        ),
+        ("Calls", _calls(terms)),
+        (
+            "Smoke",
+            f'First, for each profile{searches} one unscored question: "{desk.SMOKE_PROMPT}"'
+            + " Then the judge grades one gold answer of each benchmark." * (JUDGE in terms.seats)
+            + " All inside the ceiling.",
+        ),
+        *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *provenance,
+        *_power_rows(terms),
+        *[("Notifies", f"{terms.notify}, with the headline and a link")] * bool(terms.notify),
+        ("Installs", "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing"),
+        (
+            "Starts",
+            "; ".join(["the meter", *describe.starts(terms.routers)]) + ". All are stopped afterwards.",
+        ),
+        (
+            "Keeps",
+            f"Replies, ledger and report, in a new folder under {asked.output}. Nothing is uploaded.",
+        ),
+    ]
+    warnings = [*_warnings(asked, terms), *profiles.warnings(asked, found)]
+    if estimate is not None and estimate > budget.ceiling:
+        warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
+    return Plan(
+        workload="matrix",
+        budget=budget,
+        terms=terms.model_dump(mode="json"),
+        title=f"Matrix: {count(terms.trials, 'trial')} on {count(len(terms.cells), 'cell')}"
+        + " (simulated models)" * terms.simulated,
+        output=asked.output,
+        trials=terms.trials,
+        reachable=terms.reachable,
+        rows=rows,
+        warnings=warnings,
+        notes={
+            "estimate_usd": money.usd(estimate),
+            "headroom_usd": money.usd(room),
+            "health": found.router.health,
+            "provenance": provenance,
+            "simulated": terms.simulated,
+            "unmetered": uncovered,
+        },
+        approval_timeout_sec=asked.approval_timeout_sec,
+    )
+
+
+def method(terms: Terms, cell: Cell) -> str:
+    """How a cell goes about a task, apart from its model."""
+    seat = terms.seats[cell.name]
+    parts = [seat.backend + f" by {seat.search}" * bool(seat.search)]
+    parts += [f"best of {cell.best_of}"] * (cell.best_of > 1)
+    parts += [f"up to {cell.rounds} rounds" + " with an analyst" * (ANALYST in terms.seats)] * (
+        cell.rounds > 1
+    )
+    return ", ".join(parts)
+
+
+def _calls(terms: Terms) -> str:
+    each = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
+    judged = (
+        sum(benchmark.tasks for benchmark in terms.benchmarks if benchmark.needs_judge) * terms.repetitions
+    )
+    samples = sum(cell.best_of for cell in terms.cells)
+    shots = sum(cell.best_of * cell.rounds for cell in terms.cells)
+    parts = [f"{'Up to ' * (shots > samples)}{count(each * shots, 'answer')}"]
+    parts += [count(judged * shots, "grade") + " by the judge"] * bool(judged)
+    parts += [count(each * (shots - samples), "reading") + " by the analyst"] * (ANALYST in terms.seats)
+    several = any(seat.search or seat.job or seat.profile.retry for seat in terms.seats.values())
+    return (
+        f"{', '.join(parts)}. {count(terms.concurrency, 'trial')} at once, "
+        f"and {terms.timeout_sec} s for each call."
+        + " Searches, tool loops, sandboxes and retries make several calls for one answer."
+        * several
+    )
+
+
+def _matrix_rows(terms: Terms) -> Iterator[Row]:
+    for benchmark in terms.benchmarks:
+        source, plugin = benchmark.source, f" of {benchmark.plugin}" * bool(benchmark.plugin)
+        grades = (
+            f"{MODEL_LABELLED} by the judge" if benchmark.needs_judge else f"graded by {benchmark.grading}"
+        )
+        yield (
+            "Benchmark",
+            f"{benchmark.name}: {source.path or 'no file'} ({source.adapter}{plugin}), "
+            f"revision {benchmark.digest[:12]}, {count(benchmark.tasks, 'task')} x "
+            f"{count(terms.repetitions, 'repetition')}, {grades}; unofficial",
+        )
+    for name, why in terms.unavailable.items():
+        yield "Unavailable", f"{name}: {why}"
+    yield "Cells", "\n".join(f"{cell.name}: {method(terms, cell)}" for cell in terms.cells)
+
+
+def _power_rows(terms: Terms) -> Iterator[Row]:
+    if len(terms.cells) > 1:
+        sizes = ", ".join(
+            f"{min(100 * stats.detectable(benchmark.tasks, terms.repetitions), 100):.0f} points "
+            f"on {benchmark.name}"
+            for benchmark in terms.benchmarks
+        )
+        yield "Power", f"Margin {terms.margin_points:g} points. This run can detect about {sizes}."
+
+
+def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
+    for name, why in terms.unavailable.items():
+        yield f"{name} is unavailable, and will not run. {why}"
+    if asked.judge and JUDGE not in terms.seats:
+        yield "No benchmark is graded by a model, so `judge` is not used."
+    for cell in terms.cells:
+        profile = terms.seats[cell.name].profile
+        if (profile.seed is not None or profile.temperature == 0) and cell.best_of * terms.repetitions > 1:
+            yield f"{cell.name} has a `seed` or a `temperature` of 0, so its samples may all be the same."

@@ -1,0 +1,55 @@
+"""Plan the rest of a matrix."""
+
+from collections import Counter
+from contextlib import suppress
+
+from benchgate import approval, money, remainder
+from benchgate.errors import BadInput
+from benchgate.harbor import leftovers
+from benchgate.markup import count
+from benchgate.matrix import records
+from benchgate.matrix.terms import Terms
+from benchgate.plan import Budget, Plan
+from benchgate.router import evidence
+from benchgate.runs import Run
+
+
+def tidy(run: Run) -> None:
+    """Remove the sandboxes of a killed run, and keep the router's last records."""
+    leftovers.remove(run)
+    with suppress(BadInput):
+        evidence.keep(run, Terms.of(approval.latest_plan(run)).routers)
+
+
+def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
+    """`fresh` is the run's spec, resolved again."""
+    last = remainder.unchanged(run, fresh, ignore=("reruns", "unavailable"))
+    terms, now = Terms.of(last), Terms.of(fresh)
+    terms.installs, terms.routers = now.installs, now.routers
+    left_out = records.unavailable(run, terms)
+    each = sum(b.tasks for b in terms.benchmarks if b.name not in left_out) * terms.repetitions
+    left, reruns = Counter({cell.name: each for cell in terms.cells}), dict.fromkeys(terms.reruns)
+    for trial in records.trials(run):
+        if rerun_faults and trial.fault:
+            reruns[trial.id] = None
+        left[trial.cell] += (trial.id in reruns) - 1
+    added, terms.reruns = len(reruns) - len(terms.reruns), list(reruns)
+    rows = [
+        (
+            "Unchanged",
+            "Tasks, profiles and routing are as first approved. Replies that were paid for are read from the "
+            "journal, and a call that was under way when the run stopped is not sent again.",
+        ),
+        *[("Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")] * bool(added),
+        *(row for row in fresh.rows if row[0] in ("Not covered", "Profile", "Route", "Endpoint", "Installs")),
+        ("Keeps", f"Everything in {run.folder}."),
+    ]
+    return remainder.plan(
+        run,
+        last,
+        terms.model_dump(mode="json"),
+        dict(+left),
+        raised=raised,
+        headroom=money.micro(fresh.notes["headroom_usd"]),
+        rows=rows,
+    )

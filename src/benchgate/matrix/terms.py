@@ -1,0 +1,48 @@
+"""The terms of a matrix plan. A run is carried out from these and from nothing else."""
+
+from pydantic import BaseModel
+
+from benchgate.matrix.spec import Benchmark as Source
+from benchgate.plan import Plan
+from benchgate.profiles.terms import Cast
+
+
+class Benchmark(BaseModel):
+    name: str
+    source: Source
+    tasks: int
+    digest: str
+    """Of the chosen tasks: ids, prompts and gold answers."""
+    grading: str
+    needs_judge: bool
+    official: bool
+    plugin: str | None = None
+    """The distribution and version of an adapter that is not ours."""
+
+
+class Cell(BaseModel):
+    name: str
+    """Also the name of its seat."""
+    best_of: int
+    rounds: int
+
+
+class Terms(Cast):
+    benchmarks: list[Benchmark]
+    unavailable: dict[str, str]
+    """Each benchmark that cannot run, and why."""
+    cells: list[Cell]
+    repetitions: int
+    concurrency: int
+    timeout_sec: int
+    margin_points: float
+    reruns: list[str] = []
+    """Trials that a fault decided, and that a resume was approved to repeat."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Terms":
+        return cls.model_validate(plan.terms)
+
+    @property
+    def trials(self) -> int:
+        return sum(benchmark.tasks for benchmark in self.benchmarks) * len(self.cells) * self.repetitions

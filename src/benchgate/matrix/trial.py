@@ -1,0 +1,111 @@
+"""One trial: a task put to a cell, as often and in as many rounds as the cell allows."""
+
+import json
+from dataclasses import dataclass
+from itertools import count
+
+from benchgate import files
+from benchgate.halt import Halt
+from benchgate.matrix import adapters, grading, records
+from benchgate.matrix.records import Attempt, Trial
+from benchgate.matrix.spec import ANALYST, JUDGE
+from benchgate.matrix.suite import Ask, Suite, Task
+from benchgate.matrix.terms import Cell, Terms
+from benchgate.profiles.answer import Answer, TurnFailed
+from benchgate.profiles.desk import Desk
+
+SHOWN_CHARS = 4_000
+ANALYST_BRIEF = """\
+Another model's attempt at the task below was marked wrong. You are not told the right answer. In a few \
+sentences, say what probably went wrong and what it should do differently in its next attempt.
+
+"""
+
+
+def asking_judge(desk: Desk, terms: Terms, key: str, phase: str = "run") -> Ask:
+    numbers = count(1)
+    return lambda prompt: (
+        desk.ask(
+            JUDGE, prompt, key=f"{key}/judge-{next(numbers)}", timeout_sec=terms.timeout_sec, phase=phase
+        ).text
+    )
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    benchmark: str
+    suite: Suite
+    cell: Cell
+    task: Task
+    repetition: int
+
+
+def run(desk: Desk, terms: Terms, job: Job) -> Trial:
+    """Samples are independent, and all are taken. Each stops refining once it passes."""
+    started, attempts = files.now(), list[Attempt]()
+    for sample in range(1, job.cell.best_of + 1):
+        chain = [_attempt(desk, terms, job, sample, [])]
+        while len(chain) < job.cell.rounds and not chain[-1].resolved and not chain[-1].fault:
+            chain.append(_attempt(desk, terms, job, sample, chain))
+        attempts += chain
+    return Trial(
+        id=job.id,
+        benchmark=job.benchmark,
+        cell=job.cell.name,
+        task=job.task.id,
+        repetition=job.repetition,
+        checksum=adapters.checksum(job.task),
+        split=job.task.split or "holdout",
+        profile=terms.seats[job.cell.name].digest,
+        started=started,
+        ended=files.now(),
+        attempts=attempts,
+    )
+
+
+def _attempt(desk: Desk, terms: Terms, job: Job, sample: int, earlier: list[Attempt]) -> Attempt:
+    key = records.shot_id(job.id, sample, len(earlier) + 1)
+    attempt = Attempt(sample=sample, round=len(earlier) + 1, at=files.now(), reply=Answer())
+
+    def failed(kind: str, message: object, fault: str | None) -> Attempt:
+        return attempt.model_copy(update={"error": kind, "message": str(message), "fault": fault})
+
+    parts = [job.task.prompt, *(_recalled(before, job.task) for before in earlier)]
+    if earlier and ANALYST in terms.seats:
+        case = f"{ANALYST_BRIEF}Task:\n{job.task.prompt}\n\n{parts[-1]}"
+        try:
+            advice = desk.ask(ANALYST, case, key=f"{key}/analyst", timeout_sec=terms.timeout_sec).text
+        except TurnFailed as failure:
+            return failed("AnalystError", failure, failure.fault or "route")
+        parts.append(f"An analyst's advice:\n{advice[:SHOWN_CHARS]}")
+    parts += ["Try again."] * bool(earlier)
+
+    try:
+        attempt.reply = desk.ask(job.cell.name, "\n\n".join(parts), key=key, timeout_sec=terms.timeout_sec)
+    except TurnFailed as failure:
+        attempt.reply = failure.answer
+        return failed(failure.kind, failure, failure.fault)
+    attempt.final = grading.final_answer(attempt.reply.text)
+    if not attempt.final:
+        return failed("EmptyAnswer", "The reply has no answer", None)
+
+    try:
+        verdict = adapters.verdict(job.suite, job.task, attempt.final, asking_judge(desk, terms, key))
+    except Halt:
+        raise
+    except Exception as error:  # a plug-in's too. The cell did its part, so the fault is ours
+        lost = isinstance(error, TurnFailed) and error.kind == "Lost"
+        return failed("Lost" if lost else "JudgeError", f"{type(error).__name__}: {error}", "ours")
+    attempt.resolved, attempt.score, attempt.detail = verdict.resolved, verdict.score, verdict.detail
+    return attempt
+
+
+def _recalled(attempt: Attempt, task: Task) -> str:
+    """An earlier round, as the next one and the analyst see it."""
+    verdict = {"error": attempt.error} if attempt.error else grading.feedback(attempt.detail, task)
+    return (
+        f"Attempt {attempt.round}, which was not accepted:\n"
+        f"{attempt.reply.text[-SHOWN_CHARS:] or '(no reply)'}\n"
+        f"Verdict: {json.dumps(verdict, ensure_ascii=False)}"
+    )

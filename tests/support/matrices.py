@@ -1,0 +1,112 @@
+"""A matrix in a folder, and its stages run in this process without Prefect."""
+
+import csv
+import uuid
+from contextlib import closing
+
+import yaml
+
+from benchgate import approval, files, runs, specfile
+from benchgate.analysis import summary
+from benchgate.demo.models import Simulator
+from benchgate.errors import BenchgateError
+from benchgate.halt import Brake
+from benchgate.matrix import collect, execute, planning, records, resume, simulated
+from benchgate.meter import ledger
+from benchgate.profiles.desk import SMOKE_PROMPT
+from benchgate.session import Session
+from support.bench import PRICES
+from support.provider import LARGE, SMALL
+
+
+def prompt_of(body):
+    return next(message["content"] for message in body["messages"] if message["role"] == "user")
+
+
+def write_sums(path, count):
+    with path.open("w", newline="") as file:
+        sums = ((f"q{n}", f"What is {1000 + n} plus 7000?", 8000 + n) for n in range(1, count + 1))
+        csv.writer(file).writerows([("id", "question", "answer"), *sums])
+    return path
+
+
+class Models(Simulator):
+    """The matrix's simulated models. `override(body)` may block, or give a status, a text or an `Answer`."""
+
+    def __init__(self, records=None):
+        chains = {"@strong": [LARGE], "@thrifty": [SMALL, LARGE]}
+        super().__init__(chains=chains, records=records, script=self._answer)
+        self.bodies, self.override = [], lambda body: None
+
+    def respond(self, handler, protocol, body):
+        self.bodies.append(body)
+        said = None if prompt_of(body).startswith(SMOKE_PROMPT) else self.override(body)
+        if isinstance(said, int):
+            handler.send(said, b'{"error": {"message": "scripted failure"}}')
+        else:
+            super().respond(handler, protocol, body | {"said": said})
+
+    def _answer(self, model, body):
+        if body["said"] is None:
+            return simulated.answer(model, body)
+        if isinstance(body["said"], str):
+            return simulated.Answer(model, simulated.Usage(input=100, output=10), body["said"])
+        return body["said"]
+
+    @property
+    def asked(self):
+        """The requests that are not a smoke's."""
+        return [body for body in self.bodies if not prompt_of(body).startswith(SMOKE_PROMPT)]
+
+
+class Matrix:
+    def __init__(self, folder, models):
+        self.folder, self.models, self.path = folder, models, folder / "spec.yaml"
+        self.run = runs.Run(folder / "runs" / "only")
+        self.brake = Brake()
+
+    def spec(self, questions=4, **changes):
+        """A value of None removes a key."""
+        spec = {
+            "workload": "matrix",
+            "benchmarks": str(write_sums(self.folder / "sums.csv", questions)),
+            "endpoint": {"url": self.models.url, "records": str(self.models.records)},
+            "routing": {"declared": ["sim:large", "sim:small"]},
+            "routes": {"strong": "@strong"},
+            "prices": PRICES,
+            "ceiling_usd": 2,
+        } | changes
+        kept = {key: value for key, value in spec.items() if value is not None}
+        files.write_text(self.path, yaml.safe_dump(kept, sort_keys=False))
+        return self
+
+    def plan(self):
+        return planning.plan(specfile.load(self.path))
+
+    def go(self, plan=None):
+        """Carry the plan out, and give the error that ended it, if one did."""
+        self.run.update(state="running", spec=str(self.path))
+        self.brake = Brake()
+        approved = approval.claim(self.run, plan or self.plan(), flow_run=uuid.uuid4().hex, approver="test")
+        with closing(Session(approved, self.brake)) as self.session:
+            try:
+                for stage in (execute.prepare, execute.smoke, execute.trials):
+                    stage(self.session)
+            except BenchgateError as error:
+                return error
+        return None
+
+    def rest(self, **options):
+        return resume.plan(self.run, self.plan(), **options)
+
+    @property
+    def report(self):
+        return summary.summarize(collect.study(self.run))
+
+    @property
+    def calls(self):
+        return ledger.read(self.run.ledger)
+
+    @property
+    def shots(self):
+        return list(records.shots(self.run))
