@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from datetime import datetime
+from functools import cache, partial
 from statistics import median
 
 from benchgate import money
-from benchgate.analysis.outcomes import Arm, Cost
+from benchgate.analysis.outcomes import Arm, Cost, Request
 from benchgate.files import Json
 from benchgate.markup import count
 from benchgate.meter.ledger import Call
@@ -41,21 +42,27 @@ def attach(
             for call, outcome in settled
         ]
 
-    calls = loose = proven(strays)
+    ahead = cache(partial(_passed_over, reach))
+
+    def request(call: Call) -> Request:
+        recorded, decision = records is not None and bool(call.served), decisions.get(call.id)
+        selected = str(decision["selected_model"]) if decision else None
+        passed_over = ahead(call.served, call.provider, selected) if recorded else None
+        return Request(call, _cost(call, reach), recorded, decision, passed_over)
+
+    loose = proven(strays)
+    calls, costs = list(loose), [_cost(call, reach) for call in loose]
     for outcome in arm.outcomes:
-        own = proven(by_trial[outcome.trial])
-        outcome.requests = None if loose and not own else len(own)
-        outcome.cost = (
-            Cost()
-            if loose and not own
-            else Cost.total([_cost(call, reach) for call in own] or [Cost(0, 0, "computed")])
-        )
-        calls = calls + own
-    arm.cost = (
-        Cost.total([_cost(call, reach) for call in calls] or [Cost(0, 0, "computed")])
-        if arm.outcomes
-        else Cost()
-    )
+        own = {call.id: call for call in proven(by_trial[outcome.trial])}
+        requests = [request(own.get(call.id, call)) for call in by_trial[outcome.trial]]
+        paid = [item.cost for item in requests if item.call.id in own]
+        unknown = bool(loose) and not own
+        outcome.calls = None if unknown and not requests else requests
+        outcome.requests = None if unknown else len(own)
+        outcome.cost = Cost() if unknown else Cost.total(paid or [Cost(0, 0, "computed")])
+        calls += own.values()
+        costs += paid
+    arm.cost = Cost.total(costs or [Cost(0, 0, "computed")]) if arm.outcomes else Cost()
     arm.cost_by_task = records is not None and not loose and arm.cost.high is not None
 
     tokens = Counter[str]()
@@ -110,6 +117,27 @@ def attach(
             f"{count(len(loose), 'request')} could not be joined "
             "to a trial, so the cost cannot be split by task."
         )
+
+
+def _passed_over(
+    reach: Reach, model: str, provider: str | None, selected: str | None
+) -> tuple[str, ...] | None:
+    """The router records only the last hop, so the hops before it follow from the chain that it took.
+
+    `selected` is the policy's choice. Where several chains fit and they disagree, nothing is claimed.
+    """
+    if not reach.ordered:
+        return None
+    chosen = [chain for chain in reach.chains if selected and all(t.is_called(selected) for t in chain)]
+    hops = [
+        [target.name for target in chain[: serving.index(True)]]
+        for chain in chosen or reach.chains
+        if any(serving := [target.is_called(model, provider) for target in chain])
+    ]
+    if not hops:
+        return None
+    certain = tuple(dict.fromkeys(name for name in hops[0] if all(name in other for other in hops)))
+    return certain if certain or not any(hops) else None
 
 
 def _cost(call: Call, reach: Reach) -> Cost:

@@ -1,9 +1,12 @@
 """Write a study as HTML, Markdown, JSON and CSV, and show it in the terminal."""
 
 import csv
+import heapq
 import io
 import json
 import os
+from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 from statistics import fmean
 from urllib.parse import quote
@@ -18,6 +21,7 @@ from benchgate import __version__, files, markup, money
 from benchgate.analysis import charts, compare, figures, summary
 from benchgate.analysis.outcomes import Arm, Outcome, Study
 from benchgate.files import Json
+from benchgate.trajectories import page as steps
 
 INVENTORY = "inventory.sha256"
 _LISTED_FILES = 300
@@ -38,6 +42,7 @@ def write(study: Study, report: Json, folder: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    grids = [_grid(arms, report["rule"], folder) for arms in summary.groups(study) if study.own.scored]
     page = environment.get_template("report.html").render(
         report=report,
         version=__version__,
@@ -50,7 +55,8 @@ def write(study: Study, report: Json, folder: Path) -> Path:
             "Spend over time": charts.spend_over_time(study.timeline),
         },
         own_charts=list(study.own.charts),
-        grids=[_grid(arms, report["rule"], folder) for arms in summary.groups(study) if study.own.scored],
+        grids=grids,
+        steps=steps.embed(study, _widest_first(grids)),
         configs={
             title: json.dumps(config, indent=2, ensure_ascii=False) for title, config in study.configs.items()
         },
@@ -141,8 +147,17 @@ def _grid(arms: list[Arm], rule: str, folder: Path) -> Json:
     return {
         "group": arms[0].group,
         "routes": [arm.name for arm in arms],
+        "columns": columns,
         "rows": sorted(rows, key=lambda row: -row[0]),
     }
+
+
+def _widest_first(grids: list[Json]) -> Iterator[tuple[str, str, dict[str, list[Outcome]]]]:
+    """The tasks of all grids, each with its group and its trials by route."""
+    rows = heapq.merge(*(zip(grid["rows"], repeat(grid)) for grid in grids), key=lambda item: -item[0][0])
+    for (_, task, _), grid in rows:
+        columns = zip(grid["routes"], grid["columns"], strict=True)
+        yield grid["group"], task, {route: column.get(task, []) for route, column in columns}
 
 
 def _as_csv(study: Study) -> str:

@@ -1,0 +1,1 @@
+"""What agents did, step by step: explained for people, and exported for training."""

@@ -1,0 +1,224 @@
+"""Read a Harbor trial's trajectory, in the Agent Trajectory Interchange Format (ATIF).
+
+An agent can write to the folder that holds these files, so no link or reference leads out of the trial.
+What cannot be read becomes a gap, never an error.
+"""
+
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from benchgate.files import Json
+from benchgate.trees import dig, dotted
+
+MAX_BYTES = 256 << 20
+"""For one file."""
+_FIRST = "agent/trajectory.json"
+_OrEmpty = BeforeValidator(lambda value: [] if value is None else value)
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+
+
+type Content = str | list[Part] | None
+
+
+def text_of(content: Content) -> str:
+    """An image or a sound is only named."""
+    if not isinstance(content, list):
+        return content or ""
+    return "\n".join((part.text or "") if part.type == "text" else f"[{part.type}]" for part in content)
+
+
+class ToolCall(BaseModel):
+    tool_call_id: str
+    function_name: str
+    arguments: Json
+
+
+class Reference(BaseModel):
+    trajectory_path: str | None = None
+
+
+class Result(BaseModel):
+    source_call_id: str | None = None
+    content: Content = None
+    subagent_trajectory_ref: Annotated[list[Reference], _OrEmpty] = []
+
+
+class Observation(BaseModel):
+    results: list[Result]
+
+
+class Metrics(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost_usd: Annotated[float, Field(ge=0, lt=1e9)] | None = None
+
+
+class Step(BaseModel):
+    step_id: int
+    source: Literal["system", "user", "agent"]
+    timestamp: str | None = None
+    model_name: str | None = None
+    message: Content = None
+    reasoning_content: str | None = None
+    tool_calls: Annotated[list[ToolCall], _OrEmpty] = Field(default_factory=list)
+    observation: Observation | None = None
+    metrics: Metrics | None = None
+    is_copied_context: bool | None = None
+    llm_call_count: int | None = None
+    extra: Json | None = None
+    file: str = ""
+    """Ours: where in the trial's folder the step was read."""
+
+    @property
+    def results(self) -> list[Result]:
+        return self.observation.results if self.observation else []
+
+    @property
+    def has_media(self) -> bool:
+        contents = (self.message, *(result.content for result in self.results))
+        return any(part.type != "text" for parts in contents if isinstance(parts, list) for part in parts)
+
+
+class _Agent(BaseModel):
+    model_name: str | None = None
+    tool_definitions: list[Json] | None = None
+
+
+class _Document(BaseModel):
+    trajectory_id: str | None = None
+    agent: _Agent = _Agent()
+    steps: list[Step]
+    continued_trajectory_ref: str | None = None
+    subagent_trajectories: Annotated[list["_Document"], _OrEmpty] = []
+
+
+@dataclass
+class Trajectory:
+    """One agent's steps in order, over all the files that hold them."""
+
+    steps: list[Step] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
+    subagents: dict[str, "Trajectory"] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    """What is missing, in sentences."""
+
+    @property
+    def own_steps(self) -> list[Step]:
+        """What the agent itself said and did, without prompts or what it copied from an earlier context."""
+        return [step for step in self.steps if step.source == "agent" and not step.is_copied_context]
+
+    @property
+    def was_compacted(self) -> bool:
+        return any(dig(step.extra, "context_management", "type") == "compaction" for step in self.steps)
+
+
+def read(trial: Path) -> Trajectory:
+    """Follows continuations and subagents, and a multi-step task's steps in the order in which they ran."""
+    whole, seen = Trajectory(), set[str]()
+    for part in parts(trial):
+        _follow(trial, part / _FIRST, whole, seen)
+    if not whole.steps and not whole.gaps:
+        whole.gaps.append("The trajectory has no steps.")
+    return whole
+
+
+def exists(trial: Path) -> bool:
+    return any(os.path.lexists(part / _FIRST) for part in parts(trial))
+
+
+def result_of(trial: Path) -> Json:
+    """The trial's result.json, or nothing."""
+    try:
+        found = json.loads((trial / "result.json").read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def is_inside(trial: Path, path: Path) -> bool:
+    """Whether `path` is a plain file of this trial."""
+    try:
+        return path.is_file() and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(trial))
+    except OSError:
+        return False
+
+
+def parts(trial: Path) -> list[Path]:
+    """The folders that hold an agent/ and a verifier/: the trial's own, or one for each step of its task."""
+    if not (folders := sorted(trial.glob("steps/*/"))):
+        return [trial]
+    ran = result_of(trial).get("step_results")
+    order: list[Any] = [dig(step, "step_name") for step in ran] if isinstance(ran, list) else []
+    return sorted(folders, key=lambda path: order.index(path.name) if path.name in order else len(order))
+
+
+def _follow(trial: Path, path: Path | None, into: Trajectory, seen: set[str]) -> None:
+    while path:
+        name = os.path.relpath(path, trial)
+        if name in seen:
+            into.gaps.append(f"The trajectory leads back to {name}.")
+            return
+        seen.add(name)
+        document = _load(trial, path)
+        if isinstance(document, str):
+            into.gaps.append(f"{name} {document}.")
+            return
+        _add(trial, name, document, into, seen)
+        following = document.continued_trajectory_ref
+        path = path.parent / following if following else None
+
+
+def _load(trial: Path, path: Path) -> _Document | str:
+    """The document, or why there is none."""
+    try:
+        if not os.path.lexists(path):
+            return "is not there"
+        if not is_inside(trial, path):
+            return "is not a plain file inside the trial's folder, and was not read"
+        if path.stat().st_size > MAX_BYTES:
+            return f"is larger than the limit of {MAX_BYTES:,} bytes"
+        return _Document.model_validate(json.loads(path.read_bytes()))
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"is not an ATIF trajectory ({dotted(first['loc']) or 'its top level'}: {first['msg']})"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+    except (ValueError, RecursionError) as error:
+        return f"is not JSON ({error})"
+
+
+def _add(trial: Path, name: str, document: _Document, into: Trajectory, seen: set[str]) -> None:
+    # An agent that resumes its session for a task's next step writes the earlier steps out again.
+    earlier = {(step.timestamp, step.source, text_of(step.message)) for step in into.steps if step.timestamp}
+    sidechains = defaultdict(list)
+    for step in document.steps:
+        if earlier and (step.timestamp, step.source, text_of(step.message)) in earlier:
+            step.is_copied_context = True
+        step.file, step.model_name = name, step.model_name or document.agent.model_name
+        if dig(step.extra, "is_sidechain"):
+            sidechains[f"{name}#{dig(step.extra, 'agent_id') or 'sidechain'}"].append(step)
+        else:
+            into.steps.append(step)
+    into.tools += [tool for tool in document.agent.tool_definitions or [] if tool not in into.tools]
+    into.subagents |= {key: Trajectory(steps) for key, steps in sidechains.items()}
+    for number, embedded in enumerate(document.subagent_trajectories, 1):
+        into.subagents[f"{name}#{embedded.trajectory_id or number}"] = subagent = Trajectory()
+        _add(trial, name, embedded, subagent, seen)
+    results = (result for step in document.steps for result in step.results)
+    for reference in (reference for result in results for reference in result.subagent_trajectory_ref):
+        if reference.trajectory_path:
+            path = (trial / name).parent / reference.trajectory_path
+            if (key := os.path.relpath(path, trial)) not in seen:
+                into.subagents[key] = Trajectory()
+                _follow(trial, path, into.subagents[key], seen)

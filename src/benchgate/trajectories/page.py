@@ -1,0 +1,79 @@
+"""The step-by-step views that a report's grid opens. The page carries them, so it needs no other file."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchgate.analysis.outcomes import Outcome, Study
+from benchgate.files import Json
+from benchgate.trajectories import atif, view, wording
+from benchgate.trajectories.redaction import Redactor
+
+WHOLE_UP_TO = 1_000
+"""Trials. A study that is n times as large gets an n-th of this many, so that a large report stays quick."""
+MOST_BYTES = 16 << 20
+
+
+@dataclass
+class Embedded:
+    views: list[str] = field(default_factory=list)
+    """JSON that is safe inside a script element."""
+    numbers: dict[tuple[str, str], int] = field(default_factory=dict)
+    """Each view's place, by group and task."""
+    is_partial: bool = False
+    remarks: list[str] = field(default_factory=list)
+
+
+def embed(study: Study, tasks: Iterable[tuple[str, str, view.Routes]]) -> Embedded:
+    """`tasks` has each one's group, name and trials, with those that matter most first."""
+    outcomes = [outcome for arm in study.arms for outcome in arm.outcomes]
+    redact, embedded = Redactor(outcomes), Embedded()
+    trials_left, bytes_left = WHOLE_UP_TO**2 // max(len(outcomes), 1), MOST_BYTES
+    for group, task, routes in tasks:
+        own = [outcome for outcomes in routes.values() for outcome in outcomes]
+        if trials_left <= 0 or bytes_left <= 0:
+            embedded.is_partial = bool(embedded.views)
+            break
+        trials_left -= len(own)
+        trials = view.trials_of(routes, redact) if any(map(_has_records, own)) else []
+        if any(trial["steps"] or trial["requests_after"] for trial in trials):
+            text = json.dumps(_drawn(task, routes, trials), separators=(",", ":")).replace("<", "\\u003c")
+            embedded.numbers[group, task] = len(embedded.views)
+            embedded.views.append(text)
+            bytes_left -= len(text)
+    embedded.remarks = [*wording.unsearched(redact.unchecked), wording.OBSERVED]
+    return embedded
+
+
+def _has_records(outcome: Outcome) -> bool:
+    return bool(outcome.calls or (outcome.link and atif.exists(Path(outcome.link))))
+
+
+def _drawn(task: str, routes: view.Routes, trials: list[Json]) -> Json:
+    """Any trial of the first route may be put beside any other, so each such pair has its difference."""
+    return {
+        "task": task,
+        "shown": view.usual(trials),
+        "notes": view.notes(routes),
+        "differences": {
+            f"{a} {b}": [found["step"], found["sentence"]]
+            for a, first in enumerate(trials)
+            for b, other in enumerate(trials)
+            if a != b and first["route"] == trials[0]["route"]
+            if other["route"] != first["route"] or trials[-1]["route"] == first["route"]
+            for found in [view.difference(first, other)]
+        },
+        "trials": [
+            {
+                "route": trial["route"],
+                "name": trial["trial"],
+                "rerun": trial["rerun"],
+                "result": wording.result(trial),
+                "unknown": trial["unknown"],
+                "steps": [wording.step(step) for step in trial["steps"]],
+                "ending": wording.ending(trial),
+            }
+            for trial in trials
+        ],
+    }

@@ -1,0 +1,50 @@
+"""Hide secrets in what agents wrote and read, with no network."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from benchgate import approval, secrets
+from benchgate.analysis.outcomes import Outcome
+from benchgate.publishing.scan import REDACTED, Scanner
+from benchgate.runs import Run
+
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{0,30}-----|\Z)|PuTTY-User-Key-File-.*",
+    re.DOTALL,
+)
+"""The audit's pattern finds only a key's first line."""
+
+
+def run_of(job: Path) -> Run | None:
+    """The run that made a Harbor job, if one did."""
+    run = Run(job.parent.parent)
+    return run if job.parent.name == "jobs" and run.exists and approval.history(run) else None
+
+
+class Redactor:
+    """Hides what the audit would find: well-marked credentials, and the secrets of the outcomes' runs."""
+
+    def __init__(self, outcomes: Iterable[Outcome]) -> None:
+        self._outcomes = outcomes
+        self.unchecked: list[str] = []
+        """The runs' own secrets that cannot be read here. Known once something has been redacted."""
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        from benchgate.publishing import audit  # which itself imports the report
+
+        jobs = {outcome.link.rpartition("/")[0] for outcome in self._outcomes if outcome.link}
+        own: dict[str, str] = {}
+        for folder in {run.folder for job in jobs if (run := run_of(Path(job)))}:
+            found, unchecked = audit.own_secrets(Run(folder), [], offline=True)
+            own |= {f"{folder}: {name}": value for name, value in found.items()}
+            self.unchecked += [name for name in unchecked if name not in self.unchecked]
+        return Scanner(own)
+
+    def __call__(self, text: str) -> str:
+        if not text:
+            return text
+        text = _PRIVATE_KEY.sub(REDACTED.decode(), text)
+        return secrets.redact(self._scanner.redact(text.encode(errors="replace")).decode(errors="replace"))
