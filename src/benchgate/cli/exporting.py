@@ -1,26 +1,78 @@
-"""The command that takes a run out of its folder."""
+"""The command that takes a run out of its folder: as a bundle, as rollouts, or as training rows."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from benchgate.cli import output
-from benchgate.cli.output import AsJson, RunName
-from benchgate.errors import GuardStop
+from benchgate.cli.output import AsJson
+from benchgate.errors import BadInput, GuardStop
+from benchgate.markup import count
+
+if TYPE_CHECKING:
+    from benchgate.trajectories.export import Choices
 
 
 def export(
-    name: RunName,
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="A run's id or folder. With --rollouts or --sft, any runs, Harbor jobs and .jsonl rollouts.",
+        ),
+    ],
     target: Annotated[
-        Path | None, typer.Option("--output", metavar="FILE", help="By default RUN.tar.gz.")
+        Path | None,
+        typer.Option(
+            "--output", metavar="FILE", help="By default RUN.tar.gz, RUN.rollouts.jsonl or RUN.sft.jsonl."
+        ),
+    ] = None,
+    rollouts: Annotated[
+        bool, typer.Option("--rollouts", help="Write a rollout line for each trial.")
+    ] = False,
+    sft: Annotated[bool, typer.Option("--sft", help="Write chat rows from the successful ones.")] = False,
+    holdout: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Hold these tasks out. May be repeated.")
+    ] = None,
+    include_holdout: Annotated[bool, typer.Option("--include-holdout", help="Keep held-out tasks.")] = False,
+    include_official: Annotated[
+        bool, typer.Option("--include-official", help="Keep the tasks of published benchmarks.")
+    ] = False,
+    min_reward: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="For a training row. By default, any above 0.")
+    ] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REFERENCE", help="Also search for this secret, as env:NAME or file:PATH."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write an audited, checksummed bundle that someone else can verify and report on.
+    """Write an audited bundle that someone else can verify, or audited rollouts and training rows.
 
-    Example: benchgate export 20261225-120000-3f9a1c
+    Example: benchgate export 20261225-120000-3f9a1c --rollouts --sft
     """
+    from benchgate import secrets
+
+    if min_reward is not None and not (sft and math.isfinite(min_reward) and min_reward >= 0):
+        raise BadInput("--min-reward needs --sft, and a number from 0 up.")
+    if not rollouts and not sft:
+        if len(names) > 1 or holdout or include_holdout or include_official or secret:
+            raise BadInput("A bundle is one whole run. For anything else, add --rollouts or --sft.")
+        _bundle(names[0], target, as_json=as_json)
+        return
+    from benchgate.trajectories.export import Choices
+
+    try:
+        extra = [secrets.check_reference(reference) for reference in secret or []]
+    except ValueError as error:
+        raise BadInput(f"--secret: {error}.") from None
+    choices = Choices(holdout or [], include_holdout, include_official, min_reward or 0, extra)
+    _lines(names, target, choices, rollouts=rollouts, sft=sft, as_json=as_json)
+
+
+def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
     from benchgate import runs
     from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.publishing import bundle
@@ -37,3 +89,37 @@ def export(
         output.emit({"bundle": str(path), "sha256": checksum})
     else:
         output.result(f"{checksum}  {path}")
+
+
+def _lines(
+    names: list[str], target: Path | None, choices: "Choices", *, rollouts: bool, sft: bool, as_json: bool
+) -> None:
+    """With both kinds of file, --output names the rollouts, and the training rows go beside them."""
+    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.trajectories import export as exports
+
+    origins = [exports.locate(name) for name in names]
+    like = (target or Path(origins[0].name)).expanduser().absolute()
+    stem = like.name.removesuffix(".jsonl").removesuffix(".ndjson").removesuffix(".rollouts")
+    paths = {kind: like.parent / f"{stem}.{kind}.jsonl" for kind in ["rollouts"] * rollouts + ["sft"] * sft}
+    paths |= {next(iter(paths)): like} if target else {}
+    try:
+        tally = exports.write(origins, choices, rollouts=paths.get("rollouts"), sft=paths.get("sft"))
+    except GuardStop as refusal:
+        if as_json:
+            output.emit({"rollouts": None, "sft": None, "reason": str(refusal)})
+        raise
+    counts = {"rollouts": tally.rollouts, "sft": tally.rows}
+    written = {
+        kind: {"file": str(path) if counts[kind] else None, "lines": counts[kind]}
+        for kind, path in paths.items()
+    }
+    if as_json:
+        output.emit({"rollouts": None, "sft": None} | written | tally.as_json())
+    else:
+        for kind, path in paths.items():
+            noun = "rollout" if kind == "rollouts" else "training row"
+            output.result(f"{count(counts[kind], noun)}: {path if counts[kind] else 'no file was written'}")
+        for remark in tally.remarks():
+            output.result(f"- {remark}")
+    raise typer.Exit(0 if all(counts[kind] for kind in paths) else 1)

@@ -1,0 +1,186 @@
+"""Rollout lines from Harbor trials: one for each trial, and one for each of its subagents."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+from benchgate import approval, files, money
+from benchgate.analysis.outcomes import Arm, Outcome, Study
+from benchgate.files import Json
+from benchgate.meter.pricing import Usage
+from benchgate.trajectories import atif, chat, facts, pairing, rollout, view
+from benchgate.trajectories.atif import Trajectory
+from benchgate.trajectories.redaction import run_of
+from benchgate.trajectories.rollout import Rollout
+from benchgate.trees import Place, dig, rewrite
+
+_SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "reasoning_effort")
+_CANARY = re.compile(rb"(?im)^\s*(?:#|<!--).*(?:canary|never appear in training)")
+
+
+def of_study(study: Study, *, job: Path | None = None) -> Iterator[Rollout]:
+    """With `job`, only the trials in it: a route may have several."""
+    for arm in study.arms:
+        attempts = Counter[str]()
+        for outcome in view.every(arm.outcomes):
+            if not job or not outcome.link or Path(outcome.link).parent == job:
+                yield from _of_trial(arm, outcome, attempts[outcome.task], simulated=study.simulated)
+            attempts[outcome.task] += 1
+
+
+def _of_trial(arm: Arm, outcome: Outcome, attempt: int, *, simulated: bool) -> Iterator[Rollout]:
+    folder = Path(outcome.link) if outcome.link else None
+    result, trajectory = atif.result_of(folder) if folder else {}, view.trajectory_of(outcome)
+    run_id, is_official_run = _origin(folder.parent) if folder else (arm.name, False)
+    id = str(result.get("id") or f"{run_id}/{arm.name}/{outcome.trial}")
+    ended = outcome.ended or (folder and datetime.fromtimestamp(folder.stat().st_mtime, UTC))
+    place = folder and f"{folder.parent.name}/{folder.name}"
+    kwargs = dig(result, "config", "agent", "kwargs")
+    shared: Json = {
+        "run_id": run_id,
+        "candidate_id": arm.name,
+        "task": {
+            "suite": str(arm.benchmark or "local"),
+            "instance_id": outcome.task or outcome.trial,
+            "split": "search",
+            "rep": attempt,
+            "official": is_official_run or _is_published(result, outcome.task),
+        },
+        "policy": {
+            "harness": _text(arm.agent),
+            "harness_version": _text(dig(result, "agent_info", "version")),
+            "model": _text(arm.entry),
+            "sampling": {key: value for key in _SAMPLING if (value := dig(kwargs, key)) is not None} or None,
+        },
+    }
+
+    def line(id: str, own: Trajectory, ending: Json, **fields: object) -> Iterator[Rollout]:
+        media = ["Images or sounds are only named."] * any(step.has_media for step in own.steps)
+        gap = " ".join([*own.gaps, *media]) or ("" if own.steps else "The trajectory has no steps.")
+        yield Rollout.model_validate(
+            {
+                **shared,
+                "rollout_id": id,
+                "messages": chat.messages(own),
+                "tool_defs": chat.tools(own.tools),
+                "outcome": ending | {"is_completed": ending["is_completed"] and not own.gaps},
+                "artifacts": {
+                    "run_dir": place,
+                    "transcript_ref": f"{place}/{own.steps[0].file}" if own.steps else None,
+                },
+                "provenance": {
+                    "captured_at": ended.isoformat() if ended else files.now(),
+                    "capture": "mint",
+                    "gap": gap or None,
+                    "lossy_projection": bool(gap and own.steps),
+                    "simulated": simulated,
+                },
+                **fields,
+            }
+        )
+        for name, subagent in own.subagents.items():
+            unjudged = {"is_completed": ending["is_completed"], "is_truncated": False}
+            yield from line(f"{id}/{name}", subagent, unjudged, role="worker", parent_rollout_id=id)
+
+    served = {(r.call.provider, r.call.served) for r in outcome.calls or [] if pairing.is_answered(r)}
+    policy = shared["policy"] | _served(served)
+    yield from line(
+        id, trajectory, _result(outcome, result), role="agent", policy=policy, cost=_cost(outcome, result)
+    )
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _finite(_: Place, value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _served(served: set[tuple[str | None, str | None]]) -> Json:
+    """The line keeps the entry model's name unless one model is known to have served it all."""
+    if len(served) == 1 and (only := next(iter(served)))[1]:
+        return {"provider": only[0], "model": only[1]}
+    return {}
+
+
+def _result(outcome: Outcome, result: Json) -> Json:
+    reward = outcome.reward if outcome.valid else None
+    served = Counter(request.call.served for request in outcome.calls or [] if request.call.served)
+    return {
+        "reward": reward,
+        "reward_source": None if reward is None else "harbor-verifier",
+        "verdict": rewrite(result.get("verifier_result"), _finite),
+        "metrics": {"requests_by_model": dict(served)} if served else {},
+        "is_completed": not outcome.error and not outcome.fault,
+        "is_truncated": facts.of_error(outcome) in facts.CUT_SHORT,
+        "error": _text(outcome.error) or (outcome.fault and f"fault: {outcome.fault}"),
+    }
+
+
+def tokens(usages: Iterable[Usage | None]) -> Json:
+    """`tokens_in` includes the cache, and `tokens_out` the reasoning. One unknown part makes all unknown."""
+    parts = list(usages)
+    known = [usage for usage in parts if usage]
+    if not parts or len(known) < len(parts):
+        return {}
+    return {
+        "tokens_in": sum(usage.prompt for usage in known),
+        "tokens_out": sum(usage.output + usage.reasoning for usage in known),
+        "tokens_reasoning": sum(usage.reasoning for usage in known),
+        "cache_read": sum(usage.cache_read for usage in known),
+        "cache_write": sum(usage.cache_write for usage in known),
+    }
+
+
+def _cost(outcome: Outcome, result: Json) -> Json:
+    """The whole trial's, so that its subagents' lines carry none."""
+    if outcome.calls is None:
+        names = {
+            "tokens_in": "n_input_tokens",
+            "tokens_out": "n_output_tokens",
+            "cache_read": "n_cache_tokens",
+        }
+        said = {name: dig(result, "agent_result", key) for name, key in names.items()}
+        counts = {name: n for name, n in said.items() if type(n) is int and n > 0}  # a failed trial shows 0
+    else:
+        counts = tokens(request.call.usage for request in outcome.calls if request.call.kind != "released")
+    took = (outcome.ended - outcome.started).total_seconds() if outcome.started and outcome.ended else -1
+    return counts | {
+        "usd": money.usd(outcome.cost.value),
+        "kind": outcome.cost.kind,
+        "wall_s": round(took, 1) if took >= 0 else None,
+    }
+
+
+@lru_cache(maxsize=64)
+def _origin(job: Path) -> tuple[str, bool]:
+    """The id of the job's run, or else its own name; and whether it was planned as an official run."""
+    if run := run_of(job):
+        return run.id, approval.latest_plan(run).terms.get("intent") == "official"
+    return job.name, False
+
+
+def _is_published(result: Json, name: str) -> bool:
+    """From a registry or a repository; or a local copy, known by its name or by its canary line."""
+    task = dig(result, "config", "task")
+    if dig(task, "name") or dig(task, "git_url") or rollout.names_a_benchmark(name):
+        return True
+    if rollout.names_a_benchmark(str(result.get("source"))):
+        return True
+    return isinstance(path := dig(task, "path"), str) and _has_canary(Path(path))
+
+
+def _has_canary(task: Path) -> bool:
+    for name in ("instruction.md", "task.toml", "environment/Dockerfile", "tests/test.sh"):
+        with suppress(OSError, ValueError):
+            if (task / name).is_file():
+                with (task / name).open("rb") as file:
+                    if _CANARY.search(file.read(2048)):
+                        return True
+    return False
