@@ -1,0 +1,1 @@
+"""The quant arena: models write trading strategies, which are audited for leaks and scored."""

@@ -1,0 +1,72 @@
+"""Turn decisions into an equity curve. A decision at one close is filled at the next open."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchgate.files import Json
+from benchgate.quant.market import Floats, Market
+
+type Decision = tuple[float, ...] | None
+"""The share of equity to hold in each symbol, or None to leave the positions as they are."""
+type Decide = Callable[[int, Floats, float], Decision]
+"""Takes the day, and the weights and the equity at its close."""
+
+DAYS_A_YEAR = 252
+_DUST = 1e-12
+
+
+@dataclass(frozen=True)
+class Backtest:
+    equity: Floats
+    """At each close. It starts at 1."""
+    decisions: list[Decision]
+    orders: Floats
+    """By day and symbol: the shares that the decision asks for, reckoned at that day's close."""
+    fills: int
+
+    def figures(self, start: int = 0) -> Json:
+        equity = self.equity[start:]
+        return {"sharpe": sharpe(equity), "return": total_return(equity), "drawdown": drawdown(equity)}
+
+
+def run(market: Market, decide: Decide, cost_bps: float) -> Backtest:
+    """`cost_bps` is fees plus slippage on the value traded. It is paid from cash, which may go negative."""
+    shares, cash, fills = np.zeros(len(market.symbols)), 1.0, 0
+    equity, orders = np.empty(len(market)), np.zeros(market.close.shape)
+    decisions: list[Decision] = []
+    target: Floats | None = None
+    for day, (opening, close) in enumerate(zip(market.open, market.close, strict=True)):
+        if target is not None:
+            held = shares * opening
+            trades = target * max(cash + held.sum(), 0) - held
+            trades[abs(trades) < _DUST] = 0
+            shares += trades / opening
+            cash -= trades.sum() + abs(trades).sum() * cost_bps / 10_000
+            fills += int(np.count_nonzero(trades))
+        held = shares * close
+        equity[day] = worth = max(float(cash + held.sum()), 0.0)
+        decisions.append(decision := decide(day, held / (worth or math.inf), worth))
+        target = None if decision is None else np.array(decision)
+        if target is not None:
+            orders[day] = (target * worth - held) / close
+    return Backtest(equity, decisions, orders, fills)
+
+
+def sharpe(equity: Floats) -> float:
+    """Annualised, from daily returns, with no risk-free rate. A flat curve scores 0."""
+    before = equity[:-1]
+    returns = np.divide(np.diff(equity), before, out=np.zeros_like(before), where=before > 0)
+    spread = returns.std(ddof=1) if len(returns) > 1 else 0
+    return float(returns.mean() / spread * math.sqrt(DAYS_A_YEAR)) if spread > _DUST else 0.0
+
+
+def total_return(equity: Floats) -> float:
+    return float(equity[-1] / equity[0] - 1) if equity[0] else 0.0
+
+
+def drawdown(equity: Floats) -> float:
+    """The deepest fall from a peak, as a share of that peak."""
+    return float((1 - equity / np.maximum.accumulate(equity)).max()) if equity[0] else 0.0

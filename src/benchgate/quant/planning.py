@@ -1,0 +1,200 @@
+"""From a quant spec to a plan. It reads the in-sample prices, and never the holdout."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from benchgate import files, money, runs
+from benchgate.errors import BadInput, Problems
+from benchgate.files import Json
+from benchgate.markup import count
+from benchgate.meter import admission
+from benchgate.plan import Budget, Plan
+from benchgate.profiles import desk
+from benchgate.profiles import planning as profiles
+from benchgate.profiles.spec import Actor
+from benchgate.quant import audits, contract, data, prompts, sandbox, scoring
+from benchgate.quant.notebook import Notebook
+from benchgate.quant.scoring import Arena
+from benchgate.quant.spec import AUDITOR, SHIPPED, Spec
+from benchgate.quant.terms import Terms
+
+AUTHOR_TOKENS, AUDIT_TOKENS = 16_000, 4_000
+LONGEST_QUESTION = len(json.dumps(audits.question("", again=True))) + contract.MAX_SOURCE_BYTES
+
+type Row = tuple[str, str]
+
+
+def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+    problems = Problems()
+    with problems.collecting():
+        market, remarks = data.in_sample(asked.data)
+        arena = Arena(market, asked.scoring)
+    with problems.collecting():
+        box = sandbox.find(asked.sandbox)
+        for path in filter(None, [asked.data.csv, asked.data.holdout, asked.output]):
+            sandbox.refuse_if_visible(box, path)
+    with problems.collecting():
+        found = profiles.inspect(asked, _actors(asked))
+    problems += admission.output_problems(asked.output)
+    problems.check()
+
+    skipped = asked.skip_model_audit
+    terms = Terms(
+        **dict(found.cast),
+        authors=list(asked.authors),
+        audit_skipped="The spec gives no reason." if skipped is True else skipped or None,
+        data=asked.data,
+        market=market.digest,
+        prompts=files.digest([prompts.brief(arena, 1), audits.question("")]),
+        scoring=asked.scoring,
+        sandbox=box,
+        **asked.model_dump(include={"candidates", "tried_before", "author_timeout_sec", "audit_timeout_sec"}),
+    )
+    budget = Budget(
+        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
+    )
+    Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
+
+    calls, worst = _worst_case(terms, arena)
+    provenance = [*_campaign_rows(terms, arena), *profiles.rows(found)]
+    warnings = [*remarks, *_warnings(asked, terms), *profiles.warnings(asked, found)]
+    if worst is not None and worst > budget.ceiling:
+        warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
+    tries = len(terms.slots())
+    return Plan(
+        workload="quant",
+        budget=budget,
+        terms=terms.model_dump(mode="json"),
+        title=f"Quant campaign: {count(tries, 'candidate')} from {count(len(terms.authors), 'author')}"
+        + " on the synthetic market" * (not asked.data.csv)
+        + " (simulated models)" * terms.simulated,
+        output=asked.output,
+        trials=tries,
+        reachable=terms.reachable,
+        rows=[
+            *_money_rows(terms, budget, calls, worst),
+            *provenance,
+            *(("Installs", install.what) for install in terms.installs),
+            (
+                "Keeps",
+                f"The notebook, every source, the in-sample prices and the report, under {asked.output}.",
+            ),
+        ],
+        warnings=warnings,
+        notes={
+            "calls": calls,
+            "worst_case_usd": money.usd(worst),
+            "health": found.router.health,
+            "provenance": provenance,
+            "simulated": terms.simulated,
+            "unmetered": profiles.uncovered(terms),
+            "remarks": [*remarks, *_warnings(asked, terms)],
+        },
+        approval_timeout_sec=asked.approval_timeout_sec,
+    )
+
+
+def _actors(asked: Spec) -> dict[str, Actor]:
+    def shipped(actor: Actor, tokens: int, **fields: object) -> Actor:
+        return actor.over(fields | ({"max_tokens": tokens} if actor.backend == "router" else {}))
+
+    actors = {}
+    for name, author in asked.authors.items():
+        persona = author.persona or (name if name in SHIPPED else "plain")
+        lens = author.lens or (prompts.LENS if persona == "researcher" else None)
+        actors[name] = shipped(author, AUTHOR_TOKENS, name=name, system_prompt=prompts.PERSONAS[persona])
+        if lens:
+            lines = [lens, *(author.profile.instructions or [])]
+            actors[name].profile = actors[name].profile.model_copy(update={"instructions": lines})
+    if not asked.skip_model_audit:
+        auditor = asked.auditor or Actor()
+        actors[AUDITOR] = shipped(auditor, AUDIT_TOKENS, name=AUDITOR, system_prompt=prompts.AUDITOR)
+    return actors
+
+
+def _worst_case(terms: Terms, arena: Arena) -> tuple[Json, int | None]:
+    """The most calls of each kind, and what they would cost if each were as long as it may be."""
+    slots = terms.slots()
+    brief = len(json.dumps(prompts.brief(arena, slots[-1].tried)))
+    asks = [("smoke", name, len(desk.SMOKE_PROMPT)) for name in terms.seats]
+    asks += [("author", slot.author, brief) for slot in slots]
+    asks += [("audit", AUDITOR, LONGEST_QUESTION)] * (
+        0 if terms.audit_skipped else audits.READINGS * len(slots)
+    )
+    calls, cost = {"author": 0, "audit": 0, "smoke": 0}, 0
+    for kind, name, size in asks:
+        seat = terms.seats[name]
+        attempts = seat.profile.retry.max_attempts if seat.profile.retry else 1
+        calls[kind] += attempts
+        cost += attempts * seat.worst(size)[1]
+    priced = all(
+        seat.max_turn_usd is not None or all(target.rates for target in seat.reach.serving)
+        for seat in terms.seats.values()
+    )
+    return calls, cost if priced else None
+
+
+def _money_rows(terms: Terms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
+    limits = f", {budget.requests:,} requests and {budget.tokens:,} tokens" if budget.requests else ""
+    simulated = " of simulated money" * terms.simulated
+    yield "Ceiling", f"{money.show(budget.ceiling)}{simulated}{limits}. The meter holds it."
+    yield (
+        "Calls",
+        f"At most {sum(calls.values()):,}: {calls['author']:,} to write, {calls['audit']:,} to audit, "
+        f"and {calls['smoke']:,} first to prove each profile.",
+    )
+    basis = (
+        "since a model has no price" if worst is None else "if every call is made and is as long as it may be"
+    )
+    yield "Worst case", f"{money.show(worst)}, {basis}."
+    if uncovered := profiles.uncovered(terms):
+        yield "Not covered", "\n".join(uncovered)
+
+
+def _campaign_rows(terms: Terms, arena: Arena) -> Iterator[Row]:
+    market, rules, box, slots = arena.market, terms.scoring, terms.sandbox, terms.slots()
+    yield "Market", f"{terms.data.csv or f'Synthetic, seed {terms.data.seed}'}: {market.summary}."
+    kept = terms.data.holdout if terms.data.csv else "The synthetic market's last two years"
+    yield "Holdout", f"{kept}, which only `benchgate quant certify` reads." if kept else "None is named."
+    yield "Authors", f"{', '.join(terms.authors)}: {count(terms.candidates, 'candidate')} each, in turns."
+    yield (
+        "Scoring",
+        f"Fills at the next open, with {rules.fee_bps:g} + {rules.slippage_bps:g} bps of fees and slippage. "
+        f"{count(rules.windows, 'window')} of {rules.window_days:,} days (seed {rules.seed}), "
+        f"each against the best of {', '.join(arena.baselines)}.",
+    )
+    ends = [f"{scoring.bar(n):.3f} at try {n}" for n in sorted({slots[0].tried, slots[-1].tried})]
+    yield (
+        "Bar",
+        f"Positive excess Sharpe in {rules.wins_needed} of them, and a mean of {', rising to '.join(ends)}. "
+        "Failures count.",
+    )
+    reading = f"SKIPPED. {terms.audit_skipped}" if terms.audit_skipped else f"by {terms.route_of(AUDITOR)}."
+    yield "Audits", f"Reruns on data cut at {audits.CUTS} days. A model's reading of the source: {reading}"
+    yield (
+        "Sandbox",
+        f"{box.kind}{f' ({box.image})' * (box.kind == 'docker')}, with no network, secrets or data files; "
+        f"{box.cpu_seconds} s of CPU, {box.memory_mb:,} MB and {box.output_kb:,} KB of output a pass.",
+    )
+
+
+def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
+    if (earlier := _tried_elsewhere(asked, terms)) > terms.tried_before:
+        yield (
+            f"Earlier campaigns under {asked.output} tried {count(earlier, 'candidate')} on this market, "
+            f"and the bar counts {terms.tried_before}. To pick among them all, set `tried_before: {earlier}`."
+        )
+    if terms.data.csv:
+        yield "The models may remember how these symbols did. Only days after their training test them."
+    if terms.data.csv and terms.bridge:
+        yield "A bridge's CLI can read files on its host. Keep the prices and the holdout off that host."
+
+
+def _tried_elsewhere(asked: Spec, terms: Terms) -> int:
+    tried = 0
+    for run in runs.under(asked.output):
+        with suppress(BadInput):
+            book = Notebook.of(run)
+            tried += len(book.candidates) if book.baselines and book.baselines.market == terms.market else 0
+    return tried

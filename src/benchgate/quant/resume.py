@@ -1,0 +1,41 @@
+"""Plan the rest of a campaign."""
+
+from collections import Counter
+
+from benchgate import remainder
+from benchgate.errors import BadInput
+from benchgate.markup import count
+from benchgate.plan import Budget, Plan
+from benchgate.profiles import planning as profiles
+from benchgate.quant import campaign, planning
+from benchgate.quant.notebook import Notebook
+from benchgate.quant.terms import Terms
+from benchgate.runs import Run
+
+
+def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
+    """`fresh` is the run's spec, resolved again."""
+    if rerun_faults:
+        raise BadInput(
+            "A campaign never repeats a try, so --rerun-faults does not apply. "
+            "For more tries, start another campaign with `tried_before`."
+        )
+    last, terms, book = remainder.unchanged(run, fresh), Terms.of(fresh), Notebook.of(run)
+    rows = [
+        (
+            "Unchanged",
+            f"The notebook's {count(len(book.candidates), 'candidate')} stay, and count towards the bar. "
+            "No call that was sent is sent again.",
+        ),
+        *(row for row in fresh.rows if row[0] in ("Not covered", "Route", "Endpoint", "Bridge", "Installs")),
+    ]
+    return remainder.plan(
+        run,
+        last,
+        fresh.terms,
+        dict(Counter(slot.author for slot in campaign.remaining(terms, book))),
+        raised=raised,
+        headroom=profiles.headroom(terms, planning.LONGEST_QUESTION)[1],
+        rows=rows,
+        unit="candidate",
+    )

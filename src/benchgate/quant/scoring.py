@@ -1,0 +1,100 @@
+"""Score an equity curve against the best baseline in seeded windows, and hold it to a rising bar."""
+
+import math
+from itertools import islice
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from benchgate.errors import BadInput
+from benchgate.quant import backtest, baselines, synthetic
+from benchgate.quant.backtest import Backtest
+from benchgate.quant.market import Floats, Market
+from benchgate.quant.settings import Rules
+
+
+def window_starts(days: int, rules: Rules) -> list[int]:
+    needed = rules.warmup_days + rules.window_days
+    if days < needed:
+        raise BadInput(
+            f"The market has {days:,} days, and the warm-up and one window take {needed:,}. "
+            "Give more days, or lower `scoring.window_days`."
+        )
+    draws = islice(synthetic.uniforms(rules.seed), rules.windows)
+    return sorted(rules.warmup_days + math.floor(u * (days - needed + 1)) for u in draws)
+
+
+def bar(tried: int) -> float:
+    """The mean excess Sharpe that try number `tried` needs. It grows as the luckiest of so many would."""
+    return 0.10 + 0.15 * math.sqrt(2 * math.log(tried))
+
+
+class Window(BaseModel, frozen=True):
+    start: int
+    end: int
+    sharpe: float
+    best_baseline: str
+    baseline_sharpe: float
+    excess: float
+
+
+class Score(BaseModel, frozen=True):
+    windows: list[Window]
+    wins: int
+    mean_excess: float
+    figures: dict[str, float]
+    """Sharpe, return and drawdown over all in-sample days."""
+    fills: int
+
+    def shortfalls(self, rules: Rules, tried: int) -> list[str]:
+        """Why it is not accepted; nothing when it is."""
+        found = []
+        if self.wins < rules.wins_needed:
+            found.append(
+                f"It beat the best baseline in {self.wins} of {rules.windows} windows, "
+                f"and needed {rules.wins_needed}."
+            )
+        if not self.mean_excess >= bar(tried):
+            found.append(
+                f"Its mean excess Sharpe is {self.mean_excess:+.3f}, under the bar of {bar(tried):.3f}."
+            )
+        return found
+
+
+class Arena:
+    """All that the candidates of a campaign are measured against."""
+
+    def __init__(self, market: Market, rules: Rules) -> None:
+        self.market, self.rules = market, rules
+        self.starts = window_starts(len(market), rules)
+        self.baselines = baselines.run(market, rules.cost_bps)
+
+    def sharpes(self, equity: Floats) -> list[float]:
+        return [backtest.sharpe(equity[start : start + self.rules.window_days]) for start in self.starts]
+
+    def best(self) -> list[tuple[str, float]]:
+        """The best baseline in each window, with its Sharpe."""
+        rows = [[(name, s) for s in self.sharpes(done.equity)] for name, done in self.baselines.items()]
+        return [max(column, key=lambda pair: pair[1]) for column in zip(*rows, strict=True)]
+
+    def score(self, result: Backtest) -> Score:
+        windows = [
+            Window(
+                start=start,
+                end=start + self.rules.window_days,
+                sharpe=own,
+                best_baseline=name,
+                baseline_sharpe=best,
+                excess=own - best,
+            )
+            for start, own, (name, best) in zip(
+                self.starts, self.sharpes(result.equity), self.best(), strict=True
+            )
+        ]
+        return Score(
+            windows=windows,
+            wins=sum(window.excess > 0 for window in windows),
+            mean_excess=fmean(window.excess for window in windows),
+            figures=result.figures(),
+            fills=result.fills,
+        )

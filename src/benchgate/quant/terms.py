@@ -1,0 +1,54 @@
+"""A campaign's terms: all that decides who is asked what, and how the answers are judged."""
+
+from typing import NamedTuple, Self
+
+from benchgate import approval
+from benchgate.errors import BadInput
+from benchgate.plan import Plan
+from benchgate.profiles import bridge
+from benchgate.profiles.terms import Cast
+from benchgate.quant.settings import Data, Rules, Sandbox
+from benchgate.runs import Run
+
+
+class Slot(NamedTuple):
+    id: str
+    author: str
+    tried: int
+
+
+class Terms(Cast):
+    authors: list[str]
+    candidates: int
+    tried_before: int
+    audit_skipped: str | None
+    """Why no model reads the sources."""
+    data: Data
+    market: str
+    """The digest of the in-sample bars."""
+    prompts: str
+    """The digest of what the models are told."""
+    scoring: Rules
+    sandbox: Sandbox
+    author_timeout_sec: int
+    audit_timeout_sec: int
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return cls.model_validate(plan.terms)
+
+    @classmethod
+    def of_run(cls, run: Run) -> Self:
+        plan = approval.latest_plan(run)
+        if plan.workload != "quant":
+            raise BadInput(f"Run {run.id} is not a quant campaign: its workload is {plan.workload}.")
+        return cls.of(plan)
+
+    def slots(self) -> list[Slot]:
+        """The authors take turns, and each round reverses the last, since a later try meets a higher bar."""
+        order = [name for turn in range(self.candidates) for name in self.authors[:: -1 if turn % 2 else 1]]
+        return [Slot(f"c{n}", name, self.tried_before + n) for n, name in enumerate(order, 1)]
+
+    def route_of(self, author: str) -> str:
+        seat = self.seats[author]
+        return seat.route or f"bridge {bridge.model_of(seat.profile)}"
