@@ -1,0 +1,86 @@
+"""Top50, behind three gates: the image and preflight, the episodes, and the upload."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchgate import runs
+from benchgate.plan import Plan
+from benchgate.publishing import official
+from benchgate.tasks import gate, lifecycle, plans, publishing, top50
+from benchgate.tasks.define import workflow
+from benchgate.top50 import execute, upload
+from benchgate.top50.terms import Terms
+
+
+@workflow("benchgate-top50-run")
+def run(spec: str) -> str:
+    """Plan a Top50 run, ask, get its image, and run the benchmark's preflight.
+
+    Args:
+        spec: The absolute path of a spec file.
+    """
+    path = Path(spec).expanduser().absolute()
+    plan = lifecycle.inspect(partial(plans.for_run, path))
+    resolve = partial(_still_allowed, partial(plans.for_run, path, dry_run=False))
+    with (
+        gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval,
+        lifecycle.spending(approval) as session,
+    ):
+        terms = Terms.of(approval.plan)
+        if terms.installs:
+            lifecycle.install(session, resolve)
+        with execute.stamp_taken(terms):
+            top50.prepare(session)
+            top50.image(session)
+            top50.preflight(session)
+    return f"The preflight passed. For the episodes: {approval.run.resume_command}"
+
+
+@workflow("benchgate-top50-resume")
+def resume(
+    run: str,
+    ceiling_usd: float | None = None,
+    requests: int | None = None,
+    tokens: int | None = None,
+    rerun_faults: bool = False,
+) -> str:
+    """Ask a second time, and run the episodes of a run whose preflight has passed.
+
+    Args:
+        run: The run's folder or id.
+        ceiling_usd: A new ceiling for the whole run.
+        requests: A new limit on requests, for unpriced models.
+        tokens: A new limit on tokens, for unpriced models.
+        rerun_faults: Refused: the benchmark cannot repeat an episode.
+    """
+    found = runs.find(run)
+    resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
+    if not (plan := lifecycle.inspect(resolve)).trials:
+        return f"Nothing remains of run {found.id}."
+    with gate.passed(found, plan, resolve) as approval, lifecycle.spending(approval) as session:
+        top50.prepare(session)
+        top50.episodes(session)
+        top50.validate(session)
+    return f"The report is {found.report / 'report.html'}"
+
+
+@workflow("benchgate-top50-publish")
+def publish(run: str, options: upload.Options | None = None) -> str:
+    """Audit a Top50 result, show where it would go, ask, and upload it once.
+
+    Args:
+        run: The run's folder or id.
+        options: The token's source, and whether this is a test or a repeat.
+    """
+    found = runs.find(run)
+    resolve = partial(upload.plan, found, options or upload.Options())
+    with gate.passed(found, publishing.audit(resolve), resolve) as approval:
+        top50.send(approval)
+    return "The upload is queued. It is not scored yet."
+
+
+def _still_allowed(resolve: Callable[[], Plan]) -> Plan:
+    """Upstream's version is no term, and may have moved while the question waited."""
+    official.refuse_if_failing(plan := resolve())
+    return plan

@@ -1,0 +1,58 @@
+"""What stands between a run and the benchmark's intake."""
+
+from pathlib import Path
+
+from benchgate import approval
+from benchgate.errors import BadInput
+from benchgate.publishing.checklist import PERSON, Item
+from benchgate.runs import Run
+from benchgate.top50 import checkout, result
+from benchgate.top50.terms import kept_file, last
+
+MAX_UPLOAD_BYTES = 25 << 20
+
+
+def result_of(run: Run) -> result.Result:
+    if not (found := result.of(run)):
+        raise BadInput(f"Run {run.id} has no submission yet. See `benchgate status {run.id}`.")
+    if not kept_file(run).is_file():
+        raise BadInput(f"Run {run.id} lacks its copy of the submission, which an export leaves out.")
+    return found
+
+
+def items(run: Run, folder: Path | None = None) -> list[Item]:
+    """The validator and the version are asked afresh, of `folder` or else of the run's own checkout."""
+    found = result_of(run)
+    assert found.checkout
+    source = checkout.inspect(folder or found.checkout)
+    verdict, version = checkout.validate(source.path, kept_file(run)), checkout.version(source.version)
+    summary, image = found.summary, last(run, "image")
+
+    def item(name: str, passes: bool, detail: str) -> Item:
+        return Item(name, "pass" if passes else "fail", detail)
+
+    listed = [
+        item("rankable", not summary.unrankable, "; ".join(summary.unrankable) or "whole, and certified"),
+        item("validator", verdict.valid, "; ".join(verdict.reasons) or "it accepts the file"),
+        Item(
+            "version",
+            {"match": "pass", "mismatch": "fail", "unverified": PERSON}[version.state],
+            str(version),
+        ),
+        item(
+            "size",
+            summary.upload_bytes <= MAX_UPLOAD_BYTES,
+            f"{summary.upload_bytes:,} bytes, of at most {MAX_UPLOAD_BYTES:,}",
+        ),
+    ]
+    if not image:
+        unknown = "benchgate did not make this file. Upload it only if the published image made it."
+        return [*listed, Item("image", PERSON, unknown)]
+    simulated, state = bool(approval.latest_plan(run).notes["simulated"]), run.recorded()["state"]
+    local = "; only the published image's results are uploaded" * (image["origin"] != "pulled")
+    return [
+        *listed,
+        item("image", not local, image["text"] + local),
+        item("models", not simulated, "simulated" if simulated else "not simulated by benchgate"),
+        item("run", state == "completed", f"its state is {state}"),
+    ]

@@ -1,0 +1,187 @@
+"""A run, or a submission.json by itself, as a study. Bugs are counted, so there is no mean to show."""
+
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+
+from benchgate import approval, money
+from benchgate.analysis import joins
+from benchgate.analysis.outcomes import Own, Study, Table
+from benchgate.files import Json
+from benchgate.markup import count
+from benchgate.meter import ledger
+from benchgate.runs import Run
+from benchgate.top50 import checkout, result, submission
+from benchgate.top50.result import Result
+from benchgate.top50.submission import EPISODES
+from benchgate.top50.terms import Terms, last
+
+_DIAGNOSTICS = "Diagnostics only. The board ranks by verified bugs and by nothing else."
+
+
+def read(path: Path) -> Study | None:
+    if not submission.looks_like_one(path):
+        return None
+    found = Result(path=path, summary=submission.read(path))
+    return Study(
+        title=f"Top50: {found.summary.model}",
+        arms=[],
+        provenance=[("Source", str(path))],
+        limits=[
+            "Rankability is the file's own word. `benchgate top50 validate` asks the benchmark's validator."
+        ],
+        own=present(found),
+    )
+
+
+def present(found: Result, verified: tuple[int, Path] | None = None, *, live: bool = False) -> Own:
+    """The checkpoint of a `live` run says run_error, though nothing has failed."""
+    summary, why_not = found.summary, found.unrankable
+    claimed, done = summary.claimed_bugs, f"{summary.completed} of {EPISODES}"
+    partial = f" ({len(summary.claims)} so far in the checkpoint)" * bool(summary.claims)
+    if claimed is None:
+        ended = "is still running," if live else "ended in run_error" if summary.run_error else "stopped"
+        headline = f"{summary.model} {ended} after {done} episodes, so it has no count of bugs."
+    else:
+        checked = f"{verified[0]} verified" if verified else "not yet verified"
+        rank = f"It cannot be ranked: {'; '.join(why_not)}." if why_not else "It is rankable."
+        headline = f"{summary.model} claims {count(claimed, 'bug')} in {done} episodes, {checked}. {rank}"
+    verdict = found.verdict and ("accepts it" if found.verdict.valid else "; ".join(found.verdict.reasons))
+    rows = [
+        ["Completed episodes", done],
+        ["Rankable", "not yet" if live else f"no: {'; '.join(why_not)}" if why_not else "yes"],
+        *[["Run error", str(summary.run_error)]] * (bool(summary.run_error) and not live),
+        ["Claimed bugs", f"unknown{partial}" if claimed is None else str(claimed)],
+        ["Verified bugs", f"{verified[0]}, by {verified[1]}" if verified else "unknown until it is scored"],
+        ["Cap hits", ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in summary.cap_hits.items())],
+        ["Validator", verdict or "not run"],
+        ["File", str(found.path)],
+    ]
+    contract = [[name, value or "unknown"] for name, value in summary.contract.model_dump().items()]
+    tokens = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (summary.tokens or {}).items())
+    return Own(
+        headline=headline,
+        tables=[
+            Table("Result", ["Figure", "Value"], rows, "A cap hit is an episode that used all of a counter."),
+            Table("Contract", ["Field", "Value"], [["model", summary.model], *contract]),
+            Table("Diagnostics", ["Figure", "Value"], [["Tokens", tokens or "unknown"]], _DIAGNOSTICS),
+        ],
+        data={
+            "model": summary.model,
+            "contract": summary.contract.model_dump(),
+            "completed": summary.completed,
+            "claimed_bugs": claimed,
+            "verified_bugs": verified[0] if verified else None,
+            "rankable": not why_not,
+            "unrankable_because": why_not,
+            "run_error": None if live else summary.run_error,
+            "cap_hits": summary.cap_hits,
+            "tokens": summary.tokens,
+            "validator": found.verdict and {"valid": found.verdict.valid, "reasons": found.verdict.reasons},
+            "submission": str(found.path),
+        },
+        scored=False,
+        resumable=False,
+    )
+
+
+def study(run: Run) -> Study:
+    plan, notices = approval.latest_plan(run), run.notices()
+    found, live = result.of(run), False
+    terms = None if plan.action == "publish" else Terms.of(plan)
+    if not found and terms and last(run, "episodes") and terms.submission.exists():
+        found = Result(path=terms.submission, summary=submission.read(terms.submission))
+        live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
+    uploads = [notice for notice in notices if notice["kind"] == "upload" and notice["state"] != "sending"]
+    ids = [notice["submission_id"] for notice in uploads if notice["state"] == "queued"]
+    verified = (
+        checkout.verified(found.checkout, found.summary.digest, ids) if found and found.checkout else None
+    )
+    own = present(found, verified, live=live) if found else _nothing_yet(run)
+
+    image = last(run, "image")
+    limits = [*plan.notes.get("unmetered", [])]
+    limits += [notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "fallback")]
+    if image and image["origin"] != "pulled":
+        own.headline = f"Local image: {own.headline}"
+        limits.append(
+            "The image is not the published one, whatever the runner certifies. It is never uploaded."
+        )
+    own.data |= {"image": image and image["origin"], "upload": uploads[-1]["state"] if uploads else None}
+
+    def told(kind: str) -> str:
+        return "\n".join(notice["text"] for notice in notices if notice["kind"] == kind)
+
+    approvals = (
+        f"{record['digest'][:12]} at {record['at']}, said to be by {record['approver_claimed']}"
+        for record in approval.history(run)
+    )
+    provenance = [
+        *((label, text) for label, text in plan.notes.get("provenance", [])),
+        ("Image", told("image")),
+        ("Preflight", told("preflight")),
+        ("Approvals", "\n".join(approvals)),
+        ("Invocations", told("invocation")),
+        ("Uploaded", "\n".join(notice["text"] for notice in uploads) or "nothing"),
+    ]
+    calls, spend = ledger.read(run.ledger), None
+    if terms:
+        spend = ledger.Totals.of(calls).as_json()
+        spend = (dict.fromkeys(spend) if terms.spend_is_unseen else spend) | {
+            "ceiling_usd": money.usd(plan.budget.ceiling)
+        }
+        _add_diagnostics(own, run, calls, spend)
+    return Study(
+        title=f"Top50: {terms.model.name if terms else own.data['model']}",
+        arms=[],
+        simulated=bool(plan.notes.get("simulated")),
+        provenance=[(label, text) for label, text in provenance if text],
+        limits=limits,
+        spend=spend,
+        timeline=joins.timeline(calls),
+        root=run.folder,
+        own=own,
+    )
+
+
+def _nothing_yet(run: Run) -> Own:
+    data: Json = {
+        "completed": 0,
+        "claimed_bugs": None,
+        "verified_bugs": None,
+        "rankable": False,
+        "submission": None,
+    }
+    own = Own(data=data, scored=False, resumable=False)
+    preflight = last(run, "preflight")
+    if last(run, "episodes"):
+        own.headline = "The runner has written no checkpoint, so there is no count of bugs."
+    elif preflight and preflight["passed"]:
+        own.headline = "The preflight passed. No episode has run."
+        own.ready = f"The episodes need an approval of their own: {run.resume_command}"
+    else:
+        own.headline = f"The preflight {'failed' if preflight else 'has not ended'}. No episode has run."
+    return own
+
+
+def _add_diagnostics(own: Own, run: Run, calls: list[ledger.Call], spend: Json) -> None:
+    started, ended = last(run, "episodes"), last(run, "ended")
+    seconds = None
+    if started and ended:
+        seconds = round(
+            (datetime.fromisoformat(ended["at"]) - datetime.fromisoformat(started["at"])).total_seconds()
+        )
+    served = Counter(f"{call.provider}:" * bool(call.provider) + call.served for call in calls if call.served)
+    own.data |= {"seconds": seconds, "served": dict(served.most_common())}
+    for table in own.tables:
+        if table.title == "Diagnostics":
+            table.rows.extend(
+                [
+                    ["Time", "unknown" if seconds is None else f"{seconds // 60} min {seconds % 60} s"],
+                    ["Cost", money.show_usd(spend["spend_usd"])],
+                    [
+                        "Calls served by",
+                        ", ".join(f"{name} {n}" for name, n in served.most_common()) or "unknown",
+                    ],
+                ]
+            )

@@ -1,0 +1,161 @@
+"""Put a Top50 plan into words, with the money first."""
+
+from collections.abc import Iterator
+
+from benchgate import money, secrets
+from benchgate.plan import Budget, Plan
+from benchgate.router import describe as routes
+from benchgate.top50 import checkout, endpoint, engine
+from benchgate.top50.spec import Spec
+from benchgate.top50.terms import JOB, Counters, Terms
+
+type Row = tuple[str, str]
+
+
+def plan(
+    asked: Spec,
+    terms: Terms,
+    budget: Budget,
+    found: endpoint.Findings,
+    version: checkout.Version,
+    one_call: int,
+    unofficial: list[str],
+) -> Plan:
+    counters, route, simulated = terms.checkout.counters, terms.routers.route(JOB), terms.routers.simulated
+    priced = all(target.rates for target in route.reach.serving)
+    worst = one_call * counters.all_generations if priced else None
+    commit, edited = checkout.history(terms.checkout.path)
+    provenance = [
+        ("Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
+        *found.rows,
+        ("Version", str(version)),
+        ("Checkout", f"{terms.checkout.path}" + f", at {commit}" * bool(commit)),
+        ("Target ref", terms.checkout.ref),
+        ("Counters", _counters(counters)),
+        ("Engine", " ".join([terms.engine.name, *terms.engine.flags]) + ", with :z" * terms.engine.relabel),
+    ]
+    uncovered = routes.unrecorded(terms.routers)
+    rows = [
+        *_money_rows(asked, terms, budget, worst, one_call),
+        (
+            "This approves",
+            "The image, and the benchmark's preflight, which makes one paid call. "
+            f"The {counters.rules} episodes need a second approval.",
+        ),
+        *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *provenance,
+        *_effect_rows(asked, terms),
+    ]
+    warnings = [*found.warnings, *_warnings(terms, version, edited=edited)]
+    if terms.intent == "private":
+        warnings += [f"It could not be uploaded later. {reason}" for reason in unofficial]
+    return Plan(
+        workload="top50",
+        budget=budget,
+        terms=terms.model_dump(mode="json"),
+        title=f"Top50, {terms.intent}: the image and the preflight" + " (simulated models)" * simulated,
+        output=asked.output,
+        trials=counters.rules,
+        reachable=sorted({target.model for target in route.reach.targets}),
+        rows=rows,
+        warnings=[*warnings, *below_worst_case(budget, money.usd(worst))],
+        notes={
+            "worst_case_usd": money.usd(worst),
+            "generations": counters.all_generations,
+            "version": {"checkout": version.own, "latest": version.latest, "state": version.state},
+            "submission": str(terms.submission),
+            "warnings": warnings,
+            "provenance": provenance,
+            "failing_rules": unofficial if terms.intent == "official" else [],
+            "simulated": simulated,
+            "resumable": False,
+            "spend_is_unseen": terms.spend_is_unseen,
+            "unmetered": [*uncovered, *[_direct(terms)] * (terms.metering == "direct")],
+        },
+        approval_timeout_sec=asked.approval_timeout_sec,
+    )
+
+
+def below_worst_case(budget: Budget, worst_usd: float | None) -> list[str]:
+    warning = "The ceiling is below the worst case. A run that reaches it cannot be continued or ranked."
+    return [warning] * (budget.ceiling < money.micro(worst_usd or 0))
+
+
+def _counters(counters: Counters) -> str:
+    return (
+        f"Built in: {counters.triage_generations} generations choose {counters.rules} rules. Each rule then "
+        f"gets {counters.generations} generations, {counters.shell_actions} shell actions, "
+        f"{counters.pred_calls} pred calls, {counters.solves} solves, {counters.characters:,} characters "
+        f"and {counters.submits} submits."
+    )
+
+
+def _money_rows(asked: Spec, terms: Terms, budget: Budget, worst: int | None, one_call: int) -> Iterator[Row]:
+    counters = terms.checkout.counters
+    held = "The meter holds it. The preflight counts towards it."
+    if terms.spend_is_unseen:
+        held = "With direct metering it is NOT enforced: only the benchmark's own counters bound the spend."
+    elif terms.metering == "direct":
+        held = "It is checked against the router's records each second, so one call can pass it."
+    limits = f", {budget.requests} requests and {budget.tokens} tokens" * bool(budget.requests)
+    yield (
+        "Ceiling",
+        f"{money.show(budget.ceiling)}{' of simulated money' * terms.routers.simulated}"
+        f"{', the worst case' * (asked.ceiling_usd is None and worst is not None)}{limits}. {held}",
+    )
+    each = f" at up to {money.show(one_call)}" if worst is not None else ""
+    yield (
+        "Worst case",
+        f"{money.show(worst)}: {counters.all_generations} generations{each}, "
+        f"each with a full context and {counters.max_tokens:,} tokens of output.",
+    )
+
+
+def _effect_rows(asked: Spec, terms: Terms) -> Iterator[Row]:
+    built = "compile one here, which needs about 8 GB of memory and cannot be uploaded from"
+    yield (
+        "Image",
+        {
+            "pull": f"Pull {terms.image.name}.",
+            "pull or build": f"Pull {terms.image.name}. If that fails, {built}.",
+            "build": f"Do not pull, but {built}.",
+            "local": f"The local image {terms.image.name}, which cannot be uploaded from.",
+        }[terms.image.source],
+    )
+    yield "Output", str(terms.submission)
+    yield (
+        "Upload goal",
+        "Official. Finishing uploads nothing: `benchgate publish` audits the result and asks again."
+        if terms.intent == "official"
+        else "Keep it here. Nothing is uploaded.",
+    )
+    if terms.installs:
+        yield "Installs", "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs)
+    if terms.notify:
+        yield "Notifies", f"{terms.notify}, with the headline and a link"
+    meter = [f"the meter on {terms.engine.listen}"] * (terms.metering == "meter")
+    starts = [*meter, *routes.starts(terms.routers), "one container"]
+    yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
+    yield (
+        "Keeps",
+        f"Ledger, logs, report and a private copy of the output, in a new folder under {asked.output}.",
+    )
+
+
+def _direct(terms: Terms) -> str:
+    return (
+        "Direct metering: calls are not on disk before they leave, the model is not enforced, "
+        + "no spend is seen, " * terms.spend_is_unseen
+        + "and the key is in the runner's environment, where any user of the container engine can read it."
+    )
+
+
+def _warnings(terms: Terms, version: checkout.Version, *, edited: bool) -> Iterator[str]:
+    if terms.metering == "direct":
+        yield _direct(terms)
+    if version.state == "unverified":
+        yield "The latest version is unverified. If the checkout is outdated, the scorer refuses its result."
+    if edited:
+        yield "The checkout has uncommitted changes, so its validator and image may not be upstream's."
+    if "build" in terms.image.source and engine.short_of_memory():
+        yield "This machine has under 8 GB of memory, so a build of the image would probably be killed."

@@ -1,0 +1,128 @@
+"""Resolve the model and its endpoint: a provider's own API, a plain gateway, or a BitRouter."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from benchgate import secrets, spec
+from benchgate.errors import BadInput, Problems
+from benchgate.meter.pricing import Reach, Target
+from benchgate.router import describe, inspect, probe, reach
+from benchgate.router.terms import Route, Routers, Routing
+from benchgate.sections import Protocol
+from benchgate.top50.spec import Spec
+from benchgate.top50.terms import JOB, Model
+
+
+@dataclass(frozen=True)
+class Provider:
+    key: str
+    url: str | None = None
+    """Less its /v1. None where the meter cannot relay the provider's protocol."""
+    protocol: Protocol = "chat"
+
+
+PROVIDERS = {
+    "anthropic": Provider("ANTHROPIC_API_KEY", "https://api.anthropic.com", "messages"),
+    "deepseek": Provider("DEEPSEEK_API_KEY", "https://api.deepseek.com"),
+    "gemini": Provider("GEMINI_API_KEY"),
+    "groq": Provider("GROQ_API_KEY", "https://api.groq.com/openai"),
+    "mistral": Provider("MISTRAL_API_KEY", "https://api.mistral.ai"),
+    "openai": Provider("OPENAI_API_KEY", "https://api.openai.com"),
+    "openrouter": Provider("OPENROUTER_API_KEY", "https://openrouter.ai/api"),
+    "together_ai": Provider("TOGETHERAI_API_KEY", "https://api.together.xyz"),
+    "xai": Provider("XAI_API_KEY", "https://api.x.ai"),
+}
+"""By LiteLLM's prefix."""
+_DIRECT = "Say `metering: direct`, which gives up the ceiling, or go through a BitRouter."
+
+
+@dataclass
+class Findings:
+    model: Model
+    router: inspect.Findings
+    rows: list[tuple[str, str]]
+    warnings: list[str]
+
+
+def resolve(asked: Spec) -> Findings:
+    if getattr(asked.endpoint, "provider", None):  # a block leaves a plain BitRouter endpoint here
+        return _standard(asked)
+    entry = asked.model.removeprefix("openai/")
+    if api_base := getattr(asked.endpoint, "api_base", None):
+        return _gateway(asked, entry, api_base)
+    routed = spec.Routed(workload=asked.workload, endpoint=asked.endpoint, prices=asked.prices)
+    routed.routes = {JOB: spec.Route(model=entry)}
+    if asked.routing or asked.endpoint.launch == "simulated":
+        routed.routing = asked.routing or spec.Routing(declared=[entry])
+    try:
+        router = inspect.inspect(routed)
+    except BadInput as error:
+        if asked.endpoint.url and not asked.routing:
+            hint = "If the endpoint is not a BitRouter, give its address as `api_base` in place of `url`."
+            raise BadInput("\n".join([*getattr(error, "problems", [str(error)]), hint])) from None
+        raise
+    rows = [row for row in describe.rows(router.terms, router) if row[0] not in ("Route", "Evidence")]
+    warnings = [*describe.warnings(router.terms, router, set()), *inspect.unused_prices(routed, router.terms)]
+    return Findings(Model(name=f"openai/{entry}", protocol=asked.protocol or "chat"), router, rows, warnings)
+
+
+def _standard(asked: Spec) -> Findings:
+    prefix, _, entry = asked.model.partition("/")
+    if not entry:
+        raise BadInput("With a standard endpoint, `model` starts with its provider, as in openai/gpt-5.4.")
+    problems, known = Problems(), PROVIDERS.get(prefix)
+    if not (known and known.url) and asked.metering == "meter":
+        relayed = ", ".join(name for name, provider in PROVIDERS.items() if provider.url)
+        problems.append(f"The meter cannot relay `{prefix}`, only {relayed}. {_DIRECT}")
+    if not (key := asked.endpoint.key or (f"env:{known.key}" if known else None)):
+        problems.append(
+            f"Say where the key for `{prefix}` is: `endpoint: {{provider: standard, key: env:NAME}}`."
+        )
+    model = Model(
+        name=asked.model, protocol=asked.protocol or (known.protocol if known else "chat"), provider=True
+    )
+    url = known.url if known else None
+    return _plain(
+        asked, model, entry, url, key, f"the standard one of {prefix}" + f", {url}" * bool(url), problems
+    )
+
+
+def _gateway(asked: Spec, entry: str, api_base: str) -> Findings:
+    problems, parts = Problems(), urlsplit(api_base)
+    shown = f"{parts.scheme}://{parts.netloc}" + (parts.path if parts.path in ("", "/v1") else "/[redacted]")
+    with problems.collecting():
+        if parts.scheme == "http" and probe.exposure(api_base) == "public":
+            problems.append(f"{shown} is public and has no TLS, so its key would travel in clear. Use https.")
+    if asked.metering == "meter" and not api_base.endswith("/v1"):
+        problems.append(f"The meter relays only to an `api_base` that ends in /v1. Add that. Or: {_DIRECT}")
+    model = Model(name=f"openai/{entry}", protocol=asked.protocol or "chat", provider=True, api_base=api_base)
+    where = f"{shown}, OpenAI-compatible"
+    return _plain(asked, model, entry, api_base.removesuffix("/v1"), asked.endpoint.key, where, problems)
+
+
+def _plain(
+    asked: Spec, model: Model, entry: str, url: str | None, key: str | None, where: str, problems: Problems
+) -> Findings:
+    """An endpoint with no router stands as a router that has one model and keeps no records."""
+    if asked.routing:
+        problems.append("`routing` is for a BitRouter endpoint. Remove it, or give the router as `url`.")
+    if key:
+        with problems.collecting():
+            secrets.resolve(key)
+    problems.check()
+    target = Target(model=entry, wire_name=model.name, credential=key)
+    route = Route(
+        name=JOB, entry=entry, routing=JOB, reach=reach.priced(Reach(chains=((target,),)), asked.prices)
+    )
+    relayed = {JOB: Routing(origin=where)} if asked.metering == "meter" else {}
+    routers = Routers(kind="existing", url=url, key=key, routings=relayed, routes=[route])
+    rows = [
+        ("Endpoint", f"{where}; key from {key or 'nowhere'}"),
+        ("Models", describe.model(route.reach.targets[0])),
+    ]
+    unused = [
+        f"`prices` has `{name}`, which is not the model."
+        for name in asked.prices
+        if not target.is_called(name)
+    ]
+    return Findings(model, inspect.Findings(routers), rows, unused)

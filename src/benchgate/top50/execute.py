@@ -1,0 +1,214 @@
+"""Run the benchmark's container, for its preflight and for its episodes, with its calls through the meter."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+
+from benchgate import files, processes, secrets
+from benchgate.errors import BadInput
+from benchgate.halt import Halt
+from benchgate.meter import ledger
+from benchgate.runs import Run
+from benchgate.session import Session
+from benchgate.top50 import engine, result, submission
+from benchgate.top50.terms import JOB, Terms, last, private_folder
+
+PREFLIGHT_REQUESTS = 5
+"""Its one call, and the client's own retries of it."""
+WIND_DOWN_SECONDS = 60
+"""For the runner to meet a refusal and write its last checkpoint."""
+
+log = structlog.get_logger()
+
+
+def prepare(session: Session) -> None:
+    terms = Terms.of(session.approval.plan)
+    direct = terms.metering == "direct"
+    host = terms.engine.listen if direct else None
+    session.open(terms.routers, {JOB: JOB}, router_host=host or "127.0.0.1", direct=direct)
+
+
+@contextmanager
+def stamp_taken(terms: Terms) -> Iterator[None]:
+    """Of any number of runs, one gets the stamp. It is given back if the block fails."""
+    folder = terms.submission.parent
+    folder.parent.mkdir(exist_ok=True)
+    try:
+        folder.mkdir(mode=0o700)
+    except FileExistsError:
+        raise Halt("policy", f"{folder} exists now, and a stamp is never overwritten. Plan again.") from None
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            folder.rmdir()
+        raise
+
+
+def preflight(session: Session) -> None:
+    run, terms = session.run, Terms.of(session.approval.plan)
+    session.progress = replace(session.progress, stage="Preflight")
+    with _runner(session, terms, "preflight") as child:
+        _wait(session, child, lambda: None)
+    time.sleep(0.2 * (terms.metering == "direct"))  # for the call's record to land
+    session.reconcile()
+    halt, said = session.brake.halt, child.log.read_text(errors="replace")
+    if halt and halt.cause in ("user", "disk"):
+        raise halt
+    failures = [line.strip()[:400] for line in re.findall(r"(?m)^\s*FAIL\s.*", said)]
+    failures += [re.sub(r"^The smoke of \S+ failed: ", "The meter saw that ", str(halt))] * bool(halt)
+    failures += ["Say `protocol: responses` for this model."] * ("called /v1/responses" in str(halt))
+    if child.poll() and not failures:
+        failures.append(f"It exited with {child.poll()}: {child.last_words()}")
+    if not failures and not terms.spend_is_unseen and not ledger.read(run.ledger):
+        failures.append("It made no call that we could see, so the ceiling would not hold this runner.")
+    passes = ", ".join(re.findall(r"(?m)^\s*PASS\s+([^:\n]+)", said))
+    text = "\n  ".join(["failed:", *failures]) if failures else f"passed: {passes or 'it exited with 0'}"
+    run.notice("preflight", text, passed=not failures)
+    if failures:
+        raise Halt(
+            halt.cause if halt and halt.cause in ("ceiling", "policy", "quota") else "smoke",
+            f"The preflight {text}\nThat ends this run. Its log is {child.log}.",
+        )
+    log.info("Preflight passed")
+
+
+def episodes(session: Session) -> None:
+    """Never raises for what the runner did: `conclude` keeps its checkpoint first."""
+    terms = Terms.of(session.approval.plan)
+    session.brake.check()
+    refuse_to_overwrite(terms)
+    terms.submission.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    session.progress = replace(session.progress, stage="Triage")
+    session.run.notice("episodes", "The episodes started.")
+    watch = _Checkpoints(session, terms.submission)
+    with _runner(session, terms, "run") as child:
+        _wait(session, child, watch.look)
+    watch.look()
+    session.run.notice("ended", "The runner ended.")
+    if child.poll():
+        session.brake.pull("harness", f"The runner exited with {child.poll()}: {child.last_words()}")
+
+
+def refuse_to_overwrite(terms: Terms) -> None:
+    if terms.submission.exists(follow_symlinks=False):
+        raise BadInput(f"{terms.submission} has appeared, and is never overwritten. Start a new run.")
+
+
+def keep(run: Run, terms: Terms) -> result.Result | None:
+    return result.keep(run, terms.submission, terms.checkout.path) if terms.submission.exists() else None
+
+
+def conclude(session: Session) -> None:
+    """Keep and validate whatever the runner wrote, and then raise why it is not a whole run."""
+    terms, halt = Terms.of(session.approval.plan), session.brake.halt
+    kept = keep(session.run, terms)
+    failure = result.failure(kept, official=terms.intent == "official")
+    if halt and (failure or halt.cause == "policy"):
+        raise Halt(halt.cause, f"{halt}\n{failure or ''}".strip())
+    if failure:
+        raise failure
+
+
+def _wait(session: Session, child: processes.Child, look: Callable[[], None]) -> None:
+    """The meter refuses the next call of a run that is stopping, and the runner then ends by itself."""
+    deadline = math.inf
+    metered = Terms.of(session.approval.plan).metering == "meter"
+    while child.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.1)
+        look()
+        if halt := session.brake.halt:
+            if halt.cause in ("user", "disk") or not metered:
+                return
+            deadline = min(deadline, time.monotonic() + WIND_DOWN_SECONDS)
+
+
+@contextmanager
+def _runner(session: Session, terms: Terms, phase: str) -> Iterator[processes.Child]:
+    """The container is gone before its token is withdrawn."""
+    run, image = session.run, last(session.run, "image")
+    assert image
+    session.direct_phase = phase
+    with ExitStack() as stack:
+        api_base, key, port = stack.enter_context(connection(session, terms, phase))
+        argv = engine.command(terms.engine, run, _env_file(run, terms, api_base), port)
+        if phase == "preflight":
+            argv += [image["id"], "--preflight"]
+        else:
+            argv += [*engine.output_flags(terms.engine, terms.submission.parent), image["id"]]
+        run.notice("invocation", " ".join(argv), job=JOB, phase=phase)
+        log.info("Starting the runner", phase=phase)
+        path = run.folder / "logs" / f"{phase}.log"
+        child = processes.Child(argv, env={"API_KEY": key}, log=path, grace=5, hold=session.hold)
+        stack.callback(_redact, path)
+        stack.callback(engine.remove_containers, terms.engine, run)
+        stack.callback(child.stop)
+        yield child
+
+
+@contextmanager
+def connection(session: Session, terms: Terms, phase: str) -> Iterator[tuple[str | None, str, int | None]]:
+    """The runner's API_BASE and key, and the port on this machine that it must reach."""
+    model, host = terms.model, terms.engine.host
+    if terms.metering == "meter":
+        assert terms.engine.listen
+        tab = session.tab(JOB, phase, model.protocol, PREFLIGHT_REQUESTS if phase == "preflight" else None)
+        tab.provider, tab.peer = model.provider, "endpoint" if model.provider else "router"
+        tab.hold, tab.refusal = False, 401  # the one status that the client retries for no provider
+        tab.patient = True
+        with session.serving(tab, terms.engine.listen) as port:
+            yield f"http://{host}:{port}" + "/v1" * (model.protocol != "messages"), tab.token, port
+    elif model.provider:
+        yield model.api_base, secrets.resolve(terms.routers.key) if terms.routers.key else "none", None
+    elif terms.routers.kind == "existing":
+        yield f"{terms.routers.url}/v1", session.upstreams[JOB].key or "none", None
+    else:
+        port = int(session.upstreams[JOB].url.rpartition(":")[2])
+        yield f"http://{host}:{port}/v1", session.upstreams[JOB].key or "none", port
+
+
+def _env_file(run: Run, terms: Terms, api_base: str | None) -> Path:
+    """The benchmark's documented keys. API_KEY has no value here, so the engine takes it from its own."""
+    lines = [f"MODEL_NAME={terms.model.name}", *[f"API_BASE={api_base}"] * bool(api_base), "API_KEY"]
+    path = private_folder(run) / "submission.env"
+    files.write_text(path, "\n".join([*lines, "MSWEA_COST_TRACKING=ignore_errors", ""]))
+    path.chmod(0o600)
+    return path
+
+
+def _redact(path: Path) -> None:
+    """A provider's error can quote the key that it refused."""
+    text = path.read_text(errors="replace")
+    if (clean := secrets.redact(text)) != text:
+        files.write_text(path, clean)
+
+
+class _Checkpoints:
+    """The runner replaces its file after each episode. Until the last, each says run_error."""
+
+    def __init__(self, session: Session, path: Path) -> None:
+        self._session, self._path = session, path
+        self._seen: tuple[int, int] | None = None
+        self._first: tuple[float, int] | None = None
+
+    def look(self) -> None:
+        with suppress(OSError, BadInput):
+            stat = self._path.stat()
+            if (now := (stat.st_mtime_ns, stat.st_size)) == self._seen:
+                return
+            self._seen, summary = now, submission.read(self._path)
+            began, before = self._first = self._first or (time.monotonic(), summary.completed)
+            new, left = summary.completed - before, self._session.progress.planned - summary.completed
+            self._session.progress = replace(
+                self._session.progress,
+                stage="Episodes",
+                finished=summary.completed,
+                passed=len(summary.claims),
+                seconds_left=left * (time.monotonic() - began) / new if new else None,
+            )

@@ -1,0 +1,121 @@
+"""From a spec to the first of its two plans. Reads only."""
+
+import itertools
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchgate import money
+from benchgate.errors import BadInput, Problems
+from benchgate.meter import admission
+from benchgate.meter.pricing import Bounds
+from benchgate.plan import Budget, Plan
+from benchgate.top50 import checkout, describe, endpoint, engine
+from benchgate.top50.spec import Spec
+from benchgate.top50.terms import JOB, Checkout, Engine, Image, Terms
+
+RANKABLE_MODEL = re.compile(r"[A-Za-z0-9._:/-]+")
+"""The validator refuses any other id, but only once the run is paid for."""
+
+
+def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+    """A plan that is resolved again skips the check of its stamp, which by then may be the run's own."""
+    problems = Problems()
+    with ThreadPoolExecutor() as pool:
+        detected = pool.submit(engine.detect, asked.engine, asked.meter)
+        resolved = pool.submit(endpoint.resolve, asked)
+        with problems.collecting():
+            source = checkout.inspect(asked.checkout)
+            version = checkout.version(source.version)
+        with problems.collecting():
+            containers = detected.result()
+        with problems.collecting():
+            found = resolved.result()
+    problems.check()
+
+    with problems.collecting():
+        image = _image(asked, source, containers)
+    problems.check()
+    terms = Terms(
+        checkout=source,
+        stamp=asked.stamp or _free_stamp(source.path, found.model.name),
+        engine=containers,
+        image=image,
+        model=found.model,
+        routers=found.router.terms,
+        installs=found.router.installs,
+        **asked.model_dump(include={"intent", "metering", "notify"}),
+    )
+    tokens, cost = one_call(terms)
+    budget = Budget(
+        ceiling=cost * source.counters.all_generations
+        if asked.ceiling_usd is None
+        else money.micro(asked.ceiling_usd),
+        **(asked.limits.model_dump() if asked.limits else {}),
+    )
+    reach = terms.routers.route(JOB).reach
+    problems += admission.problems([reach], budget, (tokens, cost) if terms.metering == "meter" else (0, 0))
+    problems += [*admission.output_problems(asked.output), *_reach_problems(terms)]
+    if dry_run:
+        problems += _stamp_problems(terms.submission.parent)
+    problems.check()
+    return describe.plan(asked, terms, budget, found, version, cost, _unofficial(terms, version))
+
+
+def one_call(terms: Terms) -> tuple[int, int]:
+    """Tokens and micro-dollars of a generation that fills the context and uses all the output it may."""
+    return terms.routers.route(JOB).reach.worst(Bounds(output=terms.checkout.counters.max_tokens))
+
+
+def _image(asked: Spec, source: Checkout, containers: Engine) -> Image:
+    if asked.image and (name := asked.image.name):
+        if not (id := engine.image_id(containers, name)):
+            raise BadInput(
+                f"`image`: {containers.name} has no image {name}. Say `pull` for the published one."
+            )
+        return Image(source="local", name=name, id=id)
+    chosen = asked.image and asked.image.source
+    return Image(
+        source=chosen or ("pull" if asked.intent == "official" else "pull or build"),
+        name=source.published_image,
+    )
+
+
+def _free_stamp(folder: Path, model: str) -> str:
+    """No clock is in it, so the plan's digest holds from one minute to the next."""
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", model.partition("/")[2]).strip("-.")[:80] or "run"
+    stamps = (f"{name}-{number}" for number in itertools.count(1))
+    return next(stamp for stamp in stamps if not (folder / "out" / stamp).exists(follow_symlinks=False))
+
+
+def _stamp_problems(folder: Path) -> list[str]:
+    if folder.exists(follow_symlinks=False):
+        return [f"`stamp`: {folder} exists, and an earlier stamp is never overwritten. Choose another."]
+    if admission.output_problems(folder):
+        return [f"Cannot write under {folder.parent}. If Docker left it to root, `sudo chown $USER` it."]
+    return []
+
+
+def _reach_problems(terms: Terms) -> list[str]:
+    if terms.metering == "meter" or terms.routers.kind != "existing":
+        lost = f"A container of this {terms.engine.name} has no known way to reach this machine. "
+        return [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."] * (not terms.engine.listen)
+    if re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or ""):
+        return [
+            "With `metering: direct` the container itself calls the endpoint, and there a loopback "
+            "address means the container. Give an address that it can reach."
+        ]
+    return []
+
+
+def _unofficial(terms: Terms, version: checkout.Version) -> list[str]:
+    """What would waste an official run."""
+    reasons = {
+        f"version: the checkout is outdated, at {version.own} where the latest is {version.latest}. "
+        f"Update {terms.checkout.path}.": version.state == "mismatch",
+        "image: only the published image's results can be uploaded.": "pull" not in terms.image.source,
+        f"model: the validator refuses the id {terms.model.name}. Use a name made of "
+        "letters, digits and . _ : / - only.": not RANKABLE_MODEL.fullmatch(terms.model.name),
+        "endpoint: its models are simulated.": terms.routers.simulated,
+    }
+    return [reason for reason, holds in reasons.items() if holds]

@@ -1,0 +1,124 @@
+"""The terms of a Top50 plan, and where a run keeps what is Top50's own."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from benchgate import files
+from benchgate.files import Json
+from benchgate.installs import Install
+from benchgate.plan import Plan
+from benchgate.router.terms import Routers
+from benchgate.runs import Run
+from benchgate.sections import Protocol
+
+JOB = "top50"
+"""The name of the one job and its route."""
+
+
+class Counters(BaseModel):
+    """The benchmark's built-in limits. The defaults are those of runner 0.11.0."""
+
+    rules: int = 50
+    triage_generations: int = 8
+    generations: int = 10
+    shell_actions: int = 12
+    pred_calls: int = 24
+    solves: int = 10
+    characters: int = 10_000
+    submits: int = 2
+    max_tokens: int = 8192
+
+    @property
+    def all_generations(self) -> int:
+        return self.triage_generations + self.rules * self.generations
+
+
+class Checkout(BaseModel):
+    path: Path
+    version: str
+    ref: str
+    """The problem-reductions revision that this round targets."""
+    published_image: str
+    digest: str
+    """Of the Makefile and the benchmark's code."""
+    counters: Counters
+
+
+class Engine(BaseModel):
+    name: Literal["docker", "podman"]
+    flags: list[str] = []
+    relabel: bool = False
+    """Whether SELinux needs `:z` on the mount."""
+    listen: str | None = None
+    """Where the meter binds, so that a container reaches it as `host`."""
+    host: str | None = None
+    forward: bool = False
+    """Whether the meter's one port is forwarded into the container's own loopback."""
+
+
+class Image(BaseModel):
+    source: Literal["pull", "pull or build", "build", "local"]
+    name: str
+    id: str | None = None
+    """Known beforehand only for a `local` one."""
+
+
+class Model(BaseModel):
+    name: str
+    """The runner's MODEL_NAME."""
+    protocol: Protocol = "chat"
+    provider: bool = False
+    """Whether calls go to a provider or a plain gateway, and not to BitRouter."""
+    api_base: str | None = None
+    """A plain gateway's address, as the user wrote it."""
+
+
+class Terms(BaseModel):
+    intent: Literal["private", "official"]
+    checkout: Checkout
+    stamp: str
+    engine: Engine
+    image: Image
+    model: Model
+    metering: Literal["meter", "direct"]
+    routers: Routers
+    installs: list[Install] = []
+    notify: str | None = None
+    checked_image: str | None = None
+    """In the second plan: the id of the image that passed the preflight."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        return cls.model_validate(plan.terms)
+
+    @property
+    def submission(self) -> Path:
+        return self.checkout.path / "out" / self.stamp / "submission.json"
+
+    @property
+    def spend_is_unseen(self) -> bool:
+        return self.metering == "direct" and not self.routers.has_records
+
+
+def last(run: Run, kind: str) -> Json | None:
+    """The run's latest notice of this kind: `image`, `preflight`, `episodes` or `upload`."""
+    return next((notice for notice in reversed(run.notices()) if notice["kind"] == kind), None)
+
+
+def result_file(run: Run) -> Path:
+    """Counts and the validator's verdict. It holds nothing of the answer key, so it may be exported."""
+    return run.folder / "top50.json"
+
+
+def kept_file(run: Run) -> Path:
+    return run.folder / ".private" / "submission.json"
+
+
+def private_folder(run: Run) -> Path:
+    """Closed to other users, ignored by git wherever the run lies, and left out of an export."""
+    folder = kept_file(run).parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    files.write_text(folder / ".gitignore", "*\n")
+    return folder

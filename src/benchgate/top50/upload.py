@@ -1,0 +1,227 @@
+"""Plan an upload to the benchmark's intake, and make it once, with the checkout's own client."""
+
+import os
+import re
+from pathlib import Path
+from subprocess import CompletedProcess
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+
+from benchgate import __version__, approval, files, processes, runs, secrets
+from benchgate.analysis import conclusion
+from benchgate.approval import Approval
+from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
+from benchgate.files import Json
+from benchgate.markup import count
+from benchgate.plan import Budget, Plan
+from benchgate.publishing import audit
+from benchgate.publishing.checklist import PERSON
+from benchgate.publishing.upload import describe
+from benchgate.runs import Run
+from benchgate.top50 import checklist, checkout, result, submission
+from benchgate.top50.terms import Terms, kept_file, last
+from benchgate.trees import dig
+
+INTAKE = "https://intake.prb-bench.workers.dev/submit"
+TOKEN = "env:PRB_ACCESS_TOKEN"
+
+_ADVICE = {
+    "401": "Log in again for a new token.",
+    "403": "The GitHub account is not on the intake's list; ask a maintainer to add it.",
+    "413": "The file is too large for the intake.",
+    "429": "The intake's quota is used up for now.",
+}
+_NEVER_LEFT = re.compile(
+    r"Connection refused|Name or service not known|name resolution|nodename nor|CERTIFICATE_VERIFY"
+)
+
+
+class Options(BaseModel):
+    token: str = TOKEN
+    """Where the Cloudflare Access token is kept."""
+    test: bool = False
+    again: bool = False
+    timeout_sec: float = 60
+    checkout: Path | None = None
+
+
+class Upload(BaseModel):
+    """The terms of an upload."""
+
+    run: str
+    url: str
+    sha256: str
+    client: Path
+    client_digest: str
+    options: Options
+    waivers: list[str]
+    earlier_uploads: int
+
+
+def adopt(path: Path, folder: Path | None, output: Path) -> Run:
+    """The run that made this file, whose record then binds it; or else a run folder for the file alone."""
+    summary = submission.read(path)
+    own = Run(output / f"top50-{summary.digest[:12]}")
+    for run in (*runs.known(), *runs.under(output)):
+        if (found := result.of(run)) and found.summary.digest == summary.digest:
+            return run
+        if not found and _was_to_write(run, path):
+            return run
+    if not folder:
+        raise BadInput("--checkout is missing: the benchmark's clone, whose validator and client are used.")
+    checkout.inspect(folder)
+    with own.owned():
+        result.keep(own, path, folder)
+        waits = f"It holds {path}, for `benchgate publish`."
+        own.update(
+            state="ready",
+            exit_code=0,
+            reason=waits,
+            workload="top50",
+            version=__version__,
+            created_at=files.now(),
+        )
+    own.register()
+    return own
+
+
+def _was_to_write(run: Run, path: Path) -> bool:
+    """A run that was killed before it could keep its file."""
+    if not (run.plan.exists() and dig(files.read_json(run.plan), "workload") == "top50"):
+        return False
+    return bool(last(run, "episodes")) and Terms.of(approval.latest_plan(run)).submission == path
+
+
+def _destination() -> str:
+    url = os.environ.get("PRB_SUBMIT_URL") or INTAKE
+    if not re.fullmatch(r"(https://[\w.-]+|http://(127\.0\.0\.1|localhost))(:\d+)?/[^\s?#@]*", url):
+        raise BadInput(f"PRB_SUBMIT_URL must be an https URL with no user name or query, such as {INTAKE}.")
+    return url
+
+
+def _token(options: Options, url: str) -> str:
+    try:
+        return secrets.resolve(options.token)
+    except BadInput as error:
+        origin = "{0.scheme}://{0.netloc}".format(urlsplit(url))
+        raise BadInput(
+            f"{error}\nThe intake takes a Cloudflare Access token, and no GitHub token. To get one:\n"
+            f'  export PRB_ACCESS_TOKEN="$(cloudflared access login --no-verbose --auto-close {origin})"'
+        ) from None
+
+
+def plan(run: Run, options: Options) -> Plan:
+    found, url = checklist.result_of(run), _destination()
+    items = checklist.items(run, options.checkout)
+    if failing := [f"{item.name}: {item.detail}" for item in items if item.result == "fail"]:
+        raise GuardStop("\n  ".join([f"{found.path} cannot be uploaded:", *failing]))
+    if (earlier := _standing(run, test=options.test)) and not options.again:
+        raise GuardStop(
+            f"{earlier['text']}\nIt is not sent twice. `benchgate top50 upload --again` overrides that."
+        )
+    _token(options, url)
+
+    audited, name = (
+        audit.audit(run.folder, extra_secrets=[options.token]),
+        str(kept_file(run).relative_to(run.folder)),
+    )
+    if audited.unchecked:
+        raise BadInput(
+            "The audit must search for the run's own secrets, "
+            f"and cannot read {', '.join(audited.unchecked)} here."
+        )
+    sent = [finding for finding in audited.findings if finding.file == name or finding.level == "integrity"]
+    if blocking := [finding for finding in sent if finding.blocks]:
+        raise GuardStop(f"The audit blocks this upload:{describe(blocking)}\nSee `benchgate audit {run.id}`.")
+    if audited.checksums[name] != found.sha256:
+        raise GuardStop(f"{kept_file(run)} has changed since the run kept it, so it is not uploaded.")
+
+    assert found.checkout
+    client, summary = checkout.inspect(options.checkout or found.checkout), found.summary
+    upload = Upload(
+        run=run.id,
+        url=url,
+        sha256=audited.checksums[name],
+        client=client.path,
+        client_digest=client.digest,
+        options=options,
+        waivers=sorted({str(finding.fingerprint) for finding in sent if finding.level == "waived"}),
+        earlier_uploads=sum(record["plan"]["action"] == "publish" for record in approval.history(run)),
+    )
+    review = sorted({finding.kind for finding in sent if finding.level == "review"})
+    kind = "A test, which stays off the board" if options.test else "Official"
+    rows = [
+        ("Destination", f"{url}, the benchmark's private store; token from {options.token}"),
+        ("File", f"{found.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
+        (
+            "Claims",
+            f"{count(len(summary.claims), 'bug')} by {summary.model}, in {summary.completed} episodes",
+        ),
+        ("Kind", f"{kind}. It is sent once. The intake only queues it; scoring comes later."),
+        ("Sends", "The whole file, with its certificates and transcripts"),
+        ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items)),
+        ("Audit", f"No credential is sent. {count(len(upload.waivers), 'waiver')}."),
+        ("Sensitivity", "; ".join(review) or "nothing was flagged"),
+    ]
+    return Plan(
+        workload="top50",
+        action="publish",
+        budget=Budget(ceiling=0),
+        terms=upload.model_dump(mode="json"),
+        title=f"Upload the Top50 result of {summary.model}" + ", as a test" * options.test,
+        output=run.folder.parent,
+        trials=summary.completed,
+        reachable=[],
+        rows=rows,
+        warnings=[item.detail for item in items if item.result == PERSON]
+        + ([f"This may make a duplicate. {earlier['text']}"] if earlier else []),
+        notes={"resumable": False},
+    )
+
+
+def _standing(run: Run, *, test: bool) -> Json | None:
+    """An earlier upload that the intake has, or may have. One that never ended is among them."""
+    endings = {n["attempt"]: n for n in run.notices() if n["kind"] == "upload" and n["test"] == test}
+    return next((notice for notice in reversed(endings.values()) if notice["state"] != "refused"), None)
+
+
+def send(granted: Approval) -> None:
+    run, upload = granted.run, Upload.model_validate(granted.plan.terms)
+    options, file = upload.options, kept_file(run)
+    if files.file_digest(file) != upload.sha256:
+        raise NotApproved(f"{file} changed after it was audited, which voids the approval. Nothing was sent.")
+    env = {"PRB_SUBMIT_URL": upload.url, "PRB_ACCESS_TOKEN": _token(options, upload.url)}
+    facts = {"attempt": upload.earlier_uploads + 1, "test": options.test}
+    run.notice("upload", "An upload began and never ended, so it may be queued.", state="sending", **facts)
+    conclusion.refresh(run)  # so that the audit still passes after a crash here
+    done = checkout.python(
+        upload.client,
+        *("-m", "benchmark.submit", "--predictions", str(file), "--timeout", f"{options.timeout_sec:g}"),
+        *["--test"] * options.test,
+        env=env,
+        timeout=10 * options.timeout_sec + 60,
+    )
+    state, text, id = _ending(done)
+    run.notice("upload", f"The {'test ' * options.test}upload {text}", state=state, submission_id=id, **facts)
+    if not last(run, "episodes"):  # the upload is all that an adopted file's run does
+        code = int(state != "queued")
+        run.update(state=runs.STATES[code], exit_code=code, reason=f"The upload {text}")
+    conclusion.refresh(run)
+    if state != "queued":
+        raise BenchgateError(f"The upload {text}")
+
+
+def _ending(done: CompletedProcess[str]) -> tuple[str, str, str | None]:
+    """Only a clear refusal, or a connection that was never made, shows that the intake does not have it."""
+    if not done.returncode and (id := re.search(r"\bid (\S+)", done.stdout)):
+        return "queued", f"is queued as {id[1]}. It is not scored yet; scoring runs daily.", id[1]
+    said = " ".join(secrets.redact(done.stderr or done.stdout).split()).removeprefix("✗ ")[:300]
+    said = processes.last_words(done.stderr, 1) if said.startswith("Traceback") else said
+    if status := re.match(r"endpoint returned HTTP (4(?!08)\d\d)", said):
+        return "refused", f"was refused: {said}. {_ADVICE.get(status[1], '')}".strip(), None
+    if "non-JSON" in said:
+        return "refused", f"met a page that is not the intake. {_ADVICE['401']}", None
+    if said.startswith("<urlopen") and _NEVER_LEFT.search(said):
+        return "refused", f"could not connect: {said}.", None
+    return "unknown", f"got no clear answer ({said}). It may be queued, so it is not retried.", None

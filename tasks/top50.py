@@ -1,0 +1,36 @@
+"""The stages of the Top50 workload."""
+
+from benchgate.approval import Approval
+from benchgate.session import Session
+from benchgate.tasks.define import stage
+from benchgate.top50 import execute, images, upload
+
+
+@stage("Start the router and the meter")
+def prepare(session: Session) -> None:
+    execute.prepare(session)
+
+
+@stage("Get the image")
+def image(session: Session) -> None:
+    images.get(session)
+
+
+@stage("Preflight")
+def preflight(session: Session) -> None:
+    execute.preflight(session)
+
+
+@stage("Run the episodes")
+def episodes(session: Session) -> None:
+    execute.episodes(session)
+
+
+@stage("Validate")
+def validate(session: Session) -> None:
+    execute.conclude(session)
+
+
+@stage("Upload")
+def send(approval: Approval) -> None:
+    upload.send(approval)
