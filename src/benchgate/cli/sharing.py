@@ -1,15 +1,25 @@
-"""The commands that check and share a finished run."""
+"""The commands that check and share a finished run.
 
+A workload that has a board of its own brings `benchgate.NAME.checklist.items(run)` and
+`benchgate.cli.NAME.publish(run, *, approve, wait, as_json)`.
+"""
+
+import importlib.util
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from benchgate import workloads
 from benchgate.cli import output
 from benchgate.cli.output import AsJson, RunName
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
+
+if TYPE_CHECKING:
+    from benchgate.publishing.checklist import Item
+    from benchgate.runs import Run
 
 REVIEW_LINES = 12
 
@@ -19,6 +29,27 @@ def _folder(name: str) -> Path:
 
     path = Path(name).expanduser()
     return path.resolve() if path.exists() or "/" in name else runs.find(name).folder
+
+
+def _workload(run: "Run") -> str:
+    from benchgate import approval
+
+    return str(run.recorded().get("workload") or approval.latest_plan(run).workload)
+
+
+def _has_no_board(run: "Run", workload: str) -> BadInput:
+    return BadInput(
+        f"Run {run.id} is of the workload `{workload}`, which has no leaderboard or upload service. "
+        f"To share it: benchgate export {run.id}"
+    )
+
+
+def _refuse_options(workload: str, options: dict[str, object]) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise BadInput(
+            f"{', '.join(given)}: only for Harbor runs, and this one is of the workload `{workload}`. "
+            f"See `benchgate {workload} --help`."
+        )
 
 
 def audit(
@@ -97,7 +128,12 @@ def checklist(
     from benchgate.publishing import official
     from benchgate.runs import Run
 
-    if (run := Run(path := _folder(source))).exists:
+    if (run := Run(path := _folder(source))).exists and (workload := _workload(run)) != workloads.DEFAULT:
+        if not (own_items := workloads.optional(workload, "checklist", "items")):
+            raise _has_no_board(run, workload)
+        _refuse_options(workload, {"--rules": rules})
+        _show_checklist(f"The rules of {workload}", None, own_items(run), [], as_json=as_json)
+    if run.exists:
         terms = Terms.of(approval.latest_plan(run))
         cell = terms.cells[0]
         used = (
@@ -110,24 +146,18 @@ def checklist(
         config = jobconfig.shaped(path / "config.json" if path.is_dir() else path).data
         used = lists.load(rules, config)
         items = official.after(path, used) if path.is_dir() else lists.check(config, used)
+    title = f"{used.name}, from {used.source} ({used.ref}), read {used.retrieved}"
+    _show_checklist(title, used.model_dump(mode="json"), items, lists.warnings(used), as_json=as_json)
+
+
+def _show_checklist(
+    title: str, rules: object, items: "list[Item]", warnings: list[str], *, as_json: bool
+) -> NoReturn:
     if as_json:
-        output.emit(
-            {
-                "rules": used.model_dump(mode="json"),
-                "items": [asdict(item) for item in items],
-                "warnings": lists.warnings(used),
-            }
-        )
+        output.emit({"rules": rules, "items": [asdict(item) for item in items], "warnings": warnings})
     else:
-        output.result(f"{used.name}, from {used.source} ({used.ref}), read {used.retrieved}")
-        output.result(
-            "\n".join(
-                [
-                    *(f"  {item.result:<15} {item.name:<17} {item.detail}" for item in items),
-                    *lists.warnings(used),
-                ]
-            )
-        )
+        lines = (f"  {item.result:<15} {item.name:<17} {item.detail}" for item in items)
+        output.result("\n".join([title, *lines, *warnings]))
     raise typer.Exit(GuardStop.exit_code if any(item.result == "fail" for item in items) else 0)
 
 
@@ -153,7 +183,7 @@ def publish(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Audit a run, ask, and upload its jobs to Harbor's Hub.
+    """Audit a run, ask, and upload it: to Harbor's Hub, or to its own benchmark's intake.
 
     Example: benchgate publish 20261225-120000-3f9a1c --share my-team
     """
@@ -167,6 +197,19 @@ def publish(
     from benchgate.spec import Publish
 
     run = runs.find(name)
+    if (workload := _workload(run)) != workloads.DEFAULT:
+        module = f"benchgate.cli.{workloads.check(workload)}"
+        if not (
+            own := importlib.util.find_spec(module)
+            and getattr(importlib.import_module(module), "publish", None)
+        ):
+            raise _has_no_board(run, workload)
+        sharing = {"--public": public, "--org": org, "--share": share, "--share-user": share_user}
+        _refuse_options(
+            workload, sharing | {"--redact": redact, "--submitted": submitted, "--accepted": accepted}
+        )
+        own(run, approve=approve, wait=wait, as_json=as_json)
+        return
     terms, before = Terms.of(approval.latest_plan(run)), len(run.notices())
     given = {
         "visibility": {True: "public", False: "private", None: None}[public],
