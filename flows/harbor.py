@@ -7,6 +7,7 @@ from pathlib import Path
 from benchgate import runs, standing
 from benchgate.approval import Approval
 from benchgate.halt import Halt
+from benchgate.harbor import rounds
 from benchgate.harbor.terms import Terms
 from benchgate.plan import Plan
 from benchgate.tasks import gate, harbor, lifecycle, plans, schedule
@@ -80,6 +81,8 @@ def _carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
             try:
                 harbor.smoke(session, cell)
                 harbor.trials(session, cell)
+                for number in rounds.due(approval.run, terms, cell):
+                    harbor.round_and_look(session, cell, number)
             except Halt as halt:
                 if halt.ends_everything:
                     raise

@@ -1,8 +1,9 @@
 """The stages of the Harbor workload."""
 
-from benchgate.harbor import execute, planning
+from benchgate.harbor import collect, execute, planning, rounds
 from benchgate.harbor.terms import Cell, Terms
 from benchgate.session import Session
+from benchgate.tasks import aws
 from benchgate.tasks.define import stage
 
 
@@ -18,9 +19,17 @@ def prepare(session: Session) -> None:
 
 @stage("Smoke")
 def smoke(session: Session, cell: Cell) -> None:
-    execute.run_smokes(session, cell)
+    execute.run_smokes(session, cell, lambda: aws.canary(session.approval, cell.environment))
 
 
 @stage("Run the trials")
 def trials(session: Session, cell: Cell) -> None:
     execute.run_jobs(session, cell)
+
+
+@stage("Run a round, and look")
+def round_and_look(session: Session, cell: Cell, number: int) -> None:
+    run, terms = session.run, Terms.of(session.approval.plan)
+    execute.run_jobs(session, cell, number)
+    arms = [arm for arm in collect.arms(run, session.approval.plan) if arm.group == cell.name]
+    rounds.look(run, terms, cell, number, arms)

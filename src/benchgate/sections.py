@@ -47,7 +47,7 @@ def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-def _command(value: object, info: ValidationInfo) -> object:
+def as_command(value: object, info: ValidationInfo) -> object:
     if isinstance(value, str):
         value = [value] if beside_spec(Path(value), info).is_file() else shlex.split(value)
     if isinstance(value, list) and value and "/" in str(value[0]):
@@ -62,7 +62,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(not_bool)]
 Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False), BeforeValidator(parse_dollars)]
 LocalPath = Annotated[Path, BeforeValidator(as_text), AfterValidator(beside_spec)]
 Reference = Annotated[Text, AfterValidator(as_reference)]
-Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_command)]
+Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_command)]
 type Protocol = Literal["chat", "responses", "messages"]
 
 
@@ -78,9 +78,10 @@ class Section(BaseModel):
             value = cls.shorthand(as_text(value))
         if not isinstance(value, dict):
             return value
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value:
-            if key not in cls.model_fields:
-                raise UnknownKey(key, suggest(key, cls.model_fields))
+            if key not in known:
+                raise UnknownKey(key, suggest(key, known))
         return {key: item for key, item in value.items() if item is not None}
 
     @classmethod

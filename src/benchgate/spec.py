@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from benchgate.aws.spec import Ec2
 from benchgate.router.spec import Custom, Endpoint, Price, Provider, Route, Routing, Template
 from benchgate.sections import (
     Command,
@@ -23,6 +24,7 @@ from benchgate.sections import (
     Text,
     UnknownKey,
     Word,
+    as_word,
     beside_spec,
     listed,
     not_bool,
@@ -35,6 +37,8 @@ __all__ = [
     "Protocol", "Provider", "Publish", "Reference", "Route", "Routed", "Routing", "Section", "Smoke",
     "Spec", "Tasks", "Template", "Text", "UnknownKey", "Word",
 ]  # fmt: skip
+
+LAST = "last"
 
 
 class Limits(Section):
@@ -143,6 +147,8 @@ class Harbor(Section):
     """Merged into Harbor's job config."""
     env: list[Text] = []
     """Host variables that Harbor may see, such as a remote sandbox's key."""
+    ec2: Ec2 | None = None
+    """With `environment: ec2`: the authority to check, open and clean up Harbor's sandboxes."""
 
 
 class Smoke(Section):
@@ -172,6 +178,50 @@ class Publish(Section):
         return {"visibility": value}
 
 
+class Side(Route):
+    """A route of a comparison, which may take its results from an earlier run."""
+
+    model: Text = ""
+    """The entry model: what the agent asks the router for."""
+    source: Text | None = Field(default=None, alias="from")
+    """RUN/ROUTE, a Harbor job's folder, or `last` for the newest equal results in the output folder."""
+    max_age_days: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_bool)] | None = None
+    """How old the reused results may be."""
+
+    @model_validator(mode="after")
+    def _run_or_reused(self, info: ValidationInfo) -> Self:
+        if as_word(self.source) == LAST:
+            self.source = LAST
+            if not (self.model and self.max_age_days):
+                raise ValueError(
+                    "`from: last` needs `max_age_days`, and the `model` to run when none is so recent"
+                )
+        elif self.source:
+            if self.model or self.routing:
+                raise ValueError("a route with `from` gets no request, so it has no `model` or `routing`")
+            path = beside_spec(Path(self.source), info)
+            is_path = (
+                self.source.startswith((".", "/", "~"))
+                or beside_spec(Path(Path(self.source).parts[0]), info).exists()
+            )
+            self.source = str(path) if is_path else self.source
+        elif not self.model:
+            raise ValueError("give the entry `model`, or take earlier results with `from`")
+        elif self.max_age_days:
+            raise ValueError("`max_age_days` goes with `from`")
+        return self
+
+
+class Rounds(Section):
+    count: Annotated[Count, Field(ge=2, le=20)]
+    seed: int = 0
+    """Decides which tasks fall in which round."""
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"count": value}
+
+
 class Spec(Routed):
     """A Harbor run: one score, a comparison, or a sweep of comparisons."""
 
@@ -189,7 +239,10 @@ class Spec(Routed):
     """One dataset, or a list for a sweep."""
     agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
     """One agent, or a list for a sweep."""
+    routes: dict[str, Side] = {}  # type: ignore[assignment]
+    """The first is the baseline."""
     ceiling_usd: Dollars
+    """The most that the run may spend."""
 
     tasks: Tasks | None = None
     environment: Annotated[Text, Word] | None = None
@@ -199,6 +252,8 @@ class Spec(Routed):
     order: Annotated[Literal["parallel", "sequential"], Word] = "parallel"
     margin_points: Annotated[float, Field(ge=0, le=100), BeforeValidator(not_bool)] = 5
     """How many points worse still counts as no worse."""
+    rounds: Rounds | None = None
+    """Run a comparison in this many rounds, and stop when the answer is known."""
     metering: Annotated[Literal["meter", "direct"], Word] = "meter"
     meter: Meter | None = None
     smoke: Smoke = Field(default_factory=Smoke)
@@ -225,4 +280,13 @@ class Spec(Routed):
             raise ValueError("a comparison needs at least two `routes`; the first is the baseline")
         if self.intent != "comparison" and len(self.routes) > 1:
             raise ValueError(f"`intent: {self.intent}` scores one route; for several, say `comparison`")
+        if self.rounds and self.intent != "comparison":
+            raise ValueError(
+                "`rounds` may stop at a sample of the tasks, which is no score, "
+                f"so `intent: {self.intent}` cannot use them"
+            )
+        if self.routes and all(route.source for route in self.routes.values()):
+            raise ValueError(
+                "every route has `from`, so nothing need run. `benchgate compare` reads finished results"
+            )
         return self

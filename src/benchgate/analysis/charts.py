@@ -76,7 +76,9 @@ def _dollars(value: float) -> str:
 
 def score_against_cost(report: Json) -> str:
     routes = [
-        (n, r) for n, r in enumerate(report["routes"]) if r["measured"] and r["cost"]["high_usd"] is not None
+        (n, r)
+        for n, r in enumerate(report["routes"])
+        if r["measured"] and r["score"]["interval"] and r["cost"]["high_usd"] is not None
     ]
     if not routes:
         return ""

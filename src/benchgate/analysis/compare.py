@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 
 from benchgate.analysis import stats
@@ -51,6 +51,8 @@ class _Pair:
             "only_in_route": sorted(theirs.keys() - ours.keys()),
             "different_checksum": sorted(changed),
         }
+        if self.other.is_sample:  # the baseline went on for another route
+            self.left_out["only_in_baseline"] = []
         self.refusal = self._refusal(len(both), len(changed))
         self.shared = (
             [] if self.refusal else [(ours[task], theirs[task]) for task in both if task not in changed]
@@ -92,17 +94,16 @@ class _Pair:
 
 def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[Json]:
     pairs = [_Pair(baseline, other, RULES[rule]) for other in others]
-    alpha = stats.ALPHA / max(len(pairs), 1)
+    alphas = [other.stage.alpha if other.stage else stats.ALPHA / len(others) for other in others]
 
     def test(side: bool | None) -> list[Json]:
         found = [pair.differences(side) for pair in pairs]
         flips = [stats.sign_flip(differences) for differences in found]
-        return [
-            _figures(differences, alpha, flip, adjusted, margin)
-            for differences, flip, adjusted in zip(
-                found, flips, stats.holm([p for p, _ in flips]), strict=True
-            )
-        ]
+        adjusted = stats.holm([p for p, _ in flips])
+        for index, other in enumerate(others):
+            if other.stage:  # its look's share of alpha allows for the other routes already
+                adjusted[index] = min(flips[index][0] * stats.ALPHA / other.stage.alpha, 1)
+        return [_figures(*row, margin) for row in zip(found, alphas, flips, adjusted, strict=True)]
 
     results = test(None)
     extremes = [test(side) for side in (False, True)] if any(pair.our_faults for pair in pairs) else []
@@ -114,7 +115,8 @@ def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[
             "group": baseline.group,
             "left_out": pair.left_out,
         }
-        result |= {"reason": None, "unequal_settings": _unequal(pair), **_cost(pair, alpha)}
+        result |= {"reason": None, "unequal_settings": _unequal(pair), **_cost(pair, alphas[index])}
+        result["stage"] = pair.other.stage and asdict(pair.other.stage)
         arms = (baseline, pair.other)
         if pair.refusal:
             result |= {"verdict": "not-comparable", "reason": pair.refusal}
@@ -141,6 +143,10 @@ def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[
                 ),
             }
     return results
+
+
+def differences(baseline: Arm, other: Arm, rule: str = "reward-kept") -> list[float]:
+    return _Pair(baseline, other, RULES[rule]).differences()
 
 
 def nothing_measured(arm: Arm) -> bool:
@@ -195,8 +201,10 @@ def _cost(pair: _Pair, alpha: float) -> Json:
     if not (pair.baseline.cost_by_task and pair.other.cost_by_task) or any(
         o.cost.high is None for s in pair.shared for side in s for o in side
     ):
-        same_work = not any(pair.left_out.values()) and len(pair.baseline.outcomes) == len(
-            pair.other.outcomes
+        same_work = (
+            not pair.other.is_sample
+            and not any(pair.left_out.values())
+            and len(pair.baseline.outcomes) == len(pair.other.outcomes)
         )
         withheld = any(arm.traffic and "model_mix" not in arm.traffic for arm in (pair.baseline, pair.other))
         if ours.value and theirs.value is not None and same_work and not withheld:

@@ -56,9 +56,12 @@ def verdicts(report: Json) -> Table:
         )
     level = next((pair["level"] for pair in report["comparisons"] if pair["level"]), 0.95)
     several = ", and p is Holm-adjusted" * (level > 0.951)
+    intervals = f"Intervals are at {100 * level:.3g}%{several}."
+    if any(pair.get("stage") for pair in report["comparisons"]):
+        intervals = "Intervals and p allow for every look and route, so that all hold together at 95%."
     note = (
         f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. "
-        f"Intervals are at {100 * level:.3g}%{several}. "
+        f"{intervals} "
         "The saving's interval is approximate. Inconclusive does not mean equal."
     )
     baseline = report["routes"][0]["name"] if report["routes"] else ""
@@ -77,10 +80,13 @@ def scores(report: Json) -> Table:
     for route in report["routes"]:
         trials, score = route["trials"], route["score"]
         interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
+        shown_score = _share(score["by_task"]) + interval if route["measured"] else "not measured"
+        if sample := route.get("sample"):
+            shown_score = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
         rows.append(
             [
-                label(report, route),
-                _share(score["by_task"]) + interval if route["measured"] else "not measured",
+                label(report, route) + " (reused)" * bool(route.get("reused")),
+                shown_score,
                 f"{trials['finished']} of {trials['planned'] or '?'}",
                 " / ".join(str(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
                 cost_text(route["cost"]),

@@ -91,6 +91,21 @@ class Outcome:
         return self.rerun.latest if self.rerun else self
 
 
+@dataclass(frozen=True)
+class Stage:
+    """How far a route got in a run with rounds."""
+
+    round: int
+    rounds: int
+    alpha: float
+    """The nominal error rate of the look after that round."""
+    all_tasks: int
+
+    @property
+    def is_sample(self) -> bool:
+        return self.round < self.rounds
+
+
 @dataclass
 class Arm:
     """One route's trials."""
@@ -118,6 +133,13 @@ class Arm:
     notes: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
     """SHA-256 of each file that was read."""
+    stage: Stage | None = None
+    reused: Json | None = None
+    """For results that this run did not pay for: their `source`, and when they `ended`."""
+
+    @property
+    def is_sample(self) -> bool:
+        return bool(self.stage and self.stage.is_sample)
 
     @property
     def complete(self) -> bool | None:

@@ -94,7 +94,7 @@ def _route(arm: Arm, rule: str) -> Json:
         for o in outcomes
         if o.error or o.fault
     )
-    return {
+    route: Json = {
         "name": arm.name,
         "group": arm.group,
         "benchmark": arm.benchmark,
@@ -145,7 +145,13 @@ def _route(arm: Arm, rule: str) -> Json:
         "traffic": arm.traffic,
         "errors": dict(causes.most_common()),
         "damaged": arm.damaged,
+        "reused": arm.reused,
+        "sample": None,
     }
+    if arm.stage and arm.is_sample:
+        route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
+        route["score"] = dict.fromkeys(route["score"]) | {"pass_at_k": {}}
+    return route
 
 
 def _on_frontier(route: Json, routes: list[Json]) -> bool | None:
@@ -153,7 +159,10 @@ def _on_frontier(route: Json, routes: list[Json]) -> bool | None:
 
     def point(item: Json) -> tuple[float, float] | None:
         known = (
-            item["cost"]["usd"] is not None and item["trials"]["finished"] and item["complete"] is not False
+            item["cost"]["usd"] is not None
+            and item["trials"]["finished"]
+            and item["complete"] is not False
+            and not item["sample"]
         )
         return (
             (item["score"]["by_task"], -item["cost"]["usd"] / item["trials"]["finished"]) if known else None
@@ -174,6 +183,8 @@ def _score_sentence(route: Json) -> str:
         return f"Nothing was measured for {route['name']}: " + (
             "every trial errored or was decided by a fault." if trials["finished"] else "no trial finished."
         )
+    if sample := route["sample"]:
+        return f"{route['name']} has no score: it ran a sample of {sample['tasks']} of {sample['of']} tasks."
     low, high = score["interval"]
     rest = f" It is incomplete: {count(trials['unfinished'], 'trial')} did not finish." * (
         route["complete"] is False
@@ -202,6 +213,10 @@ def _sentence(pair: Json, routes: list[Json], study: Study) -> str:
             f"whether {route} is within {margin} of {baseline}"
         ),
     }[pair["verdict"]]
+    if (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
+        quality = f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, " + quality.replace(
+            count(pair["shared_tasks"], "task"), "the results"
+        )
     saving, kinds = pair["saving"], {side["cost"]["kind"] for side in sides}
     amount = "" if saving is None else f"{abs(saving):.1%} "
     direction = "less" if pair["cost_verdict"] == "cheaper" or (saving or 0) > 0 else "more"

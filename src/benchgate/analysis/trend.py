@@ -47,7 +47,7 @@ def of(run: Run, study: Study, report: Json) -> list[Json]:
         flags = {
             key: _flags(before[key], arm, study.margin_points)
             for arm in study.arms
-            if (key := (arm.group, arm.name)) in before
+            if study.own.scored and (key := (arm.group, arm.name)) in before
         }
     past = [
         row

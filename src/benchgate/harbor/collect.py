@@ -11,10 +11,12 @@ from benchgate import approval, files, money
 from benchgate.analysis import harborjobs, joins
 from benchgate.analysis.outcomes import Arm, Cost, Outcome, Study
 from benchgate.files import Json
-from benchgate.harbor.terms import Job, Terms
+from benchgate.harbor import reuse, rounds
+from benchgate.harbor.terms import Job, Terms, reused_by
 from benchgate.markup import count
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
+from benchgate.plan import Plan
 from benchgate.publishing import official
 from benchgate.publishing.checklist import Rules
 from benchgate.router import evidence
@@ -60,36 +62,48 @@ def _fault(outcome: Outcome, calls: list[Call], sleeps: list[Json], *, joinable:
     )  # it never reached the meter
 
 
+def _series(job: str) -> str:
+    return job.partition(".round-")[0]
+
+
 def arms_by_job(run: Run, terms: Terms) -> Iterator[tuple[Job, Arm]]:
+    """A route's rounds make one arm, which comes with the first of their jobs."""
     everything = ledger.read(run.ledger)
     records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
     sleeps = [notice for notice in run.notices() if notice["kind"] == "sleep"]
     restarts = [record["at"] for record in approval.history(run)]
-    for job in terms.jobs:
-        cell, route, folder = terms.cell(job.cell), terms.routers.route(job.route), run.jobs / job.name
-        arm = next(iter(harborjobs.read(folder) if folder.is_dir() else []), Arm(name=""))
+    together = defaultdict(list)
+    for job in rounds.kept_jobs(run, terms.jobs):
+        together[_series(job.name)].append(job)
+    for jobs in together.values():
+        job, names, planned = jobs[0], {job.name for job in jobs}, sum(job.trials for job in jobs)
+        cell, route = terms.cell(job.cell), terms.routers.route(job.route)
+        parts = [harborjobs.read(run.jobs / job.name)[0] for job in jobs if (run.jobs / job.name).is_dir()]
+        outcomes = [outcome for part in parts for outcome in part.outcomes]
         arm = replace(
-            arm,
+            parts[0] if parts else Arm(name=""),
             name=route.name,
-            planned=job.trials,
+            outcomes=outcomes,
+            planned=planned,
+            damaged=[item for part in parts for item in part.damaged if len(outcomes) < planned],
             entry=route.entry,
             group=cell.name,
             agent=cell.agent.name,
+            benchmark=cell.benchmark.name,
+            versions={},
         )
-        arm.benchmark, arm.versions, arm.damaged = (
-            cell.benchmark.name,
-            {},
-            arm.damaged if len(arm.outcomes) < job.trials else [],
-        )
-        calls = [call for call in everything if call.job == job.name and call.phase == "run"]
+        calls = [call for call in everything if call.job in names and call.phase == "run"]
         trials = [
-            path for parent in (run.folder / "set-aside" / job.name, folder) for path in parent.glob("*/")
+            path
+            for parent in (run.folder / "set-aside", run.jobs)
+            for name in names
+            for path in (parent / name).glob("*/")
         ]
         by_trial = _assign(calls, trials)
         # A killed trial loses its link. But when every finished trial has its calls,
         # a session that is left over can only be that of a discarded one.
         all_linked = all(by_trial[outcome.trial] or outcome.error for outcome in arm.outcomes)
-        cut_at = restarts[-1] if len(arm.outcomes) >= job.trials else files.now()
+        cut_at = restarts[-1] if len(arm.outcomes) >= planned else files.now()
         strays = [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
         joinable = terms.metering == "meter" and not strays
         for outcome in arm.outcomes:
@@ -101,16 +115,33 @@ def arms_by_job(run: Run, terms: Terms) -> Iterator[tuple[Job, Arm]]:
         yield job, arm
 
 
+def arms(run: Run, plan: Plan) -> list[Arm]:
+    """Cell by cell, in the order of the spec's routes, each as far as its last round."""
+    terms, last = Terms.of(plan), rounds.last_rounds(run)
+    ran: dict[tuple[str, str], Arm] = {}
+    for job, arm in arms_by_job(run, terms):
+        if job.reruns:
+            ran[job.cell, job.route].add_reruns(job.reruns, arm.outcomes)
+        else:
+            ran[job.cell, job.route] = arm
+    found = []
+    for cell in terms.cells:
+        own = [arm for arm in ran.values() if arm.group == cell.name]
+        for item in (item for item in reused_by(plan) if item.cell == cell.name):
+            own.insert(item.position, reuse.kept(run, item))
+        if cell.rounds:
+            own = [
+                rounds.up_to(arm, last.get((cell.name, arm.name), len(cell.rounds)), terms, cell)
+                for arm in own
+            ]
+        found += own
+    return found
+
+
 def study(run: Run) -> Study:
     plan = approval.latest_plan(run)
     terms, notices, calls = Terms.of(plan), run.notices(), ledger.read(run.ledger)
-    arms: dict[tuple[str, str], Arm] = {}
-    for job, arm in arms_by_job(run, terms):
-        if job.reruns:
-            arms[job.cell, job.route].add_reruns(job.reruns, arm.outcomes)
-        else:
-            arms[job.cell, job.route] = arm
-
+    sides = arms(run, plan)
     smokes = {notice["job"]: notice for notice in notices if notice["kind"] == "smoke"}
     invocations = [
         notice["text"] for notice in notices if notice["kind"] == "invocation" and notice["phase"] == "run"
@@ -123,7 +154,7 @@ def study(run: Run) -> Study:
             f"benchgate {state.get('version')}, Harbor {terms.harbor.version}"
             + "".join(
                 f", {version}"
-                for version in sorted({a.settings["agent"] for a in arms.values() if "agent" in a.settings})
+                for version in sorted({a.settings["agent"] for a in sides if "agent" in a.settings})
             ),
         ),
         (
@@ -147,29 +178,37 @@ def study(run: Run) -> Study:
             "\n".join(notice["text"] for notice in notices if notice["kind"] == "upload") or "nothing",
         ),
     ]
-    provenance.append(
-        ("Status", official.state(run, terms, complete=all(arm.complete for arm in arms.values())))
-    )
+    provenance.append(("Status", official.state(run, terms, complete=all(arm.complete for arm in sides))))
     for job in terms.jobs:
         if (cell := terms.cell(job.cell)).rules and not job.reruns:
             items = official.after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
             provenance.append(
                 ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items))
             )
+    if taken := [notice["text"] for notice in notices if notice["kind"] == "look"]:
+        provenance.append(("Looks", "\n".join(taken)))
+    began = datetime.fromisoformat(approval.history(run)[0]["at"])
     limits = [
         *plan.notes["unmetered"],
-        *(notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "tasks")),
+        *dict.fromkeys(
+            notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "tasks")
+        ),
+        *(f"{item.route} reuses {reuse.in_words(item, began)}" for item in reused_by(plan)),
     ]
     limits += [f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."] * bool(
         terms.deviations
     )
+    limits += [
+        "A route that stopped early has a verdict on a sample of the tasks, and no benchmark score. "
+        "Stopping at a clear result tends to overstate the size of the difference."
+    ] * any(arm.is_sample for arm in sides)
     limits += ["The routes ran in turn, not side by side."] * (
         terms.order == "sequential" and len(terms.routers.routes) > 1
     )
     phases = Counter[str]()
     for call in calls:
         phases[call.phase] += call.committed
-    in_routes = sum(arm.cost.high or 0 for arm in arms.values())
+    in_routes = sum(arm.cost.high or 0 for arm in sides if not arm.reused)
     spend = ledger.Totals.of(calls).as_json() | {
         "ceiling_usd": money.usd(plan.budget.ceiling),
         "smoke_usd": money.usd(phases["smoke"]),
@@ -187,13 +226,13 @@ def study(run: Run) -> Study:
         )
     return Study(
         title=", ".join(cell.name for cell in terms.cells),
-        arms=list(arms.values()),
+        arms=sides,
         margin_points=terms.margin_points,
         simulated=terms.routers.simulated,
         provenance=provenance,
         limits=limits,
         spend=spend,
-        timeline=joins.timeline(calls),
+        timeline=joins.timeline([replace(call, job=_series(call.job)) for call in calls]),
         configs=configs,
         root=run.folder,
     )

@@ -29,6 +29,8 @@ class Found:
     variables: dict[str, bool] = field(default_factory=dict)
     """Host variables that it asks for, each with whether it has no default."""
     sandbox_variables: tuple[str, ...] = ()
+    checksum: str | None = None
+    """Harbor's own, where it was asked for."""
 
 
 def source(dataset: spec.Dataset) -> Json:
@@ -60,7 +62,7 @@ def label(config: Json) -> str:
     )
 
 
-def listing(config: Json, harbor: Launcher | None) -> list[Found]:
+def listing(config: Json, harbor: Launcher | None, *, checksums: bool = False) -> list[Found]:
     """A remote dataset is downloaded to a scratch folder, since only its files say what it needs."""
     found = []
     for task in config.get("tasks") or []:
@@ -69,12 +71,12 @@ def listing(config: Json, harbor: Launcher | None) -> list[Found]:
                 "The job config lists remote `tasks` one by one, "
                 "which benchgate cannot inspect. Name their dataset under `datasets`."
             )
-        found.append(_read(Path(task["path"]), Path(task["path"]).name, local=True))
+        found.append(_read(Path(task["path"]), Path(task["path"]).name, local=True, checksum=checksums))
     for dataset in config.get("datasets") or []:
         if dataset.get("path") and not dataset.get("repo"):
-            found += _filtered(_read_folder(Path(dataset["path"])), dataset)
+            found += _filtered(_read_folder(Path(dataset["path"]), checksums), dataset)
         elif harbor:
-            found += _filtered(_download(dataset, harbor), dataset)
+            found += _filtered(_download(dataset, harbor, checksums), dataset)
         else:
             return []
     if not found:
@@ -84,7 +86,7 @@ def listing(config: Json, harbor: Launcher | None) -> list[Found]:
     return found
 
 
-def _read_folder(folder: Path, *, prefix: str | None = None) -> list[Found]:
+def _read_folder(folder: Path, checksums: bool, *, prefix: str | None = None) -> list[Found]:
     """Harbor drops a broken task without a word. We name it."""
     if not folder.is_dir():
         raise BadInput(f"The dataset {folder} is not a folder.")
@@ -92,12 +94,14 @@ def _read_folder(folder: Path, *, prefix: str | None = None) -> list[Found]:
     for path in sorted(folder.iterdir()):
         if (path / "task.toml").exists() or (path / "instruction.md").exists():
             with problems.collecting():
-                found.append(_read(path, (prefix or "") + path.name, local=prefix is None))
+                found.append(
+                    _read(path, (prefix or "") + path.name, local=prefix is None, checksum=checksums)
+                )
     problems.check()
     return found
 
 
-def _read(path: Path, name: str, *, local: bool) -> Found:
+def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
     try:
         settings = tomllib.loads((path / "task.toml").read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
@@ -126,17 +130,26 @@ def _read(path: Path, name: str, *, local: bool) -> Found:
         ),
         variables={found[1]: found[2] is None for _, found in asked},
         sandbox_variables=tuple(found[1] for place, found in asked if place[0] == "environment"),
+        checksum=_harbors_checksum(path) if checksum else None,
     )
 
 
-def _download(dataset: Json, harbor: Launcher) -> list[Found]:
+def _harbors_checksum(task: Path) -> str:
+    from dirhash import dirhash
+
+    return str(dirhash(task, "sha256"))
+
+
+def _download(dataset: Json, harbor: Launcher, checksums: bool) -> list[Found]:
     dataset = {f"registry_{key}": value for key, value in (dataset.get("registry") or {}).items()} | dataset
     name, version = dataset.get("name") or "", dataset.get("ref") or dataset.get("version")
     if name and not version and not dataset.get("repo"):
         version = "latest" if "/" in name else None
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         if dataset.get("repo") and not name:
-            return _read_folder(_clone(dataset["repo"], Path(scratch), dataset.get("path")), prefix="")
+            return _read_folder(
+                _clone(dataset["repo"], Path(scratch), dataset.get("path")), checksums, prefix=""
+            )
         argv = [*launcher.command(harbor), "datasets", "download", "--export", "--output-dir", scratch]
         argv += [
             f"--{key.replace('_', '-')}={dataset[key]}"
@@ -152,7 +165,9 @@ def _download(dataset: Json, harbor: Launcher) -> list[Found]:
         )
         prefix = name.partition("/")[0] + "/" if "/" in name else ""
         return [
-            task for folder in sorted(Path(scratch).iterdir()) for task in _read_folder(folder, prefix=prefix)
+            task
+            for folder in sorted(Path(scratch).iterdir())
+            for task in _read_folder(folder, checksums, prefix=prefix)
         ]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from benchgate import money, spec, trees
 from benchgate.analysis import history, stats
-from benchgate.harbor import cells, sandbox, smoke
-from benchgate.harbor.terms import Cell, Terms
+from benchgate.harbor import cells, rounds, sandbox, smoke
+from benchgate.harbor.terms import Cell, Reused, Terms
 from benchgate.markup import count, some
 from benchgate.meter.pricing import Bounds
 from benchgate.plan import Budget, Plan
@@ -34,8 +34,15 @@ def headroom(terms: Terms) -> tuple[int, int]:
 
 
 def plan(
-    asked: spec.Spec, terms: Terms, budget: Budget, found: list[cells.Findings], router: routers.Findings
+    asked: spec.Spec,
+    terms: Terms,
+    budget: Budget,
+    found: list[cells.Findings],
+    router: routers.Findings,
+    reused: list[Reused],
+    reuse_rows: list[Row],
 ) -> Plan:
+    binding, terms = terms.model_dump(mode="json"), terms.less(reused)
     trials = sum(job.trials for job in terms.jobs)
     estimate, basis = history.estimate(
         asked.output,
@@ -50,7 +57,12 @@ def plan(
         *(row for findings in found for row in _cell_rows(terms, findings)),
         *routes.rows(terms.routers, router),
     ]
-    rows = [*_money_rows(terms, budget, estimate, basis), *provenance, *_effect_rows(asked, terms)]
+    rows = [
+        *_money_rows(terms, budget, estimate, basis),
+        *reuse_rows,
+        *provenance,
+        *_effect_rows(asked, terms),
+    ]
     warnings = [warning for findings in found for warning in findings.warnings]
     warnings += [*_warnings(terms), *routers.unused_prices(asked, terms.routers)]
     warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
@@ -66,9 +78,11 @@ def plan(
     return Plan(
         workload="harbor",
         budget=budget,
-        terms=terms.model_dump(mode="json"),
-        title=f"{kind}: {count(trials, 'trial')} on {count(len(terms.routers.routes), 'route')}"
-        + " (simulated models)" * terms.routers.simulated,
+        terms=binding,
+        title=f"{kind}: {'up to ' * bool(asked.rounds)}{count(trials, 'trial')} "
+        f"on {count(len({job.route for job in terms.jobs}), 'route')}"
+        + " (simulated models)"
+        * terms.routers.simulated,
         output=asked.output,
         trials=trials,
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
@@ -89,6 +103,7 @@ def plan(
             "simulated": terms.routers.simulated,
             "spend_is_unseen": terms.metering == "direct" and not terms.routers.has_records,
             "unmetered": _uncovered(terms),
+            "reused": [item.model_dump(mode="json") for item in reused],
         },
         approval_timeout_sec=asked.approval_timeout_sec,
     )
@@ -113,12 +128,13 @@ def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) 
     yield "Estimate", f"{money.show(estimate)}: {basis}."
     check = terms.cells[0].smoke
     worst = (
-        sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs) * check.requests
+        sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs if job.is_first)
+        * check.requests
     )
     yield (
         "Smoke",
         (
-            "First, for each job, one unscored task: "
+            "First, for each route, one unscored task: "
             f'"{smoke.TASK.instruction}" At most {check.requests} requests and '
             f"{check.timeout_sec} s each, "
             f"and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
@@ -201,6 +217,7 @@ def _cell_rows(terms: Terms, findings: cells.Findings) -> Iterator[Row]:
             f"Margin {terms.margin_points:g} points. This run can detect "
             f"about {detectable:.0f} points; the margin needs {need}.",
         )
+    yield from rounds.rows(terms, cell)
 
 
 def _effect_rows(asked: spec.Spec, terms: Terms) -> Iterator[Row]:

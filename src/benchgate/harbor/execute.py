@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from benchgate.analysis.outcomes import Outcome
 from benchgate.errors import BadInput
 from benchgate.files import Json
 from benchgate.halt import Halt
-from benchgate.harbor import agents, datasets, jobconfig, launcher, leftovers, resume, smoke
+from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers, resume, reuse, rounds, smoke
 from benchgate.harbor.terms import Cell, Job, Terms
 from benchgate.markup import some
 from benchgate.meter import ledger
@@ -41,6 +41,7 @@ class _Launch:
 
 def prepare(session: Session) -> None:
     terms = Terms.of(session.approval.plan)
+    reuse.keep(session.approval)
     direct = terms.metering == "direct"
     host = terms.cells[0].address.listen if direct else "127.0.0.1"
     session.open(terms.routers, {job.name: job.route for job in terms.jobs}, router_host=host, direct=direct)
@@ -48,14 +49,17 @@ def prepare(session: Session) -> None:
         log.info("Removed sandboxes that were left behind", count=len(removed))
 
 
-def run_smokes(session: Session, cell: Cell) -> None:
-    """A job whose smoke has passed, or that has nothing left to do, needs none."""
+def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = lambda: None) -> None:
+    """A job whose smoke has passed, or that has nothing left to do, needs none.
+
+    `canary` says what is wrong with the way in which the smoke's sandboxes came and went, if anything is.
+    """
     run, terms = session.run, Terms.of(session.approval.plan)
     passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
     jobs = [
         job
         for job in terms.jobs_of(cell)
-        if job.name not in passed and not job.reruns and resume.remaining(run, job)
+        if job.name not in passed and job.is_first and resume.remaining(run, job)
     ]
     attempt = run.folder / "smoke" / str(1 + len(list(run.folder.glob("smoke/*"))))
     if not jobs:
@@ -76,6 +80,7 @@ def run_smokes(session: Session, cell: Cell) -> None:
     for launch in launches:
         own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
         failure = str(halt) if halt else smoke.failure(launch.folder, own if visible else None)
+        failure = failure or (canary() if launch is launches[0] else None)
         text = f"The smoke of {launch.job.name} " + (f"failed: {failure}" if failure else "passed")
         text = str(halt) if halt and halt.cause == "smoke" else text
         run.notice("smoke", text, job=launch.job.name, passed=not failure, requests=len(own))
@@ -87,19 +92,20 @@ def run_smokes(session: Session, cell: Cell) -> None:
         log.info("Smoke passed", job=launch.job.name, requests=len(own))
 
 
-def run_jobs(session: Session, cell: Cell) -> None:
+def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
+    """The jobs of one round, or else those that belong to none."""
     run, terms = session.run, Terms.of(session.approval.plan)
     launches = []
-    for job in terms.jobs_of(cell):
-        config = (
-            datasets.narrowed(cell.config, list(job.reruns.values())) | {"n_attempts": 1}
-            if job.reruns
-            else cell.config
-        )
+    for job in (job for job in terms.jobs_of(cell) if job.round == round):
+        config = cell.config
+        if job.reruns:
+            config = datasets.narrowed(config, list(job.reruns.values())) | {"n_attempts": 1}
+        elif cell.rounds and round:
+            config = datasets.narrowed(config, cell.rounds[round - 1])
         if resume.remaining(run, job):
             resume.set_aside(run, job)
             launches.append(_Launch(job, run.jobs / job.name, config, "run"))
-    session.progress = replace(session.progress, stage="Trials")
+    session.progress = replace(session.progress, stage=f"Round {round}" if round else "Trials")
     for supplementary in (False, True):  # never both at once, which would double the concurrency
         for batch in _batches(
             terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
@@ -166,9 +172,8 @@ def _harbor(session: Session, terms: Terms, cell: Cell, launch: _Launch) -> Iter
     if not launch.folder.exists():
         overlay = leftovers.overlay(run) if cell.environment == "docker" else None
         path = run.folder / "harbor" / f"{name}.json"
-        files.write_text(
-            path, json.dumps(jobconfig.for_job(launch.config, route.entry, launch.folder, overlay), indent=2)
-        )
+        config = jobconfig.for_job(launch.config, route.entry, launch.folder, overlay)
+        files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
         args = [
             "run",
             "--config",
@@ -192,6 +197,7 @@ def _harbor(session: Session, terms: Terms, cell: Cell, launch: _Launch) -> Iter
         env |= launcher.environment(terms.harbor) | agents.variables(
             cell.agent, url, token, os.environ.get("NO_PROXY", "")
         )
+        env |= ec2.environment(session.approval.plan) if cell.environment == "ec2" else {}
         if cell.environment == "local":  # so that a killed Harbor's sandboxes go with this folder
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
             stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)
@@ -215,7 +221,8 @@ class _Tally:
     """Counts finished trials for the progress line, and notices a run of broken ones."""
 
     def __init__(self, session: Session, terms: Terms, launches: list[_Launch]) -> None:
-        self._session, self._terms = session, terms
+        self._session = session
+        self._planned = sum(job.trials for job in rounds.kept_jobs(session.run, terms.jobs))
         self._active = launches[0].phase == "run"
         self._seen: dict[Path, Outcome] = {}
         self._broken: dict[str, int] = {}
@@ -232,7 +239,7 @@ class _Tally:
                 self._seen[result] = outcome
                 if self._at_start is not None:
                     self._count_broken(result.parent.parent.name, outcome)
-        done, planned = len(self._seen), sum(job.trials for job in self._terms.jobs)
+        done, planned = len(self._seen), self._planned
         self._at_start = done if self._at_start is None else self._at_start
         new = done - self._at_start
         self._session.progress = replace(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchgate import money, spec
 from benchgate.errors import BadInput, Problems
-from benchgate.harbor import agents, cells, describe, jobconfig, launcher
+from benchgate.harbor import agents, cells, describe, jobconfig, launcher, reuse, rounds
 from benchgate.harbor.terms import Cell, Job, Terms
 from benchgate.meter import admission
 from benchgate.plan import Budget, Plan
@@ -19,8 +19,9 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
     """Harbor's dry run adds nothing to the terms, so resolving them a second time can skip it."""
     problems = Problems()
     found: list[cells.Findings] = []
+    running = {name: route for name, route in asked.routes.items() if route.model}
     with ThreadPoolExecutor() as pool:
-        router_findings = pool.submit(routers.inspect, asked)
+        router_findings = pool.submit(routers.inspect, asked.model_copy(update={"routes": running}))
         with problems.collecting():
             harbor, install = launcher.find(asked.harbor.command)
             flags = None if install else pool.submit(launcher.check_flags, harbor)
@@ -35,6 +36,7 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
 
     for findings, name in zip(found, _distinct([findings.cell.name for findings in found], " "), strict=True):
         findings.cell.name = name
+        findings.cell.rounds = rounds.deal(findings.cell, asked.rounds) if asked.rounds else None
     pairs = list(product((findings.cell for findings in found), router.terms.routes))
     names = _distinct(
         [_slug(route.name if len(found) == 1 else f"{cell.name} {route.name}") for cell, route in pairs], "-"
@@ -44,8 +46,17 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
         routers=router.terms,
         cells=[findings.cell for findings in found],
         jobs=[
-            Job(name=name, cell=cell.name, route=route.name, trials=len(cell.benchmark.tasks) * cell.attempts)
+            job
             for name, (cell, route) in zip(names, pairs, strict=True)
+            for job in rounds.split(
+                Job(
+                    name=name,
+                    cell=cell.name,
+                    route=route.name,
+                    trials=len(cell.benchmark.tasks) * cell.attempts,
+                ),
+                cell,
+            )
         ],
         publish=asked.publish,
         hub=launcher.hub() if asked.publish else None,
@@ -56,6 +67,9 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
         ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
     )
 
+    with problems.collecting():
+        reused, reuse_rows = reuse.inspect(asked, terms)
+        terms.reuse = reuse.as_terms(asked, reused)
     for cell, route in pairs:
         with problems.collecting():
             agents.check_entry(cell.agent, route.entry)
@@ -67,7 +81,7 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
         with problems.collecting():
             check_with_harbor(terms)
     problems.check()
-    return describe.plan(asked, terms, budget, found, router)
+    return describe.plan(asked, terms, budget, found, router, reused, reuse_rows)
 
 
 def _slug(name: str) -> str:

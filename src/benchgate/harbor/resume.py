@@ -8,7 +8,7 @@ from pathlib import Path
 from benchgate import approval, files, remainder
 from benchgate.analysis import harborjobs
 from benchgate.errors import BadInput
-from benchgate.harbor import collect, describe, leftovers
+from benchgate.harbor import collect, describe, leftovers, rounds
 from benchgate.harbor.terms import Job, Terms
 from benchgate.plan import Budget, Plan
 from benchgate.router import evidence
@@ -16,6 +16,8 @@ from benchgate.runs import Run
 
 
 def remaining(run: Run, job: Job) -> int:
+    if not rounds.kept_jobs(run, [job]):
+        return 0
     trials = (run.jobs / job.name).glob("*/result.json")
     return max(job.trials - sum(harborjobs.finished(result.parent) is not None for result in trials), 0)
 

@@ -1,12 +1,14 @@
 """The terms of a Harbor plan. A run is carried out from these and from nothing else."""
 
+from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from benchgate.files import Json
 from benchgate.installs import Install
-from benchgate.plan import Plan
+from benchgate.plan import Plan, when_set
 from benchgate.router.terms import Routers
 from benchgate.spec import Protocol, Publish
 
@@ -68,6 +70,8 @@ class Cell(BaseModel):
     smoke: Smoke
     rules: Json | None = None
     """For an official run."""
+    rounds: list[list[str]] | None = when_set()
+    """The tasks of each round."""
 
 
 class Job(BaseModel):
@@ -77,6 +81,31 @@ class Job(BaseModel):
     trials: int
     reruns: dict[str, str] = {}
     """For a supplementary job: each trial that it repeats, with its task."""
+    round: int | None = when_set()
+
+    @property
+    def is_first(self) -> bool:
+        """Of its route's jobs in its cell."""
+        return not self.reruns and (self.round or 1) == 1
+
+
+class Reused(BaseModel):
+    """Earlier results that stand in for a route's job."""
+
+    cell: str
+    route: str
+    position: int
+    """Among the spec's routes."""
+    folder: Path
+    """A run, or a Harbor job."""
+    arm: tuple[str, str] | None
+    """In a run: the group and the route."""
+    digest: str
+    ended: datetime | None
+
+    @property
+    def source(self) -> str:
+        return f"{self.folder.name}/{self.arm[1]}" if self.arm else str(self.folder)
 
 
 class Terms(BaseModel):
@@ -93,13 +122,29 @@ class Terms(BaseModel):
     notify: str | None = None
     publish: Publish | None = None
     hub: str | None = None
+    reuse: dict[str, Json] | None = when_set()
+    """For each route with `from`: the results that it names, or how old its last ones may be.
+
+    Which results were the last is a note, so that a sweep has one digest from night to night.
+    """
 
     @classmethod
     def of(cls, plan: Plan) -> "Terms":
-        return cls.model_validate(plan.terms)
+        return cls.model_validate(plan.terms).less(reused_by(plan))
+
+    def less(self, reused: list[Reused]) -> "Terms":
+        """Without the jobs that earlier results stand in for."""
+        spared = {(item.cell, item.route) for item in reused}
+        return self.model_copy(
+            update={"jobs": [job for job in self.jobs if (job.cell, job.route) not in spared]}
+        )
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)
 
     def jobs_of(self, cell: Cell) -> list[Job]:
         return [job for job in self.jobs if job.cell == cell.name]
+
+
+def reused_by(plan: Plan) -> list[Reused]:
+    return [Reused.model_validate(item) for item in plan.notes.get("reused", [])]

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchgate.analysis import harborjobs
 from benchgate.errors import BadInput, GuardStop
 from benchgate.files import Json
+from benchgate.harbor import rounds
 from benchgate.harbor.terms import Cell, Terms
 from benchgate.plan import Plan
 from benchgate.publishing import checklist
@@ -69,7 +70,7 @@ def state(run: Run, terms: Terms, *, complete: bool) -> str:
         return f"accepted ({last['accepted']}); official"
     if "submitted" in last:
         return f"submission pending ({last['submitted']}); unofficial"
-    if all(uploads.get(job.name) == "complete" for job in terms.jobs):
+    if all(uploads.get(job.name) == "complete" for job in rounds.kept_jobs(run, terms.jobs)):
         return "Hub upload complete; unofficial"
     return f"local job {'complete' if complete else 'incomplete'}; unofficial"
 

@@ -1,0 +1,167 @@
+"""A reused baseline is accepted only where nothing but the route, and the time, differed."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from dirhash import dirhash
+
+from benchgate import approval, runs
+from benchgate.analysis import sources, summary
+from benchgate.demo import tasks
+from benchgate.errors import BadInput, NotApproved
+from benchgate.harbor import reuse
+from benchgate.harbor.terms import Terms
+from support import jobs
+
+NAMES = [task.name for task in tasks.TASKS[2:4]]
+LAST = {"model": "@strong", "from": "last", "max_age_days": 7}
+
+
+def results(job, days_old=3, attempts=1, **more):
+    ended = (datetime.now(UTC) - timedelta(days=days_old)).isoformat()
+    for name in NAMES * attempts:
+        jobs.trial(job, name, 1, finished_at=ended, **{key: value(name) for key, value in more.items()})
+    return job
+
+
+def approve(bench, name):
+    run, plan = runs.Run(bench.output / name), bench.plan()
+    run.update(state="completed", created_at=name)
+    return run, approval.claim(run, plan, flow_run="one", approver="the test")
+
+
+@pytest.fixture
+def earlier(bench):
+    bench.spec()
+    run, _ = approve(bench, "earlier")
+    results(run.jobs / "strong")
+    return run
+
+
+def against(bench, baseline, **changes):
+    name = "strong" if "model" in baseline else "base"
+    bench.spec(intent="comparison", routes={name: baseline, "thrifty": "@thrifty"}, **changes)
+    return bench.plan()
+
+
+def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, earlier):
+    plan = against(bench, {"from": "runs/earlier/strong"})
+    assert [job.route for job in Terms.of(plan).jobs] == ["thrifty"] and plan.trials == 2
+    assert "3 days old. The two sides did not run at the same time" in dict(plan.rows)["Reuses"]
+    run, granted = approve(bench, "later")
+    reuse.keep(granted)
+    results(run.jobs / "thrifty", days_old=0)
+    shutil.rmtree(earlier.folder)
+    figures = summary.summarize(sources.of_run(run))
+    assert [(r["name"], r["trials"]["finished"]) for r in figures["routes"]] == [("base", 2), ("thrifty", 2)]
+    assert figures["routes"][0]["reused"]["source"] == "earlier/strong"
+    assert figures["comparisons"][0]["shared_tasks"] == 2
+    assert any("3 days old. The two sides did not run at the same time" in line for line in figures["limits"])
+
+
+def test_results_that_change_after_the_approval_are_not_used(bench, earlier):
+    against(bench, {"from": "runs/earlier/jobs/strong"})
+    _, granted = approve(bench, "later")
+    result = next(earlier.jobs.glob("strong/*/result.json"))
+    result.write_text(result.read_text().replace('"reward": 1', '"reward": 0'))
+    with pytest.raises(NotApproved, match="changed after the plan was shown"):
+        reuse.keep(granted)
+    assert bench.plan().digest != granted.plan.digest
+
+
+def test_each_difference_from_a_run_is_named(bench, earlier):
+    bench.spec(tasks.TASKS[4:5])
+    shutil.rmtree(bench.folder / "tasks" / NAMES[0])
+    (bench.folder / "tasks" / NAMES[1] / "notes.txt").write_text("changed")
+    with pytest.raises(BadInput) as refusal:
+        against(
+            bench,
+            {"from": "runs/earlier/strong", "max_age_days": 2},
+            chosen=[],
+            attempts=2,
+            agent={"name": "terminus-2", "kwargs": {"record_terminal_session": False, "max_turns": 3}},
+            harbor={"config": {"agent_timeout_multiplier": 2, "environment": {"override_cpus": 1}}},
+        )
+    assert (
+        str(refusal.value).partition("strong:\n")[2].split()
+        == f"""
+        tasks: no result for {tasks.TASKS[4].name}
+        tasks: this run lacks {NAMES[0]}
+        task checksums: these differ: {NAMES[1]}
+        attempts: 1 then, 2 now
+        agent_timeout_multiplier: unset then, 2 now
+        environment.override_cpus: unset then, 1 now
+        agent.kwargs.max_turns: unset then, 3 now
+        age: 3 days, and `max_age_days` is 2
+    """.split()
+    )
+
+
+@pytest.fixture
+def foreign(bench):
+    bench.spec()
+    config = Terms.of(bench.plan()).cells[0].config
+    job = results(
+        bench.folder / "theirs",
+        task_checksum=lambda name: dirhash(bench.folder / "tasks" / name, "sha256"),
+        agent_info=lambda _: {"name": "terminus-2", "version": "2.0.0"},
+    )
+    config["agents"][0]["kwargs"]["api_base"] = "http://127.0.0.1:9"
+    (job / "config.json").write_text(json.dumps(config))
+    (job / "lock.json").write_text(json.dumps({"harbor": {"version": Terms.of(bench.plan()).harbor.version}}))
+    assert against(bench, {"from": "./theirs"}).trials == 2
+    return job
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "said"),
+    [
+        ("lock.json", {"harbor": {"version": "0.1.0"}}, "agent: terminus-2 of Harbor 0.1.0 then"),
+        ("lock.json", {"harbor": {}}, "agent: terminus-2 of Harbor of unknown version then"),
+        ("*/result.json", {"agent_info": {"name": "codex"}}, "agent: codex of Harbor"),
+        ("*/result.json", {"task_checksum": None}, "task checksums: these differ"),
+        ("config.json", {"environment": {"type": "daytona"}}, "environment: daytona then"),
+        ("config.json", {"verifier": {"override_timeout_sec": 5}}, "verifier.override_timeout_sec: 5 then"),
+    ],
+)
+def test_each_difference_from_a_job_made_elsewhere_is_named(bench, foreign, file, change, said):
+    for path in foreign.glob(file):
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(BadInput, match=said):
+        bench.plan()
+
+
+@pytest.mark.parametrize(
+    ("baseline", "said"),
+    [
+        ({"from": "runs/earlier/stron"}, "Did you mean `strong`"),
+        ({"from": "no-such-run/strong"}, "not a run's id or folder"),
+        ({"from": "./tasks"}, "neither RUN/ROUTE nor a Harbor job"),
+        ({"from": "runs/earlier/strong", "model": "@strong"}, "gets no request"),
+        ({"from": "last", "model": "@strong"}, "needs `max_age_days`"),
+        ({"form": "last"}, "Did you mean `from`"),
+    ],
+)
+def test_a_source_that_cannot_be_used_is_explained(bench, earlier, baseline, said):
+    with pytest.raises(BadInput, match=said):
+        against(bench, baseline)
+
+
+def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(bench):
+    first = against(bench, LAST)
+    assert first.trials == 4 and "no earlier results" in dict(first.rows)["Reuses"]
+    results(approve(bench, "night-1")[0].jobs / "strong", days_old=6)
+    second = bench.plan()
+    assert second.trials == 2 and [job.route for job in Terms.of(second).jobs] == ["thrifty"]
+    assert second.digest == first.digest
+    reuse.keep(approve(bench, "night-2")[1])
+    assert "night-1/strong, 6 days old" in dict(bench.plan().rows)["Reuses"]
+
+    for changed, said in (
+        (LAST | {"max_age_days": 5}, "age: 6 days"),
+        (LAST | {"model": "@other"}, "entry:"),
+    ):
+        plan = against(bench, changed)
+        assert plan.trials == 4 and said in dict(plan.rows)["Reuses"]
