@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import quant_setup
 from sandbox_setup import complaint, docker, install
 
 from benchgate import files
@@ -105,6 +106,7 @@ def main() -> None:
     compose()
     base_image()
     agents_image()
+    quant_setup.main()
     if not (found := binary.find()):
         print(f"Installing {binary.install().what}.", file=sys.stderr)
         binary.install().run()

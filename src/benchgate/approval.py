@@ -58,7 +58,10 @@ def history(run: Run) -> list[files.Json]:
 
 def latest_plan(run: Run) -> Plan:
     """The plan under which the run last spent, with any jobs and budget that a resume added."""
-    plans = [record["plan"] for record in history(run) if record["plan"]["action"] in ("run", "resume")]
+    plans = [record["plan"] for record in history(run)]
+    plans = [
+        plan for plan in plans if plan["action"] in ("run", "resume")
+    ] or plans  # it may only have uploaded
     if not plans:
         raise BadInput(
             f"Run {run.id} was never approved, so it has done nothing. Start one with `benchgate run`."

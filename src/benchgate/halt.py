@@ -38,6 +38,11 @@ class Brake:
     def halt(self) -> Halt | None:
         return self._halts[0] if self._halts else None
 
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the work under way should be given up, and not left to finish."""
+        return any(halt.cause in ("user", "disk") for halt in self._halts)
+
     def check(self) -> None:
         if self.halt:
             raise self.halt

@@ -30,7 +30,7 @@ def load(path: Path, *, base: Path | None = None) -> Common:
     )
     missing = model.missing(data)
     problems += [f"{name} is missing: {hint}" for name, hint in missing.items()]
-    problems += literal_secrets(document, skip=("endpoint", "routing", "routes"))
+    problems += literal_secrets(document, skip=("endpoint", "routing", "routes", "search", "bridge"))
 
     given = {key: value for key, value in data.items() if key not in unknown and key not in missing}
     try:

@@ -1,10 +1,11 @@
 """End a run: judge it by its trials, never by the harness's exit code, and record that."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from benchgate.analysis import compare, report, sources, summary, trend
 from benchgate.analysis.outcomes import Study
-from benchgate.errors import BenchgateError
+from benchgate.errors import BadInput, BenchgateError
 from benchgate.files import Json
 from benchgate.runs import STATES, Run
 
@@ -32,8 +33,7 @@ def record(
     if study.own.ready and not failure:
         state |= {"state": READY, "reason": study.own.ready}
     study = sources.with_state(study, run.id, state)
-    figures = summary.summarize(study)
-    figures["history"] = trend.of(run, study, figures)
+    figures = figures_of(study)
     try:
         report.write(study, figures, run.report)
     except OSError as error:
@@ -49,5 +49,18 @@ def record(
 def refresh(run: Run) -> None:
     """Write the report again, after something has been added to the run's record."""
     study = sources.with_state(sources.of_run(run), run.id, run.recorded())
-    figures = summary.summarize(study)
-    report.write(study, figures | {"history": trend.of(run, study, figures)}, run.report)
+    report.write(study, figures_of(study), run.report)
+
+
+def figures_of(study: Study, rule: str = "reward-kept") -> Json:
+    figures = summary.summarize(study, rule)
+    return figures | ({"history": trend.of(Run(study.root), study, figures)} if study.root else {})
+
+
+def write_elsewhere(study: Study, figures: Json, folder: Path, read_from: list[str]) -> Path:
+    folder = folder.expanduser().resolve()
+    if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in read_from):
+        raise BadInput(
+            f"{folder} is inside the job, where Harbor's resume would delete it. Choose another --output."
+        )
+    return report.write(study, figures, folder)

@@ -85,3 +85,12 @@ def side_by_side(names: list[str]) -> Study:
             )
         ),
     )
+
+
+def comparison(names: list[str], margin_points: float | None) -> Study:
+    study = side_by_side(names)
+    if len(study.arms) < 2:
+        raise BadInput("A comparison needs a baseline and at least one other route.")
+    if margin_points is None or margin_points == study.margin_points:
+        return study
+    return replace(study, margin_points=margin_points, post_hoc=True)

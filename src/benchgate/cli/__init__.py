@@ -1,14 +1,17 @@
 """The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
 
+import atexit
+import gc
 import importlib.util
 import io
+import os
 import sys
 
 import typer
 
 from benchgate import __version__, workloads
-from benchgate.cli import exporting, manage, results, setup, sharing, start, sweeps
-from benchgate.cli.output import fail
+from benchgate.cli import explain, exporting, manage, results, setup, sharing, start, sweeps
+from benchgate.cli.output import LOG_FORMAT, fail
 
 app = typer.Typer(
     help="Run Harbor benchmarks through BitRouter, and learn whether a route is cheaper and no worse.",
@@ -22,6 +25,7 @@ for command in (
     start.demo,
     setup.init,
     setup.doctor,
+    setup.schema,
     start.plan,
     start.run,
     manage.status,
@@ -31,6 +35,7 @@ for command in (
     start.resume,
     results.report,
     results.compare,
+    explain.explain,
     sweeps.history,
     sharing.audit,
     sharing.checklist,
@@ -53,6 +58,9 @@ def options(
     debug: bool = typer.Option(
         False, "--debug", help="Show tracebacks and Prefect's own log. Allowed anywhere."
     ),
+    json_logs: bool = typer.Option(
+        False, "--json-logs", help="Write stderr as JSON Lines. Allowed anywhere."
+    ),
 ) -> None:
     if version:
         print(f"benchgate {__version__}")
@@ -60,10 +68,16 @@ def options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # after Prefect's imports, a last search for garbage takes half a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks is no reason to fail
+    if "--json-logs" in sys.argv:
+        os.environ[LOG_FORMAT] = "json"  # so that a detached run has them too
     try:
-        app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="benchgate")
+        app(
+            [argument for argument in sys.argv[1:] if argument not in ("--debug", "--json-logs")],
+            prog_name="benchgate",
+        )
     except Exception as error:
         if "--debug" in sys.argv:
             raise

@@ -1,8 +1,10 @@
 """Results go to stdout; progress, questions and errors go to stderr."""
 
 import json
+import os
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,8 +15,18 @@ from benchgate.markup import plain
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
+LOG_FORMAT = "BENCHGATE_LOG_FORMAT"
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.")]
+
+
+def _run_ids() -> list[str]:
+    from benchgate import runs
+
+    return [run.id for run in reversed(runs.known())]
+
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.", autocompletion=_run_ids)]
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -26,12 +38,24 @@ def console(*, stderr: bool = False) -> "Console":
     )
 
 
+def logs_are_json() -> bool:
+    return os.environ.get(LOG_FORMAT, "").strip().lower() == "json"
+
+
 def show(renderable: "RenderableType", *, stderr: bool = False) -> None:
+    if stderr and logs_are_json():
+        drawn = console(stderr=True).render_lines(renderable, pad=False)
+        say("\n".join("".join(part.text for part in line).rstrip() for line in drawn))
+        return
     with suppress(OSError):  # the terminal may have been closed
         console(stderr=stderr).print(renderable)
 
 
-def say(text: str, *, end: str = "\n") -> None:
+def say(text: str, *, end: str = "\n", level: str = "info", facts: dict[str, Any] | None = None) -> None:
+    """`facts` are for JSON logs. A person reads them in the text."""
+    if logs_are_json():
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        text, end = json.dumps({**(facts or {}), "at": now, "level": level, "event": text}, default=str), "\n"
     with suppress(OSError):
         print(plain(text), end=end, file=sys.stderr, flush=True)
 
@@ -49,14 +73,13 @@ def fail(error: Exception) -> int:
     from benchgate import secrets
 
     if isinstance(error, BenchgateError):
-        say(secrets.redact(str(error)))
-        return error.exit_code
-    if isinstance(error, OSError) and error.filename:
-        say(f"{error.filename}: {error.strerror}.")
+        text, code = str(error), error.exit_code
+    elif isinstance(error, OSError) and error.filename:
+        text, code = f"{error.filename}: {error.strerror}.", 1
     else:
-        say(
-            secrets.redact(
-                f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback."
-            )
+        text, code = (
+            f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback.",
+            1,
         )
-    return 1
+    say(secrets.redact(text), level="error", facts={"exit_code": code})
+    return code

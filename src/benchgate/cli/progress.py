@@ -31,7 +31,8 @@ class Display:
     def __init__(self) -> None:
         self._live: Live | None = None
         self._last: object = None
-        self._terminal = sys.stderr.isatty()  # asked now, since `Live` replaces the stream
+        # Asked now, since `Live` replaces the stream.
+        self._terminal = sys.stderr.isatty() and not output.logs_are_json()
 
     def __call__(self, progress: Json | None) -> None:
         with suppress(OSError):
@@ -42,7 +43,7 @@ class Display:
                 self._draw(progress)
             elif (now := (progress["stage"], progress["finished"])) != self._last:
                 self._last = now
-                output.say(words(progress))
+                output.say(words(progress), facts=progress)
 
     def _draw(self, progress: Json) -> None:
         if not self._live:

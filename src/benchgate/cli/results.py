@@ -1,6 +1,5 @@
 """The commands that read results. They need no spec, no Prefect and no network."""
 
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,6 @@ import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
-from benchgate.errors import BadInput
 
 if TYPE_CHECKING:
     from benchgate.analysis.outcomes import Study
@@ -78,11 +76,7 @@ def compare(
     """
     from benchgate.analysis import sources
 
-    study = sources.side_by_side(sources_)
-    if len(study.arms) < 2:
-        raise BadInput("A comparison needs a baseline and at least one other route.")
-    if margin is not None and margin != study.margin_points:
-        study = replace(study, margin_points=margin, post_hoc=True)
+    study = sources.comparison(sources_, margin)
     figures = _present(study, sources_, folder, rule, as_json=as_json)
     meets = {"no-worse": ("no-worse", "better"), "better": ("better",), "cheaper": ("cheaper",)}
     failed = [
@@ -98,24 +92,14 @@ def compare(
 
 def _present(study: "Study", names: list[str], folder: Path | None, rule: Rule, *, as_json: bool) -> "Json":
     """With --json, files are written only when --output asks for them."""
+    from benchgate.analysis import conclusion
     from benchgate.analysis import report as forms
-    from benchgate.analysis import summary, trend
-    from benchgate.runs import Run
 
-    figures = summary.summarize(study, rule.value)
-    if study.root:
-        figures["history"] = trend.of(Run(study.root), study, figures)
+    figures = conclusion.figures_of(study, rule.value)
     if not folder and not as_json:
         as_planned = rule is Rule.REWARD_KEPT and not study.post_hoc
         folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")
-    page = None
-    if folder:
-        folder = folder.expanduser().resolve()
-        if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in names):
-            raise BadInput(
-                f"{folder} is inside the job, where Harbor's resume would delete it. Choose another --output."
-            )
-        page = forms.write(study, figures, folder)
+    page = folder and conclusion.write_elsewhere(study, figures, folder, names)
     if as_json:
         output.emit(figures | {"report": page and str(page)})
     else:

@@ -48,6 +48,20 @@ def init(
     )
 
 
+def schema(
+    workload: Annotated[
+        str | None, typer.Option(help="Only this workload's. By default, all of them.")
+    ] = None,
+) -> None:
+    """Print the spec's JSON Schema, for editors.
+
+    Example: benchgate schema > benchgate.schema.json
+    """
+    from benchgate import specschema
+
+    output.emit(specschema.of([workload] if workload else None))
+
+
 def doctor(
     spec: Annotated[Path | None, typer.Argument(metavar="[SPEC]", help="Also inspect this spec.")] = None,
     as_json: AsJson = False,

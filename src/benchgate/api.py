@@ -1,0 +1,82 @@
+"""The Python API. Each function returns what its command prints with `--json`. See docs/python.md."""
+
+import json
+import subprocess
+import sys
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from benchgate import overview, runs
+from benchgate.analysis import conclusion, sources
+from benchgate.analysis.outcomes import Study
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.files import Json
+from benchgate.tasks import plans
+
+__all__ = ["BadInput", "BenchgateError", "compare", "plan", "report", "run", "status"]
+
+type Source = str | PathLike[str]
+type Rule = Literal["reward-kept", "errors-zeroed"]
+
+
+def plan(spec: Source) -> Json:
+    """Inspect a spec, and change nothing. The result's `digest` is what `run` takes."""
+    return plans.for_run(Path(spec).expanduser().absolute()).as_json()
+
+
+def run(spec: Source, *, approve: str, again: bool = False) -> Json:
+    """Run the plan whose digest is `approve`, and wait for it. See `exit_code` for how it ended.
+
+    The run has a process of its own, since it takes over signals and Prefect's settings.
+    """
+    command = [
+        sys.executable,
+        "-m",
+        "benchgate",
+        "run",
+        "--json",
+        f"--approve={approve}",
+        *["--again"] * again,
+    ]
+    plans.load(path := Path(spec).expanduser().absolute())
+    with subprocess.Popen([*command, path], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as child:
+        try:
+            printed = child.communicate()[0]
+        except BaseException:
+            child.terminate()  # a notebook's interrupt does not reach it, and it must not go on spending
+            child.communicate()
+            raise
+    if not printed:
+        kind = BadInput if child.returncode == BadInput.exit_code else BenchgateError
+        raise kind(f"The run ended with exit code {child.returncode}. Its reason is on stderr.")
+    ending: Json = json.loads(printed)
+    return ending
+
+
+def status(run: Source) -> Json:
+    """A run's state and spend, by its id or folder."""
+    return overview.of(runs.find(str(run)))
+
+
+def report(source: Source, *, rule: Rule = "reward-kept", output: Source | None = None) -> Json:
+    """The figures of a run, a Harbor job, an evidence folder or a reward table."""
+    return _figures(sources.read(str(source)), [str(source)], rule, output)
+
+
+def compare(
+    baseline: Source,
+    *others: Source,
+    margin_points: float | None = None,
+    rule: Rule = "reward-kept",
+    output: Source | None = None,
+) -> Json:
+    """Routes against a baseline, task by task. A margin that no plan fixed is marked post hoc."""
+    names = [str(source) for source in (baseline, *others)]
+    return _figures(sources.comparison(names, margin_points), names, rule, output)
+
+
+def _figures(study: Study, names: list[str], rule: Rule, output: Source | None) -> Json:
+    figures = conclusion.figures_of(study, rule)
+    page = output and conclusion.write_elsewhere(study, figures, Path(output), names)
+    return figures | {"report": str(page) if page else None}

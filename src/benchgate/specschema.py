@@ -1,0 +1,62 @@
+"""The JSON Schema of a spec as people write it: shorthands and loose spellings included."""
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from benchgate import sections, specfile, workloads
+from benchgate.files import Json
+from benchgate.money import parse_dollars
+from benchgate.userfiles import as_text
+
+_SCALAR = {"type": ["string", "number"]}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
+        strict, function = super().function_before_schema(schema), schema["function"]["function"]
+        if function is sections.listed:
+            return {"anyOf": [strict, strict["items"]]}
+        if function is as_text and strict.get("type") == "string":
+            return strict | _SCALAR
+        if function in (parse_dollars, sections.as_command):
+            return {"anyOf": [strict, _SCALAR]}
+        if function is sections.as_word and ("enum" in strict or "const" in strict):
+            return {"anyOf": [strict, {"type": "string", "pattern": r"[A-Z_\s]|^any$"}]}
+        return strict
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        written, model = super().model_schema(schema), schema["cls"]
+        for name, field in model.model_fields.items():
+            if field.exclude:
+                del written["properties"][name]
+        if any("shorthand" in vars(base) for base in model.__mro__ if base is not sections.Section):
+            written["type"] = ["object", "string", "number", "array"]
+        return written
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def of(names: list[str] | None = None) -> Json:
+    """One schema for these workloads, chosen by the spec's `workload` key."""
+    models = {name: specfile.model_of(name) for name in names or workloads.names()}
+    roots, shared = models_json_schema(
+        [(model, "validation") for model in models.values()], schema_generator=_AsWritten
+    )
+    return {
+        "$schema": _AsWritten.schema_dialect,
+        "title": "A benchgate spec",
+        "type": "object",
+        "properties": {"workload": {"enum": list(models)}},
+        "allOf": [
+            {
+                "if": {
+                    "properties": {"workload": {"const": name}},
+                    "required": ["workload"] * (name != workloads.DEFAULT),
+                },
+                "then": roots[model, "validation"],
+            }
+            for name, model in models.items()
+        ],
+        **shared,
+    }
