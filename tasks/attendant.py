@@ -16,13 +16,17 @@ class Attendant:
     """Made while the Prefect server was starting."""
     run_id: str | None = None
     first_use_only: bool = False
+    answered: bool = False
+    """Whether the answer is known already, and will come as soon as the gate asks."""
     on_question: Callable[[Run, Json], None] = lambda run, question: None
     on_progress: Callable[[Json | None], None] = lambda progress: None
-    on_event: Callable[[str], None] = lambda text: None
+    on_event: Callable[[str, str, Json], None] = lambda text, level, facts: None
 
     # The flow fills these in, so that the answer does not depend on Prefect's server surviving.
     run: Run | None = None
     error: BenchgateError | None = None
+    crash: Exception | None = None
+    """A fault of ours. Prefect keeps it in the flow's state, and does not raise it."""
     done: bool = False
 
 

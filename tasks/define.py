@@ -44,6 +44,9 @@ def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]
                 }.get(error.exit_code, (Failed, "Failed"))
                 label = "Skipped" if isinstance(error, Skipped) else label
                 return kind(name=label, message=secrets.redact(str(error)))
+            except Exception as error:
+                beside.crash = error
+                raise
             beside.done = True
             return Completed(message=message)
 
@@ -53,9 +56,14 @@ def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]
 
 
 def _to_prefect(_: object, level: str, event: EventDict) -> EventDict:
-    facts = ", ".join(f"{key} {value}" for key, value in event.items() if key != "event")
-    text = secrets.redact(f"{event['event']} ({facts})" if facts else event["event"])
-    attendant.current().on_event(text)
+    facts = {
+        key: value if isinstance(value, int | float | None) else secrets.redact(str(value))
+        for key, value in event.items()
+        if key != "event"
+    }
+    listed = ", ".join(f"{key} {value}" for key, value in facts.items())
+    text = secrets.redact(f"{event['event']} ({listed})" if facts else event["event"])
+    attendant.current().on_event(text, level, facts)
     try:
         getattr(get_run_logger(), level)(text)
     except MissingContextError:

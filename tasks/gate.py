@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import structlog
 from prefect import runtime
@@ -194,7 +194,8 @@ def _wait(run: Run, question: Json) -> Answer | None:
     try:
         if question["suspended"]:
             return suspend_flow_run(wait_for_input=form, timeout=seconds, key=question["key"])
-        return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=1, key=question["key"])
+        poll = cast(int, 0.1 if attendant.current().answered else 1)  # Prefect only sleeps for it
+        return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=poll, key=question["key"])
     except FlowPauseTimeout:
         notify.announce(
             run, Plan.model_validate(question["plan"]), "expired", "Nobody answered in time.", run_link()

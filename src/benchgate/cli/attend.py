@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ def through_gate(
         run=run,
         run_id=run_id,
         first_use_only=bool(how.digest) and not how.again,
-        on_event=output.say,
+        answered=bool(how.digest or how.free),
+        on_event=lambda text, level, facts: output.say(text, level=level, facts=facts),
         on_progress=progress.Display(),
     )
     beside.on_question = lambda run, question: threading.Thread(
@@ -64,6 +66,8 @@ def through_gate(
         wait_for_server()
         try:
             start_flow()
+            if not beside.done:
+                raise beside.crash or BenchgateError("Prefect ended the flow before it was done.")
         except Exception:
             if not beside.done:  # once the flow is done, only Prefect's bookkeeping can have failed
                 raise
@@ -94,7 +98,9 @@ def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = 
     def start_flow() -> None:
         flow(specfile.load(spec).workload, "run")(str(spec), return_state=True)
 
-    beside = through_gate(lambda: plans.for_run(spec), start_flow, how, run_id=run_id)
+    # Whoever has a digest has had its plan, and with it the harness's dry run.
+    make_plan = partial(plans.for_run, spec, dry_run=how.digest is None)
+    beside = through_gate(make_plan, start_flow, how, run_id=run_id)
     finish(beside.run, beside.plan, beside.error, as_json=as_json)
 
 
