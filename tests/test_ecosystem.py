@@ -38,7 +38,7 @@ def test_the_schema_accepts_every_shipped_spec_and_the_shorthands(complaints):
         "routes": {"a": {"from": "run/a"}, "b": "@b"},
         "order": "Parallel",
     }
-    assert len(specs) >= 3
+    assert len(specs) >= 3 and "The most that the run may spend." in str(specschema.of(["harbor"]))
     assert [found for spec in (*specs, loose) for found in complaints(spec)] == []
 
 

@@ -69,7 +69,7 @@ type Protocol = Literal["chat", "responses", "messages"]
 class Section(BaseModel):
     """Part of a spec. Unknown keys are errors, and an empty value is the same as none."""
 
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

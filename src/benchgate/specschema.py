@@ -1,5 +1,10 @@
 """The JSON Schema of a spec as people write it: shorthands and loose spellings included."""
 
+import ast
+import inspect
+from itertools import pairwise
+from typing import cast
+
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
@@ -9,6 +14,17 @@ from benchgate.money import parse_dollars
 from benchgate.userfiles import as_text
 
 _SCALAR = {"type": ["string", "number"]}
+
+
+def _docstrings(model: type) -> dict[str, str]:
+    """Each field's. Pydantic can collect these too, but would do so whenever a spec is read."""
+    found = {}
+    for base in (base for base in reversed(model.__mro__) if issubclass(base, sections.Section)):
+        for pair in pairwise(cast(ast.ClassDef, ast.parse(inspect.getsource(base)).body[0]).body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -26,9 +42,12 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         written, model = super().model_schema(schema), schema["cls"]
+        described = _docstrings(model)
         for name, field in model.model_fields.items():
             if field.exclude:
                 del written["properties"][name]
+            elif name in described:
+                written["properties"][field.alias or name]["description"] = described[name]
         if any("shorthand" in vars(base) for base in model.__mro__ if base is not sections.Section):
             written["type"] = ["object", "string", "number", "array"]
         return written

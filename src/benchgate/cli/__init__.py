@@ -67,17 +67,24 @@ def options(
         raise typer.Exit
 
 
-def main() -> None:
+def _skip_needless_work(arguments: list[str]) -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
+    gc.set_threshold(50_000)  # what imports and large jobs allocate is not garbage
     atexit.register(gc.freeze)  # after Prefect's imports, a last search for garbage takes half a second
+    named = [c for c in app.registered_commands if c.callback and [c.callback.__name__] == arguments[:1]]
+    if named:  # Typer would build the parser of every command, to run one
+        app.registered_commands, app.registered_groups = named, []
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument not in ("--debug", "--json-logs")]
+    _skip_needless_work(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks is no reason to fail
     if "--json-logs" in sys.argv:
         os.environ[LOG_FORMAT] = "json"  # so that a detached run has them too
     try:
-        app(
-            [argument for argument in sys.argv[1:] if argument not in ("--debug", "--json-logs")],
-            prog_name="benchgate",
-        )
+        app(arguments, prog_name="benchgate")
     except Exception as error:
         if "--debug" in sys.argv:
             raise
