@@ -42,6 +42,12 @@ def test_racing_runs_never_overdraw_a_standing_approval(tmp_path, runs, dollars,
     assert answers.count("someone (standing approval)") == granted
 
 
+def test_a_standing_total_covers_what_aws_may_bill_too(tmp_path):
+    hosted = plan(tmp_path).model_copy(update={"notes": {"aws_usd": 3}})
+    standing.grant(hosted, runs=9, total=11_000_000, until=date.max, approver="someone")
+    assert [bool(standing.debit(Run(tmp_path / str(n)), hosted)) for n in range(3)] == [True, True, False]
+
+
 def test_drift_an_upload_the_end_date_and_revoking_all_return_to_the_gate(tmp_path):
     run, approved, upload = (
         Run(tmp_path / "run"),
@@ -89,8 +95,7 @@ def test_serving_beyond_loopback_needs_authentication():
     assert result.code == 2 and "PREFECT_SERVER_API_AUTH_STRING" in result.err
 
 
-@pytest.mark.xdist_group("plans")
-def test_a_blocks_content_is_in_the_digest_and_a_rotated_value_is_not(bench, prefect):
+def test_a_blocks_content_is_in_the_digest_and_a_rotated_value_is_not(bench, warmed, prefect):
     from prefect.blocks.system import Secret
 
     from benchgate.infra import blocks

@@ -18,13 +18,18 @@ def _path(plan: Plan) -> Path:
     return plan.output / ".standing" / f"{plan.digest}.json"
 
 
+def _machines(plan: Plan) -> int:
+    """The most that AWS can bill for a run. It is outside the ceiling, but not outside a standing total."""
+    return money.micro(plan.notes.get("aws_usd") or 0)
+
+
 def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> Json:
     if until < datetime.now(UTC).date():
         raise BadInput(f"--until {until} is in the past.")
-    if total < plan.budget.ceiling:
+    if total < (most := plan.budget.ceiling + _machines(plan)):
         raise BadInput(
             f"{money.show(total)} in all does not cover one "
-            f"run's ceiling of {money.show(plan.budget.ceiling)}."
+            f"run's ceiling{' and machines' * bool(_machines(plan))} of {money.show(most)}."
         )
     record = {
         "digest": plan.digest,
@@ -52,9 +57,11 @@ def debit(run: Run, plan: Plan) -> str | None:
     with FileLock(f"{path}.lock"):
         record = files.read_json(path)
         left = _described(record)
-        if not left["active"] or _used(record) + plan.budget.ceiling > record["total"]:
+        if not left["active"] or _used(record) + plan.budget.ceiling + _machines(plan) > record["total"]:
             return None
-        record["debits"].append({"run": str(run.folder), "ceiling": plan.budget.ceiling})
+        record["debits"].append(
+            {"run": str(run.folder), "ceiling": plan.budget.ceiling, "machines": _machines(plan)}
+        )
         files.write_json(path, record)
     return f"{record['approver']} (standing approval)"
 
@@ -72,7 +79,7 @@ def _used(record: Json) -> int:
             return int(entry["ceiling"])
         return ledger.Totals.of(ledger.read(run.ledger)).committed
 
-    return sum(map(cost, record["debits"]))
+    return sum(cost(entry) + int(entry.get("machines", 0)) for entry in record["debits"])
 
 
 def _described(record: Json) -> Json:
