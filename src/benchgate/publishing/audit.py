@@ -1,9 +1,11 @@
 """Audit a run or any Harbor job: its secrets, and whether its books agree."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from benchgate import approval, files, secrets, trees
 from benchgate.analysis import report, sources, summary
@@ -42,8 +44,10 @@ def _run_of(folder: Path) -> Run | None:
     )
 
 
-def own_secrets(run: Run | None, extra: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Values by reference, and the references that cannot be read."""
+def own_secrets(
+    run: Run | None, extra: list[str], *, offline: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """Values by reference, and the references that cannot be read. `offline` asks no server for one."""
     terms = approval.latest_plan(run).terms if run else {}
     routers = terms.get("routers") or {}
     routings = (routers.get("routings") or {}).values()
@@ -54,17 +58,24 @@ def own_secrets(run: Run | None, extra: list[str]) -> tuple[dict[str, str], list
         for name in cell["host_variables"]
         if secrets.is_secret_field((name,))
     ]
+    database = routers.get("records") or ""
+    database = database if database.partition(":")[0] in secrets.SCHEMES else None
     named = {
         str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
     }
     found = {reference: secrets.resolve(reference) for reference in extra}
     found |= {f"env:{name}": os.environ[name] for name in named if name in os.environ}
     unchecked = []
-    for reference in dict.fromkeys(filter(None, required)):
+    for reference in dict.fromkeys(filter(None, [*required, database])):
+        if offline and not reference.startswith(("env:", "file:")):
+            unchecked.append(reference)
+            continue
         try:
-            found[reference] = secrets.resolve(reference)
+            value = secrets.resolve(reference)
         except BadInput:
             unchecked.append(reference)
+        else:
+            found |= _database_secrets(reference, value) if reference == database else {reference: value}
     for routing in (routing for routing in routings if routing["path"]):
         held = config.Config.model_validate(routing["config"])
         try:
@@ -77,8 +88,20 @@ def own_secrets(run: Run | None, extra: list[str]) -> tuple[dict[str, str], list
     return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}, unchecked
 
 
+def _database_secrets(reference: str, url: str) -> dict[str, str]:
+    """A PostgreSQL URL, and its password alone. The path of a SQLite file is no secret."""
+    if not url.startswith(("postgres://", "postgresql://")):
+        return {}
+    written = re.search(r"://[^/:@]*:([^/]+)@|[?&]password=([^&]+)", url)
+    password = unquote(written[1] or written[2]) if written else ""
+    if re.fullmatch("[a-z]{,12}", password):  # a word such as `bitrouter` is in every run, by chance
+        return {reference: url}
+    return {reference: url, f"{reference} (its password)": password}
+
+
 def audit(folder: Path, *, extra_secrets: list[str] | None = None) -> Audit:
-    if not folder.is_dir():
+    """`folder` may also be one file of JSON Lines."""
+    if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() in (".jsonl", ".ndjson")):
         raise BadInput(f"{folder} is not a folder. Unpack a bundle before auditing it.")
     run = _run_of(folder)
     own, unchecked = own_secrets(run, extra_secrets or [])

@@ -101,6 +101,9 @@ class Scanner:
 
     def folder(self, root: Path) -> Scan:
         scan = Scan()
+        if root.is_file():
+            scan.findings += [*self._named(root.name), *self._file(root, root.name, scan.checksums)]
+            return scan
 
         def unreadable(error: OSError) -> None:
             scan.findings.append(
