@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -114,6 +115,31 @@ def test_a_job_in_any_state_is_counted_exactly(tmp_path):
     assert "t8__0" in route["damaged"][0] and "Harbor's own mean 90.0%" in report.as_markdown(found)
     (job / "result.json").unlink()
     assert figures(job)["routes"][0]["trials"]["planned"] is None
+
+
+@pytest.mark.parametrize("spelt", [str, float])
+def test_a_jobs_numbers_count_however_a_tool_has_rewritten_them(tmp_path, spelt):
+    for name, number in (("clean", int), ("rewritten", spelt)):
+        job = jobs.job(tmp_path / name, [], planned=number(2))
+        config = {"timeout_multiplier": number(1), "agent": {"max_timeout_sec": number(60)}}
+        jobs.trial(job, "task", number(1), cost=number(3), config=config)
+        (job / "config.json").write_text(json.dumps({"n_concurrent_trials": number(4)}), encoding="utf-16")
+    found = figures(tmp_path / "clean", job)
+    route = found["routes"][1]
+    assert (route["complete"], route["trials"]["passed"], route["cost"]["usd"]) == (False, 1, 3)
+    assert found["comparisons"][0]["unequal_settings"] == []
+
+
+def test_a_damaged_file_of_a_job_is_named_with_its_cause(tmp_path):
+    job = jobs.job(tmp_path / "job", [1], stats={"evals": ["of another shape"]})
+    jobs.trial(job, "", 1)
+    jobs.trial(job, "worded", "n/a")
+    (job / "config.json").write_text('{\n"datasets": [],\n}')
+    (job / "lock.json").write_text('{"trials": 3}')
+    limits = " ".join(figures(job)["limits"])
+    assert "t1__0: result.json cannot be read (it has no `task_name`)" in limits
+    assert "t2__0: result.json cannot be read (its reward is not a number)" in limits
+    assert re.search(r"own config.json cannot be read \(.*line [23] ", limits)
 
 
 def test_tasks_pair_by_checksum_and_what_is_left_out_is_listed(tmp_path):

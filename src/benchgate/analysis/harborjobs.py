@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -35,10 +36,12 @@ _ROUTE_FAULTS = (
     "Authentication",
 )
 _OVERRIDES = ("override_cpus", "override_memory_mb", "override_storage_mb", "override_gpus")
+_DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
-def _load(path: Path, checksums: dict[str, str] | None = None) -> Json:
-    raw = path.read_bytes()
+def _load(path: Path | str, checksums: dict[str, str] | None = None) -> Json:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would take longer than parsing)
+        raw = file.read()
     if checksums is not None:
         checksums[str(path)] = hashlib.sha256(raw).hexdigest()
     data = json.loads(raw)
@@ -47,11 +50,28 @@ def _load(path: Path, checksums: dict[str, str] | None = None) -> Json:
     return data
 
 
+def _number(value: Any) -> float | None:
+    """Also where a tool that rewrote the file has made it text."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _count(value: Any) -> int | None:
+    return int(number) if (number := _number(value)) and number > 0 and number.is_integer() else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
 def finished(trial: Path) -> Outcome | None:
     """The trial's outcome, unless it was cancelled or has no readable result."""
     try:
         return _outcome(_load(trial / "result.json"), str(trial))
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+    except _DAMAGE:
         return None
 
 
@@ -64,16 +84,15 @@ def _outcome(result: Json, folder: str | None) -> Outcome | None:
     if error == "CancelledError":
         return None
     task = dig(result, "config", "task") or {}
-    if not isinstance(result["task_name"], str):
-        raise ValueError("it names no task")
-    spent = [
-        dig(part, "agent_result", "cost_usd") for part in ([result] if result.get("agent_result") else steps)
-    ]
-    priced = spent and all(isinstance(part, int | float) and 0 <= part < 1e9 for part in spent)
-    estimate = round(sum(spent) * money.MICRO) if priced else None
+    if not isinstance(name := result.get("task_name"), str) or not name.strip():
+        raise ValueError("it has no `task_name`")
+    parts = [result] if result.get("agent_result") else steps
+    costs = (_number(dig(part, "agent_result", "cost_usd")) for part in parts)
+    spent = [cost for cost in costs if cost is not None and 0 <= cost < 1e9]
+    estimate = round(sum(spent) * money.MICRO) if parts and len(spent) == len(parts) else None
     never_began = bool(error) and "agent_execution" in result and not result["agent_execution"] and not steps
     return Outcome(
-        task=result["task_name"],
+        task=name,
         trial=str(result.get("trial_name") or (folder or "").rpartition("/")[2]),
         reward=_reward(result.get("verifier_result") or {}),
         checksum=result.get("task_checksum"),
@@ -91,7 +110,7 @@ def _outcome(result: Json, folder: str | None) -> Outcome | None:
         started=_time(result.get("started_at")),
         ended=_time(result.get("finished_at")),
         link=folder,
-        selector=task.get("name") or str(task.get("path") or result["task_name"]).rpartition("/")[2],
+        selector=task.get("name") or str(task.get("path") or name).rpartition("/")[2],
     )
 
 
@@ -101,10 +120,10 @@ def _reward(verified: Json) -> float | None:
     values = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
     if values == [None]:
         return None
-    reward = fmean(float(value or 0) for value in values)
-    if not math.isfinite(reward):
+    numbers = [number for value in values if (number := _number(value or 0)) is not None]
+    if len(numbers) < len(values):
         raise ValueError("its reward is not a number")
-    return reward
+    return fmean(numbers)
 
 
 def _time(text: Any) -> datetime | None:
@@ -122,23 +141,23 @@ def _settings(result: Json) -> dict[str, str]:
         "agent": " ".join(str(dig(result, "agent_info", key) or "") for key in ("name", "version")).strip(),
         "environment": environment.get("import_path") or environment.get("type"),
         "timeouts": {
-            k: v
+            k: _number(v) or v
             for part in (config, agent)
             for k, v in part.items()
-            if "timeout" in k and v not in (None, 1.0)
+            if "timeout" in k and v is not None and _number(v) != 1
         }
         or "the tasks' own",
-        "resources": {key: environment[key] for key in _OVERRIDES if environment.get(key)}
+        "resources": {key: _count(v) or v for key in _OVERRIDES if (v := environment.get(key))}
         or "the tasks' own",
     }
     return {name: str(value) for name, value in found.items() if value}
 
 
 def is_job(folder: Path) -> bool:
-    with suppress(OSError, ValueError):
+    with suppress(*_DAMAGE):
         if "n_total_trials" in _load(folder / "result.json"):
             return True
-    with suppress(OSError, ValueError):
+    with suppress(*_DAMAGE):
         if {"agents", "job_name", "datasets"} & set(_load(folder / "config.json")):
             return True
     return any(folder.glob("*/result.json")) and not any(folder.glob("*/*/trial.log"))
@@ -167,25 +186,26 @@ def read(job: Path) -> list[Arm]:
             )
         arms[key].outcomes.append(outcome)
 
-    trials = sorted(path for path in job.iterdir() if path.is_dir() and not path.name.startswith("."))
-    for trial in trials:
+    with os.scandir(job) as entries:
+        trials = [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    for trial in sorted(trials, key=lambda entry: entry.name):
         try:
-            add(_load(trial / "result.json", whole.checksums), str(trial))
+            add(_load(f"{trial.path}/result.json", whole.checksums), trial.path)
         except FileNotFoundError:
-            whole.unfinished += "__" in trial.name or (trial / "config.json").exists()
-        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            whole.unfinished += "__" in trial.name or Path(trial, "config.json").exists()
+        except _DAMAGE as error:
             whole.damaged.append(f"{trial.name}: result.json cannot be read ({error})")
     if not arms and not whole.unfinished:
-        for result in summary.get("trial_results") or []:
-            with suppress(ValueError, TypeError, KeyError, AttributeError):
+        for result in _listed(summary.get("trial_results")):
+            with suppress(*_DAMAGE):
                 add(result, None)
 
-    planned = summary.get("n_total_trials") or len(lock.get("trials") or []) or None
+    planned = _count(summary.get("n_total_trials")) or len(_listed(lock.get("trials"))) or None
     found = list(arms.values()) or [whole]
-    shares = max(len(found), len(config.get("agents") or []) if len(found) > 1 else 1)
+    shares = max(len(found), len(_listed(config.get("agents"))) if len(found) > 1 else 1)
     for arm in found:
         arm.name = arm.name if len(found) > 1 else job.name
-        arm.planned = planned // shares if isinstance(planned, int) else None
+        arm.planned = planned and planned // shares
         arm.unfinished, arm.damaged, arm.checksums, arm.notes = (
             whole.unfinished,
             whole.damaged,
@@ -194,22 +214,21 @@ def read(job: Path) -> list[Arm]:
         )
         arm.versions = {
             str(d["name"]): str(v)
-            for d in config.get("datasets") or []
+            for d in _listed(config.get("datasets"))
             if dig(d, "name") and (v := d.get("ref") or d.get("version"))
         }
-        if (
-            concurrency := lock.get("n_concurrent_trials")
+        if concurrency := _count(
+            lock.get("n_concurrent_trials")
             or config.get("n_concurrent_trials")
             or dig(config, "orchestrator", "n_concurrent_trials")
         ):
             arm.settings["concurrency"] = str(concurrency)
         arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
         arm.cost_by_task = arm.cost.high is not None
-    evals = list((dig(summary, "stats", "evals") or {}).values())
-    if len(found) == len(evals) == 1:
-        mean = dig(evals[0], "metrics", 0, "mean")
-        mean = dig(evals[0], "metrics", 0, "reward") if mean is None else mean
-        found[0].harbor_mean = mean if isinstance(mean, int | float) and math.isfinite(mean) else None
+    if isinstance(evals := dig(summary, "stats", "evals"), dict) and len(found) == len(evals) == 1:
+        metrics = dig(*evals.values(), "metrics", 0)
+        mean = dig(metrics, "mean")
+        found[0].harbor_mean = _number(dig(metrics, "reward") if mean is None else mean)
     return found
 
 
@@ -218,6 +237,8 @@ def _optional(path: Path, arm: Arm) -> Json:
         return _load(path, arm.checksums)
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError):
-        arm.notes.append(f"The job's own {path.name} cannot be read, so the trials' files were used alone.")
+    except _DAMAGE as error:
+        arm.notes.append(
+            f"The job's own {path.name} cannot be read ({error}), so the trials' files were used alone."
+        )
         return {}
