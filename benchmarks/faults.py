@@ -27,7 +27,7 @@ from benchgate.meter.ledger import Totals
 from support.bench import Bench, cli
 from support.provider import Provider, until
 
-TARGETS = {"flow": "", "Harbor": "harbor.cli.main", "router": "bro serve", "Prefect": "prefect server"}
+TARGETS = {"flow": "", "Harbor": "harbor.cli.main", "router": "bro serve", "Prefect": "server start"}
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 ATTEMPTS, CEILING_USD = 1, 5
 

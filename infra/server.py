@@ -7,7 +7,6 @@ import atexit
 import functools
 import os
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +27,15 @@ QUIET_CLIENT = {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
     "DO_NOT_TRACK": "1",
 }
+UNATTENDED = {
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false",
+    # The catalog of block types is for the UI. Without the second setting, `serve` would think it was there.
+    "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+    "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+}
+"""For a server that lives for one command."""
+_PREFECT = "from prefect.cli import app; app()"
 _SERVER = {
     # With the default batches, SQLite locks stall about every other flow for two seconds.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
@@ -84,7 +92,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
             raise BadInput(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
             ) from None
-        command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
+        command = [*processes.python(_PREFECT), "server", "start", "--host", host, "--port", str(port)]
         launch = functools.partial(
             processes.Child, command, env=settings(api_url) | _SERVER | extra, log=log, grace=8
         )
@@ -135,7 +143,6 @@ def connect() -> Callable[[], None]:
         return lambda: None
     port, stack = processes.free_port(), ExitStack()
     os.environ.update(settings(f"http://127.0.0.1:{port}/api"))
-    unattended = {"PREFECT_SERVER_UI_ENABLED": "false", "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "false"}
-    wait = stack.enter_context(started("127.0.0.1", port, unattended))
+    wait = stack.enter_context(started("127.0.0.1", port, UNATTENDED))
     atexit.register(stack.close)
     return wait

@@ -19,8 +19,10 @@ QUIET = {
     "DO_NOT_TRACK": "1",
     "GIT_TERMINAL_PROMPT": "0",
     "HARBOR_TELEMETRY": "0",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",  # otherwise LiteLLM looks for a .env file above its own folder
+    "PYDANTIC_DISABLE_PLUGINS": "1",  # looking for them reads every installed package's metadata
     "PYTHON_DOTENV_DISABLED": "1",
 }
 _INHERITED = """
@@ -30,6 +32,14 @@ _INHERITED = """
     DOCKER_HOST DOCKER_CONFIG DOCKER_CONTEXT DOCKER_CERT_PATH DOCKER_TLS_VERIFY
 """
 _FOR_INSTALLERS = ("UV_", "PIP_", "CARGO_", "RUSTUP_", "PYENV_")
+
+
+def python(code: str) -> list[str]:
+    """The command that runs `code` in our own Python.
+
+    It skips the search for garbage at exit, which after Prefect's or Harbor's imports takes up to a second.
+    """
+    return [sys.executable, "-c", f"import atexit, gc; atexit.register(gc.freeze); {code}"]
 
 
 def child_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
