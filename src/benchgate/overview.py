@@ -6,9 +6,16 @@ from benchgate.meter import ledger
 from benchgate.runs import Run
 
 
+def _approved(run: Run) -> list[Json]:
+    return [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
+
+
+def is_resumable(run: Run) -> bool:
+    return bool((approved := _approved(run)) and approved[-1]["notes"].get("resumable", True))
+
+
 def of(run: Run) -> Json:
-    state, totals = run.state(), ledger.Totals.of(ledger.read(run.ledger))
-    approved = [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
+    state, totals, approved = run.state(), ledger.Totals.of(ledger.read(run.ledger)), _approved(run)
     spend = totals.as_json()
     if approved and approved[-1]["notes"].get("spend_is_unseen"):
         spend = dict.fromkeys(spend)

@@ -21,19 +21,24 @@ STOP_SECONDS = 90
 
 def _status(run: "Run") -> "Json":
     from benchgate import files, overview
-    from benchgate.harbor import leftovers
 
     found, question = overview.of(run), run.question()
     live = found["state"] == "running" and run.progress_file.exists()
     return found | {
         "digest": question and question["plan"]["digest"],
         "progress": files.read_json(run.progress_file) if live else None,
-        "sandboxes_left": leftovers.find(run) if found["state"] not in ("running", "completed") else [],
+        "sandboxes_left": [] if found["state"] in ("running", "completed", "ready") else _sandboxes(run),
     }
 
 
+def _sandboxes(run: "Run") -> list[str]:
+    from benchgate.harbor import leftovers
+
+    return leftovers.find(run)
+
+
 def _print(run: "Run", *, as_json: bool) -> None:
-    from benchgate.cli import progress
+    from benchgate import overview
     from benchgate.money import show_usd
 
     found = _status(run)
@@ -42,6 +47,8 @@ def _print(run: "Run", *, as_json: bool) -> None:
         return
     lines = [f"{run.id}: {found['state']}. {found['reason'] or ''}", f"Folder: {run.folder}"]
     if found["progress"]:
+        from benchgate.cli import progress
+
         lines.append(progress.words(found["progress"]))
     elif found["ceiling_usd"] is not None:
         lines.append(f"Spent: {show_usd(found['spend_usd'])} of {show_usd(found['ceiling_usd'])}")
@@ -51,9 +58,8 @@ def _print(run: "Run", *, as_json: bool) -> None:
         f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
         for name in found["sandboxes_left"]
     ]
-    lines += [f"To continue: {run.resume_command}"] * (
-        found["state"] in ("crashed", "interrupted", "stopped", "failed")
-    )
+    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and overview.is_resumable(run):
+        lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
 
 
