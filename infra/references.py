@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 from pydantic import ValidationError
 
 from benchgate import secrets
+from benchgate.aws.spec import Authority
 from benchgate.errors import BadInput
 from benchgate.infra import server
 from benchgate.spec import Endpoint
@@ -37,6 +38,20 @@ def expand_endpoint(endpoint: Endpoint) -> Endpoint:
             "credentials": {name: _expand(reference) for name, reference in endpoint.credentials.items()},
         }
     )
+
+
+def expand_authority[A: Authority](asked: A) -> A:
+    if not (name := asked.block):
+        return asked
+    server.connect()()
+    from benchgate.infra import blocks
+
+    block = blocks.load(blocks.AwsProfile, name)
+    held = {field: getattr(block, field) for field in blocks.AwsProfile.model_fields}
+    try:
+        return type(asked).model_validate(held | asked.model_dump(exclude={"block"}, exclude_defaults=True))
+    except ValidationError as error:
+        raise BadInput(f"The AWS block `{name}` is not enough: {error.errors()[0]['msg']}.") from None
 
 
 def _expand(reference: str) -> str:
@@ -69,8 +84,9 @@ def _from_block(name: str) -> str:
 
 def _from_aws(service: str, location: str) -> str:
     """`location` is a name or an ARN, then perhaps ?region=, profile=, role_arn= and account=."""
-    import boto3
     from botocore.exceptions import BotoCoreError, ClientError
+
+    from benchgate.infra.aws import cloud
 
     name, _, query = location.partition("?")
     identity = dict(parse_qsl(query))
@@ -78,12 +94,7 @@ def _from_aws(service: str, location: str) -> str:
     if not region:
         raise BadInput(f"No region is given for {name}. Use its ARN, or add ?region=REGION.")
     try:
-        session = boto3.Session(profile_name=identity.get("profile"), region_name=region)
-        if role := identity.get("role_arn"):
-            keys = session.client("sts").assume_role(RoleArn=role, RoleSessionName="benchgate")["Credentials"]
-            session = boto3.Session(
-                keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], region
-            )
+        session = cloud.session(region, identity.get("profile"), identity.get("role_arn"))
         if (expected := identity.get("account")) and (
             found := session.client("sts").get_caller_identity()["Account"]
         ) != expected:

@@ -27,7 +27,7 @@ from benchgate.publishing import official
 from benchgate.remainder import SET_BY_INSTALLS
 from benchgate.runs import Run
 from benchgate.session import Session
-from benchgate.tasks import attendant, gate, notify
+from benchgate.tasks import attendant, aws, gate, notify
 from benchgate.tasks.define import stage
 from benchgate.userfiles import read_text
 
@@ -72,6 +72,7 @@ def spending(approval: Approval) -> Iterator[Session]:
     """However the block ends: stop everything, write the report, and record how it went."""
     run, brake = approval.run, Brake()
     session, failure = Session(approval, brake), None
+    aws.attach(session)
     with brake.on_signals():
         try:
             try:
@@ -83,7 +84,7 @@ def spending(approval: Approval) -> Iterator[Session]:
                 failure = BenchgateError(f"{error.strerror or error}: {error.filename or run.folder}")
             with suppress(OSError):  # a full disk must not hide why the run stopped
                 clean_up(session)
-            failure = write_report(run, collect(run), failure)
+            failure = write_report(run, collect(run), failure or aws.left_behind(run))
         except BaseException as error:  # a fault of ours, or Prefect refusing to run any more stages
             session.close()
             cause: Cause = "harness" if isinstance(error, Exception) else "user"

@@ -6,10 +6,12 @@ from typing import cast
 
 from benchgate import approval, money, specfile, workloads
 from benchgate.errors import BadInput
+from benchgate.files import Json
 from benchgate.infra import references
 from benchgate.plan import Budget, Plan
 from benchgate.runs import Run
 from benchgate.spec import Common, Endpoint
+from benchgate.tasks import aws
 
 
 def load(spec: Path, base: Path | None = None) -> Common:
@@ -29,19 +31,28 @@ def _plan(asked: Common, *, dry_run: bool) -> Plan:
 
 
 def for_run(spec: Path, *, dry_run: bool = True) -> Plan:
-    return _plan(load(spec), dry_run=dry_run)
+    asked = aws.pinned(load(spec))
+    return aws.planned(_plan(asked, dry_run=dry_run), asked)
+
+
+def aws_policies(spec: Path) -> Json:
+    asked = load(spec)
+    return aws.documents(asked, lambda: _plan(aws.pinned(asked), dry_run=False))
 
 
 def for_resume(
     run: Run, ceiling_usd: float | None, requests: int | None, tokens: int | None, rerun_faults: bool
 ) -> Plan:
     """From the run's own copy of its spec, so it does not matter what has become of the original."""
-    before = approval.latest_plan(run).budget
+    last = approval.latest_plan(run)
+    before = last.budget
     budget = Budget(
         ceiling=before.ceiling if ceiling_usd is None else money.micro(ceiling_usd),
         requests=requests or before.requests,
         tokens=tokens or before.tokens,
     )
-    fresh = _plan(load(run.spec, Path(run.state()["spec"]).parent), dry_run=False)
-    rest = workloads.part(fresh.workload, "resume", "plan")
-    return cast(Plan, rest(run, fresh, raised=budget, rerun_faults=rerun_faults))
+    asked = aws.pinned(load(run.spec, Path(run.state()["spec"]).parent), last)
+    fresh = aws.as_before(_plan(asked, dry_run=False), last)
+    resumed = workloads.part(fresh.workload, "resume", "plan")
+    rest = cast(Plan, resumed(run, fresh, raised=budget, rerun_faults=rerun_faults))
+    return aws.planned(rest, asked, run) if rest.trials else rest

@@ -5,8 +5,8 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,6 +24,9 @@ from benchgate.router.terms import Routers
 WATCH_SECONDS = 1.0
 LOW_DISK_BYTES = 32 << 20
 """Stop while there is still room to cancel trials and write the report."""
+
+type Deploy = Callable[[Routers, str, list[int]], AbstractContextManager[dict[str, launch.Upstream]]]
+"""Brings up what a plan has in a cloud, given the routers, the address to serve them at, and `hold`."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Session:
         self.ledger: Ledger | None = None
         self.hold: list[int] = []
         self.upstreams: dict[str, launch.Upstream] = {}
+        self.deploy: Deploy | None = None
         self.direct_phase: str | None = None
         self._stack = ExitStack()
         self._meters: dict[str, Meter] = {}
@@ -67,8 +71,9 @@ class Session:
         self._reconciler = evidence.Reconciler(self.run, routers, routes, self.ledger, self.brake)
         self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
         self._stack.callback(self._last_look)
+        deployed = self.deploy and self._stack.enter_context(self.deploy(routers, router_host, self.hold))
         self.upstreams = self._stack.enter_context(
-            launch.started(self.approval, routers, host=router_host, hold=self.hold)
+            launch.started(self.approval, routers, host=router_host, hold=self.hold, deployed=deployed)
         )
         if sys.platform == "darwin":
             awake = processes.Child(["caffeinate", "-i"], env={}, log=Path(os.devnull), grace=1)

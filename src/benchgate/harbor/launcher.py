@@ -1,6 +1,7 @@
 """Find Harbor and ask it what it can do."""
 
 import importlib.metadata
+import importlib.util
 import json
 import os
 import re
@@ -24,11 +25,7 @@ _FLAGS = ("--config", "--dry-run", "--yes")
 
 
 def command(harbor: Launcher) -> list[str]:
-    return harbor.command or [
-        sys.executable,
-        "-c",
-        "from harbor.cli.main import app; app(prog_name='harbor')",
-    ]
+    return harbor.command or processes.python("from harbor.cli.main import app; app(prog_name='harbor')")
 
 
 def environment(harbor: Launcher) -> dict[str, str]:
@@ -57,7 +54,7 @@ def find(named: list[str] | None) -> tuple[Launcher, Install | None]:
     ours.source += f", since {why}"
     if Path(ours.command[0]).is_file():
         return ours, None
-    python, package = str(folder / "bin" / "python"), f"harbor=={PINNED}"
+    python, package = str(folder / "bin" / "python"), f"harbor[ec2]=={PINNED}"
     commands = [[sys.executable, "-m", "venv", str(folder)], [python, "-m", "pip", "install", "-q", package]]
     if uv := shutil.which("uv"):
         commands = [
@@ -120,6 +117,11 @@ def check_flags(harbor: Launcher) -> None:
         raise BadInput(
             f"This Harbor's `run` lacks {', '.join(missing)}. Remove `harbor.command` to use ours."
         )
+
+
+def has_ec2_extra(harbor: Launcher) -> bool:
+    """Another Harbor's dry run says so itself, when it lacks the extra."""
+    return bool(harbor.command or importlib.util.find_spec("boto3"))
 
 
 def dry_run(harbor: Launcher, config: Json, env: Mapping[str, str]) -> int | None:

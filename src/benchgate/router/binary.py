@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,15 +25,18 @@ class Binary(BaseModel):
 
     def ask(self, *args: str | Path, env: Mapping[str, str] | None = None) -> Json:
         """Run a subcommand and return its JSON, or raise with the router's own complaint."""
-        result = processes.run([*self.command, *args], env=env, timeout=60)
-        try:
-            answer = json.loads(result.stdout)
-        except ValueError:
-            answer = None
-        if isinstance(answer, dict) and result.returncode == 0:
-            return answer
-        said = dig(answer, "errors") or dig(answer, "error")
-        raise BadInput(processes.last_words(json.dumps(said) if said else result.stdout + result.stderr))
+        return answer(processes.run([*self.command, *args], env=env, timeout=60))
+
+
+def answer(result: subprocess.CompletedProcess[str]) -> Json:
+    try:
+        found = json.loads(result.stdout)
+    except ValueError:
+        found = None
+    if isinstance(found, dict) and result.returncode == 0:
+        return found
+    said = dig(found, "errors") or dig(found, "error")
+    raise BadInput(processes.last_words(json.dumps(said) if said else result.stdout + result.stderr))
 
 
 def _installed() -> Path:

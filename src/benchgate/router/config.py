@@ -42,12 +42,17 @@ class Config(BaseModel):
             and dig(self.main, "registry", "enabled") is not False
         )
 
-    def write(self, folder: Path, patch: Json | None = None) -> Path:
-        main = trees.merge(self.main, patch or {})
+    def texts(self, patch: Json | None = None) -> dict[str, str]:
+        """Each file's name, with its content."""
+        main, lock = trees.merge(self.main, patch or {}), {}
         if self.lock is not None:
-            files.write_text(folder / LOCK_NAME, yaml.safe_dump(self.lock, sort_keys=False))
+            lock = {LOCK_NAME: yaml.safe_dump(self.lock, sort_keys=False)}
             main = trees.merge(main, {"policy": {"path": f"./{LOCK_NAME}"}})
-        files.write_text(folder / CONFIG_NAME, yaml.safe_dump(main, sort_keys=False))
+        return lock | {CONFIG_NAME: yaml.safe_dump(main, sort_keys=False)}
+
+    def write(self, folder: Path, patch: Json | None = None) -> Path:
+        for name, text in self.texts(patch).items():
+            files.write_text(folder / name, text)
         return folder / CONFIG_NAME
 
 

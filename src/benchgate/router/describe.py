@@ -33,7 +33,7 @@ def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
             f"sent as entry model {route.entry}, reaches {chains}{side}",
         )
     targets = list(dict.fromkeys(target for route in terms.routes for target in route.reach.targets))
-    yield "Models", "\n".join(map(_model, targets))
+    yield "Models", "\n".join(map(model, targets))
     if beyond := _beyond(terms):
         yield "Beyond that", beyond
     if terms.has_records:
@@ -52,6 +52,12 @@ def _endpoint(terms: Routers, found: inspect.Findings) -> str:
     if terms.kind == "local":
         source = f"{terms.binary.command[0]}, {terms.binary.source}" if terms.binary else "to be installed"
         return f"a private BitRouter {terms.version} ({source}), with authentication on and a frozen catalog"
+    if terms.kind == "aws":
+        checked = "here too" if terms.binary else "by the host alone, since this machine lacks that release"
+        return (
+            f"BitRouter {terms.version} on AWS, with authentication on and a frozen catalog; "
+            f"its config is checked {checked}"
+        )
     attested = (
         f"BitRouter {terms.version}, attested by {' '.join(terms.binary.command)}"
         if terms.binary
@@ -67,7 +73,7 @@ def _name(target: Target) -> str:
     return target.name + (f" [{target.account}]" if target.account else "")
 
 
-def _model(target: Target) -> str:
+def model(target: Target) -> str:
     parts = ["no price"]
     if target.rates:
         parts = [
@@ -98,7 +104,8 @@ def _beyond(terms: Routers) -> str:
                 "so any provider key or login on its host exposes more models."
             )
         elif routing.config.has_catalog:
-            given = [*routing.credentials, *(f"the {name} login" for name in routing.logins)]
+            given = [*routing.credentials, *(routing.host_secrets or ())]
+            given += [f"the {name} login" for name in routing.logins]
             logins = ", and can read your other stored logins" * bool(routing.logins)
             lines.append(
                 "It inherits BitRouter's catalog, "
@@ -108,9 +115,8 @@ def _beyond(terms: Routers) -> str:
 
 
 def starts(terms: Routers) -> list[str]:
-    started = {"local": [count(len(terms.routings), "BitRouter")], "simulated": ["the stand-in router"]}.get(
-        terms.kind, []
-    )
+    routers = count(len(terms.routings), "BitRouter")
+    started = {"local": [routers], "simulated": ["the stand-in router"]}.get(terms.kind, [])
     return started + ["the simulated provider"] * (terms.simulated and terms.kind == "local")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgate import files, secrets, spec
+from benchgate.aws import release
 from benchgate.errors import BadInput, Problems, suggest
 from benchgate.files import Json
 from benchgate.installs import Install
@@ -33,7 +34,7 @@ class Findings:
 def inspect(asked: spec.Routed) -> Findings:
     endpoint, problems = asked.endpoint, Problems()
     terms = Routers(
-        kind=endpoint.launch or "existing",
+        kind="aws" if endpoint.aws else endpoint.launch or "existing",
         routings={},
         routes=[],
         **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
@@ -53,6 +54,9 @@ def inspect(asked: spec.Routed) -> Findings:
         if terms.kind == "local":
             terms.binary, terms.version = program, program.version if program else binary.PINNED
             found.installs += [] if program else [binary.install()]
+    if endpoint.aws:  # an executable here can check the config only if it is of the host's release
+        terms.version = release.pinned(endpoint.aws.release).version
+        program = terms.binary = program if program and program.version == terms.version else None
 
     sources = {name: route.routing or asked.routing for name, route in asked.routes.items()}
     distinct = {source.model_dump_json(): source for source in sources.values() or [asked.routing]}
@@ -69,8 +73,11 @@ def inspect(asked: spec.Routed) -> Findings:
                 with problems.collecting():
                     reachable = reach.priced(_reach(source, routing, entry, terms, program), asked.prices)
                     terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
+            reaches = [route.reach for route in terms.routes if route.routing == key]
             if terms.kind == "local":
-                _grant_credentials(routing, [r.reach for r in terms.routes if r.routing == key], endpoint)
+                _grant_credentials(routing, reaches, endpoint)
+            elif terms.kind == "aws":
+                _grant_host_secrets(routing, reaches, endpoint)
     problems.check()
     terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
     return found
@@ -95,8 +102,9 @@ def _routing(
     terms = found.terms
     found.classes[key] = {"class": UNVERIFIED, "diff": []}
     if source.declared:
-        if terms.kind == "local":
-            raise BadInput("`launch: local` needs a routing config to start from, not `routing.declared`.")
+        if terms.kind in ("local", "aws"):
+            how = "launch: local" if terms.kind == "local" else "endpoint.aws"
+            raise BadInput(f"`{how}` needs a routing config to start from, not `routing.declared`.")
         return Routing(origin="declared in the spec")
     if source.custom:
         routing = Routing(
@@ -128,7 +136,7 @@ def _routing(
             _validate(routing, terms.binary)
         except BadInput as error:
             raise template.rejected(fetched.origin, error) from None
-        if terms.kind == "local":
+        if terms.kind in ("local", "aws"):
             found.classes[key]["class"] = "official unchanged" if fetched.official else "custom"
         return routing
 
@@ -222,6 +230,31 @@ def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: spec.En
         with problems.collecting():
             secrets.resolve(reference)
     problems.check()
+
+
+def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: spec.Endpoint) -> None:
+    """Nothing that is secret travels from this machine to a host on AWS."""
+    assert routing.config
+    targets = [target for reachable in reaches for target in reachable.targets]
+    sources = {target.credential or "" for target in targets}
+    needed = {source.removeprefix("env:") for source in sources if source.startswith("env:")}
+    problems = Problems(
+        f"`endpoint.credentials.{name}` must say where in AWS the host reads this key: "
+        "aws-secret:NAME or aws-ssm:NAME."
+        for name in sorted(needed | set(endpoint.credentials))
+        if not endpoint.credentials.get(name, "").startswith(("aws-secret:", "aws-ssm:"))
+    )
+    if any(name.startswith(LITERAL) for name in routing.config.variables):
+        problems.append(
+            f"{routing.origin} has a key or a header's value written in it, which would travel in user data. "
+            "Write ${NAME}, and give NAME under `endpoint.credentials`."
+        )
+    if logins := sorted({str(target.provider) for target in targets if providers.uses_login(target)}):
+        problems.append(f"A host on AWS has none of this machine's logins, which {', '.join(logins)} needs.")
+    if SIMULATED_URL in routing.config.variables:
+        problems.append("A host on AWS cannot reach the simulated provider. Use `endpoint: {launch: local}`.")
+    problems.check()
+    routing.host_secrets = dict(sorted(endpoint.credentials.items()))
 
 
 def unused_prices(asked: spec.Routed, terms: Routers) -> list[str]:

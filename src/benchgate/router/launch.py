@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,8 +32,15 @@ class Upstream:
 
 
 def record_source(run: Run, terms: Routers, routing: str) -> str | None:
+    if terms.kind == "aws":
+        return str(mirror(run, routing))
     name = {"local": "bitrouter.db", "simulated": "simulated.jsonl"}.get(terms.kind)
     return str(run.folder / "router" / routing / name) if name else terms.records
+
+
+def mirror(run: Run, routing: str) -> Path:
+    """Our copy of the records of a router on another host."""
+    return run.folder / "router" / routing / "remote.jsonl"
 
 
 def decision_log(run: Run, routing: str) -> Path:
@@ -42,9 +49,14 @@ def decision_log(run: Run, routing: str) -> Path:
 
 @contextmanager
 def started(
-    approval: Approval, terms: Routers, *, host: str, hold: list[int]
+    approval: Approval,
+    terms: Routers,
+    *,
+    host: str,
+    hold: list[int],
+    deployed: Mapping[str, Upstream] | None = None,
 ) -> Iterator[dict[str, Upstream]]:
-    """Where each route's requests go. A launched router listens on `host`."""
+    """Where each route's requests go. A launched router listens on `host`; one on AWS is `deployed`."""
     upstreams: dict[str, Upstream] = {}
     script = workloads.optional(approval.plan.workload, "simulated", "answer")
     with ExitStack() as stack:
@@ -63,6 +75,12 @@ def started(
                     )
                 upstream = Upstream(terms.url, terms.key and secrets.resolve(terms.key))
                 upstreams |= {route.name: upstream for route in routes}
+            elif terms.kind == "aws":
+                if not deployed:
+                    raise BadInput(
+                        "This command cannot deploy on AWS. Use `benchgate run`, or another endpoint."
+                    )
+                upstreams |= {route.name: deployed[route.name] for route in routes}
             elif terms.kind == "simulated":
                 chains = {route.entry: route.reach.chains[0] for route in routes}
                 stand_in = stack.enter_context(
@@ -72,6 +90,29 @@ def started(
             else:
                 upstreams |= _launch(stack, approval, terms, key, routes, host, hold)
         yield upstreams
+
+
+def deployment(work: Path, listen: str, database: str) -> Json:
+    """What we lay over the config of a router that we start in `work`."""
+    return {
+        "server": {"listen": listen, "skip_auth": False, "control_socket": str(work / "bitrouter.sock")},
+        "database": {"url": database},
+        "registry": {"auto_refresh": False},
+        "policy": {"mode": "frozen"},
+        "plugins": {"bitrouter-policy": {"policy_dir": str(work / "keys")}},
+        "control": {"enabled": False},
+        "agent_api": {"enabled": False},
+    }
+
+
+def policy_id(number: int) -> str:
+    return f"route-{number}"
+
+
+def key_policies(routes: list[Route]) -> dict[str, str]:
+    """The files that hold each route's key to its entry model."""
+    policies = [{"id": policy_id(n), "allowed_models": [route.entry]} for n, route in enumerate(routes)]
+    return {f"keys/{policy['id']}.yaml": yaml.safe_dump(policy) for policy in policies}
 
 
 def _launch(
@@ -90,25 +131,9 @@ def _launch(
     stack.callback(shutil.rmtree, work, ignore_errors=True)
     (work / "data").symlink_to(run.folder / "router" / key)
     port, database = processes.free_port(host), f"sqlite://{work}/data/bitrouter.db"
-    deployment: Json = {
-        "server": {
-            "listen": f"{host}:{port}",
-            "skip_auth": False,
-            "control_socket": str(work / "bitrouter.sock"),
-        },
-        "database": {"url": database},
-        "registry": {"auto_refresh": False},
-        "policy": {"mode": "frozen"},
-        "plugins": {"bitrouter-policy": {"policy_dir": str(work / "keys")}},
-        "control": {"enabled": False},
-        "agent_api": {"enabled": False},
-    }
-    path = routing.config.write(work, deployment)
-    for number, route in enumerate(routes):
-        files.write_text(
-            work / "keys" / f"route-{number}.yaml",
-            yaml.safe_dump({"id": f"route-{number}", "allowed_models": [route.entry]}),
-        )
+    path = routing.config.write(work, deployment(work, f"{host}:{port}", database))
+    for name, text in key_policies(routes).items():
+        files.write_text(work / name, text)
 
     env = inspect.placeholders(routing.config.variables)
     env |= {name: secrets.resolve(reference) for name, reference in routing.credentials.items()}
@@ -127,7 +152,7 @@ def _launch(
                 "--db",
                 database,
                 "--policy",
-                f"route-{number}",
+                policy_id(number),
                 env=env,
             )["secret"]
         )
@@ -147,10 +172,19 @@ def _launch(
             raise BenchgateError(f"BitRouter did not start: {child.last_words()} (see {child.log})")
         time.sleep(0.05)
 
-    wider = []
-    for route in (route for route in routes if not reach.is_fusion_alias(routing.config, route.entry)):
+    check_reach(terms, key, probe.asker(program, path, env))
+    return {name: Upstream(url, secret, child) for name, secret in keys.items()}
+
+
+def check_reach(terms: Routers, key: str, ask: probe.Asker) -> None:
+    """Stop if the router that runs this routing can reach a model that the plan did not show."""
+    routing, wider = terms.routings[key], []
+    assert routing.config
+    for route in terms.routes:
+        if route.routing != key or reach.is_fusion_alias(routing.config, route.entry):
+            continue
         try:
-            live = probe.live_chains(program, path, route.entry, env)
+            live = probe.chains(ask, route.entry)
         except BadInput as error:
             raise Halt("smoke", f"Nothing was spent. {error}") from None
         if extra := reach.beyond(route.reach.targets, live):
@@ -161,4 +195,3 @@ def _launch(
             "The running router knows more than its config showed: "
             f"{'; '.join(wider)}. Nothing was spent. The next plan includes this."
         )
-    return {name: Upstream(url, secret, child) for name, secret in keys.items()}

@@ -2,7 +2,7 @@
 
 import ipaddress
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +10,7 @@ import httpx
 
 from benchgate import secrets
 from benchgate.errors import BadInput
+from benchgate.files import Json
 from benchgate.router.binary import Binary
 from benchgate.trees import dig
 
@@ -29,6 +30,12 @@ def _status(url: str, key: str | None = None) -> int | None:
 
 def is_up(url: str) -> bool:
     return _status(url + "/health") is not None
+
+
+def is_healthy_and_locked(url: str, key: str) -> bool:
+    """Whether the router refuses a request that has no key, and takes this one."""
+    found = _status(url + "/health"), _status(url + _KEY_CHECK), _status(url + _KEY_CHECK, key)
+    return found == (200, 401, 200)
 
 
 def exposure(url: str) -> str:
@@ -114,20 +121,33 @@ def attest(binary: Binary, config_path: str, url: str, env: Mapping[str, str]) -
     return str(status.get("daemon_version") or binary.version)
 
 
+type Asker = Callable[[str, str], Json]
+"""Puts `route` or `policy`, and a name, to a running router."""
+
+
+def asker(binary: Binary, config_path: str | Path, env: Mapping[str, str]) -> Asker:
+    commands = {"route": ["route"], "policy": ["policy", "show"]}
+    return lambda verb, name: binary.ask(*commands[verb], "-c", config_path, "--", name, env=env)
+
+
 def live_chains(
     binary: Binary, config_path: str | Path, entry: str, env: Mapping[str, str]
 ) -> list[list[list[str]]]:
+    return chains(asker(binary, config_path, env), entry)
+
+
+def chains(ask: Asker, entry: str) -> list[list[list[str]]]:
     """Every (provider, model) chain that the running router has for `entry`."""
 
     def route(name: str) -> dict[str, object]:
-        answer = binary.ask("route", "-c", config_path, "--", name, env=env)
+        answer = ask("route", name)
         if answer.get("resolved_via") != "live":
             raise BadInput(f"The router did not answer for `{name}` itself. Is it running?")
         return answer
 
     answers = [first := route(entry)]
     if policy := first.get("bound_policy"):
-        shown = binary.ask("policy", "show", "-c", config_path, "--", str(policy), env=env)
+        shown = ask("policy", str(policy))
         tiers = [tier["model"] for tier in (dig(shown, "policy", "tiers") or {}).values()]
         candidates = dig(first, "candidate_models") or []
         if dropped := [model for model in tiers if model not in candidates]:
@@ -136,10 +156,10 @@ def live_chains(
                 f"which the policy `{policy}` uses. Is a key or login missing?"
             )
         answers = [route(model) for model in dict.fromkeys([*candidates, str(first["effective_model"])])]
-    chains = [
+    found = [
         [[hop["provider"], hop["service_id"]] for hop in dig(answer, "provider_chain") or []]
         for answer in answers
     ]
-    if not all(chains):
+    if not all(found):
         raise BadInput(f"The router has no provider for `{entry}`. Is a key or login missing?")
-    return chains
+    return found

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from benchgate import secrets
+from benchgate.aws.spec import Aws
 from benchgate.sections import (
     Command,
     Count,
@@ -51,6 +52,8 @@ class Endpoint(Section):
     """`local` starts a private BitRouter. `simulated` starts a scripted stand-in, for nothing."""
     block: Text | None = None
     """The name of a BitRouter endpoint block."""
+    aws: Aws | None = None
+    """Deploy a BitRouter on EC2 for this run."""
     key: Reference | None = None
     """Where the router's inbound key is kept."""
     records: Annotated[Text, AfterValidator(_records)] | None = None
@@ -62,7 +65,8 @@ class Endpoint(Section):
     config_path: Text | None = None
     """The config's path as `command` sees it, where that differs from ours."""
     credentials: dict[str, Reference] = {}
-    """With `launch: local`: sources for the config's variables, where not the environment."""
+    """With `launch: local`: sources for the config's variables, where not the environment.
+    With `aws`: the secrets that the host reads for them."""
     restricted_to: list[Text] = []
     """For a public endpoint: the source ranges that its firewall admits."""
 
@@ -72,9 +76,11 @@ class Endpoint(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.launch and (self.key or self.records):
+        if (self.launch or self.aws) and (self.key or self.records):
             raise ValueError("a router that benchgate launches has its own `key` and `records`")
-        return self.exactly_one("url", "launch", "block")
+        if self.aws and (self.decisions or self.config_path or self.restricted_to):
+            raise ValueError("`decisions`, `config_path` and `restricted_to` are for a router at a `url`")
+        return self.exactly_one("url", "launch", "block", "aws")
 
 
 class Template(Section):

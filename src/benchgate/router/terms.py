@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from benchgate.meter.pricing import Reach
+from benchgate.plan import when_set
 from benchgate.router.binary import Binary
 from benchgate.router.config import SIMULATED_URL, Config
 
@@ -20,6 +21,8 @@ class Routing(BaseModel):
     """For a router that we launch: each variable that it gets, and the reference that fills it."""
     logins: list[str] = []
     """For a router that we launch: the stored subscription logins that it may use."""
+    host_secrets: dict[str, str] | None = when_set()
+    """For a router on AWS: each variable that its host fills, and the secret that it reads for that."""
 
 
 class Route(BaseModel):
@@ -31,7 +34,7 @@ class Route(BaseModel):
 
 
 class Routers(BaseModel):
-    kind: Literal["existing", "local", "simulated"]
+    kind: Literal["existing", "local", "simulated", "aws"]
     url: str | None = None
     key: str | None = None
     records: str | None = None

@@ -1,0 +1,219 @@
+"""Launch or reuse the router's host, connect to it, and bring its records back."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from secrets import token_urlsafe
+
+import structlog
+
+from benchgate import files, secrets
+from benchgate.aws import bootstrap
+from benchgate.aws.link import Link, Mirror, Unreachable
+from benchgate.aws.terms import Host
+from benchgate.errors import BenchgateError
+from benchgate.files import Json
+from benchgate.halt import Brake, Halt
+from benchgate.infra.aws import resources
+from benchgate.infra.aws.cloud import Cloud, explained
+from benchgate.infra.aws.tunnel import Tunnel
+from benchgate.meter import ledger
+from benchgate.router import launch, probe
+from benchgate.router.terms import Routers
+from benchgate.runs import Run
+
+BOOT_SECONDS = 900
+CONNECT_SECONDS = 180
+SILENCE_SECONDS = 60
+POLL_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+def _unfetched(run: Run) -> Path:
+    """Exists from the first connection until the host's last records are here."""
+    return run.folder / "aws" / "connection.json"
+
+
+def launched(cloud: Cloud, run: Run, host: Host, routers: Routers, brake: Brake) -> tuple[str, datetime]:
+    """A new host that has announced its certificate, and the time at which it ends itself."""
+    token = secrets.remember(token_urlsafe(32))
+    profile, group = resources.instance_profile(cloud, run, host), resources.group(cloud, run, host)
+    brake.check()
+    deadline = datetime.now(UTC) + timedelta(hours=host.asked.hours)
+    settings = bootstrap.settings(host.asked, host.archive, host.secrets, routers)
+    user_data = bootstrap.user_data(settings, token, deadline)
+    id = resources.instance(
+        cloud, run, host, group=group, profile=profile, user_data=user_data, deadline=deadline
+    )
+    log.info("Launched the router's host", instance=id, ends=f"{deadline:%Y-%m-%d %H:%M} UTC")
+    resources.keep_access(cloud, run, id, _announced(cloud, run, id, brake), token)
+    return id, deadline
+
+
+def _announced(cloud: Cloud, run: Run, id: str, brake: Brake) -> str:
+    console, limit = run.folder / "logs" / "aws-console.log", time.monotonic() + BOOT_SECONDS
+    while time.monotonic() < limit:
+        brake.check()
+        found = cloud.instance(id) or {"State": {"Name": "pending"}}
+        if found["State"]["Name"] not in ("pending", "running"):
+            reason = found.get("StateReason", {}).get("Message") or "no reason given"
+            raise BenchgateError(f"The host {id} ended while it was starting: {reason}.")
+        if found["State"]["Name"] == "running":
+            said = cloud.ec2.get_console_output(InstanceId=id, Latest=True).get("Output") or ""
+            files.write_text(console, bootstrap.without_certificate(said))
+            if certificate := bootstrap.certificate(said):
+                return certificate
+        time.sleep(POLL_SECONDS)
+    raise BenchgateError(f"The host {id} was not ready after {BOOT_SECONDS} s. Its console is in {console}.")
+
+
+@contextmanager
+def _connected(
+    cloud: Cloud, run: Run, host: Host, id: str, routing: str, hold: list[int], brake: Brake
+) -> Iterator[tuple[Tunnel, Link]]:
+    """The caller revokes the rule, with all else that the journal holds."""
+    if not (instance := cloud.instance(id)):
+        raise BenchgateError(f"The host {id} is gone.")
+    access = resources.read_access(cloud, id)
+    if host.rule:
+        resources.rule(cloud, run, host.rule, host.rule.group or instance["SecurityGroups"][0]["GroupId"])
+    with (
+        closing(Tunnel(cloud, run, host.asked, instance, hold)) as tunnel,
+        closing(Link(tunnel.address, *access)) as link,
+    ):
+        limit = time.monotonic() + CONNECT_SECONDS
+        while True:
+            brake.check()
+            tunnel.keep_open()
+            try:
+                link.call(routing, "hello")
+                break
+            except Unreachable as error:
+                if time.monotonic() > limit:
+                    admitted = f" Its rule admits {host.rule.source} alone." if host.rule else ""
+                    raise Unreachable(f"{error}.{tunnel.complaint()}{admitted}") from None
+                time.sleep(POLL_SECONDS)
+        yield tunnel, link
+
+
+@contextmanager
+def serving(
+    cloud: Cloud, run: Run, host: Host, id: str, routers: Routers, listen: str, hold: list[int], brake: Brake
+) -> Iterator[dict[str, launch.Upstream]]:
+    """Each route's way to the host, after its router has proved healthy, locked and as planned."""
+    with ExitStack() as stack:
+        first = next(iter(routers.routings))
+        tunnel, link = stack.enter_context(_connected(cloud, run, host, id, first, hold, brake))
+        greetings = {key: link.call(key, "hello") for key in routers.routings}
+        cursors = {key: greeting["cursor"] for key, greeting in greetings.items()}
+        files.write_json(_unfetched(run), {"instance": id, "host": host.model_dump(), "cursors": cursors})
+        mirrors = [Mirror(run, key, cursor) for key, cursor in cursors.items()]
+        stack.callback(_last_copy, run, tunnel, link, mirrors)
+        upstreams = {}
+        for key, greeting in greetings.items():
+            url = stack.enter_context(link.bridge(key, listen, lambda why: brake.pull("router", why)))
+            for route, secret in greeting["keys"].items():
+                upstreams[route] = launch.Upstream(url, secrets.remember(secret))
+                if not probe.is_healthy_and_locked(url, secret):
+                    raise Halt(
+                        "smoke", f"The router on {id} is not healthy, or is not locked. Nothing was spent."
+                    )
+            launch.check_reach(routers, key, link.asker(key))
+        stack.enter_context(repeating(_copying(tunnel, link, mirrors, brake), brake))
+        log.info("The router is healthy, over TLS and with authentication on", instance=id)
+        yield upstreams
+
+
+def _copying(tunnel: Tunnel, link: Link, mirrors: list[Mirror], brake: Brake) -> Callable[[], None]:
+    heard = time.monotonic()
+
+    def copy() -> None:
+        nonlocal heard
+        try:
+            with explained():
+                tunnel.keep_open()
+            for mirror in mirrors:
+                if not mirror.update(link):
+                    brake.pull("router", "BitRouter exited on its host. Its log will be in logs/.")
+            heard = time.monotonic()
+        except BenchgateError as error:
+            if time.monotonic() - heard > SILENCE_SECONDS:
+                brake.pull("router", f"{error}.{tunnel.complaint()}")
+
+    return copy
+
+
+@contextmanager
+def repeating(step: Callable[[], None], brake: Brake) -> Iterator[None]:
+    done = threading.Event()
+
+    def loop() -> None:
+        while not done.wait(POLL_SECONDS / 2):
+            try:
+                step()
+            except Exception as error:  # a run that nobody watches must not go on
+                brake.pull(
+                    "disk" if isinstance(error, OSError) else "router", f"Cannot watch AWS: {error!r}."
+                )
+
+    thread = threading.Thread(target=loop, name="aws", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _missing(run: Run, mirrors: list[Mirror]) -> int:
+    held = set().union(*(mirror.ids for mirror in mirrors))
+    return sum(call.kind != "released" and call.id not in held for call in ledger.read(run.ledger))
+
+
+def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> None:
+    """A streamed request's record lands just after its reply."""
+    for _ in range(10):
+        time.sleep(POLL_SECONDS / 4)
+        with suppress(BenchgateError), explained():
+            tunnel.keep_open()
+            for mirror in mirrors:
+                mirror.update(link)
+                mirror.keep_log(link)
+            _unfetched(run).unlink()
+            return
+    if missing := _missing(run, mirrors):
+        run.notice("router", f"The router's host fell silent with the records of {missing} calls.")
+
+
+def rescue(run: Run, hold: list[int], brake: Brake) -> None:
+    """Fetch what a killed run had not yet copied, if its host is still there. It may reopen the rule."""
+    if not _unfetched(run).exists():
+        return
+    held: Json = files.read_json(_unfetched(run))
+    host, id = Host.model_validate(held["host"]), held["instance"]
+    mirrors = [Mirror(run, key, cursor) for key, cursor in held["cursors"].items()]
+    try:
+        with explained():
+            cloud = Cloud(host.asked)
+            if (cloud.instance(id) or {}).get("State", {}).get("Name") == "running":
+                if host.rule and host.rule.minutes:
+                    raise Unreachable("Its wide rule was approved for that run's time alone.")
+                with _connected(cloud, run, host, id, next(iter(held["cursors"])), hold, brake) as (_, link):
+                    for mirror in mirrors:
+                        mirror.update(link)
+                        mirror.keep_log(link)
+    except BenchgateError as error:
+        if missing := _missing(run, mirrors):
+            raise BenchgateError(
+                f"The host {id} may hold the only records of {missing} calls, so it was left running. "
+                f"{error} To give them up: `benchgate aws destroy {run.id} --without-records`."
+            ) from None
+    abandon(run)
+
+
+def abandon(run: Run) -> None:
+    _unfetched(run).unlink(missing_ok=True)

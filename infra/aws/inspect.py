@@ -1,0 +1,313 @@
+"""Resolve `endpoint.aws` and `harbor.ec2` into terms, changing nothing."""
+
+import ipaddress
+import re
+import shutil
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from botocore.exceptions import ClientError
+
+from benchgate import processes
+from benchgate.aws import bootstrap, policies, release, sources
+from benchgate.aws.spec import ENVIRONMENT, Authority, Aws, Ec2
+from benchgate.aws.terms import DEADLINE_TAG, HOST_TAG, RUN_TAG, Host, Kept, Rule, Sandboxes
+from benchgate.errors import BadInput, Problems
+from benchgate.files import Json
+from benchgate.infra.aws import survey
+from benchgate.infra.aws.cloud import Cloud, code, tags_of
+from benchgate.infra.aws.tunnel import PLUGIN
+from benchgate.router.terms import Routers
+from benchgate.trees import dig
+
+HOST, SANDBOXES = "endpoint.aws", "harbor.ec2"
+OLDEST_PLUGIN = (1, 2, 764)
+SHORTEST_REUSE = timedelta(minutes=10)
+
+
+@dataclass
+class Notes:
+    """What a plan shows, and its digest does not cover."""
+
+    quotas: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | None, notes: Notes) -> Host:
+    cloud, problems = Cloud(asked), Problems()
+    survey.permissions(cloud, cloud.principal, policies.host_operator(asked, secrets), HOST)
+    found = _reused(cloud, asked.reuse) if asked.reuse else {}
+    instance_type, subnet = (
+        found.get("InstanceType", asked.instance_type),
+        str(found.get("SubnetId", asked.subnet)),
+    )
+    built_for = survey.architecture(cloud, instance_type)
+    with problems.collecting():
+        archive = release.archive(release.pinned(asked.release), built_for)
+    with problems.collecting():
+        image, _ = survey.image(cloud, found.get("ImageId", asked.image), built_for, HOST)
+        disk_gb = _disk_of(cloud, found) if found else asked.disk_gb
+        if disk_gb < image.disk_gb:
+            problems.append(f"`{HOST}.disk_gb` is below the {image.disk_gb} GB that the image needs.")
+    with problems.collecting():
+        place = survey.network(cloud, subnet, addresses=not found)
+        problems += _network_problems(asked, subnet, place)
+    with problems.collecting():
+        rule = _host_rule(asked, dig(found, "SecurityGroups", 0, "GroupId"))
+    problems += _tool_problems(asked)
+    if not found:
+        with problems.collecting():
+            notes.quotas.append(survey.quota(cloud, [instance_type], run_id))
+        problems += _missing_secrets(cloud, secrets)
+        problems += _profile_problems(cloud, asked)
+    problems.check()
+
+    settings = bootstrap.settings(asked, archive, secrets, routers)
+    if (size := len(bootstrap.user_data(settings, "", datetime.now(UTC)))) > bootstrap.MAX_BYTES - 64:
+        raise BadInput(
+            f"With these routing configs the host's user data is {size:,} bytes, "
+            f"and EC2 takes {bootstrap.MAX_BYTES:,}. Remove the providers and models that no route reaches."
+        )
+    public_ip, digest = place.egress == survey.GATEWAY, bootstrap.digest(settings)
+    return Host(
+        asked=asked,
+        principal=cloud.principal,
+        vpc=place.vpc,
+        subnet=subnet,
+        egress=str(place.egress),
+        instance_type=instance_type,
+        image=image,
+        disk_gb=disk_gb,
+        public_ip=public_ip,
+        price=survey.price(cloud, HOST, instance_type, ("gp3", disk_gb), public_ip=public_ip),
+        archive=archive,
+        secrets=secrets,
+        rule=rule,
+        digest=digest,
+        kept=_kept(found, digest) if found else None,
+    )
+
+
+def _reused(cloud: Cloud, id: str) -> Json:
+    if not (found := cloud.instance(id)) or found["State"]["Name"] != "running":
+        raise BadInput(f"`{HOST}.reuse`: no instance {id} is running in {cloud.region}.")
+    if not {RUN_TAG, HOST_TAG, DEADLINE_TAG} <= set(tags_of(found)):
+        raise BadInput(
+            f"`{HOST}.reuse`: benchgate did not launch {id}, so it cannot know what runs there. "
+            "Name a router of your own as `endpoint.url`."
+        )
+    return found
+
+
+def _kept(found: Json, digest: str) -> Kept:
+    tags, id = tags_of(found), found["InstanceId"]
+    if tags[HOST_TAG] != digest:
+        raise BadInput(
+            f"`{HOST}.reuse`: {id} has another release, routing config, set of routes or secrets, or kind of "
+            f"access than this spec. Use the spec of run {tags[RUN_TAG]}, or launch a new host."
+        )
+    if datetime.fromisoformat(tags[DEADLINE_TAG]) < datetime.now(UTC) + SHORTEST_REUSE:
+        raise BadInput(f"`{HOST}.reuse`: {id} ends itself at {tags[DEADLINE_TAG]}. Launch a new host.")
+    return Kept(instance=id, run=tags[RUN_TAG], deadline=tags[DEADLINE_TAG])
+
+
+def _disk_of(cloud: Cloud, found: Json) -> int:
+    disks = cloud.listed("describe_volumes", "Volumes", {"attachment.instance-id": [found["InstanceId"]]})
+    return sum(disk["Size"] for disk in disks)
+
+
+def _network_problems(asked: Aws, subnet: str, place: survey.Network) -> list[str]:
+    if asked.access == "public" and place.egress != survey.GATEWAY:
+        return [f"`access: public` needs a subnet that routes to an internet gateway, and {subnet} does not."]
+    mirrored = place.egress == survey.ENDPOINTS and asked.release and asked.release.url
+    if place.egress not in (survey.GATEWAY, survey.NAT) and not mirrored:
+        return [
+            f"{subnet} has no route out, so the host could fetch neither BitRouter nor its secrets. "
+            "Choose a subnet with NAT or an internet gateway; or one with VPC endpoints, and a `release.url`."
+        ]
+    return []
+
+
+def _host_rule(asked: Aws, group: str | None) -> Rule | None:
+    if not asked.source:
+        return None
+    source, basis = (
+        sources.public_address(HOST) if asked.source == "auto" else (asked.source, "from the spec")
+    )
+    rule = Rule(group=group, port=asked.port, source=source, purpose="TLS to BitRouter", basis=basis)
+    return sources.checked(rule, asked, HOST, public=asked.access == "public")
+
+
+def _tool_problems(asked: Aws) -> list[str]:
+    if asked.access == "bastion" and not shutil.which("ssh"):
+        return ["`access: bastion` needs OpenSSH's `ssh` on PATH."]
+    if asked.access == "ssm":
+        version = re.findall(r"\d+", processes.run([PLUGIN, "--version"], timeout=60).stdout)
+        if tuple(map(int, version)) < OLDEST_PLUGIN:
+            return [
+                f"`access: ssm` needs AWS's {PLUGIN} {'.'.join(map(str, OLDEST_PLUGIN))} or newer on PATH. "
+                "Install it, or choose another `access`."
+            ]
+    return []
+
+
+def _missing_secrets(cloud: Cloud, references: dict[str, str]) -> list[str]:
+    """Only their names are looked up. The operator has no right to their values."""
+
+    def exists(secret: policies.Secret) -> bool:
+        client = cloud.client(secret.service, secret.region)
+        if secret.service == "ssm":
+            name = secret.name.partition(":parameter")[2] or secret.name
+            names = list(dict.fromkeys([name, name.lstrip("/") if name.count("/") == 1 else name]))
+            pages = client.get_paginator("describe_parameters").paginate(
+                ParameterFilters=[{"Key": "Name", "Option": "Equals", "Values": names}]
+            )
+            return any(page["Parameters"] for page in pages)
+        try:
+            return "DeletedDate" not in client.describe_secret(SecretId=secret.name)
+        except ClientError as error:
+            if code(error) != "ResourceNotFoundException":
+                raise
+            return False
+
+    return [
+        f"`endpoint.credentials.{variable}`: there is no secret {secret.name} in {secret.region}."
+        for variable, reference in references.items()
+        if not exists(secret := policies.Secret.of(reference, cloud.asked))
+    ]
+
+
+def _profile_problems(cloud: Cloud, asked: Aws) -> list[str]:
+    if not (name := asked.instance_profile):
+        return []
+    try:
+        roles = cloud.client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]
+    except ClientError as error:
+        if code(error) != "NoSuchEntity":
+            raise
+        roles = []
+    if [role["Arn"] for role in roles] == [asked.arn("iam", f"role/{name}", regional=False)]:
+        return []
+    return [f"`{HOST}.instance_profile`: there is no profile {name} that holds a role of the same name."]
+
+
+def sandboxes(
+    asked: Ec2, options: Json, at_once: int, beside: list[str], run_id: str | None, notes: Notes
+) -> Sandboxes:
+    """`beside` holds the types of the other instances that the run launches in this account and region."""
+    cloud, problems = Cloud(asked), Problems()
+    instance_type, subnet, public = options["instance_type"], options["subnet_id"], options["use_public_ip"]
+    survey.permissions(cloud, cloud.principal, policies.sandbox_operator(asked, options), SANDBOXES)
+    with problems.collecting():
+        profile = options["aws_profile"] or ENVIRONMENT
+        harbor = Cloud(Authority(account=asked.account, region=asked.region, profile=profile)).principal
+        survey.permissions(cloud, harbor, policies.controller(asked, options), SANDBOXES)
+    with problems.collecting():
+        image, disk = survey.image(
+            cloud, options["ami_id"], survey.architecture(cloud, instance_type), SANDBOXES
+        )
+        if not options["root_volume_size_gb"] and disk.get("DeleteOnTermination") is False:
+            problems.append(f"The disks of {image.id} outlive their instances. Set `root_volume_size_gb`.")
+    with problems.collecting():
+        notes.quotas.append(survey.quota(cloud, [*[instance_type] * at_once, *beside], run_id))
+    if not cloud.ec2.describe_key_pairs(Filters=[{"Name": "key-name", "Values": [options["key_name"]]}])[
+        "KeyPairs"
+    ]:
+        problems.append(f"There is no key pair {options['key_name']} in {cloud.region}.")
+    with problems.collecting():
+        place = survey.network(cloud, subnet, addresses=at_once)
+        problems += _bootstrap_problems(options, place)
+        problems += _group_problems(cloud, options, place, notes)
+        rule = _sandbox_rule(cloud, asked, options, place)
+    problems.check()
+
+    if harbor == cloud.principal:
+        notes.warnings.append(
+            f"Harbor's controller is the operator, {harbor}. Give it its own `aws_profile`."
+        )
+    if not public and place.egress != survey.NAT:
+        notes.warnings.append(
+            f"{subnet} has no NAT, so each task's image must be ready or behind an endpoint."
+        )
+    sized = options["root_volume_size_gb"]
+    volume = (options["root_volume_type"], sized) if sized else (disk.get("VolumeType", "gp3"), image.disk_gb)
+    return Sandboxes(
+        asked=asked,
+        principal=cloud.principal,
+        vpc=place.vpc,
+        subnet=subnet,
+        egress=place.egress or "nothing",
+        instance_type=instance_type,
+        image=image,
+        disk_gb=volume[1],
+        public_ip=public,
+        price=survey.price(cloud, SANDBOXES, instance_type, volume, public_ip=public),
+        options=options,
+        controller_principal=harbor,
+        rule=rule,
+        at_once=at_once,
+    )
+
+
+def _bootstrap_problems(options: Json, place: survey.Network) -> list[str]:
+    subnet = options["subnet_id"]
+    if options["use_public_ip"] and place.egress != survey.GATEWAY:
+        return [f"A sandbox with a public IP needs a route to an internet gateway, and {subnet} has none."]
+    if (
+        not options["use_public_ip"]
+        and options["bootstrap_docker"]
+        and place.egress in (None, survey.GATEWAY)
+    ):
+        return [
+            f"Without a public IP, a sandbox in {subnet} cannot install Docker. It needs NAT, VPC endpoints, "
+            "or a ready image with `bootstrap_docker: false`."
+        ]
+    return []
+
+
+def _group_problems(cloud: Cloud, options: Json, place: survey.Network, notes: Notes) -> list[str]:
+    wanted, port = options["security_group_ids"], options["ssh_port"]
+    groups = cloud.listed("describe_security_groups", "SecurityGroups", {"group-id": wanted})
+    usable = [group["GroupId"] for group in groups if group["VpcId"] == place.vpc]
+    notes.warnings += [
+        f"{group} already admits SSH from anywhere. That rule is not ours, and stays."
+        for group in usable
+        for rule in cloud.rules(group)
+        if rule.get("CidrIpv4") == "0.0.0.0/0"
+        and (rule["IpProtocol"] == "-1" or rule["FromPort"] <= port <= rule["ToPort"])
+    ]
+    return [f"There is no security group {group} in {place.vpc}." for group in wanted if group not in usable]
+
+
+def _sandbox_rule(cloud: Cloud, asked: Ec2, options: Json, place: survey.Network) -> Rule:
+    public = options["use_public_ip"]
+    source, basis = asked.source, "from the spec"
+    if not source or source == "auto":
+        source, basis = _controller_address(cloud, asked, place, public=public)
+    rule = Rule(
+        group=options["security_group_ids"][0],
+        port=options["ssh_port"],
+        source=source,
+        purpose="SSH from Harbor's controller to its sandboxes",
+        basis=basis,
+    )
+    return sources.checked(rule, asked, SANDBOXES, public=public, narrowest=32 if public else None)
+
+
+def _controller_address(cloud: Cloud, asked: Ec2, place: survey.Network, *, public: bool) -> tuple[str, str]:
+    inside = str(ipaddress.ip_network(place.block)[4])
+    if relay := sources.ssh_relay("203.0.113.1" if public else inside):
+        raise BadInput(
+            f"Your SSH configuration has a {relay}, so the sandboxes would see that relay. "
+            f"Give its address as `{SANDBOXES}.source`."
+        )
+    if asked.controller:
+        if not (found := cloud.instance(asked.controller)) or found["State"]["Name"] != "running":
+            raise BadInput(
+                f"`{SANDBOXES}.controller`: no instance {asked.controller} runs in {cloud.region}."
+            )
+        if public and found.get("PublicIpAddress"):
+            return f"{found['PublicIpAddress']}/32", f"the public address of {asked.controller}"
+        if not public and found["VpcId"] == place.vpc and found["SecurityGroups"]:
+            return found["SecurityGroups"][0]["GroupId"], f"the security group of {asked.controller}"
+    return sources.public_address(SANDBOXES) if public else sources.private_address(inside, SANDBOXES)

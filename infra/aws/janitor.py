@@ -1,0 +1,58 @@
+"""Revoke a run's temporary rules if its process is killed: `python -m benchgate.infra.aws.janitor FOLDER`.
+
+It waits as a child of the run, whose guard sends it SIGINT when the run is gone, however it went.
+"""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchgate import processes
+from benchgate.aws import journal
+from benchgate.errors import BenchgateError
+from benchgate.runs import Run
+
+GRACE_SECONDS = 50
+"""Less than a resume waits for the programs of a crashed run."""
+_READY = "Watching"
+
+
+@contextmanager
+def watching(run: Run, hold: list[int]) -> Iterator[None]:
+    """Enter before the first rule is made, and leave after the last is revoked."""
+    log = run.folder / "logs" / "aws-janitor.log"
+    before = log.read_text().count(_READY) if log.exists() else 0
+    inherited = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, the operator may be the machine's role
+    inherited |= {
+        name: value for name, value in os.environ.items() if name.startswith(("AWS_", "PYTHONPATH"))
+    }
+    command = [sys.executable, "-m", __name__, str(run.folder)]
+    child = processes.Child(command, env=inherited, log=log, grace=GRACE_SECONDS, hold=hold)
+    try:
+        while log.read_text().count(_READY) == before:
+            if child.poll() is not None:
+                raise BenchgateError(f"The watcher of temporary rules did not start: {child.last_words()}")
+            time.sleep(0.05)
+        yield
+    finally:
+        child.stop()
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    print(_READY, flush=True)
+    signal.sigwait([signal.SIGINT])
+    run = Run(Path(sys.argv[1]))
+    if rules := journal.unremoved(run, "rule"):
+        from benchgate.infra.aws import cleanup
+
+        removed, left = cleanup.remove(run, rules)
+        print(f"Revoked: {removed}. Failed: {[item.error for item in left]}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,220 @@
+"""Questions to AWS that the router's host and Harbor's sandboxes share. None changes anything."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from botocore.exceptions import ClientError
+
+from benchgate import money
+from benchgate.aws.policies import Grant
+from benchgate.aws.terms import RUN_TAG, Image, Price
+from benchgate.errors import BadInput
+from benchgate.files import Json
+from benchgate.infra.aws.cloud import Cloud, code, tags_of
+from benchgate.markup import some
+from benchgate.trees import dig
+
+CANONICAL = {"aws": "099720109477", "aws-us-gov": "513442679011", "aws-cn": "837727238323"}
+PUBLIC_ADDRESS_USD = 0.005
+"""An hour, in every commercial region."""
+HOURS_IN_A_MONTH = 730
+GATEWAY, NAT, ENDPOINTS = "an internet gateway", "NAT", "VPC endpoints only"
+_QUOTAS = {
+    r"inf": "L-1945791B",
+    r"dl|trn|hpc|mac|u": None,
+    r"g|vt": "L-DB2E81BA",
+    r"p": "L-417A185B",
+    r"x": "L-7295265B",
+    r"f": "L-74FC7D96",
+    r"": "L-1216C47A",
+}
+"""The quota on On-Demand vCPUs, by how an instance type's name begins."""
+
+
+@dataclass(frozen=True)
+class Network:
+    vpc: str
+    block: str
+    egress: str | None
+
+
+def network(cloud: Cloud, subnet: str, *, addresses: int) -> Network:
+    if not (found := cloud.listed("describe_subnets", "Subnets", {"subnet-id": [subnet]})):
+        raise BadInput(f"There is no subnet {subnet} in {cloud.region}.")
+    if found[0]["AvailableIpAddressCount"] < addresses:
+        raise BadInput(f"{subnet} has fewer than the {addresses} free addresses that this run needs.")
+    vpc = {"vpc-id": [found[0]["VpcId"]]}
+    tables = cloud.listed("describe_route_tables", "RouteTables", vpc)
+    uses = [(table, use) for table in tables for use in table["Associations"]]
+    own = [table for table, use in uses if use.get("SubnetId") == subnet]
+    routes = (own or [table for table, use in uses if use.get("Main")] or [{}])[0].get("Routes", [])
+    out = [
+        r for r in routes if r.get("DestinationCidrBlock") == "0.0.0.0/0" and r.get("State") != "blackhole"
+    ]
+    if out:
+        egress: str | None = GATEWAY if str(out[0].get("GatewayId")).startswith("igw-") else NAT
+    else:
+        egress = ENDPOINTS if cloud.listed("describe_vpc_endpoints", "VpcEndpoints", vpc) else None
+    return Network(found[0]["VpcId"], found[0]["CidrBlock"], egress)
+
+
+def _described(cloud: Cloud, instance_type: str) -> Json:
+    try:
+        return dict(cloud.ec2.describe_instance_types(InstanceTypes=[instance_type])["InstanceTypes"][0])
+    except ClientError as error:
+        if not code(error).startswith("InvalidInstanceType"):
+            raise
+        raise BadInput(f"{cloud.region} has no instance type {instance_type}.") from None
+
+
+def architecture(cloud: Cloud, instance_type: str) -> str:
+    supported = _described(cloud, instance_type)["ProcessorInfo"]["SupportedArchitectures"]
+    return "arm64" if "arm64" in supported else "x86_64"
+
+
+def image(cloud: Cloud, id: str | None, built_for: str, setting: str) -> tuple[Image, Json]:
+    """The image, with the mapping of its root disk. With no id, Canonical's newest Ubuntu 24.04."""
+    canonical = CANONICAL[cloud.asked.partition]
+    name = f"ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{built_for.replace('x86_64', 'amd64')}-server-*"
+    filters = {"image-id": [id]} if id else {"owner-id": [canonical], "name": [name]}
+    if not (images := cloud.listed("describe_images", "Images", filters | {"state": ["available"]})):
+        raise BadInput(
+            f"{cloud.region} has no image {id or f'of Ubuntu 24.04. Name one as `{setting}.image`'}."
+        )
+    found = max(images, key=lambda item: item["CreationDate"])
+    owner, expected = found["OwnerId"], cloud.asked.image_owner
+    known = owner in (canonical, cloud.asked.account) or found.get("ImageOwnerAlias") == "amazon"
+    if owner != expected if expected else not known:
+        raise BadInput(
+            f"The image {found['ImageId']} belongs to account {owner}, and not to "
+            f"{expected or 'you, Amazon or Canonical'}. If you trust that account, name it as "
+            f"`{setting}.image_owner`."
+        )
+    if found["Architecture"] != built_for:
+        raise BadInput(
+            f"The image {id} is for {found['Architecture']}, but the instance type is {built_for}."
+        )
+    root: Json = next(
+        (m for m in found["BlockDeviceMappings"] if m["DeviceName"] == found["RootDeviceName"]), {}
+    )
+    if not (disk := root.get("Ebs")):
+        raise BadInput(f"The image {found['ImageId']} has no EBS root disk.")
+    described = Image(
+        id=found["ImageId"],
+        name=found.get("Name", ""),
+        owner=owner,
+        root_device=found["RootDeviceName"],
+        disk_gb=disk["VolumeSize"],
+    )
+    return described, disk
+
+
+def _quota_of(instance_type: str) -> str | None:
+    return next(quota for start, quota in _QUOTAS.items() if re.match(start, instance_type))
+
+
+def quota(cloud: Cloud, wanted: list[str], run_id: str | None) -> str:
+    """Stop unless all these instances fit under the first one's quota.
+
+    What an earlier try of this run left does not count, since it is removed first.
+    """
+    if not (which := _quota_of(wanted[0])):
+        raise BadInput(f"benchgate does not know the quota that bounds {wanted[0]}. Choose another type.")
+    running = [
+        found["InstanceType"]
+        for found in cloud.instances({"instance-state-name": ["pending", "running"]})
+        if not found.get("InstanceLifecycle") and tags_of(found).get(RUN_TAG, "") != run_id
+    ]
+    types = {name for name in (*wanted, *running) if _quota_of(name) == which}
+    cpus = {name: _described(cloud, name)["VCpuInfo"]["DefaultVCpus"] for name in types}
+    used, needed = (sum(cpus.get(name, 0) for name in names) for names in (running, wanted))
+    answer = cloud.client("service-quotas").get_service_quota(ServiceCode="ec2", QuotaCode=which)
+    state = f"{needed} vCPUs are needed, with {used} of {answer['Quota']['Value']:g} in use"
+    if used + needed > answer["Quota"]["Value"]:
+        raise BadInput(f"The quota {which} in {cloud.region} is too low: {state}. Raise it, or ask for less.")
+    return state
+
+
+def _listed_price(cloud: Cloud, setting: str, **product: str) -> float:
+    terms = {"regionCode": cloud.region, **product}
+    filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
+    found = cloud.client("pricing", "us-east-1").get_products(ServiceCode="AmazonEC2", Filters=filters)
+    prices = [
+        float(dig(dimension, "pricePerUnit", "USD") or 0)
+        for item in found["PriceList"]
+        for offer in (dig(json.loads(item), "terms", "OnDemand") or {}).values()
+        for dimension in offer["priceDimensions"].values()
+    ]
+    if not any(prices):
+        raise BadInput(
+            f"AWS's price list has no price for {next(iter(product.values()))} in {cloud.region}. "
+            f"Give what one machine costs as `{setting}.hourly_usd`."
+        )
+    return max(prices)
+
+
+def price(cloud: Cloud, setting: str, instance_type: str, disk: tuple[str, int], *, public_ip: bool) -> Price:
+    if cloud.asked.hourly_usd is not None:
+        return Price(hourly=money.micro(cloud.asked.hourly_usd), source=f"`{setting}.hourly_usd`")
+    machine = _listed_price(
+        cloud,
+        setting,
+        instanceType=instance_type,
+        operatingSystem="Linux",
+        tenancy="Shared",
+        preInstalledSw="NA",
+        capacitystatus="Used",
+    )
+    storage = _listed_price(cloud, setting, volumeApiName=disk[0], productFamily="Storage")
+    hourly = machine + storage * disk[1] / HOURS_IN_A_MONTH + PUBLIC_ADDRESS_USD * public_ip
+    address = (
+        f"; and ${PUBLIC_ADDRESS_USD:g} an hour, AWS's published rate, for its public address" * public_ip
+    )
+    return Price(
+        hourly=math.ceil(round(hourly * money.MICRO, 3)),
+        source=f"AWS's Price List API: ${machine:g} an hour On-Demand, ${storage:g} a GB-month{address}",
+    )
+
+
+def _sample(pattern: str) -> str:
+    return pattern.replace("*", "x").replace("?", "x")
+
+
+def _context(cloud: Cloud, grant: Grant) -> list[Json]:
+    """A request that meets the grant's conditions, as ours will."""
+    entries = {"aws:RequestedRegion": (cloud.region, "string")}
+    for operator, tests in grant.condition.items():
+        kind = "boolean" if operator.startswith("Bool") else "string"
+        entries |= {
+            key: ("x" if operator == "Null" else _sample(value), kind) for key, value in tests.items()
+        }
+    return [
+        {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": kind}
+        for key, (value, kind) in entries.items()
+    ]
+
+
+def permissions(cloud: Cloud, principal: str, grants: Iterable[Grant], setting: str) -> None:
+    """Ask IAM's simulator now, so that no run starts what it could not finish or remove."""
+    if not cloud.asked.check_permissions or principal.endswith(":root"):
+        return
+    iam, arn, missing = cloud.client("iam"), principal, set[str]()
+    if ":assumed-role/" in principal:
+        arn = iam.get_role(RoleName=principal.rpartition("/")[2])["Role"]["Arn"]
+    for grant in (grant for grant in grants if "${" not in str(grant.condition)):
+        for resource in grant.resources:
+            results = iam.simulate_principal_policy(
+                PolicySourceArn=arn,
+                ActionNames=grant.actions,
+                ResourceArns=[resource if resource == "*" else _sample(resource)],
+                ContextEntries=_context(cloud, grant),
+            )["EvaluationResults"]
+            missing |= {found["EvalActionName"] for found in results if found["EvalDecision"] != "allowed"}
+    if missing:
+        raise BadInput(
+            f"{principal} lacks {some(sorted(missing), 12)}. `benchgate aws policy SPEC` prints what is "
+            f"needed. If IAM's simulator is wrong about that, set `{setting}.check_permissions: false`."
+        )

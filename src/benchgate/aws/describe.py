@@ -1,0 +1,191 @@
+"""Put the AWS part of a plan into words, and add it to the plan of any workload."""
+
+from collections.abc import Iterator
+
+from benchgate import money
+from benchgate.aws import policies, sources
+from benchgate.aws.journal import Entry
+from benchgate.aws.spec import Authority
+from benchgate.aws.terms import NAME_TAG, RUN_TAG, Host, Machines, Rule, Sandboxes, Terms
+from benchgate.files import Json
+from benchgate.markup import count, some
+from benchgate.plan import Plan
+
+type Row = tuple[str, str]
+
+_IDENTITIES = {"operator": "Operator", "instance": "Instance role", "controller": "Controller"}
+
+
+def documents(terms: Terms) -> Json:
+    host, boxes = terms.host, terms.sandboxes
+    return policies.documents(
+        host.asked if host else None,
+        host.secrets if host else {},
+        boxes.asked if boxes else None,
+        boxes.options if boxes else {},
+    )
+
+
+def added(plan: Plan, terms: Terms, quotas: list[str], warnings: list[str], earlier: list[Entry]) -> Plan:
+    """`earlier` is what a run that is resumed may still have in AWS."""
+    granted = documents(terms)
+    rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
+    rows += [("AWS quota", "; ".join(quotas))] * bool(quotas)
+    rows += [(f"{_IDENTITIES[name]} policy", _actions(document)) for name, document in granted.items()]
+    rows.append(
+        ("AWS policies", "`benchgate aws policy SPEC` prints them whole, with resources and conditions.")
+    )
+    if earlier:
+        named = some([entry.id or entry.name for entry in earlier], 8)
+        rows.append(("Removes first", f"What this run still has in AWS, after fetching its records: {named}"))
+    notes: Json = plan.notes | {"aws_policies": granted, "aws_usd": money.usd(terms.most)}
+    if (
+        "unmetered" in notes
+        and (line := "AWS bills its machines apart from the models.") not in notes["unmetered"]
+    ):
+        notes["unmetered"] = [*notes["unmetered"], line]
+    return plan.model_copy(
+        update={
+            "terms": plan.terms | {"aws": terms.model_dump(mode="json")},
+            "title": plan.title + f", plus up to {money.show(terms.most)} on AWS" * bool(terms.most),
+            "rows": [*plan.rows[:1], ("AWS cost", "\n".join(_costs(terms))), *plan.rows[1:], *rows],
+            "warnings": [*plan.warnings, *warnings, *_warnings(terms)],
+            "notes": notes,
+        }
+    )
+
+
+def _costs(terms: Terms) -> Iterator[str]:
+    if (host := terms.host) and host.kept:
+        yield f"Nothing new for the host. Run {host.kept.run} kept it, at {_rate(host)}."
+    elif host:
+        yield f"Host: up to {money.show(host.most)} for {host.asked.hours:g} hours, at {_rate(host)}."
+    if boxes := terms.sandboxes:
+        yield (
+            f"Sandboxes: up to {money.show(boxes.most)} for {boxes.at_once} at once over "
+            f"{boxes.asked.hours:g} hours, each at {_rate(boxes)}."
+        )
+    yield "This is outside the ceiling, and leaves out data transfer, NAT and tax."
+
+
+def _rate(part: Machines) -> str:
+    return f"{money.show(part.price.hourly)} an hour (from {part.price.source})"
+
+
+def _identity(asked: Authority, principal: str) -> str:
+    how = [f"profile {asked.profile}"] * bool(asked.profile) + [f"role {asked.role_arn}"] * bool(
+        asked.role_arn
+    )
+    return f"{asked.account} in {asked.region}, as {principal} ({', '.join(how)})"
+
+
+def _machine(part: Machines) -> str:
+    return (
+        f"{part.instance_type} in {part.subnet} of {part.vpc}, with {'a' if part.public_ip else 'no'} public "
+        f"address and a way out through {part.egress}. Image {part.image.id} ({part.image.name}), "
+        f"owned by {part.image.owner}."
+    )
+
+
+def _rule(rule: Rule) -> str:
+    time = f"for at most {rule.minutes} minutes" if rule.minutes else "until the run ends"
+    where = rule.group or "the host's own new group"
+    return f"TCP {rule.port} from {rule.source} ({rule.basis}) in {where}, {time}: {rule.purpose}."
+
+
+def _tags(asked: Authority) -> str:
+    return ", ".join([f"{RUN_TAG}=the run's id", NAME_TAG, *(f"{k}={v}" for k, v in asked.tags.items())])
+
+
+def _host_rows(host: Host) -> Iterator[Row]:
+    asked, kept = host.asked, host.kept
+    yield "AWS account", _identity(asked, host.principal)
+    which = f"Reused: {kept.instance}, a" if kept else "New: one"
+    yield "Host", f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required."
+    yield (
+        "Release",
+        f"{host.archive.version} from {host.archive.url}, verified as SHA-256 {host.archive.sha256}",
+    )
+    paths = {
+        "ssm": "Private, by SSM port forwarding",
+        "vpn": "Private, at its private address over your own network",
+        "bastion": f"Private, by an SSH tunnel through {asked.bastion}",
+        "public": "PUBLIC, at its public address",
+    }
+    yield (
+        "Reached",
+        f"{paths[asked.access]}. TLS 1.3, verified against a certificate that the host makes and "
+        "AWS hands over. Each route has its own inbound key, for its entry model alone.",
+    )
+    yield "Host rules", f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it."
+    named = "\n".join(f"{variable} from {reference}" for variable, reference in host.secrets.items())
+    yield "Secrets", f"{named or 'No provider key'}. The host reads them itself; none is in its user data."
+    if not kept:
+        creates = policies.creates_role(asked, host.secrets)
+        role = f"your instance profile {asked.instance_profile}" if asked.instance_profile else "no role"
+        yield (
+            "Creates",
+            f"A security group, the instance with {'a new role and its profile' if creates else role}, "
+            "and an SSM SecureString with the host's control token. "
+            "The host installs the AWS CLI if it needs and lacks it.",
+        )
+    yield "Tags", _tags(asked)
+    if kept:
+        end = f"The host stays, and ends itself at {kept.deadline}."
+    else:
+        stays = "The host then STAYS, with its group and role." if asked.keep else "All is then removed."
+        end = f"{stays} It ends itself {asked.hours:g} hours after its launch, even with this machine off."
+    yield "Clean-up", f"However the run ends, the records are copied back and each rule is revoked. {end}"
+
+
+def _sandbox_rows(boxes: Sandboxes | None) -> Iterator[Row]:
+    if not boxes:
+        return
+    yield "EC2 account", f"{_identity(boxes.asked, boxes.principal)}; Harbor as {boxes.controller_principal}"
+    role = f"the role {boxes.asked.sandbox_role}" if boxes.asked.sandbox_role else "no role"
+    yield (
+        "EC2 sandboxes",
+        f"Up to {boxes.at_once} at once, with {role}, each a {_machine(boxes)} Disk: {boxes.disk_gb} GB. "
+        "Harbor leaves encryption and IMDSv2 to the image and the account's defaults.",
+    )
+    yield (
+        "SSH",
+        f"You to the controller: {sources.operator_path()}.\nController to sandbox: {_rule(boxes.rule)}",
+    )
+    yield (
+        "Canary",
+        "The smoke, which must launch, bootstrap and call a model, and leave no instance or volume.",
+    )
+    yield "EC2 tags", _tags(boxes.asked)
+    yield (
+        "EC2 clean-up",
+        "However the run ends, the rule is revoked, and sandboxes with its tags are removed. "
+        "They cannot end themselves, so after a kill they run until `benchgate aws destroy` or a resume.",
+    )
+
+
+def _actions(document: Json) -> str:
+    by_service: dict[str, set[str]] = {}
+    for statement in document["Statement"]:
+        for action in statement["Action"]:
+            service, _, verb = action.partition(":")
+            by_service.setdefault(service, set()).add(verb)
+    return "\n".join(
+        f"{service}: {', '.join(sorted(verbs))}" for service, verbs in sorted(by_service.items())
+    )
+
+
+def _warnings(terms: Terms) -> Iterator[str]:
+    for part in (part for part in (terms.host, terms.sandboxes) if part):
+        if part.rule and part.rule.minutes:
+            yield f"Deviation: {part.rule.source} is admitted for {count(part.rule.minutes, 'minute')}."
+        if part.principal.endswith(":root"):
+            yield "The operator is the account's root user, whom no policy limits."
+        elif not part.asked.check_permissions:
+            yield "Permissions were not checked, so one that is missing may stop the run, or its clean-up."
+    host = terms.host
+    if host and policies.creates_role(host.asked, host.secrets) and not host.asked.permissions_boundary:
+        yield (
+            "An operator that may write a role and pass it can gain any right. "
+            "To rule that out, give `instance_profile` or `permissions_boundary`."
+        )

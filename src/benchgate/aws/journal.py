@@ -1,0 +1,93 @@
+"""What a run has done in AWS: each intent before its call, each id after it, and each removal.
+
+Clean-up works from this file alone, so every entry names the authority under which it was made.
+"""
+
+import threading
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from benchgate import files
+from benchgate.aws.spec import Authority
+from benchgate.files import Json
+from benchgate.runs import Run
+
+type Kind = Literal["rule", "sandboxes", "instance", "parameter", "group", "profile", "role"]
+
+KINDS: tuple[Kind, ...] = ("rule", "sandboxes", "instance", "parameter", "group", "profile", "role")
+"""In the order of their removal."""
+_WRITING = threading.Lock()
+
+
+@dataclass
+class Entry:
+    kind: Kind
+    name: str
+    authority: Authority
+    at: str
+    facts: Json
+    id: str | None = None
+    removed_at: str | None = None
+    kept: bool = False
+
+    @property
+    def hourly(self) -> int:
+        """Micro-dollars for each of its instances."""
+        return int(self.facts.get("hourly", 0))
+
+
+def _write(run: Run, event: str, name: str, **facts: Any) -> None:
+    path = run.folder / "aws" / "journal.jsonl"
+    with _WRITING:
+        rows = [row for _, row in files.read_lines(path)]
+        files.write_lines(path, [*rows, {"at": files.now(), "event": event, "name": name, **facts}])
+
+
+def authority(asked: Authority) -> Authority:
+    return Authority(**asked.model_dump(include={"account", "region", "profile", "role_arn"}))
+
+
+def intend(run: Run, kind: Kind, asked: Authority, name: str | None = None, **facts: Any) -> Entry:
+    """The name is unique, and doubles as the call's idempotency token."""
+    name = name or f"benchgate-{kind}-{run.id}-{len(entries(run)) + 1}"
+    _write(
+        run, "intent", name, kind=kind, authority=authority(asked).model_dump(exclude_unset=True), facts=facts
+    )
+    return entries(run)[-1]
+
+
+def created(run: Run, entry: Entry, id: str) -> None:
+    _write(run, "created", entry.name, id=id)
+    entry.id = id
+
+
+def keep(run: Run) -> None:
+    """The host and what it needs are to outlive the run. A rule never is."""
+    for entry in unremoved(run, "instance", "parameter", "group", "profile", "role"):
+        _write(run, "kept", entry.name)
+
+
+def removed(run: Run, entry: Entry, ids: list[str]) -> None:
+    """Only after a new query has found nothing."""
+    _write(run, "removed", entry.name, ids=ids)
+
+
+def entries(run: Run) -> list[Entry]:
+    found: dict[str, Entry] = {}
+    for _, row in files.read_lines(run.folder / "aws" / "journal.jsonl"):
+        if row["event"] == "intent":
+            under = Authority.model_validate(row["authority"])
+            found[row["name"]] = Entry(row["kind"], row["name"], under, row["at"], row["facts"])
+        elif row["event"] == "kept":
+            found[row["name"]].kept = True
+        elif row["event"] == "created":
+            found[row["name"]].id = row["id"]
+        else:
+            found[row["name"]].removed_at = row["at"]
+    return list(found.values())
+
+
+def unremoved(run: Run, *kinds: Kind) -> list[Entry]:
+    """What may still exist, in the order in which to remove it."""
+    left = (entry for entry in entries(run) if not entry.removed_at and entry.kind in (kinds or KINDS))
+    return sorted(left, key=lambda entry: KINDS.index(entry.kind))

@@ -1,0 +1,102 @@
+"""Harbor's own settings for EC2 sandboxes, held against its schema. Nothing here calls AWS."""
+
+import os
+import shutil
+from pathlib import Path
+
+from benchgate import trees
+from benchgate.aws import terms as aws
+from benchgate.aws.spec import Ec2
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.files import Json
+from benchgate.harbor import launcher
+from benchgate.harbor.terms import Launcher, Terms
+from benchgate.plan import Plan
+from benchgate.trees import dig
+
+_PLACE = "harbor.config.environment.kwargs"
+_NEEDED = ("region", "ami_id", "subnet_id", "security_group_ids", "key_name", "ssh_key_path")
+_USED = (
+    *_NEEDED,
+    *("instance_type", "use_public_ip", "ssh_port", "aws_profile", "launch_mode", "bootstrap_docker"),
+    *("root_volume_size_gb", "root_volume_type", "iam_instance_profile", "tags"),
+)
+_KINDS = {"string": str, "integer": int, "boolean": bool, "array": list, "object": dict, "null": type(None)}
+_AWS_SETTINGS = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_ENDPOINT_URL")
+
+
+def options(harbor: Launcher, config: Json) -> Json:
+    """The settings that we rely on, with the installed Harbor's defaults."""
+    schema = launcher.ask(harbor, "environment", "schema", "ec2", "--json")
+    fields, given = schema["properties"], dig(config, "environment", "kwargs") or {}
+    if not isinstance(given, dict):
+        raise BadInput(f"`{_PLACE}` must be a mapping.")
+    problems = Problems(
+        f"This Harbor's EC2 environment has no `{name}`." for name in _USED if name not in fields
+    )
+    problems += [f"`{_PLACE}.{name}` is missing." for name in schema.get("required", []) if name not in given]
+    for name, value in given.items():
+        if name not in fields:
+            problems.append(f"`{_PLACE}`: Harbor's EC2 environment has no `{name}`.{suggest(name, fields)}")
+            continue
+        kinds = [choice.get("type") for choice in fields[name].get("anyOf", [fields[name]])]
+        if name in _USED and type(value) not in map(_KINDS.get, kinds):
+            problems.append(f"`{_PLACE}.{name}`: expected {' or '.join(dict.fromkeys(kinds))}.")
+    if not shutil.which("ssh"):
+        problems.append("Harbor's EC2 environment needs OpenSSH's `ssh` on PATH.")
+    if not launcher.has_ec2_extra(harbor):
+        problems.append(f"Harbor ({harbor.source}) lacks its EC2 extra. Install `harbor[ec2]` beside it.")
+    problems.check()
+    return {name: given.get(name, fields[name].get("default")) for name in _USED}
+
+
+def managed(asked: Ec2, terms: Terms) -> Json:
+    """The options of this plan's EC2 sandboxes, if benchgate can answer for them."""
+    cells = [cell for cell in terms.cells if cell.environment == "ec2"]
+    if not cells:
+        raise BadInput("`harbor.ec2` goes with `environment: ec2`.")
+    if any(install.what.startswith("Harbor") for install in terms.installs):
+        raise BadInput("EC2 settings are checked against an installed Harbor. Install `harbor[ec2]` first.")
+    found, *others = (options(terms.harbor, cell.config) for cell in cells)
+    problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not found[name])
+    if any(other != found for other in others):
+        problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")
+    if found["region"] != asked.region:
+        problems.append(f"`{_PLACE}.region` is {found['region']}, but `harbor.ec2` is for {asked.region}.")
+    if not all(isinstance(group, str) for group in found["security_group_ids"] or []):
+        problems.append(f"`{_PLACE}.security_group_ids`: expected a list of ids.")
+    key = Path(found["ssh_key_path"] or "").expanduser()
+    if found["ssh_key_path"] and not (key.is_absolute() and key.is_file()):
+        problems.append(f"`{_PLACE}.ssh_key_path` must be a file, by an absolute path or one under ~.")
+    if found["launch_mode"] != "ephemeral" or any(
+        dig(c.config, "environment", "delete") is False for c in cells
+    ):
+        problems.append(
+            "`harbor.ec2` needs sandboxes that Harbor launches and deletes. Remove what prevents that."
+        )
+    if bool(found["iam_instance_profile"]) != bool(asked.sandbox_role):
+        problems.append(
+            "An agent can use its sandbox's role for anything. If the benchmark needs one, give both "
+            f"`{_PLACE}.iam_instance_profile` and, to confirm it, that profile's role as "
+            "`harbor.ec2.sandbox_role`."
+        )
+    problems.check()
+    return found
+
+
+def tagged(config: Json, plan: Plan, run_id: str) -> Json:
+    """A job config whose sandboxes can be found again, if a kill orphans them."""
+    if dig(config, "environment", "type") != "ec2" or not (boxes := aws.Terms.of(plan).sandboxes):
+        return config
+    tags = boxes.asked.tags | {aws.RUN_TAG: run_id, aws.NAME_TAG: aws.SANDBOX}
+    return trees.merge(config, {"environment": {"kwargs": {"tags": tags}}})
+
+
+def environment(plan: Plan) -> dict[str, str]:
+    """Where Harbor finds its profile. It gets keys from the environment only through `harbor.env`."""
+    if not (boxes := aws.Terms.of(plan).sandboxes):
+        return {}
+    found = {name: os.environ[name] for name in _AWS_SETTINGS if name in os.environ}
+    if boxes.asked.controller:  # its identity may be that instance's role
+        found["AWS_EC2_METADATA_DISABLED"] = os.environ.get("AWS_EC2_METADATA_DISABLED", "false")
+    return found
