@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -44,6 +45,17 @@ def _run_of(folder: Path) -> Run | None:
     )
 
 
+def _references(terms: Json) -> Iterator[str]:
+    """The secrets that a plan names. Every workload calls them by the same keys, wherever it keeps them."""
+    for place, value in trees.leaves(terms):
+        holder, name = (None, *place)[-2:]
+        if holder == "host_variables" and secrets.is_secret_field((value,)):
+            yield f"env:{value}"
+        elif name in ("key", "token", "records") or holder == "credentials":
+            with suppress(ValueError):
+                yield secrets.check_reference(str(value))
+
+
 def own_secrets(
     run: Run | None, extra: list[str], *, offline: bool = False
 ) -> tuple[dict[str, str], list[str]]:
@@ -51,22 +63,13 @@ def own_secrets(
     terms = approval.latest_plan(run).terms if run else {}
     routers = terms.get("routers") or {}
     routings = (routers.get("routings") or {}).values()
-    required = [routers.get("key"), *(ref for routing in routings for ref in routing["credentials"].values())]
-    required += [
-        f"env:{name}"
-        for cell in terms.get("cells", [])
-        for name in cell["host_variables"]
-        if secrets.is_secret_field((name,))
-    ]
-    database = routers.get("records") or ""
-    database = database if database.partition(":")[0] in secrets.SCHEMES else None
     named = {
         str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
     }
     found = {reference: secrets.resolve(reference) for reference in extra}
     found |= {f"env:{name}": os.environ[name] for name in named if name in os.environ}
     unchecked = []
-    for reference in dict.fromkeys(filter(None, [*required, database])):
+    for reference in dict.fromkeys(_references(terms)):
         if offline and not reference.startswith(("env:", "file:")):
             unchecked.append(reference)
             continue
@@ -75,7 +78,8 @@ def own_secrets(
         except BadInput:
             unchecked.append(reference)
         else:
-            found |= _database_secrets(reference, value) if reference == database else {reference: value}
+            is_database = reference == routers.get("records")
+            found |= _database_secrets(reference, value) if is_database else {reference: value}
     for routing in (routing for routing in routings if routing["path"]):
         held = config.Config.model_validate(routing["config"])
         try:
