@@ -13,6 +13,7 @@ from rich.console import Console
 from benchgate import secrets
 from benchgate.analysis import report, sources, summary
 from benchgate.analysis.outcomes import Cost, Outcome, Request, Study
+from benchgate.cli.explain import explain
 from benchgate.errors import BadInput
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Reach, Usage
@@ -276,6 +277,11 @@ def test_real_jobs_and_tables_say_what_is_unknown(shared):
     assert (len(route["lost_tasks"]), route["dearest"], route["tasks_of_unknown_cost"]) == (7, [], 88)
 
 
+def test_a_result_that_is_not_scored_task_by_task_is_refused(shared):
+    with pytest.raises(BadInput, match="not scored task by task"):
+        explain(str(shared / "top50/valid.json"))
+
+
 def test_secrets_are_hidden_before_a_text_is_shortened(tmp_path):
     held = secrets.remember("a-secret-that-this-process-holds")
     pem = "-----BEGIN RSA PRIVATE KEY-----\nMIIEbody\n-----END RSA PRIVATE KEY-----"
@@ -307,7 +313,7 @@ def test_a_large_report_reads_few_trajectories_and_those_of_the_widest_gaps(tmp_
         return re.findall(r'id="view-\d+">\{"task":"(.*?)"', html), "has room for" in html
 
     assert embedded() == ([f"task-{n:02}" for n in (18, 19, *range(18))], False)
-    monkeypatch.setattr(page, "WHOLE_UP_TO", 13)
+    monkeypatch.setattr(page, "WHOLE_UP_TO", 18)
     assert embedded() == (["task-18", "task-19"], True) and len(read) == 4
     monkeypatch.setattr(page, "MOST_BYTES", 1)
     assert embedded() == (["task-18"], True)

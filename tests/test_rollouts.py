@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from benchgate.analysis import conclusion, sources
 from benchgate.analysis.outcomes import Study
 from benchgate.errors import BadInput, GuardStop
-from benchgate.trajectories import export, trials
+from benchgate.trajectories import export, trials, view
 from benchgate.trajectories.export import Choices
 from support import jobs
 from support.bench import cli
+from support.matrices import Matrix, Models, prompt_of
 from support.trajectories import answered, failed, joined, step, write
 
 CHAT = [{"role": "user", "content": "Fix it."}, {"role": "assistant", "content": "Fixed."}]
@@ -99,7 +101,7 @@ def test_a_row_needs_a_clean_success_in_a_trainable_split(tmp_path, exported):
     source = ledger(
         tmp_path,
         record("good", messages=copied + CHAT),
-        record("partly", reward=0.3, split="train"),
+        record("partly", reward=0.3, split="train") | {"cost": {"tokens_in": 3.0}},
         *(record(split, split=split) for split in ("dev", "holdout", "canary")),
         record("unjudged", reward=None),
         record("unfinished", is_completed=False),
@@ -299,3 +301,32 @@ def test_no_file_is_overwritten_and_none_is_put_in_a_job(tmp_path):
         with pytest.raises(BadInput, match="already exists, or is inside a source"):
             export.write([job], Choices(), rollouts=target, sft=None)
     assert read(earlier) == [record("x")]
+
+
+def test_a_matrix_gives_a_line_for_each_shot_and_explains_it_as_a_step(tmp_path, exported):
+    (records := tmp_path / "records.jsonl").touch()
+    with Models(records) as models:
+        matrix = Matrix(tmp_path, models).spec(questions=3, rounds=2, profile={"temperature": 0.5})
+        first_try = {"1001": "FINAL ANSWER: 1", "1002": 400}
+        models.override = lambda body: (
+            None if "FINAL ANSWER: 1" in prompt_of(body) else first_try.get(prompt_of(body)[8:12])
+        )
+        assert matrix.go() is None
+    conclusion.record(matrix.run, sources.of_run(matrix.run))
+
+    lines, rows, tally = exported(matrix.run.folder, holdout=["q3"])
+
+    wrong, right = (line for line in lines if line["task"]["instance_id"] == "q1")
+    assert [line["outcome"]["reward"] for line in (wrong, right)] == [0, 1]
+    assert right["parent_rollout_id"] == wrong["rollout_id"] and ids(rows) == [right["rollout_id"]]
+    assert rows[0]["messages"][-1]["content"].endswith("8001") and tally.left_out == {"held out": 1}
+    assert right["policy"]["sampling"] == {"temperature": 0.5} and wrong["cost"]["usd"] == 0.00045
+    assert {line["outcome"]["error"] for line in lines if line["task"]["instance_id"] == "q2"} == {
+        "RouterError"
+    }
+    (found,) = view.explain(sources.of_run(matrix.run), "q1")["views"]
+    assert [(made["model"], made["paired_by"], made["output"]) for made in found["trials"][0]["steps"]] == [
+        ("large", "tokens", "sample 1, round 1: not resolved"),
+        ("large", "tokens", "sample 1, round 2: resolved"),
+    ]
+    assert "sample 1, round 2: resolved" in (matrix.run.report / "report.html").read_text()

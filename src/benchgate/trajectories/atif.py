@@ -18,6 +18,7 @@ from benchgate.trees import dig, dotted
 
 MAX_BYTES = 256 << 20
 """For one file."""
+MAX_FILES = 300
 _FIRST = "agent/trajectory.json"
 _OrEmpty = BeforeValidator(lambda value: [] if value is None else value)
 
@@ -69,7 +70,7 @@ class Step(BaseModel):
     source: Literal["system", "user", "agent"]
     timestamp: str | None = None
     model_name: str | None = None
-    message: Content = None
+    message: Content
     reasoning_content: str | None = None
     tool_calls: Annotated[list[ToolCall], _OrEmpty] = Field(default_factory=list)
     observation: Observation | None = None
@@ -168,6 +169,9 @@ def _follow(trial: Path, path: Path | None, into: Trajectory, seen: set[str]) ->
         name = os.path.relpath(path, trial)
         if name in seen:
             into.gaps.append(f"The trajectory leads back to {name}.")
+            return
+        if len(seen) >= MAX_FILES:
+            into.gaps.append(f"The trajectory is in more files than the limit of {MAX_FILES}.")
             return
         seen.add(name)
         document = _load(trial, path)

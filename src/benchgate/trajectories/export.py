@@ -23,7 +23,7 @@ from benchgate.trajectories.rollout import Rollout
 
 HOLDOUT, OFFICIAL, REPEATED = "held out", "official benchmark", "already joined"
 _OPT_INS = {HOLDOUT: " --include-holdout keeps them.", OFFICIAL: " --include-official keeps them."}
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_LINE_BREAKS = "\x85\u2028\u2029"
 """Legal in JSON, but some readers split lines at them."""
 
 
@@ -123,7 +123,7 @@ def _audited(origins: list[Path], choices: Choices, tally: Tally) -> list[Iterat
         if run.exists:
             outcomes = (outcome for arm in study.arms for outcome in view.every(arm.outcomes))
             jobs = {Path(outcome.link).parent for outcome in outcomes if outcome.link}
-            searched += sorted(job for job in jobs if not job.is_relative_to(origin))
+            searched += sorted(job for job in jobs if job.is_dir() and not job.is_relative_to(origin))
         if any(arm.unfinished or arm.damaged for arm in study.arms):
             tally.notes.append(f"{origin.name} has unfinished or damaged trials, which give no line.")
         streams.append(trials.of_study(study, job=None if run.exists else origin))
@@ -172,7 +172,10 @@ def _fits(task: str, glob: str) -> bool:
 
 
 def _put(file: IO[str], row: Json) -> None:
-    file.write(json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS) + "\n")
+    text = json.dumps(row, ensure_ascii=False)
+    for character in _LINE_BREAKS:
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    file.write(text + "\n")
 
 
 @contextmanager

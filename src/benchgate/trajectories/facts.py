@@ -7,8 +7,8 @@ from benchgate.trajectories.atif import Trajectory
 
 WORDS = {
     "timeout": "the agent ran out of time",
-    "provider-fault": "the router or a provider failed its last request",
-    "context-limit": "it met the context limit",
+    "provider-fault": "it ended on a fault of the router or a provider",
+    "context-limit": "it met the context limit, or compacted its context",
     "output-limit": "it met the limit on output tokens",
     "host-fault": "the host, the sandbox or the meter failed",
     "verifier-error": "the verifier gave no reward",
@@ -23,14 +23,15 @@ _CONTEXT = re.compile(
     r"(?i)context.?(window|length).{0,40}exceed|exceed.{0,40}context.?(window|length|limit)"
     r"|maximum context length|prompt is too long"
 )
-_OUTPUT = ("OutputTokenExceededError", "OutputLengthExceededError")
-_VERIFIER = ("Verifier", "RewardFile")
+_TIMEOUT = ("AgentTimeoutError", "Timeout")
+_OUTPUT = ("OutputTokenExceededError", "OutputLengthExceededError", "Truncated")
+_VERIFIER = ("Verifier", "RewardFile", "Judge")
 
 
 def of_error(outcome: Outcome) -> str | None:
     """The fact that the trial's own exception states."""
     error = outcome.error or ""
-    if error == "AgentTimeoutError":
+    if error in _TIMEOUT:
         return "timeout"
     if error in _OUTPUT:
         return "output-limit"

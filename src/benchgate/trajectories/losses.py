@@ -56,6 +56,8 @@ def _route(arm: Arm, baseline: Arm | None, pair: Json | None) -> Json:
         "baseline": baseline.name if baseline and theirs else None,
         "not_comparable": pair["reason"] if pair and not theirs else None,
         "complete": arm.complete,
+        "sample": arm.is_sample,
+        "reused": arm.reused,
         "tasks": len(bars),
         "lost_tasks": list(dict.fromkeys(seen.task for seen in lost)),
         "lost_trials": len(lost),

@@ -11,7 +11,7 @@ from benchgate.trajectories import atif, view, wording
 from benchgate.trajectories.redaction import Redactor
 
 WHOLE_UP_TO = 1_000
-"""Trials. A study that is n times as large gets an n-th of this many, so that a large report stays quick."""
+"""Trials. A study that is n times as large gets this many over n squared, so that its report stays quick."""
 MOST_BYTES = 16 << 20
 
 
@@ -27,16 +27,21 @@ class Embedded:
 
 def embed(study: Study, tasks: Iterable[tuple[str, str, view.Routes]]) -> Embedded:
     """`tasks` has each one's group, name and trials, with those that matter most first."""
-    outcomes = [outcome for arm in study.arms for outcome in arm.outcomes]
-    redact, embedded = Redactor(outcomes), Embedded()
-    trials_left, bytes_left = WHOLE_UP_TO**2 // max(len(outcomes), 1), MOST_BYTES
+    room = WHOLE_UP_TO**3 / max(sum(len(arm.outcomes) for arm in study.arms), 1) ** 2
+    chosen, is_partial = [], False
     for group, task, routes in tasks:
-        own = [outcome for outcomes in routes.values() for outcome in outcomes]
-        if trials_left <= 0 or bytes_left <= 0:
-            embedded.is_partial = bool(embedded.views)
+        if is_partial := room <= 0:
             break
-        trials_left -= len(own)
-        trials = view.trials_of(routes, redact) if any(map(_has_records, own)) else []
+        own = [outcome for outcomes in routes.values() for outcome in outcomes]
+        room -= len(own)
+        chosen += [(group, task, routes)] * any(map(_has_records, own))
+    redact, read = Redactor(study), view.reader(study, [routes for _, _, routes in chosen])
+    embedded, bytes_left = Embedded(is_partial=is_partial), MOST_BYTES
+    for group, task, routes in chosen:
+        if bytes_left <= 0:
+            embedded.is_partial = True
+            break
+        trials = view.trials_of(routes, read, redact)
         if any(trial["steps"] or trial["requests_after"] for trial in trials):
             text = json.dumps(_drawn(task, routes, trials), separators=(",", ":")).replace("<", "\\u003c")
             embedded.numbers[group, task] = len(embedded.views)

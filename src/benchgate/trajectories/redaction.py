@@ -1,12 +1,11 @@
 """Hide secrets in what agents wrote and read, with no network."""
 
 import re
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from benchgate import approval, secrets
-from benchgate.analysis.outcomes import Outcome
+from benchgate.analysis.outcomes import Study
 from benchgate.publishing.scan import REDACTED, Scanner
 from benchgate.runs import Run
 
@@ -24,10 +23,10 @@ def run_of(job: Path) -> Run | None:
 
 
 class Redactor:
-    """Hides what the audit would find: well-marked credentials, and the secrets of the outcomes' runs."""
+    """Hides what the audit would find: well-marked credentials, and the secrets of the study's runs."""
 
-    def __init__(self, outcomes: Iterable[Outcome]) -> None:
-        self._outcomes = outcomes
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self.unchecked: list[str] = []
         """The runs' own secrets that cannot be read here. Known once something has been redacted."""
 
@@ -35,9 +34,11 @@ class Redactor:
     def _scanner(self) -> Scanner:
         from benchgate.publishing import audit  # which itself imports the report
 
-        jobs = {outcome.link.rpartition("/")[0] for outcome in self._outcomes if outcome.link}
+        links = (outcome.link for arm in self._study.arms for outcome in arm.outcomes)
+        jobs = {link.rpartition("/")[0] for link in links if link}
+        folders = {self._study.root, *(run.folder for job in jobs if (run := run_of(Path(job))))}
         own: dict[str, str] = {}
-        for folder in {run.folder for job in jobs if (run := run_of(Path(job)))}:
+        for folder in sorted(filter(None, folders)):
             found, unchecked = audit.own_secrets(Run(folder), [], offline=True)
             own |= {f"{folder}: {name}": value for name, value in found.items()}
             self.unchecked += [name for name in unchecked if name not in self.unchecked]
@@ -46,5 +47,6 @@ class Redactor:
     def __call__(self, text: str) -> str:
         if not text:
             return text
-        text = _PRIVATE_KEY.sub(REDACTED.decode(), text)
+        if "PRIVATE KEY" in text or "PuTTY" in text:
+            text = _PRIVATE_KEY.sub(REDACTED.decode(), text)
         return secrets.redact(self._scanner.redact(text.encode(errors="replace")).decode(errors="replace"))

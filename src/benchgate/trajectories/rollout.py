@@ -18,7 +18,9 @@ _PUBLISHED = re.compile(
 
 Name = Annotated[str, Field(min_length=1)]
 Amount = Annotated[float, Field(ge=0)] | None
-Tokens = Annotated[int, Field(ge=0)] | None
+Whole = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
+"""A data frame writes 3 as 3.0."""
+Tokens = Annotated[Whole, Field(ge=0)] | None
 
 
 def _timestamp(text: str) -> str:
@@ -60,7 +62,7 @@ class Message(_Part):
     reasoning_content: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
-    is_copied_context: bool = False
+    is_copied_context: bool | None = None
 
     @model_validator(mode="after")
     def _answers_a_call(self) -> Self:
@@ -82,8 +84,8 @@ class Task(_Part):
         Literal["search", "dev", "holdout", "canary"],
         BeforeValidator(lambda value: "search" if value == "train" else value),  # its earlier name
     ]
-    seed: int | None = None
-    rep: int = 0
+    seed: Whole | None = None
+    rep: Whole = 0
     official: bool = False
     """Ours: whether the task is from a published benchmark."""
 
@@ -150,8 +152,8 @@ class Rollout(_Part):
     run_id: Name
     experiment_id: str | None = None
     candidate_id: str | None = None
-    generation: int | None = None
-    candidate_index: int | None = None
+    generation: Whole | None = None
+    candidate_index: Whole | None = None
     role: Literal["agent", "supervisor", "worker", "proposer", "judge", "analyst"]
     task: Task
     policy: Policy = Field(default_factory=Policy)

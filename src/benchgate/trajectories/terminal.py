@@ -115,6 +115,10 @@ def _remarks(route: Json) -> Iterator[str]:
         yield f"It is not held against its baseline: {route['not_comparable']}."
     if route["complete"] is False:
         yield "It did not finish."
+    if route["sample"]:
+        yield "It stopped early, so these tasks are a sample."
+    if route["reused"]:
+        yield f"These are the results of {route['reused']['source']}, which ran at another time."
     if not route["joined"]:
         named = " Models are the agent's own word." * bool(route["by_model"])
         yield f"No requests are joined to its trials, so tiers and fallbacks are unknown.{named}"

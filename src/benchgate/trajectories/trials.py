@@ -34,7 +34,7 @@ def of_study(study: Study, *, job: Path | None = None) -> Iterator[Rollout]:
 
 
 def _of_trial(arm: Arm, outcome: Outcome, attempt: int, *, simulated: bool) -> Iterator[Rollout]:
-    folder = Path(outcome.link) if outcome.link else None
+    folder = Path(outcome.link) if outcome.link and Path(outcome.link).is_dir() else None
     result, trajectory = atif.result_of(folder) if folder else {}, view.trajectory_of(outcome)
     run_id, is_official_run = _origin(folder.parent) if folder else (arm.name, False)
     id = str(result.get("id") or f"{run_id}/{arm.name}/{outcome.trial}")

@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from benchgate import money
+from benchgate import approval, money
 from benchgate.analysis import compare, summary
 from benchgate.analysis.outcomes import Cost, Outcome, Request, Study
 from benchgate.errors import BadInput, suggest
 from benchgate.files import Json
 from benchgate.markup import count, some
+from benchgate.runs import Run
 from benchgate.trajectories import atif, facts, pairing
 from benchgate.trajectories.atif import Step, ToolCall, Trajectory
 from benchgate.trajectories.redaction import Redactor
@@ -24,6 +25,7 @@ _COMMANDS = ("keystrokes", "command", "cmd")
 
 type Routes = dict[str, list[Outcome]]
 """One task's trials for each route, the baseline first."""
+type Reader = Callable[[Outcome], Trajectory]
 
 
 def explain(study: Study, task: str, chosen: Sequence[str] = ()) -> Json:
@@ -33,10 +35,10 @@ def explain(study: Study, task: str, chosen: Sequence[str] = ()) -> Json:
     for name in chosen:
         if name not in names:
             raise BadInput(f"`{name}` is not a trial of {found[0][1]}. There are {some(names, 12)}.")
-    redact = Redactor(outcome for arm in study.arms for outcome in arm.outcomes)
+    redact, read = Redactor(study), reader(study, [routes for _, _, routes in found])
     views = []
     for group, name, routes in found:
-        trials = trials_of(routes, redact)
+        trials = trials_of(routes, read, redact)
         first, *others = shown = [trials[n] for n in usual(trials, [task.strip(), *chosen])]
         views.append(
             {
@@ -94,9 +96,9 @@ def notes(routes: Routes) -> list[str]:
     ]
 
 
-def trials_of(routes: Routes, redact: Redactor) -> list[Json]:
+def trials_of(routes: Routes, read: Reader, redact: Redactor) -> list[Json]:
     return [
-        {"route": route, "rerun": outcome is not counted, **_trial(outcome, redact)}
+        {"route": route, "rerun": outcome is not counted, **_trial(outcome, read(outcome), redact)}
         for route, own in routes.items()
         for counted in own
         for outcome in every([counted])
@@ -140,10 +142,21 @@ def difference(first: Json, other: Json) -> Json:
     return found | {"step": None, "sentence": f"{both} {verb} the same at every step."}
 
 
+def reader(study: Study, tasks: list[Routes]) -> Reader:
+    """A Harbor trial has a folder of its own. A matrix's are in one file, which is read once for `tasks`."""
+    if not tasks or not study.root or approval.latest_plan(run := Run(study.root)).workload != "matrix":
+        return trajectory_of
+    from benchgate.trajectories import shots
+
+    wanted = {outcome.trial for routes in tasks for own in routes.values() for outcome in every(own)}
+    found = shots.trajectories(run, wanted)
+    return lambda outcome: found[outcome.trial]
+
+
 def trajectory_of(outcome: Outcome) -> Trajectory:
     if outcome.link and os.path.isdir(outcome.link):  # noqa: PTH112 (never raises)
         return atif.read(Path(outcome.link))
-    return Trajectory(gaps=["There is no trial folder, so no steps are recorded."])
+    return Trajectory(gaps=["The trial's files are not at hand, so its steps are unknown."])
 
 
 def cost_json(cost: Cost) -> Json:
@@ -152,8 +165,7 @@ def cost_json(cost: Cost) -> Json:
     return {name: money.usd(amount) for name, amount in amounts.items()} | {"kind": cost.kind}
 
 
-def _trial(outcome: Outcome, redact: Redactor) -> Json:
-    trajectory = trajectory_of(outcome)
+def _trial(outcome: Outcome, trajectory: Trajectory, redact: Redactor) -> Json:
     paired, after = pairing.pair(trajectory.own_steps, outcome.calls or [])
     steps = [_step(n, item, redact) for n, item in enumerate(paired, 1)]
     took = outcome.ended - outcome.started if outcome.started and outcome.ended else None

@@ -20,13 +20,15 @@ type Line = tuple[str, str]
 def _excerpt(text: str, *, full: bool) -> str:
     """The start and the end, which for a command's output is where the news usually is."""
     if full:
-        return plain(_COLOURS.sub("", text).strip())
-    half = MOST_CHARACTERS // 2
+        return _COLOURS.sub("", text).strip()
+    half, text = MOST_CHARACTERS // 2, text.strip()
+    if len(text) > 2 * MOST_CHARACTERS:
+        text = f"{text[:MOST_CHARACTERS]} … {text[-MOST_CHARACTERS:]}"
     lines = [line.rstrip() for line in _COLOURS.sub("", text).splitlines() if line.strip()]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES // 2 : -MOST_LINES // 2] = ["…"]
     text = "\n".join(lines)
-    return plain(text if len(text) <= MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}")
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
 def cost(found: Json) -> str:
