@@ -72,7 +72,7 @@ def _date(text: str, order: str) -> date | None:
             order = "ymd"
         elif parts[0].isalpha():
             order = "mdy"
-        elif parts[1].isalpha() and order == "mdy":
+        elif parts[1].isalpha():
             order = "dmy"
         year, month, day = (parts[order.index(letter)] for letter in "ymd")
         if len(year) not in (2, 4) or len(day) > 2:

@@ -57,8 +57,10 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
-    provenance = [*_campaign_rows(terms, arena), *profiles.rows(found)]
-    warnings = [*remarks, *_warnings(asked, terms), *profiles.warnings(asked, found)]
+    routing = (row for row in profiles.rows(found) if row[0] != "Evidence")  # a campaign claims no saving
+    provenance = [*_campaign_rows(terms, arena), *routing]
+    remarks += _warnings(asked, terms)
+    warnings = [*remarks, *profiles.warnings(asked, found)]
     if worst is not None and worst > budget.ceiling:
         warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
     tries = len(terms.slots())
@@ -89,7 +91,7 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
             "provenance": provenance,
             "simulated": terms.simulated,
             "unmetered": profiles.uncovered(terms),
-            "remarks": [*remarks, *_warnings(asked, terms)],
+            "remarks": remarks,
         },
         approval_timeout_sec=asked.approval_timeout_sec,
     )
