@@ -287,3 +287,19 @@ def test_long_prompts_take_their_tiers_price_and_a_missing_cache_rate_gives_a_bo
     )
     assert [tiered.charge(Usage(input=n), "m").cost for n in (100, 101)] == [100, 202]
     assert tiered.charge(Usage(cache_read=10), "m").kind == "upper-bound"
+
+
+def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(metered, provider):
+    provider.script = lambda seen: "large-2026-03-05"
+    with metered("messages", provider=True) as line:
+        assert line.post().status_code == 200 and line.settled()[0].served == "large-2026-03-05"
+    headers = provider.seen[0].headers
+    assert headers["x-api-key"] == "router-key" and "authorization" not in headers and not line.tab.brake.halt
+
+
+def test_a_patient_tab_outlasts_an_upstream_that_is_away_and_refuses_with_its_own_status(metered):
+    away = f"http://127.0.0.1:{processes.free_port()}"
+    with metered(upstream=away, patient=True, hold=False, refusal=401) as line:
+        assert line.post().status_code == 502 and not line.tab.brake.halt
+        line.tab.brake.pull("user", "Stopped.")
+        assert line.post().status_code == 401 and [call.kind for call in line.settled()] == ["released"]

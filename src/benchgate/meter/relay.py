@@ -147,7 +147,7 @@ class Meter:
         # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
         if tab.hold:
             await line.closed.wait()
-        return _error(403, f"the run has stopped. {tab.brake.halt}")
+        return _error(tab.refusal, f"the run has stopped. {tab.brake.halt}")
 
     async def _relay(
         self, tab: Tab, call: Call, request: web.BaseRequest, raw: bytes

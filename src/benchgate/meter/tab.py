@@ -42,6 +42,8 @@ class Tab:
     """The upstream is a provider itself. It may name its model its own way, and wants its own key header."""
     patient: bool = False
     """The harness retries by itself, so an upstream that fails or is away does not stop the run."""
+    refusal: int = 403
+    """The status for a call that meets a stopping run: one that the harness will not try again."""
     peer: str = "router"
     """What messages call the upstream."""
     label: str | None = None
