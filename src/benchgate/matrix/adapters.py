@@ -1,6 +1,7 @@
 """The adapters that we ship, those that plug in, and the choice of tasks from either."""
 
 import json
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
@@ -156,7 +157,8 @@ def load(source: Benchmark) -> Suite:
 
 
 def _split(name: str) -> str:
-    return _USUAL_SPLITS.get(name.lower(), name.lower())
+    name = unicodedata.normalize("NFKC", name).lower().removesuffix(".")
+    return _USUAL_SPLITS.get(name, name)
 
 
 def _chosen(tasks: list[Task], source: Benchmark, *, official: bool) -> list[Task]:

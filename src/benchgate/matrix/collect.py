@@ -19,6 +19,7 @@ from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.profiles import books
 from benchgate.profiles.desk import SEARCH_ENTRY
+from benchgate.profiles.planning import real_money
 from benchgate.router import evidence
 from benchgate.runs import Run
 
@@ -31,6 +32,7 @@ class Result:
     score: float
     first: bool
     exact: bool | None
+    lost: bool
 
 
 def _result(trial: Trial) -> Result:
@@ -47,7 +49,8 @@ def _result(trial: Trial) -> Result:
         ended=datetime.fromisoformat(trial.ended),
     )
     exact = best.detail.get("exact_match") if "f1" in best.detail else None
-    return Result(outcome, best.score or 0, trial.attempts[0].resolved, exact)
+    lost = not best.resolved and any(attempt.error == "Lost" for attempt in trial.attempts)
+    return Result(outcome, best.score or 0, trial.attempts[0].resolved, exact, lost)
 
 
 class _Books:
@@ -175,8 +178,8 @@ def _table(terms: Terms, rows: list[Json], judge_cost: int) -> Table:
     return Table("Matrix" + " (simulated)" * terms.simulated, head, cells, note)
 
 
-def _limits(terms: Terms, benchmarks: list[Benchmark], arms: list[Arm]) -> list[str]:
-    limits = []
+def _limits(terms: Terms, benchmarks: list[Benchmark], results: list[Result]) -> list[str]:
+    limits = real_money(terms)
     if judged := [benchmark.name for benchmark in benchmarks if benchmark.needs_judge]:
         limits.append(
             f"The grades of {some(judged)} are {MODEL_LABELLED}, by {terms.seats[JUDGE].profile.model}."
@@ -186,10 +189,10 @@ def _limits(terms: Terms, benchmarks: list[Benchmark], arms: list[Arm]) -> list[
             f"{some(picked)}: the grader picks the best answer and says when to stop, which nothing can "
             "do without the gold. The first shot's rate is what one unaided answer gets."
         )
-    if lost := sum(o.error == "Lost" and not o.rerun for arm in arms for o in arm.outcomes):
+    if lost := sum(result.lost and not result.outcome.rerun for result in results):
         limits.append(
             f"The run stopped during a call of {count(lost, 'trial')}. No call was sent twice, so each "
-            "counts as an error of ours. `resume --rerun-faults` repeats them."
+            "counts as a fault of ours. `resume --rerun-faults` repeats them."
         )
     return limits
 
@@ -234,7 +237,7 @@ def study(run: Run) -> Study:
         provenance=books.provenance(run, plan),
         limits=[
             *(f"{name} is unavailable, and did not run. {why}" for name, why in unavailable.items()),
-            *_limits(terms, benchmarks, arms),
+            *_limits(terms, benchmarks, [result for own in results.values() for result in own]),
             *plan.notes["unmetered"],
             *(notice["text"] for notice in run.notices() if notice["kind"] in ("router", "sleep")),
         ],

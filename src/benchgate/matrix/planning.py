@@ -29,9 +29,9 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
     with problems.collecting():
         router = profiles.inspect_router(asked)
         routes = [route.name for route in router.terms.routes]
-        cells = asked.cells or {
-            name: spec.Cell() for name in routes or ["cells"] if name not in (JUDGE, ANALYST)
-        }
+        cells = asked.cells or {name: spec.Cell() for name in routes if name not in (JUDGE, ANALYST)}
+        if not cells and not asked.endpoint:
+            raise BadInput(profiles.NO_ENDPOINT)
         if not cells:
             raise BadInput("cells is missing: no route is left to answer the questions.")
         shared = {"instructions": [grading.COMMIT]} | asked.profile.given()
@@ -42,6 +42,14 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
             judge = asked.judge or Actor()
             actors[JUDGE] = judge.over({} if judge.backend == "sandbox" else {"temperature": 0})
         actors |= {ANALYST: asked.analyst} if asked.analyst else {}
+        problems += [
+            f"{name}: `route` is missing: one of {', '.join(routes)}"
+            for name, actor in actors.items()
+            if len(routes) > 1
+            and name not in routes
+            and actor.backend != "bridge"
+            and not (actor.route or actor.profile.model)
+        ]
         found = profiles.inspect(asked, actors, router)
     problems.check()
 
@@ -59,7 +67,8 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
         ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
     )
     longest = max(len(json.dumps(task.prompt)) for suite in suites.values() for task in suite.tasks)
-    problems += profiles.problems(terms, budget, longest) + admission.output_problems(asked.output)
+    problems += profiles.problems(terms, budget, longest, min(terms.concurrency, terms.trials))
+    problems += admission.output_problems(asked.output)
     problems.check()
     return _described(asked, terms, budget, found, longest)
 
@@ -119,12 +128,13 @@ def _described(asked: Spec, terms: Terms, budget: Budget, found: profiles.Findin
         if budget.requests and budget.tokens
         else ""
     )
+    for_nothing = terms.simulated and not profiles.real_money(terms)
     provenance = [*_matrix_rows(terms), *profiles.rows(found)]
     searches = ", a search where it has a provider," * bool(terms.search)
     rows = [
         (
             "Ceiling",
-            f"{money.show(budget.ceiling)}{' of simulated money' * terms.simulated}{limits}. "
+            f"{money.show(budget.ceiling)}{' of simulated money' * for_nothing}{limits}. "
             "The meter holds it: each call is reserved at its worst case, "
             f"about {money.show(room)} for the dearest, and waits for room.",
         ),

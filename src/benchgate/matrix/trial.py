@@ -77,7 +77,7 @@ def _attempt(desk: Desk, terms: Terms, job: Job, sample: int, earlier: list[Atte
         try:
             advice = desk.ask(ANALYST, case, key=f"{key}/analyst", timeout_sec=terms.timeout_sec).text
         except TurnFailed as failure:
-            return failed("AnalystError", failure, failure.fault or "route")
+            return failed("Lost" if failure.kind == "Lost" else "AnalystError", failure, failure.fault)
         parts.append(f"An analyst's advice:\n{advice[:SHOWN_CHARS]}")
     parts += ["Try again."] * bool(earlier)
 

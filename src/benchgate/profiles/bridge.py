@@ -216,11 +216,12 @@ def _check_receipt(profile: Profile, chunks: list[Json]) -> None:
         ("effectiveProfileDigest",): profile.digest,
         ("harness",): profile.harness,
         ("provider",): profile.provider,
-        ("model",): model_of(profile),
         ("reasoningEffort", "requested"): profile.reasoning_effort,
         ("unsupported",): [],
     }
     for receipt in receipts:
+        if (model := dig(receipt, "model")) not in (model_of(profile), profile.model):
+            raise _Broken(f"its receipt has model {model!r}, where {model_of(profile)!r} was due")
         for place, wanted in expected.items():
             if (found := dig(receipt, *place)) != wanted:
                 raise _Broken(f"its receipt has {'.'.join(place)} {found!r}, where {wanted!r} was due")

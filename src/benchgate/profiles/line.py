@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import httpx
@@ -20,6 +21,7 @@ GRACE_SECONDS = 15
 """How long an interrupted run still waits for a reply, which is paid for already."""
 MAX_REPLY_BYTES = 32 << 20
 _LOOK_SECONDS = 0.05
+_certificates = cache(httpx.create_ssl_context)
 
 
 @dataclass
@@ -67,6 +69,7 @@ def client() -> httpx.Client:
     return httpx.Client(
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4),
         headers={"user-agent": f"benchgate/{__version__}"},
+        verify=_certificates(),
         trust_env=False,
     )
 

@@ -22,6 +22,7 @@ from benchgate.router import describe, reach
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route, Routers
 
+NO_ENDPOINT = "endpoint is missing: {url: URL, key: env:NAME}, {launch: local} or {block: NAME}"
 URL_VARIABLES = ("CLI_BRIDGE_URL", "BRIDGE_URL")
 BEARER_VARIABLES = ("CLI_BRIDGE_BEARER", "BRIDGE_BEARER")
 
@@ -55,8 +56,8 @@ def inspect(asked: Profiled, actors: Mapping[str, Actor], router: routers.Findin
             )
     for service in (cast.bridge, cast.search):
         with problems.collecting():
-            if service and service.key:
-                secrets.resolve(service.key)
+            if service and service.key and not secrets.resolve(service.key).isascii():
+                raise BadInput(f"The secret at {service.key} is not ASCII, so no header can carry it.")
     for name, actor in actors.items():
         try:
             cast.seats[name] = resolve(name, actor, asked, found)
@@ -145,7 +146,7 @@ def _profile(fields: Json) -> Profile:
 
 def _route(name: str, actor: Actor, terms: Routers) -> Route:
     if not terms.routes:
-        raise BadInput("endpoint is missing: {url: URL, key: env:NAME}, {launch: local} or {block: NAME}")
+        raise BadInput(NO_ENDPOINT)
     routes = {route.name: route for route in terms.routes}
     if actor.route and actor.route not in routes:
         raise BadInput(f"`{actor.route}` is not a key of `routes`.{suggest(actor.route, routes)}")
@@ -159,9 +160,13 @@ def headroom(cast: Cast, prompt_bytes: int | None = None) -> tuple[int, int]:
     return max(tokens for tokens, _ in worst), max(cost for _, cost in worst)
 
 
-def problems(cast: Cast, budget: Budget, prompt_bytes: int | None = None) -> list[str]:
+def problems(cast: Cast, budget: Budget, prompt_bytes: int | None = None, at_once: int = 1) -> list[str]:
+    """An agent in a sandbox is on a clock and cannot wait, so it needs room for `at_once` calls."""
     capped_by_price = [seat.reach for seat in cast.seats.values() if seat.max_turn_usd is None]
-    found, (tokens, cost) = admission.problems(capped_by_price, budget, (0, 0)), headroom(cast, prompt_bytes)
+    tokens, cost = headroom(cast, prompt_bytes)
+    if any(seat.job for seat in cast.seats.values()):
+        return admission.problems(capped_by_price, budget, (at_once * tokens, at_once * cost))
+    found = admission.problems(capped_by_price, budget, (0, 0))
     remedy = "Raise it, or set `max_tokens` in the profile and `context_tokens` under `prices`."
     if cost > budget.ceiling:
         ceiling = money.show(budget.ceiling)
@@ -228,8 +233,19 @@ def uncovered(cast: Cast) -> list[str]:
     return lines + [f"Sandboxes on {name} are billed by their provider." for name in sorted(remote)]
 
 
+def real_money(cast: Cast) -> list[str]:
+    """What is not simulated in a run that is called so."""
+    services = {"search service": cast.search, "bridge": cast.bridge}
+    return [
+        f"Only the router's models are simulated. What the {name} bills is real money."
+        for name, service in services.items()
+        if service and cast.simulated
+    ]
+
+
 def warnings(asked: Profiled, found: Findings) -> Iterator[str]:
     cast = found.cast
+    yield from real_money(cast)
     bridged = [target for seat in cast.seats.values() if not seat.route for target in seat.reach.targets]
     prices = {
         name: price for name, price in asked.prices.items() if not any(t.is_called(name) for t in bridged)

@@ -19,6 +19,8 @@ NO_SEARCH = ("off", "none", "default", "false")
 def check_url(value: str) -> str:
     if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
         raise ValueError("expected a URL such as http://127.0.0.1:3355, with no user name or query")
+    if int((re.findall(r":(\d+)(?:/|$)", value) or [0])[0]) > 65_535:
+        raise ValueError("a port is at most 65535")
     return value.rstrip("/")
 
 
