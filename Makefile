@@ -2,7 +2,7 @@
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test conformance faults lint constraints sandbox
+.PHONY: demo test conformance bench faults lint constraints sandbox
 
 demo: sandbox
 	$(BIN)/benchgate demo
@@ -13,6 +13,9 @@ test: sandbox
 conformance: .venv/ready
 	$(BIN)/python scripts/conformance_setup.py
 	$(BIN)/pytest -n 2 --dist loadgroup tests/conformance $(ARGS)
+
+bench: sandbox
+	@$(BIN)/python benchmarks/speed.py $(ARGS)
 
 faults: sandbox
 	$(BIN)/python benchmarks/faults.py $(ARGS)

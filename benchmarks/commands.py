@@ -1,0 +1,132 @@
+"""Whole commands: their start, `plan` and `run` beside bare Harbor, and the test suite."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from measure import BENCHGATE, ROOT, Row, Timing, in_turns, scaled, timed
+
+from benchgate import files, processes
+from benchgate.demo.tasks import TASKS
+from benchgate.harbor import agents, jobconfig, launcher
+from benchgate.harbor.terms import Terms
+from benchgate.infra import server
+from benchgate.meter.ledger import Call, Ledger
+from benchgate.meter.pricing import Usage
+from benchgate.plan import Plan
+from benchgate.runs import Run
+from support.bench import Bench
+from support.provider import Provider
+
+
+def _bare_harbor(bench: Bench, plan: Plan, job: Path, *flags: str) -> Timing:
+    """Harbor's own command, on the plan's own job config, straight to the provider."""
+    terms = Terms.of(plan)
+    (cell,), (route,) = terms.cells, terms.routers.routes
+    config = job.with_suffix(".json")
+    config.write_text(json.dumps(jobconfig.for_job(cell.config, route.entry, job)))
+    env = launcher.environment(terms.harbor) | agents.variables(cell.agent, bench.provider.url, "none")
+    command = [BENCHGATE.with_name("harbor"), "run", "--config", config, "--yes", *flags]
+    return timed(command, env=processes.child_env(env), cwd=bench.folder)
+
+
+def _finished_run(bench: Bench, calls: int) -> Run:
+    """What `status` reads of a run: its state, its approval and its ledger."""
+    plan, run = bench.plan(), Run(bench.output / "finished")
+    run.update(state="completed", exit_code=0, reason=None)
+    run.register()
+    files.write_json(run.approvals / "first.json", {"at": files.now(), "plan": plan.as_json()})
+    ledger = Ledger(run.ledger, plan.budget)
+    for _ in range(calls):
+        ledger.reserve(call := Call("strong", "run", "@strong", 1000))
+        ledger.settle(call, kind="computed", cost=100, usage=Usage(input=20, output=3), served="large")
+    ledger.close()
+    return run
+
+
+def start(folder: Path) -> Iterator[Row]:
+    with Provider(records := folder / "records.jsonl") as provider:
+        records.touch()
+        (bench := Bench(folder, provider)).spec()
+        run = _finished_run(bench, 1000)
+    usage, error, status, prefect = in_turns(
+        partial(timed, [BENCHGATE, "--help"]),
+        partial(timed, [BENCHGATE, "plan", bench.spec(ceiling_usd="lots")], code=2),
+        partial(timed, [BENCHGATE, "status", run.id]),
+        partial(
+            timed,
+            [sys.executable, "-c", "from prefect import flow"],
+            env=os.environ | {"PREFECT_HOME": str(folder / "prefect")},
+        ),
+        times=7,
+    )
+    assert "Spent: $0.10 of $2.00" in status.output
+    for what, ours in {"`--help`": usage, "A spec error": error, "`status`": status}.items():
+        baseline = f"importing Prefect {prefect.seconds:.2f} s"
+        yield Row(what, "under 0.4 s", f"{ours.seconds:.2f} s", baseline, ours.seconds < 0.4)
+
+
+def plan(folder: Path) -> Iterator[Row]:
+    with Provider(records := folder / "records.jsonl") as provider:
+        records.touch()
+        (bench := Bench(folder, provider)).spec(TASKS)
+        made = bench.plan()
+        ours, bare = in_turns(
+            partial(timed, [BENCHGATE, "plan", bench.path]),
+            partial(_bare_harbor, bench, made, folder / "bare", "--dry-run"),
+            times=3,
+        )
+    assert made.digest[:12] in ours.output
+    ratio = ours.seconds / bare.seconds
+    yield Row(
+        "`plan`",
+        "at most 1.2x",
+        f"{ours.seconds:.1f} s ({ratio:.2f}x)",
+        f"`harbor run --dry-run` {bare.seconds:.1f} s",
+        ratio <= 1.2,
+    )
+
+
+def _smoke_seconds(run: Run) -> float:
+    """From the smoke's launch to its verdict."""
+    notices = [notice for notice in run.notices() if "smoke" in (notice["kind"], notice.get("phase"))]
+    began, ended = (datetime.fromisoformat(notice["at"]) for notice in notices)
+    return (ended - began).total_seconds()
+
+
+def job(folder: Path) -> Iterator[Row]:
+    (records := folder / "records.jsonl").touch()
+    port = processes.free_port()
+    with Provider(records) as provider, server.started("127.0.0.1", port, {}) as wait:
+        (bench := Bench(folder, provider)).spec(TASKS, attempts=scaled(5), ceiling_usd=20)
+        made = bench.plan()
+        wait()
+        env = os.environ | server.settings(f"http://127.0.0.1:{port}/api")
+        bare = _bare_harbor(bench, made, folder / "bare")
+        ours = timed([BENCHGATE, "run", bench.path, "--approve", made.digest, "--json"], env=env)
+    rewards = [
+        [json.loads(path.read_text())["verifier_result"]["rewards"]["reward"] for path in paths]
+        for paths in (folder.glob("bare/*/result.json"), bench.last.jobs.glob("*/*/result.json"))
+    ]
+    assert len(rewards[0]) == made.trials and sorted(rewards[0]) == sorted(rewards[1])
+    smoke = _smoke_seconds(bench.last)
+    ratio = (ours.seconds - smoke) / bare.seconds
+    yield Row(
+        f"A {made.trials}-trial job through `benchgate run`, smoke excluded",
+        "at most 1.10x",
+        f"{ours.seconds - smoke:.1f} s ({ratio:.2f}x), and {smoke:.1f} s of smoke",
+        f"`harbor run` {bare.seconds:.1f} s",
+        ratio <= 1.10,
+    )
+
+
+def test(folder: Path) -> Iterator[Row]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "ARGS"))}
+    suite = timed(["make", "test"], env=env, cwd=ROOT)  # without our own ARGS, which make would pass on
+    passed = re.findall(r"\d+ passed", suite.output)[-1]
+    yield Row("`make test`", "under 5 minutes", f"{suite.seconds:.0f} s, {passed}", "", suite.seconds < 300)
