@@ -1,16 +1,29 @@
 import os
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from benchgate import files, processes
+from benchgate.harbor import launcher
+from benchgate.harbor.terms import Launcher
 from benchgate.infra import server
+from support import warm
 from support.bench import ROOT, Bench
-from support.provider import Provider
+from support.provider import Provider, until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Outside the conformance suite, one worker takes all that needs a Prefect server, so only one starts."""
+    for item in items:
+        if "prefect" in item.fixturenames and "conformance" not in item.path.parts:
+            item.add_marker(pytest.mark.xdist_group("prefect"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,7 +35,12 @@ def isolated(tmp_path_factory):
     os.environ.update(processes.QUIET | server.QUIET_CLIENT)
     os.environ["BENCHGATE_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ["BENCHGATE_CACHE"] = str(cache)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Harbor is asked each question once, not once for each worker
+        (answers := tmp_path_factory.getbasetemp().parent / "answers").mkdir(exist_ok=True)
+        (cache / "harbor").symlink_to(answers)
     os.environ["BENCHGATE_TEMPLATE_REPO"] = str(cache / "no-such-repository")
+    os.environ["BENCHGATE_TOP50_UPSTREAM"] = "http://127.0.0.1:9/VERSION"
+    os.environ["PRB_SUBMIT_URL"] = "http://127.0.0.1:9/submit"
     os.environ["PROVIDER_KEY"] = "sk-planted-provider-key-0123456789"
     return tools
 
@@ -31,10 +49,25 @@ def isolated(tmp_path_factory):
 def prefect(isolated):
     """One real server for the session. The command line finds it through PREFECT_API_URL."""
     port = processes.free_port()
-    with server.started("127.0.0.1", port, {}) as wait:
+    with server.started("127.0.0.1", port, server.UNATTENDED) as wait:
         wait()
         os.environ.update(server.settings(f"http://127.0.0.1:{port}/api"))
         yield os.environ["PREFECT_API_URL"]
+
+
+@pytest.fixture(scope="session")
+def warm_harbor(isolated):
+    """The command of a Harbor that has its imports behind it. None on macOS, where forking is not safe."""
+    if sys.platform != "linux":
+        yield None
+        return
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        arguments = [warm.__file__, f"{folder}/socket"]
+        env = launcher.environment(Launcher(command=[], source="", version=""))
+        child = processes.Child([sys.executable, "-P", *arguments], env=env, log=Path(folder, "log"), grace=0)
+        until(lambda: child.log.read_text())
+        yield [sys.executable, "-IS", *arguments]
+        child.stop()
 
 
 @pytest.fixture
@@ -51,6 +84,12 @@ def bench(tmp_path, provider):
     made = Bench(folder, provider)
     yield made
     made.close()
+
+
+@pytest.fixture
+def warmed(bench, warm_harbor):
+    """Makes `bench` use the warm Harbor, which saves some ten seconds of each launch."""
+    bench.harbor = warm_harbor
 
 
 @pytest.fixture

@@ -11,7 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchgate import approval, files, secrets
+from benchgate.errors import BadInput
+from benchgate.plan import Budget, Plan
 from benchgate.publishing import audit, checklist, scan
+from benchgate.runs import Run
 from support import jobs
 from support.bench import cli
 
@@ -30,6 +34,15 @@ def tarred(data):
         (member := tarfile.TarInfo("inner")).size = len(data)
         tar.addfile(member, io.BytesIO(data))
     return buffer.getvalue()
+
+
+def approved(folder, **terms):
+    """A run whose approved plan has these terms."""
+    shown = {"title": "t", "output": folder, "trials": 1, "reachable": [], "rows": []}
+    plan = Plan(workload="harbor", budget=Budget(ceiling=1), terms=terms, **shown)
+    (run := Run(folder / "run")).update(state="completed")
+    approval.claim(run, plan, flow_run="first", approver="the test")
+    return run
 
 
 FORMS = {
@@ -95,14 +108,14 @@ def test_what_cannot_be_read_is_a_finding(tmp_path, scanner, monkeypatch):
     deep = b"x"
     for _ in range(scan.MAX_DEPTH + 1):
         deep = gzip.compress(deep)
-    files = {
+    contents = {
         "deep": deep,
         "large": gzip.compress(bytes(20_000)),
         "torn": zipped("x" * 99)[:40],
         "zstd": b"\x28\xb5\x2f\xfd...",
         "fine": zipped("x"),
     }
-    for name, data in files.items():
+    for name, data in contents.items():
         (tmp_path / name).write_bytes(data)
     (tmp_path / "out").symlink_to(tmp_path.parent)
     (tmp_path / "in").symlink_to("fine")
@@ -139,6 +152,57 @@ def test_a_providers_key_is_told_from_its_id_and_from_a_hash(scanner, text, is_k
     assert (scan.REDACTED in scanner.redact(text.encode())) == is_key
 
 
+@pytest.mark.parametrize(
+    ("url", "leaked", "own"),
+    [
+        ("postgresql://router:p%40ss-0123@db.example/records", "login p@ss-0123 failed", 1),
+        ("postgres://db.example/records?password=Pass-0123", "Pass-0123", 1),
+        ("postgres://router@db.example/records", "no route to postgres://router@db.example/records", 1),
+        ("postgres://router:bitrouter@db.example/records", "bitrouter answered", 0),
+        ("sqlite:///srv/bitrouter.db", "sqlite:///srv/bitrouter.db", 0),
+    ],
+)
+def test_the_url_of_the_routers_database_is_one_of_a_runs_own_secrets(
+    tmp_path, monkeypatch, url, leaked, own
+):
+    monkeypatch.setenv("RECORDS", url)
+    run = approved(tmp_path, routers={"records": "env:RECORDS"})
+    files.write_text(run.jobs / "job/log", leaked)
+    assert [finding.level for finding in audit.audit(run.jobs / "job").blocking] == ["own"] * own
+
+
+def test_a_runs_own_secrets_are_found_wherever_its_workload_keeps_them(tmp_path, monkeypatch):
+    names = ("SEARCH", "BRIDGE", "PROVIDER", "JUDGE_KEY", "SEAT_TOKEN")
+    for name in (*names, "REGION"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    run = approved(
+        tmp_path,
+        routers={"key": None, "routings": {"a": {"path": None, "credentials": {"P": "env:PROVIDER"}}}},
+        search={"key": "env:SEARCH"},
+        bridge={"key": "env:BRIDGE"},
+        cells=[{"key": "a plain name"}, {"host_variables": ["JUDGE_KEY", "REGION"]}],
+        seats={"a": {"job": {"host_variables": ["SEAT_TOKEN"]}}},
+    )
+    assert audit.own_secrets(run, []) == ({f"env:{name}": f"value-of-{name}" for name in names}, [])
+
+
+def test_offline_a_secret_that_a_server_holds_is_left_unchecked(tmp_path, monkeypatch):
+    monkeypatch.setitem(secrets.readers, "aws-ssm", lambda name: KEY)
+    run = approved(tmp_path, routers={"key": "aws-ssm:/key"})
+    assert audit.own_secrets(run, []) == ({"aws-ssm:/key": KEY}, [])
+    assert audit.own_secrets(run, [], offline=True) == ({}, ["aws-ssm:/key"])
+
+
+def test_one_file_of_json_lines_is_audited_without_its_neighbours(tmp_path):
+    for name in ("rollouts.jsonl", "beside.txt"):
+        (tmp_path / name).write_text(f"{{}}\n{GITHUB}\n")
+    found = audit.audit(tmp_path / "rollouts.jsonl")
+    assert [(finding.file, finding.line) for finding in found.blocking] == [("rollouts.jsonl", 2)]
+    for name in ("beside.txt", "missing.jsonl"):
+        with pytest.raises(BadInput, match="is not a folder"):
+            audit.audit(tmp_path / name)
+
+
 def test_clean_real_jobs_raise_nothing_that_blocks(shared):
     assert [audit.audit(job).blocking for job in (shared / "harbor-jobs").iterdir()] == [[], [], []]
 
@@ -173,8 +237,7 @@ def test_each_rule_can_fail_and_silence_is_never_a_pass(change, failing):
     assert results["routed endpoint"] == "needs a person"
 
 
-@pytest.mark.xdist_group("plans")
-def test_an_official_run_that_breaks_a_rule_stops_before_the_gate(bench, prefect):
+def test_an_official_run_that_breaks_a_rule_stops_before_the_gate(bench, warmed, prefect):
     rules = checklist.load("harbor-index", {}).model_dump(mode="json") | {
         "tasks": 2,
         "attempts": 1,

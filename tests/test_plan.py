@@ -13,7 +13,7 @@ from benchgate.spec import Agent as AskedAgent
 from support.bench import cli, environment
 from support.configs import git_daemon, repository
 
-pytestmark = pytest.mark.xdist_group("plans")
+pytestmark = pytest.mark.usefixtures("warmed")
 
 
 def refusal(bench, **changes):

@@ -15,7 +15,7 @@ from benchgate.demo.tasks import TASKS, Task
 from support.bench import cli
 from support.provider import until
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = pytest.mark.usefixtures("warmed", "prefect")
 KEY = "brvk_planted-inbound-key-9876543210"
 BOTH = {"strong": "@strong", "thrifty": "@thrifty"}
 
@@ -181,6 +181,7 @@ def test_the_ceiling_cancels_trials_and_a_higher_one_is_a_new_approval(bench):
 
 
 def test_after_a_hard_kill_nothing_survives_and_only_one_resume_runs(bench):
+    bench.harbor = None  # a forked Harbor would not be among the children that are watched here
     bench.spec(TASKS[2:5], concurrency=1)
     bench.provider.hold_after(3)
     process = bench.start_run()

@@ -76,6 +76,8 @@ class Bench:
         self.path = folder / "spec.yaml"
         self.output = folder / "runs"
         self.processes = []
+        self.harbor = None
+        """The command that specs name for Harbor. By default none, so that benchgate launches its own."""
 
     def write(self, name, data):
         files.write_text(path := self.folder / name, yaml.safe_dump(data, sort_keys=False))
@@ -97,6 +99,8 @@ class Bench:
             "prices": PRICES,
             "ceiling_usd": 2,
         } | changes
+        if self.harbor:
+            spec["harbor"] = {"command": self.harbor} | (spec.get("harbor") or {})
         return self.write("spec.yaml", {key: value for key, value in spec.items() if value is not None})
 
     def launched(self, config=None, **changes):
