@@ -1,7 +1,6 @@
 """The meter's HTTP side. It passes bytes through, and never routes, retries, queues or edits a body."""
 
 import asyncio
-import json
 import threading
 import time
 from collections.abc import Coroutine, Iterator, Mapping
@@ -126,7 +125,7 @@ class Meter:
         if (raw := await _body(request)) is None:
             return _error(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
         try:
-            body = json.loads(raw)
+            body = wire.parse(raw)
             model = body["model"]
         except (ValueError, KeyError, TypeError, RecursionError):
             return _error(400, "the body must be uncompressed JSON that names a model")
@@ -154,7 +153,10 @@ class Meter:
     ) -> web.StreamResponse | None:
         """Send the call and settle it exactly once. None means that the answer is withheld."""
         try:
-            await asyncio.to_thread(tab.ledger.sync)
+            if tab.ledger.totals.in_flight_calls == 1:  # it holds up no other, and a thread takes longer
+                tab.ledger.sync()
+            else:
+                await asyncio.to_thread(tab.ledger.sync)
         except OSError as error:
             tab.unsent(call, "the ledger could not be synced", "ours")
             tab.disk_failed(error)

@@ -4,6 +4,9 @@ import json
 import re
 from typing import Any
 
+import re2
+from pydantic_core import from_json
+
 from benchgate.files import Json
 from benchgate.meter.pricing import Bounds, Usage
 from benchgate.trees import dig
@@ -20,12 +23,20 @@ _STORED_INPUT = (
     "web_search_options",
 )
 _CLIENT_TOOLS = re.compile(r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory)_\d+")
-_LINKED_INPUT = re.compile(rb'"(?:file_id|file_url|item_reference)"|"(?:url|image_url)"\s*:\s*"https?:')
+_LINKED_INPUT = re2.compile(rb'"(?:file_id|file_url|item_reference)"|"(?:url|image_url)"\s*:\s*"https?:')
+"""RE2 reads a long prompt several times faster."""
 _TOOL_CALL = re.compile(
     rb'"tool_calls"\s*:\s*\[\s*\{|"type"\s*:\s*"(?:function_call|custom_tool_call|tool_use)"'
 )
 _WORTH_PARSING = re.compile(rb'"usage"\s*:\s*\{|"error"\s*:\s*[{"]|"type"\s*:\s*"error"')
 _MOST_KEPT = 32 << 20
+
+
+def parse(raw: bytes) -> Any:
+    try:
+        return from_json(raw)
+    except ValueError:  # the faster parser refuses half a surrogate pair, which cut-off text can hold
+        return json.loads(raw)
 
 
 def bounds(body: Json, raw: bytes) -> Bounds:
