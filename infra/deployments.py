@@ -1,5 +1,6 @@
 """What `benchgate serve` registers: the block types, a work pool, and a deployment for each flow."""
 
+import importlib
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -26,8 +27,9 @@ ENTRYPOINTS = {
 } | {
     f"{workload}-{flow}": f"benchgate.flows.{workload}.{flow}"
     for workload in workloads.names()
-    for flow in ("run", "resume")
     if workload != workloads.DEFAULT
+    for flow in ("run", "resume", "publish")
+    if hasattr(importlib.import_module(f"benchgate.flows.{workload}"), flow)
 }
 
 

@@ -7,8 +7,9 @@
 | `benchgate.NAME.resume` | `plan(run, fresh, *, raised, rerun_faults)`, and perhaps `tidy(run)` |
 | `benchgate.NAME.collect` | `study(run)`, and perhaps `read(path)` for files of its own |
 | `benchgate.NAME.simulated` | perhaps `answer(model, body)`, its scripted models |
-| `benchgate.flows.NAME` | the flows `run` and `resume` |
-| `benchgate.cli.NAME` | perhaps `app`, its own commands |
+| `benchgate.NAME.checklist` | perhaps `items(run)`, the conditions of an upload |
+| `benchgate.flows.NAME` | the flows `run` and `resume`, and perhaps `publish` |
+| `benchgate.cli.NAME` | perhaps `app`, its own commands, and `publish(run, *, approve, wait, as_json)` |
 """
 
 import importlib

@@ -60,6 +60,9 @@ def read(name: str) -> Study:
 def side_by_side(names: list[str]) -> Study:
     """Every route of every source, against the first."""
     studies = [read(name) for name in names]
+    for study, name in zip(studies, names, strict=True):
+        if not study.own.scored:
+            raise BadInput(f"{name} has no scores to compare task by task. See `benchgate report`.")
     if len(studies) == 1:
         return studies[0]
     labelled = [(arm, study, name) for study, name in zip(studies, names, strict=True) for arm in study.arms]

@@ -22,7 +22,7 @@ def problems(reaches: Iterable[Reach], budget: Budget, headroom: tuple[int, int]
         )
     tokens, cost = headroom
     remedies = (
-        "Raise it, lower `concurrency`, or give the models' real "
+        "Raise it, lower any `concurrency`, or give the models' real "
         "`context_tokens` and `max_output_tokens` under `prices`."
     )
     if cost > budget.ceiling:

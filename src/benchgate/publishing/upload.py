@@ -54,6 +54,8 @@ def _under(checksums: dict[str, str], prefix: str) -> str:
 
 def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     last = approval.latest_plan(run)
+    if last.workload != "harbor":
+        raise BadInput(f"Run {run.id} has no Harbor job to upload. See `benchgate publish {run.id}`.")
     terms = Terms.of(last)
     if not (jobs := [job.name for job in terms.jobs if (run.jobs / job.name / "result.json").is_file()]):
         raise BadInput(f"Run {run.id} has no job to upload.")
