@@ -1,4 +1,4 @@
-"""Install what `make conformance` tests against: BitRouter, Compose, the agents' own binaries, and Chromium.
+"""Install what `make conformance` tests against: BitRouter, Compose, agents, Chromium, and a small model.
 
 Each step is skipped when its result is already there. Without an image registry, the base image is
 bootstrapped from Debian's packages, which needs root.
@@ -21,6 +21,7 @@ from benchgate.harbor import sandbox
 from benchgate.router import binary
 
 AGENTS_IMAGE = "benchgate-agents:1"
+HOST_IMAGE = "benchgate-host:1"
 AGENT_WHEELS = ("openai-codex-cli-bin==0.169.0", "claude-agent-sdk==0.2.205")
 DOCKER_CONFIG = files.cache() / "tools" / "docker-config"
 """Holds Compose on a machine that lacks it. The tests use it when it exists."""
@@ -92,6 +93,19 @@ def agents_image() -> None:
         run("docker", "build", "-q", "-t", AGENTS_IMAGE, context)
 
 
+def host_image() -> None:
+    """Plays an EC2 instance: the router's host, or a sandbox."""
+    if sandbox.has_image(HOST_IMAGE):
+        return
+    packages = "awscli openssh-server openssl python3 socat sudo"
+    with tempfile.TemporaryDirectory() as context:
+        Path(context, "Dockerfile").write_text(
+            f"FROM {tasks.IMAGE}\n"
+            f"RUN apt-get update -qq && apt-get install -qqy --no-install-recommends {packages}\n"
+        )
+        run("docker", "build", "-q", "--network=host", "-t", HOST_IMAGE, context)
+
+
 def main() -> None:
     programs = {
         "chromium": "chromium",
@@ -99,6 +113,7 @@ def main() -> None:
         "tmux": "tmux",
         "pg_config": "postgresql",
         "make": "make",
+        "ssh": "openssh-client",
     }
     missing = [package for program, package in programs.items() if not shutil.which(program)]
     if missing and not install(*missing):
@@ -106,7 +121,15 @@ def main() -> None:
     compose()
     base_image()
     agents_image()
+    host_image()
     quant_setup.main()
+    run(
+        "uv",
+        "run",
+        "-q",
+        Path(__file__).with_name("local_model_setup.py"),
+        files.cache() / "tools" / "local-model",
+    )
     if not (found := binary.find()):
         print(f"Installing {binary.install().what}.", file=sys.stderr)
         binary.install().run()
