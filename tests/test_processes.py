@@ -7,9 +7,12 @@ import sys
 import pytest
 
 from benchgate import approval, files, processes
+from benchgate.aws import journal
+from benchgate.aws.spec import Authority
 from benchgate.errors import BadInput
 from benchgate.halt import Brake
 from benchgate.runs import Busy, Run, under
+from support.bench import cli
 from support.provider import until
 
 COUNTS_INTERRUPTS = """
@@ -62,3 +65,14 @@ def test_only_the_gate_makes_an_approval_and_a_newer_format_is_refused(tmp_path)
     files.write_json(tmp_path / "file.json", {"format": files.FORMAT + 1})
     with pytest.raises(BadInput, match="Upgrade benchgate"):
         files.read_json(tmp_path / "file.json")
+
+
+def test_status_points_to_what_a_run_may_have_left_in_aws(tmp_path):
+    (run := Run(tmp_path / "run")).update(state="failed", reason="It broke.")
+    entry = journal.intend(
+        run, "instance", Authority(account="123456789012", region="us-east-2", profile="p")
+    )
+    shown = cli("status", run.folder).out
+    assert "benchgate aws status run" in shown and "To continue" not in shown  # it was never approved
+    journal.removed(run, entry, [])
+    assert cli("status", run.folder, "--json").json["left_in_aws"] is False

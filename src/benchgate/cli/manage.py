@@ -28,7 +28,16 @@ def _status(run: "Run") -> "Json":
         "digest": question and question["plan"]["digest"],
         "progress": files.read_json(run.progress_file) if live else None,
         "sandboxes_left": [] if found["state"] in ("running", "completed", "ready") else _sandboxes(run),
+        "left_in_aws": found["state"] != "running" and _left_in_aws(run),
     }
+
+
+def _left_in_aws(run: "Run") -> bool:
+    if not (run.folder / "aws").is_dir():
+        return False
+    from benchgate.aws import journal
+
+    return bool(journal.unremoved(run))
 
 
 def _sandboxes(run: "Run") -> list[str]:
@@ -58,6 +67,7 @@ def _print(run: "Run", *, as_json: bool) -> None:
         f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
         for name in found["sandboxes_left"]
     ]
+    lines += [f"It may still have resources in AWS: benchgate aws status {run.id}"] * found["left_in_aws"]
     if found["state"] in ("crashed", "interrupted", "stopped", "failed") and overview.is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
@@ -83,6 +93,7 @@ def status(
         return
     for run in found:
         left = f"  sandboxes left: {len(run['sandboxes_left'])}" * bool(run["sandboxes_left"])
+        left += "  may have resources in AWS" * run["left_in_aws"]
         output.result(
             f"{run['run_id']}  {run['state']:<11}  {show_usd(run['spend_usd']):>10}  {run['run_dir']}{left}"
         )
