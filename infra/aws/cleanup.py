@@ -1,4 +1,4 @@
-"""Find and remove what a run's journal records, and nothing else. A thing is ours only if its tags agree."""
+"""Find and remove what a run's journal records, and nothing else. A name alone never makes a thing ours."""
 
 import time
 from collections.abc import Iterable
@@ -52,12 +52,15 @@ def find(cloud: Cloud, run: Run, entry: Entry) -> list[str]:
     try:
         match entry.kind:
             case "rule":
-                return ours(cloud.rules(entry.facts["group"]), "SecurityGroupRuleId")
+                rules = cloud.rules(entry.facts["group"])
+                recorded = [str(entry.id) for rule in rules if rule["SecurityGroupRuleId"] == entry.id]
+                return recorded or ours(rules, "SecurityGroupRuleId")
             case "instance" | "sandboxes":
                 living = (
                     found for found in cloud.instances(filters) if found["State"]["Name"] != "terminated"
                 )
                 disks = cloud.listed("describe_volumes", "Volumes", filters)
+                disks = [disk for disk in disks if disk["State"] != "deleted"]
                 return [*ours(living, "InstanceId"), *ours(disks, "VolumeId")]
             case "group":
                 return ours(cloud.listed("describe_security_groups", "SecurityGroups", filters), "GroupId")
@@ -117,7 +120,7 @@ def _remove(cloud: Cloud, run: Run, entry: Entry) -> list[str]:
         try:
             _delete(cloud, entry, ids)
         except ClientError as error:
-            failures += code(error) not in _STILL_IN_USE
+            failures += code(error) not in (*_STILL_IN_USE, *_GONE) and not code(error).endswith(".NotFound")
             if failures == TRIES:
                 raise
         if (now := find(cloud, run, entry)) == ids:

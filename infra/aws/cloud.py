@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import boto3
 import botocore.session
 from botocore.config import Config
 from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 
 from benchgate import secrets
 from benchgate.aws.spec import ENVIRONMENT, Authority
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.files import Json
+from benchgate.trees import dig
 
 _CONFIG = Config(retries={"mode": "standard", "max_attempts": 5}, connect_timeout=10, read_timeout=30)
+_MODELS = create_loader()
+"""Shared by all sessions, since EC2's service model takes most of a second to read."""
 _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 
 
 def session(region: str | None, profile: str | None, role_arn: str | None) -> Any:
     """An assumed role renews itself, since a run may outlast its first hour."""
     own = botocore.session.Session(profile=None if profile == ENVIRONMENT else profile)
+    own.register_component("data_loader", _MODELS)
     own.set_config_variable("region", region)
     if not role_arn:
         return boto3.Session(botocore_session=own)
@@ -32,6 +37,7 @@ def session(region: str | None, profile: str | None, role_arn: str | None) -> An
         own.create_client, source, role_arn, {"RoleSessionName": "benchgate"}
     )
     assumed = botocore.session.Session()
+    assumed.register_component("data_loader", _MODELS)
     assumed._credentials = DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
     return boto3.Session(botocore_session=assumed, region_name=region)
 
@@ -55,6 +61,11 @@ def explained(kind: type[BenchgateError] = BenchgateError) -> Iterator[None]:
 
 def tags_of(resource: Json) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in resource.get("Tags") or []}
+
+
+def group_of(instance: Json) -> str | None:
+    """The first security group of an instance's first interface."""
+    return cast(str | None, dig(instance, "NetworkInterfaces", 0, "Groups", 0, "GroupId"))
 
 
 class Cloud:

@@ -18,7 +18,7 @@ from benchgate.errors import BenchgateError
 from benchgate.files import Json
 from benchgate.halt import Brake, Halt
 from benchgate.infra.aws import resources
-from benchgate.infra.aws.cloud import Cloud, explained
+from benchgate.infra.aws.cloud import Cloud, explained, group_of
 from benchgate.infra.aws.tunnel import Tunnel
 from benchgate.meter import ledger
 from benchgate.router import launch, probe
@@ -28,6 +28,7 @@ from benchgate.runs import Run
 BOOT_SECONDS = 900
 CONNECT_SECONDS = 180
 SILENCE_SECONDS = 60
+LAST_COPY_SECONDS = 15
 POLL_SECONDS = 1.0
 
 log = structlog.get_logger()
@@ -80,7 +81,7 @@ def _connected(
         raise BenchgateError(f"The host {id} is gone.")
     access = resources.read_access(cloud, id)
     if host.rule:
-        resources.rule(cloud, run, host.rule, host.rule.group or instance["SecurityGroups"][0]["GroupId"])
+        resources.rule(cloud, run, host.rule, host.rule.group or str(group_of(instance)))
     with (
         closing(Tunnel(cloud, run, host.asked, instance, hold)) as tunnel,
         closing(Link(tunnel.address, *access)) as link,
@@ -176,8 +177,9 @@ def _missing(run: Run, mirrors: list[Mirror]) -> int:
 
 def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> None:
     """A streamed request's record lands just after its reply."""
-    for _ in range(10):
-        time.sleep(POLL_SECONDS / 4)
+    limit = time.monotonic() + LAST_COPY_SECONDS
+    while time.monotonic() < limit:
+        time.sleep(0.25)
         with suppress(BenchgateError), explained():
             tunnel.keep_open()
             for mirror in mirrors:

@@ -11,14 +11,24 @@ from botocore.exceptions import ClientError
 from benchgate import processes
 from benchgate.aws import bootstrap, policies, release, sources
 from benchgate.aws.spec import ENVIRONMENT, Authority, Aws, Ec2
-from benchgate.aws.terms import DEADLINE_TAG, HOST_TAG, RUN_TAG, Host, Kept, Rule, Sandboxes
+from benchgate.aws.terms import (
+    DEADLINE_TAG,
+    HOST_TAG,
+    NAME_TAG,
+    RUN_TAG,
+    SANDBOX,
+    Host,
+    Kept,
+    Rule,
+    Sandboxes,
+)
 from benchgate.errors import BadInput, Problems
 from benchgate.files import Json
 from benchgate.infra.aws import survey
-from benchgate.infra.aws.cloud import Cloud, code, tags_of
+from benchgate.infra.aws.cloud import Cloud, code, group_of, tags_of
 from benchgate.infra.aws.tunnel import PLUGIN
+from benchgate.markup import some
 from benchgate.router.terms import Routers
-from benchgate.trees import dig
 
 HOST, SANDBOXES = "endpoint.aws", "harbor.ec2"
 OLDEST_PLUGIN = (1, 2, 764)
@@ -53,11 +63,15 @@ def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | No
         place = survey.network(cloud, subnet, addresses=not found)
         problems += _network_problems(asked, subnet, place)
     with problems.collecting():
-        rule = _host_rule(asked, dig(found, "SecurityGroups", 0, "GroupId"))
+        rule = _host_rule(asked, group_of(found))
     problems += _tool_problems(asked)
     if not found:
         with problems.collecting():
             notes.quotas.append(survey.quota(cloud, [instance_type], run_id))
+        if not survey.is_nitro(cloud, instance_type):
+            problems.append(
+                f"{instance_type} shows its console too late. Choose a Nitro type, such as t3.small."
+            )
         problems += _missing_secrets(cloud, secrets)
         problems += _profile_problems(cloud, asked)
     problems.check()
@@ -276,6 +290,11 @@ def _group_problems(cloud: Cloud, options: Json, place: survey.Network, notes: N
         if rule.get("CidrIpv4") == "0.0.0.0/0"
         and (rule["IpProtocol"] == "-1" or rule["FromPort"] <= port <= rule["ToPort"])
     ]
+    sharing = cloud.instances(
+        {"instance.group-id": wanted[:1], "instance-state-name": ["pending", "running"]}
+    )
+    if others := [found["InstanceId"] for found in sharing if tags_of(found).get(NAME_TAG) != SANDBOX]:
+        notes.warnings.append(f"The temporary rule also opens {some(others)}, which {wanted[0]} holds too.")
     return [f"There is no security group {group} in {place.vpc}." for group in wanted if group not in usable]
 
 
@@ -308,6 +327,6 @@ def _controller_address(cloud: Cloud, asked: Ec2, place: survey.Network, *, publ
             )
         if public and found.get("PublicIpAddress"):
             return f"{found['PublicIpAddress']}/32", f"the public address of {asked.controller}"
-        if not public and found["VpcId"] == place.vpc and found["SecurityGroups"]:
-            return found["SecurityGroups"][0]["GroupId"], f"the security group of {asked.controller}"
+        if not public and found["VpcId"] == place.vpc and (group := group_of(found)):
+            return group, f"the security group of {asked.controller}"
     return sources.public_address(SANDBOXES) if public else sources.private_address(inside, SANDBOXES)

@@ -75,6 +75,10 @@ def architecture(cloud: Cloud, instance_type: str) -> str:
     return "arm64" if "arm64" in supported else "x86_64"
 
 
+def is_nitro(cloud: Cloud, instance_type: str) -> bool:
+    return _described(cloud, instance_type).get("Hypervisor") != "xen"
+
+
 def image(cloud: Cloud, id: str | None, built_for: str, setting: str) -> tuple[Image, Json]:
     """The image, with the mapping of its root disk. With no id, Canonical's newest Ubuntu 24.04."""
     canonical = CANONICAL[cloud.asked.partition]

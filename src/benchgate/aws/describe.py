@@ -135,6 +135,8 @@ def _host_rows(host: Host) -> Iterator[Row]:
     else:
         stays = "The host then STAYS, with its group and role." if asked.keep else "All is then removed."
         end = f"{stays} It ends itself {asked.hours:g} hours after its launch, even with this machine off."
+    if host.rule and not host.rule.minutes:
+        end += " After a kill, `aws destroy` or a resume opens the rule once more, to fetch the last records."
     yield "Clean-up", f"However the run ends, the records are copied back and each rule is revoked. {end}"
 
 

@@ -93,10 +93,13 @@ def creates_role(asked: Aws, secrets: Mapping[str, str]) -> bool:
     return not asked.reuse and not asked.instance_profile and bool(instance(asked, secrets))
 
 
-def _inspecting(asked: Authority, *, launches: bool) -> Iterator[Grant]:
-    looks = "Images Instances InstanceTypes RouteTables Subnets Volumes VpcEndpoints"
+def _looking(asked: Authority, kinds: str) -> Grant:
     in_region = {"StringEquals": {"aws:RequestedRegion": asked.region}}
-    yield _grant("Look", "ec2 " + " ".join(f"Describe{kind}" for kind in looks.split()), "*", in_region)
+    return _grant("Look", "ec2 " + " ".join(f"Describe{kind}" for kind in kinds.split()), "*", in_region)
+
+
+def _inspecting(asked: Authority, *, launches: bool) -> Iterator[Grant]:
+    yield _looking(asked, "Images Instances InstanceTypes RouteTables Subnets Volumes VpcEndpoints")
     if launches:
         yield _grant("ReadQuotas", "servicequotas GetServiceQuota", asked.arn("servicequotas", "ec2/*"))
     if asked.hourly_usd is None:
@@ -114,7 +117,7 @@ def _ruling(asked: Authority, group: str | None) -> Iterator[Grant]:
     rules = _ec2(asked, "security-group-rule/*")
     yield _grant("NewRules", "ec2 AuthorizeSecurityGroupIngress", rules, _TAGGED)
     yield _tagging(asked, "AuthorizeSecurityGroupIngress", "security-group-rule")
-    yield _grant("LookAtRules", "ec2 DescribeSecurityGroupRules")
+    yield _looking(asked, "SecurityGroupRules")
 
 
 def _removing(asked: Authority) -> Grant:
@@ -125,7 +128,7 @@ def _removing(asked: Authority) -> Grant:
 def host_operator(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
     yield from _inspecting(asked, launches=not asked.reuse)
     parameter = asked.arn("ssm", f"parameter{ACCESS_PARAMETERS}{asked.reuse or '*'}")
-    yield _grant("ReadHostAccess", "ssm GetParameter", parameter)
+    yield _grant("HostAccess", "ssm GetParameter", parameter)
     if asked.access == "ssm":
         target = _ec2(asked, f"instance/{asked.reuse or '*'}")
         only_ours = {
@@ -147,7 +150,7 @@ def host_operator(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
     if _secrets(asked, secrets, "ssm"):
         yield _grant("FindParameters", "ssm DescribeParameters")
     keeping = "ssm PutParameter AddTagsToResource ListTagsForResource DeleteParameter"
-    yield _grant("KeepHostAccess", keeping, parameter)
+    yield _grant("HostAccess", keeping, parameter)
     yield from _launching_host(asked)
     yield from _giving_role(asked, secrets)
 
@@ -157,7 +160,7 @@ def _launching_host(asked: Aws) -> Iterator[Grant]:
     yield _grant("NewGroup", "ec2 CreateSecurityGroup", groups, _TAGGED)
     yield _grant("NewGroupInVpc", "ec2 CreateSecurityGroup", _ec2(asked, "vpc/*"))
     yield _tagging(asked, "CreateSecurityGroup", "security-group")
-    yield _grant("LookAtGroups", "ec2 DescribeSecurityGroups")
+    yield _looking(asked, "SecurityGroups")
     yield _grant("UseGroup", "ec2 RunInstances DeleteSecurityGroup", groups, _OURS)
     place = [*_ec2(asked, f"subnet/{asked.subnet}", "network-interface/*"), _image(asked, asked.image)]
     yield _grant("LaunchFrom", "ec2 RunInstances", place)
@@ -190,14 +193,14 @@ def _giving_role(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
 
 def sandbox_operator(asked: Ec2, options: Json) -> Iterator[Grant]:
     yield from _inspecting(asked, launches=True)
-    yield _grant("LookAtSandboxAccess", "ec2 DescribeKeyPairs DescribeSecurityGroups")
+    yield _looking(asked, "KeyPairs SecurityGroups")
     yield from _ruling(asked, options["security_group_ids"][0])
     yield _removing(asked)
 
 
 def controller(asked: Ec2, options: Json) -> Iterator[Grant]:
     """What Harbor's EC2 environment calls. It can change no rule and read no secret."""
-    yield _grant("Look", "ec2 DescribeImages DescribeInstances DescribeInstanceStatus")
+    yield _looking(asked, "Images Instances InstanceStatus")
     place = _ec2(
         asked,
         f"subnet/{options['subnet_id']}",
@@ -217,19 +220,16 @@ def controller(asked: Ec2, options: Json) -> Iterator[Grant]:
 
 
 def document(grants: Iterable[Grant]) -> Json:
-    statements: list[Json] = []
+    """Grants of one name become one statement, since IAM limits a policy's length."""
+    statements: dict[str, Json] = {}
     for grant in grants:
-        statement: Json = {
-            "Sid": grant.name,
-            "Effect": "Allow",
-            "Action": grant.actions,
-            "Resource": grant.resources,
-        }
-        statement |= {"Condition": grant.condition} if grant.condition else {}
-        if statement not in statements:
-            clash = any(other["Sid"] == grant.name for other in statements)
-            statements.append(statement | {"Sid": grant.name + "ForSandboxes" * clash})
-    return {"Version": "2012-10-17", "Statement": statements}
+        scope = {"Resource": grant.resources, **({"Condition": grant.condition} if grant.condition else {})}
+        name = grant.name
+        if name in statements and any(statements[name].get(key) != value for key, value in scope.items()):
+            name += "ForSandboxes"  # which may be in another region than the host
+        actions = {*grant.actions, *statements.get(name, {}).get("Action", ())}
+        statements[name] = {"Sid": name, "Effect": "Allow", "Action": sorted(actions), **scope}
+    return {"Version": "2012-10-17", "Statement": list(statements.values())}
 
 
 def documents(host: Aws | None, secrets: Mapping[str, str], sandboxes: Ec2 | None, options: Json) -> Json:

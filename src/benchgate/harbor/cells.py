@@ -7,7 +7,7 @@ from benchgate import files, secrets, spec, trees
 from benchgate.demo import tasks as demo_tasks
 from benchgate.errors import BadInput, Problems, suggest
 from benchgate.files import Json
-from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, sandbox
+from benchgate.harbor import agents, datasets, jobconfig, launcher, sandbox
 from benchgate.harbor.datasets import Found
 from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
 from benchgate.markup import count, some
@@ -51,14 +51,11 @@ def inspect(
     smoke, checked = _smoke(asked.smoke, tasks, environment), "unchecked"
     with problems.collecting():
         checked = _check_sandbox(environment, tasks, smoke.image, usable)
-    if environment == "ec2" and usable:
-        with problems.collecting():
-            ec2.options(usable, config)
-        if not asked.harbor.ec2:
-            warnings.append(
-                "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
-                "opens no rule for them, and cannot find those that a kill orphans."
-            )
+    if environment == "ec2" and not asked.harbor.ec2:
+        warnings.append(
+            "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
+            "opens no rule for them, and cannot find those that a kill orphans."
+        )
     with problems.collecting():
         agent = _pinned(agents.describe(draft.agent, usable, harbor.version), environment, smoke.image)
         if environment == "local" and agent.name == "terminus-2":  # or it would try to install asciinema

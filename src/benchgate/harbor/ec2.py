@@ -25,7 +25,7 @@ _KINDS = {"string": str, "integer": int, "boolean": bool, "array": list, "object
 _AWS_SETTINGS = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_ENDPOINT_URL")
 
 
-def options(harbor: Launcher, config: Json) -> Json:
+def _options(harbor: Launcher, config: Json) -> Json:
     """The settings that we rely on, with the installed Harbor's defaults."""
     schema = launcher.ask(harbor, "environment", "schema", "ec2", "--json")
     fields, given = schema["properties"], dig(config, "environment", "kwargs") or {}
@@ -57,7 +57,7 @@ def managed(asked: Ec2, terms: Terms) -> Json:
         raise BadInput("`harbor.ec2` goes with `environment: ec2`.")
     if any(install.what.startswith("Harbor") for install in terms.installs):
         raise BadInput("EC2 settings are checked against an installed Harbor. Install `harbor[ec2]` first.")
-    found, *others = (options(terms.harbor, cell.config) for cell in cells)
+    found, *others = (_options(terms.harbor, cell.config) for cell in cells)
     problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not found[name])
     if any(other != found for other in others):
         problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")

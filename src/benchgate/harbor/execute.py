@@ -18,7 +18,18 @@ from benchgate.analysis.outcomes import Outcome
 from benchgate.errors import BadInput
 from benchgate.files import Json
 from benchgate.halt import Halt
-from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers, resume, reuse, rounds, smoke
+from benchgate.harbor import (
+    agents,
+    datasets,
+    ec2,
+    jobconfig,
+    launcher,
+    leftovers,
+    resume,
+    reuse,
+    rounds,
+    smoke,
+)
 from benchgate.harbor.terms import Cell, Job, Terms
 from benchgate.markup import some
 from benchgate.meter import ledger
