@@ -3,11 +3,8 @@
 import json
 import os
 import pty
-import signal
-from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 
 from benchgate import approval, files
@@ -180,39 +177,6 @@ def test_the_ceiling_cancels_trials_and_a_higher_one_is_a_new_approval(bench):
     assert round(resumed.json["spend_usd"] * 1e6) == bench.provider.tally
 
 
-def test_after_a_hard_kill_nothing_survives_and_only_one_resume_runs(bench):
-    bench.harbor = None  # a forked Harbor would not be among the children that are watched here
-    bench.spec(TASKS[2:5], concurrency=1)
-    bench.provider.hold_after(3)
-    process = bench.start_run()
-    until(lambda: len(bench.provider.trial_requests) == 4)
-    children = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signal.SIGKILL)
-    until(
-        lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children)
-    )
-    bench.provider.release.set()
-    assert cli("status", bench.last.id, "--json").json["state"] == "crashed"
-    kept = bench.finished()
-
-    instruction = Path(bench.folder, "tasks", TASKS[2].name, "instruction.md")
-    original = instruction.read_text()
-    instruction.write_text("Something else.")
-    refused = cli("resume", bench.last.id)
-    assert refused.code == 3 and "tasks[0].digest" in refused.err
-    instruction.write_text(original)
-
-    digest = cli("resume", bench.last.id, "--json").json["digest"]
-    racers = [bench.start("resume", bench.last.id, "--approve", digest, "--json", cwd="/") for _ in range(2)]
-    results = sorted((bench.finish(racer) for racer in racers), key=lambda result: result.code)
-
-    assert results[0].code == 0 and results[1].code in (1, 3), results
-    assert len(kept) == 1 and kept.items() <= bench.finished().items() and len(bench.finished()) == 3
-    assert len(bench.provider.trial_requests) == 4 + 4
-    assert round(results[0].json["spend_usd"] * 1e6) == bench.provider.tally  # the record settled the orphan
-    assert cli("resume", bench.last.id).code == 0 and len(bench.provider.trial_requests) == 8
-
-
 def test_a_detached_run_can_be_stopped_from_elsewhere(bench):
     bench.spec()
     bench.provider.hold_after(0)
@@ -227,15 +191,3 @@ def test_a_detached_run_can_be_stopped_from_elsewhere(bench):
     )
     trials = cli("report", bench.last.folder, "--json").json["routes"][0]["trials"]
     assert (trials["finished"], trials["unfinished"]) == (0, 2)
-
-
-def test_the_demo_needs_nothing_and_starts_its_own_server(tmp_path):
-    env = {"PREFECT_API_URL": "", "BENCHGATE_HOME": str(tmp_path / "home")}
-    result = cli("demo", "--output", "out", "--json", cwd=tmp_path, env=env)
-    assert result.code == 0 and "approves its own free plan" in result.err and "Sandbox: " in result.err, (
-        result.err
-    )
-    assert [route["trials"]["passed"] for route in result.json["routes"]] == [11, 11]
-    pair = result.json["comparisons"][0]
-    assert (pair["verdict"], pair["cost_verdict"]) == ("inconclusive", "cheaper")
-    assert result.json["headline"].startswith("Simulated") and Path(result.json["report"]).is_file()

@@ -4,6 +4,7 @@
 over its environment, folder and streams, passes a SIGINT on, and exits as Harbor does.
 """
 
+import gc
 import json
 import os
 import signal
@@ -11,35 +12,41 @@ import socket
 import sys
 
 IMPORTS = (
-    "harbor.cli.main",
     "harbor.job",
     "harbor.agents.terminus_2",
     "harbor.llms.lite_llm",
+    "harbor.trial.trial",
+    "litellm.litellm_core_utils.default_encoding",
+    "litellm.proxy.openai_files_endpoints.common_utils",
     "openai.resources",
 )
+"""What a job of Terminus 2 loads, in part only at its first request."""
 
 
 def serve(address):
     listener = socket.create_server(address, family=socket.AF_UNIX)
     print("listening", flush=True)
+    from harbor.cli.main import app
+    from typer.main import get_command
+
     for name in IMPORTS:
         __import__(name)
+    harbor = get_command(app)
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as caller:
             if os.fork() == 0:
                 try:
-                    caller.sendall(bytes([_be_harbor(caller)]))
+                    caller.sendall(bytes([_run(harbor, caller)]))
                 finally:
                     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _be_harbor(caller):
+def _run(harbor, caller):
     import tempfile
     import threading
     import traceback
-
-    from harbor.cli.main import app
 
     def obey():
         while caller.recv(1):
@@ -58,7 +65,7 @@ def _be_harbor(caller):
     sys.argv, tempfile.tempdir = ["harbor", *args], None
     threading.Thread(target=obey, daemon=True).start()
     try:
-        app(prog_name="harbor")
+        harbor(prog_name="harbor")
     except SystemExit as ended:
         return ended.code or 0
     except BaseException:
