@@ -1,12 +1,14 @@
 """A run, or a submission.json by itself, as a study. Bugs are counted, so there is no mean to show."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from benchgate import approval, money
 from benchgate.analysis import joins
 from benchgate.analysis.outcomes import Own, Study, Table
+from benchgate.errors import BadInput
 from benchgate.files import Json
 from benchgate.markup import count
 from benchgate.meter import ledger
@@ -89,9 +91,10 @@ def study(run: Run) -> Study:
     plan, notices = approval.latest_plan(run), run.notices()
     found, live = result.of(run), False
     terms = None if plan.action == "publish" else Terms.of(plan)
-    if not found and terms and last(run, "episodes") and terms.submission.exists():
-        found = Result(path=terms.submission, summary=submission.read(terms.submission))
-        live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
+    if not found and terms and last(run, "episodes"):
+        with suppress(BadInput):
+            found = Result(path=terms.submission, summary=submission.read(terms.submission))
+            live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
     uploads = [notice for notice in notices if notice["kind"] == "upload" and notice["state"] != "sending"]
     ids = [notice["submission_id"] for notice in uploads if notice["state"] == "queued"]
     verified = (
@@ -103,7 +106,7 @@ def study(run: Run) -> Study:
     limits = [*plan.notes.get("unmetered", [])]
     limits += [notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "fallback")]
     if image and image["origin"] != "pulled":
-        own.headline = f"Local image: {own.headline}"
+        own.headline = "Local image, not for upload: " * bool(found) + str(own.headline)
         limits.append(
             "The image is not the published one, whatever the runner certifies. It is never uploaded."
         )
@@ -155,7 +158,7 @@ def _nothing_yet(run: Run) -> Own:
     own = Own(data=data, scored=False, resumable=False)
     preflight = last(run, "preflight")
     if last(run, "episodes"):
-        own.headline = "The runner has written no checkpoint, so there is no count of bugs."
+        own.headline = "The runner has left no checkpoint that can be read, so there is no count of bugs."
     elif preflight and preflight["passed"]:
         own.headline = "The preflight passed. No episode has run."
         own.ready = f"The episodes need an approval of their own: {run.resume_command}"

@@ -38,7 +38,7 @@ def detect(wanted: str | None, meter: spec.Meter | None) -> Engine:
 
 
 def _docker() -> Engine:
-    if os.environ.get("DOCKER_HOST", "").startswith("ssh:"):
+    if re.match(r"ssh:|tcp://(?!127\.|localhost\b)", os.environ.get("DOCKER_HOST", "")):
         raise BadInput(
             "DOCKER_HOST names another machine, where the checkpoints would land. Run benchgate there."
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 
 from benchgate import files, processes, secrets
-from benchgate.errors import BadInput
+from benchgate.errors import BadInput, BenchgateError
 from benchgate.halt import Halt
 from benchgate.meter import ledger
 from benchgate.runs import Run
@@ -102,7 +102,10 @@ def refuse_to_overwrite(terms: Terms) -> None:
 
 
 def keep(run: Run, terms: Terms) -> result.Result | None:
-    return result.keep(run, terms.submission, terms.checkout.path) if terms.submission.exists() else None
+    try:
+        return result.keep(run, terms.submission, terms.checkout.path) if terms.submission.exists() else None
+    except BadInput as error:
+        raise BenchgateError(f"The runner's file is left as it is, but cannot be read. {error}") from None
 
 
 def conclude(session: Session) -> None:
@@ -111,7 +114,7 @@ def conclude(session: Session) -> None:
     kept = keep(session.run, terms)
     failure = result.failure(kept, official=terms.intent == "official")
     if halt and (failure or halt.cause == "policy"):
-        raise Halt(halt.cause, f"{halt}\n{failure or ''}".strip())
+        raise Halt(halt.cause, f"{halt}\n{result.what_is_left(kept)}")
     if failure:
         raise failure
 

@@ -55,6 +55,8 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
     )
     reach = terms.routers.route(JOB).reach
     problems += admission.problems([reach], budget, (tokens, cost) if terms.metering == "meter" else (0, 0))
+    if asked.limits and asked.ceiling_usd is None and not all(target.rates for target in reach.serving):
+        problems.append("ceiling_usd is missing: without prices there is no worst case to take for it.")
     problems += [*admission.output_problems(asked.output), *_reach_problems(terms)]
     if dry_run:
         problems += _stamp_problems(terms.submission.parent)

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from benchgate import files
-from benchgate.errors import BenchgateError
+from benchgate.errors import BadInput, BenchgateError
 from benchgate.runs import Run
 from benchgate.top50 import submission
 from benchgate.top50.checkout import Verdict, validate
@@ -42,7 +42,16 @@ def keep(run: Run, source: Path, folder: Path) -> Result:
 
 
 def of(run: Run) -> Result | None:
-    return Result.model_validate(files.read_json(path)) if (path := result_file(run)).exists() else None
+    path = result_file(run)
+    try:
+        return Result.model_validate(files.read_json(path)) if path.exists() else None
+    except ValidationError:
+        raise BadInput(f"{path} is damaged. Restore the file from a copy.") from None
+
+
+def what_is_left(result: Result | None) -> str:
+    kept = f"The checkpoint is kept at {result.path}. " if result else ""
+    return f"{kept}The benchmark cannot continue a run, so start a new one."
 
 
 def failure(result: Result | None, *, official: bool) -> BenchgateError | None:
@@ -50,10 +59,8 @@ def failure(result: Result | None, *, official: bool) -> BenchgateError | None:
     if not result:
         return BenchgateError("The runner ended before its first checkpoint, so there is no result.")
     if not result.summary.whole:
-        return BenchgateError(
-            f"The run is incomplete: {result.summary.run_error or result.unrankable[0]}\n"
-            f"Its checkpoint is kept at {result.path}. The benchmark cannot continue a run; start a new one."
-        )
+        why = result.summary.run_error or result.unrankable[0]
+        return BenchgateError(f"The run is incomplete: {why}\n{what_is_left(result)}")
     if official and result.unrankable:
         return BenchgateError(f"The run ended, but cannot be ranked: {'; '.join(result.unrankable)}.")
     return None

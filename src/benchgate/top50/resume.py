@@ -29,8 +29,7 @@ def _refuse_if_over(run: Run) -> None:
     if not ((preflight := last(run, "preflight")) and preflight["passed"]):
         raise BadInput(f"The preflight of run {run.id} did not pass, which ends a run. Start a new one.")
     if last(run, "episodes") and run.recorded()["state"] != "completed":
-        kept = f" Its checkpoint is kept at {found.path}." if (found := result.of(run)) else ""
-        raise BadInput(f"The benchmark cannot continue or repeat run {run.id}.{kept} Start a new run.")
+        raise BadInput(f"The episodes of run {run.id} have begun. {result.what_is_left(result.of(run))}")
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:

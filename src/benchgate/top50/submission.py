@@ -19,6 +19,7 @@ from benchgate.userfiles import read_text
 EPISODES = 50
 MAX_BYTES = 512 << 20
 CAPS = ("model_generations", "shell_actions", "pred_calls", "solve_calls")
+BUCKETS = ("input", "output", "cache_read", "cache_write")
 _OWN_KEYS = re.compile(rb'"(shortlist|rankable|library_commit|episodes)"\s*:')
 
 
@@ -32,7 +33,7 @@ class _Ledger(BaseModel):
 
 
 class _Phase(BaseModel):
-    usage: dict[Literal["input", "output", "cache_read", "cache_write"], NonNegativeInt | None] | None = None
+    usage: dict[str, NonNegativeInt | None] | None = None
 
 
 class _Episode(_Phase):
@@ -52,6 +53,7 @@ class _File(Contract):
     status: Literal["completed", "run_error"]
     rankable: StrictBool = False
     run_error: str | None = None
+    created_at: str | None = None
     triage: _Phase | None = None
     episodes: list[_Episode]
 
@@ -59,6 +61,7 @@ class _File(Contract):
 class Summary(BaseModel):
     model: str
     contract: Contract
+    created_at: str | None = None
     run_error: str | None
     completed: int
     claims: list[int]
@@ -120,7 +123,8 @@ def read(path: Path) -> Summary:
 
     tokens, hits = Counter[str](), dict.fromkeys(CAPS, 0)
     for phase in (file.triage, *file.episodes):
-        tokens.update({bucket: n for bucket, n in ((phase and phase.usage) or {}).items() if n is not None})
+        usage = (phase and phase.usage) or {}
+        tokens.update({bucket: n for bucket in BUCKETS if (n := usage.get(bucket)) is not None})
     for episode in file.episodes:
         for name, counter in (episode.ledger.status if episode.ledger else {}).items():
             if name in hits and counter.used == counter.limit > 0:
@@ -129,6 +133,7 @@ def read(path: Path) -> Summary:
     return Summary(
         model=file.model[:200],
         contract=Contract(**file.model_dump(include=set(Contract.model_fields))),
+        created_at=file.created_at,
         run_error=_error(file.run_error or "the file gives no reason") if broken else None,
         completed=sum(episode.status != "run_error" for episode in file.episodes),
         claims=[n for n, episode in enumerate(file.episodes, 1) if episode.status == "bug_found"],

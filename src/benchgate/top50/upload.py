@@ -21,7 +21,6 @@ from benchgate.publishing.upload import describe
 from benchgate.runs import Run
 from benchgate.top50 import checklist, checkout, result, submission
 from benchgate.top50.terms import Terms, kept_file, last
-from benchgate.trees import dig
 
 INTAKE = "https://intake.prb-bench.workers.dev/submit"
 TOKEN = "env:PRB_ACCESS_TOKEN"
@@ -63,21 +62,26 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
     """The run that made this file, whose record then binds it; or else a run folder for the file alone."""
     summary = submission.read(path)
     own = Run(output / f"top50-{summary.digest[:12]}")
-    for run in (*runs.known(), *runs.under(output)):
-        if (found := result.of(run)) and found.summary.digest == summary.digest:
+    for run in (run for run in (*runs.known(), *runs.under(output)) if approval.history(run)):
+        if not (found := result.of(run)):
+            if _was_to_write(run, path):
+                return run
+        elif found.summary.digest == summary.digest:
             return run
-        if not found and _was_to_write(run, path):
-            return run
+        elif summary.created_at and summary.created_at == found.summary.created_at:
+            raise GuardStop(
+                f"{path} is an edited copy of what run {run.id} holds. The benchmark allows no edits. "
+                f"To upload the original: benchgate publish {run.id}"
+            )
     if not folder:
         raise BadInput("--checkout is missing: the benchmark's clone, whose validator and client are used.")
     checkout.inspect(folder)
     with own.owned():
-        result.keep(own, path, folder)
-        waits = f"It holds {path}, for `benchgate publish`."
+        why_not = "; ".join(result.keep(own, path, folder).unrankable)
         own.update(
-            state="ready",
-            exit_code=0,
-            reason=waits,
+            state=runs.STATES[GuardStop.exit_code] if why_not else conclusion.READY,
+            exit_code=GuardStop.exit_code if why_not else 0,
+            reason=why_not or f"It holds {path}, for `benchgate publish`.",
             workload="top50",
             version=__version__,
             created_at=files.now(),
@@ -88,8 +92,6 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
 
 def _was_to_write(run: Run, path: Path) -> bool:
     """A run that was killed before it could keep its file."""
-    if not (run.plan.exists() and dig(files.read_json(run.plan), "workload") == "top50"):
-        return False
     return bool(last(run, "episodes")) and Terms.of(approval.latest_plan(run)).submission == path
 
 
