@@ -11,6 +11,7 @@ import pytest
 from benchgate import planview
 from benchgate.aws.terms import Terms
 from benchgate.errors import BadInput
+from benchgate.harbor import ec2
 from benchgate.router.binary import PINNED
 from benchgate.tasks import plans
 from support.aws import ACCOUNT, CANONICAL, EVERYTHING, PROVIDER_KEY
@@ -263,6 +264,17 @@ def test_harbor_has_its_own_identity_and_passes_a_role_only_when_one_is_confirme
     sandbox_spec(bench, moto, sandbox_role=role, options={"iam_instance_profile": "benchmark"})
     passing = planned(bench, moto).notes["aws_policies"]["controller"]["Statement"][-1]
     assert (passing["Action"], passing["Resource"]) == (["iam:PassRole"], [role])
+
+
+def test_harbor_gets_our_keys_only_when_they_are_the_identity_that_the_plan_shows(bench, moto, monkeypatch):
+    key, secret = moto.user("ambient", EVERYTHING)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", key)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
+    for profile, principal in (("controller", "controller"), (None, "ambient")):
+        sandbox_spec(bench, moto, options={"aws_profile": profile})
+        given = ec2.environment(plan := planned(bench, moto))
+        assert Terms.of(plan).sandboxes.controller_principal.endswith(f"user/{principal}")
+        assert (secret in given.values(), given["AWS_EC2_METADATA_DISABLED"]) == (not profile, "true")
 
 
 def test_a_plan_warns_of_what_else_the_sandboxes_group_opens(bench, moto):

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from benchgate import trees
+from benchgate import secrets, trees
 from benchgate.aws import terms as aws
 from benchgate.aws.spec import Ec2
 from benchgate.errors import BadInput, Problems, suggest
@@ -22,7 +22,13 @@ _USED = (
     *("root_volume_size_gb", "root_volume_type", "iam_instance_profile", "tags"),
 )
 _KINDS = {"string": str, "integer": int, "boolean": bool, "array": list, "object": dict, "null": type(None)}
-_AWS_SETTINGS = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_ENDPOINT_URL")
+_AWS_SETTINGS = (
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_CA_BUNDLE",
+    "AWS_ENDPOINT_URL",
+    "AWS_EC2_METADATA_DISABLED",
+)
 
 
 def _options(harbor: Launcher, config: Json) -> Json:
@@ -93,10 +99,11 @@ def tagged(config: Json, plan: Plan, run_id: str) -> Json:
 
 
 def environment(plan: Plan) -> dict[str, str]:
-    """Where Harbor finds its profile. It gets keys from the environment only through `harbor.env`."""
+    """What Harbor needs to be the principal that the plan shows. With a profile, that is no key of ours."""
     if not (boxes := aws.Terms.of(plan).sandboxes):
         return {}
-    found = {name: os.environ[name] for name in _AWS_SETTINGS if name in os.environ}
-    if boxes.asked.controller:  # its identity may be that instance's role
-        found["AWS_EC2_METADATA_DISABLED"] = os.environ.get("AWS_EC2_METADATA_DISABLED", "false")
+    found = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, its identity may be the machine's role
+    for name, value in os.environ.items():
+        if name in _AWS_SETTINGS or (name.startswith("AWS_") and not boxes.options["aws_profile"]):
+            found[name] = secrets.remember(value) if secrets.is_secret_field((name,)) else value
     return found
