@@ -1,6 +1,8 @@
 # Each target sets up all that it needs. The machine needs Python 3 and make.
 BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.tools/bin
+# Otherwise every command that a test or benchmark starts compiles each edited module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test conformance bench faults lint constraints sandbox
 

@@ -37,9 +37,11 @@ _FOR_INSTALLERS = ("UV_", "PIP_", "CARGO_", "RUSTUP_", "PYENV_")
 def python(code: str) -> list[str]:
     """The command that runs `code` in our own Python.
 
-    It skips the search for garbage at exit, which after Prefect's or Harbor's imports takes up to a second.
+    After Prefect's or Harbor's imports, a full search for garbage takes up to a second. So it searches
+    seldom, and not at exit.
     """
-    return [sys.executable, "-c", f"import atexit, gc; atexit.register(gc.freeze); {code}"]
+    seldom = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)"
+    return [sys.executable, "-c", f"{seldom}; {code}"]
 
 
 def child_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
