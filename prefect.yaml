@@ -33,6 +33,19 @@ deployments:
     entrypoint: benchgate.flows.publish.publish
     work_pool: *pool
 
+  # The flows above carry Harbor, matrix and quant specs. Top50 has gates of its own.
+  - name: top50-run
+    entrypoint: benchgate.flows.top50.run
+    work_pool: *pool
+
+  - name: top50-resume
+    entrypoint: benchgate.flows.top50.resume
+    work_pool: *pool
+
+  - name: top50-publish
+    entrypoint: benchgate.flows.top50.publish
+    work_pool: *pool
+
   - name: nightly
     entrypoint: benchgate.flows.harbor.sweep
     work_pool: *pool

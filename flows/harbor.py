@@ -1,15 +1,14 @@
-"""Run a Harbor benchmark through BitRouter, or continue such a run."""
+"""Run a Harbor benchmark through BitRouter. These flows also carry any other workload that has `stages`."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from benchgate import runs, standing
-from benchgate.approval import Approval
+from benchgate.flows import gated
 from benchgate.halt import Halt
 from benchgate.harbor import rounds
 from benchgate.harbor.terms import Terms
-from benchgate.plan import Plan
+from benchgate.session import Session
 from benchgate.tasks import gate, harbor, lifecycle, plans, schedule
 from benchgate.tasks.define import workflow
 
@@ -21,11 +20,7 @@ def run(spec: str) -> str:
     Args:
         spec: The absolute path of a spec file.
     """
-    path = Path(spec).expanduser().absolute()
-    plan = lifecycle.inspect(partial(plans.for_run, path))
-    resolve = partial(plans.for_run, path, dry_run=False)
-    with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:
-        return _carry_out(approval, resolve)
+    return gated.start(spec)
 
 
 @workflow("benchgate-sweep")
@@ -36,14 +31,14 @@ def sweep(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     path, due = Path(spec).expanduser().absolute(), schedule.next_due()
-    plan = lifecycle.inspect(partial(plans.for_run, path))
+    plan = gated.inspect(partial(plans.for_run, path))
     with schedule.alone(path, plan):
         folder = lifecycle.open_run(path, plan)
     resolve = partial(plans.for_run, path, dry_run=False)
     with gate.passed(
         folder, plan, resolve, until=due, in_advance=partial(standing.debit, folder)
     ) as approval:
-        return _carry_out(approval, resolve)
+        return gated.carry_out(approval, resolve)
 
 
 @workflow("benchgate-resume")
@@ -65,29 +60,26 @@ def resume(
     """
     found = runs.find(run)
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
-    with gate.passed(found, lifecycle.inspect(resolve), resolve) as approval:
-        return _carry_out(approval, resolve)
+    with gate.passed(found, gated.inspect(resolve), resolve) as approval:
+        return gated.carry_out(approval, resolve)
 
 
-def _carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
-    with lifecycle.spending(approval) as session:
-        terms, failures = Terms.of(approval.plan), []
-        if terms.installs:
-            lifecycle.install(session, resolve)
-            harbor.check(session)
-        harbor.prepare(session)
-        for cell in terms.cells:
-            session.brake.check()
-            try:
-                harbor.smoke(session, cell)
-                harbor.trials(session, cell)
-                for number in rounds.due(approval.run, terms, cell):
-                    harbor.round_and_look(session, cell, number)
-            except Halt as halt:
-                if halt.ends_everything:
-                    raise
-                failures.append(halt)
-                session.brake.release()
-        if failures:
-            raise failures[0]
-    return f"The report is {approval.run.report / 'report.html'}"
+def stages(session: Session) -> None:
+    terms, failures = Terms.of(session.approval.plan), []
+    if terms.installs:
+        harbor.check(session)
+    harbor.prepare(session)
+    for cell in terms.cells:
+        session.brake.check()
+        try:
+            harbor.smoke(session, cell)
+            harbor.trials(session, cell)
+            for number in rounds.due(session.run, terms, cell):
+                harbor.round_and_look(session, cell, number)
+        except Halt as halt:
+            if halt.ends_everything:
+                raise
+            failures.append(halt)
+            session.brake.release()
+    if failures:
+        raise failures[0]

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchgate import runs
+from benchgate.errors import BadInput
 from benchgate.plan import Plan
 from benchgate.publishing import official
 from benchgate.tasks import gate, lifecycle, plans, publishing, top50
@@ -21,7 +22,7 @@ def run(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     path = Path(spec).expanduser().absolute()
-    plan = lifecycle.inspect(partial(plans.for_run, path))
+    plan = _inspect(partial(plans.for_run, path))
     resolve = partial(_still_allowed, partial(plans.for_run, path, dry_run=False))
     with (
         gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval,
@@ -56,7 +57,7 @@ def resume(
     """
     found = runs.find(run)
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
-    if not (plan := lifecycle.inspect(resolve)).trials:
+    if not (plan := _inspect(resolve)).trials:
         return f"Nothing remains of run {found.id}."
     with gate.passed(found, plan, resolve) as approval, lifecycle.spending(approval) as session:
         top50.prepare(session)
@@ -83,4 +84,10 @@ def publish(run: str, options: upload.Options | None = None) -> str:
 def _still_allowed(resolve: Callable[[], Plan]) -> Plan:
     """Upstream's version is no term, and may have moved while the question waited."""
     official.refuse_if_failing(plan := resolve())
+    return plan
+
+
+def _inspect(make: Callable[[], Plan]) -> Plan:
+    if (plan := lifecycle.inspect(make)).workload != "top50":
+        raise BadInput(f"This is a {plan.workload} run, and the flow is Top50's. Use `{plan.action}`.")
     return plan

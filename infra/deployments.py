@@ -27,9 +27,9 @@ ENTRYPOINTS = {
 } | {
     f"{workload}-{flow}": f"benchgate.flows.{workload}.{flow}"
     for workload in workloads.names()
-    if workload != workloads.DEFAULT
+    for module in [importlib.import_module(f"benchgate.flows.{workload}")]
     for flow in ("run", "resume", "publish")
-    if hasattr(importlib.import_module(f"benchgate.flows.{workload}"), flow)
+    if hasattr(module, flow) and not hasattr(module, "stages")  # or else the flows above carry it
 }
 
 

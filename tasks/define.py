@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import structlog
-from prefect import Flow, State, Task, flow, get_run_logger, task
+from prefect import Flow, State, Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 from prefect.states import Cancelled, Completed, Failed
@@ -24,6 +24,14 @@ def stage[**P, R](name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
     return lambda function: task(
         name=name, task_run_name=name, retries=0, cache_policy=NO_CACHE, persist_result=False
     )(function)
+
+
+class _Flow[**P, R](Flow[P, R]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect's own way imports FastAPI, which takes most of a second. Plain values need none of it."""
+        if all(isinstance(value, str | int | float | None) for value in parameters.values()):
+            return dict(parameters)
+        return super().serialize_parameters(parameters)
 
 
 def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]]:
@@ -50,7 +58,7 @@ def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]
             beside.done = True
             return Completed(message=message)
 
-        return flow(name=name, retries=0, persist_result=False)(ending)
+        return _Flow(ending, name=name, retries=0, persist_result=False)
 
     return define
 

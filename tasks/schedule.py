@@ -59,7 +59,7 @@ def alone(spec: Path, plan: Plan) -> Iterator[None]:
     with FileLock(plan.output / f".sweep-{files.digest(str(spec))[:16]}.lock"):
         for run in runs.under(plan.output):
             state = run.state()
-            if state["spec"] != str(spec) or state.get("flow_run") == runtime.flow_run.id:
+            if state.get("spec") != str(spec) or state.get("flow_run") == runtime.flow_run.id:
                 continue
             opening = (
                 run.recorded()["state"] == "waiting"

@@ -8,7 +8,7 @@
 | `benchgate.NAME.collect` | `study(run)`, and perhaps `read(path)` for files of its own |
 | `benchgate.NAME.simulated` | perhaps `answer(model, body)`, its scripted models |
 | `benchgate.NAME.checklist` | perhaps `items(run)`, the conditions of an upload |
-| `benchgate.flows.NAME` | the flows `run` and `resume`, and perhaps `publish` |
+| `benchgate.flows.NAME` | the flow `run`, and `stages` for `gated` or else a `resume` of its own |
 | `benchgate.cli.NAME` | perhaps `app`, its own commands, and `publish(run, *, approve, wait, as_json)` |
 """
 

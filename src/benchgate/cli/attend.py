@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from benchgate import approval, files, money, overview, planview, specfile
+from benchgate import approval, files, money, overview, planview, specfile, workloads
 from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.files import Json
@@ -91,7 +91,8 @@ def through_gate(
 
 
 def flow(workload: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"benchgate.flows.{workload}"), name)
+    own = getattr(importlib.import_module(f"benchgate.flows.{workload}"), name, None)
+    return own or flow(workloads.DEFAULT, name)
 
 
 def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = None) -> None:

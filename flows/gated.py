@@ -1,0 +1,43 @@
+"""The course that flows share: plan, pass the gate, install, and then the workload's own `stages`."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from benchgate.approval import Approval
+from benchgate.errors import BadInput
+from benchgate.plan import Plan
+from benchgate.session import Session
+from benchgate.tasks import gate, lifecycle, plans
+
+
+def inspect(make: Callable[[], Plan]) -> Plan:
+    """A plan of any workload that has `stages`."""
+    _stages(plan := lifecycle.inspect(make))
+    return plan
+
+
+def _stages(plan: Plan) -> Callable[[Session], None]:
+    if not (found := getattr(importlib.import_module(f"benchgate.flows.{plan.workload}"), "stages", None)):
+        raise BadInput(
+            f"A {plan.workload} run has gates of its own, so this flow cannot carry it. "
+            f"Use `{plan.workload}-{plan.action}`."
+        )
+    return cast(Callable[[Session], None], found)
+
+
+def start(spec: str) -> str:
+    path = Path(spec).expanduser().absolute()
+    plan, resolve = inspect(partial(plans.for_run, path)), partial(plans.for_run, path, dry_run=False)
+    with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:
+        return carry_out(approval, resolve)
+
+
+def carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
+    with lifecycle.spending(approval) as session:
+        if approval.plan.terms["installs"]:
+            lifecycle.install(session, resolve)
+        _stages(approval.plan)(session)
+    return f"The report is {approval.run.report / 'report.html'}"
