@@ -4,17 +4,14 @@ import re
 import shlex
 
 import pytest
-import typer
+import yaml
 
-from benchgate import specfile
-from benchgate.cli import app
-from benchgate.spec import Spec
+from benchgate import specfile, workloads
+from benchgate.spec import Common
 from benchgate.tasks import plans
+from support import documented
 from support.bench import ROOT, environment
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TEXT = "\n".join(page.read_text() for page in PAGES)
-COMMANDS = typer.main.get_command(app).commands
+from support.documented import PAGES, TEXT
 
 
 @pytest.mark.xdist_group("plans")
@@ -28,33 +25,45 @@ def test_a_shipped_spec_plans_with_no_key(name):
     assert plan.trials and plan.notes["simulated"]
 
 
-def test_the_specs_in_the_docs_load(tmp_path):
-    whole, routing = re.findall(r"```yaml\n(.*?)```", TEXT, re.DOTALL)
-    for text in (whole, re.sub(r"routing:.*\n", "", whole) + routing):
-        (tmp_path / "spec.yaml").write_text(text)
+@pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "aws.md"])
+def test_the_readme_spec_loads_with_each_part_that_a_page_shows(tmp_path, page):
+    """The workloads' own tests load the specs on their pages."""
+    (whole,), parts = (
+        [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.DOTALL)]
+        for path in (ROOT / "README.md", ROOT / "docs" / page)
+    )
+    assert parts
+    for part in ({}, *parts):
+        (tmp_path / "spec.yaml").write_text(yaml.safe_dump(whole | part, sort_keys=False))
         assert len(specfile.load(tmp_path / "spec.yaml").routes) == 2
 
 
-def test_every_command_and_option_in_the_docs_and_the_help_exists():
-    examples = [command.help.partition("Example: ")[2] for command in COMMANDS.values()]
-    assert all(examples)
-    for line in [
-        *examples,
-        *re.findall(
-            (
-                r"(?m)(?:^|`)(benchgate "
-                r"[a-z]+ [^`\n#]*)"
-            ),
-            "\n".join(re.findall(r"```sh.*?```|`[^`\n]+`", TEXT, re.DOTALL)),
-        ),
-    ]:
-        _, name, *rest = shlex.split(line)
-        offered = {option for parameter in COMMANDS[name].params for option in parameter.opts}
-        assert {word for word in rest if word.startswith("--")} <= offered, line
+def test_every_command_has_an_example_and_every_option_in_the_docs_exists():
+    assert [name for name, command in documented.commands().items() if "Example: " not in command.help] == []
+    inline = re.findall(r"`(benchgate [a-z][^`\n]*)`", TEXT)
+    for line in (*documented.lines(), *inline):
+        words, known = shlex.split(line)[1:], documented.commands()
+        command = known.get(" ".join(words[:2])) or known[words[0]]
+        offered = {option for parameter in command.params for option in parameter.opts} | {"--help"}
+        assert {word for word in words if word.startswith("--")} <= offered, line
 
 
-def test_every_setting_is_documented_and_every_link_leads_somewhere():
-    page = (ROOT / "docs/spec.md").read_text()
-    assert [name for name in Spec.model_fields if f"`{name}" not in page] == ["workload", "chosen"]
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+@pytest.mark.parametrize("workload", workloads.names())
+def test_every_setting_is_documented(workload):
+    page = (ROOT / "docs" / f"{'spec' if workload == 'harbor' else workload}.md").read_text()
+    settings = {name for name, field in specfile.model_of(workload).model_fields.items() if not field.exclude}
+    shared = set() if workload == "harbor" else set(Common.model_fields)
+    assert {name for name in settings - shared if f"`{name}" not in page} == set()
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / (target or page.name)
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
+                    anchor
+                )
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []

@@ -1,0 +1,29 @@
+"""The commands that the docs and the help show."""
+
+import re
+
+import typer
+
+from benchgate.cli import app
+from support.bench import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXT = "\n".join(page.read_text() for page in PAGES)
+
+
+def commands():
+    top = typer.main.get_command(app).commands
+    return top | {
+        f"{name} {inner}": command
+        for name in top
+        for inner, command in getattr(top[name], "commands", {}).items()
+    }
+
+
+def lines():
+    """Each once, without its comment or redirection."""
+    shown = re.findall(r"(?m)^benchgate [^#>\n]*", "\n".join(re.findall(r"```sh\n(.*?)```", TEXT, re.DOTALL)))
+    examples = [
+        re.search(r"Example: (benchgate [^>\n]*)", command.help)[1] for command in commands().values()
+    ]
+    return list(dict.fromkeys(line.strip() for line in (*shown, *examples)))
