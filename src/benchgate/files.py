@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from benchgate.errors import BadInput
 
 FORMAT = 1
@@ -71,6 +73,14 @@ def write_json(path: Path, data: Json, *, exclusive: bool = False) -> None:
     write_text(path, json.dumps({"format": FORMAT, **data}, indent=2) + "\n", exclusive=exclusive)
 
 
+def parse(raw: bytes) -> Any:
+    """JSON, in half the time of `json.loads`, which is left the rest: UTF-16, a mark, half a surrogate."""
+    try:
+        return from_json(raw)
+    except ValueError:
+        return json.loads(raw)
+
+
 def read_json(path: Path) -> Json:
     """Read one of our own files."""
     try:
@@ -93,7 +103,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, Json]]:
             if not line.endswith(b"\n"):
                 return
             try:
-                row = json.loads(line)
+                row = parse(line)
             except ValueError:
                 raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
             yield number, checked_format(row, f"{path}, line {number}")

@@ -1,7 +1,6 @@
 """Read any Harbor job folder, from late 2025 to today, in whatever state it was left."""
 
 import hashlib
-import json
 import math
 import os
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchgate import money
+from benchgate import files, money
 from benchgate.analysis.outcomes import Arm, Cost, Outcome
 from benchgate.files import Json
 from benchgate.trees import dig
@@ -44,7 +43,7 @@ def _load(path: Path | str, checksums: dict[str, str] | None = None) -> Json:
         raw = file.read()
     if checksums is not None:
         checksums[str(path)] = hashlib.sha256(raw).hexdigest()
-    data = json.loads(raw)
+    data = files.parse(raw)
     if not isinstance(data, dict):
         raise ValueError("it is not a JSON object")
     return data
