@@ -14,6 +14,7 @@ from benchgate.infra import references
 from benchgate.plan import Plan
 from benchgate.runs import Run
 from benchgate.spec import Common
+from benchgate.trees import dig
 
 if TYPE_CHECKING:
     from benchgate.session import Session
@@ -72,7 +73,7 @@ def planned(plan: Plan, asked: Common, run: Run | None = None) -> Plan:
     sandboxes = boxes and _sandboxes(boxes, plan)
     with cloud.explained(BadInput):
         if host:
-            if not plan.terms.get("routers"):
+            if not dig(plan.terms, "routers", "routes"):
                 raise BadInput(
                     "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
                 )

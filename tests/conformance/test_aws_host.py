@@ -134,7 +134,7 @@ def test_the_bootstrap_serves_tls_with_a_key_alone_and_arms_its_deadline(bench, 
         moto.machines.exec(id, "sh", "-c", late)
         assert shutdowns.read_text().splitlines()[1:] == ["-h now"]
     assert list(evidence.kept(run, "records")) == [bench.provider.seen[1].id]
-    assert moto.inventory() == moto.before
+    assert moto.inventory() == moto.before | {"/keys/provider"}
 
 
 def test_an_archive_with_another_checksum_is_never_run(bench, moto):

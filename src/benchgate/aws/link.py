@@ -102,7 +102,7 @@ class Link:
                     break
                 except OSError as error:
                     if time.monotonic() > deadline:
-                        on_loss(f"The router's host cannot be reached: {error or 'no answer'}.")
+                        on_loss(f"The router's host cannot be reached: {str(error) or 'no answer'}.")
                         await reader.read()  # an error now would be scored as a failed trial
                         return
                     await asyncio.sleep(0.5)
