@@ -23,6 +23,19 @@ class Budget(BaseModel, frozen=True):
     requests: int | None = None
     tokens: int | None = None
 
+    def in_words(self, *, simulated: bool) -> str:
+        limits = (
+            f", {self.requests:,} requests and {self.tokens:,} tokens"
+            if self.requests and self.tokens
+            else ""
+        )
+        return money.show(self.ceiling) + " of simulated money" * simulated + limits
+
+    @classmethod
+    def of(cls, ceiling: int, limits: BaseModel | None) -> "Budget":
+        """With a spec's `limits`."""
+        return cls(ceiling=ceiling, **(limits.model_dump() if limits else {}))
+
 
 class Plan(BaseModel):
     workload: str

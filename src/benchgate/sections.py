@@ -37,6 +37,12 @@ def as_word(value: object) -> object:
     return value
 
 
+def as_url(value: str) -> str:
+    if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
+        raise ValueError("expected a URL such as http://127.0.0.1:4356, with no user name or query")
+    return value.rstrip("/")
+
+
 def not_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
@@ -61,6 +67,7 @@ Text = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(not_bool)]
 Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False), BeforeValidator(parse_dollars)]
 LocalPath = Annotated[Path, BeforeValidator(as_text), AfterValidator(beside_spec)]
+Url = Annotated[Text, AfterValidator(as_url)]
 Reference = Annotated[Text, AfterValidator(as_reference)]
 Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(as_command)]
 type Protocol = Literal["chat", "responses", "messages"]

@@ -1,19 +1,18 @@
 """Join a run's trials, ledger and router records into the outcomes from which a report is made."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from benchgate import approval, files, money
-from benchgate.analysis import harborjobs, joins
+from benchgate import approval, files
+from benchgate.analysis import books, harborjobs, joins
 from benchgate.analysis.outcomes import Arm, Cost, Outcome, Study
 from benchgate.files import Json
 from benchgate.harbor import reuse, rounds
 from benchgate.harbor.terms import Job, Terms, reused_by
-from benchgate.markup import count
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.plan import Plan
@@ -142,36 +141,12 @@ def study(run: Run) -> Study:
     plan = approval.latest_plan(run)
     terms, notices, calls = Terms.of(plan), run.notices(), ledger.read(run.ledger)
     sides = arms(run, plan)
-    smokes = {notice["job"]: notice for notice in notices if notice["kind"] == "smoke"}
     invocations = [
         notice["text"] for notice in notices if notice["kind"] == "invocation" and notice["phase"] == "run"
     ]
-    state = run.state()
+    agents = sorted({arm.settings["agent"] for arm in sides if "agent" in arm.settings})
     provenance = [
-        *((label, text) for label, text in plan.notes["provenance"]),
-        (
-            "Versions",
-            f"benchgate {state.get('version')}, Harbor {terms.harbor.version}"
-            + "".join(
-                f", {version}"
-                for version in sorted({a.settings["agent"] for a in sides if "agent" in a.settings})
-            ),
-        ),
-        (
-            "Smoke",
-            "\n".join(
-                f"{notice['text']} ({count(notice['requests'], 'request')})" for notice in smokes.values()
-            )
-            or "not run",
-        ),
-        (
-            "Approvals",
-            "\n".join(
-                f"{r['digest'][:12]} at {r['at']}, up to {money.show(r['plan']['budget']['ceiling'])}, "
-                f"said to be by {r['approver_claimed']}"
-                for r in approval.history(run)
-            ),
-        ),
+        *books.provenance(run, plan, f"Harbor {terms.harbor.version}", *agents),
         ("Invocations", "\n".join(invocations) or "none"),
         (
             "Uploaded",
@@ -205,17 +180,8 @@ def study(run: Run) -> Study:
     limits += ["The routes ran in turn, not side by side."] * (
         terms.order == "sequential" and len(terms.routers.routes) > 1
     )
-    phases = Counter[str]()
-    for call in calls:
-        phases[call.phase] += call.committed
     in_routes = sum(arm.cost.high or 0 for arm in sides if not arm.reused)
-    spend = ledger.Totals.of(calls).as_json() | {
-        "ceiling_usd": money.usd(plan.budget.ceiling),
-        "smoke_usd": money.usd(phases["smoke"]),
-        "discarded_usd": money.usd(max(phases["run"] - in_routes, 0)),
-    }
-    if terms.metering == "direct" and not terms.routers.has_records:
-        spend = dict.fromkeys(spend) | {"ceiling_usd": spend["ceiling_usd"]}
+    in_trials = sum(call.committed for call in calls if call.phase == "run")
     configs: Json = {f"Harbor job config: {cell.name}": cell.config for cell in terms.cells}
     for key, routing in terms.routers.routings.items():
         configs |= {f"Routing config: {routing.origin}": routing.config.main} if routing.config else {}
@@ -231,7 +197,7 @@ def study(run: Run) -> Study:
         simulated=terms.routers.simulated,
         provenance=provenance,
         limits=limits,
-        spend=spend,
+        spend=books.spend(plan, calls, discarded=max(in_trials - in_routes, 0)),
         timeline=joins.timeline([replace(call, job=_series(call.job)) for call in calls]),
         configs=configs,
         root=run.folder,

@@ -110,12 +110,7 @@ def plan(
 
 
 def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) -> Iterator[Row]:
-    room, simulated = money.show(headroom(terms)[1]), " of simulated money" * terms.routers.simulated
-    limits = (
-        f", {budget.requests:,} requests and {budget.tokens:,} tokens"
-        if budget.requests and budget.tokens
-        else ""
-    )
+    room = money.show(headroom(terms)[1])
     held = f"The meter holds it, keeping up to {room} as headroom for calls under way."
     if terms.metering == "direct" and terms.routers.has_records:
         held = (
@@ -124,7 +119,7 @@ def _money_rows(terms: Terms, budget: Budget, estimate: int | None, basis: str) 
         )
     elif terms.metering == "direct":
         held = "With direct metering it is NOT enforced, since the router has no records that we can read."
-    yield "Ceiling", f"{money.show(budget.ceiling)}{simulated}{limits}. {held}"
+    yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}. {held}"
     yield "Estimate", f"{money.show(estimate)}: {basis}."
     check = terms.cells[0].smoke
     worst = (

@@ -63,9 +63,7 @@ def plan(asked: spec.Spec, *, dry_run: bool = True) -> Plan:
         installs=[*filter(None, [install]), *router.installs],
         **asked.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
     )
-    budget = Budget(
-        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
-    )
+    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
 
     with problems.collecting():
         reused, reuse_rows = reuse.inspect(asked, terms)

@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean
 
 from benchgate import approval, money
-from benchgate.analysis import joins
+from benchgate.analysis import books, joins
 from benchgate.analysis.outcomes import Arm, Cost, Outcome, Own, Study, Table
 from benchgate.files import Json
 from benchgate.markup import count, some
@@ -17,7 +17,6 @@ from benchgate.matrix.spec import ANALYST, JUDGE
 from benchgate.matrix.terms import Benchmark, Cell, Terms
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
-from benchgate.profiles import books
 from benchgate.profiles.desk import SEARCH_ENTRY
 from benchgate.profiles.planning import real_money
 from benchgate.router import evidence
@@ -243,7 +242,7 @@ def study(run: Run) -> Study:
         ],
         spend=spend,
         timeline=joins.timeline(calls),
-        configs=books.configs(terms),
+        configs=terms.configs,
         root=run.folder,
         own=Own(tables=[_table(terms, rows, judge_cost)], data={"matrix": rows, "unavailable": unavailable}),
     )

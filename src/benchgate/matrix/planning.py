@@ -63,9 +63,7 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
         ],
         **asked.model_dump(include={"repetitions", "concurrency", "timeout_sec", "margin_points"}),
     )
-    budget = Budget(
-        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
-    )
+    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
     longest = max(len(json.dumps(task.prompt)) for suite in suites.values() for task in suite.tasks)
     problems += profiles.problems(terms, budget, longest, min(terms.concurrency, terms.trials))
     problems += admission.output_problems(asked.output)
@@ -123,18 +121,13 @@ def _described(asked: Spec, terms: Terms, budget: Budget, found: profiles.Findin
         simulated=terms.simulated,
     )
     room, uncovered = profiles.headroom(terms, longest)[1], profiles.uncovered(terms)
-    limits = (
-        f", {budget.requests:,} requests and {budget.tokens:,} tokens"
-        if budget.requests and budget.tokens
-        else ""
-    )
     for_nothing = terms.simulated and not profiles.real_money(terms)
     provenance = [*_matrix_rows(terms), *profiles.rows(found)]
     searches = ", a search where it has a provider," * bool(terms.search)
     rows = [
         (
             "Ceiling",
-            f"{money.show(budget.ceiling)}{' of simulated money' * for_nothing}{limits}. "
+            f"{budget.in_words(simulated=for_nothing)}. "
             "The meter holds it: each call is reserved at its worst case, "
             f"about {money.show(room)} for the dearest, and waits for room.",
         ),

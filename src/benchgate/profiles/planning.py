@@ -16,11 +16,12 @@ from benchgate.meter.pricing import Reach, Target
 from benchgate.plan import Budget
 from benchgate.profiles import backends, bridge, sandbox, search, turn
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
-from benchgate.profiles.spec import Actor, Bridge, Profiled, Sandbox, check_url
+from benchgate.profiles.spec import Actor, Bridge, Profiled, Sandbox
 from benchgate.profiles.terms import Cast, Seat
 from benchgate.router import describe, reach
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route, Routers
+from benchgate.sections import as_url
 
 NO_ENDPOINT = "endpoint is missing: {url: URL, key: env:NAME}, {launch: local} or {block: NAME}"
 URL_VARIABLES = ("CLI_BRIDGE_URL", "BRIDGE_URL")
@@ -82,7 +83,7 @@ def _bridge(asked: Bridge) -> Bridge:
         if not given
     ).check()
     try:
-        url = asked.url or check_url(os.environ[str(address)].strip())
+        url = asked.url or as_url(os.environ[str(address)].strip())
     except ValueError as error:
         raise BadInput(f"{address}: {error}.") from None
     return asked.model_copy(update={"url": url.removesuffix("/v1"), "key": asked.key or f"env:{bearer}"})

@@ -1,6 +1,5 @@
 """The parts of a spec that say who answers, and through which backend."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -8,20 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from benchgate.errors import suggest
 from benchgate.files import Json
 from benchgate.profiles.profile import Settings
-from benchgate.sections import Command, Count, Dollars, Reference, Section, Text, Word, not_bool
+from benchgate.sections import Command, Count, Dollars, Reference, Section, Text, Url, Word, not_bool
 from benchgate.spec import Endpoint, Routed
 
 BACKENDS = ("router", "router-tools", "research", "bridge", "sandbox")
 TIMEOUT_SECONDS = 600
 NO_SEARCH = ("off", "none", "default", "false")
-
-
-def check_url(value: str) -> str:
-    if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
-        raise ValueError("expected a URL such as http://127.0.0.1:3355, with no user name or query")
-    if int((re.findall(r":(\d+)(?:/|$)", value) or [0])[0]) > 65_535:
-        raise ValueError("a port is at most 65535")
-    return value.rstrip("/")
 
 
 def _backend(value: str) -> str:
@@ -34,9 +25,6 @@ def _backend(value: str) -> str:
 
 def _provider(value: object) -> object:
     return None if str(value).strip().lower() in NO_SEARCH else value
-
-
-Url = Annotated[Text, AfterValidator(check_url)]
 
 
 class Search(Section):

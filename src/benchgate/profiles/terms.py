@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from benchgate import money
+from benchgate.files import Json
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.installs import Install
 from benchgate.meter.pricing import Bounds, Reach
@@ -51,6 +52,15 @@ class Cast(BaseModel):
     @property
     def simulated(self) -> bool:
         return self.routers.simulated
+
+    @property
+    def configs(self) -> Json:
+        """For the report: each profile in the form that is hashed, and each routing config."""
+        profiles = {
+            f"Profile of {name}: {seat.digest}": seat.profile.canonical() for name, seat in self.seats.items()
+        }
+        routings = self.routers.routings.values()
+        return profiles | {f"Routing config: {r.origin}": r.config.main for r in routings if r.config}
 
     @property
     def reachable(self) -> list[str]:

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from benchgate import approval, money
-from benchgate.analysis import joins
+from benchgate.analysis import books, joins
 from benchgate.analysis.outcomes import Arm, Cost, Outcome, Own, Study
 from benchgate.files import Json
 from benchgate.markup import count, some
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
-from benchgate.profiles import books
 from benchgate.quant import charts, tables
 from benchgate.quant.notebook import Candidate, Notebook
 from benchgate.quant.spec import AUDITOR
@@ -35,7 +34,7 @@ def study(run: Run) -> Study:
         limits=[*_limits(terms, book), *plan.notes["remarks"], *plan.notes["unmetered"], *notices],
         spend=books.spend(plan, calls),
         timeline=joins.timeline(calls),
-        configs=books.configs(terms),
+        configs=terms.configs,
         root=run.folder,
         own=Own(
             headline=headline(terms, book),

@@ -51,9 +51,7 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
         sandbox=box,
         **asked.model_dump(include={"candidates", "tried_before", "author_timeout_sec", "audit_timeout_sec"}),
     )
-    budget = Budget(
-        ceiling=money.micro(asked.ceiling_usd), **(asked.limits.model_dump() if asked.limits else {})
-    )
+    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
@@ -138,9 +136,7 @@ def _worst_case(terms: Terms, arena: Arena) -> tuple[Json, int | None]:
 
 
 def _money_rows(terms: Terms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
-    limits = f", {budget.requests:,} requests and {budget.tokens:,} tokens" if budget.requests else ""
-    simulated = " of simulated money" * terms.simulated
-    yield "Ceiling", f"{money.show(budget.ceiling)}{simulated}{limits}. The meter holds it."
+    yield "Ceiling", f"{budget.in_words(simulated=terms.simulated)}. The meter holds it."
     yield (
         "Calls",
         f"At most {sum(calls.values()):,}: {calls['author']:,} to write, {calls['audit']:,} to audit, "

@@ -1,6 +1,5 @@
 """The parts of a spec that say where the router is, how it routes, and what its models cost."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -23,6 +22,7 @@ from benchgate.sections import (
     Reference,
     Section,
     Text,
+    Url,
     Word,
     as_reference,
     as_word,
@@ -39,14 +39,8 @@ def _records(value: str, info: ValidationInfo) -> str:
     return str(beside_spec(Path(value.removeprefix("sqlite://").partition("?")[0]), info))
 
 
-def _base_url(value: str) -> str:
-    if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
-        raise ValueError("expected a URL such as http://127.0.0.1:4356, with no user name or query")
-    return value.rstrip("/").removesuffix("/v1")
-
-
 class Endpoint(Section):
-    url: Annotated[Text, AfterValidator(_base_url)] | None = None
+    url: Annotated[Url, AfterValidator(lambda url: url.removesuffix("/v1"))] | None = None
     """A BitRouter that is already running."""
     launch: Annotated[Literal["local", "simulated"], Word] | None = None
     """`local` starts a private BitRouter. `simulated` starts a scripted stand-in, for nothing."""

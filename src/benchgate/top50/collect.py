@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from benchgate import approval, money
-from benchgate.analysis import joins
+from benchgate.analysis import books, joins
 from benchgate.analysis.outcomes import Own, Study, Table
 from benchgate.errors import BadInput
 from benchgate.files import Json
@@ -115,24 +115,17 @@ def study(run: Run) -> Study:
     def told(kind: str) -> str:
         return "\n".join(notice["text"] for notice in notices if notice["kind"] == kind)
 
-    approvals = (
-        f"{record['digest'][:12]} at {record['at']}, said to be by {record['approver_claimed']}"
-        for record in approval.history(run)
-    )
     provenance = [
         *((label, text) for label, text in plan.notes.get("provenance", [])),
         ("Image", told("image")),
         ("Preflight", told("preflight")),
-        ("Approvals", "\n".join(approvals)),
+        books.approvals(run),
         ("Invocations", told("invocation")),
         ("Uploaded", "\n".join(notice["text"] for notice in uploads) or "nothing"),
     ]
     calls, spend = ledger.read(run.ledger), None
     if terms:
-        spend = ledger.Totals.of(calls).as_json()
-        spend = (dict.fromkeys(spend) if terms.spend_is_unseen else spend) | {
-            "ceiling_usd": money.usd(plan.budget.ceiling)
-        }
+        spend = books.spend(plan, calls)
         _add_diagnostics(own, run, calls, spend)
     return Study(
         title=f"Top50: {terms.model.name if terms else own.data['model']}",

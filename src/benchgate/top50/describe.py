@@ -97,12 +97,8 @@ def _money_rows(asked: Spec, terms: Terms, budget: Budget, worst: int | None, on
         held = "With direct metering it is NOT enforced: only the benchmark's own counters bound the spend."
     elif terms.metering == "direct":
         held = "It is checked against the router's records each second, so one call can pass it."
-    limits = f", {budget.requests} requests and {budget.tokens} tokens" * bool(budget.requests)
-    yield (
-        "Ceiling",
-        f"{money.show(budget.ceiling)}{' of simulated money' * terms.routers.simulated}"
-        f"{', the worst case' * (asked.ceiling_usd is None and worst is not None)}{limits}. {held}",
-    )
+    default = " That is the worst case." * (asked.ceiling_usd is None and worst is not None)
+    yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}.{default} {held}"
     each = f" at up to {money.show(one_call)}" if worst is not None else ""
     yield (
         "Worst case",

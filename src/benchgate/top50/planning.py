@@ -47,12 +47,8 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
         **asked.model_dump(include={"intent", "metering", "notify"}),
     )
     tokens, cost = one_call(terms)
-    budget = Budget(
-        ceiling=cost * source.counters.all_generations
-        if asked.ceiling_usd is None
-        else money.micro(asked.ceiling_usd),
-        **(asked.limits.model_dump() if asked.limits else {}),
-    )
+    worst = cost * source.counters.all_generations
+    budget = Budget.of(worst if asked.ceiling_usd is None else money.micro(asked.ceiling_usd), asked.limits)
     reach = terms.routers.route(JOB).reach
     problems += admission.problems([reach], budget, (tokens, cost) if terms.metering == "meter" else (0, 0))
     if asked.limits and asked.ceiling_usd is None and not all(target.rates for target in reach.serving):

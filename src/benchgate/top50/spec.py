@@ -6,15 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from benchgate import spec
-from benchgate.sections import Dollars, LocalPath, Protocol, Section, Text, Word, as_word
+from benchgate.sections import Dollars, LocalPath, Protocol, Section, Text, Url, Word, as_word
 
 _INTENTS = {"local": "private", "upload": "official"}
-
-
-def _api_base(value: str) -> str:
-    if not re.fullmatch(r"(?i)https?://(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?", value):
-        raise ValueError("expected a URL such as https://gateway.example/v1, with no user name or query")
-    return value.rstrip("/")
 
 
 def _model(value: str) -> str:
@@ -36,7 +30,7 @@ def _intent(value: object) -> object:
 class Endpoint(spec.Endpoint):
     provider: Annotated[Literal["standard"], Word] | None = None
     """`standard` is the API of the provider that the model id names."""
-    api_base: Annotated[Text, AfterValidator(_api_base)] | None = None
+    api_base: Url | None = None
     """An OpenAI-compatible endpoint that is not a BitRouter, with its /v1."""
 
     @classmethod
