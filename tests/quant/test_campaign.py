@@ -245,6 +245,7 @@ def test_certification_refuses_a_changed_source_and_a_holdout_that_does_not_foll
     ("changes", "words"),
     [
         ({"data": {"csv": "in-sample", "holdout": "./in-sample/"}}, "a folder of its own"),
+        ({"data": {"csv": "in-sample", "holdout": "in-sample/UP.csv"}}, "a folder of its own"),
         ({"data": {"holdout": "holdout"}}, "`holdout` goes with `csv`"),
         ({"authors": {"auditor": "strong"}}, "cannot be an author's name"),
         ({"authors": {"plain": {"backend": "research"}}}, "can look up the prices"),

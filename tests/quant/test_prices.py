@@ -90,7 +90,8 @@ def test_bad_rows_are_refused_by_line(tmp_path, rows, words):
 def test_options_settle_what_is_ambiguous(tmp_path):
     prices = "1.205;1.220;1.200;1.215"
     text = f"Date;Open;High;Low;Close;Volume\n01/02/2024;{prices};9\n02/02/2024;{prices};"
-    market, _ = read(tmp_path, {"X": text}, date_order="dmy", decimal="comma")
+    market, (remark,) = read(tmp_path, {"X": text}, date_order="dmy", decimal="comma")
+    assert "volumes of X are missing" in remark
     assert (market.dates[0], market.bars[1, 0].tolist()) == ("2024-02-01", [1205, 1220, 1200, 1215, 0])
 
 

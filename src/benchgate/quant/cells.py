@@ -35,7 +35,8 @@ def dates(cells: list[Cell], order: str | None) -> list[date]:
         fitting = {name: day for name in readings if (day := _date(cell.text, name))}
         if not fitting:
             like = f" in the order {' or '.join(readings)}" * (len(readings) < 3)
-            raise BadInput(f"{cell.place}: `{cell.text[:40]}` is not a date{like}. Write it like 2024-01-31.")
+            what = f"`{cell.text[:40]}` is not a date{like}" if cell.text else "the date is empty"
+            raise BadInput(f"{cell.place}: {what}. Write it like 2024-01-31, or remove the row.")
         readings = {name: readings[name] for name in fitting}
         for name, day in fitting.items():
             readings[name].append(day)

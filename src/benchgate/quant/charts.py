@@ -58,7 +58,7 @@ def excess(candidates: list[Candidate]) -> str:
         return ""
     values = [0, *(w.excess for _, score in scored for w in score.windows), *(one.bar for one, _ in scored)]
     y, width = _axis(min(values), max(values), 218, 14), (RIGHT - LEFT) / len(scored)
-    caption = "Sharpe less the best baseline's; a dot for each window"
+    caption = "excess Sharpe; a dot for each window"
     parts = _grid((float, []), y, str, lambda v: f"{v:+g}" if v else "0", caption)
     parts.append(_line(LEFT, y[0](0), RIGHT, y[0](0), 'stroke="currentColor" opacity=".5"'))
     bar, mean = 'stroke="currentColor" stroke-width="1.6" stroke-dasharray="4 3"', 'stroke-width="3"'

@@ -68,6 +68,8 @@ def read(source: Path, data: Data) -> tuple[Market, list[str]]:
     market = Market(tuple(one.symbol for one in series), tuple(map(str, days)), bars)
     if unadjusted := [one.symbol for one in series if one.adjusted_differs]:
         remarks.append(f"The adjusted close of {some(unadjusted)} is not used. Set `adjust` to use it.")
+    if silent := [one.symbol for one in series if one.lacks_volume]:
+        remarks.append(f"Some volumes of {some(silent)} are missing. Strategies are shown 0 for them.")
     return market, remarks + _jumps(market)[:5]
 
 

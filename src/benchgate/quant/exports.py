@@ -43,6 +43,7 @@ class Series:
     places: dict[date, str] = field(default_factory=dict)
     adjusted_differs: bool = False
     """The file has an adjusted close that is not its close."""
+    lacks_volume: bool = False
 
 
 def read(path: Path, dialect: Data) -> list[Series]:
@@ -72,6 +73,7 @@ def read(path: Path, dialect: Data) -> list[Series]:
             bar[:4] = [price * scale for price in bar[:4]]
         elif "adjusted" in row:
             series.adjusted_differs |= row["adjusted"].text != row["close"].text
+        series.lacks_volume |= row["volume"].text.lower() in _BLANK
         series.bars[day], series.places[day] = bar, place
     return list(found.values())
 

@@ -43,7 +43,7 @@ class Data(Section):
             raise ValueError("`seed` is for the synthetic market, so it does not go with `csv`")
         if not self.csv and (extra := sorted(given - {"seed"})):
             raise ValueError(f"`{extra[0]}` goes with `csv`")
-        if self.holdout and self.holdout == self.csv:
+        if self.holdout and self.csv in (self.holdout, self.holdout.suffix and self.holdout.parent):
             raise ValueError("`holdout` must be a folder of its own, or the campaign would read it")
         return self
 
