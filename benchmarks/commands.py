@@ -63,7 +63,7 @@ def start(folder: Path) -> Iterator[Row]:
             [sys.executable, "-c", "from prefect import flow"],
             env=os.environ | {"PREFECT_HOME": str(folder / "prefect")},
         ),
-        times=7,
+        times=5,
     )
     assert "Spent: $0.10 of $2.00" in status.output
     for what, ours in {"`--help`": usage, "A spec error": error, "`status`": status}.items():

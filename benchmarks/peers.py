@@ -1,10 +1,10 @@
 """The servers that the relay benchmarks start, each in its own process: `python peers.py KIND PORT ...`."""
 
 import asyncio
-import json
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 
 import aiohttp
@@ -34,15 +34,16 @@ def _serve(handler: web.RequestHandler, port: int, *cleanup_ctx: object) -> None
 
 
 def provider(port: int) -> None:
-    """Answers at once, or streams at a steady pace."""
+    """Answers at once, or streams by the clock, as a provider on a machine of its own would."""
 
     async def answer(request: web.Request) -> web.StreamResponse:
-        if not json.loads(await request.read()).get("stream"):
+        if not (await request.read()).endswith(b'"stream": true}'):
             return web.Response(body=WHOLE, content_type="application/json")
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        for _ in range(WORDS):
-            await asyncio.sleep(PAUSE_SECONDS)
+        began = time.monotonic()
+        for n in range(1, 1 + WORDS):
+            await asyncio.sleep(began + n * PAUSE_SECONDS - time.monotonic())
             await response.write(WORD + b"\n\n")
         await response.write(ENDING)
         return response

@@ -47,7 +47,7 @@ def compare(folder: Path) -> Iterator[Row]:
             for n, jobs in enumerate((large, small, tiny))
         ),
         partial(timed, [sys.executable, "-c", PARSE, *large]),
-        times=5,
+        times=3,
     )
     report = json.loads(ours.output)
     assert [route["trials"]["finished"] for route in report["routes"]] == [sizes[0]] * 2
@@ -93,8 +93,7 @@ def audit(folder: Path) -> Iterator[Row]:
     (trial / "trajectory.json").write_text(text + KEY)
     (key := folder / "key").write_text(KEY)
 
-    command = [BENCHGATE, "audit", job, "--secret", f"file:{key}", "--json"]
-    (ours,) = in_turns(partial(timed, command, code=4), times=3)
+    ours = timed([BENCHGATE, "audit", job, "--secret", f"file:{key}", "--json"], code=4)
     found = json.loads(ours.output)
     assert found["files"] == len(sizes) and [f["level"] for f in found["findings"]].count("own") == 1
 

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "start": "commands:start",
     "plan": "commands:plan",
     "compare": "reading:compare",
+    "steps": "steps:rows",
     "audit": "reading:audit",
     "turns": "turns:rows",
     "candidate": "candidate:rows",
