@@ -75,7 +75,7 @@ class Simulator(ThreadingHTTPServer):
         super().__init__((host, 0), Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.chains, self.records = chains or {}, records
-        self.script = script or answer
+        self.answer = script or answer
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), name="simulator", daemon=True).start()
@@ -87,7 +87,7 @@ class Simulator(ThreadingHTTPServer):
 
     def respond(self, handler: "Handler", protocol: str, body: Json) -> None:
         for target in self.chains.get(body["model"]) or [Target(model=body["model"])]:
-            if said := self.script(target.model, body):
+            if said := self.answer(target.model, body):
                 self.record(
                     handler.headers.get("x-bitrouter-request-id") or uuid.uuid4().hex,
                     body["model"],
