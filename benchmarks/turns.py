@@ -39,15 +39,16 @@ def metered(folder: Path) -> dict[str, float]:
 
     def watch() -> None:
         while not done.wait(0.05):
-            if (session := getattr(matrix, "session", None)) and session.progress.finished < plan.trials:
-                seen.append((session.progress.finished, resident_mb(), time.perf_counter()))
+            finished = matrix.session.progress.finished if matrix.session else 0
+            if plan.trials // 10 <= finished < plan.trials:
+                seen[1:] = [(finished, resident_mb(), time.perf_counter())]  # the first and the latest
 
     threading.Thread(target=watch).start()
     try:
         assert not matrix.go(plan)
     finally:
         done.set()
-    first, last = next(sample for sample in seen if sample[0] >= plan.trials // 10), seen[-1]
+    first, last = seen
     figures, failure = conclusion.record(matrix.run, collect.study(matrix.run))
     assert not failure and figures["routes"][0]["traffic"]["join"]["with_record"] == plan.trials
     return {"early_mb": first[1], "late_mb": last[1], "rate": (last[0] - first[0]) / (last[2] - first[2])}

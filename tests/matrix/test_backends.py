@@ -70,12 +70,14 @@ def test_a_cell_that_cannot_run_exactly_is_refused_at_the_plan(matrix, bridge, c
 
 
 def test_a_seed_that_translation_would_drop_is_refused(matrix):
-    (matrix.folder / "router.json").write_text(json.dumps(router_config(matrix.models.url, ["messages"])))
-    matrix.spec(
-        endpoint="simulated", routing={"config": "router.json", "template": False}, profile={"seed": 1}
-    )
+    def plan(*protocols):
+        (matrix.folder / "router.json").write_text(json.dumps(router_config(matrix.models.url, protocols)))
+        routing = {"config": "router.json", "template": False}
+        return matrix.spec(endpoint="simulated", routing=routing, profile={"seed": 1}).plan()
+
+    assert plan("messages", "chat_completions").trials
     with pytest.raises(BadInput, match="would drop the profile's `seed`"):
-        matrix.plan()
+        plan("messages")
 
 
 def test_a_real_service_beside_simulated_models_is_not_called_simulated_money(matrix, searcher):

@@ -63,7 +63,7 @@ class Matrix:
     def __init__(self, folder, models):
         self.folder, self.models, self.path = folder, models, folder / "spec.yaml"
         self.run = runs.Run(folder / "runs" / "only")
-        self.brake = Brake()
+        self.session = None
 
     def spec(self, questions=4, **changes):
         """A value of None removes a key."""
@@ -86,9 +86,8 @@ class Matrix:
     def go(self, plan=None):
         """Carry the plan out, and give the error that ended it, if one did."""
         self.run.update(state="running", spec=str(self.path))
-        self.brake = Brake()
         approved = approval.claim(self.run, plan or self.plan(), flow_run=uuid.uuid4().hex, approver="test")
-        with closing(Session(approved, self.brake)) as self.session:
+        with closing(Session(approved, Brake())) as self.session:
             try:
                 for stage in (execute.prepare, execute.smoke, execute.trials):
                     stage(self.session)

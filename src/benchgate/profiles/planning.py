@@ -128,9 +128,7 @@ def resolve(name: str, actor: Actor, asked: Profiled, found: Findings) -> Seat:
         turn.check(backends.one_turn_of(profile), [backends.WEB_SEARCH])
     else:
         turn.check(profile)
-    translated = [
-        t.name for t in route.reach.serving if t.protocols and "chat_completions" not in t.protocols
-    ]
+    translated = [t.name for t in route.reach.serving if t.protocols and "chat" not in t.protocols]
     if translated and (dropped := [key for key in ("seed", "extra_body") if key in profile.behaviour]):
         raise BadInput(
             f"{translated[0]} does not speak Chat Completions, and BitRouter would drop "
