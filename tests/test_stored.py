@@ -1,0 +1,24 @@
+"""A run folder that an earlier release wrote, less its logs and trajectories, still gives its figures."""
+
+import json
+import shutil
+
+from benchgate import api, approval, trees
+from benchgate.harbor.terms import Terms
+from benchgate.runs import Run
+from support.bench import ROOT
+
+STORED = ROOT / "tests/stored"
+
+
+def test_a_run_of_format_1_gives_every_figure_that_it_gave_then(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "run")
+    then, now = json.loads((STORED / "format-1.json").read_text()), api.report(folder)
+    assert [place for place, value in trees.leaves(then) if trees.dig(now, *place) != value] == []
+    assert api.status(folder)["state"] == "completed"
+
+
+def test_its_terms_keep_their_digest_so_that_it_can_resume_and_its_standing_approval_holds():
+    run = Run(STORED / "format-1")
+    plan = approval.latest_plan(run)
+    assert Terms.of(plan).model_dump(mode="json") == plan.terms
