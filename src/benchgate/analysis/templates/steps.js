@@ -64,4 +64,4 @@ for (const grid of document.querySelectorAll(".grid")) grid.addEventListener("cl
   dialog.showModal();
   dialog.scrollTop = 0;
 });
-dialog.onclick = event => event.target === dialog && dialog.close();
+dialog.addEventListener("click", event => event.target === dialog && dialog.close());
