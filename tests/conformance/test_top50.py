@@ -256,6 +256,16 @@ def test_a_real_bitrouter_serves_the_run_and_its_records_settle_the_ledger(site,
     assert done.json["spend_usd"] == provider.tally / 1e6
 
 
+def test_a_block_names_the_router(site, model):
+    fields = [f"url={model.url}", "key=env:GATEWAY_KEY"]
+    assert cli("block", "set", "endpoint", "top50-office", *fields).code == 0
+    done = cli(
+        "plan", site.spec(endpoint={"block": "top50-office"}, routing={"declared": ["large"]}), "--json"
+    )
+    routers = done.json["terms"]["routers"]
+    assert (routers["url"], routers["key"]) == (model.url, "env:GATEWAY_KEY") and not model.seen
+
+
 def test_a_file_in_hand_is_sent_once_and_a_timeout_is_not_retried(site):
     command = ["top50", "upload", site.file(top50.submission()), "--checkout", site.checkout]
     command += ["--output", site.output, "--timeout", "1"]

@@ -13,7 +13,7 @@ from benchgate.meter import ledger
 from benchgate.publishing import official
 from benchgate.runs import Run
 from benchgate.session import Session
-from benchgate.top50 import checkout, endpoint, engine, execute, planning, simulated
+from benchgate.top50 import checkout, endpoint, engine, execute, images, planning, simulated
 from benchgate.top50.terms import Terms
 from support import top50
 from support.bench import ROOT
@@ -142,6 +142,23 @@ def test_a_provider_that_the_meter_cannot_relay_runs_direct_with_its_disclosure(
     made = plan(site, endpoint="standard", model="gemini/large", metering="direct")
     assert "NOT enforced" in dict(made.rows)["Ceiling"] and made.warnings[0].startswith("Direct metering")
     assert Terms.of(made).routers.key == "env:GEMINI_API_KEY"
+
+
+def test_a_running_bitrouter_is_planned_by_its_dearest_path_and_a_gateway_is_not_taken_for_one(site):
+    routing, prices = {"declared": ["a:large", "b:large"]}, {"large": PRICE}
+    made = plan(site, model="bitrouter/auto", endpoint=site.model_url, routing=routing, prices=prices)
+    assert dict(made.rows)["Model"] == "openai/bitrouter/auto, sent as bitrouter/auto"
+    assert made.budget.ceiling == 508 * 2 * ONE_CALL
+    with pytest.raises(BadInput, match="give its address as `api_base`"):
+        plan(site, endpoint=site.model_url)
+
+
+def test_podman_pulls_through_the_checkouts_makefile_which_says_docker(site, program):
+    said = site.folder / "podman.log"
+    program("podman", f'echo "$*" >> {said}; echo "{site.published}@sha256:1"')
+    made, run = plan(site, engine="podman", meter={"listen": "127.0.0.1"}), Run(site.output / "one")
+    images.get(Session(approval.claim(run, made, flow_run="1", approver="test"), Brake()))
+    assert f"pull {site.published}:v0.6.0" in said.read_text() and run.notices()[0]["origin"] == "pulled"
 
 
 def test_a_stamp_is_never_used_twice(site):

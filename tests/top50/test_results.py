@@ -90,6 +90,12 @@ def test_a_damaged_submission_is_named_and_not_quoted(tmp_path, text, cause):
     assert "answer-key" not in str(refusal.value)
 
 
+def test_the_meters_refusal_is_not_shown_as_a_bad_key(site):
+    said = "episode 3 (x) infrastructure error: AuthenticationError: benchgate: the run has stopped."
+    path = site.file(top50.submission(run_error=f"{said} You can permanently set your API key"))
+    assert figures(path)["run_error"] == "episode 3 infrastructure error: benchgate: the run has stopped."
+
+
 def test_validate_gives_the_validators_verdict_and_a_local_scorers_count(site):
     path = site.file(top50.submission())
     scored = {"artifact_sha256": submission.read(path).digest, "bugs_found": 1, "rankable": True}

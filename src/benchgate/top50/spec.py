@@ -39,6 +39,8 @@ class Endpoint(spec.Endpoint):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        if self.aws:
+            raise ValueError("Top50 deploys no router on AWS. Give a running one as `url` or `block`")
         self.exactly_one("provider", "api_base", "url", "launch", "block")
         if self.launch and (self.key or self.records):
             raise ValueError("a router that benchgate launches has its own `key` and `records`")

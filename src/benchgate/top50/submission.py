@@ -148,4 +148,7 @@ def read(path: Path) -> Summary:
 def _error(text: str) -> str:
     """A provider's error may go on to quote the request, so only its start is kept."""
     line = plain(secrets.redact(text).strip().partition("\n")[0])
+    if refusal := re.search(r"benchgate: (.*?)(?: You can permanently set|$)", line):
+        # The client takes the meter's 401 for a bad key, and gives advice to match.
+        line = f"{line.partition(':')[0]}: benchgate: {refusal[1]}"
     return re.sub(r"^(episode \d+) \(.*?\)", r"\1", line)[:300]
