@@ -32,7 +32,6 @@ def test_the_backtester_agrees_with_vectorbt(isolated, tmp_path):
     command = [python, "-I", ROOT / "tests/support/vectorbt_peer.py", tmp_path]
     theirs = json.loads(processes.output(command, "vectorbt", env={"NUMBA_DISABLE_JIT": "1"}, timeout=900))
     ours = {name: result.figures() for name, result in baselines.run(market, 15).items()}
-    print({name: ours[name]["sharpe"] - theirs[name]["sharpe"] for name in ours})
     assert ours.keys() == theirs.keys()
     for name in ours:
         assert ours[name]["sharpe"] == approx(theirs[name]["sharpe"], abs=0.001)
@@ -108,7 +107,7 @@ def test_a_campaign_killed_twice_repeats_no_call_and_counts_its_tries(prefect, b
         models.release.set()
 
         offer = cli("resume", bench.last.folder, "--json")
-        assert (offer.code, offer.json["trials"]) == (3, 3)
+        assert (offer.code, offer.json["remaining"]) == (3, {"plain": 3})
         process = bench.start("resume", bench.last.folder, "--approve", offer.json["digest"])
         until(lambda: process.poll() is not None or Notebook.of(bench.last).source_file("c3").exists())
 

@@ -1,6 +1,7 @@
 """Plan the rest of a campaign."""
 
 from collections import Counter
+from contextlib import suppress
 
 from benchgate import remainder
 from benchgate.errors import BadInput
@@ -10,7 +11,14 @@ from benchgate.profiles import planning as profiles
 from benchgate.quant import campaign, planning
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.terms import Terms
+from benchgate.router import evidence
 from benchgate.runs import Run
+
+
+def tidy(run: Run) -> None:
+    """Keep the router's last records, which a kill leaves unread."""
+    with suppress(BadInput):
+        evidence.keep(run, Terms.of_run(run).routers)
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
@@ -24,7 +32,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     rows = [
         (
             "Unchanged",
-            f"The notebook's {count(len(book.candidates), 'candidate')} stay, and count towards the bar. "
+            f"The bar counts the notebook's {count(len(book.candidates), 'candidate')}. "
             "No call that was sent is sent again.",
         ),
         *(row for row in fresh.rows if row[0] in ("Not covered", "Route", "Endpoint", "Bridge", "Installs")),
