@@ -8,6 +8,7 @@ passes with the strategy called in this process, with no isolation. Each figure 
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from measure import Row, scaled
 
 from benchgate.quant import audits, backtest, contract, judge, sandbox, scoring, simulated, synthetic
 from benchgate.quant.audits import Audit
-from benchgate.quant.backtest import Backtest, Decision
+from benchgate.quant.backtest import Decide, Decision
 from benchgate.quant.market import FIELDS, Floats, Market
 from benchgate.quant.notebook import Candidate
 from benchgate.quant.scoring import Arena
@@ -43,7 +44,7 @@ def sandboxed(source: str, arena: Arena, box: Sandbox) -> float:
 
 
 def in_process(source: str, arena: Arena) -> float:
-    def play(market: Market) -> Backtest:
+    def start(market: Market) -> nullcontext[Decide]:
         exec(source, module := {})
         history = {symbol: SimpleNamespace(**{field: [] for field in FIELDS}) for symbol in market.symbols}
         columns = [column for series in history.values() for column in vars(series).values()]
@@ -54,10 +55,11 @@ def in_process(source: str, arena: Arena) -> float:
             context = SimpleNamespace(symbols=market.symbols, t=day, history=history)
             return contract.decision(module["on_bar"](context), market.symbols)
 
-        return backtest.run(market, decide, arena.rules.cost_bps)
+        return nullcontext(decide)
 
-    whole = play(arena.market)
-    assert audits.mechanical(play, arena.market, whole, arena.rules.warmup_days).result == "clean"
+    with start(arena.market) as decide:
+        whole = backtest.run(arena.market, decide, arena.rules.cost_bps)
+    assert audits.mechanical(start, arena.market, whole, arena.rules.warmup_days).result == "clean"
     return arena.score(whole).mean_excess
 
 

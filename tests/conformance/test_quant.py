@@ -12,14 +12,14 @@ from pytest import approx
 from benchgate import processes, runs
 from benchgate.errors import BadInput
 from benchgate.meter import ledger
-from benchgate.quant import baselines, data, sandbox, simulated, strategy, synthetic
+from benchgate.quant import baselines, data, sandbox, simulated, synthetic
 from benchgate.quant.contract import Rejected
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
 from benchgate.tasks import plans
 from support.bench import ROOT, cli, router_config
 from support.provider import until
-from support.quant import LOSER, WINNER, Campaign, Models, check_isolation, small_market
+from support.quant import LOSER, WINNER, Campaign, Models, check_isolation, played, small_market
 
 pytestmark = pytest.mark.xdist_group("quant")
 IMAGE = "benchgate-python:1"
@@ -42,14 +42,14 @@ def test_docker_isolates_and_limits_a_strategy_too(tmp_path, monkeypatch):
     box = sandbox.find(Sandbox(kind="docker", image=IMAGE, cpu_seconds=3, memory_mb=64))
     check_isolation(box, tmp_path, monkeypatch)
     market = small_market()
-    assert strategy.run(WINNER, market, 0, box).equity[-1] == approx(market.close[-1, 2] / market.open[1, 2])
+    assert played(WINNER, market, box, 0).equity[-1] == approx(market.close[-1, 2] / market.open[1, 2])
     for source, words in {
         "while True: pass": "time limit of 3 s",
         "kept = []\nwhile True: kept.append(str(len(kept)) * 20)": "memory limit of 64 MB",
         "while True: print('x' * 999)": "output limit",
     }.items():
         with pytest.raises(Rejected, match=words):
-            strategy.run(source, market, 0, box)
+            played(source, market, box)
     assert processes.output(["docker", "ps", "-aq", "--filter", "name=benchgate-quant-"], "docker") == ""
     with pytest.raises(BadInput, match="docker pull benchgate-absent:1"):
         sandbox.find(Sandbox(kind="docker", image="benchgate-absent:1"))

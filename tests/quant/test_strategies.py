@@ -1,22 +1,27 @@
 """Strategies in the real sandbox: the contract, the limits, and both audits."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.halt import Halt
-from benchgate.quant import audits, backtest, contract, sandbox, simulated, strategy
+from benchgate.quant import audits, backtest, contract, judge, sandbox, simulated, strategy
 from benchgate.quant.contract import Rejected
-from benchgate.quant.settings import Sandbox
-from support.quant import WINNER, box, check_isolation, small_market
+from benchgate.quant.settings import Rules, Sandbox
+from support.quant import WINNER, box, check_isolation, played, small_market
 
 MARKET = small_market().days(0, 40)
 
 
 def play(source, market=MARKET, **limits):
-    return strategy.run(source, market, 15, box().model_copy(update=limits))
+    return played(source, market, box().model_copy(update=limits))
+
+
+def audited(source, warmup_days):
+    return judge.examine(source, MARKET, Rules(warmup_days=warmup_days), box())[1]
 
 
 def each_day(line):
@@ -54,9 +59,10 @@ def on_bar(ctx):
     warnings.warn("still fine")
     closes = ctx.history["UP"].close
     statistics.fmean([0, *(b - a for a, b in zip(closes, closes[1:]))])
-    return {next(iter({symbol for symbol in ctx.symbols})): state.rng.random()}
+    weight = (state.rng.random() + ctx.equity % 1 + sum(ctx.weights.values())) / 4
+    return {next(iter({symbol for symbol in ctx.symbols})): weight}
 """
-    assert audits.mechanical(lambda days: play(source, days), MARKET, play(source), 35).result == "clean"
+    assert audited(source, 35).result == "clean"
 
 
 @pytest.mark.parametrize(
@@ -101,7 +107,7 @@ def test_a_stop_ends_a_strategy_without_a_verdict():
             raise Halt("user", "Stopped.")
 
     with pytest.raises(Halt):
-        strategy.run("import time\ntime.sleep(600)", MARKET, 15, box(), check)
+        played("import time\ntime.sleep(600)", MARKET, box(), check=check)
 
 
 def test_a_sandbox_that_breaks_is_not_the_strategys_fault(monkeypatch, tmp_path):
@@ -151,9 +157,11 @@ def test_the_mechanical_audit_catches_a_strategy_that_can_see_ahead():
 
     def peek(market):
         rises = (market.close[1:, 0] > market.close[:-1, 0]).tolist() + [None]  # noqa: RUF005
-        return backtest.run(market, lambda t, *_: None if rises[t] is None else (rises[t], 0, 0), 15)
+        return lambda t, *_: None if rises[t] is None else (rises[t], 0, 0)
 
-    audit = audits.mechanical(peek, MARKET, peek(MARKET), 5)
+    audit = audits.mechanical(
+        lambda days: nullcontext(peek(days)), MARKET, backtest.run(MARKET, peek(MARKET), 15), 5
+    )
     assert (audit.result, "cut at day 6, its decision on day 6 changed" in audit.evidence) == ("leak", True)
 
 
@@ -161,7 +169,7 @@ def test_the_mechanical_audit_catches_a_strategy_that_can_see_ahead():
     "source", [simulated.GAMBLES, "import time\ndef on_bar(ctx): return {'UP': time.time() % 1}"]
 )
 def test_the_mechanical_audit_catches_chance_and_the_clock(source):
-    audit = audits.mechanical(lambda days: play(source, days), MARKET, play(source), 5)
+    audit = audited(source, 5)
     assert (audit.result, "not deterministic" in audit.evidence) == ("leak", True)
 
 

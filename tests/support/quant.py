@@ -20,7 +20,7 @@ from benchgate.demo.replies import Answer
 from benchgate.halt import Brake
 from benchgate.meter.pricing import Usage
 from benchgate.profiles import desk
-from benchgate.quant import campaign, data, sandbox
+from benchgate.quant import backtest, campaign, data, sandbox, strategy
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
@@ -43,6 +43,11 @@ def fenced(source):
 @cache
 def box():
     return sandbox.find(Sandbox())
+
+
+def played(source, market, sandboxed, cost_bps=15, check=lambda: None):
+    with strategy.running(source, sandboxed, market, check) as decide:
+        return backtest.run(market, decide, cost_bps)
 
 
 def market_of(opens, closes=None, symbols=None):

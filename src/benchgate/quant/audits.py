@@ -3,14 +3,14 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Literal
 
 from pydantic import BaseModel
 
 from benchgate import markup
 from benchgate.quant import contract
-from benchgate.quant.backtest import Backtest
+from benchgate.quant.backtest import Backtest, Decide
 from benchgate.quant.contract import Rejected
 from benchgate.quant.market import Market
 from benchgate.quant.strategy import OutOfTime
@@ -31,23 +31,36 @@ def cuts(days: int, warmup_days: int) -> list[int]:
 
 
 def mechanical(
-    play: Callable[[Market], Backtest], market: Market, whole: Backtest, warmup_days: int
+    start: Callable[[Market], AbstractContextManager[Decide]],
+    market: Market,
+    whole: Backtest,
+    warmup_days: int,
 ) -> Audit:
-    """What a strategy decides must not depend on the days that follow, nor on chance."""
-    days = cuts(len(market), warmup_days)
+    """What a strategy decides must not depend on the days that follow, nor on chance.
+
+    Until a decision differs, a rerun's account is that of the `whole` pass, so it is not worked out again.
+    """
+    days, accounts = (
+        cuts(len(market), warmup_days),
+        list(zip(whole.weights, whole.equity.tolist(), strict=True)),
+    )
     for cut in days:
         try:
-            again = play(market.days(0, cut + 1)).decisions
+            with start(market.days(0, cut + 1)) as decide:
+                differing = (
+                    day for day in range(cut + 1) if decide(day, *accounts[day]) != whole.decisions[day]
+                )
+                changed = next(differing, None)
         except OutOfTime:
             raise  # that says nothing about what it knew
         except Rejected as rejection:
             return Audit(
                 result="leak", evidence=f"With the data cut at day {cut}, it acted otherwise: {rejection}"
             )
-        if changed := [day for day, decision in enumerate(again) if decision != whole.decisions[day]]:
+        if changed is not None:
             return Audit(
                 result="leak",
-                evidence=f"With the data cut at day {cut}, its decision on day {changed[0]} changed: "
+                evidence=f"With the data cut at day {cut}, its decision on day {changed} changed: "
                 "it looks ahead or is not deterministic.",
             )
     return Audit(result="clean", evidence=f"The same decisions when cut at days {', '.join(map(str, days))}.")

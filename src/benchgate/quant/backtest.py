@@ -22,6 +22,8 @@ _DUST = 1e-12
 class Backtest:
     equity: Floats
     """At each close. It starts at 1."""
+    weights: Floats
+    """At each close, by symbol."""
     decisions: list[Decision]
     orders: Floats
     """By day and symbol: the shares that the decision asks for, reckoned at that day's close."""
@@ -35,7 +37,7 @@ class Backtest:
 def run(market: Market, decide: Decide, cost_bps: float) -> Backtest:
     """`cost_bps` is fees plus slippage on the value traded. It is paid from cash, which may go negative."""
     shares, cash, fills = np.zeros(len(market.symbols)), 1.0, 0
-    equity, orders = np.empty(len(market)), np.zeros(market.close.shape)
+    equity, (weights, orders) = np.empty(len(market)), np.zeros((2, *market.close.shape))
     decisions: list[Decision] = []
     target: Floats | None = None
     for day, (opening, close) in enumerate(zip(market.open, market.close, strict=True)):
@@ -48,11 +50,12 @@ def run(market: Market, decide: Decide, cost_bps: float) -> Backtest:
             fills += int(np.count_nonzero(trades))
         held = shares * close
         equity[day] = worth = max(float(cash + held.sum()), 0.0)
-        decisions.append(decision := decide(day, held / (worth or math.inf), worth))
+        weights[day] = held / (worth or math.inf)
+        decisions.append(decision := decide(day, weights[day], worth))
         target = None if decision is None else np.array(decision)
         if target is not None:
             orders[day] = (target * worth - held) / close
-    return Backtest(equity, decisions, orders, fills)
+    return Backtest(equity, weights, decisions, orders, fills)
 
 
 def sharpe(equity: Floats) -> float:

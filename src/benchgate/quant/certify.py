@@ -1,6 +1,5 @@
 """The one look at the holdout. Nothing that a campaign runs imports this module."""
 
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,7 +7,7 @@ from filelock import FileLock
 from benchgate import runs
 from benchgate.analysis import conclusion
 from benchgate.errors import BadInput, GuardStop, suggest
-from benchgate.quant import audits, baselines, contract, data, sandbox, strategy
+from benchgate.quant import baselines, contract, data, judge, sandbox
 from benchgate.quant.audits import Audit
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Candidate, Certification, Notebook
@@ -92,11 +91,9 @@ def _examine(
 ) -> Certification:
     """The strategy runs through both parts, so that it is warm, and only the later days are scored."""
     whole, rules = seen.followed_by(later), terms.scoring
-    play = partial(strategy.run, source, cost_bps=rules.cost_bps, box=box)
     rivals = {name: done.figures(len(seen)) for name, done in baselines.run(whole, rules.cost_bps).items()}
     try:
-        result = play(whole)
-        audit = audits.mechanical(play, whole, result, rules.warmup_days)
+        result, audit = judge.examine(source, whole, rules, box)
     except contract.Rejected as rejection:
         figures, reasons = None, [str(rejection)]
         audit = Audit(result="leak", evidence=str(rejection)) if rejection.fault == "leak" else Audit()

@@ -3,19 +3,30 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchgate.quant import audits, strategy
+from benchgate.quant import audits, backtest, strategy
 from benchgate.quant.audits import Audit
 from benchgate.quant.backtest import Backtest
 from benchgate.quant.contract import Fault, Rejected
+from benchgate.quant.market import Market
 from benchgate.quant.notebook import Candidate, Verdict
 from benchgate.quant.scoring import Arena
-from benchgate.quant.settings import Sandbox
+from benchgate.quant.settings import Rules, Sandbox
 
 VERDICTS: dict[Fault, Verdict] = {
     "leak": "rejected-leak",
     "contract": "rejected-contract",
     "error": "rejected-error",
 }
+
+
+def examine(
+    source: str, market: Market, rules: Rules, box: Sandbox, check: Callable[[], None] = lambda: None
+) -> tuple[Backtest, Audit]:
+    """One pass over the whole market, and its mechanical audit. Raises `Rejected`."""
+    start = partial(strategy.running, source, box, check=check)
+    with start(market) as decide:
+        whole = backtest.run(market, decide, rules.cost_bps)
+    return whole, audits.mechanical(start, market, whole, rules.warmup_days)
 
 
 def judge(
@@ -30,10 +41,8 @@ def judge(
 
     `read` is the model's audit. It costs money, so it comes after the checks that are free.
     """
-    play = partial(strategy.run, source, cost_bps=arena.rules.cost_bps, box=box, check=check)
     try:
-        whole = play(arena.market)
-        candidate.mechanical_audit = audits.mechanical(play, arena.market, whole, arena.rules.warmup_days)
+        whole, candidate.mechanical_audit = examine(source, arena.market, arena.rules, box, check)
         if candidate.mechanical_audit.result != "clean":
             raise Rejected("leak", candidate.mechanical_audit.evidence)
     except Rejected as rejection:

@@ -1,4 +1,4 @@
-"""Backtest model-written source. It lives in a sandbox, and gets a bar only once it has answered the last."""
+"""Run model-written source. It lives in a sandbox, and gets a bar only once it has answered the last."""
 
 import json
 import os
@@ -7,16 +7,16 @@ import signal
 import struct
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from benchgate import markup, processes
 from benchgate.errors import BenchgateError
 from benchgate.files import Json
-from benchgate.quant import backtest, contract, sandbox
-from benchgate.quant.backtest import Backtest, Decision
+from benchgate.quant import contract, sandbox
+from benchgate.quant.backtest import Decide, Decision
 from benchgate.quant.contract import Rejected
 from benchgate.quant.market import Floats, Market
 from benchgate.quant.settings import Sandbox
@@ -30,10 +30,11 @@ class OutOfTime(Rejected):
         super().__init__("error", reason)
 
 
-def run(
-    source: str, market: Market, cost_bps: float, box: Sandbox, check: Callable[[], None] = lambda: None
-) -> Backtest:
-    """One pass, in a new process. Raises `Rejected`. `check` is called often, and may raise to stop it."""
+@contextmanager
+def running(
+    source: str, box: Sandbox, market: Market, check: Callable[[], None] = lambda: None
+) -> Iterator[Decide]:
+    """A new process, for one pass. Raises `Rejected`. `check` is called often, and may raise to stop it."""
     when = "while loading"
 
     def decide(day: int, weights: Floats, equity: float) -> Decision:
@@ -49,7 +50,7 @@ def run(
         line = _Line(process, selector, box, check)
         try:
             line.ask(json.dumps({"source": source, "symbols": market.symbols}).encode() + b"\n", "loaded")
-            return backtest.run(market, decide, cost_bps)
+            yield decide
         except Rejected as rejection:
             rejection.args = (f"{markup.plain(rejection)} ({when}).",)
             raise
