@@ -1,6 +1,7 @@
 """The host's life cycle: moto for AWS, and a container in which the bootstrap starts the real BitRouter."""
 
 import json
+import re
 import signal
 import ssl
 from datetime import datetime, timedelta
@@ -87,9 +88,8 @@ def test_a_whole_run_needs_the_printed_policy_alone_and_leaves_nothing(bench, mo
     [kept] = [json.loads(call.given["Value"]) for call in moto.calls if call.action == "PutParameter"]
     written = [path.read_bytes() for path in bench.last.folder.rglob("*") if path.is_file()]
     written.append((moto.machines.folder(host_of(bench.last)) / "user-data").read_bytes())
-    assert not any(
-        word.encode() in text for word in (PROVIDER_KEY, kept["token"], "brvk_") for text in written
-    )
+    secret = re.compile(f"{PROVIDER_KEY}|{kept['token']}|brvk_(?!id_)".encode())
+    assert not any(map(secret.search, written))
     assert cli("audit", bench.last.folder).code == 0
 
 

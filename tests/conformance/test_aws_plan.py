@@ -7,6 +7,7 @@ import sys
 from datetime import timedelta
 
 import pytest
+import yaml
 
 from benchgate import planview
 from benchgate.aws.terms import Terms
@@ -17,7 +18,7 @@ from benchgate.tasks import plans
 from support.aws import ACCOUNT, CANONICAL, EVERYTHING, PROVIDER_KEY
 from support.aws_bench import PUBLIC, actions, grant, host_spec, planned, sandbox_spec, servers
 from support.aws_machines import SSH_PORT, script
-from support.bench import cli, router_config
+from support.bench import ROOT, cli, router_config
 from support.configs import repository
 
 
@@ -120,6 +121,21 @@ def test_the_default_template_is_that_of_the_latest_stable_release(bench, moto, 
     plan = planned(bench, moto)
     assert Terms.of(plan).host.archive.version == plan.terms["routers"]["version"] == "1.1.0"
     assert plan.terms["routers"]["routes"][0]["reach"]["chains"][0][0]["url"].endswith("/1.1.0/v1")
+
+
+def test_another_workload_gets_the_same_host(bench, moto):
+    harbor = yaml.safe_load(host_spec(bench, moto).read_text())
+    expected = Terms.of(planned(bench, moto)).host
+    own = {
+        "workload": "matrix",
+        "benchmarks": str(ROOT / "examples/sums.csv"),
+        "cells": {"a": {"route": "strong"}},
+    }
+    bench.write(
+        "spec.yaml", own | {key: harbor[key] for key in ("endpoint", "routing", "routes", "ceiling_usd")}
+    )
+    plan = planned(bench, moto)
+    assert (plan.workload, Terms.of(plan).host) == ("matrix", expected)
 
 
 HOST_STOPS = {

@@ -98,6 +98,7 @@ def planned(bench, moto):
 def new_run(bench):
     run = Run(bench.output / f"test-{uuid.uuid4().hex[:8]}")
     run.update(state="running", spec=str(bench.path), created_at="")
+    files.write_text(run.spec, bench.path.read_text())
     return run
 
 
