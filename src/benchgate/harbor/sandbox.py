@@ -109,8 +109,11 @@ def address(agent: Agent, environment: str, chosen: spec.Meter | None) -> Addres
         return Address(listen=chosen.listen, host=chosen.host or chosen.listen)
     if not agent.in_sandbox or environment == "local":
         return LOOPBACK
-    if environment != "docker":
-        return None
+    return from_docker() if environment == "docker" else None
+
+
+def from_docker() -> Address:
+    """The narrowest address at which a container can reach this machine."""
     if sys.platform == "linux":
         with socket.socket() as probe:
             try:

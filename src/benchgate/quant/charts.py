@@ -3,7 +3,8 @@
 import math
 from datetime import date
 
-from benchgate.analysis.charts import LEFT, RIGHT, WIDTH, _axis, _colour, _grid, _line, _svg, _text
+from benchgate.analysis import svg
+from benchgate.analysis.svg import LEFT, RIGHT, WIDTH
 from benchgate.quant.notebook import Candidate
 
 MOST = 8
@@ -23,12 +24,12 @@ def _legend(entries: list[tuple[str, str]]) -> tuple[list[str], float]:
     for n, (name, stroke) in enumerate(entries):
         x, y = 12 + n % 2 * WIDTH / 2, 274 + n // 2 * 16
         label = name if len(name) <= 30 else name[:29] + "…"
-        parts += [_line(x, y - 4, x + 18, y - 4, stroke), _text(x + 24, y, label, "start")]
+        parts += [svg.line(x, y - 4, x + 18, y - 4, stroke), svg.text(x + 24, y, label, "start")]
     return parts, 266 + math.ceil(len(entries) / 2) * 16
 
 
 def _stroke(n: int) -> str:
-    return f'stroke="{_colour(n)}" stroke-width="1.6"'
+    return f'stroke="{svg.colour(n)}" stroke-width="1.6"'
 
 
 def equity(
@@ -40,15 +41,15 @@ def equity(
     curves = [*baselines.items(), *candidates.items()]
     years = [_year(day) for day in curves[0][1]]
     worths = [worth for _, curve in curves for worth in curve.values()]
-    x, y = _axis(years[0], years[-1], LEFT, RIGHT), _axis(min(worths), max(worths), 218, 14)
-    parts = _grid(x, y, lambda v: f"{v:g}", lambda v: f"{v:g}", caption)
+    x, y = svg.axis(years[0], years[-1], LEFT, RIGHT), svg.axis(min(worths), max(worths), 218, 14)
+    parts = svg.grid(x, y, lambda v: f"{v:g}", lambda v: f"{v:g}", caption)
     shown = [*range(0, len(years) - 1, math.ceil(len(years) / _POINTS)), len(years) - 1]
     for (_, curve), stroke in zip(curves, strokes, strict=True):
         values = list(curve.values())
         points = " ".join(f"{x[0](years[day]):.1f},{y[0](values[day]):.1f}" for day in shown)
         parts.append(f'<polyline points="{points}" fill="none" {stroke}/>')
     legend, height = _legend([(name, stroke) for (name, _), stroke in zip(curves, strokes, strict=True)])
-    return _svg(height, "Equity of the candidates and the baselines", parts + legend)
+    return svg.picture(height, "Equity of the candidates and the baselines", parts + legend)
 
 
 def excess(candidates: list[Candidate]) -> str:
@@ -57,24 +58,28 @@ def excess(candidates: list[Candidate]) -> str:
     if not scored:
         return ""
     values = [0, *(w.excess for _, score in scored for w in score.windows), *(one.bar for one, _ in scored)]
-    y, width = _axis(min(values), max(values), 218, 14), (RIGHT - LEFT) / len(scored)
+    y, width = svg.axis(min(values), max(values), 218, 14), (RIGHT - LEFT) / len(scored)
     caption = "excess Sharpe; a dot for each window"
-    parts = _grid((float, []), y, str, lambda v: f"{v:+g}" if v else "0", caption)
-    parts.append(_line(LEFT, y[0](0), RIGHT, y[0](0), 'stroke="currentColor" opacity=".5"'))
+    parts = svg.grid((float, []), y, str, lambda v: f"{v:+g}" if v else "0", caption)
+    parts.append(svg.line(LEFT, y[0](0), RIGHT, y[0](0), 'stroke="currentColor" opacity=".5"'))
     bar, mean = 'stroke="currentColor" stroke-width="1.6" stroke-dasharray="4 3"', 'stroke-width="3"'
     for n, (one, score) in enumerate(scored):
         left, right = LEFT + width * (n + 0.12), LEFT + width * (n + 0.88)
         for place, window in enumerate(score.windows):
             cx = left + (right - left) * (place + 0.5) / len(score.windows)
             parts.append(
-                f'<circle cx="{cx:.1f}" cy="{y[0](window.excess):.1f}" r="2.6" fill="{_colour(n)}"/>'
+                f'<circle cx="{cx:.1f}" cy="{y[0](window.excess):.1f}" r="2.6" fill="{svg.colour(n)}"/>'
             )
         parts += [
-            _line(
-                left, y[0](score.mean_excess), right, y[0](score.mean_excess), f'stroke="{_colour(n)}" {mean}'
+            svg.line(
+                left,
+                y[0](score.mean_excess),
+                right,
+                y[0](score.mean_excess),
+                f'stroke="{svg.colour(n)}" {mean}',
             ),
-            _line(left, y[0](one.bar), right, y[0](one.bar), bar),
-            _text((left + right) / 2, 236, one.id, extra=f'fill="{_colour(n)}" font-weight="600"'),
+            svg.line(left, y[0](one.bar), right, y[0](one.bar), bar),
+            svg.text((left + right) / 2, 236, one.id, extra=f'fill="{svg.colour(n)}" font-weight="600"'),
         ]
     legend, height = _legend([("mean excess", f'stroke="currentColor" {mean}'), ("the bar at that try", bar)])
-    return _svg(height, "Excess Sharpe in each window, against the bar", parts + legend)
+    return svg.picture(height, "Excess Sharpe in each window, against the bar", parts + legend)
