@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
+from benchgate import files
 from benchgate.errors import BenchgateError
 from benchgate.meter import wire
 from benchgate.meter.ledger import Call
@@ -125,7 +126,7 @@ class Meter:
         if (raw := await _body(request)) is None:
             return _error(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
         try:
-            body = wire.parse(raw)
+            body = files.parse(raw)
             model = body["model"]
         except (ValueError, KeyError, TypeError, RecursionError):
             return _error(400, "the body must be uncompressed JSON that names a model")

@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 import re2
-from pydantic_core import from_json
 
 from benchgate.files import Json
 from benchgate.meter.pricing import Bounds, Usage
@@ -30,13 +29,6 @@ _TOOL_CALL = re.compile(
 )
 _WORTH_PARSING = re.compile(rb'"usage"\s*:\s*\{|"error"\s*:\s*[{"]|"type"\s*:\s*"error"')
 _MOST_KEPT = 32 << 20
-
-
-def parse(raw: bytes) -> Any:
-    try:
-        return from_json(raw)
-    except ValueError:  # the faster parser refuses half a surrogate pair, which cut-off text can hold
-        return json.loads(raw)
 
 
 def bounds(body: Json, raw: bytes) -> Bounds:
