@@ -109,6 +109,7 @@ def foreign(bench):
         agent_info=lambda _: {"name": "terminus-2", "version": "2.0.0"},
     )
     config["agents"][0]["kwargs"]["api_base"] = "http://127.0.0.1:9"
+    config |= {"override_error_policy": {}, "timeout_multiplier": 1.0}  # Harbor writes its defaults out
     (job / "config.json").write_text(json.dumps(config))
     (job / "lock.json").write_text(json.dumps({"harbor": {"version": Terms.of(bench.plan()).harbor.version}}))
     assert against(bench, {"from": "./theirs"}).trials == 2

@@ -256,7 +256,7 @@ def _conditions(config: Json) -> Json:
         prefix + key: value
         for prefix, part in parts.items()
         for key, value in part.items()
-        if ("timeout" in key or key.startswith("override_")) and value is not None
+        if ("timeout" in key or key.startswith("override_")) and value not in (None, {}, [])
         if not (key == "timeout_multiplier" and value == 1)
     }
     options = agent.get("kwargs") or {}
