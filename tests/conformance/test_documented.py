@@ -23,10 +23,11 @@ ELSEWHERE = {
 REFUSED = {
     r"approve \d|reject": (3, "is not waiting for an answer"),
     r"compare .*--require": (1, "Required no-worse"),
+    r"quant certify": (1, "does not beat"),
     r"checklist job": (4, "fail"),
     r"checklist RUN": (2, "rules"),
 }
-"""What is right to refuse on this small, finished run."""
+"""Where another exit code is right for these small, finished runs."""
 
 
 def matching(table, line):

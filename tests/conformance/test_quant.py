@@ -19,7 +19,7 @@ from benchgate.quant.settings import Sandbox
 from benchgate.tasks import plans
 from support.bench import ROOT, cli, router_config
 from support.provider import until
-from support.quant import LOSER, WINNER, Campaign, Models, check_isolation, played, small_market
+from support.quant import LOSER, WINNER, Campaign, Models, played, small_market, what_works_inside
 
 pytestmark = pytest.mark.xdist_group("quant")
 IMAGE = "benchgate-python:1"
@@ -40,7 +40,7 @@ def test_the_backtester_agrees_with_vectorbt(isolated, tmp_path):
 
 def test_docker_isolates_and_limits_a_strategy_too(tmp_path, monkeypatch):
     box = sandbox.find(Sandbox(kind="docker", image=IMAGE, cpu_seconds=3, memory_mb=64))
-    check_isolation(box, tmp_path, monkeypatch)
+    assert what_works_inside(box, tmp_path, monkeypatch) == ["library"]
     market = small_market()
     assert played(WINNER, market, box, 0).equity[-1] == approx(market.close[-1, 2] / market.open[1, 2])
     for source, words in {

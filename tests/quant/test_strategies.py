@@ -11,7 +11,7 @@ from benchgate.halt import Halt
 from benchgate.quant import audits, backtest, contract, judge, sandbox, simulated, strategy
 from benchgate.quant.contract import Rejected
 from benchgate.quant.settings import Rules, Sandbox
-from support.quant import WINNER, box, check_isolation, played, small_market
+from support.quant import WINNER, box, played, small_market, what_works_inside
 
 MARKET = small_market().days(0, 40)
 
@@ -29,7 +29,7 @@ def each_day(line):
 
 
 def test_the_sandbox_alone_hides_files_secrets_and_the_network(tmp_path, monkeypatch):
-    check_isolation(box(), tmp_path, monkeypatch)
+    assert what_works_inside(box(), tmp_path, monkeypatch) == ["library"]
 
 
 def test_a_strategy_is_shown_the_past_and_its_own_account():
