@@ -38,6 +38,8 @@ class _AsWritten(GenerateJsonSchema):
             return {"anyOf": [strict, _SCALAR]}
         if function is sections.as_word and ("enum" in strict or "const" in strict):
             return {"anyOf": [strict, {"type": "string", "pattern": r"[A-Z_\s]|^any$"}]}
+        if function.__module__.endswith(".spec"):  # a workload's own shorthand, which `plan` will check
+            return {"anyOf": [strict, {"type": ["string", "boolean", "array"]}]}
         return strict
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
