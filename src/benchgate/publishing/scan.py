@@ -12,7 +12,9 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +23,8 @@ from benchgate.publishing import patterns
 
 CHUNK_BYTES = 4 << 20
 OVERLAP_BYTES = 64 << 10
+THREADS = min(os.cpu_count() or 1, 4)
+"""RE2 and SHA-256 work outside the interpreter's lock."""
 MAX_DEPTH = 4
 MAX_EXPANDED_BYTES = 1 << 30
 """For one file, with all that is nested in it."""
@@ -110,18 +114,25 @@ class Scanner:
                 self._unreadable(os.path.relpath(error.filename, root), error.strerror or "unreadable")
             )
 
-        for parent, folders, names in root.walk(on_error=unreadable):
-            for path in (parent / name for name in sorted([*folders, *names])):
-                name = str(path.relative_to(root))
-                scan.findings += self._named(name)
-                if path.is_symlink():
-                    scan.checksums[name] = files.digest(str(path.readlink()))
-                    if not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
-                        scan.findings.append(self._unreadable(name, "it is a link out of the folder"))
-                elif path.is_file():
-                    scan.findings += self._file(path, name, scan.checksums)
-                elif not path.is_dir():
-                    scan.findings.append(self._unreadable(name, "it is not a regular file"))
+        walk = root.walk(on_error=unreadable)
+        paths = [parent / name for parent, folders, names in walk for name in sorted([*folders, *names])]
+        with ThreadPoolExecutor(THREADS) as pool:
+            for part in pool.map(partial(self._entry, root), paths):
+                scan.findings += part.findings
+                scan.checksums |= part.checksums
+        return scan
+
+    def _entry(self, root: Path, path: Path) -> Scan:
+        name = str(path.relative_to(root))
+        scan = Scan(list(self._named(name)))
+        if path.is_symlink():
+            scan.checksums[name] = files.digest(str(path.readlink()))
+            if not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+                scan.findings.append(self._unreadable(name, "it is a link out of the folder"))
+        elif path.is_file():
+            scan.findings += self._file(path, name, scan.checksums)
+        elif not path.is_dir():
+            scan.findings.append(self._unreadable(name, "it is not a regular file"))
         return scan
 
     def shown(self, name: str) -> str:
