@@ -52,6 +52,8 @@ def for_resume(
         tokens=tokens or before.tokens,
     )
     asked = aws.pinned(load(run.spec, Path(run.state()["spec"]).parent), last)
+    if narrowed := workloads.optional(asked.workload, "resume", "still_asked"):
+        asked = narrowed(asked)
     fresh = aws.as_before(_plan(asked, dry_run=False), last)
     resumed = workloads.part(fresh.workload, "resume", "plan")
     rest = cast(Plan, resumed(run, fresh, raised=budget, rerun_faults=rerun_faults))

@@ -13,6 +13,7 @@ from benchgate.demo import tasks
 from benchgate.errors import BadInput, NotApproved
 from benchgate.harbor import reuse
 from benchgate.harbor.terms import Terms
+from benchgate.tasks import plans
 from support import jobs
 
 NAMES = [task.name for task in tasks.TASKS[2:4]]
@@ -59,6 +60,21 @@ def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, ear
     assert figures["routes"][0]["reused"]["source"] == "earlier/strong"
     assert figures["comparisons"][0]["shared_tasks"] == 2
     assert any("3 days old. The two sides did not run at the same time" in line for line in figures["limits"])
+
+
+def test_a_run_in_rounds_resumes_after_its_source_has_gone(bench, earlier):
+    against(bench, {"from": "runs/earlier/strong"}, rounds=2)
+    run, granted = approve(bench, "later")
+    reuse.keep(granted)
+    run.update(spec=str(bench.path))
+    shutil.copy(bench.path, run.spec)
+    shutil.rmtree(earlier.folder)
+    rest = plans.for_resume(run, None, None, None, False)
+    assert rest.terms["resume"]["remaining"] == {"thrifty.round-1": 1, "thrifty.round-2": 1}
+    assert (rest.terms["reuse"], rest.notes["reused"]) == (
+        granted.plan.terms["reuse"],
+        granted.plan.notes["reused"],
+    )
 
 
 def test_results_that_change_after_the_approval_are_not_used(bench, earlier):

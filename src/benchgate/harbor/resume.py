@@ -13,6 +13,7 @@ from benchgate.harbor.terms import Job, Terms
 from benchgate.plan import Budget, Plan
 from benchgate.router import evidence
 from benchgate.runs import Run
+from benchgate.spec import Spec
 
 
 def remaining(run: Run, job: Job) -> int:
@@ -60,9 +61,19 @@ def tidy(run: Run) -> None:
         evidence.keep(run, Terms.of(approval.latest_plan(run)).routers)
 
 
+def still_asked(asked: Spec) -> Spec:
+    """The run has its own copy of what it reuses, so the source may since have aged or gone."""
+    running = {name: route for name, route in asked.routes.items() if route.model}
+    return asked.model_copy(
+        update={
+            "routes": {name: route.model_copy(update={"source": None}) for name, route in running.items()}
+        }
+    )
+
+
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
     """`fresh` is the run's spec, resolved again."""
-    last = remainder.unchanged(run, fresh, ignore=("jobs",))
+    last = remainder.unchanged(run, fresh, ignore=("jobs", "reuse"))
     terms = Terms.of(last)
     terms.installs, terms.routers = Terms.of(fresh).installs, Terms.of(fresh).routers
     if rerun_faults:

@@ -43,7 +43,7 @@ def split(job: Job, cell: Cell) -> list[Job]:
 
 def _schedule(terms: Terms, cell: Cell) -> list[looks.Look]:
     routes = {route.name for route in terms.routers.routes} | set(terms.reuse or ())
-    return looks.schedule([len(tasks) for tasks in cell.rounds or []], len(routes) - 1)
+    return looks.schedule([len(tasks) for tasks in cell.rounds or []], max(len(routes) - 1, 1))
 
 
 def rows(terms: Terms, cell: Cell) -> Iterator[tuple[str, str]]:
