@@ -53,6 +53,7 @@ def awkward_names(bench):
     ],
     ids=["terminus", "terminus-messages", "codex", "claude-code"],
 )
+@pytest.mark.usefixtures("warmed")
 def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, agent, protocol, routes):
     bench.launched(
         awkward_names(bench),
@@ -96,6 +97,7 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
     assert not leftovers.find(bench.last) and not audit.audit(bench.last.folder).blocking
 
 
+@pytest.mark.usefixtures("warmed")
 def test_a_smoke_fails_when_codex_meets_a_provider_without_responses(bench):
     bench.launched(
         router_config(bench.provider.url, ["chat_completions"]),

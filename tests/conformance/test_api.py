@@ -5,8 +5,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from benchgate import api
 from support.bench import ROOT
+
+pytestmark = pytest.mark.usefixtures("warmed")
 
 
 def test_the_documented_program_runs_and_its_logs_are_json(prefect, bench, provider, monkeypatch, capfd):

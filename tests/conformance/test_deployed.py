@@ -22,7 +22,7 @@ from support.bench import ROOT, cli
 from support.provider import until
 from support.served import serving
 
-pytestmark = pytest.mark.xdist_group("served")
+pytestmark = [pytest.mark.xdist_group("served"), pytest.mark.usefixtures("warmed")]
 KEY = "brvk_planted-for-the-worker-0123456789"
 ONE_TASK = TASKS[2:3]
 

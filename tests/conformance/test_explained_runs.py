@@ -14,6 +14,8 @@ from support import jobs, trajectories
 from support.bench import cli, router_config
 from support.configs import lock
 
+pytestmark = pytest.mark.usefixtures("warmed")
+
 TASK = TASKS[2]
 FALLS_BACK_AT, FAILS_ONCE_AT, GOES_WRONG_AT = 3, 2, 4
 ROUTES = {"strong": "@strong", "thrifty": "@thrifty", "policy": "bitrouter/auto"}

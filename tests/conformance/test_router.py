@@ -21,6 +21,8 @@ from support.bench import PRICES, router_config
 from support.configs import git_daemon, lock, repository, running
 from support.provider import until
 
+pytestmark = pytest.mark.usefixtures("warmed")
+
 CHAT = {"messages": [{"role": "user", "content": "hi"}]}
 
 

@@ -3,9 +3,13 @@
 import signal
 from dataclasses import replace
 
+import pytest
+
 from benchgate.demo import models, tasks
 from support.bench import cli
 from support.provider import until
+
+pytestmark = pytest.mark.usefixtures("warmed")
 
 
 def test_a_reused_baseline_gets_no_request(prefect, bench, provider):
