@@ -25,6 +25,7 @@ _CANARY = re.compile(rb"(?im)^\s*(?:#|<!--).*(?:canary|never appear in training)
 
 def of_study(study: Study, *, job: Path | None = None) -> Iterator[Rollout]:
     """With `job`, only the trials in it: a route may have several."""
+    job = job and job.resolve()  # as the study's links are
     for arm in study.arms:
         attempts = Counter[str]()
         for outcome in view.every(arm.outcomes):
