@@ -24,6 +24,8 @@ from support.aws_machines import HOST_PORT, Machines, forwarders
 from support.bench import cli
 from support.provider import until
 
+pytestmark = pytest.mark.xdist_group("machines")  # two at once would want the same address
+
 CHAT = {"model": "@strong", "messages": [{"role": "user", "content": "hi"}]}
 VPN = {"access": "vpn", "source": "10.8.0.0/24"}
 

@@ -16,6 +16,8 @@ from support.aws_machines import SSH_PORT, Machines
 from support.bench import cli
 from support.provider import until
 
+pytestmark = pytest.mark.xdist_group("machines")  # two at once would want the same address
+
 SOURCE = "203.0.113.7/32"
 
 
