@@ -11,22 +11,22 @@ from pathlib import Path
 
 from measure import BENCHGATE, ROOT, Row, Timing, in_turns, scaled, timed
 
-from benchgate import files, processes
-from benchgate.demo.tasks import TASKS
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor import agents, jobconfig, launcher
-from benchgate.harbor.terms import Terms
-from benchgate.infra import server
+from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Usage
-from benchgate.plan import Plan
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import files, processes
 from support.bench import Bench
 from support.provider import Provider
 
 
 def _bare_harbor(bench: Bench, plan: Plan, job: Path, *flags: str) -> Timing:
     """Harbor's own command, on the plan's own job config, straight to the provider."""
-    terms = Terms.of(plan)
+    terms = HarborTerms.of(plan)
     (cell,), (route,) = terms.cells, terms.routers.routes
     config = job.with_suffix(".json")
     config.write_text(json.dumps(jobconfig.for_job(cell.config, route.entry, job)))

@@ -25,9 +25,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import night
 
-from benchgate.analysis import harborjobs
-from benchgate.demo.tasks import TASKS
 from benchgate.meter.ledger import Totals
+from benchgate.results import harbor_jobs
+from benchgate.simulator.tasks import TASKS
 from support.bench import Bench, cli
 from support.provider import Provider, until
 
@@ -92,7 +92,7 @@ class Victim:
         self.finished = now
 
     def end(self) -> None:
-        outcomes = [harborjobs.finished(trial) for trial in self.finished]
+        outcomes = [harbor_jobs.finished(trial) for trial in self.finished]
         self.found["trials missing or extra at the end"] += abs(len(outcomes) - len(TASKS) * ATTEMPTS)
         self.found["trials scored on a fault"] += sum(
             bool(o.error) or o.passed == (o.task == "sort-numbers") for o in outcomes

@@ -19,14 +19,16 @@ from pathlib import Path
 
 import psutil
 
-from benchgate import approval, processes
-from benchgate.analysis import harborjobs
-from benchgate.demo.tasks import TASKS
-from benchgate.harbor import collect, launcher
+from benchgate.benchmark import collect
+from benchgate.harbor import launcher
 from benchgate.harbor.terms import Launcher
-from benchgate.infra import server
+from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Totals
+from benchgate.results import harbor_jobs
+from benchgate.runs import approval
 from benchgate.simulator.models import Habits
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import processes
 from support import warm
 from support.bench import Bench
 from support.provider import Provider, until
@@ -84,7 +86,7 @@ class Night:
     def has_given_up(self) -> bool:
         time.sleep(0.1)
         trials = self.bench.last.jobs.glob(f"thrifty/{REFUSED_TASK.name}*/")
-        return any(outcome.error for trial in trials if (outcome := harborjobs.finished(trial)))
+        return any(outcome.error for trial in trials if (outcome := harbor_jobs.finished(trial)))
 
     def router(self) -> psutil.Process | None:
         with suppress(psutil.Error):

@@ -11,11 +11,11 @@ import aiohttp
 from aiohttp import web
 
 from benchgate.halt import Brake
+from benchgate.meter.account import Tab
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Rates, Reach, Target, Usage
 from benchgate.meter.relay import Meter
-from benchgate.meter.tab import Tab
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import Answer, render
 
 MODEL, PATH = "large", "/v1/chat/completions"

@@ -18,9 +18,9 @@ import peers
 import psutil
 from measure import Row, scaled
 
-from benchgate import files, processes
-from benchgate.installs import Install
 from benchgate.meter import ledger
+from benchgate.runs.installs import Install
+from benchgate.util import files, processes
 from support.provider import until
 
 LITELLM = "1.108.22"

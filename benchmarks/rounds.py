@@ -10,31 +10,31 @@ from statistics import fmean
 
 import numpy as np
 
-from benchgate.analysis import looks, pairs, tables
+from benchgate.results import pairs, reward_tables, sequential
 
 MARGIN = 0.05
 DRAWS = 4_000
 
-type Weaken = Callable[[looks.Rates, np.random.Generator], looks.Rates]
+type Weaken = Callable[[sequential.Rates, np.random.Generator], sequential.Rates]
 
 
-def pass_rates(table: Path) -> looks.Rates:
-    tasks = pairs.by_task(tables.read_rewards(table)).values()
+def pass_rates(table: Path) -> sequential.Rates:
+    tasks = pairs.by_task(reward_tables.read_rewards(table)).values()
     return np.array([fmean(outcome.score for outcome in attempts) for attempts in tasks])
 
 
-def broken(rates: looks.Rates, by: float) -> Weaken:
+def broken(rates: sequential.Rates, by: float) -> Weaken:
     """As weak on average as `looks.evenly_weaker`, by always failing a few tasks."""
     return lambda base, random: base * (random.random(base.shape) >= by / rates.mean())
 
 
-def measure(rates: looks.Rates, attempts: int, rounds: int, draws: int = DRAWS) -> dict[str, float]:
-    planned = looks.schedule([len(rates[start::rounds]) for start in range(rounds)], routes=1)
+def measure(rates: sequential.Rates, attempts: int, rounds: int, draws: int = DRAWS) -> dict[str, float]:
+    planned = sequential.schedule([len(rates[start::rounds]) for start in range(rounds)], routes=1)
 
     def runs(weaken: Weaken) -> tuple[dict[str, float], float]:
-        return looks.simulate(rates, weaken, planned, attempts=attempts, margin=MARGIN, draws=draws)
+        return sequential.simulate(rates, weaken, planned, attempts=attempts, margin=MARGIN, draws=draws)
 
-    evenly = {points: runs(looks.evenly_weaker(rates, points / 100)) for points in (0, 5, 10, 20, 30)}
+    evenly = {points: runs(sequential.evenly_weaker(rates, points / 100)) for points in (0, 5, 10, 20, 30)}
     return {
         "False no-worse": max(evenly[5][0]["no-worse"], runs(broken(rates, MARGIN))[0]["no-worse"]),
         "False worse": evenly[0][0]["worse"],

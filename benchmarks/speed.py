@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 from measure import ROOT, SCALE, Row
 
-from benchgate import files, processes
 from benchgate.errors import suggest
-from benchgate.infra import server
+from benchgate.infra.prefect import server
+from benchgate.util import files, processes
 
 BENCHMARKS = {
     "meter": "relay:latency",

@@ -21,9 +21,9 @@ import httpx
 import psutil
 from measure import ROOT, Row, scaled, timed
 
-from benchgate import processes
-from benchgate.analysis import conclusion
+from benchgate.lifecycle import finish_run
 from benchgate.matrix import collect
+from benchgate.util import processes
 from support.matrices import Matrix, Models
 
 REPETITIONS, CONCURRENCY, FLAT_MB = 10, 4, 3
@@ -49,7 +49,7 @@ def metered(folder: Path) -> dict[str, float]:
     finally:
         done.set()
     first, last = seen
-    figures, failure = conclusion.record(matrix.run, collect.study(matrix.run))
+    figures, failure = finish_run.record(matrix.run, collect.study(matrix.run))
     assert not failure and figures["routes"][0]["traffic"]["join"]["with_record"] == plan.trials
     return {"early_mb": first[1], "late_mb": last[1], "rate": (last[0] - first[0]) / (last[2] - first[2])}
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from benchgate.analysis import compare, savings
-from benchgate.analysis.outcomes import Arm, Cost, Outcome
+from benchgate.results import compare, savings
+from benchgate.results.outcomes import Arm, Cost, Outcome
 
 MARGIN = 0.05
 DRAWS = 2_000

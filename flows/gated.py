@@ -9,12 +9,14 @@ from typing import cast
 from prefect import runtime
 from prefect.exceptions import Pause
 
-from benchgate.approval import Approval, end_for_pause
 from benchgate.errors import BadInput
-from benchgate.plan import Plan
-from benchgate.runs import Run
-from benchgate.session import Session
-from benchgate.tasks import gate, lifecycle, plans, schedule
+from benchgate.infra import plans
+from benchgate.infra.prefect import schedules
+from benchgate.runs.approval import Approval, end_for_pause
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.session.live import Session
+from benchgate.tasks import gate, lifecycle
 
 
 def inspect(make: Callable[[], Plan]) -> Plan:
@@ -36,7 +38,7 @@ def start(spec: str) -> str:
     if paused := lifecycle.paused_run():
         return resume(paused)
     path = Path(spec).expanduser().absolute()
-    with schedule.reporting_failure(path):
+    with schedules.reporting_failure(path):
         plan = inspect(partial(plans.for_run, path))
     resolve = partial(plans.for_run, path, dry_run=False)
     with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:

@@ -3,14 +3,17 @@
 from functools import partial
 from pathlib import Path
 
-from benchgate import runs, standing
+from benchgate.benchmark import rounds
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.flows import gated
 from benchgate.halt import Halt
-from benchgate.harbor import rounds
-from benchgate.harbor.terms import Terms
-from benchgate.session import Session
-from benchgate.tasks import gate, harbor, lifecycle, plans, schedule
-from benchgate.tasks.define import workflow
+from benchgate.infra import plans
+from benchgate.infra.prefect import schedules
+from benchgate.infra.prefect.decorators import workflow
+from benchgate.lifecycle import standing
+from benchgate.runs import registry
+from benchgate.session.live import Session
+from benchgate.tasks import gate, harbor, lifecycle
 
 
 @workflow("benchgate-run")
@@ -32,10 +35,10 @@ def sweep(spec: str) -> str:
     """
     if paused := lifecycle.paused_run():
         return gated.resume(paused)
-    path, due = Path(spec).expanduser().absolute(), schedule.next_due()
-    with schedule.reporting_failure(path):
+    path, due = Path(spec).expanduser().absolute(), schedules.next_due()
+    with schedules.reporting_failure(path):
         plan = gated.inspect(partial(plans.for_run, path))
-    with schedule.alone(path, plan):
+    with schedules.alone(path, plan):
         folder = lifecycle.open_run(path, plan)
     resolve = partial(plans.for_run, path, dry_run=False)
     with gate.passed(
@@ -61,11 +64,13 @@ def resume(
         tokens: A new limit on tokens, for unpriced models.
         rerun_faults: Also repeat the trials that an infrastructure fault decided.
     """
-    return gated.resume(lifecycle.paused_run() or runs.find(run), ceiling_usd, requests, tokens, rerun_faults)
+    return gated.resume(
+        lifecycle.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults
+    )
 
 
 def stages(session: Session) -> None:
-    terms, failures = Terms.of(session.approval.plan), []
+    terms, failures = HarborTerms.of(session.approval.plan), []
     if terms.installs:
         harbor.check(session)
     harbor.prepare(session)

@@ -1,9 +1,9 @@
 """Put benchmarks of questions to a matrix of cells."""
 
 from benchgate.flows import gated
-from benchgate.session import Session
+from benchgate.infra.prefect.decorators import workflow
+from benchgate.session.live import Session
 from benchgate.tasks import matrix
-from benchgate.tasks.define import workflow
 
 
 @workflow("benchgate-matrix")

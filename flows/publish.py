@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Literal
 
-from benchgate import runs
-from benchgate.publishing import upload
-from benchgate.spec import Publish
+from benchgate.benchmark import upload
+from benchgate.benchmark.spec import Publish
+from benchgate.infra.prefect.decorators import workflow
+from benchgate.runs import registry
 from benchgate.tasks import gate, publishing
-from benchgate.tasks.define import workflow
 
 
 @workflow("benchgate-publish")
@@ -30,7 +30,7 @@ def publish(
         redact: Upload a copy without the secrets that the audit finds.
     """
     found, to = (
-        runs.find(run),
+        registry.find(run),
         Publish(visibility=visibility, org=org, share=share or [], share_users=share_users or []),
     )
     resolve = partial(upload.plan, found, to, redact=redact)

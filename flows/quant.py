@@ -1,12 +1,12 @@
 """Run a quant campaign."""
 
 from benchgate.flows import gated
+from benchgate.infra.prefect.decorators import workflow
 from benchgate.quant import campaign
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.terms import Terms
-from benchgate.session import Session
+from benchgate.session.live import Session
 from benchgate.tasks import quant
-from benchgate.tasks.define import workflow
 
 
 @workflow("benchgate-quant")

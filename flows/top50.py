@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchgate import runs
+from benchgate.benchmark import official
 from benchgate.errors import BadInput
-from benchgate.plan import Plan
-from benchgate.publishing import official
-from benchgate.tasks import gate, lifecycle, plans, publishing, top50
-from benchgate.tasks.define import workflow
+from benchgate.infra import plans
+from benchgate.infra.prefect.decorators import workflow
+from benchgate.runs import registry
+from benchgate.runs.plan import Plan
+from benchgate.tasks import gate, lifecycle, publishing, top50
 from benchgate.top50 import execute, upload
 from benchgate.top50.terms import Terms
 
@@ -55,7 +56,7 @@ def resume(
         tokens: A new limit on tokens, for unpriced models.
         rerun_faults: Refused: the benchmark cannot repeat an episode.
     """
-    found = runs.find(run)
+    found = registry.find(run)
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
     if not (plan := _inspect(resolve)).trials:
         return f"Nothing remains of run {found.id}."
@@ -74,7 +75,7 @@ def publish(run: str, options: upload.Options | None = None) -> str:
         run: The run's folder or id.
         options: The token's source, and whether this is a test or a repeat.
     """
-    found = runs.find(run)
+    found = registry.find(run)
     resolve = partial(upload.plan, found, options or upload.Options())
     with gate.passed(found, publishing.audit(resolve), resolve) as approval:
         top50.send(approval)

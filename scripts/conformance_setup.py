@@ -15,10 +15,10 @@ from pathlib import Path
 import quant_setup
 from sandbox_setup import complaint, docker, install
 
-from benchgate import files
-from benchgate.demo import tasks
 from benchgate.harbor import sandbox
 from benchgate.router import binary
+from benchgate.simulator import tasks
+from benchgate.util import files
 
 AGENTS_IMAGE = "benchgate-agents:1"
 HOST_IMAGE = "benchgate-host:1"

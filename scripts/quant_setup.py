@@ -14,8 +14,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from benchgate import files
 from benchgate.harbor import sandbox
+from benchgate.util import files
 
 VECTORBT = "vectorbt==1.2.2"
 IMAGE = "benchgate-python:1"

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from benchgate.demo import tasks
 from benchgate.errors import BadInput
 from benchgate.harbor import sandbox
+from benchgate.simulator import tasks
 
 
 def complaint(check: Callable[[], str]) -> str | None:

@@ -22,14 +22,14 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic import Field, ValidationError
 
-from benchgate import approval, files, money, planview
-from benchgate.approval import Approval
 from benchgate.errors import BadInput, BenchgateError, NotApproved
-from benchgate.files import Json
-from benchgate.infra import server
-from benchgate.plan import Plan
-from benchgate.runs import STATES, Run
-from benchgate.tasks import attendant, notify
+from benchgate.infra.prefect import announce, hooks, server
+from benchgate.runs import approval, plan_view
+from benchgate.runs.approval import Approval
+from benchgate.runs.folder import STATES, Run
+from benchgate.runs.plan import Plan
+from benchgate.util import files, money
+from benchgate.util.files import Json
 
 log = structlog.get_logger()
 
@@ -91,7 +91,7 @@ def passed(
     `resolve` makes the plan afresh, just before spending. `until` replaces the plan's own deadline
     for an answer, and `in_advance` names a person who has given it already.
     """
-    attendant.current().run = run
+    hooks.current().run = run
     name_flow_run(run)
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     with run.owned():
@@ -108,7 +108,7 @@ def passed(
                 approved,
                 flow_run=runtime.flow_run.id,
                 approver=approver,
-                first_use_only=attendant.current().first_use_only,
+                first_use_only=hooks.current().first_use_only,
             )
         except Pause:
             raise
@@ -150,7 +150,7 @@ def _until_answered(
                 plan = resolve()
             except BenchgateError as error:
                 reason = f"The plan that was approved no longer holds, so nothing was spent. {error}"
-                notify.announce(run, shown, "could not be planned", reason, run_link())
+                announce.announce(run, shown, "could not be planned", reason, run_link())
                 raise NotApproved(reason) from None
             if plan.digest == shown.digest:
                 return shown, answer.by
@@ -176,7 +176,7 @@ def _asker() -> str:
 
 def _publish(run: Run, plan: Plan) -> str:
     """Put the plan in the run's folder and in Prefect, and return its link."""
-    text = planview.as_markdown(plan)
+    text = plan_view.as_markdown(plan)
     if plan.action == "run":
         files.write_json(run.plan, plan.as_json())
         files.write_text(run.plan.with_suffix(".md"), text)
@@ -201,12 +201,12 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
         "run_dir": str(run.folder),
     }
     files.write_json(run.question_file, question)
-    attendant.current().on_question(run, question)
+    hooks.current().on_question(run, question)
     get_run_logger().info(f"Waiting for approval. {_where_to_answer(run, 'at the top of this page')}")
     lines = [*remarks, f"{plan.title}, for up to {money.show(plan.budget.ceiling)}."]
     lines += [f"Warning: {warning}" for warning in plan.warnings]
     lines.append(_where_to_answer(run, "on the page below"))
-    notify.announce(run, plan, "needs approval", "\n".join(lines), run_link())
+    announce.announce(run, plan, "needs approval", "\n".join(lines), run_link())
     return question
 
 
@@ -219,7 +219,7 @@ def _where_to_answer(run: Run, page: str) -> str:
 
 def _wait(run: Run, question: Json) -> Answer | None:
     """A deployed run suspends and holds no process. Any other can only pause."""
-    description = planview.dialog(
+    description = plan_view.dialog(
         Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
     )
     form = Answer.with_initial_data(description=description)
@@ -229,10 +229,10 @@ def _wait(run: Run, question: Json) -> Answer | None:
     try:
         if question["suspended"]:
             return suspend_flow_run(wait_for_input=form, timeout=seconds, key=question["key"])
-        poll = cast(int, 0.1 if attendant.current().answered else 1)  # Prefect only sleeps for it
+        poll = cast(int, 0.1 if hooks.current().answered else 1)  # Prefect only sleeps for it
         return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=poll, key=question["key"])
     except FlowPauseTimeout:
-        notify.announce(
+        announce.announce(
             run, Plan.model_validate(question["plan"]), "expired", "Nobody answered in time.", run_link()
         )
         raise NotApproved("Nobody answered in time. Nothing was spent.") from None

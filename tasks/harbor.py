@@ -2,16 +2,17 @@
 
 from functools import partial
 
-from benchgate.harbor import collect, execute, planning, recovery, rounds
-from benchgate.harbor.terms import Cell, Terms
-from benchgate.session import Session
-from benchgate.tasks import aws
-from benchgate.tasks.define import stage
+from benchgate.benchmark import collect, execute, planning, recovery, rounds
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.harbor.terms import Cell
+from benchgate.infra.aws import planning as aws
+from benchgate.infra.prefect.decorators import stage
+from benchgate.session.live import Session
 
 
 @stage("Check the jobs with the new Harbor")
 def check(session: Session) -> None:
-    planning.check_with_harbor(Terms.of(session.approval.plan))
+    planning.check_with_harbor(HarborTerms.of(session.approval.plan))
 
 
 @stage("Start the router and the meter")
@@ -33,7 +34,7 @@ def trials(session: Session, cell: Cell) -> None:
 @stage("Run a round, and look")
 def round_and_look(session: Session, cell: Cell, number: int) -> None:
     _run_jobs(session, cell, number)
-    run, terms = session.run, Terms.of(session.approval.plan)
+    run, terms = session.run, HarborTerms.of(session.approval.plan)
     arms = [arm for arm in collect.arms(run, session.approval.plan) if arm.group == cell.name]
     rounds.look(run, terms, cell, number, arms)
 

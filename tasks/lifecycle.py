@@ -17,21 +17,27 @@ from prefect import get_client, runtime
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.exceptions import Pause
 
-from benchgate import __version__, files, installs, money, runs
-from benchgate.analysis import charts, conclusion, report, sources
-from benchgate.analysis.outcomes import Study
-from benchgate.approval import Approval, is_claimed, latest_plan, was_paused
+from benchgate import __version__
+from benchgate.benchmark import official
 from benchgate.errors import BenchgateError, NotApproved
-from benchgate.files import Json
 from benchgate.halt import Brake, Cause, Halt
-from benchgate.plan import Plan
-from benchgate.publishing import official
-from benchgate.remainder import SET_BY_INSTALLS
-from benchgate.runs import Run
-from benchgate.session import Session
-from benchgate.tasks import attendant, aws, gate, liveness, notify
-from benchgate.tasks.define import stage
-from benchgate.userfiles import read_text
+from benchgate.infra.aws import planning
+from benchgate.infra.prefect import announce, hooks, internals
+from benchgate.infra.prefect.decorators import stage
+from benchgate.lifecycle import finish_run
+from benchgate.lifecycle.resume_plan import SET_BY_INSTALLS
+from benchgate.operations import sources
+from benchgate.report import charts, render
+from benchgate.results.outcomes import Study
+from benchgate.runs import installs, registry
+from benchgate.runs.approval import Approval, is_claimed, latest_plan, was_paused
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.session.live import Session
+from benchgate.tasks import gate
+from benchgate.util import files, money
+from benchgate.util.files import Json
+from benchgate.util.userfiles import read_text
 
 PAUSED = "Paused in Prefect."
 HANDOVER_SECONDS = 90
@@ -42,7 +48,7 @@ log = structlog.get_logger()
 @stage("Inspect and plan")
 def inspect(make: Callable[[], Plan]) -> Plan:
     """The command line has made its plan already, while Prefect was starting."""
-    plan = attendant.current().plan or make()
+    plan = hooks.current().plan or make()
     official.refuse_if_failing(plan)
     return plan
 
@@ -59,10 +65,12 @@ def install(session: Session, resolve: Callable[[], Plan]) -> None:
 def open_run(spec: Path, plan: Plan) -> Run:
     """A suspended or retried flow run finds its own folder again."""
     flow_run = runtime.flow_run.id
-    run = next((run for run in runs.under(plan.output) if run.recorded().get("flow_run") == flow_run), None)
+    run = next(
+        (run for run in registry.under(plan.output) if run.recorded().get("flow_run") == flow_run), None
+    )
     if not run:
         gate.refuse_if_asked_elsewhere(plan.output)
-        run = Run(plan.output / (attendant.current().run_id or runs.new_id()))
+        run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
         run.update(
             state="waiting", version=__version__, spec=str(spec), flow_run=flow_run, created_at=files.now()
         )
@@ -75,7 +83,7 @@ def open_run(spec: Path, plan: Plan) -> Run:
 def paused_run() -> Run | None:
     """The run that this flow run was carrying when it was suspended, if Resume has started it again."""
     flow_run = runtime.flow_run.id
-    for run in runs.known() if runtime.deployment.id else ():
+    for run in registry.known() if runtime.deployment.id else ():
         deadline = time.monotonic() + HANDOVER_SECONDS
         while is_claimed(run, flow_run) and run.is_owned() and time.monotonic() < deadline:
             run.stop_request.touch()  # Resume came before the first process had stopped
@@ -90,7 +98,7 @@ def spending(approval: Approval) -> Iterator[Session]:
     """However the block ends: stop everything, write the report, and record how it went."""
     run, brake = approval.run, Brake()
     session, failure = Session(approval, brake), None
-    aws.attach(session)
+    planning.attach(session)
     with brake.on_signals():
         try:
             try:
@@ -103,8 +111,8 @@ def spending(approval: Approval) -> Iterator[Session]:
                 failure = BenchgateError(f"{error.strerror or error}: {error.filename or run.folder}")
             with suppress(OSError):  # a full disk must not hide why the run stopped
                 clean_up(session)
-            liveness.disconnect_if_server_is_gone()
-            failure = write_report(run, collect(run), failure or aws.left_behind(run))
+            internals.disconnect_if_server_is_gone()
+            failure = write_report(run, collect(run), failure or planning.left_behind(run))
         except BaseException as error:  # a fault of ours, or Prefect refusing to run any more stages
             with suppress(OSError):
                 session.close()
@@ -112,7 +120,7 @@ def spending(approval: Approval) -> Iterator[Session]:
             study = sources.of_run(run)
             done = bool(study.arms) and all(arm.complete for arm in study.arms)
             reason = PAUSED if isinstance(error, Pause) else f"It ended on {type(error).__name__}."
-            _, failure = conclusion.record(run, study, failure or (None if done else Halt(cause, reason)))
+            _, failure = finish_run.record(run, study, failure or (None if done else Halt(cause, reason)))
             raise
         finally:
             if failure and run.recorded()["state"] == "running":
@@ -134,8 +142,8 @@ def collect(run: Run) -> Study:
 
 @stage("Write the report")
 def write_report(run: Run, study: Study, failure: BenchgateError | None) -> BenchgateError | None:
-    figures, failure = conclusion.record(run, study, failure)
-    title, _, rest = report.as_markdown(figures).partition("\n## ")
+    figures, failure = finish_run.record(run, study, failure)
+    title, _, rest = render.as_markdown(figures).partition("\n## ")
     chart = (
         charts.score_against_cost(figures)
         .replace("currentColor", "#7b8494")
@@ -149,7 +157,7 @@ def write_report(run: Run, study: Study, failure: BenchgateError | None) -> Benc
         create_markdown_artifact(f"{title}\n{picture}\n## {rest}", key="report", description=f"Run {run.id}")
     event, text = ("stopped", str(failure)) if failure else ("finished", figures["headline"])
     flags = [flag for row in figures["history"] if row["run"] == run.id for flag in row["flags"]]
-    notify.announce(run, latest_plan(run), event, "\n".join([text, *flags]), gate.run_link())
+    announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), gate.run_link())
     return failure
 
 
@@ -166,7 +174,7 @@ def snapshot(session: Session) -> Json:
 @contextmanager
 def _progress(session: Session) -> Iterator[None]:
     """Two threads, so that a Prefect server that hangs holds up neither the terminal nor the run."""
-    done, beside = threading.Event(), attendant.current()
+    done, beside = threading.Event(), hooks.current()
 
     def locally() -> None:
         last = None

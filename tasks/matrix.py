@@ -1,8 +1,8 @@
 """The stages of the matrix workload."""
 
+from benchgate.infra.prefect.decorators import stage
 from benchgate.matrix import execute
-from benchgate.session import Session
-from benchgate.tasks.define import stage
+from benchgate.session.live import Session
 
 
 @stage("Start the router and the meter")

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from benchgate.analysis import conclusion
-from benchgate.approval import Approval
-from benchgate.plan import Plan
-from benchgate.publishing import upload
-from benchgate.tasks import attendant
-from benchgate.tasks.define import stage
+from benchgate.benchmark import upload
+from benchgate.infra.prefect import hooks
+from benchgate.infra.prefect.decorators import stage
+from benchgate.lifecycle import finish_run
+from benchgate.runs.approval import Approval
+from benchgate.runs.plan import Plan
 
 
 @stage("Audit")
 def audit(make: Callable[[], Plan]) -> Plan:
-    return attendant.current().plan or make()
+    return hooks.current().plan or make()
 
 
 @stage("Upload")
@@ -24,4 +24,4 @@ def send(approval: Approval) -> None:
         if (
             len(approval.run.notices()) > before
         ):  # never for a job that changed: a new inventory would bless it
-            conclusion.refresh(approval.run)
+            finish_run.refresh(approval.run)

@@ -1,12 +1,12 @@
 """The stages of the quant workload."""
 
-from benchgate.profiles import desk
+from benchgate.infra.prefect.decorators import stage
+from benchgate.profiles import runner
 from benchgate.quant import campaign
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.terms import Slot, Terms
-from benchgate.session import Session
-from benchgate.tasks.define import stage
+from benchgate.session.live import Session
 
 
 @stage("Score the baselines")
@@ -16,12 +16,12 @@ def baselines(session: Session) -> Arena:
 
 @stage("Start the router and the meter")
 def prepare(session: Session) -> None:
-    desk.prepare(session, Terms.of(session.approval.plan))
+    runner.prepare(session, Terms.of(session.approval.plan))
 
 
 @stage("Smoke")
 def smoke(session: Session) -> None:
-    with desk.Desk(session, Terms.of(session.approval.plan)) as opened:
+    with runner.Desk(session, Terms.of(session.approval.plan)) as opened:
         opened.smoke()
 
 

@@ -1,8 +1,8 @@
 """The stages of the Top50 workload."""
 
-from benchgate.approval import Approval
-from benchgate.session import Session
-from benchgate.tasks.define import stage
+from benchgate.infra.prefect.decorators import stage
+from benchgate.runs.approval import Approval
+from benchgate.session.live import Session
 from benchgate.top50 import execute, images, upload
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from benchgate import files, processes
 from benchgate.harbor import launcher
 from benchgate.harbor.terms import Launcher
-from benchgate.infra import server
+from benchgate.infra.prefect import server
+from benchgate.util import files, processes
 from support import warm
 from support.bench import ROOT, Bench
 from support.provider import Provider, until

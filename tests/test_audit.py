@@ -11,11 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgate import approval, files, secrets
+from benchgate.audit import checklist, checks, scan
 from benchgate.errors import BadInput
-from benchgate.plan import Budget, Plan
-from benchgate.publishing import audit, checklist, scan
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import files, secrets
 from support import jobs
 from support.bench import cli
 
@@ -135,7 +136,7 @@ def test_a_dummy_secret_can_be_waived_and_one_of_our_own_cannot(tmp_path):
         ("internal endpoint", 1),
     ]
     assert cli("audit", job, "--waive", first[0]["fingerprint"], "--reason", "the task's own dummy").code == 0
-    assert audit.waivers(job)[first[0]["fingerprint"]]["reason"] == "the task's own dummy"
+    assert checks.waivers(job)[first[0]["fingerprint"]]["reason"] == "the task's own dummy"
     assert cli("audit", job, "--secret", "env:K", env={"K": GITHUB}).code == 4
 
 
@@ -168,7 +169,7 @@ def test_the_url_of_the_routers_database_is_one_of_a_runs_own_secrets(
     monkeypatch.setenv("RECORDS", url)
     run = approved(tmp_path, routers={"records": "env:RECORDS"})
     files.write_text(run.jobs / "job/log", leaked)
-    assert [finding.level for finding in audit.audit(run.jobs / "job").blocking] == ["own"] * own
+    assert [finding.level for finding in checks.audit(run.jobs / "job").blocking] == ["own"] * own
 
 
 def test_a_runs_own_secrets_are_found_wherever_its_workload_keeps_them(tmp_path, monkeypatch):
@@ -183,28 +184,28 @@ def test_a_runs_own_secrets_are_found_wherever_its_workload_keeps_them(tmp_path,
         cells=[{"key": "a plain name"}, {"host_variables": ["JUDGE_KEY", "REGION"]}],
         seats={"a": {"job": {"host_variables": ["SEAT_TOKEN"]}}},
     )
-    assert audit.own_secrets(run, []) == ({f"env:{name}": f"value-of-{name}" for name in names}, [])
+    assert checks.own_secrets(run, []) == ({f"env:{name}": f"value-of-{name}" for name in names}, [])
 
 
 def test_offline_a_secret_that_a_server_holds_is_left_unchecked(tmp_path, monkeypatch):
     monkeypatch.setitem(secrets.readers, "aws-ssm", lambda name: KEY)
     run = approved(tmp_path, routers={"key": "aws-ssm:/key"})
-    assert audit.own_secrets(run, []) == ({"aws-ssm:/key": KEY}, [])
-    assert audit.own_secrets(run, [], offline=True) == ({}, ["aws-ssm:/key"])
+    assert checks.own_secrets(run, []) == ({"aws-ssm:/key": KEY}, [])
+    assert checks.own_secrets(run, [], offline=True) == ({}, ["aws-ssm:/key"])
 
 
 def test_one_file_of_json_lines_is_audited_without_its_neighbours(tmp_path):
     for name in ("rollouts.jsonl", "beside.txt"):
         (tmp_path / name).write_text(f"{{}}\n{GITHUB}\n")
-    found = audit.audit(tmp_path / "rollouts.jsonl")
+    found = checks.audit(tmp_path / "rollouts.jsonl")
     assert [(finding.file, finding.line) for finding in found.blocking] == [("rollouts.jsonl", 2)]
     for name in ("beside.txt", "missing.jsonl"):
         with pytest.raises(BadInput, match="is not a folder"):
-            audit.audit(tmp_path / name)
+            checks.audit(tmp_path / name)
 
 
 def test_clean_real_jobs_raise_nothing_that_blocks(shared):
-    assert [audit.audit(job).blocking for job in (shared / "harbor-jobs").iterdir()] == [[], [], []]
+    assert [checks.audit(job).blocking for job in (shared / "harbor-jobs").iterdir()] == [[], [], []]
 
 
 def test_experiment_001_fails_the_checklist(shared):

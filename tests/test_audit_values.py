@@ -6,11 +6,13 @@ import shlex
 
 import pytest
 
-from benchgate import approval, files, secrets
+from benchgate.audit import checks, listing, scan, task_files
 from benchgate.errors import BadInput
-from benchgate.plan import Budget, Plan
-from benchgate.publishing import audit, bundle, listing, scan, taskfiles
-from benchgate.runs import Run
+from benchgate.operations import bundle
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import files, secrets
 from support import jobs
 from support.bench import cli
 
@@ -33,7 +35,7 @@ def trial_with(tmp_path, text, task=None):
 
 
 def credentials(folder, **options):
-    found = listing.by_value(audit.audit(folder, **options).findings)
+    found = listing.by_value(checks.audit(folder, **options).findings)
     return [(value.level, value.harmless, value.count) for value in found if value.fingerprint]
 
 
@@ -80,7 +82,7 @@ def test_a_stored_waiver_of_a_whole_match_still_holds(tmp_path):
     matched = f'aws_secret_key = "{AWS_SECRET}"'
     job = trial_with(tmp_path, matched).parent
     files.write_json(
-        audit._waiver_file(job), {"waivers": {hashlib.sha256(matched.encode()).hexdigest()[:16]: {}}}
+        checks._waiver_file(job), {"waivers": {hashlib.sha256(matched.encode()).hexdigest()[:16]: {}}}
     )
     assert credentials(job) == [("waived", None, 1)]
 
@@ -111,7 +113,7 @@ def test_only_examples_placeholders_and_local_passwords_are_for_review(tmp_path,
 
 def test_a_local_password_blocks_where_it_is_also_used_elsewhere_or_is_a_token(tmp_path):
     text = f"http://a:hunter2@localhost\nhttp://a:hunter2@db.test\nhttp://a:{GITHUB}@localhost"
-    blocking = audit.audit(trial_with(tmp_path, text).parent).blocking
+    blocking = checks.audit(trial_with(tmp_path, text).parent).blocking
     assert [(finding.line, finding.kind) for finding in blocking] == [
         (2, "Basic Auth Credentials"),
         (3, "GitHub Token"),
@@ -126,7 +128,7 @@ def test_the_host_is_seen_across_the_end_of_a_chunk(tmp_path):
 
 @pytest.mark.parametrize("source", ["local", "relative", "git", "package"])
 def test_a_value_in_the_tasks_own_files_is_for_review_and_any_other_blocks(tmp_path, monkeypatch, source):
-    monkeypatch.setattr(taskfiles, "HARBOR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(task_files, "HARBOR_CACHE", str(tmp_path / "cache"))
     folder, config = {
         "local": ("set/scrub", {"path": str(tmp_path / "set/scrub")}),
         "relative": ("set/scrub", {"path": "set/scrub"}),
@@ -136,7 +138,7 @@ def test_a_value_in_the_tasks_own_files_is_for_review_and_any_other_blocks(tmp_p
     task = task_with(tmp_path / folder, "environment/settings.py", f"{GITHUB}\n{pem(1)}")
     files.write_text(task / ".env", OTHER)
     job = trial_with(tmp_path, f"{OTHER}\n{GITHUB}\n{json.dumps(pem(1))}", config).parent
-    assert credentials(job) == [("credential", None, 1), *[("review", taskfiles.IN_TASK, 1)] * 2]
+    assert credentials(job) == [("credential", None, 1), *[("review", task_files.IN_TASK, 1)] * 2]
 
 
 def test_an_agent_cannot_name_another_task(tmp_path):
@@ -153,7 +155,7 @@ def test_an_agent_cannot_name_another_task(tmp_path):
 def test_the_runs_own_secret_blocks_wherever_else_it_is(tmp_path, monkeypatch, text, secret):
     monkeypatch.setenv("OWN", secret)
     task = task_with(tmp_path / "task", "instruction.md", text)
-    found = audit.audit(trial_with(tmp_path, text, {"path": str(task)}).parent, extra_secrets=["env:OWN"])
+    found = checks.audit(trial_with(tmp_path, text, {"path": str(task)}).parent, extra_secrets=["env:OWN"])
     assert [(value.level, value.waive) for value in listing.by_value(found.blocking)] == [("own", None)]
 
 
@@ -201,6 +203,6 @@ def test_somebody_elses_run_has_no_server_asked_for_a_secret(tmp_path, monkeypat
     monkeypatch.setenv("BENCHGATE_HOME", str(tmp_path / "home"))
     monkeypatch.setitem(secrets.readers, "aws-ssm", lambda name: "held-by-a-server")
     run = run_with_key(tmp_path, "aws-ssm:/key")
-    assert audit.audit(run.jobs, any_run=False).unchecked == ["aws-ssm:/key"]
+    assert checks.audit(run.jobs, any_run=False).unchecked == ["aws-ssm:/key"]
     run.register()
-    assert audit.audit(run.jobs, any_run=False).unchecked == []
+    assert checks.audit(run.jobs, any_run=False).unchecked == []

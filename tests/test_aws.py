@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchgate import specfile
 from benchgate.aws import bootstrap, host, policies, release, sources
 from benchgate.aws.link import Mirror
-from benchgate.aws.spec import Aws, Ec2, Release
 from benchgate.aws.terms import Rule
 from benchgate.errors import BadInput, BenchgateError
+from benchgate.operations.specs import load
 from benchgate.router import launch, records
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.spec.aws import Aws, Ec2, Release
 from support import aws_reference
 from support.bench import ROOT
 from support.provider import Provider
@@ -61,14 +61,14 @@ def granted(document):
 )
 def test_a_spec_that_cannot_work_is_refused_with_its_line(bench, settings, said):
     with pytest.raises(BadInput) as refused:
-        specfile.load(bench.spec(endpoint={"aws": NEW | settings}))
+        load(bench.spec(endpoint={"aws": NEW | settings}))
     assert re.search(rf"line \d+.*{re.escape(said)}", str(refused.value))
     assert "not-to-be-repeated" not in str(refused.value)
 
 
 def test_the_pages_specs_load_and_it_names_every_key(bench):
     for text in re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL):
-        asked = specfile.load(bench.spec(**yaml.safe_load(text)))
+        asked = load(bench.spec(**yaml.safe_load(text)))
         assert (asked.endpoint.aws or asked.harbor.ec2).account == "123456789012"
     assert [name for name in (*Aws.model_fields, *Ec2.model_fields) if f"`{name}`" not in PAGE] == []
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from benchgate import files
 from benchgate.errors import BadInput
 from benchgate.infra.aws import expiry
+from benchgate.util import files
 
 NOW = datetime.now(UTC)
 KEYS = "aws_access_key_id = a\naws_secret_access_key = b\n"

@@ -10,8 +10,8 @@ import zipfile
 
 import pytest
 
-from benchgate import files, secrets
-from benchgate.harbor import collect
+from benchgate.benchmark import collect
+from benchgate.util import files, secrets
 from support import jobs, trajectories
 from support.bench import COMMAND, ROOT
 

@@ -6,9 +6,10 @@ import shlex
 import pytest
 import yaml
 
-from benchgate import specfile, workloads
-from benchgate.spec import Common
-from benchgate.tasks import plans
+from benchgate import workloads
+from benchgate.infra import plans
+from benchgate.operations.specs import load, model_of
+from benchgate.spec.common import Common
 from support import documented
 from support.bench import ROOT, environment
 from support.documented import PAGES, TEXT
@@ -35,7 +36,7 @@ def test_the_readme_spec_loads_with_each_part_that_a_page_shows(tmp_path, page):
     assert parts
     for part in ({}, *parts):
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(whole | part, sort_keys=False))
-        assert len(specfile.load(tmp_path / "spec.yaml").routes) == 2
+        assert len(load(tmp_path / "spec.yaml").routes) == 2
 
 
 def test_every_command_has_an_example_and_every_option_in_the_docs_exists():
@@ -51,7 +52,7 @@ def test_every_command_has_an_example_and_every_option_in_the_docs_exists():
 @pytest.mark.parametrize("workload", workloads.names())
 def test_every_setting_is_documented(workload):
     page = (ROOT / "docs" / f"{'spec' if workload == 'harbor' else workload}.md").read_text()
-    settings = {name for name, field in specfile.model_of(workload).model_fields.items() if not field.exclude}
+    settings = {name for name, field in model_of(workload).model_fields.items() if not field.exclude}
     shared = set() if workload == "harbor" else set(Common.model_fields)
     assert {name for name in settings - shared if f"`{name}" not in page} == set()
 

@@ -10,7 +10,9 @@ import jsonschema
 import pytest
 import yaml
 
-from benchgate import api, runs, specschema
+from benchgate import api
+from benchgate.operations import schema as specschema
+from benchgate.runs import folder
 from support import jobs
 from support.bench import COMMAND, ROOT, cli
 
@@ -58,7 +60,7 @@ def test_the_schema_catches_a_mistake(complaints, mistake):
 
 
 def test_bash_completes_commands_options_and_run_ids(tmp_path):
-    (run := runs.Run(tmp_path / "20261225-120000-abcdef")).update(state="completed")
+    (run := folder.Run(tmp_path / "20261225-120000-abcdef")).update(state="completed")
     run.register()
 
     def offered(line):

@@ -7,16 +7,17 @@ from contextlib import closing
 
 import pytest
 
-from benchgate import approval, runs
-from benchgate.analysis import joins, sources, summary
-from benchgate.analysis.outcomes import Arm, Outcome
+from benchgate.benchmark import smoke
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Brake
-from benchgate.harbor import smoke
-from benchgate.harbor.terms import Terms
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Reach, Target, Usage
+from benchgate.operations import sources
+from benchgate.results import joins, summary
+from benchgate.results.outcomes import Arm, Outcome
 from benchgate.router import evidence, records
+from benchgate.runs import approval, folder
 from support import jobs
 from support.provider import RATES
 
@@ -71,10 +72,10 @@ def test_without_a_join_route_and_savings_claims_are_withheld():
 @pytest.fixture
 def approved(bench):
     bench.spec(routing={"declared": ["sim:large"]})
-    run, plan = runs.Run(bench.output / "run"), bench.plan()
+    run, plan = folder.Run(bench.output / "run"), bench.plan()
     run.update(state="completed")
     approval.claim(run, plan, flow_run="one", approver="the test")
-    return run, Terms.of(plan), Ledger(run.ledger, plan.budget)
+    return run, HarborTerms.of(plan), Ledger(run.ledger, plan.budget)
 
 
 @pytest.mark.xdist_group("plans")

@@ -10,14 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from benchgate import secrets
-from benchgate.analysis import report, sources, summary
-from benchgate.analysis.outcomes import Cost, Outcome, Request, Study
 from benchgate.cli.explain import explain
 from benchgate.errors import BadInput
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Reach, Usage
-from benchgate.trajectories import atif, facts, losses, page, pairing, terminal, view
+from benchgate.operations import sources
+from benchgate.report import excerpts, explanation, render
+from benchgate.results import summary
+from benchgate.results.outcomes import Cost, Outcome, Request, Study
+from benchgate.trajectories import atif, facts, losses, pairing, view
+from benchgate.util import secrets
 from support import jobs
 from support.bench import cli
 from support.trajectories import BIG, LITTLE, answered, document, failed, joined, step, write
@@ -46,7 +48,7 @@ def pair_of_jobs(folder, first, second):
 
 
 def excerpts_page(study, folder):
-    report.write(study, summary.summarize(study), folder, excerpts=True)
+    render.write(study, summary.summarize(study), folder, excerpts=True)
     return (folder / "excerpts.html").read_text()
 
 
@@ -154,7 +156,7 @@ def test_a_step_shows_its_model_policy_fallback_tokens_and_cost(tmp_path):
         0.00075,
     )
     assert second["tokens"] == {"input": 200, "cached": 0, "output": 10} and trial["unknown"] == []
-    text = printed(terminal.task(view.explain(study, "task"), full=False))
+    text = printed(explanation.task(view.explain(study, "task"), full=False))
     in_order = "tier economy, small-first.*failed request: status 503.*sim:large.*fallback from sim:small"
     assert re.search(f"{in_order}.*a fallback served step 2.*status 429", text, re.DOTALL)
 
@@ -270,7 +272,7 @@ def test_losses_are_grouped_by_facts_and_tiers_and_the_dearest_tasks_are_listed(
     ]
     assert [row["task"] for row in route["dearest"]] == ["slow", "both-fail", "changed", "fine", "wrong"]
     assert route["dearest"][0]["cost"]["usd"] == 0.027322 and route["dearest"][0]["baseline_cost"]["usd"] == 1
-    assert "b scored below a on 2 of 4 shared tasks" in printed(terminal.losses(losses.explain(study)))
+    assert "b scored below a on 2 of 4 shared tasks" in printed(explanation.losses(losses.explain(study)))
 
 
 def test_real_jobs_and_tables_say_what_is_unknown(shared):
@@ -300,7 +302,7 @@ def test_secrets_are_hidden_before_a_text_is_shortened(tmp_path):
     found = view.explain(study, "task")
     html = excerpts_page(study, tmp_path / "out")
 
-    for text in (json.dumps(found), printed(terminal.task(found, full=False)), html):
+    for text in (json.dumps(found), printed(explanation.task(found, full=False)), html):
         assert "export K=[REDACTED]" in text and "FAILED with [REDACTED]" in text and "[REDACTED] end" in text
         assert not [secret for secret in (KEY[:11], held, "MIIEbody") if secret in text]
 
@@ -333,9 +335,9 @@ def test_a_large_report_reads_few_trajectories_and_those_of_the_widest_gaps(tmp_
         return re.findall(r'id="view-\d+">\{"task":"(.*?)"', html), "has room for" in html
 
     assert embedded() == ([f"task-{n:02}" for n in (18, 19, *range(18))], False)
-    monkeypatch.setattr(page, "WHOLE_UP_TO", 18)
+    monkeypatch.setattr(excerpts, "WHOLE_UP_TO", 18)
     assert embedded() == (["task-18", "task-19"], True) and len(read) == 4
-    monkeypatch.setattr(page, "MOST_BYTES", 1)
+    monkeypatch.setattr(excerpts, "MOST_BYTES", 1)
     assert embedded() == (["task-18"], True)
 
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from benchgate.demo import tasks
 from benchgate.errors import BadInput
 from benchgate.harbor import datasets, launcher, sandbox
 from benchgate.harbor.terms import Launcher
+from benchgate.simulator import tasks
 from support.configs import git_daemon, repository
 
 
@@ -91,7 +91,7 @@ def test_a_prefect_cloud_login_is_followed_with_clouds_own_links(tmp_path, monke
     monkeypatch.setenv("BENCHGATE_HOME", str(tmp_path))
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     code = (
-        "from benchgate.infra import server; server.connect()\n"
+        "from benchgate.infra.prefect import server; server.connect()\n"
         "from benchgate.tasks import gate; from prefect.settings import get_current_settings\n"
         "print(gate.ui_link('runs'), get_current_settings().api.key.get_secret_value())"
     )

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call, Ledger, OverBudget, Totals
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
 
 DOLLAR = Budget(ceiling=1_000_000)
 

@@ -12,14 +12,14 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from benchgate import processes, secrets
 from benchgate.halt import Brake
+from benchgate.meter import account as tabs
 from benchgate.meter import ledger, relay, stops, wire
-from benchgate.meter import tab as tabs
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import Answer, render
+from benchgate.util import processes, secrets
 from support.provider import RATES, until
 
 LARGE = Target(model="large", rates=(RATES["large"],), context_tokens=10_000, max_output_tokens=1_000)

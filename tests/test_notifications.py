@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from benchgate import processes, runs
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.runs import Run
+from benchgate.runs import registry
+from benchgate.runs.folder import Run
+from benchgate.util import processes
 from support.bench import cli
 from support.hooks import listening
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("prefect", "warmed")
 @pytest.fixture
 def hook(prefect, monkeypatch):
     """The block `team`, whose URL has a secret part, as real webhooks' do."""
-    from benchgate.infra import blocks
+    from benchgate.infra.prefect import blocks
 
     with listening() as running:
         monkeypatch.setenv("TEAM_WEBHOOK", f"{running.url}/secret-part")
@@ -42,7 +43,7 @@ def test_a_block_is_created_from_a_reference_and_tested(hook):
 def test_a_refusal_is_noticed_in_prefects_own_blocks_too(hook):
     from prefect.blocks.notifications import SlackWebhook
 
-    from benchgate.infra import notifications
+    from benchgate.infra.prefect import notifications
 
     SlackWebhook(url=f"json://127.0.0.1:{hook.port}/secret-part").save("apprise", overwrite=True)
     notifications.send("slack-webhook/apprise", "a subject", "a body")
@@ -53,11 +54,11 @@ def test_a_refusal_is_noticed_in_prefects_own_blocks_too(hook):
 
 
 def test_a_message_outlasts_a_blip_and_mentions_nobody(hook, tmp_path, monkeypatch):
-    from benchgate.tasks import notify
+    from benchgate.infra.prefect import announce
 
-    monkeypatch.setattr(notify, "PAUSES_SEC", (0, 0, 0))
+    monkeypatch.setattr(announce, "PAUSES_SEC", (0, 0, 0))
     hook.refusals += [503, 503]
-    notify.send("team", Run(tmp_path / "r1"), "finished", "<!channel> wins", "http://ui")
+    announce.send("team", Run(tmp_path / "r1"), "finished", "<!channel> wins", "http://ui")
     assert hook.heard == [{"text": "benchgate run r1: finished\n&lt;!channel&gt; wins\nhttp://ui"}]
 
 
@@ -74,7 +75,7 @@ def test_a_message_outlasts_a_blip_and_mentions_nobody(hook, tmp_path, monkeypat
 def test_a_plan_promises_no_notification_that_cannot_be_sent(bench, hook, monkeypatch, block, problem):
     from prefect.blocks.system import Secret
 
-    from benchgate.tasks import plans
+    from benchgate.infra import plans
 
     Secret(value="a-value").save("held", overwrite=True)
     monkeypatch.delenv("TEAM_WEBHOOK")
@@ -98,7 +99,7 @@ def sweep(spec):
 )
 def test_a_sweep_that_cannot_plan_is_announced_and_listed(bench, hook, changes, problem):
     sweep(bench.spec(notify="team", **changes))
-    (run,) = runs.under(bench.output)
+    (run,) = registry.under(bench.output)
     (listed,) = [row for row in cli("status", "--json").json["runs"] if row["run_id"] == run.id]
     assert (listed["state"], listed["spend_usd"]) == ("failed", 0)
     assert problem in listed["reason"]
@@ -116,4 +117,4 @@ def test_a_sweep_whose_spec_is_gone_is_announced_through_its_last_runs_block(ben
     bench.path.unlink()
     sweep(bench.path)
     assert "There is no spec at" in hook.heard[1]["text"]
-    assert [run.state()["state"] for run in runs.under(bench.output)] == ["declined", "failed"]
+    assert [run.state()["state"] for run in registry.under(bench.output)] == ["declined", "failed"]

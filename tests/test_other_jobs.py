@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from benchgate import api, specfile
-from benchgate.analysis import harborjobs, report
+from benchgate import api
+from benchgate.benchmark import planning
 from benchgate.errors import BadInput
-from benchgate.harbor import planning
+from benchgate.operations.specs import load
+from benchgate.report import render
+from benchgate.results import harbor_jobs
 from support import jobs
 from support.bench import cli
 
@@ -73,7 +75,7 @@ def test_shards(cases):
 
 def test_one_cost_missing(cases):
     found = api.compare(cases / "one-cost-missing/dear", cases / "one-cost-missing/thrifty")
-    page = report.as_markdown(found)
+    page = render.as_markdown(found)
     assert "it cost at least 88.9% less here" in found["headline"]
     assert "at least \\$18.00" in page
     assert "dear has no cost for 1 trial" in page
@@ -91,7 +93,7 @@ def test_zero_token_crash(cases):
 
 @pytest.mark.xdist_group("plans")
 def test_config_paths(cases):
-    assert planning.plan(specfile.load(cases / "config-paths/spec.yaml"), dry_run=False).trials == 2
+    assert planning.plan(load(cases / "config-paths/spec.yaml"), dry_run=False).trials == 2
 
 
 def job_of(folder, agents, *, ran=None, listed=True):
@@ -206,7 +208,7 @@ def test_a_trials_own_result_shows_whether_a_fault_decided_it(
     failure = error and {"exception_type": error, "exception_message": message}
     jobs.trial(tmp_path, "task", reward, exception_info=failure, agent_result={"n_input_tokens": tokens})
     jobs.trial(tmp_path, "another", 1, agent_result={"n_input_tokens": 900})
-    assert harborjobs.read(tmp_path)[0].outcomes[0].fault == fault
+    assert harbor_jobs.read(tmp_path)[0].outcomes[0].fault == fault
 
 
 def table(path, costs):

@@ -4,12 +4,15 @@ import json
 
 import pytest
 
-from benchgate import planview, specfile
-from benchgate.demo import tasks
+from benchgate.benchmark import planning
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
-from benchgate.harbor import datasets, jobconfig, planning, sandbox
-from benchgate.harbor.terms import Agent, Terms
-from benchgate.spec import Agent as AskedAgent
+from benchgate.harbor import datasets, jobconfig, sandbox
+from benchgate.harbor.spec import Agent as AskedAgent
+from benchgate.harbor.terms import Agent
+from benchgate.operations.specs import load
+from benchgate.runs import plan_view
+from benchgate.simulator import tasks
 from support.bench import cli, environment
 from support.configs import git_daemon, repository
 
@@ -61,7 +64,7 @@ def test_the_plan_leads_with_money_and_says_what_it_cannot_do(bench):
     )
     assert "from Harbor's default" in rows["Sandbox"] and "about 470 tasks" in rows["Power"]
     assert any("inconclusive" in warning for warning in plan.warnings)
-    assert "a\\|&lt;b&gt;" in planview.as_markdown(plan) and Terms.of(plan).jobs[0].name == "a-b"
+    assert "a\\|&lt;b&gt;" in plan_view.as_markdown(plan) and HarborTerms.of(plan).jobs[0].name == "a-b"
 
 
 def test_everything_unresolved_comes_in_one_message(bench):
@@ -114,7 +117,7 @@ def test_a_task_that_harbor_would_drop_in_silence_is_named(bench):
     bench.spec()
     (bench.folder / "tasks/count-words/tests/test.sh").unlink()
     with pytest.raises(BadInput, match="Harbor finds 1 trials"):
-        planning.plan(specfile.load(bench.path))
+        planning.plan(load(bench.path))
     (bench.folder / "tasks/count-words/task.toml").write_text("[broken")
     with pytest.raises(BadInput, match="leave out the task count-words"):
         bench.plan()
@@ -202,7 +205,7 @@ def test_repository_and_registry_datasets_list_the_same_tasks(bench, tmp_path):
             {"name": "bench@1.0", "registry": "registry.json"},
         ):
             bench.spec(dataset=dataset, tasks={"sample": 2, "seed": 1})
-            found.append(Terms.of(bench.plan()).cells[0].benchmark.tasks)
+            found.append(HarborTerms.of(bench.plan()).cells[0].benchmark.tasks)
     assert len(found[0]) == 2 and found[0] == found[1]
 
 

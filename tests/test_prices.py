@@ -6,9 +6,9 @@ import yaml
 from benchgate.errors import BadInput
 from benchgate.meter import admission
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
-from benchgate.plan import Budget
 from benchgate.router import prices
-from benchgate.spec import Price
+from benchgate.router.spec import Price
+from benchgate.runs.plan import Budget
 
 SOL = Target(
     provider="openai",

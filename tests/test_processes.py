@@ -6,12 +6,14 @@ import sys
 
 import pytest
 
-from benchgate import approval, files, processes
 from benchgate.aws import journal
-from benchgate.aws.spec import Authority
 from benchgate.errors import BadInput
 from benchgate.halt import Brake
-from benchgate.runs import Busy, Run, under
+from benchgate.runs import approval
+from benchgate.runs.folder import Busy, Run
+from benchgate.runs.registry import under
+from benchgate.spec.aws import Authority
+from benchgate.util import files, processes
 from support.bench import cli
 from support.provider import until
 

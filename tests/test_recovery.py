@@ -8,17 +8,20 @@ import httpx
 import pytest
 import yaml
 
-from benchgate import approval, processes, specfile, starter
-from benchgate.demo.tasks import TASKS
+from benchgate.benchmark import collect, recovery
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Brake, Halt
-from benchgate.harbor import collect, recovery
-from benchgate.harbor.terms import Terms
-from benchgate.infra import server
+from benchgate.infra.prefect import server
 from benchgate.meter.pricing import Reach
+from benchgate.operations import init
+from benchgate.operations.specs import load
 from benchgate.profiles import turn
-from benchgate.runs import Run
-from benchgate.session import Session
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
 from benchgate.simulator.server import Handler
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import processes
 from support.bench import cli, router_config
 from support.provider import LARGE, RATES, until
 
@@ -58,9 +61,9 @@ def test_recover_is_a_term_and_the_plan_bounds_what_it_repeats(bench):
 
 def test_init_writes_recover(tmp_path):
     answers = iter(["./tasks", "terminus-2", "simulated", "template", "private", "@strong", "5"])
-    text, _ = starter.interview(lambda question, default: next(answers, default), tmp_path, None)
+    text, _ = init.interview(lambda question, default: next(answers, default), tmp_path, None)
     (path := tmp_path / "spec.yaml").write_text(text)
-    assert specfile.load(path).recover.times == 5
+    assert load(path).recover.times == 5
 
 
 @whole_run
@@ -200,9 +203,9 @@ def test_an_official_run_is_never_rerun(bench, monkeypatch, intent, added):
     session = Session(approval.claim(run, plan, flow_run="flow", approver="test"), Brake())
     monkeypatch.setattr(session, "add_job", lambda job, route: None)
     monkeypatch.setattr(collect, "fault_decided", lambda run, terms: [(terms.jobs[0], {"trial": "task"})])
-    recovery.add_reruns(session, Terms.of(plan).cells[0])
+    recovery.add_reruns(session, HarborTerms.of(plan).cells[0])
     recorded = approval.latest_plan(run)
-    assert [job.name for job in Terms.of(recorded).jobs] == ["strong", *added]
+    assert [job.name for job in HarborTerms.of(recorded).jobs] == ["strong", *added]
     assert recorded.digest == plan.digest
 
 

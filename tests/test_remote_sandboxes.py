@@ -9,11 +9,13 @@ import pytest
 from harbor.environments.factory import EnvironmentFactory
 from harbor.models.environment_type import EnvironmentType
 
-from benchgate import processes, specfile, starter
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.harbor import ec2, lifetimes, remote
-from benchgate.harbor.terms import Terms
 from benchgate.meter.relay import Meter
+from benchgate.operations import init
+from benchgate.operations.specs import load
+from benchgate.util import processes
 from support.bench import ROOT
 
 TASK = {"agent": {"timeout_sec": 900}}
@@ -113,7 +115,7 @@ def test_a_task_with_no_timeout_gets_a_long_lifetime_and_a_warning():
 def test_the_plan_shows_the_lifetime_and_binds_it(bench):
     bench.spec(environment="daytona", image="any:1")
     plan = bench.plan()
-    minutes = Terms.of(plan).cells[0].config["environment"]["kwargs"]["ttl_minutes"]
+    minutes = HarborTerms.of(plan).cells[0].config["environment"]["kwargs"]["ttl_minutes"]
     assert (
         f"ends within {minutes} minutes (`ttl_minutes`, from the tasks' timeouts)"
         in dict(plan.rows)["Sandbox"]
@@ -218,8 +220,8 @@ def test_init_offers_a_router_on_aws(tmp_path):
     def ask(question, default):
         return next((answer for start, answer in answers.items() if question.startswith(start)), default)
 
-    text, missing = starter.interview(ask, tmp_path, None)
+    text, missing = init.interview(ask, tmp_path, None)
     (tmp_path / "spec.yaml").write_text(text)
-    endpoint = specfile.load(tmp_path / "spec.yaml").endpoint
+    endpoint = load(tmp_path / "spec.yaml").endpoint
     assert (missing, endpoint.aws.account, endpoint.aws.profile) == ([], "012345678901", "default")
     assert endpoint.credentials == {"OPENAI_API_KEY": "aws-secret:evals/keys?key=openai"}

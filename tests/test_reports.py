@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
-from benchgate.analysis import report, sources, summary
 from benchgate.errors import BadInput
+from benchgate.operations import sources
+from benchgate.report import render
+from benchgate.results import summary
 from support import jobs
 from support.bench import cli
 
@@ -112,7 +114,7 @@ def test_a_job_in_any_state_is_counted_exactly(tmp_path):
         pytest.approx(1.75 / 6),
     )
     assert (route["complete"], route["cost"]["usd"]) == (False, None)
-    assert "t8__0" in route["damaged"][0] and "Harbor's own mean 90.0%" in report.as_markdown(found)
+    assert "t8__0" in route["damaged"][0] and "Harbor's own mean 90.0%" in render.as_markdown(found)
     (job / "result.json").unlink()
     assert figures(job)["routes"][0]["trials"]["planned"] is None
 

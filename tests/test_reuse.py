@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from dirhash import dirhash
 
-from benchgate import approval, runs
-from benchgate.analysis import sources, summary
-from benchgate.demo import tasks
+from benchgate.benchmark import reuse
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, NotApproved
-from benchgate.harbor import reuse
-from benchgate.harbor.terms import Terms
-from benchgate.tasks import plans
+from benchgate.infra import plans
+from benchgate.operations import sources
+from benchgate.results import summary
+from benchgate.runs import approval, folder
+from benchgate.simulator import tasks
 from support import jobs
 
 NAMES = [task.name for task in tasks.TASKS[2:4]]
@@ -28,7 +29,7 @@ def results(job, days_old=3, attempts=1, **more):
 
 
 def approve(bench, name):
-    run, plan = runs.Run(bench.output / name), bench.plan()
+    run, plan = folder.Run(bench.output / name), bench.plan()
     run.update(state="completed", created_at=name)
     return run, approval.claim(run, plan, flow_run="one", approver="the test")
 
@@ -49,7 +50,7 @@ def against(bench, baseline, **changes):
 
 def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, earlier):
     plan = against(bench, {"from": "runs/earlier/strong"})
-    assert [job.route for job in Terms.of(plan).jobs] == ["thrifty"] and plan.trials == 2
+    assert [job.route for job in HarborTerms.of(plan).jobs] == ["thrifty"] and plan.trials == 2
     assert "3 days old. The two sides did not run at the same time" in dict(plan.rows)["Reuses"]
     run, granted = approve(bench, "later")
     reuse.keep(granted)
@@ -118,7 +119,7 @@ def test_each_difference_from_a_run_is_named(bench, earlier):
 @pytest.fixture
 def foreign(bench):
     bench.spec()
-    config = Terms.of(bench.plan()).cells[0].config
+    config = HarborTerms.of(bench.plan()).cells[0].config
     job = results(
         bench.folder / "theirs",
         task_checksum=lambda name: dirhash(bench.folder / "tasks" / name, "sha256"),
@@ -127,7 +128,9 @@ def foreign(bench):
     config["agents"][0]["kwargs"]["api_base"] = "http://127.0.0.1:9"
     config |= {"override_error_policy": {}, "timeout_multiplier": 1.0}  # Harbor writes its defaults out
     (job / "config.json").write_text(json.dumps(config))
-    (job / "lock.json").write_text(json.dumps({"harbor": {"version": Terms.of(bench.plan()).harbor.version}}))
+    (job / "lock.json").write_text(
+        json.dumps({"harbor": {"version": HarborTerms.of(bench.plan()).harbor.version}})
+    )
     assert against(bench, {"from": "./theirs"}).trials == 2
     return job
 
@@ -171,7 +174,7 @@ def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(benc
     assert first.trials == 4 and "no earlier results" in dict(first.rows)["Reuses"]
     results(approve(bench, "night-1")[0].jobs / "strong", days_old=6)
     second = bench.plan()
-    assert second.trials == 2 and [job.route for job in Terms.of(second).jobs] == ["thrifty"]
+    assert second.trials == 2 and [job.route for job in HarborTerms.of(second).jobs] == ["thrifty"]
     assert second.digest == first.digest
     reuse.keep(approve(bench, "night-2")[1])
     assert "night-1/strong, 6 days old" in dict(bench.plan().rows)["Reuses"]

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from benchgate.analysis import conclusion, sources
-from benchgate.analysis.outcomes import Study
 from benchgate.errors import BadInput, GuardStop
-from benchgate.trajectories import export, trials, view
-from benchgate.trajectories.export import Choices
+from benchgate.lifecycle import finish_run
+from benchgate.operations import export, sources
+from benchgate.operations.export import Choices
+from benchgate.results.outcomes import Study
+from benchgate.trajectories import trials, view
 from support import jobs
 from support.bench import cli
 from support.matrices import Matrix, Models, prompt_of, write_sums
@@ -320,7 +321,7 @@ def test_a_matrix_leaves_out_a_trial_with_a_finding_and_a_file_called_test(tmp_p
         matrix = Matrix(tmp_path, models).spec(questions=3, benchmarks=benchmarks)
         models.override = lambda body: f"{KEY}\nFINAL ANSWER: 8002" if "1002" in prompt_of(body) else None
         assert matrix.go() is None
-    conclusion.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run))
 
     lines, _, tally = exported(matrix.run.folder)
 
@@ -335,7 +336,7 @@ def test_a_run_whose_own_secret_cannot_be_read_is_not_exported(tmp_path, exporte
         endpoint = {"url": models.url, "records": str(records), "key": "env:ROUTER_KEY"}
         matrix = Matrix(tmp_path, models).spec(questions=1, endpoint=endpoint)
         assert matrix.go() is None
-    conclusion.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run))
     monkeypatch.delenv("ROUTER_KEY")
     with pytest.raises(BadInput, match="cannot read env:ROUTER_KEY"):
         exported(matrix.run.folder)
@@ -358,7 +359,7 @@ def test_a_matrix_gives_a_line_for_each_shot_and_explains_it_as_a_step(tmp_path,
             None if "FINAL ANSWER: 1" in prompt_of(body) else first_try.get(prompt_of(body)[8:12])
         )
         assert matrix.go() is None
-    conclusion.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run))
 
     lines, rows, tally = exported(matrix.run.folder, holdout=["q3"])
 

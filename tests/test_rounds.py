@@ -6,12 +6,14 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from benchgate import approval, runs
-from benchgate.analysis import looks, report, sources, summary
-from benchgate.demo.tasks import Task
+from benchgate.benchmark import collect, resume, rounds
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
-from benchgate.harbor import collect, resume, rounds
-from benchgate.harbor.terms import Terms
+from benchgate.operations import sources
+from benchgate.report import render
+from benchgate.results import sequential, summary
+from benchgate.runs import approval, folder
+from benchgate.simulator.tasks import Task
 from support import jobs
 from support.bench import ROOT
 
@@ -24,15 +26,15 @@ ROUTES = {"strong": "@strong", "weak": "@thrifty", "close": "@close"}
 def test_random_walks_cross_the_boundaries_as_often_as_the_spending_function_says(sizes, routes):
     share = np.cumsum(sizes) / sum(sizes)
     steps = np.random.default_rng(0).normal(size=(400_000, len(sizes))) * np.sqrt(np.diff([0, *share]))
-    bounds = [NormalDist().inv_cdf(1 - look.alpha / 2) for look in looks.schedule(sizes, routes)]
+    bounds = [NormalDist().inv_cdf(1 - look.alpha / 2) for look in sequential.schedule(sizes, routes)]
     crossed = np.logical_or.accumulate(abs(steps.cumsum(axis=1)) / np.sqrt(share) > bounds, axis=1)
     assert crossed.mean(axis=0) == pytest.approx(0.05 / routes * share**2, rel=0.03, abs=2e-4)
 
 
 def test_a_route_is_given_up_only_when_no_result_could_decide_it():
-    later = [looks.Look(42, 0.04)]
-    assert not looks.can_reach_a_verdict([1, -1] * 20, later, 0.05)
-    assert looks.can_reach_a_verdict([1, -1] * 10, later, 0.05)
+    later = [sequential.Look(42, 0.04)]
+    assert not sequential.can_reach_a_verdict([1, -1] * 20, later, 0.05)
+    assert sequential.can_reach_a_verdict([1, -1] * 10, later, 0.05)
 
 
 @pytest.mark.parametrize("attempts", [1, 5])
@@ -48,11 +50,11 @@ def test_on_real_pass_rates_errors_stay_under_5_percent_and_a_weak_route_saves_4
 def test_the_plan_deals_every_task_once_by_its_seed_and_shows_the_looks(bench):
     def dealt(asked):
         bench.spec(TASKS, intent="comparison", routes=ROUTES, rounds=asked, ceiling_usd=9)
-        return (plan := bench.plan()), Terms.of(plan).cells[0].rounds
+        return (plan := bench.plan()), HarborTerms.of(plan).cells[0].rounds
 
     plan, first = dealt(3)
     assert sorted(name for names in first for name in names) == [task.name for task in TASKS]
-    assert [job.trials for job in Terms.of(plan).jobs] == [14, 13, 13] * 3
+    assert [job.trials for job in HarborTerms.of(plan).jobs] == [14, 13, 13] * 3
     assert plan.trials == 120 and "14 (at" in dict(plan.rows)["Rounds"]
     other, second = dealt({"count": 3, "seed": 1})
     assert second != first and other.digest != plan.digest == dealt(3)[0].digest
@@ -75,10 +77,10 @@ def test_rounds_that_make_no_sense_are_refused(bench, changes, said):
 def play(bench, rewards, first_round=(), **changes):
     """Write each round's jobs by hand, and take the real looks."""
     bench.spec(TASKS, intent="comparison", routes=ROUTES, rounds=4, ceiling_usd=9, **changes)
-    run, plan = runs.Run(bench.output / "run"), bench.plan()
+    run, plan = folder.Run(bench.output / "run"), bench.plan()
     run.update(state="completed")
     approval.claim(run, plan, flow_run="one", approver="the test")
-    terms = Terms.of(plan)
+    terms = HarborTerms.of(plan)
     (cell,) = terms.cells
     for number in rounds.due(run, terms, cell):
         for job in (job for job in terms.jobs if job.round == number and resume.remaining(run, job)):
@@ -105,7 +107,7 @@ def test_a_worse_route_stops_with_a_verdict_and_no_score_while_the_others_go_on(
     assert strong["score"]["reward_kept"] == 1 and strong["sample"] is None
     assert "On a sample of 10 of 40 tasks, weak scores worse" in figures["headline"]
     assert "left out" not in str(figures["limits"])
-    page = report.write(sources.of_run(run), figures, run.report).read_text()
+    page = render.write(sources.of_run(run), figures, run.report).read_text()
     assert "none: a sample of 10 of 40 tasks" in page
 
 
@@ -115,7 +117,7 @@ def test_the_run_ends_when_every_route_has_its_verdict_at_its_own_looks_level(be
         ("worse", 2),
         ("better", 2),
     ]
-    assert figures["comparisons"][0]["level"] == 1 - looks.schedule([10] * 4, 2)[1].alpha
+    assert figures["comparisons"][0]["level"] == 1 - sequential.schedule([10] * 4, 2)[1].alpha
     assert len(list(run.jobs.iterdir())) == 6
     assert all(route["score"]["by_task"] is None for route in figures["routes"])
 

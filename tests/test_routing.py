@@ -6,8 +6,8 @@ import yaml
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.router import choices, config, launch, probe, providers, reach, records, template
+from benchgate.router.spec import Template
 from benchgate.router.terms import Routers
-from benchgate.spec import Template
 from support.bench import router_config
 from support.configs import git_daemon, lock, repository
 

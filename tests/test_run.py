@@ -7,8 +7,9 @@ import pty
 import httpx
 import pytest
 
-from benchgate import approval, files
-from benchgate.demo.tasks import TASKS, Task
+from benchgate.runs import approval
+from benchgate.simulator.tasks import TASKS, Task
+from benchgate.util import files
 from support.bench import cli
 from support.provider import until
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from benchgate.demo import tasks
 from benchgate.meter.pricing import Usage
 from benchgate.meter.wire import PATHS
-from benchgate.simulator import prompts
+from benchgate.simulator import prompts, tasks
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model, Price
 from benchgate.simulator.replies import Answer
 from benchgate.simulator.server import Simulator

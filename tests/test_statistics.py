@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchgate.analysis import stats
+from benchgate.results import stats
 
 
 @given(st.lists(st.sampled_from([-1, -0.6, -1 / 3, 0, 0.2, 0.5, 1, 0.123456789]), max_size=9))

@@ -10,13 +10,13 @@ import httpx
 import pytest
 from moto.server import ThreadedMotoServer
 
-from benchgate import files, secrets, standing
-from benchgate.analysis import trend
-from benchgate.analysis.outcomes import Arm, Outcome
 from benchgate.errors import BadInput
-from benchgate.infra import references
-from benchgate.plan import Budget, Plan
-from benchgate.runs import Run
+from benchgate.infra.prefect import references
+from benchgate.lifecycle import standing, trend
+from benchgate.results.outcomes import Arm, Outcome
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import files, secrets
 from support.bench import cli
 
 
@@ -110,8 +110,8 @@ def test_only_the_servers_own_pages_may_call_it_from_a_browser(prefect):
 def test_a_blocks_content_is_in_the_digest_and_a_rotated_value_is_not(bench, warmed, prefect):
     from prefect.blocks.system import Secret
 
-    from benchgate.infra import blocks
-    from benchgate.tasks import plans
+    from benchgate.infra import plans
+    from benchgate.infra.prefect import blocks
 
     def digest():
         return plans.for_run(bench.path, dry_run=False).digest

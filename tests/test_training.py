@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from benchgate.analysis import sources
-from benchgate.trajectories import export, jsonl, view
-from benchgate.trajectories.export import Choices
+from benchgate.operations import export, sources
+from benchgate.operations.export import Choices
+from benchgate.trajectories import jsonl, view
 from support import jobs
 from support.bench import cli
 from support.trajectories import step, write

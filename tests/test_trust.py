@@ -8,9 +8,11 @@ import subprocess
 import pytest
 import yaml
 
-from benchgate import api, specfile, trust
+from benchgate import api
 from benchgate.errors import BadInput
-from benchgate.runs import Run
+from benchgate.operations.specs import load
+from benchgate.runs import trust
+from benchgate.runs.folder import Run
 from support.bench import COMMAND, ROOT, cli
 
 
@@ -127,4 +129,4 @@ def test_only_the_users_own_run_is_resumed_without_a_question(bench, ran):
 )
 def test_every_workloads_commands_are_found_and_shown_as_they_are(tmp_path, spec, shown):
     (path := tmp_path / "spec.yaml").write_text(yaml.safe_dump(spec))
-    assert [str(command) for command in trust.commands_in(specfile.load(path))] == shown
+    assert [str(command) for command in trust.commands_in(load(path))] == shown

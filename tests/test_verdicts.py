@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchgate.analysis import caching, compare, faults, figures, report, summary
-from benchgate.analysis.outcomes import Arm, Cost, Outcome, Request, Study
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates, Reach, Target, Usage
+from benchgate.report import render
+from benchgate.report import tables as figures
+from benchgate.results import caching, compare, faults, summary
+from benchgate.results.outcomes import Arm, Cost, Outcome, Request, Study
 from support.bench import ROOT
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks/verdicts.py"))
@@ -218,7 +220,7 @@ def test_failed_requests_are_shown_in_every_form(tmp_path):
     route = arm("route", [1])
     route.outcomes[0].calls = [Request(call(0, **DOWN), Cost())] * 14 + [Request(call(1), Cost())] * 41
     study = Study("", [route])
-    page = report.write(study, summary.summarize(study), tmp_path)
+    page = render.write(study, summary.summarize(study), tmp_path)
     assert "14 of 55" in page.read_text()
     assert "14 of 55" in page.with_suffix(".md").read_text()
 

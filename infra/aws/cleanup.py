@@ -11,9 +11,9 @@ from benchgate.aws import journal
 from benchgate.aws.journal import Entry
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.infra.aws.cloud import Cloud, code, explained, tags_of
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util.files import Json
 
 ROLE_POLICY = "benchgate"
 SETTLE_SECONDS = 20.0

@@ -12,11 +12,11 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 
-from benchgate import secrets
-from benchgate.aws.spec import ENVIRONMENT, Authority
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.files import Json
-from benchgate.trees import dig
+from benchgate.spec.aws import ENVIRONMENT, Authority
+from benchgate.util import secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _CONFIG = Config(retries={"mode": "standard", "max_attempts": 8}, connect_timeout=10, read_timeout=30)
 _MODELS = create_loader()

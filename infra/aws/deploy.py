@@ -7,8 +7,6 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from benchgate import approval, files, money
-from benchgate.approval import Approval
 from benchgate.aws import journal
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX, Host, Sandboxes, Terms
 from benchgate.errors import BadInput, BenchgateError, NotApproved
@@ -16,11 +14,14 @@ from benchgate.halt import Brake
 from benchgate.infra.aws import cleanup, hosting, janitor, resources
 from benchgate.infra.aws.cleanup import Left
 from benchgate.infra.aws.cloud import Cloud, explained
-from benchgate.markup import some
 from benchgate.router import evidence
 from benchgate.router.launch import Upstream
 from benchgate.router.terms import Routers
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.approval import Approval
+from benchgate.runs.folder import Run
+from benchgate.util import files, money
+from benchgate.util.markup import some
 
 STOP_AHEAD = timedelta(minutes=3)
 """A run stops this long before a deadline, so that it can cancel its trials and copy the last records."""

@@ -9,9 +9,9 @@ import botocore.session
 from botocore.exceptions import SSOTokenLoadError
 from botocore.utils import JSONFileCache, SSOTokenLoader, parse_timestamp
 
-from benchgate.aws.spec import ENVIRONMENT
 from benchgate.errors import BadInput
-from benchgate.files import Json
+from benchgate.spec.aws import ENVIRONMENT
+from benchgate.util.files import Json
 
 CLEAN_UP = timedelta(minutes=10)
 _VARIABLES = ("AWS_CREDENTIAL_EXPIRATION", "AWS_SESSION_EXPIRATION")

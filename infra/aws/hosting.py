@@ -10,12 +10,10 @@ from secrets import token_urlsafe
 
 import structlog
 
-from benchgate import files, secrets
 from benchgate.aws import bootstrap
 from benchgate.aws.link import Link, Mirror, Unreachable
 from benchgate.aws.terms import DEADLINE_TAG, Host
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.halt import Brake, Halt
 from benchgate.infra.aws import resources
 from benchgate.infra.aws.cloud import Cloud, explained, group_of, tags_of
@@ -23,7 +21,9 @@ from benchgate.infra.aws.tunnel import Tunnel
 from benchgate.meter import ledger
 from benchgate.router import launch, probe
 from benchgate.router.terms import Routers
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files, secrets
+from benchgate.util.files import Json
 
 BOOT_SECONDS = 900
 CONNECT_SECONDS = 180

@@ -8,9 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from botocore.exceptions import ClientError
 
-from benchgate import processes
 from benchgate.aws import bootstrap, policies, release, sources
-from benchgate.aws.spec import ENVIRONMENT, Authority, Aws, Ec2
 from benchgate.aws.terms import (
     DEADLINE_TAG,
     HOST_TAG,
@@ -23,12 +21,14 @@ from benchgate.aws.terms import (
     Sandboxes,
 )
 from benchgate.errors import BadInput, Problems
-from benchgate.files import Json
 from benchgate.infra.aws import expiry, survey
 from benchgate.infra.aws.cloud import Cloud, code, group_of, tags_of
 from benchgate.infra.aws.tunnel import PLUGIN
-from benchgate.markup import some
 from benchgate.router.terms import Routers
+from benchgate.spec.aws import ENVIRONMENT, Authority, Aws, Ec2
+from benchgate.util import processes
+from benchgate.util.files import Json
+from benchgate.util.markup import some
 
 HOST, SANDBOXES = "endpoint.aws", "harbor.ec2"
 OLDEST_PLUGIN = (1, 2, 764)

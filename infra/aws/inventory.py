@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from botocore.exceptions import ClientError
 
-from benchgate import money
 from benchgate.aws import journal
 from benchgate.aws.journal import Entry, Kind, Scope
 from benchgate.aws.terms import ACCESS_PARAMETERS, DEADLINE_TAG, NAME_TAG, PRICE_TAG, RUN_TAG, SANDBOX
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.infra.aws.cleanup import GONE, Left
 from benchgate.infra.aws.cloud import Cloud, code, explained, tags_of
+from benchgate.util import money
+from benchgate.util.files import Json
 
 
 @dataclass

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchgate import processes
 from benchgate.aws import journal
 from benchgate.errors import BenchgateError
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import processes
 
 GRACE_SECONDS = 50
 """Less than a resume waits for the programs of a crashed run."""

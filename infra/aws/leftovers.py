@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from benchgate import approval, files, runs
 from benchgate.aws import journal
 from benchgate.aws.journal import Scope
 from benchgate.aws.terms import Terms
@@ -14,7 +13,9 @@ from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra.aws import cleanup, deploy, inventory
 from benchgate.infra.aws.cleanup import Left
 from benchgate.infra.aws.cloud import Cloud, explained
-from benchgate.runs import Run
+from benchgate.runs import approval, registry
+from benchgate.runs.folder import Run
+from benchgate.util import files
 
 _NOT_NAMED = "It was not named."
 
@@ -126,7 +127,7 @@ def destroy_for_spec(
     """
     settled = time.monotonic() + cleanup.SETTLE_SECONDS
     removed: list[str] = []
-    local = {run.id: run for run in (*runs.known(), *runs.under(output))}
+    local = {run.id: run for run in (*registry.known(), *registry.under(output))}
 
     def spared(id: str, items: list[Left]) -> str | None:
         if named and id not in named:

@@ -9,7 +9,6 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from benchgate import files, money
 from benchgate.aws import journal, policies
 from benchgate.aws.terms import (
     ACCESS_PARAMETERS,
@@ -22,10 +21,11 @@ from benchgate.aws.terms import (
     Rule,
 )
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.infra.aws import cleanup
 from benchgate.infra.aws.cloud import Cloud, code, tags_of
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files, money
+from benchgate.util.files import Json
 
 PROPAGATION_SECONDS = 90
 _TAKEN = ("EntityAlreadyExists", "InvalidGroup.Duplicate", "ParameterAlreadyExists")

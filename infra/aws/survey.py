@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from botocore.exceptions import ClientError
 
-from benchgate import files, money
 from benchgate.aws.policies import Grant, disk_key
 from benchgate.aws.terms import RUN_TAG, Image, Price
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.infra.aws.cloud import Cloud, code, tags_of
-from benchgate.markup import some
-from benchgate.trees import dig
+from benchgate.util import files, money
+from benchgate.util.files import Json
+from benchgate.util.markup import some
+from benchgate.util.trees import dig
 
 CANONICAL = {"aws": "099720109477", "aws-us-gov": "513442679011", "aws-cn": "837727238323"}
 PUBLIC_ADDRESS_USD = 0.005

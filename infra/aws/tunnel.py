@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from benchgate import files, processes, secrets
 from benchgate.aws.policies import PORT_FORWARDING
-from benchgate.aws.spec import Aws
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.infra.aws.cloud import Cloud, code
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.spec.aws import Aws
+from benchgate.util import files, processes, secrets
+from benchgate.util.files import Json
 
 PLUGIN = "session-manager-plugin"
 _SESSION_VARIABLE = "AWS_SSM_START_SESSION_RESPONSE"

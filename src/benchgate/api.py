@@ -7,13 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from benchgate import overview, runs
-from benchgate.analysis import conclusion, sources
-from benchgate.analysis.outcomes import Study
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.files import Json
-from benchgate.tasks import plans
-from benchgate.trajectories import page as steps
+from benchgate.infra import plans
+from benchgate.lifecycle import finish_run, run_status
+from benchgate.operations import sources
+from benchgate.report import excerpts as steps
+from benchgate.results.outcomes import Study
+from benchgate.runs import registry
+from benchgate.util.files import Json
 
 __all__ = ["BadInput", "BenchgateError", "compare", "plan", "report", "run", "status"]
 
@@ -62,7 +63,7 @@ def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool
 
 def status(run: Source) -> Json:
     """A run's state and spend, by its id or folder."""
-    return overview.of(runs.find(str(run)))
+    return run_status.of(registry.find(str(run)))
 
 
 def report(
@@ -99,7 +100,7 @@ def compare(
 def _figures(study: Study, names: list[str], rule: Rule, output: Source | None, *, excerpts: bool) -> Json:
     if excerpts and not output:
         raise BadInput("`excerpts` writes a file, so it needs `output`.")
-    figures = conclusion.figures_of(study, rule)
-    page = output and conclusion.write_elsewhere(study, figures, Path(output), names, excerpts=excerpts)
+    figures = finish_run.figures_of(study, rule)
+    page = output and finish_run.write_elsewhere(study, figures, Path(output), names, excerpts=excerpts)
     steps_page = str(Path(page).with_name(steps.FILE)) if page and excerpts else None
     return figures | {"report": str(page) if page else None, "excerpts": steps_page}

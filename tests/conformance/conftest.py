@@ -6,8 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from benchgate import files
 from benchgate.router import binary
+from benchgate.util import files
 
 
 @pytest.fixture(scope="session", autouse=True)

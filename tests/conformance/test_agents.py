@@ -13,11 +13,11 @@ import psutil
 import pytest
 import yaml
 
-from benchgate.demo.tasks import TASKS
+from benchgate.audit import checks
 from benchgate.harbor import leftovers
-from benchgate.publishing import audit
 from benchgate.router import evidence
 from benchgate.simulator.models import Habits
+from benchgate.simulator.tasks import TASKS
 from support.bench import PRICES, ROOT, Bench, cli, router_config
 from support.configs import lock, running
 from support.provider import until
@@ -108,7 +108,7 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
         for path in bench.output.rglob("*")
         if path.is_file() and b"planted-provider-key" in path.read_bytes()
     ]
-    assert not leftovers.find(bench.last) and not audit.audit(bench.last.folder).blocking
+    assert not leftovers.find(bench.last) and not checks.audit(bench.last.folder).blocking
 
 
 @pytest.fixture

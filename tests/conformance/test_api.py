@@ -36,7 +36,8 @@ def test_the_documented_program_runs_and_its_logs_are_json(prefect, bench, provi
 def test_a_fault_of_ours_in_a_flow_is_never_called_completed(prefect, bench):
     bench.spec()
     broken = (
-        "from benchgate.harbor import execute; execute.prepare = None; from benchgate import cli; cli.main()"
+        "from benchgate.benchmark import execute; execute.prepare = None; "
+        "from benchgate import cli; cli.main()"
     )
     command = [sys.executable, "-c", broken, "run", bench.path, "--json", "--approve", bench.plan().digest]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from benchgate import approval, runs
-from benchgate.demo.tasks import TASKS
+from benchgate.runs import approval, registry
+from benchgate.simulator.tasks import TASKS
 from support.bench import cli
 from support.hooks import listening
 from support.provider import until
@@ -83,6 +83,6 @@ def test_a_key_that_is_gone_by_the_time_of_approval_fails_the_same_run_aloud(ser
     assert "approved. A worker will start it" in command(served, "approve", bench.last.id, digest).out
 
     served.wait(id, "Failed")
-    (run,) = runs.under(bench.output)
+    (run,) = registry.under(bench.output)
     assert f"{run.id}  failed" in command(served, "status").out
     assert str(key) in announced(served, run, "could not be planned")

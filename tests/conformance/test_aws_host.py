@@ -9,15 +9,15 @@ from datetime import datetime, timedelta
 import httpx
 import pytest
 
-from benchgate import files
 from benchgate.aws import host, journal
 from benchgate.aws.terms import RUN_TAG, Terms
 from benchgate.errors import BadInput, BenchgateError, NotApproved
-from benchgate.infra.aws import deploy, hosting, leftovers, resources
+from benchgate.infra import plans
+from benchgate.infra.aws import deploy, hosting, leftovers, planning, resources
 from benchgate.infra.aws.cloud import Cloud
 from benchgate.router import evidence
 from benchgate.router.binary import PINNED
-from benchgate.tasks import aws, plans
+from benchgate.util import files
 from support.aws import EVERYTHING, PROVIDER_KEY
 from support.aws_bench import (
     PUBLIC,
@@ -176,7 +176,7 @@ def test_a_kept_host_loses_its_rule_and_serves_a_later_run_that_never_removes_it
     with opened(first, planned(bench, moto)) as session:
         assert chat(session) == 200 and [rule[2] for rule in moto.rules()] == [through["source"]]
     id, kept = host_of(first), moto.inventory()
-    assert moto.rules() == [] and id in kept and aws.left_behind(first) is None
+    assert moto.rules() == [] and id in kept and planning.left_behind(first) is None
     assert not [call for call in moto.mutations() if call.service == "iam"]
     assert f"{id} stays, at $0.0220 an hour" in first.notices()[-1]["text"]
     shown = cli("aws", "status", first.folder, "--json").json
@@ -297,7 +297,7 @@ def test_a_clean_up_that_fails_is_reported_with_its_cost_and_spares_what_is_not_
     with opened(run, plan) as session:
         moto.machines.exec(host_of(run), "sh", "-c", "kill $(ps -C bro -o pid=)")
         assert "BitRouter exited on its host" in str(until(lambda: session.brake.halt))
-    assert moto.rules() == [] and host_of(run) in str(aws.left_behind(run))
+    assert moto.rules() == [] and host_of(run) in str(planning.left_behind(run))
     assert f"instance {host_of(run)}, at $0.0220 an hour (AWS refused" in run.notices()[-1]["text"]
     assert cli("aws", "destroy", run.folder).code == 1
     moto.refuses = lambda call: False

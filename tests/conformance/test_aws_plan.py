@@ -9,13 +9,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from benchgate import planview, secrets
 from benchgate.aws.terms import Terms
-from benchgate.demo import tasks
 from benchgate.errors import BadInput
 from benchgate.harbor import ec2
+from benchgate.infra import plans
 from benchgate.router.binary import PINNED
-from benchgate.tasks import plans
+from benchgate.runs import plan_view
+from benchgate.simulator import tasks
+from benchgate.util import secrets
 from support.aws import ACCOUNT, CANONICAL, EVERYTHING, PROVIDER_KEY
 from support.aws_bench import PUBLIC, actions, grant, host_spec, planned, sandbox_spec, servers
 from support.aws_machines import SSH_PORT, script
@@ -67,7 +68,7 @@ def test_a_plan_shows_what_will_be_made_and_what_it_costs(bench, moto):
         "2 vCPUs are needed, with 0 of 32 in use",
     ):
         assert expected in text
-    assert PROVIDER_KEY not in plan.model_dump_json() + planview.as_markdown(plan)
+    assert PROVIDER_KEY not in plan.model_dump_json() + plan_view.as_markdown(plan)
     assert cli("aws", "policy", bench.path).json == plan.notes["aws_policies"]
 
 

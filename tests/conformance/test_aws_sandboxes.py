@@ -7,16 +7,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from benchgate import processes
 from benchgate.aws import journal
 from benchgate.aws.terms import DEADLINE_TAG, NAME_TAG, RUN_TAG, SANDBOX
-from benchgate.demo.tasks import TASKS
+from benchgate.benchmark import execute
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BenchgateError
 from benchgate.halt import Halt
-from benchgate.harbor import execute
-from benchgate.harbor.terms import Terms
-from benchgate.infra.aws import cleanup, deploy
-from benchgate.tasks import aws
+from benchgate.infra.aws import cleanup, deploy, planning
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import processes
 from support.aws_bench import (
     aws_command,
     driven,
@@ -110,7 +109,7 @@ def test_no_trial_runs_on_an_instance_that_has_no_deadline(bench, moto):
     moto.machines.runs_user_data = False
     plan = planned(bench, moto)
     with opened(new_run(bench), plan) as session, pytest.raises(Halt, match="has not armed its deadline"):
-        execute.run_smokes(session, Terms.of(plan).cells[0])
+        execute.run_smokes(session, HarborTerms.of(plan).cells[0])
     assert bench.provider.seen == [] and moto.inventory() == moto.before
 
 
@@ -206,17 +205,17 @@ def test_a_spec_removes_nothing_of_a_run_that_may_still_be_going(bench, moto, pl
 def test_a_canary_fails_if_it_cannot_be_found_or_leaves_its_instance_or_volume(bench, moto, monkeypatch):
     monkeypatch.setattr(deploy, "CANARY_SECONDS", 0)
     with opened(run := new_run(bench), planned(bench, moto)) as session:
-        assert "no instance carries this run's tags" in aws.canary(session.approval, "ec2")
+        assert "no instance carries this run's tags" in planning.canary(session.approval, "ec2")
         tags = [{"Key": RUN_TAG, "Value": run.id}, {"Key": NAME_TAG, "Value": SANDBOX}]
         id = moto.launch(TagSpecifications=[{"ResourceType": "instance", "Tags": tags}])
-        assert f"did not remove {id}" in aws.canary(session.approval, "ec2")
+        assert f"did not remove {id}" in planning.canary(session.approval, "ec2")
         moto.admin("ec2").terminate_instances(InstanceIds=[id])
         disk = moto.admin("ec2").create_volume(
             AvailabilityZone="us-east-2a",
             Size=8,
             TagSpecifications=[{"ResourceType": "volume", "Tags": tags}],
         )
-        assert f"did not remove {disk['VolumeId']}" in aws.canary(session.approval, "ec2")
+        assert f"did not remove {disk['VolumeId']}" in planning.canary(session.approval, "ec2")
     assert moto.inventory() == moto.before
 
 

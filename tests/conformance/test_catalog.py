@@ -9,13 +9,13 @@ import subprocess
 import pytest
 import yaml
 
-from benchgate import processes
-from benchgate.demo import tasks
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
-from benchgate.harbor.terms import Terms
 from benchgate.meter.pricing import Usage
 from benchgate.router import catalog, launch, template
 from benchgate.router.config import Config
+from benchgate.simulator import tasks
+from benchgate.util import processes
 from support.metered import metered
 
 OPUS, HAIKU, SOL = "anthropic:claude-opus-5", "anthropic:claude-haiku-4-5", "openai:gpt-5.6-sol"
@@ -87,7 +87,7 @@ def test_restated_rates_keep_the_catalogs_tiers_and_limits(bench):
     prices = {"gpt-5.6-sol": {"input": 5, "output": 30}, SOL: {"max_output_tokens": 8_000}}
     bench.launched(bench.provider.pose("openai"), routes={"sol": SOL}, prices=prices, ceiling_usd=50)
     plan = bench.plan()
-    reach = Terms.of(plan).routers.route("sol").reach
+    reach = HarborTerms.of(plan).routers.route("sol").reach
     assert reach.charge(Usage(input=300_000, output=2_000), "openai/gpt-5.6-sol").cost == 3_090_000
     assert (reach.serving[0].context_tokens, reach.serving[0].max_output_tokens) == (1_000_000, 8_000)
     assert "from the spec, over the catalog" in dict(plan.rows)["Models"]

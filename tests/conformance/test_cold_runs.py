@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from benchgate.demo.tasks import TASKS
+from benchgate.simulator.tasks import TASKS
 from support.bench import cli
 from support.provider import until
 

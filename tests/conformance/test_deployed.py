@@ -13,9 +13,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from benchgate import approval, runs
-from benchgate.demo.tasks import TASKS
-from benchgate.infra import server
+from benchgate.infra.prefect import server
+from benchgate.runs import approval, registry
+from benchgate.simulator.tasks import TASKS
 from support.bench import ROOT, cli
 from support.provider import until
 from support.served import patiently, serving
@@ -282,4 +282,4 @@ def test_missed_nights_are_not_replayed(served, bench):
             "update flow_run set auto_scheduled = 1, expected_start_time = ? where id = ?", [yesterday, id]
         )
     served.set_state(id, "SCHEDULED")
-    assert "not replayed" in served.wait(id, "Skipped")["message"] and not runs.under(bench.output)
+    assert "not replayed" in served.wait(id, "Skipped")["message"] and not registry.under(bench.output)

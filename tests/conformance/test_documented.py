@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from benchgate.demo import tasks
+from benchgate.infra import plans
 from benchgate.quant import data, synthetic
-from benchgate.tasks import plans
+from benchgate.simulator import tasks
 from support import documented
 from support.bench import ROOT, cli
 from support.hooks import listening

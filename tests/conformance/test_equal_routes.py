@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from benchgate.analysis import savings
-from benchgate.demo import tasks
+from benchgate.results import savings
+from benchgate.simulator import tasks
 from support.bench import cli, router_config
 from support.provider import LARGE, until
 

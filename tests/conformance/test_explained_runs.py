@@ -7,9 +7,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from benchgate.demo.tasks import TASKS
 from benchgate.meter.pricing import Usage
 from benchgate.simulator.replies import Answer
+from benchgate.simulator.tasks import TASKS
 from support import jobs, trajectories
 from support.bench import cli, router_config
 from support.configs import lock

@@ -5,8 +5,9 @@ import subprocess
 import sys
 from datetime import date
 
-from benchgate import runs, standing
-from benchgate.tasks import plans
+from benchgate.infra import plans
+from benchgate.lifecycle import standing
+from benchgate.runs import registry
 from support.bench import ROOT
 
 
@@ -27,8 +28,8 @@ def test_a_sweep_carries_a_matrix_and_top50s_flow_refuses_it_before_asking(prefe
     spec = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "matrix.yaml"
     plan = plans.for_run(spec)
     assert "This is a matrix run, and the flow is Top50's" in ending("top50.run", spec)
-    assert not runs.under(plan.output)
+    assert not registry.under(plan.output)
 
     standing.grant(plan, runs=1, total=plan.budget.ceiling, until=date.max, approver="someone")
     assert ending("harbor.sweep", spec).startswith("Completed")
-    assert [run.state()["state"] for run in runs.under(plan.output)] == ["completed"]
+    assert [run.state()["state"] for run in registry.under(plan.output)] == ["completed"]

@@ -12,11 +12,10 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from benchgate import processes
-from benchgate.demo import tasks
 from benchgate.matrix import records
 from benchgate.router import evidence
-from benchgate.simulator import agent
+from benchgate.simulator import agent, tasks
+from benchgate.util import processes
 from support.bench import ROOT, cli, environment, router_config
 from support.matrices import Matrix, Models, write_sums
 from support.provider import until

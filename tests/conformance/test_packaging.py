@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from benchgate.demo import tasks
 from benchgate.harbor import launcher
+from benchgate.simulator import tasks
 from support.bench import ROOT
 from support.configs import repository
 from support.served import serving

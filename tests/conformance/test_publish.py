@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from benchgate import files
-from benchgate.demo.tasks import TASKS
-from benchgate.publishing import upload
-from benchgate.spec import Publish
+from benchgate.benchmark import upload
+from benchgate.benchmark.spec import Publish
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import files
 from support.bench import cli
 
 HARBOR = Path(sys.executable).with_name("harbor")

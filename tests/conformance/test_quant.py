@@ -9,14 +9,15 @@ import psutil
 import pytest
 from pytest import approx
 
-from benchgate import processes, runs
 from benchgate.errors import BadInput
+from benchgate.infra import plans
 from benchgate.meter import ledger
 from benchgate.quant import baselines, data, sandbox, simulated, synthetic
 from benchgate.quant.contract import Rejected
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
-from benchgate.tasks import plans
+from benchgate.runs import registry
+from benchgate.util import processes
 from support.bench import ROOT, cli, router_config
 from support.provider import until
 from support.quant import LOSER, WINNER, Campaign, Models, played, small_market, what_works_inside
@@ -62,7 +63,7 @@ def test_the_example_runs_with_no_key_and_its_winner_meets_the_holdout_once(pref
     verdicts = [one["verdict"] for one in done.json["quant"]["candidates"]]
     assert verdicts == ["accepted", "rejected-leak", "rejected-no-edge", "rejected-leak"]
 
-    run = runs.find(done.json["run_dir"])
+    run = registry.find(done.json["run_dir"])
     first, again, forced = (
         cli("quant", "certify", run.id, "c1", "--json", *more) for more in ([], [], ["--force"])
     )

@@ -11,11 +11,12 @@ import httpx
 import psutil
 import pytest
 
-from benchgate import approval, runs
-from benchgate.demo.tasks import TASKS
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, NotApproved
-from benchgate.harbor.terms import Terms
 from benchgate.router import launch, records
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.simulator.tasks import TASKS
 from support import postgres
 from support.bench import PRICES, router_config
 from support.configs import git_daemon, lock, repository, running
@@ -36,8 +37,8 @@ def short():
 
 def start(bench, name="by-hand"):
     plan = bench.plan()
-    granted = approval.claim(runs.Run(bench.output / name), plan, flow_run=name, approver="the test")
-    return launch.started(granted, Terms.of(plan).routers, host="127.0.0.1", hold=[])
+    granted = approval.claim(Run(bench.output / name), plan, flow_run=name, approver="the test")
+    return launch.started(granted, HarborTerms.of(plan).routers, host="127.0.0.1", hold=[])
 
 
 def ask(url, key, model):

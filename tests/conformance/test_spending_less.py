@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchgate.demo import tasks
-from benchgate.simulator import agent
+from benchgate.simulator import agent, tasks
 from support.bench import cli
 from support.provider import until
 

@@ -8,11 +8,13 @@ import uuid
 
 import pytest
 
-from benchgate import files, runs, specfile
 from benchgate.harbor import sandbox
+from benchgate.infra import plans
 from benchgate.meter import ledger
-from benchgate.tasks import plans
+from benchgate.operations.specs import load
+from benchgate.runs import registry
 from benchgate.top50 import engine, planning
+from benchgate.util import files
 from support import top50
 from support.bench import COMMAND, cli, router_config
 from support.provider import until
@@ -58,10 +60,10 @@ def containers(run):
 
 
 def preflight(site, *args, **changes):
-    digest = planning.plan(specfile.load(site.spec(**changes))).digest
+    digest = planning.plan(load(site.spec(**changes))).digest
     done = cli("run", site.path, "--approve", digest, "--json", *args)
     assert done.json["run_dir"], done.err
-    return done, runs.find(done.json["run_dir"])
+    return done, registry.find(done.json["run_dir"])
 
 
 def second_digest(run):
@@ -158,7 +160,7 @@ def test_a_failed_preflight_ends_the_run(site, model):
 
 def test_an_outdated_checkout_stops_an_official_run_at_either_gate(site, model):
     _, run = preflight(site, intent="official")
-    digest, next_digest = second_digest(run), planning.plan(specfile.load(site.path)).digest
+    digest, next_digest = second_digest(run), planning.plan(load(site.path)).digest
     site.upstream.pages["/VERSION"] = b"v0.7.0\n"
     for command in (
         ["resume", run.folder, "--approve", digest],

@@ -8,9 +8,11 @@ from collections import Counter
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from benchgate import approval, processes, runs, standing
-from benchgate.demo.tasks import TASKS
-from benchgate.infra import server
+from benchgate.infra.prefect import server
+from benchgate.lifecycle import standing
+from benchgate.runs import approval, registry
+from benchgate.simulator.tasks import TASKS
+from benchgate.util import processes
 from support import postgres
 from support.bench import Bench
 from support.served import serving
@@ -69,7 +71,7 @@ def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider)
                     worker.stop()
     hook.shutdown()
 
-    assert [[len(approval.history(run)) for run in runs.under(bench.output)] for bench in benches] == [
+    assert [[len(approval.history(run)) for run in registry.under(bench.output)] for bench in benches] == [
         [1]
     ] * 10
     requests = Counter(seen.session for seen in provider.trial_requests)

@@ -8,7 +8,7 @@ import pytest
 from benchgate.errors import BadInput
 from benchgate.matrix import adapters
 from benchgate.matrix.spec import Benchmark
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
 from support.matrices import prompt_of
 
 

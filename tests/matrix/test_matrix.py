@@ -8,15 +8,15 @@ from collections import Counter
 
 import pytest
 
-from benchgate import specfile
 from benchgate.errors import BadInput, NotApproved
+from benchgate.infra import plans
 from benchgate.matrix import records
 from benchgate.matrix.grading import JUDGE_BRIEF
 from benchgate.matrix.trial import ANALYST_BRIEF
 from benchgate.meter.pricing import Usage
-from benchgate.plan import Budget
+from benchgate.operations.specs import load
+from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import Answer
-from benchgate.tasks import plans
 from support.bench import ROOT
 from support.matrices import prompt_of, write_sums
 
@@ -278,7 +278,7 @@ def test_the_manual_has_every_setting_and_its_specs_load(tmp_path):
         keys = re.findall(r"(?m)^(\w+):", part)
         base = re.sub(rf"(?m)^({'|'.join(keys) or '$^'}):.*\n( .*\n)*", "", whole)
         (tmp_path / "spec.yaml").write_text(base + part)
-        spec = specfile.load(tmp_path / "spec.yaml")
+        spec = load(tmp_path / "spec.yaml")
     shared = {"endpoint", "routing", "routes", "prices", "limits", "output", "notify", "approval_timeout_sec"}
     names = {*type(spec).model_fields, *type(spec.profile).model_fields} - shared
     assert [name for name in names if f"`{name}" not in page] == []

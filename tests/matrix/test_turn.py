@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from benchgate import processes
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.meter import ledger
 from benchgate.meter.pricing import Rates, Reach, Target, Usage
-from benchgate.profiles import line as lines
+from benchgate.profiles import client as lines
 from benchgate.profiles.backends import WEB_SEARCH
 from benchgate.profiles.profile import Profile, Retry
 from benchgate.profiles.turn import TurnFailed, metered, turn
+from benchgate.util import processes
 from support.peers import Peer, Reply, stream
 
 PLAIN = Profile(harness="cli-base", provider="bitrouter", model="@auto")

@@ -8,11 +8,11 @@ from pytest import approx
 
 from benchgate.errors import BadInput, GuardStop, NotApproved
 from benchgate.halt import Halt
+from benchgate.infra import plans
 from benchgate.meter import ledger
 from benchgate.quant import certify, contract, data, judge, scoring, simulated
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Rules
-from benchgate.tasks import plans
 from support.bench import ROOT
 from support.peers import Bridge
 from support.quant import CLEAN, LOSER, SCORING, WINNER, fenced, small_market

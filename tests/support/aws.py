@@ -35,7 +35,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from benchgate import files
+from benchgate.util import files
 from support import aws_listings, aws_reference
 
 ACCOUNT, REGION, CANONICAL = "123456789012", "us-east-2", "099720109477"

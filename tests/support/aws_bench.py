@@ -10,15 +10,16 @@ from contextlib import contextmanager
 import pytest
 from typer.testing import CliRunner
 
-from benchgate import approval, files
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.cli import aws as commands
 from benchgate.errors import BenchgateError
 from benchgate.halt import Brake
-from benchgate.harbor.terms import Terms
-from benchgate.infra.aws import cleanup, hosting
-from benchgate.runs import Run
-from benchgate.session import Session
-from benchgate.tasks import aws, plans
+from benchgate.infra import plans
+from benchgate.infra.aws import cleanup, hosting, planning
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
+from benchgate.util import files
 from support.aws import ACCOUNT, REGION, Moto
 from support.aws_machines import HOST_PORT, SSH_PORT, Releases, forwarders
 from support.bench import ROOT, Result
@@ -112,8 +113,8 @@ def new_run(bench):
 def opened(run, plan):
     """The session of an approved plan, as a flow would open and close it."""
     granted = approval.claim(run, plan, flow_run=uuid.uuid4().hex, approver="the test")
-    session, terms = Session(granted, Brake()), Terms.of(plan)
-    aws.attach(session)
+    session, terms = Session(granted, Brake()), HarborTerms.of(plan)
+    planning.attach(session)
     with run.owned():
         try:
             session.open(terms.routers, {job.name: job.route for job in terms.jobs})

@@ -5,16 +5,15 @@ from pathlib import Path
 
 import httpx
 
-from benchgate import approval
 from benchgate.aws.terms import Terms
 from benchgate.halt import Brake
 from benchgate.harbor import ec2
-from benchgate.infra.aws import cleanup, cloud, hosting, janitor
-from benchgate.plan import Plan
+from benchgate.infra.aws import cleanup, cloud, hosting, janitor, planning
 from benchgate.router.terms import Routers
-from benchgate.runs import Run
-from benchgate.session import Session
-from benchgate.tasks import aws
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.session.live import Session
 
 
 def launch_sandbox(client, plan, run_id):
@@ -33,7 +32,7 @@ if __name__ == "__main__":
     run = Run(Path(sys.argv[1]))
     plan = Plan.read(run.plan)
     session = Session(approval.claim(run, plan, flow_run="driven", approver="the test"), Brake())
-    aws.attach(session)
+    planning.attach(session)
     session.open(Routers.model_validate(plan.terms["routers"]), {"strong": "strong"})
     with session.line("strong", "run", "chat", "127.0.0.1") as (port, token):
         body = {"model": "@strong", "messages": [{"role": "user", "content": "hi"}]}

@@ -22,8 +22,8 @@ from pathlib import Path
 from moto.iam.models import iam_backends
 from moto.sts.models import sts_backends
 
-from benchgate import files
 from benchgate.router.binary import PINNED
+from benchgate.util import files
 from support.aws import ACCOUNT, REGION
 from support.aws_sockets import forward, stop
 

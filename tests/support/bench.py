@@ -10,12 +10,15 @@ from pathlib import Path
 
 import yaml
 
-from benchgate import files, runs, specfile
-from benchgate.analysis import harborjobs
-from benchgate.demo import tasks
+from benchgate.benchmark import planning
 from benchgate.errors import BadInput
-from benchgate.harbor import planning, sandbox
+from benchgate.harbor import sandbox
 from benchgate.meter import ledger
+from benchgate.operations.specs import load
+from benchgate.results import harbor_jobs
+from benchgate.runs import registry
+from benchgate.simulator import tasks
+from benchgate.util import files
 from support.provider import RATES, until
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +38,7 @@ def environment():
 
 def router_config(url, protocols=("chat_completions", "responses", "messages")):
     """The demo's routing config, with a provider of the test's own."""
-    config = yaml.safe_load((ROOT / "src/benchgate/demo/bitrouter.yaml").read_text())
+    config = yaml.safe_load((ROOT / "src/benchgate/simulator/bitrouter.yaml").read_text())
     config["providers"]["simulated"] |= {
         "api_base": f"{url}/v1",
         "api_key": "${PROVIDER_KEY}",
@@ -114,7 +117,7 @@ class Bench:
         return self.spec(**ours | changes)
 
     def plan(self):
-        return planning.plan(specfile.load(self.path), dry_run=False)
+        return planning.plan(load(self.path), dry_run=False)
 
     def run(self, *args, **options):
         return cli("run", self.path, "--approve", self.plan().digest, "--json", *args, **options)
@@ -155,7 +158,7 @@ class Bench:
     @property
     def last(self):
         return max(
-            until(lambda: runs.under(self.output)),
+            until(lambda: registry.under(self.output)),
             key=lambda run: files.read_json(run.folder / "state.json")["created_at"],
         )
 
@@ -169,4 +172,4 @@ class Bench:
     def finished(self):
         """Each finished trial's folder, with a hash of all its bytes."""
         trials = self.last.jobs.glob("*/*/")
-        return {trial: files.tree_digest(trial) for trial in trials if harborjobs.finished(trial)}
+        return {trial: files.tree_digest(trial) for trial in trials if harbor_jobs.finished(trial)}

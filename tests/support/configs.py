@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import yaml
 
-from benchgate import files, processes
 from benchgate.router import custom, probe
-from benchgate.spec import Custom
+from benchgate.router.spec import Custom
+from benchgate.util import files, processes
 from support.provider import until
 
 

@@ -6,15 +6,18 @@ from contextlib import closing
 
 import yaml
 
-from benchgate import approval, files, runs, specfile
-from benchgate.analysis import summary
 from benchgate.errors import BenchgateError
 from benchgate.halt import Brake
 from benchgate.matrix import collect, execute, planning, records, resume, simulated
 from benchgate.meter import ledger
-from benchgate.profiles.desk import SMOKE_PROMPT
-from benchgate.session import Session
+from benchgate.operations.specs import load
+from benchgate.profiles.runner import SMOKE_PROMPT
+from benchgate.results import summary
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
 from benchgate.simulator.server import Simulator
+from benchgate.util import files
 from support.bench import PRICES
 from support.provider import LARGE, SMALL
 
@@ -62,7 +65,7 @@ class Models(Simulator):
 class Matrix:
     def __init__(self, folder, models):
         self.folder, self.models, self.path = folder, models, folder / "spec.yaml"
-        self.run = runs.Run(folder / "runs" / "only")
+        self.run = Run(folder / "runs" / "only")
         self.session = None
 
     def spec(self, questions=4, **changes):
@@ -81,7 +84,7 @@ class Matrix:
         return self
 
     def plan(self):
-        return planning.plan(specfile.load(self.path))
+        return planning.plan(load(self.path))
 
     def go(self, plan=None):
         """Carry the plan out, and give the error that ended it, if one did."""

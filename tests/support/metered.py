@@ -9,20 +9,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
-from benchgate import approval, runs, specfile
-from benchgate.analysis import joins
-from benchgate.analysis.outcomes import Arm, Outcome
 from benchgate.halt import Brake
 from benchgate.meter import ledger, wire
-from benchgate.plan import Budget, Plan
+from benchgate.operations.specs import load
+from benchgate.results import joins
+from benchgate.results.outcomes import Arm, Outcome
 from benchgate.router import evidence, inspect
-from benchgate.session import Session
+from benchgate.runs import approval, folder
+from benchgate.runs.plan import Budget, Plan
+from benchgate.session.live import Session
 
 
 class Metered:
     def __init__(self, bench, ceiling):
-        self.routers = inspect.inspect(specfile.load(bench.path)).terms
-        self.run, self.brake = runs.Run(bench.output / uuid.uuid4().hex), Brake()
+        self.routers = inspect.inspect(load(bench.path)).terms
+        self.run, self.brake = folder.Run(bench.output / uuid.uuid4().hex), Brake()
         notes = {"title": "", "output": bench.output, "trials": 0, "reachable": [], "rows": []}
         plan = Plan(workload="harbor", budget=Budget(ceiling=ceiling), terms={}, **notes)
         self.session = Session(

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 
-from benchgate import processes
+from benchgate.util import processes
 
 
 @contextmanager

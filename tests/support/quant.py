@@ -13,20 +13,23 @@ from functools import cache
 import numpy as np
 import yaml
 
-from benchgate import approval, files, runs
-from benchgate.analysis import conclusion, sources
 from benchgate.halt import Brake
+from benchgate.infra import plans
+from benchgate.lifecycle import finish_run
 from benchgate.meter.pricing import Usage
-from benchgate.profiles import desk
+from benchgate.operations import sources
+from benchgate.profiles import runner
 from benchgate.quant import backtest, campaign, data, sandbox, strategy
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
 from benchgate.quant.terms import Terms
-from benchgate.session import Session
+from benchgate.runs import approval, registry
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
 from benchgate.simulator.replies import Answer
 from benchgate.simulator.server import Simulator
-from benchgate.tasks import plans
+from benchgate.util import files
 from support.bench import PRICES
 from support.provider import LARGE, SMALL
 
@@ -87,7 +90,7 @@ class Models(Simulator):
         super().__exit__(*args)
 
     def reply(self, prompt):
-        if prompt == desk.SMOKE_PROMPT:
+        if prompt == runner.SMOKE_PROMPT:
             return "Paris."
         self.prompts.append(prompt)
         if self.hold(prompt):
@@ -132,7 +135,7 @@ class Campaign:
 
     def start(self):
         plan = self.plan()
-        self.run = runs.Run(plan.output / runs.new_id())
+        self.run = Run(plan.output / registry.new_id())
         self.run.update(state="running", spec=str(self.path), created_at=files.now())
         files.write_text(self.run.spec, self.path.read_text())
         return self._carry_out(plan)
@@ -146,12 +149,12 @@ class Campaign:
         session, terms = Session(approved, Brake()), Terms.of(plan)
         try:
             arena = campaign.open_arena(self.run, terms)
-            desk.prepare(session, terms)
+            runner.prepare(session, terms)
             for slot in campaign.remaining(terms, self.book):
                 campaign.try_one(session, terms, arena, self.book, slot)
         finally:
             session.close()
-            conclusion.record(self.run, sources.of_run(self.run))
+            finish_run.record(self.run, sources.of_run(self.run))
         return self.book.candidates
 
     @property

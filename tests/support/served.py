@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import httpx
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 
-from benchgate import processes
+from benchgate.util import processes
 from support.bench import COMMAND
 from support.provider import until
 

@@ -2,9 +2,9 @@
 
 import json
 
-from benchgate.analysis import harborjobs, joins
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Reach, Usage
+from benchgate.results import harbor_jobs, joins
 from support.provider import LARGE, RATES, SMALL
 
 BIG, LITTLE = (target.model_copy(update={"rates": (RATES[target.model],)}) for target in (LARGE, SMALL))
@@ -47,7 +47,7 @@ def failed(error="status 503: overloaded"):
 
 def joined(job, requests, reach=SMALL_FIRST, *, with_records=True):
     """The job's arm, joined as a run's is. `requests` has a list for each trial, in order."""
-    (arm,) = harborjobs.read(job)
+    (arm,) = harbor_jobs.read(job)
     by_trial, records, decisions = {}, {}, {}
     for outcome, own in zip(arm.outcomes, requests, strict=True):
         by_trial[outcome.trial] = calls = []

@@ -6,28 +6,30 @@ import re
 import httpx
 import pytest
 
-from benchgate import approval, files, specfile
+from benchgate.benchmark import official
 from benchgate.errors import BadInput, GuardStop
 from benchgate.halt import Brake, Halt
 from benchgate.meter import ledger
-from benchgate.publishing import official
-from benchgate.runs import Run
-from benchgate.session import Session
+from benchgate.operations.specs import load
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
 from benchgate.top50 import checkout, endpoint, engine, execute, images, planning, simulated
 from benchgate.top50.terms import Terms
+from benchgate.util import files
 from support import top50
 from support.bench import ROOT
 from support.top50 import CALL, KEY, ONE_CALL, PRICE
 
 
 def plan(site, **changes):
-    return planning.plan(specfile.load(site.spec(**changes)))
+    return planning.plan(load(site.spec(**changes)))
 
 
 def test_the_choices_are_asked_together_and_hold_no_secret_or_counter(tmp_path):
     (path := tmp_path / "spec.yaml").write_text("workload: top50\ngenerations: 20\n")
     with pytest.raises(BadInput) as refusal:
-        specfile.load(path)
+        load(path)
     asked = re.findall(r"- (\w+) is missing", str(refusal.value))
     assert asked == ["checkout", "model", "endpoint", "intent"]
     assert "unknown key `generations`" in str(refusal.value)
@@ -36,7 +38,7 @@ def test_the_choices_are_asked_together_and_hold_no_secret_or_counter(tmp_path):
 def test_the_spec_in_the_docs_loads_and_every_key_is_there(tmp_path):
     page = (ROOT / "docs/top50.md").read_text()
     (path := tmp_path / "spec.yaml").write_text(re.findall(r"```ya?ml\n(.*?)```", page, re.DOTALL)[0])
-    assert [key for key in type(specfile.load(path)).model_fields if f"`{key}" not in page] == []
+    assert [key for key in type(load(path)).model_fields if f"`{key}" not in page] == []
 
 
 def test_the_plan_shows_the_contract_and_its_worst_case_is_the_ceiling(site):
@@ -49,7 +51,7 @@ def test_the_plan_shows_the_contract_and_its_worst_case_is_the_ceiling(site):
     assert rows["Output"] == str(site.checkout / "out/large-1/submission.json")
     assert rows["Image"].startswith(f"Pull {site.published}:v0.6.0") and "Keep it here" in rows["Upload goal"]
     assert "tenant-4711" not in str(made.rows) and KEY not in str(made.as_json())
-    assert planning.plan(specfile.load(site.path)).digest == made.digest
+    assert planning.plan(load(site.path)).digest == made.digest
     assert files.tree_digest(site.checkout) == before and not (site.checkout / "out").exists()
 
 

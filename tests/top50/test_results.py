@@ -5,13 +5,16 @@ import re
 
 import pytest
 
-from benchgate import approval, files, runs
-from benchgate.analysis import report, sources, summary
 from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
-from benchgate.plan import Budget, Plan
-from benchgate.runs import Run
+from benchgate.operations import sources
+from benchgate.report import render
+from benchgate.results import summary
+from benchgate.runs import approval, registry
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, submission, upload
 from benchgate.top50.terms import kept_file
+from benchgate.util import files
 from support import top50
 from support.bench import cli
 from support.top50 import ID, TOKEN
@@ -68,7 +71,7 @@ def test_a_report_needs_no_checkout_and_holds_nothing_of_the_answer_key(site):
 def test_a_run_that_is_not_whole_has_no_count_of_bugs_whatever_it_certifies(site, broken):
     found = figures(site.file(top50.submission(bugs=(), **broken)))
     assert (found["completed"], found["claimed_bugs"], found["rankable"]) == (broken["episodes"], None, False)
-    assert not re.search(r"0 bugs|Claimed bugs \| 0|answer-key", report.as_markdown(found))
+    assert not re.search(r"0 bugs|Claimed bugs \| 0|answer-key", render.as_markdown(found))
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,7 @@ def test_a_refused_file_can_be_offered_again_once_it_is_mended(site):
     path.write_text(path.read_text(), encoding="utf-16")
     with pytest.raises(GuardStop, match="validator"):
         granted(upload.adopt(path, site.checkout, site.output))
-    assert [run.recorded()["state"] for run in runs.under(site.output)] == ["stopped"]
+    assert [run.recorded()["state"] for run in registry.under(site.output)] == ["stopped"]
     assert granted(adopted(site)).plan.trials == 50
 
 

@@ -11,15 +11,15 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from benchgate import files, processes
 from benchgate.aws import host
 from benchgate.aws.policies import Secret
-from benchgate.aws.spec import Aws
 from benchgate.aws.terms import Archive
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.router import inspect, launch
 from benchgate.router.terms import Routers
+from benchgate.spec.aws import Aws
+from benchgate.util import files, processes
+from benchgate.util.files import Json
 
 MAX_BYTES = 16_384
 """EC2's limit, which counts the compressed bytes."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from benchgate import money
 from benchgate.aws import policies, sources
 from benchgate.aws.journal import Entry
-from benchgate.aws.spec import Authority
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, Host, Machines, Rule, Sandboxes, Terms
-from benchgate.files import Json
-from benchgate.markup import count, some
-from benchgate.plan import Plan
+from benchgate.runs.plan import Plan
+from benchgate.spec.aws import Authority
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
 
 type Row = tuple[str, str]
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from benchgate import files
 from benchgate.aws import policies
-from benchgate.aws.spec import Authority, Aws, Ec2
-from benchgate.files import Json
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.spec.aws import Authority, Aws, Ec2
+from benchgate.util import files
+from benchgate.util.files import Json
 
 type Kind = Literal["rule", "sandboxes", "instance", "parameter", "group", "profile", "role"]
 

@@ -12,12 +12,12 @@ from functools import partial
 
 import httpx
 
-from benchgate import files, secrets
 from benchgate.aws import host
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.router import binary, launch, records
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files, secrets
+from benchgate.util.files import Json
 
 RECONNECT_SECONDS = 30.0
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl
 
-from benchgate.aws.spec import Authority, Aws, Ec2
 from benchgate.aws.terms import ACCESS_PARAMETERS, RUN_TAG
-from benchgate.files import Json
+from benchgate.spec.aws import Authority, Aws, Ec2
+from benchgate.util.files import Json
 
 PORT_FORWARDING = "AWS-StartPortForwardingSession"
 _OURS: Json = {"Null": {f"aws:ResourceTag/{RUN_TAG}": "false"}}

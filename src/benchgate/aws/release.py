@@ -5,11 +5,11 @@ import re
 
 import httpx
 
-from benchgate.aws.spec import Release
 from benchgate.aws.terms import Archive
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.router.binary import PINNED
+from benchgate.spec.aws import Release
+from benchgate.util.files import Json
 
 OFFICIAL_RELEASES = "https://api.github.com/repos/bitrouter/bitrouter/releases"
 _TARGETS = {"x86_64": "x86_64-unknown-linux-gnu", "arm64": "aarch64-unknown-linux-gnu"}

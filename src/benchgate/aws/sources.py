@@ -6,10 +6,10 @@ import socket
 
 import httpx
 
-from benchgate import processes
-from benchgate.aws.spec import Authority
 from benchgate.aws.terms import Rule
 from benchgate.errors import BadInput
+from benchgate.spec.aws import Authority
+from benchgate.util import processes
 
 ADDRESS_ECHO = "https://checkip.amazonaws.com"
 NARROWEST_PUBLIC, NARROWEST_PRIVATE = 24, 16

@@ -4,9 +4,9 @@ import math
 
 from pydantic import BaseModel
 
-from benchgate.aws.spec import Aws, Ec2
-from benchgate.files import Json
-from benchgate.plan import Plan
+from benchgate.runs.plan import Plan
+from benchgate.spec.aws import Aws, Ec2
+from benchgate.util.files import Json
 
 RUN_TAG, NAME_TAG = "benchgate:run", "benchgate:resource"
 HOST_TAG, DEADLINE_TAG = "benchgate:host", "benchgate:deadline"

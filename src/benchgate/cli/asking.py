@@ -5,12 +5,12 @@ import os
 import select
 import sys
 
-from benchgate import planview
 from benchgate.cli import output
-from benchgate.files import Json
-from benchgate.infra import server
-from benchgate.plan import Plan
-from benchgate.runs import Run
+from benchgate.infra.prefect import server
+from benchgate.runs import plan_view
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.util.files import Json
 
 WRONG_ANSWERS = 20
 """After this many, the input is a program and not a person."""
@@ -47,7 +47,7 @@ def ask(run: Run, question: Json, *, approver: str | None = None) -> bool | None
     for remark in question["remarks"]:
         output.say(remark)
     if not question["number"]:
-        output.show(planview.terminal(plan), stderr=True)
+        output.show(plan_view.terminal(plan), stderr=True)
         output.say(f"From another terminal: benchgate approve {run.id} {plan.digest[:12]}")
     for _ in range(WRONG_ANSWERS):
         output.say(f"Approve this plan? [{'yes' if is_terminal() else plan.code}/no] ", end="")

@@ -11,8 +11,8 @@ from benchgate.errors import BadInput, BenchgateError
 
 if TYPE_CHECKING:
     from benchgate.aws.journal import Scope
-    from benchgate.files import Json
     from benchgate.infra.aws.cleanup import Left
+    from benchgate.util.files import Json
 
 app = typer.Typer(
     help="Print IAM policies, and find or remove what runs have in AWS.\n\nExample: benchgate aws status",
@@ -32,7 +32,7 @@ def policy(
 
     Example: benchgate aws policy spec.yaml --for operator
     """
-    from benchgate.tasks import plans
+    from benchgate.infra import plans
 
     documents = plans.aws_policies(spec.expanduser().absolute())
     if identity and identity not in documents:
@@ -41,7 +41,7 @@ def policy(
 
 
 def _described(item: "Left") -> "Json":
-    from benchgate import money
+    from benchgate.util import money
 
     entry = item.entry
     return {
@@ -59,7 +59,7 @@ def _described(item: "Left") -> "Json":
 
 
 def _line(row: "Json") -> str:
-    from benchgate import money
+    from benchgate.util import money
 
     what = (
         f"{row['run_id']}: {row['kind']} {', '.join(row['ids'])}"
@@ -75,7 +75,7 @@ def _line(row: "Json") -> str:
 
 def _print(left: "list[Left]", scopes: "list[Scope]", *, as_json: bool, of: str = "", **more: object) -> None:
     """`of` names the runs that were asked about, where not all were."""
-    from benchgate import money
+    from benchgate.util import money
 
     rows = [_described(item) for item in left]
     places = list(dict.fromkeys((scope.authority.account, scope.authority.region) for scope in scopes))
@@ -116,15 +116,15 @@ def status(
 
     Example: benchgate aws status spec.yaml
     """
-    from benchgate import runs
-    from benchgate.infra.aws import leftovers
-    from benchgate.tasks import aws, plans
+    from benchgate.infra import plans
+    from benchgate.infra.aws import leftovers, planning
+    from benchgate.runs import registry
 
     spec = _spec(name)
-    run = runs.find(name) if name and not spec else None
-    local = [run] if run else runs.known()
+    run = registry.find(name) if name and not spec else None
+    local = [run] if run else registry.known()
     if spec:
-        scopes, settled = aws.scopes(plans.load(spec)), False
+        scopes, settled = planning.scopes(plans.load(spec)), False
     else:
         used = [(own, found) for own in reversed(local) if (found := leftovers.scopes_of(own))]
         scopes = [scope for _, found in used for scope in found]
@@ -157,18 +157,18 @@ def destroy(
 
     Example: benchgate aws destroy 20261225-120000-3f9a1c
     """
-    from benchgate import runs
-    from benchgate.infra.aws import leftovers
-    from benchgate.tasks import aws, plans
+    from benchgate.infra import plans
+    from benchgate.infra.aws import leftovers, planning
+    from benchgate.runs import registry
 
     run_id, named, with_records = None, run_ids or [], not without_records
     if spec := _spec(name):
-        scopes = aws.scopes(asked := plans.load(spec))
+        scopes = planning.scopes(asked := plans.load(spec))
         outcome = leftovers.destroy_for_spec(scopes, spec, asked.output, named, with_records=with_records)
     elif named:
         raise BadInput("--run goes with a spec, to say which of the runs in its account to remove.")
     else:
-        run = runs.find(name)
+        run = registry.find(name)
         run_id, named, scopes = run.id, [run.id], leftovers.scopes_of(run)
         outcome = leftovers.destroy_run(run, with_records=with_records) if scopes else leftovers.Outcome()
     for id in outcome.removed:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import typer
 
-from benchgate import files, overview
-from benchgate.cli import asking, attend, output
-from benchgate.runs import Run, new_id
+from benchgate.cli import asking, output, run_flow
+from benchgate.lifecycle import run_status
+from benchgate.runs.folder import Run
+from benchgate.runs.registry import new_id
+from benchgate.util import files
 
 
-def run(spec: Path, folder: Path, how: attend.Answering, *, as_json: bool) -> None:
+def run(spec: Path, folder: Path, how: run_flow.Answering, *, as_json: bool) -> None:
     run = Run(folder / new_id())
     log = files.home() / "logs" / f"{run.id}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,7 @@ def run(spec: Path, folder: Path, how: attend.Answering, *, as_json: bool) -> No
         output.result(log.with_suffix(".json").read_text()) if as_json else None
         raise typer.Exit(flow.returncode)
     if as_json:
-        output.emit(overview.of(run) | {"log": str(log)})
+        output.emit(run_status.of(run) | {"log": str(log)})
     else:
         output.result(
             f"Run {run.id} goes on in the background.\nFollow it: benchgate status {run.id}\nIts log: {log}"

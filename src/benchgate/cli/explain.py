@@ -27,8 +27,9 @@ def explain(
 
     Example: benchgate explain 20261225-120000-3f9a1c sort-numbers
     """
-    from benchgate.analysis import sources
-    from benchgate.trajectories import losses, terminal, view
+    from benchgate.operations import sources
+    from benchgate.report import explanation
+    from benchgate.trajectories import losses, view
 
     if task is None and (trial or full):
         raise BadInput("--trial and --full are for one task's steps. Name the task.")
@@ -45,4 +46,4 @@ def explain(
     if as_json:
         output.emit(found)
     else:
-        output.show(terminal.losses(found) if task is None else terminal.task(found, full=full))
+        output.show(explanation.losses(found) if task is None else explanation.task(found, full=full))

@@ -9,10 +9,10 @@ import typer
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput, GuardStop
-from benchgate.markup import count
+from benchgate.util.markup import count
 
 if TYPE_CHECKING:
-    from benchgate.trajectories.export import Choices
+    from benchgate.operations.export import Choices
 
 
 def export(
@@ -57,7 +57,7 @@ def export(
 
     Example: benchgate export 20261225-120000-3f9a1c --rollouts --sft
     """
-    from benchgate import secrets
+    from benchgate.util import secrets
 
     if min_reward is not None and not (sft and math.isfinite(min_reward) and min_reward >= 0):
         raise BadInput("--min-reward needs --sft, and a number from 0 up.")
@@ -68,7 +68,7 @@ def export(
             raise BadInput("A bundle is one whole run. For anything else, add --rollouts or --sft.")
         _bundle(names[0], target, as_json=as_json)
         return
-    from benchgate.trajectories.export import Choices
+    from benchgate.operations.export import Choices
 
     try:
         extra = [secrets.check_reference(reference) for reference in secret or []]
@@ -79,11 +79,11 @@ def export(
 
 
 def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
-    from benchgate import runs
-    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
-    from benchgate.publishing import bundle
+    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.operations import bundle
+    from benchgate.runs import registry
 
-    run = runs.find(name)
+    run = registry.find(name)
     path = (target or Path(f"{run.id}.tar.gz")).expanduser().absolute()
     try:
         checksum = bundle.export(run, path)
@@ -101,8 +101,8 @@ def _lines(
     names: list[str], target: Path | None, choices: "Choices", *, rollouts: bool, sft: bool, as_json: bool
 ) -> None:
     """With both kinds of file, --output names the rollouts, and the training rows go beside them."""
-    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
-    from benchgate.trajectories import export as exports
+    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.operations import export as exports
 
     origins = [exports.locate(name) for name in names]
     like = (target or Path(origins[0].name)).expanduser().absolute()

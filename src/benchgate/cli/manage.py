@@ -12,17 +12,18 @@ from benchgate.cli.output import AsJson, RunName
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 
 if TYPE_CHECKING:
-    from benchgate.files import Json
-    from benchgate.runs import Run
+    from benchgate.runs.folder import Run
+    from benchgate.util.files import Json
 
 Name = Annotated[str | None, typer.Option("--name", help="Who is answering. By default, your user name.")]
 STOP_SECONDS = 90
 
 
 def _status(run: "Run") -> "Json":
-    from benchgate import files, overview
+    from benchgate.lifecycle import run_status
+    from benchgate.util import files
 
-    found, question = overview.of(run), run.question()
+    found, question = run_status.of(run), run.question()
     live = found["state"] == "running" and run.progress_file.exists()
     return found | {
         "digest": question and question["plan"]["digest"],
@@ -48,8 +49,8 @@ def _sandboxes(run: "Run") -> list[str]:
 
 def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
     """`answered` says what an answer did, where the run's state does not show it."""
-    from benchgate import overview
-    from benchgate.money import show_usd
+    from benchgate.lifecycle import run_status
+    from benchgate.util.money import show_usd
 
     found = _status(run)
     if as_json:
@@ -72,7 +73,7 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
         for name in found["sandboxes_left"]
     ]
     lines += [f"It may still have resources in AWS: benchgate aws status {run.id}"] * found["left_in_aws"]
-    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and overview.is_resumable(run):
+    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and run_status.is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
 
@@ -85,13 +86,13 @@ def status(
 
     Example: benchgate status
     """
-    from benchgate import runs
-    from benchgate.money import show_usd
+    from benchgate.runs import registry
+    from benchgate.util.money import show_usd
 
     if name:
-        _print(runs.find(name), as_json=as_json)
+        _print(registry.find(name), as_json=as_json)
         return
-    found = [_status(run) for run in runs.known()]
+    found = [_status(run) for run in registry.known()]
     if as_json:
         output.emit({"runs": found})
         return
@@ -144,9 +145,9 @@ def approve(
 
     Example: benchgate approve 20261225-120000-3f9a1c 5d41402abc4b
     """
-    from benchgate import approval, runs
     from benchgate.cli import asking
-    from benchgate.plan import Plan
+    from benchgate.runs import approval, registry
+    from benchgate.runs.plan import Plan
 
     code = digest or digest_option
     if standing:
@@ -157,7 +158,7 @@ def approve(
             )
         _stand(Path(name), code, runs_allowed, total, until, approver or asking.user(), as_json=as_json)
         return
-    run, answered = runs.find(name), None
+    run, answered = registry.find(name), None
     try:
         question, before = _question(run), len(approval.history(run))
         if code and not Plan.model_validate(question["plan"]).answers_to(code):
@@ -185,8 +186,9 @@ def approve(
 def _stand(
     spec: Path, digest: str, runs: int, total: str, until: datetime, approver: str, *, as_json: bool
 ) -> None:
-    from benchgate import money, standing
-    from benchgate.tasks import plans
+    from benchgate.infra import plans
+    from benchgate.lifecycle import standing
+    from benchgate.util import money
 
     trusting.confirm(spec, trusted=False)
     dollars, plan = money.from_option("--total", total), plans.for_run(spec.absolute(), dry_run=False)
@@ -209,10 +211,10 @@ def reject(name: RunName, approver: Name = None, as_json: AsJson = False) -> Non
 
     Example: benchgate reject 20261225-120000-3f9a1c
     """
-    from benchgate import runs
     from benchgate.cli import asking
+    from benchgate.runs import registry
 
-    run, answered = runs.find(name), None
+    run, answered = registry.find(name), None
     try:
         asking.send(question := _question(run), code=None, approver=approver or asking.user())
         _until_taken(run, question)
@@ -227,10 +229,10 @@ def stop(name: RunName, as_json: AsJson = False) -> None:
 
     Example: benchgate stop 20261225-120000-3f9a1c
     """
-    from benchgate import runs
     from benchgate.harbor import leftovers
+    from benchgate.runs import registry
 
-    run = runs.find(name)
+    run = registry.find(name)
     if run.question():
         reject(name, as_json=as_json)
         return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from benchgate.errors import BenchgateError
-from benchgate.markup import plain
+from benchgate.util.markup import plain
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -21,9 +21,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def _run_ids() -> list[str]:
-    from benchgate import runs
+    from benchgate.runs import registry
 
-    return [run.id for run in reversed(runs.known())]
+    return [run.id for run in reversed(registry.known())]
 
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.", autocompletion=_run_ids)]
@@ -70,7 +70,7 @@ def emit(data: dict[str, Any]) -> None:
 
 
 def fail(error: Exception) -> int:
-    from benchgate import secrets
+    from benchgate.util import secrets
 
     if isinstance(error, BenchgateError):
         text, code = str(error), error.exit_code

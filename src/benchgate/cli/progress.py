@@ -8,8 +8,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from benchgate.cli import output
-from benchgate.files import Json
-from benchgate.money import show_usd
+from benchgate.util.files import Json
+from benchgate.util.money import show_usd
 
 
 def words(progress: Json) -> str:

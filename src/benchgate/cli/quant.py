@@ -45,13 +45,13 @@ def notebook(name: RunName, as_json: AsJson = False) -> None:
 
     Example: benchgate quant notebook RUN --json
     """
-    from benchgate import runs
-    from benchgate.analysis import report
     from benchgate.quant import collect, tables
     from benchgate.quant.notebook import Notebook
     from benchgate.quant.terms import Terms
+    from benchgate.report import render
+    from benchgate.runs import registry
 
-    run = runs.find(name)
+    run = registry.find(name)
     terms, book = Terms.of_run(run), Notebook.of(run)
     if as_json:
         output.emit(collect.as_json(terms, book))
@@ -64,7 +64,7 @@ def notebook(name: RunName, as_json: AsJson = False) -> None:
     ):
         if table.rows:
             output.result("")
-            output.show(report.table(table))
+            output.show(render.table(table))
 
 
 @app.command(short_help="Score an accepted candidate on the holdout, once.")
@@ -84,15 +84,15 @@ def certify(
 
     Example: benchgate quant certify RUN c1
     """
-    from benchgate import runs
-    from benchgate.analysis import report
     from benchgate.errors import GuardStop
     from benchgate.quant import certify as certifying
     from benchgate.quant import tables
+    from benchgate.report import render
+    from benchgate.runs import registry
 
     try:
         result = certifying.certify(
-            runs.find(name), candidate, force=force, holdout=holdout and holdout.expanduser().resolve()
+            registry.find(name), candidate, force=force, holdout=holdout and holdout.expanduser().resolve()
         )
     except GuardStop as refusal:
         if as_json:
@@ -101,7 +101,7 @@ def certify(
     if as_json:
         output.emit(result.model_dump(mode="json"))
     else:
-        output.show(report.table(tables.certifications([result])))
+        output.show(render.table(tables.certifications([result])))
     raise typer.Exit(0 if result.certified else 1)
 
 

@@ -10,8 +10,8 @@ from benchgate.cli import output
 from benchgate.cli.output import AsJson
 
 if TYPE_CHECKING:
-    from benchgate.analysis.outcomes import Study
-    from benchgate.files import Json
+    from benchgate.results.outcomes import Study
+    from benchgate.util.files import Json
 
 
 class Rule(StrEnum):
@@ -58,7 +58,7 @@ def report(
 
     Example: benchgate report jobs/2026-12-01__09-30-00
     """
-    from benchgate.analysis import sources
+    from benchgate.operations import sources
 
     study = sources.chosen(sources.read(source), reward=reward, baseline=baseline)
     _present(study, [source], folder, rule, excerpts=excerpts, as_json=as_json)
@@ -90,7 +90,7 @@ def compare(
 
     Example: benchgate compare jobs/strong jobs/auto --require no-worse
     """
-    from benchgate.analysis import sources
+    from benchgate.operations import sources
 
     study = sources.comparison(sources_, margin, reward=reward, baseline=baseline)
     figures = _present(study, sources_, folder, rule, excerpts=excerpts, as_json=as_json)
@@ -110,15 +110,15 @@ def _present(
     study: "Study", names: list[str], folder: Path | None, rule: Rule, *, excerpts: bool, as_json: bool
 ) -> "Json":
     """With --json, files are written only when --output or --excerpts asks for them."""
-    from benchgate.analysis import conclusion
-    from benchgate.analysis import report as forms
-    from benchgate.trajectories import page as steps
+    from benchgate.lifecycle import finish_run
+    from benchgate.report import excerpts as steps
+    from benchgate.report import render as forms
 
-    figures = conclusion.figures_of(study, rule.value)
+    figures = finish_run.figures_of(study, rule.value)
     if not folder and (excerpts or not as_json):
         as_planned = rule is Rule.REWARD_KEPT and study.as_planned
         folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")
-    page = folder and conclusion.write_elsewhere(study, figures, folder, names, excerpts=excerpts)
+    page = folder and finish_run.write_elsewhere(study, figures, folder, names, excerpts=excerpts)
     steps_page = str(page.with_name(steps.FILE)) if page and excerpts else None
     if as_json:
         output.emit(figures | {"report": page and str(page), "excerpts": steps_page})

@@ -10,7 +10,7 @@ import typer
 from benchgate.cli import output, trusting
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.markup import plain
+from benchgate.util.markup import plain
 
 
 def init(
@@ -26,7 +26,8 @@ def init(
 
     Example: benchgate init --from jobs/2026-12-01__09-30-00
     """
-    from benchgate import files, starter
+    from benchgate.operations import init as starter
+    from benchgate.util import files
 
     if path.exists():
         raise BadInput(f"{path} already exists. Name another file.")
@@ -57,7 +58,7 @@ def schema(
 
     Example: benchgate schema > benchgate.schema.json
     """
-    from benchgate import specschema
+    from benchgate.operations import schema as specschema
 
     output.emit(specschema.of([workload] if workload else None))
 
@@ -72,10 +73,10 @@ def doctor(
     Example: benchgate doctor benchgate.yaml
     """
     from benchgate.harbor import launcher, sandbox
-    from benchgate.infra import server
+    from benchgate.infra import plans
+    from benchgate.infra.prefect import server
     from benchgate.router import binary
-    from benchgate.tasks import plans
-    from benchgate.trees import dig
+    from benchgate.util.trees import dig
 
     if spec:
         trusting.confirm(spec, trusted=trust_commands)

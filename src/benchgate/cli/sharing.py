@@ -19,21 +19,21 @@ from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
 
 if TYPE_CHECKING:
-    from benchgate.publishing.checklist import Item
-    from benchgate.runs import Run
+    from benchgate.audit.checklist import Item
+    from benchgate.runs.folder import Run
 
 REVIEW_LINES = 12
 
 
 def _folder(name: str) -> Path:
-    from benchgate import runs
+    from benchgate.runs import registry
 
     path = Path(name).expanduser()
-    return path.resolve() if path.exists() or "/" in name else runs.find(name).folder
+    return path.resolve() if path.exists() or "/" in name else registry.find(name).folder
 
 
 def _workload(run: "Run") -> str:
-    from benchgate import approval
+    from benchgate.runs import approval
 
     return str(run.recorded().get("workload") or approval.latest_plan(run).workload)
 
@@ -69,11 +69,11 @@ def audit(
 
     Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
     """
-    from benchgate import secrets
+    from benchgate.audit import checks as auditing
+    from benchgate.audit import listing
     from benchgate.cli import asking
-    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
-    from benchgate.publishing import audit as auditing
-    from benchgate.publishing import listing
+    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.util import secrets
 
     try:
         extra = [secrets.check_reference(reference) for reference in secret or []]
@@ -129,12 +129,12 @@ def checklist(
 
     Example: benchgate checklist job.yaml --rules terminal-bench-2.1
     """
-    from benchgate import approval
+    from benchgate.audit import checklist as lists
+    from benchgate.benchmark import official
+    from benchgate.benchmark.terms import HarborTerms
     from benchgate.harbor import jobconfig
-    from benchgate.harbor.terms import Terms
-    from benchgate.publishing import checklist as lists
-    from benchgate.publishing import official
-    from benchgate.runs import Run
+    from benchgate.runs import approval
+    from benchgate.runs.folder import Run
 
     if (run := Run(path := _folder(source))).exists and (workload := _workload(run)) != workloads.DEFAULT:
         if not (own_items := workloads.optional(workload, "checklist", "items")):
@@ -142,7 +142,7 @@ def checklist(
         _refuse_options(workload, {"--rules": rules})
         _show_checklist(f"The rules of {workload}", None, own_items(run), [], as_json=as_json)
     if run.exists:
-        terms = Terms.of(approval.latest_plan(run))
+        terms = HarborTerms.of(approval.latest_plan(run))
         cell = terms.cells[0]
         used = (
             lists.Rules.model_validate(cell.rules)
@@ -196,16 +196,16 @@ def publish(
 
     Example: benchgate publish 20261225-120000-3f9a1c --share my-team
     """
-    from benchgate import approval, planview, runs
-    from benchgate.analysis import conclusion
-    from benchgate.cli import asking, attend
+    from benchgate.benchmark import official, upload
+    from benchgate.benchmark.spec import Publish
+    from benchgate.benchmark.terms import HarborTerms
+    from benchgate.cli import asking, run_flow
     from benchgate.errors import BenchgateError
-    from benchgate.harbor.terms import Terms
-    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
-    from benchgate.publishing import official, upload
-    from benchgate.spec import Publish
+    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.lifecycle import finish_run
+    from benchgate.runs import approval, plan_view, registry
 
-    run = runs.find(name)
+    run = registry.find(name)
     if not (submitted or accepted):
         trusting.confirm_run(run, trusted=trust_commands)
     if (workload := _workload(run)) != workloads.DEFAULT:
@@ -221,7 +221,7 @@ def publish(
         )
         own(run, approve=approve, wait=wait, as_json=as_json)
         return
-    terms, before = Terms.of(approval.latest_plan(run)), len(run.notices())
+    terms, before = HarborTerms.of(approval.latest_plan(run)), len(run.notices())
     given = {
         "visibility": {True: "public", False: "private", None: None}[public],
         "org": org,
@@ -242,16 +242,16 @@ def publish(
         if reference := accepted or submitted:
             with run.owned():
                 official.record(run, terms, "accepted" if accepted else "submitted", reference)
-                conclusion.refresh(run)
+                finish_run.refresh(run)
         else:
             plan = offered = upload.plan(run, to, redact=redact)
             if not (approve or wait or asking.is_terminal() or upload.already_approved_by(run, offered)):
-                output.show(planview.terminal(offered), stderr=as_json)
+                output.show(plan_view.terminal(offered), stderr=as_json)
                 raise NotApproved(
                     f"Nothing was uploaded. To approve this, add: --approve {offered.digest[:12]}"
                 )
-            error = attend.through_gate(
-                lambda: offered, start_flow, attend.Answering(digest=approve, wait=wait), run=run
+            error = run_flow.through_gate(
+                lambda: offered, start_flow, run_flow.Answering(digest=approve, wait=wait), run=run
             ).error
     except BadInput:
         raise

@@ -28,17 +28,17 @@ def plan(
     Example: benchgate plan benchgate.yaml
     """
     trusting.confirm(spec, trusted=trust_commands)
-    from benchgate import planview
-    from benchgate.publishing import official
-    from benchgate.tasks import plans
+    from benchgate.benchmark import official
+    from benchgate.infra import plans
+    from benchgate.runs import plan_view
 
     made = plans.for_run(spec.absolute())
     if as_json:
         output.emit(made.as_json())
     elif markdown:
-        output.result(planview.as_markdown(made))
+        output.result(plan_view.as_markdown(made))
     else:
-        output.show(planview.terminal(made))
+        output.show(plan_view.terminal(made))
     official.refuse_if_failing(made)
 
 
@@ -60,18 +60,18 @@ def run(
 
     Example: benchgate run benchgate.yaml
     """
-    from benchgate import specfile
+    from benchgate.operations.specs import load
 
-    asked = specfile.load(spec)
+    asked = load(spec)
     trusting.confirm(spec, trusted=trust_commands)
-    from benchgate.cli import attend
     from benchgate.cli import detach as background
+    from benchgate.cli import run_flow
 
-    how = attend.Answering(digest=approve, again=again, wait=wait)
+    how = run_flow.Answering(digest=approve, again=again, wait=wait)
     if detach:
         background.run(spec.absolute(), asked.output, how, as_json=as_json)
     else:
-        attend.run_spec(spec.absolute(), how, as_json=as_json, run_id=run_id)
+        run_flow.run_spec(spec.absolute(), how, as_json=as_json, run_id=run_id)
 
 
 def demo(
@@ -90,13 +90,13 @@ def demo(
 
     Example: benchgate demo --output runs
     """
-    from benchgate.cli import asking, attend
-    from benchgate.demo import spec
+    from benchgate.cli import asking, run_flow
+    from benchgate.operations import demo as spec
 
     os.environ["PREFECT_PROFILES_PATH"] = os.devnull  # the demo stays on this machine, whoever is logged in
     path, setting = spec.write(folder.expanduser().absolute(), sandbox, quick=quick)
     output.say(setting)
-    attend.run_spec(path, attend.Answering(free=not asking.is_terminal()), as_json=as_json)
+    run_flow.run_spec(path, run_flow.Answering(free=not asking.is_terminal()), as_json=as_json)
 
 
 def resume(
@@ -122,13 +122,16 @@ def resume(
 
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
-    from benchgate import approval, money, planview, runs, workloads
-    from benchgate.analysis import conclusion, sources
-    from benchgate.cli import asking, attend
+    from benchgate import workloads
+    from benchgate.cli import asking, run_flow
     from benchgate.errors import NotApproved
-    from benchgate.tasks import plans
+    from benchgate.infra import plans
+    from benchgate.lifecycle import finish_run
+    from benchgate.operations import sources
+    from benchgate.runs import approval, plan_view, registry
+    from benchgate.util import money
 
-    found = runs.find(name)
+    found = registry.find(name)
     trusting.confirm_run(found, trusted=trust_commands)
     choices = (
         None if ceiling is None else money.from_option("--ceiling", ceiling),
@@ -142,10 +145,10 @@ def resume(
         rest = plans.for_resume(found, *choices)
         if not rest.trials:
             output.say(f"Nothing remains of run {found.id}.")
-            attend.finish(found, rest, conclusion.record(found, sources.of_run(found))[1], as_json=as_json)
+            run_flow.finish(found, rest, finish_run.record(found, sources.of_run(found))[1], as_json=as_json)
     if not (approve or wait or asking.is_terminal()):
-        output.show(planview.terminal(rest), stderr=as_json)
-        attend.finish(
+        output.show(plan_view.terminal(rest), stderr=as_json)
+        run_flow.finish(
             found,
             rest,
             NotApproved(f"Nothing was resumed. To approve this, add: --approve {rest.digest[:12]}"),
@@ -153,9 +156,9 @@ def resume(
         )
 
     def start_flow() -> None:
-        attend.flow(rest.workload, "resume")(str(found.folder), *choices, return_state=True)
+        run_flow.flow(rest.workload, "resume")(str(found.folder), *choices, return_state=True)
 
-    beside = attend.through_gate(
-        lambda: rest, start_flow, attend.Answering(digest=approve, wait=wait), run=found
+    beside = run_flow.through_gate(
+        lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=found
     )
-    attend.finish(found, rest, beside.error, as_json=as_json)
+    run_flow.finish(found, rest, beside.error, as_json=as_json)

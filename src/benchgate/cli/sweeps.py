@@ -45,9 +45,10 @@ def serve(
     """
     from contextlib import ExitStack
 
-    from benchgate import files, processes, trust
     from benchgate.halt import Brake
-    from benchgate.infra import server
+    from benchgate.infra.prefect import server
+    from benchgate.runs import trust
+    from benchgate.util import files, processes
 
     login = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
     try:
@@ -80,7 +81,7 @@ def serve(
         stack.enter_context(
             server.started(host, port, chosen | {"PREFECT_SERVER_UI_API_URL": f"{ui_url}/api"})
         )()
-        from benchgate.infra import deployments
+        from benchgate.infra.prefect import deployments
 
         deployments.register([spec.absolute() for spec in sweep or []], cron)
         # The worker stands in for this shell, so it keeps the variables that specs refer to.
@@ -129,10 +130,10 @@ def set_block(
 
     Example: benchgate block set endpoint office url=http://127.0.0.1:4356 key=env:BITROUTER_API_KEY
     """
-    from benchgate.infra import server
+    from benchgate.infra.prefect import server
 
     server.connect()()
-    from benchgate.infra import blocks
+    from benchgate.infra.prefect import blocks
 
     pairs = [field.partition("=") for field in fields]
     if not all(equals for _, equals, _ in pairs):
@@ -151,10 +152,10 @@ def send_test_message(
 
     Example: benchgate block test team
     """
-    from benchgate.infra import server
+    from benchgate.infra.prefect import server
 
     server.connect()()
-    from benchgate.infra import notifications
+    from benchgate.infra.prefect import notifications
 
     notifications.send(name, "benchgate: a test message", f"Runs with `notify: {name}` are announced here.")
     output.result(f"Sent a test message through {name}.")
@@ -166,10 +167,10 @@ def list_blocks(as_json: AsJson = False) -> None:
 
     Example: benchgate block list
     """
-    from benchgate.infra import server
+    from benchgate.infra.prefect import server
 
     server.connect()()
-    from benchgate.infra import blocks
+    from benchgate.infra.prefect import blocks
 
     found = blocks.listed()
     if as_json:
@@ -187,10 +188,10 @@ def delete_block(kind: Kind, name: str) -> None:
 
     Example: benchgate block delete endpoint office
     """
-    from benchgate.infra import server
+    from benchgate.infra.prefect import server
 
     server.connect()()
-    from benchgate.infra import blocks
+    from benchgate.infra.prefect import blocks
 
     blocks.load(blocks.KINDS[kind], name).delete(name)
     output.result(f"Deleted the {kind} block {name}.")
@@ -204,8 +205,8 @@ def standing(
 
     Example: benchgate standing --revoke 5d41402abc4b
     """
-    from benchgate import standing as approvals
-    from benchgate.money import show_usd
+    from benchgate.lifecycle import standing as approvals
+    from benchgate.util.money import show_usd
 
     if revoke:
         approvals.revoke(revoke)
@@ -230,12 +231,12 @@ def history(
 
     Example: benchgate history nightly.yaml
     """
-    from benchgate import specfile
-    from benchgate.analysis import figures, report
-    from benchgate.analysis import history as past
+    from benchgate.operations.specs import load
+    from benchgate.report import render, tables
+    from benchgate.results import history as past
 
     spec = source.absolute() if source.is_file() else None
-    reports = past.reports(specfile.load(spec).output if spec else source)
+    reports = past.reports(load(spec).output if spec else source)
     rows = [
         row
         for run, found in reports
@@ -245,6 +246,6 @@ def history(
     if as_json:
         output.emit({"history": rows})
     elif rows:
-        output.show(report.table(figures.over_time(rows)))
+        output.show(render.table(tables.over_time(rows)))
     else:
         output.say(f"{source} has no reported runs.")

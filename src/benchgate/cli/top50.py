@@ -11,7 +11,7 @@ from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 
 if TYPE_CHECKING:
-    from benchgate.runs import Run
+    from benchgate.runs.folder import Run
 
 app = typer.Typer(
     help="Validate or upload a Top50 submission.\n\n"
@@ -69,8 +69,9 @@ def upload(
 
     Example: benchgate top50 upload submission.json --checkout problem-reductions-benchmark
     """
-    from benchgate import runs, secrets
+    from benchgate.runs import registry
     from benchgate.top50 import upload as uploading
+    from benchgate.util import secrets
 
     try:
         token = secrets.check_reference(token)
@@ -80,31 +81,31 @@ def upload(
     if path.is_file() or source.endswith(".json"):
         run = uploading.adopt(path, folder, runs_folder.expanduser().resolve())
     else:
-        run = runs.find(source)
+        run = registry.find(source)
     choices = {"token": token, "test": test, "again": again, "timeout_sec": timeout, "checkout": folder}
     publish(run, approve=approve, wait=wait, as_json=as_json, **choices)
 
 
 def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **choices: object) -> None:
     """Also what `benchgate publish` does with a Top50 run."""
-    from benchgate import planview
-    from benchgate.cli import asking, attend
-    from benchgate.infra import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.cli import asking, run_flow
+    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.runs import plan_view
     from benchgate.top50 import upload as uploading
 
     options, before = uploading.Options.model_validate(choices), len(run.notices())
     plan, error = None, None
 
     def start_flow() -> None:
-        attend.flow("top50", "publish")(str(run.folder), options, return_state=True)
+        run_flow.flow("top50", "publish")(str(run.folder), options, return_state=True)
 
     try:
         plan = offered = uploading.plan(run, options)
         if not (approve or wait or asking.is_terminal()):
-            output.show(planview.terminal(offered), stderr=as_json)
+            output.show(plan_view.terminal(offered), stderr=as_json)
             raise NotApproved(f"Nothing was uploaded. To approve this, add: --approve {offered.digest[:12]}")
-        how = attend.Answering(digest=approve, wait=wait)
-        error = attend.through_gate(lambda: offered, start_flow, how, run=run).error
+        how = run_flow.Answering(digest=approve, wait=wait)
+        error = run_flow.through_gate(lambda: offered, start_flow, how, run=run).error
     except BadInput:
         raise
     except BenchgateError as refusal:

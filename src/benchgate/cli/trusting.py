@@ -9,7 +9,7 @@ import typer
 from benchgate.cli import output
 
 if TYPE_CHECKING:
-    from benchgate.runs import Run
+    from benchgate.runs.folder import Run
 
 TrustCommands = Annotated[
     bool, typer.Option("--trust-commands", help="Run the spec's own commands without asking.")
@@ -18,9 +18,10 @@ TrustCommands = Annotated[
 
 def confirm(path: Path, *, trusted: bool, base: Path | None = None) -> None:
     """Return once the commands of the spec at `path` may run. A yes is remembered; the flag is not."""
-    from benchgate import specfile, trust
+    from benchgate.operations.specs import load
+    from benchgate.runs import trust
 
-    commands = list(trust.commands_in(specfile.load(path, base=base)))
+    commands = list(trust.commands_in(load(path, base=base)))
     if trusted:
         os.environ[trust.VARIABLE] = "1"
     if not (unknown := trust.untrusted(commands)):
@@ -38,7 +39,7 @@ def confirm(path: Path, *, trusted: bool, base: Path | None = None) -> None:
 
 def confirm_run(run: "Run", *, trusted: bool) -> None:
     """The user's own run needs no question, since its commands were in the plan that they approved."""
-    from benchgate import trust
+    from benchgate.runs import trust
 
     if run.spec.exists() and not trust.is_own(run):
         confirm(run.spec, trusted=trusted, base=Path(run.recorded()["spec"]).parent)

@@ -1,1 +1,1 @@
-"""The Harbor workload. Harbor is a program that we launch; it owns tasks, sandboxes, scoring and resume."""
+"""The Harbor client. Harbor is a program that we launch; it owns tasks, sandboxes, scoring and resume."""

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from benchgate import spec, trees
 from benchgate.errors import BadInput, suggest
-from benchgate.files import Json
 from benchgate.harbor import launcher
+from benchgate.harbor import spec as harbor_spec
 from benchgate.harbor.terms import Agent, Launcher
-from benchgate.spec import Protocol
+from benchgate.spec.fields import Protocol
+from benchgate.util import trees
+from benchgate.util.files import Json
 
 URL, TOKEN, NO_PROXY = "BENCHGATE_URL", "BENCHGATE_TOKEN", "BENCHGATE_NO_PROXY"
 """Harbor gets these as variables, so that no job file holds their values and a resume can change them."""
@@ -35,7 +36,7 @@ _ENDPOINT_SETTING = re.compile(
 )
 
 
-def describe(asked: spec.Agent, harbor: Launcher | None, version: str) -> Agent:
+def describe(asked: harbor_spec.Agent, harbor: Launcher | None, version: str) -> Agent:
     """`harbor` is None while it has yet to be installed; then only the three tested agents are known."""
     name = asked.name
     if harbor and name not in (listed := launcher.ask(harbor, "agent", "list", "--json")):

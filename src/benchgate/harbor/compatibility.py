@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from benchgate.harbor import agents, fitting
 from benchgate.harbor.terms import Cell
-from benchgate.markup import some
 from benchgate.meter.pricing import Target
 from benchgate.router.terms import Route
-from benchgate.trees import dig
+from benchgate.util.markup import some
+from benchgate.util.trees import dig
 
 ROUTE_NAMES = "route-names"
 """The deviation that accepts an agent which reads its routes' names differently."""

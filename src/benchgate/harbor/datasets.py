@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchgate import files, processes, secrets, spec, trees
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.files import Json
 from benchgate.harbor import launcher
+from benchgate.harbor.spec import Dataset, Tasks
 from benchgate.harbor.terms import Launcher
-from benchgate.trees import dig
+from benchgate.util import files, processes, secrets, trees
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _IF_PRIVATE = " (if it is private, list its variables under `harbor.env`)"
 
@@ -39,7 +40,7 @@ class Found:
     """Its task.toml."""
 
 
-def source(dataset: spec.Dataset) -> Json:
+def source(dataset: Dataset) -> Json:
     """The part of a job config that names the tasks."""
     if dataset.path:
         if not dataset.path.is_dir():
@@ -246,7 +247,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(name == pattern or fnmatch(name, pattern) for pattern in patterns)
 
 
-def select(tasks: list[Found], asked: spec.Tasks) -> list[Found]:
+def select(tasks: list[Found], asked: Tasks) -> list[Found]:
     """A name may leave out the organisation."""
 
     def picks(task: Found, patterns: list[str]) -> bool:

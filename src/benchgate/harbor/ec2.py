@@ -6,17 +6,18 @@ import re
 import shutil
 from pathlib import Path
 
-from benchgate import money, secrets, trees
 from benchgate.aws import journal
 from benchgate.aws import terms as aws
-from benchgate.aws.spec import Ec2
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.files import Json
 from benchgate.harbor import launcher
-from benchgate.harbor.terms import Launcher, Terms
-from benchgate.plan import Plan
-from benchgate.runs import Run
-from benchgate.trees import dig
+from benchgate.harbor.terms import Launcher
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.spec.aws import Ec2
+from benchgate.util import money, secrets, trees
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 PLUGIN = "benchgate_ec2:SelfEndingEC2"
 DEADLINE_VARIABLE = "BENCHGATE_EC2_DEADLINE"
@@ -95,7 +96,7 @@ def self_ending(config: Json, tasks: dict[str, Json]) -> Json:
     return trees.merge(config, {"environment": ours})
 
 
-def managed(asked: Ec2, terms: Terms) -> Json:
+def managed(asked: Ec2, terms: HarborTerms) -> Json:
     """The options of this plan's EC2 sandboxes, if benchgate can answer for them."""
     cells = [cell for cell in terms.cells if cell.environment == "ec2"]
     if not cells:
@@ -130,7 +131,7 @@ def managed(asked: Ec2, terms: Terms) -> Json:
     return found
 
 
-def warnings(asked: Ec2, terms: Terms) -> list[str]:
+def warnings(asked: Ec2, terms: HarborTerms) -> list[str]:
     longest = max(dig(cell.config, "environment", "kwargs", "lifetime_minutes") or 0 for cell in terms.cells)
     if longest <= asked.hours * 60:
         return []

@@ -5,12 +5,12 @@ Left alone, an agent guesses caching, limits and prompts from the model's name, 
 
 from collections.abc import Iterator, Sequence
 
-from benchgate import trees
-from benchgate.files import Json
 from benchgate.harbor.terms import Cell
 from benchgate.meter.pricing import Target
 from benchgate.router.terms import Route
-from benchgate.spec import Protocol
+from benchgate.spec.fields import Protocol
+from benchgate.util import trees
+from benchgate.util.files import Json
 
 USUAL_OUTPUT = 32_000
 """Claude Code's output cap for a model that it does not know. Terminus 2 gets it where we know none."""

@@ -6,13 +6,16 @@ Harbor's own merging of flags and files has too many surprises.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgate import spec, specfile, trees
+from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.files import Json
 from benchgate.harbor import agents, ec2, launcher
+from benchgate.harbor.spec import Agent
 from benchgate.harbor.terms import Launcher
-from benchgate.trees import Place, dig
-from benchgate.userfiles import Document, as_text, read_yaml
+from benchgate.spec import validation
+from benchgate.util import trees
+from benchgate.util.files import Json
+from benchgate.util.trees import Place, dig
+from benchgate.util.userfiles import Document, as_text, read_yaml
 
 LOCAL_ENVIRONMENT = "benchgate_local:LocalEnvironment"
 DEFAULT_CONCURRENCY = 4
@@ -33,7 +36,7 @@ _PATHS = ("path", "registry_path", "extra_instruction_paths", "extra_docker_comp
 @dataclass
 class Draft:
     config: Json
-    agent: spec.Agent
+    agent: Agent
     environment: str
     concurrency_source: str
     warnings: list[str] = field(default_factory=list)
@@ -63,7 +66,7 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     there is looked for beside the config, and then in each folder above it.
     """
     document = shaped(path)
-    Problems(specfile.literal_secrets(document)).check()
+    Problems(validation.literal_secrets(document)).check()
     config = dict(document.data)
     older = config.pop("orchestrator", None) or {}
     config = {
@@ -100,7 +103,7 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     }, warnings + ambiguous
 
 
-def draft(base: Json, asked: spec.Spec, agent: spec.Agent, *, benchmark_owned: bool) -> Draft:
+def draft(base: Json, asked: HarborSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
     """Lay the spec over `base`. Where a benchmark owns `base`, a conflict must be named as a deviation."""
     problems = Problems(
         f"`harbor.config.{key}` cannot be set there. Use the spec's own keys, which the plan accounts for."
@@ -119,7 +122,7 @@ def draft(base: Json, asked: spec.Spec, agent: spec.Agent, *, benchmark_owned: b
     entries: list[Json] = base.get("agents") or []
     names = [entry.get("name") or entry.get("import_path") for entry in entries]
     if agent.name == "any":
-        agent = spec.Agent(name=str(names[0] if names else "terminus-2"))
+        agent = Agent(name=str(names[0] if names else "terminus-2"))
     if names:
         conflict("agent", " and ".join(map(str, names)), agent.name)
     entry = next((entry for entry in entries if entry.get("name") == agent.name), {})

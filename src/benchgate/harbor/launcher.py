@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchgate import files, processes
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.harbor.terms import Launcher
-from benchgate.installs import Install
+from benchgate.runs.installs import Install
+from benchgate.util import files, processes
+from benchgate.util.files import Json
 
 PINNED = "0.26.0"
 SUPPORTED = "0.26."

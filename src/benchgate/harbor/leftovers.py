@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from benchgate import files, processes
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files, processes
 
 LABEL = "benchgate.run"
 

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.harbor.sandbox import ON_THIS_MACHINE
-from benchgate.trees import dig
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 MARGIN_SECONDS = 15 * MINUTE

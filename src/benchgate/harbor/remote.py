@@ -3,11 +3,11 @@
 import ipaddress
 from dataclasses import dataclass, field
 
-from benchgate import trees
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.harbor import ec2, lifetimes
 from benchgate.router import probe
+from benchgate.util import trees
+from benchgate.util.files import Json
 
 _REMEDY = "Use a private address or a VPN, or put a TLS tunnel before the meter and give it as `meter.url`."
 

@@ -8,9 +8,10 @@ import struct
 import sys
 from urllib.parse import urlsplit
 
-from benchgate import processes, spec
 from benchgate.errors import BadInput
+from benchgate.harbor.spec import ReachableMeter
 from benchgate.harbor.terms import Address, Agent
+from benchgate.util import processes
 
 LOOPBACK = Address(listen="127.0.0.1", host="127.0.0.1")
 ON_THIS_MACHINE = ("local", "docker", "podman", "apple-container", "singularity")
@@ -103,7 +104,7 @@ def installed_version(executable: str, environment: str, image: str | None) -> s
     )
 
 
-def address(agent: Agent, environment: str, chosen: spec.ReachableMeter | None) -> Address | None:
+def address(agent: Agent, environment: str, chosen: ReachableMeter | None) -> Address | None:
     """The narrowest address at which the agent can reach this machine, if there is one."""
     if chosen:
         host = urlsplit(chosen.url or "").hostname or chosen.host or chosen.listen

@@ -8,16 +8,16 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from benchgate import files
 from benchgate.errors import BadInput, suggest
-from benchgate.files import Json
 from benchgate.halt import Halt
-from benchgate.markup import some
 from benchgate.matrix import choices, forms, grading, rows
 from benchgate.matrix.forms import Layout
 from benchgate.matrix.spec import Benchmark
 from benchgate.matrix.suite import Adapter, Ask, Suite, Task, Verdict
 from benchgate.profiles.answer import TurnFailed
+from benchgate.util import files
+from benchgate.util.files import Json
+from benchgate.util.markup import some
 
 GROUP = "benchgate.matrix"
 """The entry point group of other packages' adapters."""

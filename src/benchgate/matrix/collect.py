@@ -5,11 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import fmean
 
-from benchgate import approval, money
-from benchgate.analysis import books, caching, joins
-from benchgate.analysis.outcomes import Arm, Cost, Outcome, Own, Study, Table
-from benchgate.files import Json
-from benchgate.markup import count, some
 from benchgate.matrix import records
 from benchgate.matrix.planning import method
 from benchgate.matrix.records import AGAIN, MODEL_LABELLED, Trial
@@ -18,10 +13,16 @@ from benchgate.matrix.terms import Benchmark, Cell, Terms
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.profiles import journal
-from benchgate.profiles.desk import SEARCH_ENTRY
 from benchgate.profiles.planning import real_money
+from benchgate.profiles.runner import SEARCH_ENTRY
+from benchgate.results import accounting, caching, joins
+from benchgate.results.outcomes import Arm, Cost, Outcome, Own, Study, Table
 from benchgate.router import evidence
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +223,7 @@ def study(run: Run) -> Study:
     in_run = [call for call in calls if call.phase == "run"]
     judge_cost = sum(call.committed for call in in_run if call.job == JUDGE)
     counted = {outcome.latest.trial for arm in arms for outcome in arm.outcomes}
-    spend = books.spend(plan, calls) | {
+    spend = accounting.spend(plan, calls) | {
         "judge_usd": money.usd(judge_cost),
         "analyst_usd": money.usd(sum(call.committed for call in in_run if call.job == ANALYST)),
         "search_usd": money.usd(sum(call.committed for call in in_run if is_search(call))),
@@ -239,7 +240,7 @@ def study(run: Run) -> Study:
         arms=arms,
         margin_points=terms.margin_points,
         simulated=terms.simulated,
-        provenance=books.provenance(run, plan),
+        provenance=accounting.provenance(run, plan),
         limits=[
             *(f"{name} is unavailable, and did not run. {why}" for name, why in unavailable.items()),
             *_limits(terms, benchmarks, [result for own in results.values() for result in own]),

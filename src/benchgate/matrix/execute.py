@@ -11,7 +11,6 @@ from itertools import product
 
 import structlog
 
-from benchgate import approval
 from benchgate.errors import BadInput, NotApproved
 from benchgate.halt import Halt
 from benchgate.matrix import adapters, grading, records, trial
@@ -19,10 +18,11 @@ from benchgate.matrix.records import Trial
 from benchgate.matrix.suite import Suite
 from benchgate.matrix.terms import Benchmark, Terms
 from benchgate.matrix.trial import Job
-from benchgate.profiles import desk
+from benchgate.profiles import runner
 from benchgate.profiles.answer import TurnFailed
 from benchgate.profiles.journal import Lines
-from benchgate.session import Progress, Session
+from benchgate.runs import approval
+from benchgate.session.live import Progress, Session
 
 FAULTS_IN_A_ROW = 10
 ALL_WRONG_TRIALS, ALL_WRONG_TASKS = 30, 10
@@ -32,14 +32,14 @@ log = structlog.get_logger()
 
 
 def prepare(session: Session) -> None:
-    desk.prepare(session, Terms.of(session.approval.plan))
+    runner.prepare(session, Terms.of(session.approval.plan))
 
 
 def smoke(session: Session) -> None:
     """Try each backend, then have the model judge grade a right and a wrong answer of each benchmark."""
     run, terms = session.run, Terms.of(session.approval.plan)
     checked = {notice["benchmark"] for notice in run.notices() if notice["kind"] == "gold"}
-    with desk.Desk(session, terms) as open_desk:
+    with runner.Desk(session, terms) as open_desk:
         open_desk.smoke()
         for benchmark in terms.benchmarks:
             if benchmark.needs_judge and benchmark.name not in checked:
@@ -49,7 +49,7 @@ def smoke(session: Session) -> None:
         raise Halt("smoke", "\n  ".join(["No benchmark is available.", *reasons]))
 
 
-def _check_judge(session: Session, open_desk: desk.Desk, terms: Terms, benchmark: Benchmark) -> None:
+def _check_judge(session: Session, open_desk: runner.Desk, terms: Terms, benchmark: Benchmark) -> None:
     suite, key = _approved(benchmark), f"gold-{len(approval.history(session.run))}/{benchmark.name}"
     try:
         objection = adapters.objection(suite, trial.asking_judge(open_desk, terms, key, "smoke"))
@@ -112,7 +112,7 @@ def trials(session: Session) -> None:
             raise
 
     with (
-        desk.Desk(session, terms) as open_desk,
+        runner.Desk(session, terms) as open_desk,
         closing(Lines(records.path(run), brake)) as results,
         ThreadPoolExecutor(terms.concurrency, "trial") as pool,
     ):

@@ -8,11 +8,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from benchgate.errors import BadInput
-from benchgate.files import Json
-from benchgate.markup import some
 from benchgate.matrix import answers, choices, rows
 from benchgate.matrix.choices import Choices
 from benchgate.matrix.suite import Task
+from benchgate.util.files import Json
+from benchgate.util.markup import some
 
 COLUMNS = {
     "question": ("question", "problem", "prompt", "input"),

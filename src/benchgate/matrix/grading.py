@@ -5,10 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 
-from benchgate.files import Json
 from benchgate.matrix import answers
 from benchgate.matrix.answers import plain
 from benchgate.matrix.suite import Ask, Judge, Task, Verdict
+from benchgate.util.files import Json
 
 COMMIT = "Commit to one short answer, even if you are unsure. End with the line `FINAL ANSWER: <answer>`."
 F1_PASS = 0.6

@@ -3,21 +3,21 @@
 import json
 from collections.abc import Iterator
 
-from benchgate import money
-from benchgate.analysis import history, stats
 from benchgate.errors import BadInput, Problems
-from benchgate.markup import count, plain, some
 from benchgate.matrix import adapters, grading, spec
 from benchgate.matrix.records import MODEL_LABELLED
 from benchgate.matrix.spec import ANALYST, JUDGE, Spec
 from benchgate.matrix.suite import Suite
 from benchgate.matrix.terms import Benchmark, Cell, Terms
 from benchgate.meter import admission
-from benchgate.plan import Budget, Plan
-from benchgate.profiles import desk
 from benchgate.profiles import planning as profiles
+from benchgate.profiles import runner
 from benchgate.profiles.spec import Actor
+from benchgate.results import history, stats
 from benchgate.router import describe
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import money
+from benchgate.util.markup import count, plain, some
 
 SHOWN_CHARS = 800
 
@@ -151,7 +151,7 @@ def _described(
         ("Calls", _calls(terms)),
         (
             "Smoke",
-            f'First, for each profile{searches} one unscored question: "{desk.SMOKE_PROMPT}"'
+            f'First, for each profile{searches} one unscored question: "{runner.SMOKE_PROMPT}"'
             + " Then the judge grades one right and one wrong answer for each benchmark."
             * (JUDGE in terms.seats)
             + " All inside the ceiling.",

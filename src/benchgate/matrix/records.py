@@ -7,15 +7,16 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from benchgate import approval, files
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.matrix.terms import Terms
 from benchgate.meter import ledger
 from benchgate.meter.pricing import Usage
 from benchgate.profiles.answer import Answer, total_cost
 from benchgate.profiles.profile import Profile
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.util import files
+from benchgate.util.files import Json
 
 AGAIN = "+"
 """Ends the id of a trial that repeats another."""

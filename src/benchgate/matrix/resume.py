@@ -3,15 +3,17 @@
 from collections import Counter
 from contextlib import suppress
 
-from benchgate import approval, money, remainder
 from benchgate.errors import BadInput
 from benchgate.harbor import leftovers
-from benchgate.markup import count
+from benchgate.lifecycle import resume_plan
 from benchgate.matrix import records
 from benchgate.matrix.terms import Terms
-from benchgate.plan import Budget, Plan
 from benchgate.router import evidence
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import money
+from benchgate.util.markup import count
 
 
 def tidy(run: Run) -> None:
@@ -23,7 +25,7 @@ def tidy(run: Run) -> None:
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
     """`fresh` is the run's spec, resolved again."""
-    last = remainder.unchanged(
+    last = resume_plan.unchanged(
         run, fresh, ignore=("reruns", "unavailable"), derived=("benchmarks.*.grading",)
     )
     terms, now = Terms.of(last), Terms.of(fresh)
@@ -46,7 +48,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         *(row for row in fresh.rows if row[0] in ("Not covered", "Profile", "Route", "Endpoint", "Installs")),
         ("Keeps", f"Everything in {run.folder}."),
     ]
-    return remainder.plan(
+    return resume_plan.plan(
         run,
         last,
         terms.model_dump(mode="json"),

@@ -10,9 +10,9 @@ from itertools import islice, product, zip_longest
 from pathlib import Path
 
 from benchgate.errors import BadInput
-from benchgate.files import Json
-from benchgate.markup import some
-from benchgate.userfiles import read_text
+from benchgate.util.files import Json
+from benchgate.util.markup import some
+from benchgate.util.userfiles import read_text
 
 MAX_BYTES = 1 << 30
 _HEADER_WITHIN = 30

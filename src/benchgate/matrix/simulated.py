@@ -9,11 +9,11 @@ import operator
 import re
 import zlib
 
-from benchgate.files import Json
 from benchgate.matrix.grading import JUDGE_BRIEF
 from benchgate.matrix.trial import ANALYST_BRIEF
 from benchgate.meter.pricing import Usage
 from benchgate.simulator.replies import Answer
+from benchgate.util.files import Json
 
 _OPERATIONS = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
 _SUM = re.compile(r"(\d{1,9}) (plus|minus|times) (\d{1,9})")

@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from benchgate.files import Json
-from benchgate.plan import when_set
 from benchgate.profiles.profile import Settings
 from benchgate.profiles.spec import TIMEOUT_SECONDS, Actor, Profiled
-from benchgate.sections import Count, Dollars, LocalPath, Section, Text, Word, listed, not_bool
+from benchgate.runs.plan import when_set
+from benchgate.spec.fields import Count, Dollars, LocalPath, Section, Text, Word, listed, not_bool
+from benchgate.util.files import Json
 
 JUDGE, ANALYST = "judge", "analyst"
 """The seats that are not cells."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgate.files import Json
+from benchgate.util.files import Json
 
 
 @dataclass(frozen=True, slots=True)

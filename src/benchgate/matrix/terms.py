@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from benchgate.matrix.spec import Benchmark as Source
-from benchgate.plan import Plan
 from benchgate.profiles.terms import Cast
+from benchgate.runs.plan import Plan
 
 
 class Benchmark(BaseModel):

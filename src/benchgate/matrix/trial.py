@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from itertools import count
 
-from benchgate import files
 from benchgate.halt import Halt
 from benchgate.matrix import adapters, answers, grading, records
 from benchgate.matrix.records import Attempt, Trial
@@ -12,7 +11,8 @@ from benchgate.matrix.spec import ANALYST, JUDGE
 from benchgate.matrix.suite import Ask, Suite, Task
 from benchgate.matrix.terms import Cell, Terms
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.desk import Desk
+from benchgate.profiles.runner import Desk
+from benchgate.util import files
 
 SHOWN_CHARS = 4_000
 ANALYST_BRIEF = """\

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate import money
-from benchgate.markup import some
 from benchgate.meter import listprices
 from benchgate.meter.pricing import Bounds, Reach, Target
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
+from benchgate.util import money
+from benchgate.util.markup import some
 
 NO_CEILING = "ceiling"
 """The deviation that allows a run whose ceiling nothing enforces."""

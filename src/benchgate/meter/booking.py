@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from benchgate import money
-from benchgate.files import Json
 from benchgate.meter.ledger import Call, Doubt
 from benchgate.meter.pricing import Bounds, Reach, Usage
+from benchgate.util import money
+from benchgate.util.files import Json
 
 HIDDEN_TOKENS_PER_SECOND = 300
 """The fastest that a model is taken to reason where it does not stream its reasoning."""

@@ -15,11 +15,11 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from benchgate import files, money
 from benchgate.errors import BadInput, BenchgateError, GuardStop
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
-from benchgate.plan import Budget
+from benchgate.runs.plan import Budget
+from benchgate.util import files, money
+from benchgate.util.files import Json
 
 RECORD_SECONDS = 3.0
 """How long after a reply the router's record of it is still expected."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from benchgate.plan import when_set
+from benchgate.runs.plan import when_set
 
 BUCKETS = ("input", "output", "cache_read", "cache_write")
 """The kinds of token that have a rate."""

@@ -12,11 +12,11 @@ from urllib.parse import unquote
 import aiohttp
 from aiohttp import web
 
-from benchgate import files, secrets
 from benchgate.errors import BenchgateError
 from benchgate.meter import wire
+from benchgate.meter.account import Request, Tab
 from benchgate.meter.ledger import Call
-from benchgate.meter.tab import Request, Tab
+from benchgate.util import files, secrets
 
 MAX_BODY_BYTES = 16 << 20
 """BitRouter's own limit."""

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import re2
 
-from benchgate.files import Json
 from benchgate.meter.pricing import Bounds, Usage
-from benchgate.trees import dig
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 SESSION_HEADERS = ("x-session-id", "session-id", "x-claude-code-session-id")

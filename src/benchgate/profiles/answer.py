@@ -5,9 +5,9 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Self
 
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Usage
+from benchgate.util.files import Json
 
 
 @dataclass(frozen=True)

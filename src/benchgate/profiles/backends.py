@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from benchgate.files import Json
 from benchgate.profiles import bridge, search, turn
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost, total_usage
+from benchgate.profiles.client import Line, parsed
 from benchgate.profiles.journal import Journal
-from benchgate.profiles.line import Line, parsed
 from benchgate.profiles.profile import Profile
 from benchgate.profiles.spec import Search
 from benchgate.profiles.terms import Seat
-from benchgate.session import Session
-from benchgate.trees import dig
+from benchgate.session.live import Session
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 TOOL_HITS = 6
 WEB_SEARCH: Json = {

@@ -5,17 +5,17 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from benchgate import money, secrets
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.halt import Halt
 from benchgate.meter import wire
 from benchgate.meter.ledger import Call
 from benchgate.profiles import turn as turns
 from benchgate.profiles.answer import Answer, TurnFailed, total_usage
-from benchgate.profiles.line import Line, Received, parsed
+from benchgate.profiles.client import Line, Received, parsed
 from benchgate.profiles.profile import ROUTER_HARNESS, Profile, Settings
-from benchgate.trees import dig
+from benchgate.util import money, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 CAPABILITIES = {
     "profileMaterialization": "cli-bridge.profile-materialization.v2",

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchgate import files
-from benchgate.files import Json
 from benchgate.halt import Brake
 from benchgate.meter import ledger
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files
+from benchgate.util.files import Json
 
 
 class Lines:

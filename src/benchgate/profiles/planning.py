@@ -6,14 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from benchgate import money, secrets
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.files import Json
 from benchgate.harbor.sandbox import ON_THIS_MACHINE
-from benchgate.markup import count
 from benchgate.meter import admission
 from benchgate.meter.pricing import Reach, Target
-from benchgate.plan import Budget
 from benchgate.profiles import backends, bridge, sandbox, search, turn
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
 from benchgate.profiles.spec import Actor, Bridge, Profiled, Sandbox
@@ -21,7 +17,11 @@ from benchgate.profiles.terms import Cast, Seat
 from benchgate.router import describe, prices
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route, Routers
-from benchgate.sections import as_url
+from benchgate.runs.plan import Budget
+from benchgate.spec.fields import as_url
+from benchgate.util import money, secrets
+from benchgate.util.files import Json
+from benchgate.util.markup import count
 
 NO_ENDPOINT = "endpoint is missing: {url: URL, key: env:NAME}, {launch: local} or {block: NAME}"
 URL_VARIABLES = ("CLI_BRIDGE_URL", "BRIDGE_URL")

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from benchgate.errors import BadInput
-from benchgate.files import Json
-from benchgate.sections import Count, Section, Text, Word, listed, not_bool
+from benchgate.spec.fields import Count, Section, Text, Word, listed, not_bool
+from benchgate.util.files import Json
 
 ROUTER_HARNESS, ROUTER_PROVIDER = "cli-base", "bitrouter"
 SAMPLING = ("temperature", "max_tokens", "seed", "reasoning_effort")

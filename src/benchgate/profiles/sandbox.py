@@ -9,21 +9,25 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from benchgate import files, processes, secrets, spec
-from benchgate.analysis import harborjobs
-from benchgate.demo import tasks
+from benchgate.benchmark import cells
+from benchgate.benchmark.execute import GRACE_SECONDS
+from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
-from benchgate.harbor import agents, cells, jobconfig, launcher, leftovers
-from benchgate.harbor.execute import GRACE_SECONDS
+from benchgate.harbor import agents, jobconfig, launcher, leftovers
+from benchgate.harbor.spec import Agent, Dataset
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter.ledger import Call
 from benchgate.meter.relay import Meter
 from benchgate.profiles.answer import Answer, TurnFailed
 from benchgate.profiles.backends import Asking
-from benchgate.profiles.line import Line
+from benchgate.profiles.client import Line
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
 from benchgate.profiles.spec import Sandbox
+from benchgate.results import harbor_jobs
+from benchgate.router.spec import Endpoint
+from benchgate.simulator import tasks
+from benchgate.util import files, processes, secrets
 
 ANSWER_FILE = "/app/answer.txt"
 MAX_ANSWER_BYTES = 1 << 20
@@ -35,7 +39,7 @@ _AS_KWARGS = {
 }
 
 
-def inspect(profile: Profile, asked: Sandbox, endpoint: spec.Endpoint) -> tuple[Launcher, Cell, str]:
+def inspect(profile: Profile, asked: Sandbox, endpoint: Endpoint) -> tuple[Launcher, Cell, str]:
     """Harbor, the job that it will be given, and the state of the sandbox in words."""
     if profile.harness == ROUTER_HARNESS or profile.provider != ROUTER_PROVIDER:
         raise BadInput(
@@ -47,13 +51,13 @@ def inspect(profile: Profile, asked: Sandbox, endpoint: spec.Endpoint) -> tuple[
     if install:
         raise BadInput("A sandbox needs Harbor, which is not installed. Name one as `sandbox.command`.")
     kwargs = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
-    agent = spec.Agent(
+    agent = Agent(
         name=profile.harness,
         version=asked.agent_version,
         kwargs={name: value for name, value in kwargs.items() if (name, value) != ("max_turns", 0)},
     )
-    dataset = spec.Dataset(bundled="demo", image=asked.image)  # it stands in for the tasks to come
-    like = spec.Spec(
+    dataset = Dataset(bundled="demo", image=asked.image)  # it stands in for the tasks to come
+    like = HarborSpec(
         intent="private",
         dataset=[dataset],
         agent=[agent],
@@ -101,7 +105,7 @@ def _run(asking: Asking, line: Line, instruction: str) -> Answer:
     files.write_text(folder / "job.json", json.dumps(job, indent=2))
     child = _harbor(asking, line, folder, calls)
 
-    outcomes = [found for trial in folder.glob("job/*/") if (found := harborjobs.finished(trial))]
+    outcomes = [found for trial in folder.glob("job/*/") if (found := harbor_jobs.finished(trial))]
     if not outcomes:
         line.tab.brake.check()
         raise Halt("harness", f"Harbor gave no result: {child.last_words()} (see {child.log})")

@@ -3,12 +3,12 @@
 import json
 from dataclasses import replace
 
-from benchgate import money, secrets
-from benchgate.files import Json
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.line import Line, Received, parsed
+from benchgate.profiles.client import Line, Received, parsed
 from benchgate.profiles.spec import Search
-from benchgate.trees import dig
+from benchgate.util import money, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 QUERY_CHARS = 300
 PAGE_CHARS = 2_500

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from benchgate.errors import suggest
-from benchgate.files import Json
 from benchgate.profiles.profile import Settings
-from benchgate.sections import Command, Count, Dollars, Reference, Section, Text, Url, Word, not_bool
-from benchgate.spec import Endpoint, Routed
+from benchgate.router.spec import Endpoint, Routed
+from benchgate.spec.fields import Command, Count, Dollars, Reference, Section, Text, Url, Word, not_bool
+from benchgate.util.files import Json
 
 BACKENDS = ("router", "router-tools", "research", "bridge", "sandbox")
 TIMEOUT_SECONDS = 600

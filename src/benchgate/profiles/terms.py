@@ -2,14 +2,14 @@
 
 from pydantic import BaseModel
 
-from benchgate import money
-from benchgate.files import Json
 from benchgate.harbor.terms import Cell, Launcher
-from benchgate.installs import Install
 from benchgate.meter.pricing import Bounds, Reach
 from benchgate.profiles.profile import Profile
 from benchgate.profiles.spec import Bridge, Search
 from benchgate.router.terms import Routers
+from benchgate.runs.installs import Install
+from benchgate.util import money
+from benchgate.util.files import Json
 
 
 class Seat(BaseModel):

@@ -9,21 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchgate import money, secrets
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.halt import Brake
 from benchgate.meter import wire
+from benchgate.meter.account import Tab
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Reach
 from benchgate.meter.relay import REQUEST_ID
-from benchgate.meter.tab import Tab
-from benchgate.plan import Budget
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.line import Line, Received, client, parsed
+from benchgate.profiles.client import Line, Received, client, parsed
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, SAMPLING, Profile
 from benchgate.profiles.spec import TIMEOUT_SECONDS
-from benchgate.trees import dig
+from benchgate.runs.plan import Budget
+from benchgate.util import money, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 __all__ = ["Answer", "TurnFailed", "check", "metered", "said", "turn"]
 

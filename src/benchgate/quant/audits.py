@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from benchgate import markup
 from benchgate.quant import contract
 from benchgate.quant.backtest import Backtest, Decide
 from benchgate.quant.contract import Rejected
 from benchgate.quant.market import Market
 from benchgate.quant.strategy import OutOfTime
+from benchgate.util import markup
 
 CUTS = 6
 READINGS = 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchgate.files import Json
 from benchgate.quant.market import Floats, Market
+from benchgate.util.files import Json
 
 type Decision = tuple[float, ...] | None
 """The share of equity to hold in each symbol, or None to leave the positions as they are."""

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import structlog
 
-from benchgate import files
 from benchgate.errors import NotApproved
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost
-from benchgate.profiles.desk import Desk
+from benchgate.profiles.runner import Desk
 from benchgate.quant import audits, contract, data, judge, prompts
 from benchgate.quant.audits import Audit
 from benchgate.quant.notebook import Baselines, Candidate, Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR
 from benchgate.quant.terms import Slot, Terms
-from benchgate.runs import Run
-from benchgate.session import Session
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
+from benchgate.util import files
 
 log = structlog.get_logger()
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from benchgate import runs
-from benchgate.analysis import conclusion
 from benchgate.errors import BadInput, GuardStop, suggest
+from benchgate.lifecycle import finish_run
 from benchgate.quant import baselines, contract, data, judge, sandbox
 from benchgate.quant.audits import Audit
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Candidate, Certification, Notebook
 from benchgate.quant.settings import Sandbox
 from benchgate.quant.terms import Terms
-from benchgate.runs import Run
+from benchgate.runs import registry
+from benchgate.runs.folder import Run
 
 MIN_DAYS = 20
 
@@ -54,7 +54,7 @@ def certify(run: Run, name: str, *, force: bool = False, holdout: Path | None = 
         result = _examine(candidate, source, seen, later, terms, box)
         result.forced, result.remarks = refusals, remarks
         book.append(result)
-        conclusion.refresh(run)
+        finish_run.refresh(run)
     return result
 
 
@@ -75,7 +75,7 @@ def _refusals(run: Run, terms: Terms, candidate: Candidate) -> list[str]:
     )
     earlier = [
         (row.at, other.id, row.candidate)
-        for other in runs.under(run.folder.parent)
+        for other in registry.under(run.folder.parent)
         if (book := Notebook.of(other)).baselines and book.baselines.market == terms.market
         for row in book.certifications
         if row.source_hash == candidate.source_hash

@@ -3,9 +3,9 @@
 import math
 from datetime import date
 
-from benchgate.analysis import svg
-from benchgate.analysis.svg import LEFT, RIGHT, WIDTH
 from benchgate.quant.notebook import Candidate
+from benchgate.report import svg
+from benchgate.report.svg import LEFT, RIGHT, WIDTH
 
 MOST = 8
 """Candidates in one chart. The tables have all of them."""

@@ -3,19 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from benchgate import approval, money
-from benchgate.analysis import books, joins
-from benchgate.analysis.outcomes import Arm, Cost, Outcome, Own, Study
-from benchgate.files import Json
-from benchgate.markup import count, some
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.quant import charts, tables
 from benchgate.quant.notebook import Candidate, Notebook
 from benchgate.quant.spec import AUDITOR
 from benchgate.quant.terms import Terms
+from benchgate.results import accounting, joins
+from benchgate.results.outcomes import Arm, Cost, Outcome, Own, Study
 from benchgate.router import evidence
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
 
 _NOTHING = Cost(0, 0, "computed")
 
@@ -30,9 +31,9 @@ def study(run: Run) -> Study:
         title=f"Quant arena, {terms.data.csv.name if terms.data.csv else 'synthetic market'}",
         arms=arms,
         simulated=terms.simulated,
-        provenance=books.provenance(run, plan),
+        provenance=accounting.provenance(run, plan),
         limits=[*_limits(terms, book), *plan.notes["remarks"], *plan.notes["unmetered"], *notices],
-        spend=books.spend(plan, calls),
+        spend=accounting.spend(plan, calls),
         timeline=joins.timeline(calls),
         configs=terms.configs,
         root=run.folder,

@@ -8,13 +8,13 @@ from statistics import median
 
 import numpy as np
 
-from benchgate import files
 from benchgate.errors import BadInput, Problems, Unresolved, suggest
-from benchgate.markup import count, some
 from benchgate.quant import exports, synthetic
 from benchgate.quant.exports import Series
 from benchgate.quant.market import Market
 from benchgate.quant.settings import Data
+from benchgate.util import files
+from benchgate.util.markup import count, some
 
 MAX_SYMBOLS = 500
 MAX_GAP_DAYS = 7

@@ -13,7 +13,7 @@ from benchgate.quant import cells
 from benchgate.quant.cells import Cell
 from benchgate.quant.market import FIELDS
 from benchgate.quant.settings import Data
-from benchgate.userfiles import read_text
+from benchgate.util.userfiles import read_text
 
 MAX_BYTES = 256 << 20
 _HEADER_WITHIN = 40

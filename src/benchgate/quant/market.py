@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from benchgate import files
-from benchgate.markup import count, some
+from benchgate.util import files
+from benchgate.util.markup import count, some
 
 type Floats = NDArray[np.float64]
 

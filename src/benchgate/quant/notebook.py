@@ -13,13 +13,13 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from benchgate import files, markup
 from benchgate.errors import BadInput
 from benchgate.quant.audits import Audit
 from benchgate.quant.backtest import Backtest
 from benchgate.quant.market import Market
 from benchgate.quant.scoring import Score
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files, markup
 
 type Verdict = Literal["accepted", "rejected-no-edge", "rejected-leak", "rejected-contract", "rejected-error"]
 type Figures = dict[str, float]

@@ -4,20 +4,21 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from benchgate import files, money, runs
 from benchgate.errors import BadInput, Problems
-from benchgate.files import Json
-from benchgate.markup import count
 from benchgate.meter import admission
-from benchgate.plan import Budget, Plan
-from benchgate.profiles import desk
 from benchgate.profiles import planning as profiles
+from benchgate.profiles import runner
 from benchgate.profiles.spec import Actor
 from benchgate.quant import audits, contract, data, prompts, sandbox
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR, SHIPPED, Spec
 from benchgate.quant.terms import Terms
+from benchgate.runs import registry
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import files, money
+from benchgate.util.files import Json
+from benchgate.util.markup import count
 
 AUTHOR_TOKENS, AUDIT_TOKENS = 16_000, 4_000
 LONGEST_QUESTION = len(json.dumps(audits.question("", again=True))) + contract.MAX_SOURCE_BYTES
@@ -117,7 +118,7 @@ def _worst_case(terms: Terms, arena: Arena) -> tuple[Json, int | None]:
     """The most calls of each kind, and what they would cost if each were as long as it may be."""
     slots = terms.slots()
     brief = len(json.dumps(prompts.brief(arena, slots[-1].tried)))
-    asks = [("smoke", name, len(desk.SMOKE_PROMPT)) for name in terms.seats]
+    asks = [("smoke", name, len(runner.SMOKE_PROMPT)) for name in terms.seats]
     asks += [("author", slot.author, brief) for slot in slots]
     asks += [("audit", AUDITOR, LONGEST_QUESTION)] * (
         0 if terms.audit_skipped else audits.READINGS * len(slots)
@@ -194,7 +195,7 @@ def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
 
 def _tried_elsewhere(asked: Spec, terms: Terms) -> int:
     tried = 0
-    for run in runs.under(asked.output):
+    for run in registry.under(asked.output):
         with suppress(BadInput):
             book = Notebook.of(run)
             tried += len(book.candidates) if book.baselines and book.baselines.market == terms.market else 0

@@ -3,16 +3,16 @@
 from collections import Counter
 from contextlib import suppress
 
-from benchgate import remainder
 from benchgate.errors import BadInput
-from benchgate.markup import count
-from benchgate.plan import Budget, Plan
+from benchgate.lifecycle import resume_plan
 from benchgate.profiles import planning as profiles
 from benchgate.quant import campaign, planning
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.terms import Terms
 from benchgate.router import evidence
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util.markup import count
 
 
 def tidy(run: Run) -> None:
@@ -28,7 +28,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             "A campaign never repeats a try, so --rerun-faults does not apply. "
             "For more tries, start another campaign with `tried_before`."
         )
-    last, terms, book = remainder.unchanged(run, fresh), Terms.of(fresh), Notebook.of(run)
+    last, terms, book = resume_plan.unchanged(run, fresh), Terms.of(fresh), Notebook.of(run)
     rows = [
         (
             "Unchanged",
@@ -37,7 +37,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         ),
         *(row for row in fresh.rows if row[0] in ("Not covered", "Route", "Endpoint", "Bridge", "Installs")),
     ]
-    return remainder.plan(
+    return resume_plan.plan(
         run,
         last,
         fresh.terms,

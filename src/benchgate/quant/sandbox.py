@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from benchgate import processes
 from benchgate.errors import BadInput
 from benchgate.quant import seccomp
 from benchgate.quant.settings import Sandbox
+from benchgate.util import processes
 
 START_SECONDS = 60
 _NOBODY = "65534"

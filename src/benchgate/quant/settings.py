@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from benchgate.sections import Count, LocalPath, Section, Text, Word, not_bool
+from benchgate.spec.fields import Count, LocalPath, Section, Text, Word, not_bool
 
 SEED = 20260722
 WIN_SHARE = 0.75

@@ -7,10 +7,10 @@ parameters were tuned on the in-sample synthetic market, so that there is someth
 import json
 import re
 
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
 from benchgate.quant import prompts
 from benchgate.simulator.replies import Answer
+from benchgate.util.files import Json
 
 STEADY_WINNERS = """\
 import math

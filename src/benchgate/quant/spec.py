@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from benchgate.profiles.spec import Actor, Profiled
 from benchgate.quant.settings import Data, Rules, Sandbox, Whole
-from benchgate.sections import Count, Dollars, Text, Word
+from benchgate.spec.fields import Count, Dollars, Text, Word
 
 AUDITOR = "auditor"
 SHIPPED = ("researcher", "plain")

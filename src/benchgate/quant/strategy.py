@@ -12,14 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from benchgate import markup, processes
 from benchgate.errors import BenchgateError
-from benchgate.files import Json
 from benchgate.quant import contract, sandbox
 from benchgate.quant.backtest import Decide, Decision
 from benchgate.quant.contract import Rejected
 from benchgate.quant.market import Floats, Market
 from benchgate.quant.settings import Sandbox
+from benchgate.util import markup, processes
+from benchgate.util.files import Json
 
 MAX_REPLY_BYTES = 1 << 18
 _WORKER = Path(__file__).with_name("worker.py")

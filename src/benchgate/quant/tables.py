@@ -1,11 +1,11 @@
 """The notebook as tables, for the report and the terminal."""
 
-from benchgate import money
-from benchgate.analysis.figures import cost_text
-from benchgate.analysis.outcomes import Table
-from benchgate.files import Json
 from benchgate.profiles.answer import total_cost
 from benchgate.quant.notebook import Baselines, Candidate, Certification, Figures
+from benchgate.report.tables import cost_text
+from benchgate.results.outcomes import Table
+from benchgate.util import money
+from benchgate.util.files import Json
 
 
 def yields(routes: list[Json]) -> Table:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple, Self
 
-from benchgate import approval
 from benchgate.errors import BadInput
-from benchgate.plan import Plan
 from benchgate.profiles import bridge
 from benchgate.profiles.terms import Cast
 from benchgate.quant.settings import Data, Rules, Sandbox
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
 
 
 class Slot(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from benchgate import files, processes
 from benchgate.errors import BadInput
-from benchgate.files import Json
-from benchgate.installs import Install
-from benchgate.trees import dig
+from benchgate.runs.installs import Install
+from benchgate.util import files, processes
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 PINNED = "1.0.0-alpha.35"
 

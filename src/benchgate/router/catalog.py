@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from benchgate.files import Json
 from benchgate.router import lint
 from benchgate.router.binary import Binary
 from benchgate.router.config import Config
-from benchgate.trees import dig
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _START = b'{\n  "as_of": "'
 _END = b"\n}"

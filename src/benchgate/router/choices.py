@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from benchgate.files import Json
 from benchgate.router import lint, reach
 from benchgate.router.config import Config
-from benchgate.trees import dig
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 SAME_ROUTES = "same-routes"
 """The deviation that allows a comparison of a route with itself."""

@@ -6,12 +6,12 @@ from pathlib import Path
 import yaml
 from pydantic import BaseModel
 
-from benchgate import files, secrets, trees
 from benchgate.errors import BadInput, Problems
-from benchgate.files import Json
 from benchgate.router import lint
-from benchgate.trees import Place, dig
-from benchgate.userfiles import Written, read_yaml
+from benchgate.util import files, secrets, trees
+from benchgate.util.files import Json
+from benchgate.util.trees import Place, dig
+from benchgate.util.userfiles import Written, read_yaml
 
 CONFIG_NAME, LOCK_NAME = "bitrouter.yaml", "policy-lock.yaml"
 SIMULATED_URL = "BENCHGATE_SIMULATED_URL"

@@ -2,11 +2,11 @@
 
 import hashlib
 
-from benchgate.files import Json
 from benchgate.meter.pricing import BUCKETS
 from benchgate.router.config import Config
 from benchgate.router.lint import PROTOCOLS
 from benchgate.router.spec import Custom, LongContext, Price
+from benchgate.util.files import Json
 
 _NO_EVIDENCE = "sha256:" + hashlib.sha256().hexdigest()
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from benchgate import secrets
-from benchgate.markup import count, some
 from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
 from benchgate.router import choices, inspect, probe, providers, reach, records
 from benchgate.router.terms import Routers
-from benchgate.trees import dig
+from benchgate.util import secrets
+from benchgate.util.markup import count, some
+from benchgate.util.trees import dig
 
 
 def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:

@@ -4,15 +4,15 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from benchgate import files
-from benchgate.files import Json
 from benchgate.halt import Brake
 from benchgate.meter import booking, ledger
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Bounds, Reach
 from benchgate.router import launch, records
 from benchgate.router.terms import Routers
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.util import files
+from benchgate.util.files import Json
 
 DECISION_POLLS = 3
 """How often a record is read again for the decision model's tokens, which land just after it."""

@@ -7,11 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgate import files, secrets, spec
 from benchgate.aws import release
 from benchgate.errors import BadInput, Problems
-from benchgate.files import Json
-from benchgate.installs import Install
 from benchgate.meter.pricing import Reach, Target
 from benchgate.router import (
     binary,
@@ -26,11 +23,16 @@ from benchgate.router import (
     records,
     template,
 )
+from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
 from benchgate.router.config import LITERAL, SIMULATED_URL, Config
+from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
-from benchgate.trees import dig
+from benchgate.runs.installs import Install
+from benchgate.util import files, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 UNVERIFIED = "unverified"
 
@@ -48,7 +50,7 @@ class Findings:
     """For each route whose config is known."""
 
 
-def inspect(asked: spec.Routed) -> Findings:
+def inspect(asked: Routed) -> Findings:
     endpoint, problems = asked.endpoint, Problems()
     terms = Routers(
         kind="aws" if endpoint.aws else endpoint.launch or "existing",
@@ -101,7 +103,7 @@ def inspect(asked: spec.Routed) -> Findings:
     return found
 
 
-def _default_route(source: spec.Routing, routing: Routing) -> dict[str, str]:
+def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, str]:
     if source.custom:
         return {source.custom.entry.removeprefix("@"): custom.entry(source.custom)}
     main = routing.config.main if routing.config else {}
@@ -115,7 +117,7 @@ def _default_route(source: spec.Routing, routing: Routing) -> dict[str, str]:
 
 
 def _routing(
-    source: spec.Routing, asked: spec.Routed, program: Binary | None, found: Findings, key: str
+    source: router_spec.Routing, asked: Routed, program: Binary | None, found: Findings, key: str
 ) -> Routing:
     terms = found.terms
     found.classes[key] = {"class": UNVERIFIED, "diff": []}
@@ -139,7 +141,7 @@ def _routing(
             terms.binary, terms.version = program, version
             terms.config_path = path if source.config else None
     revision = terms.binary.revision if terms.binary and terms.binary.version == terms.version else None
-    wanted = source.template or spec.Template()
+    wanted = source.template or Template()
 
     if not source.custom and not source.config:
         if not terms.version and not wanted.ref:
@@ -203,8 +205,8 @@ def _validate(routing: Routing, program: Binary | None) -> None:
 
 
 def _reach(
-    asked: spec.Routed,
-    source: spec.Routing,
+    asked: Routed,
+    source: router_spec.Routing,
     routing: Routing,
     route: tuple[str, str],
     found: Findings,
@@ -256,7 +258,7 @@ def _live_chains(source: Config, entry: str, terms: Routers, program: Binary | N
 
 
 def _key_check(
-    endpoint: spec.Endpoint, source: Config, terms: Routers, live: reach.LiveChains
+    endpoint: Endpoint, source: Config, terms: Routers, live: reach.LiveChains
 ) -> Callable[[str, str | None], bool]:
     """Whether the router will have a key for a provider, given its name and its key's variable."""
     if terms.kind == "existing":
@@ -271,7 +273,7 @@ def catalog_file(terms: Routers, source: Config, entry: str) -> Path:
     return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"
 
 
-def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: spec.Endpoint) -> None:
+def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: Endpoint) -> None:
     """A launched router gets the variables that its config or the spec names, and no others."""
     assert routing.config
     targets = [target for reachable in reaches for target in reachable.targets]
@@ -301,7 +303,7 @@ def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: spec.En
     problems.check()
 
 
-def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: spec.Endpoint) -> None:
+def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: Endpoint) -> None:
     """Nothing that is secret travels from this machine to a host on AWS."""
     assert routing.config
     targets = [target for reachable in reaches for target in reachable.targets]
@@ -326,5 +328,5 @@ def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: spec.E
     routing.host_secrets = dict(sorted(endpoint.credentials.items()))
 
 
-def unused_prices(asked: spec.Routed, terms: Routers) -> list[str]:
+def unused_prices(asked: Routed, terms: Routers) -> list[str]:
     return prices.unused(asked.prices, (route.reach for route in terms.routes))

@@ -10,17 +10,18 @@ from pathlib import Path
 
 import yaml
 
-from benchgate import files, processes, secrets, workloads
-from benchgate.approval import Approval
+from benchgate import workloads
 from benchgate.errors import BadInput, BenchgateError, NotApproved
-from benchgate.files import Json
 from benchgate.halt import Halt
 from benchgate.router import binary, config, inspect, probe, providers, reach, records
 from benchgate.router.config import SIMULATED_URL
 from benchgate.router.terms import Route, Routers
-from benchgate.runs import Run
+from benchgate.runs.approval import Approval
+from benchgate.runs.folder import Run
 from benchgate.simulator.server import Simulator
-from benchgate.trees import dig
+from benchgate.util import files, processes, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 START_SECONDS = 60
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchgate.errors import suggest
-from benchgate.files import Json
-from benchgate.trees import Place, dig, dotted, leaves
-from benchgate.userfiles import Document
+from benchgate.util.files import Json
+from benchgate.util.trees import Place, dig, dotted, leaves
+from benchgate.util.userfiles import Document
 
 ANY = object()
 """Cannot change which model is reached, so it is not looked into."""

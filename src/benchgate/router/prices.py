@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from benchgate import trees
 from benchgate.errors import BadInput, suggest
-from benchgate.files import Json
 from benchgate.meter.pricing import BUCKETS, Rates, Reach, Target
 from benchgate.router.spec import Price
+from benchgate.util import trees
+from benchgate.util.files import Json
 
 
 def given(target: Target, prices: Mapping[str, Price]) -> Json:

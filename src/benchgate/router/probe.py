@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from benchgate import secrets
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.router.binary import Binary
-from benchgate.trees import dig
+from benchgate.util import secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _KEY_CHECK = "/v1/evals/status"
 """Needs a key, calls no model, and leaves no record."""

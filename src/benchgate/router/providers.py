@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from benchgate import secrets
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.meter.pricing import Rates, Target
 from benchgate.router import lint
 from benchgate.router.config import LITERAL, Config
-from benchgate.trees import dig
+from benchgate.util import secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _LOGINS = ("openai-codex", "claude-code", "github-copilot", "supergrok")
 _PLANS = ("opencode-go", "_coding_plan", "_token_plan")

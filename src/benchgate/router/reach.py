@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from benchgate.errors import BadInput, suggest
-from benchgate.files import Json
 from benchgate.meter import wire
 from benchgate.meter.pricing import DECISION_MODEL, Bounds, Rates, Reach, Target
 from benchgate.router import lint, providers
 from benchgate.router.config import Config
-from benchgate.trees import dig
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 type Chain = tuple[Target, ...]
 type LiveChains = Sequence[Sequence[Sequence[str]]]

@@ -12,13 +12,13 @@ from itertools import batched
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from benchgate import files, money, secrets
 from benchgate.errors import BadInput
-from benchgate.files import Json
 from benchgate.meter import wire
 from benchgate.meter.pricing import Usage
 from benchgate.router import probe
-from benchgate.trees import dig
+from benchgate.util import files, money, secrets
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _KEPT = """
     request_id user_id provider_id model_id original_selector uncached_input_tokens cache_read_tokens

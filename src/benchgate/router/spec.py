@@ -11,9 +11,9 @@ from pydantic import (
     model_validator,
 )
 
-from benchgate import secrets
-from benchgate.aws.spec import Aws
-from benchgate.sections import (
+from benchgate.spec.aws import Aws
+from benchgate.spec.common import Common
+from benchgate.spec.fields import (
     Command,
     Count,
     Dollars,
@@ -29,6 +29,7 @@ from benchgate.sections import (
     beside_spec,
     listed,
 )
+from benchgate.util import secrets
 
 
 def _records(value: str, info: ValidationInfo) -> str:
@@ -176,3 +177,12 @@ class Price(_Rates):
     context_tokens: Count | None = None
     subscription: bool = False
     """A plan pays for this model, so its dollars are notional."""
+
+
+class Routed(Common):
+    """A spec whose calls go through BitRouter."""
+
+    endpoint: Endpoint
+    routing: Routing = Field(default_factory=lambda: Routing(template=Template()))
+    routes: dict[str, Route] = {}
+    """The first is the baseline."""

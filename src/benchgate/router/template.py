@@ -6,11 +6,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate import files, processes, trees
 from benchgate.errors import BadInput
 from benchgate.router import config
 from benchgate.router.config import Config
-from benchgate.spec import Template
+from benchgate.router.spec import Template
+from benchgate.util import files, processes, trees
 
 OFFICIAL_REPO = "https://github.com/bitrouter/bitrouter"
 RECIPE = """Give a config as `routing: {config: FILE}`, or describe one under `routing.custom`.

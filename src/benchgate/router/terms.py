@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from benchgate.meter.pricing import Reach
-from benchgate.plan import when_set
 from benchgate.router.binary import Binary
 from benchgate.router.config import SIMULATED_URL, Config
+from benchgate.runs.plan import when_set
 
 
 class Routing(BaseModel):

@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 
-from benchgate.demo.tasks import DEMO, Task
-from benchgate.files import Json
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
 from benchgate.simulator.replies import Answer
+from benchgate.simulator.tasks import DEMO, Task
+from benchgate.util.files import Json
 
 _SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command"}
 _FAILS = "cat /app/README.md"

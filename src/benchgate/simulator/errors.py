@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from benchgate.files import Json
 from benchgate.simulator.models import Vendor
+from benchgate.util.files import Json
 
 
 @dataclass(frozen=True)

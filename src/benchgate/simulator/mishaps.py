@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from benchgate.files import Json
 from benchgate.simulator import errors
+from benchgate.util.files import Json
 
 UNBILLED = {
     "hang": "says nothing until it ends, then closes the connection",

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
 from benchgate.simulator.models import Model
+from benchgate.util.files import Json
 
 BYTES_PER_TOKEN = 3
 STEP_TOKENS = 128

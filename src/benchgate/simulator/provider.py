@@ -7,15 +7,15 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchgate.demo.tasks import DEMO, Task
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
 from benchgate.simulator import agent, errors, prompts, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.mishaps import Mishap
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
 from benchgate.simulator.replies import Answer
-from benchgate.trees import dig
+from benchgate.simulator.tasks import DEMO, Task
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 type Script = Callable[[str, Json], Answer | None]
 """Given a model's name and a request's body, what the model says. None means that it is overloaded."""

@@ -5,9 +5,9 @@ import json
 import uuid
 from dataclasses import dataclass
 
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
 from benchgate.simulator.models import Vendor
+from benchgate.util.files import Json
 
 
 @dataclass(frozen=True)

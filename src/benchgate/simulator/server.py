@@ -10,14 +10,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
-from benchgate import files
-from benchgate.files import Json
 from benchgate.meter.pricing import Target
 from benchgate.meter.wire import PATHS
 from benchgate.simulator import errors, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.provider import Provider, Request, Script
 from benchgate.simulator.replies import Answer
+from benchgate.util import files
+from benchgate.util.files import Json
 
 _PAGE = b"<!DOCTYPE html><html><body><h1>Please sign in to use this network</h1></body></html>"
 

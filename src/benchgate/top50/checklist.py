@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from benchgate import approval
+from benchgate.audit.checklist import PERSON, Item
 from benchgate.errors import BadInput
-from benchgate.publishing.checklist import PERSON, Item
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, result
 from benchgate.top50.terms import kept_file, last
 

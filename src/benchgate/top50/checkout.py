@@ -15,10 +15,10 @@ from pathlib import Path
 import httpx
 from pydantic import BaseModel
 
-from benchgate import files, processes, secrets
 from benchgate.errors import BadInput
 from benchgate.top50.terms import Checkout, Counters
-from benchgate.trees import dig
+from benchgate.util import files, processes, secrets
+from benchgate.util.trees import dig
 
 REPOSITORY = "CodingThrust/problem-reductions-benchmark"
 UPSTREAM = f"https://raw.githubusercontent.com/{REPOSITORY}/main/VERSION"

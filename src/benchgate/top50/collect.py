@@ -5,18 +5,19 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from benchgate import approval, money
-from benchgate.analysis import books, faults, joins
-from benchgate.analysis.outcomes import Own, Study, Table
 from benchgate.errors import BadInput
-from benchgate.files import Json
-from benchgate.markup import count
 from benchgate.meter import ledger
-from benchgate.runs import Run
+from benchgate.results import accounting, faults, joins
+from benchgate.results.outcomes import Own, Study, Table
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, result, submission
 from benchgate.top50.result import Result
 from benchgate.top50.submission import EPISODES
 from benchgate.top50.terms import Terms, last
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count
 
 _DIAGNOSTICS = "Diagnostics only. The board ranks by verified bugs and by nothing else."
 
@@ -119,13 +120,13 @@ def study(run: Run) -> Study:
         *((label, text) for label, text in plan.notes.get("provenance", [])),
         ("Image", told("image")),
         ("Preflight", told("preflight")),
-        books.approvals(run),
+        accounting.approvals(run),
         ("Invocations", told("invocation")),
         ("Uploaded", "\n".join(notice["text"] for notice in uploads) or "nothing"),
     ]
     calls, spend = ledger.read(run.ledger), None
     if terms:
-        spend = books.spend(plan, calls)
+        spend = accounting.spend(plan, calls)
         _add_diagnostics(own, run, calls, spend)
     return Study(
         title=f"Top50: {terms.model.name if terms else own.data['model']}",

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from benchgate import money, secrets
-from benchgate.plan import Budget, Plan
 from benchgate.router import describe as routes
+from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, endpoint, engine
 from benchgate.top50.spec import Spec
 from benchgate.top50.terms import JOB, Counters, Terms
+from benchgate.util import money, secrets
 
 type Row = tuple[str, str]
 

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from benchgate import secrets, spec
 from benchgate.errors import BadInput, Problems
 from benchgate.meter.pricing import Reach, Target
 from benchgate.router import describe, inspect, prices, probe
+from benchgate.router import spec as router_spec
+from benchgate.router.spec import Routed
 from benchgate.router.terms import Route, Routers, Routing
-from benchgate.sections import Protocol
+from benchgate.spec.fields import Protocol
 from benchgate.top50.spec import Spec
 from benchgate.top50.terms import JOB, Model
+from benchgate.util import secrets
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,10 @@ def resolve(asked: Spec) -> Findings:
     entry = asked.model.removeprefix("openai/")
     if api_base := getattr(asked.endpoint, "api_base", None):
         return _gateway(asked, entry, api_base)
-    routed = spec.Routed(workload=asked.workload, endpoint=asked.endpoint, prices=asked.prices)
-    routed.routes = {JOB: spec.Route(model=entry)}
+    routed = Routed(workload=asked.workload, endpoint=asked.endpoint, prices=asked.prices)
+    routed.routes = {JOB: router_spec.Route(model=entry)}
     if asked.routing or asked.endpoint.launch == "simulated":
-        routed.routing = asked.routing or spec.Routing(declared=[entry])
+        routed.routing = asked.routing or router_spec.Routing(declared=[entry])
     try:
         router = inspect.inspect(routed)
     except BadInput as error:

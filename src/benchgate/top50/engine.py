@@ -7,18 +7,19 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from benchgate import processes, spec
 from benchgate.errors import BadInput
 from benchgate.harbor import sandbox
 from benchgate.harbor.leftovers import LABEL
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
+from benchgate.spec import common
 from benchgate.top50.terms import Engine
+from benchgate.util import processes
 
 BUILD_KILOBYTES = 7_500_000
 """With less memory than this, compiling pred is killed."""
 
 
-def detect(wanted: str | None, meter: spec.Meter | None) -> Engine:
+def detect(wanted: str | None, meter: common.Meter | None) -> Engine:
     """Docker if it answers, and otherwise Podman, as the benchmark itself chooses."""
     complaints = []
     for name in [wanted] if wanted else ["docker", "podman"]:

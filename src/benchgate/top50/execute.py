@@ -10,14 +10,14 @@ from pathlib import Path
 
 import structlog
 
-from benchgate import files, processes, secrets
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.halt import Halt
 from benchgate.meter import ledger
-from benchgate.runs import Run
-from benchgate.session import Session
+from benchgate.runs.folder import Run
+from benchgate.session.live import Session
 from benchgate.top50 import engine, result, submission
 from benchgate.top50.terms import JOB, Terms, last, private_folder
+from benchgate.util import files, processes, secrets
 
 PREFLIGHT_REQUESTS = 5
 """Its one call, and the client's own retries of it."""

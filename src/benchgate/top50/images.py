@@ -9,11 +9,11 @@ from pathlib import Path
 
 import structlog
 
-from benchgate import processes
 from benchgate.errors import BenchgateError
-from benchgate.session import Session
+from benchgate.session.live import Session
 from benchgate.top50 import checkout, engine
 from benchgate.top50.terms import Terms
+from benchgate.util import processes
 
 BUILT = "benchgate-top50-local"
 """A build gets a name of ours, so that it neither replaces nor passes for the published image."""

@@ -5,14 +5,14 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchgate import money
 from benchgate.errors import BadInput, Problems
 from benchgate.meter import admission
 from benchgate.meter.pricing import Bounds
-from benchgate.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, describe, endpoint, engine
 from benchgate.top50.spec import Spec
 from benchgate.top50.terms import JOB, Checkout, Engine, Image, Terms
+from benchgate.util import money
 
 RANKABLE_MODEL = re.compile(r"[A-Za-z0-9._:/-]+")
 """The validator refuses any other id, but only once the run is paid for."""

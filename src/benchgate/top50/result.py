@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from benchgate import files
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.runs import Run
+from benchgate.runs.folder import Run
 from benchgate.top50 import submission
 from benchgate.top50.checkout import Verdict, validate
 from benchgate.top50.terms import kept_file, private_folder, result_file
+from benchgate.util import files
 
 
 class Result(BaseModel):

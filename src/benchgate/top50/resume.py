@@ -1,11 +1,11 @@
 """The second plan, for the episodes. The benchmark cannot continue episodes that have begun."""
 
-from benchgate import approval, remainder
-from benchgate.analysis import conclusion
+from benchgate.benchmark import official
 from benchgate.errors import BadInput
-from benchgate.plan import Budget, Plan
-from benchgate.publishing import official
-from benchgate.runs import Run
+from benchgate.lifecycle import finish_run, resume_plan
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import collect, describe, engine, execute, planning, result
 from benchgate.top50.terms import JOB, Terms, last
 
@@ -19,7 +19,7 @@ def tidy(run: Run) -> None:
         engine.remove_containers(terms.engine, run)
         if last(run, "episodes") and not result.of(run) and run.recorded()["state"] == "running":
             failure = result.failure(execute.keep(run, terms), official=terms.intent == "official")
-            conclusion.record(run, collect.study(run), failure)
+            finish_run.record(run, collect.study(run), failure)
     _refuse_if_over(run)
 
 
@@ -36,7 +36,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     if rerun_faults:
         raise BadInput("--rerun-faults: the benchmark cannot repeat single episodes.")
     _refuse_if_over(run)
-    before = remainder.unchanged(run, fresh, ignore=("stamp", "checked_image"))
+    before = resume_plan.unchanged(run, fresh, ignore=("stamp", "checked_image"))
     image, preflight = last(run, "image"), last(run, "preflight")
     assert image and preflight
     terms = Terms.of(fresh)
@@ -59,7 +59,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         ("Output", str(terms.submission)),
     ]
     headroom = planning.one_call(terms)[1]
-    rest = remainder.plan(
+    rest = resume_plan.plan(
         run,
         before,
         terms.model_dump(mode="json"),

@@ -4,10 +4,10 @@ import json
 import re
 import shlex
 
-from benchgate.files import Json
 from benchgate.meter.pricing import Usage
 from benchgate.simulator.replies import Answer
 from benchgate.top50.submission import EPISODES
+from benchgate.util.files import Json
 
 
 def answer(model: str, body: Json) -> Answer:

@@ -5,8 +5,10 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from benchgate import spec
-from benchgate.sections import Dollars, LocalPath, Protocol, Section, Text, Url, Word, as_word, listed
+from benchgate.router import spec as router_spec
+from benchgate.router.spec import Routing
+from benchgate.spec import common
+from benchgate.spec.fields import Dollars, LocalPath, Protocol, Section, Text, Url, Word, as_word, listed
 
 _INTENTS = {"local": "private", "upload": "official"}
 
@@ -27,7 +29,7 @@ def _intent(value: object) -> object:
     return _INTENTS.get(str(word := as_word(value)), word)
 
 
-class Endpoint(spec.Endpoint):
+class Endpoint(router_spec.Endpoint):
     provider: Annotated[Literal["standard"], Word] | None = None
     """`standard` is the API of the provider that the model id names."""
     api_base: Url | None = None
@@ -65,7 +67,7 @@ class Image(Section):
         return self.exactly_one("source", "name")
 
 
-class Spec(spec.Common):
+class Spec(common.Common):
     """One model on the problem-reductions Top50 benchmark."""
 
     CHOICES: ClassVar[dict[str, str]] = {
@@ -85,7 +87,7 @@ class Spec(spec.Common):
     endpoint: Endpoint
     intent: Annotated[Literal["private", "official"], BeforeValidator(_intent)]
     """Whether the result is meant for upload. Finishing never uploads it."""
-    routing: spec.Routing | None = None
+    routing: Routing | None = None
     """For a BitRouter endpoint. By default, the official template."""
     ceiling_usd: Dollars | None = None
     """By default, the worst case of every generation that the benchmark allows."""
@@ -93,7 +95,7 @@ class Spec(spec.Common):
     """`direct` gives the runner the endpoint's own address and key."""
     deviations: Annotated[list[Literal["ceiling"]], BeforeValidator(listed)] = []
     """`ceiling` accepts a `ceiling_usd` that direct metering cannot enforce."""
-    meter: spec.Meter | None = None
+    meter: common.Meter | None = None
     """The address at which a container reaches this machine, where benchgate cannot tell."""
     protocol: Annotated[Protocol, Word] | None = None
     """`responses`, for a model that LiteLLM calls through that API. The preflight tells."""

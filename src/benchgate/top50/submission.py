@@ -11,10 +11,10 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, StrictBool, ValidationError
 
-from benchgate import files, secrets, trees
 from benchgate.errors import BadInput
-from benchgate.markup import plain
-from benchgate.userfiles import read_text
+from benchgate.util import files, secrets, trees
+from benchgate.util.markup import plain
+from benchgate.util.userfiles import read_text
 
 EPISODES = 50
 MAX_BYTES = 512 << 20

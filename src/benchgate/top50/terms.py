@@ -5,13 +5,13 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from benchgate import files
-from benchgate.files import Json
-from benchgate.installs import Install
-from benchgate.plan import Plan
 from benchgate.router.terms import Routers
-from benchgate.runs import Run
-from benchgate.sections import Protocol
+from benchgate.runs.folder import Run
+from benchgate.runs.installs import Install
+from benchgate.runs.plan import Plan
+from benchgate.spec.fields import Protocol
+from benchgate.util import files
+from benchgate.util.files import Json
 
 JOB = "top50"
 """The name of the one job and its route."""

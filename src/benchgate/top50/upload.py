@@ -8,19 +8,22 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from benchgate import __version__, approval, files, processes, runs, secrets
-from benchgate.analysis import conclusion
-from benchgate.approval import Approval
+from benchgate import __version__
+from benchgate.audit import checks
+from benchgate.audit.checklist import PERSON
+from benchgate.audit.listing import describe
 from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
-from benchgate.files import Json
-from benchgate.markup import count
-from benchgate.plan import Budget, Plan
-from benchgate.publishing import audit
-from benchgate.publishing.checklist import PERSON
-from benchgate.publishing.listing import describe
-from benchgate.runs import Run
+from benchgate.lifecycle import finish_run
+from benchgate.runs import approval, registry
+from benchgate.runs import folder as runs
+from benchgate.runs.approval import Approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checklist, checkout, result, submission
 from benchgate.top50.terms import Terms, kept_file, last
+from benchgate.util import files, processes, secrets
+from benchgate.util.files import Json
+from benchgate.util.markup import count
 
 INTAKE = "https://intake.prb-bench.workers.dev/submit"
 TOKEN = "env:PRB_ACCESS_TOKEN"
@@ -62,7 +65,7 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
     """The run that made this file, whose record then binds it; or else a run folder for the file alone."""
     summary = submission.read(path)
     own = Run(output / f"top50-{summary.digest[:12]}")
-    for run in (run for run in (*runs.known(), *runs.under(output)) if approval.history(run)):
+    for run in (run for run in (*registry.known(), *registry.under(output)) if approval.history(run)):
         if not (found := result.of(run)):
             if _was_to_write(run, path):
                 return run
@@ -79,7 +82,7 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
     with own.owned():
         why_not = "; ".join(result.keep(own, path, folder).unrankable)
         own.update(
-            state=runs.STATES[GuardStop.exit_code] if why_not else conclusion.READY,
+            state=runs.STATES[GuardStop.exit_code] if why_not else finish_run.READY,
             exit_code=GuardStop.exit_code if why_not else 0,
             reason=why_not or f"It holds {path}, for `benchgate publish`.",
             workload="top50",
@@ -125,10 +128,10 @@ def plan(run: Run, options: Options) -> Plan:
     _token(options, url)
 
     audited, name = (
-        audit.audit(run.folder, extra_secrets=[options.token]),
+        checks.audit(run.folder, extra_secrets=[options.token]),
         str(kept_file(run).relative_to(run.folder)),
     )
-    audit.require_own_secrets(audited)
+    checks.require_own_secrets(audited)
     sent = [finding for finding in audited.findings if finding.file == name or finding.level == "integrity"]
     if blocking := [finding for finding in sent if finding.blocks]:
         raise GuardStop(f"The audit blocks this upload:{describe(blocking, folder=run.folder)}")
@@ -192,7 +195,7 @@ def send(granted: Approval) -> None:
     env = {"PRB_SUBMIT_URL": upload.url, "PRB_ACCESS_TOKEN": _token(options, upload.url)}
     facts = {"attempt": upload.earlier_uploads + 1, "test": options.test}
     run.notice("upload", "An upload began and never ended, so it may be queued.", state="sending", **facts)
-    conclusion.refresh(run)  # so that the audit still passes after a crash here
+    finish_run.refresh(run)  # so that the audit still passes after a crash here
     done = checkout.python(
         upload.client,
         *("-m", "benchmark.submit", "--predictions", str(file), "--timeout", f"{options.timeout_sec:g}"),
@@ -205,7 +208,7 @@ def send(granted: Approval) -> None:
     if not last(run, "episodes"):  # the upload is all that an adopted file's run does
         code = int(state != "queued")
         run.update(state=runs.STATES[code], exit_code=code, reason=f"The upload {text}")
-    conclusion.refresh(run)
+    finish_run.refresh(run)
     if state != "queued":
         raise BenchgateError(f"The upload {text}")
 

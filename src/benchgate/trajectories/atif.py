@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, ValidationError
 
-from benchgate import files
-from benchgate.files import Json
 from benchgate.trajectories import replies
-from benchgate.trees import dig, dotted
+from benchgate.util import files
+from benchgate.util.files import Json
+from benchgate.util.trees import dig, dotted
 
 MAX_BYTES = files.MAX_JSON_BYTES
 """For one file."""

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from benchgate.files import Json
 from benchgate.trajectories.atif import Step, Trajectory, text_of
+from benchgate.util.files import Json
 
 _TERMINUS_DONE = "mark_task_complete"
 """No tool, but Harbor's name for a flag in a reply. It shares the output of the commands beside it."""

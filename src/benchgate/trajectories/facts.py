@@ -2,7 +2,7 @@
 
 import re
 
-from benchgate.analysis.outcomes import Outcome
+from benchgate.results.outcomes import Outcome
 from benchgate.trajectories.atif import Trajectory
 
 WORDS = {

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from benchgate.files import Json
+from benchgate.util.files import Json
 
 TYPED_FROM_BYTES = 10 << 20
 _LINE_BREAKS = "\x85\u2028\u2029"

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from benchgate.analysis import compare, summary
-from benchgate.analysis.outcomes import Arm, Cost, Outcome, Study
-from benchgate.analysis.pairs import Tasks, by_task
-from benchgate.files import Json
+from benchgate.results import compare, summary
+from benchgate.results.outcomes import Arm, Cost, Outcome, Study
+from benchgate.results.pairs import Tasks, by_task
 from benchgate.trajectories import facts, pairing, view
+from benchgate.util.files import Json
 
 DEAREST = 10
 UNKNOWN = "unknown"

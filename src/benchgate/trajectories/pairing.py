@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from benchgate.analysis.outcomes import Request
+from benchgate.results.outcomes import Request
 from benchgate.trajectories.atif import Step
 
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from benchgate import files
 from benchgate.errors import BadInput, Unresolved
-from benchgate.files import Json
 from benchgate.trajectories.rollout import SCHEMA, Rollout
-from benchgate.trees import dig, dotted
+from benchgate.util import files
+from benchgate.util.files import Json
+from benchgate.util.trees import dig, dotted
 
 MAX_LINE_BYTES = 256 << 20
 MAX_PATCH_BYTES = 64 << 20

@@ -4,10 +4,11 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from benchgate import approval, secrets
-from benchgate.analysis.outcomes import Study
-from benchgate.publishing.scan import REDACTED, Scanner
-from benchgate.runs import Run
+from benchgate.audit.scan import REDACTED, Scanner
+from benchgate.results.outcomes import Study
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.util import secrets
 
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{0,30}-----|\Z)|PuTTY-User-Key-File-.*",
@@ -32,14 +33,14 @@ class Redactor:
 
     @cached_property
     def _scanner(self) -> Scanner:
-        from benchgate.publishing import audit  # which itself imports the report
+        from benchgate.audit import checks  # which itself imports the report
 
         links = (outcome.link for arm in self._study.arms for outcome in arm.outcomes)
         jobs = {link.rpartition("/")[0] for link in links if link}
         folders = {self._study.root, *(run.folder for job in jobs if (run := run_of(Path(job))))}
         own: dict[str, str] = {}
         for folder in sorted(filter(None, folders)):
-            found, unchecked = audit.own_secrets(Run(folder), [], offline=True)
+            found, unchecked = checks.own_secrets(Run(folder), [], offline=True)
             own |= {f"{folder}: {name}": value for name, value in found.items()}
             self.unchecked += [name for name in unchecked if name not in self.unchecked]
         return Scanner(own)

@@ -7,7 +7,7 @@ some write a message such as `Executed Bash c1` that the model never wrote.
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from benchgate.trees import dig
+from benchgate.util.trees import dig
 
 if TYPE_CHECKING:
     from benchgate.trajectories.atif import Step

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from benchgate.files import Json
+from benchgate.util.files import Json
 
 SCHEMA = "tangle.rollout.v1"
 _PUBLISHED = re.compile(

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
-from benchgate import approval, money
-from benchgate.files import Json
 from benchgate.matrix import records
-from benchgate.runs import Run
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
 from benchgate.trajectories import chat, trials
 from benchgate.trajectories.atif import Step, Trajectory
 from benchgate.trajectories.rollout import Rollout
+from benchgate.util import money
+from benchgate.util.files import Json
 
 
 def of_run(run: Run, without: Container[tuple[Path, str]] = ()) -> Iterator[Rollout]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Literal
 
-from benchgate.files import Json
 from benchgate.trajectories.rollout import Message, Rollout
+from benchgate.util.files import Json
 
 type Format = Literal["openai", "hf"]
 

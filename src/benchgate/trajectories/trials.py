@@ -9,16 +9,17 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
-from benchgate import approval, files, money
-from benchgate.analysis.outcomes import Arm, Outcome, Study
-from benchgate.files import Json
-from benchgate.markup import count
 from benchgate.meter.pricing import Usage
+from benchgate.results.outcomes import Arm, Outcome, Study
+from benchgate.runs import approval
 from benchgate.trajectories import atif, chat, facts, pairing, rollout, view
 from benchgate.trajectories.atif import Trajectory
 from benchgate.trajectories.redaction import run_of
 from benchgate.trajectories.rollout import Rollout
-from benchgate.trees import Place, dig, rewrite
+from benchgate.util import files, money
+from benchgate.util.files import Json
+from benchgate.util.markup import count
+from benchgate.util.trees import Place, dig, rewrite
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "reasoning_effort")
 _CANARY = re.compile(rb"(?im)^\s*(?:#|<!--).*(?:canary|never appear in training)")

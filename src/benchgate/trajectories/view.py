@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from benchgate import approval, money
-from benchgate.analysis import pairs, summary
-from benchgate.analysis.outcomes import Cost, Outcome, Request, Study
 from benchgate.errors import BadInput, suggest
-from benchgate.files import Json
-from benchgate.markup import count, some
-from benchgate.runs import Run
+from benchgate.results import pairs, summary
+from benchgate.results.outcomes import Cost, Outcome, Request, Study
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
 from benchgate.trajectories import atif, facts, pairing
 from benchgate.trajectories.atif import Step, ToolCall, Trajectory
 from benchgate.trajectories.redaction import Redactor
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
 
 VERIFIER_LINES = 8
 _VERIFIER_BYTES = 1 << 16

@@ -1,0 +1,150 @@
+"""Where AWS joins the plan and the session of any workload. Only a spec that asks for it imports boto3."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from benchgate.aws import journal, policies
+from benchgate.aws.terms import Terms
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.infra.prefect import references
+from benchgate.runs.approval import Approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.spec.aws import Aws, Ec2, Release
+from benchgate.spec.common import Common
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
+
+if TYPE_CHECKING:
+    from benchgate.session.live import Session
+
+
+def _asked(asked: Common) -> tuple[Aws | None, Ec2 | None]:
+    return (
+        getattr(getattr(asked, "endpoint", None), "aws", None),
+        getattr(getattr(asked, "harbor", None), "ec2", None),
+    )
+
+
+def pinned(asked: Common, earlier: Plan | None = None) -> Common:
+    """The spec with its AWS blocks expanded and its release fixed. A resume keeps the `earlier` release."""
+    (host, boxes), before = _asked(asked), Terms.of(earlier).host if earlier else None
+    if host or boxes:
+        asked = asked.model_copy(deep=True)
+    if host:
+        from benchgate.aws import release
+
+        host = references.expand_authority(host)
+        host.release = release.pinned(
+            host.release or (Release(version=before.archive.version) if before else None)
+        )
+        getattr(asked, "endpoint").aws = host  # noqa: B009
+    if boxes:
+        getattr(asked, "harbor").ec2 = references.expand_authority(boxes)  # noqa: B009
+    return asked
+
+
+def _secrets(asked: Common) -> dict[str, str]:
+    return dict(sorted(getattr(getattr(asked, "endpoint", None), "credentials", {}).items()))
+
+
+def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
+    """Harbor's EC2 options, and how many sandboxes may run at one time."""
+    from benchgate.benchmark import describe
+    from benchgate.benchmark import terms as benchmark_terms
+    from benchgate.harbor import ec2
+
+    if plan.workload != "harbor":
+        raise BadInput(f"`harbor.ec2` is for the Harbor workload, not for {plan.workload}.")
+    own = benchmark_terms.HarborTerms.of(plan)
+    cells = [cell for cell in own.cells if cell.environment == "ec2"]
+    most = max((describe.at_once(own, cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
+    return ec2.managed(boxes, own), most * (len(own.routers.routes) if own.order == "parallel" else 1)
+
+
+def planned(plan: Plan, asked: Common, run: Run | None = None) -> Plan:
+    """The workload's plan, with what inspecting AWS has found. `run` is the one to resume."""
+    host, boxes = _asked(asked)
+    if not host and not boxes:
+        return plan
+    from benchgate.aws import describe
+    from benchgate.benchmark.terms import HarborTerms
+    from benchgate.harbor import ec2
+    from benchgate.infra.aws import cloud, inspect
+    from benchgate.router.terms import Routers
+
+    terms, notes, run_id = Terms(), inspect.Notes(), run.id if run else None
+    sandboxes = boxes and _sandboxes(boxes, plan)
+    with cloud.explained(BadInput):
+        if host:
+            if not dig(plan.terms, "routers", "routes"):
+                raise BadInput(
+                    "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
+                )
+            routers = Routers.model_validate(plan.terms["routers"])
+            terms.host = inspect.host(host, routers, _secrets(asked), run_id, notes)
+        if boxes and sandboxes:
+            together = (
+                host and not host.reuse and (host.account, host.region) == (boxes.account, boxes.region)
+            )
+            beside = [host.instance_type] if host and together else []
+            terms.sandboxes = inspect.sandboxes(boxes, *sandboxes, beside, run_id, notes)
+            notes.warnings += ec2.warnings(boxes, HarborTerms.of(plan))
+    return describe.added(plan, terms, notes.quotas, notes.warnings, journal.unremoved(run) if run else [])
+
+
+def as_before(fresh: Plan, earlier: Plan) -> Plan:
+    """A resume may differ in AWS, where it deploys anew and asks anew, though in nothing else."""
+    before = {key: value for key, value in earlier.terms.items() if key == "aws"}
+    return fresh.model_copy(update={"terms": fresh.terms | before})
+
+
+def documents(asked: Common, plan: Callable[[], Plan]) -> Json:
+    """The policies for a spec, with no call to AWS."""
+    host, boxes = _asked(asked)
+    if not host and not boxes:
+        raise BadInput("This spec has neither `endpoint.aws` nor `harbor.ec2`, so it needs nothing in AWS.")
+    return policies.documents(
+        host and references.expand_authority(host),
+        _secrets(asked),
+        boxes and references.expand_authority(boxes),
+        _sandboxes(references.expand_authority(boxes), plan())[0] if boxes else {},
+    )
+
+
+def scopes(asked: Common) -> list[journal.Scope]:
+    """Where a run of this spec may have left something."""
+    host, boxes = _asked(asked)
+    if not host and not boxes:
+        raise BadInput(
+            "This spec has neither `endpoint.aws` nor `harbor.ec2`, so it names no account to ask."
+        )
+    return journal.scopes(
+        host and references.expand_authority(host),
+        _secrets(asked),
+        boxes and references.expand_authority(boxes),
+    )
+
+
+def attach(session: "Session") -> None:
+    """Have the session deploy when it opens, and clean up when it closes."""
+    if session.approval.plan.terms.get("aws"):
+        from benchgate.infra.aws import deploy
+
+        session.deploy = partial(deploy.deployed, session.approval, brake=session.brake)
+
+
+def canary(granted: Approval, environment: str) -> str | None:
+    if environment != "ec2" or not Terms.of(granted.plan).sandboxes:
+        return None
+    from benchgate.infra.aws import deploy
+
+    return deploy.canary(granted)
+
+
+def left_behind(run: Run) -> BenchgateError | None:
+    """A run that could not clean up has not succeeded."""
+    if left := [entry.id or entry.name for entry in journal.unremoved(run) if not entry.kept]:
+        return BenchgateError(f"AWS still has {', '.join(left)}. Use `benchgate aws destroy {run.id}`.")
+    return None

@@ -1,0 +1,1 @@
+"""Prefect's server, pauses, blocks, deployments, schedules and notifications."""

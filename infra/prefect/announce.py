@@ -1,0 +1,37 @@
+"""Announce a run through an optional Prefect notification block."""
+
+import socket
+import time
+
+import structlog
+
+from benchgate.errors import BenchgateError
+from benchgate.infra.prefect import notifications
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.util import secrets
+
+PAUSES_SEC = (0, 1, 4)
+"""Before each try."""
+
+log = structlog.get_logger()
+
+
+def announce(run: Run, plan: Plan, event: str, text: str, link: str) -> None:
+    send(plan.terms.get("notify"), run, event, text, link)
+
+
+def send(block: str | None, run: Run, event: str, text: str, link: str) -> None:
+    """A notification that fails is tried again and then logged. It never stops a run."""
+    if not block:
+        return
+    where = link or f"On {socket.gethostname()}: benchgate status {run.id}"
+    for pause in PAUSES_SEC:
+        time.sleep(pause)
+        try:
+            notifications.send(block, f"benchgate run {run.id}: {event}", f"{secrets.redact(text)}\n{where}")
+        except BenchgateError as error:
+            failure = error
+        else:
+            return
+    log.warning(f"Could not announce that the run {event}. {failure}")

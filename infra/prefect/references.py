@@ -1,0 +1,132 @@
+"""Replace the blocks that a spec names by what they hold, so that their content is part of the digest.
+
+Prefect and boto3 are imported only for a spec that needs them.
+"""
+
+import json
+from functools import partial
+from urllib.parse import parse_qsl, urlencode
+
+from pydantic import ValidationError
+
+from benchgate.errors import BadInput
+from benchgate.infra.prefect import server
+from benchgate.router.spec import Endpoint
+from benchgate.spec.aws import Authority
+from benchgate.util import secrets
+
+
+def expand_endpoint(endpoint: Endpoint) -> Endpoint:
+    """Settings beside `block:` in the spec win over the block's."""
+    if name := endpoint.block:
+        server.connect()()
+        from benchgate.infra.prefect import blocks
+
+        held = blocks.load(blocks.BitRouterEndpoint, name).model_dump(
+            include={"url", "key", "records", "restricted_to"}
+        )
+        held.pop("block_type_slug", None)
+        try:
+            endpoint = Endpoint.model_validate(
+                held | endpoint.model_dump(exclude={"block"}, exclude_defaults=True)
+            )
+        except ValidationError as error:
+            raise BadInput(f"The endpoint block `{name}` is not valid: {error.errors()[0]['msg']}.") from None
+    return endpoint.model_copy(
+        update={
+            "key": endpoint.key and _expand(endpoint.key),
+            "records": endpoint.records and _expand(endpoint.records),
+            "credentials": {name: _expand(reference) for name, reference in endpoint.credentials.items()},
+        }
+    )
+
+
+def expand_authority[A: Authority](asked: A) -> A:
+    if not (name := asked.block):
+        return asked
+    server.connect()()
+    from benchgate.infra.prefect import blocks
+
+    block = blocks.load(blocks.AwsProfile, name)
+    held = {field: getattr(block, field) for field in blocks.AwsProfile.model_fields}
+    try:
+        return type(asked).model_validate(held | asked.model_dump(exclude={"block"}, exclude_defaults=True))
+    except ValidationError as error:
+        raise BadInput(f"The AWS block `{name}` is not enough: {error.errors()[0]['msg']}.") from None
+
+
+def _expand(reference: str) -> str:
+    scheme, _, name = reference.partition(":")
+    if scheme != "block" or name.startswith("secret/"):
+        return reference
+    server.connect()()
+    from benchgate.infra.prefect import blocks
+
+    block = blocks.load(blocks.SecretReference, name)
+    if block.source == "prefect-secret":
+        return f"block:secret/{block.location}"
+    identity = (
+        blocks.load(blocks.AwsProfile, block.aws).model_dump(
+            include=set(blocks.AwsProfile.model_fields), exclude_none=True
+        )
+        if block.aws
+        else {}
+    )
+    identity.pop("block_type_slug", None)
+    location, _, query = block.location.partition("?")
+    query = "&".join(filter(None, [query, urlencode(identity)]))
+    return f"{block.source}:{location}" + (f"?{query}" if query else "")
+
+
+def _from_block(name: str) -> str:
+    server.connect()()
+    from benchgate.infra.prefect import blocks
+
+    return blocks.secret_value(name.removeprefix("secret/"))
+
+
+def _from_aws(service: str, location: str) -> str:
+    """`location` is a name or an ARN, then perhaps ?key=, region=, profile=, role_arn= and account=."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    from benchgate.infra.aws import cloud
+
+    name, _, query = location.partition("?")
+    identity = dict(parse_qsl(query))
+    region = identity.get("region") or (name.split(":")[3] if name.startswith("arn:") else None)
+    if not region:
+        raise BadInput(f"No region is given for {name}. Use its ARN, or add ?region=REGION.")
+    try:
+        session = cloud.session(region, identity.get("profile"), identity.get("role_arn"))
+        if (expected := identity.get("account")) and (
+            found := session.client("sts").get_caller_identity()["Account"]
+        ) != expected:
+            raise BadInput(
+                f"These AWS credentials are for account {found}, but the block expects {expected}."
+            )
+        if service == "ssm":
+            text = session.client("ssm").get_parameter(Name=name, WithDecryption=True)["Parameter"]["Value"]
+        else:
+            secret = session.client(service).get_secret_value(SecretId=name)
+            text = secret.get("SecretString") or secret["SecretBinary"].decode()
+    except (BotoCoreError, ClientError) as error:
+        raise BadInput(f"Cannot read {name} from AWS: {error}") from None
+    return _one_key(text, identity["key"], name) if "key" in identity else str(text)
+
+
+def _one_key(text: str, key: str, name: str) -> str:
+    """A value of a key/value secret, which Secrets Manager keeps as a JSON object."""
+    try:
+        value = json.loads(text)[key]
+    except (ValueError, LookupError, TypeError):
+        value = None
+    if not isinstance(value, str):
+        raise BadInput(f"The secret {name} has no key {key} that holds text.")
+    return value
+
+
+secrets.readers |= {
+    "block": _from_block,
+    "aws-secret": partial(_from_aws, "secretsmanager"),
+    "aws-ssm": partial(_from_aws, "ssm"),
+}

@@ -1,0 +1,134 @@
+"""What a scheduled sweep must know of its schedule, and of the sweeps before it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from filelock import FileLock
+from prefect import get_client, runtime
+from prefect.client.schemas import filters
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.context import FlowRunContext
+
+from benchgate import __version__
+from benchgate.errors import BadInput, BenchgateError, Skipped
+from benchgate.infra.prefect import announce, hooks
+from benchgate.runs import registry
+from benchgate.runs.folder import STATES, Run
+from benchgate.runs.plan import Plan
+from benchgate.tasks import gate
+from benchgate.util import files, secrets
+from benchgate.util.userfiles import read_yaml
+
+TOO_LATE = timedelta(hours=1)
+OPENING = timedelta(minutes=2)
+"""How long a run may take from getting its folder to asking its question."""
+
+
+def next_due() -> datetime | None:
+    """When the schedule's next run is due, if the scheduler made this one. A missed night is not replayed."""
+    context = FlowRunContext.get()
+    flow_run = context and context.flow_run
+    if (
+        not flow_run
+        or not flow_run.auto_scheduled
+        or not flow_run.expected_start_time
+        or not flow_run.deployment_id
+    ):
+        return None
+    with get_client(sync_client=True) as client:
+        later = client.read_flow_runs(
+            flow_run_filter=filters.FlowRunFilter(
+                deployment_id=filters.FlowRunFilterDeploymentId(any_=[flow_run.deployment_id]),
+                expected_start_time=filters.FlowRunFilterExpectedStartTime(
+                    after_=flow_run.expected_start_time + timedelta(seconds=1)
+                ),
+            ),
+            sort=FlowRunSort.EXPECTED_START_TIME_ASC,
+        )
+    due = next((run.expected_start_time for run in later if run.auto_scheduled), None)
+    now, answered = datetime.now(UTC), bool(flow_run.empirical_policy.pause_keys)
+    if not answered and (now - flow_run.expected_start_time > TOO_LATE or (due and due <= now)):
+        raise Skipped(
+            f"This run was due at {flow_run.expected_start_time:%Y-%m-%d %H:%M} UTC. "
+            "Missed runs are not replayed."
+        )
+    return due
+
+
+@contextmanager
+def reporting_failure(spec: Path) -> Iterator[None]:
+    """If planning fails inside this block with nobody at a terminal, record a failed run and announce it."""
+    try:
+        yield
+    except Exception as error:
+        if hooks.attending.get() is None:
+            _report_failure(spec, error)
+        raise
+
+
+def _report_failure(spec: Path, error: Exception) -> None:
+    known = isinstance(error, BenchgateError)
+    code = error.exit_code if isinstance(error, BenchgateError) else 1
+    reason = secrets.redact(str(error) if known else f"Unexpected {type(error).__name__}: {error}")
+    output, block = _output_and_block(spec)
+    flow_run, fallback = runtime.flow_run.id, files.home() / "unplanned"
+    earlier = (run for run in registry.known() if run.recorded().get("flow_run") == flow_run)
+    run = next(earlier, None) or Run((output or fallback) / registry.new_id())
+    if run.approvals.exists():  # a retry of a run that has its own ending
+        return
+    state = {"state": STATES[code], "exit_code": code, "reason": f"It could not be planned. {reason}"}
+    if not run.exists:
+        state |= {"version": __version__, "spec": str(spec), "flow_run": flow_run, "created_at": files.now()}
+    for folder in (run.folder, fallback / run.id):  # the output folder may be the very problem
+        with suppress(OSError):
+            Run(folder).update(**state)
+            Run(folder).register()
+            run.question_file.unlink(missing_ok=True)
+            break
+    gate.name_flow_run(run)
+    announce.send(
+        block, run, "could not be planned", f"{spec}: {reason}\nNothing was spent.", gate.run_link()
+    )
+
+
+def _output_and_block(spec: Path) -> tuple[Path | None, str | None]:
+    """A spec's `output` and `notify`, even if the rest of it is wrong.
+
+    For one that is gone or is not YAML, they are those of its last run that had a plan.
+    """
+    with suppress(BadInput):
+        if spec.is_file():
+            data = read_yaml(spec).data
+            output, block = Path(str(data.get("output") or "runs")).expanduser(), data.get("notify")
+            return (spec.parent / output).resolve(), str(block).strip() if block else None
+    for run in reversed(registry.known()):
+        if run.recorded().get("spec") == str(spec) and run.plan.exists():
+            return run.folder.parent, Plan.read(run.plan).terms.get("notify")
+    return None, None
+
+
+@contextmanager
+def alone(spec: Path, plan: Plan) -> Iterator[None]:
+    """Open a run inside this block, unless another of the same spec is waiting or running."""
+    plan.output.mkdir(parents=True, exist_ok=True)
+    with FileLock(plan.output / f".sweep-{files.digest(str(spec))[:16]}.lock"):
+        for run in registry.under(plan.output):
+            state = run.state()
+            if state.get("spec") != str(spec) or state.get("flow_run") == runtime.flow_run.id:
+                continue
+            opening = (
+                run.recorded()["state"] == "waiting"
+                and not run.plan.exists()
+                and datetime.now(UTC) - datetime.fromisoformat(state["created_at"]) < OPENING
+            )
+            if opening or state["state"] in ("waiting", "running"):
+                raise Skipped(
+                    f"Run {run.id} of the same spec is still {'starting' if opening else state['state']}."
+                )
+            if run.question_file.exists():  # Prefect calls no hook when a suspended run expires
+                link = files.read_json(run.question_file)["run_link"]
+                run.question_file.unlink()
+                announce.announce(run, plan, "expired", "Nobody answered in time. Nothing was spent.", link)
+        yield

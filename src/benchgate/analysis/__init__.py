@@ -1,1 +1,0 @@
-"""From outcomes to a verdict and a report. Needs no spec, no Prefect and no network."""

@@ -1,0 +1,1 @@
+"""Search a run for secrets, and check that its records agree."""

@@ -1,0 +1,220 @@
+"""Hold a job against a leaderboard's rules. Where the rules are silent, a person must ask."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import ValidationError
+
+from benchgate.errors import BadInput, Unresolved, suggest
+from benchgate.spec import validation
+from benchgate.spec.fields import Count, Section, Text, Word
+from benchgate.util.files import Json
+from benchgate.util.trees import dig
+from benchgate.util.userfiles import as_text, read_yaml
+
+OLD_AFTER_DAYS = 90
+PERSON = "needs a person"
+_SHIPPED = Path(__file__).with_name("rules")
+_MULTIPLIERS = [
+    f"{phase}_timeout_multiplier" for phase in ("agent", "verifier", "agent_setup", "environment_build")
+]
+
+
+class Rules(Section):
+    """In the three-valued fields, null means that the rules say nothing."""
+
+    format: Literal[1]
+    name: Text
+    source: Text
+    ref: Text
+    retrieved: date
+    board: Annotated[Literal["open", "closed", "unknown"], Word]
+    board_note: Text | None = None
+    dataset: Text
+    version: Text | None = None
+    tasks: Count
+    attempts: Count
+    timeouts_fixed: bool | None = None
+    resources_fixed: bool | None = None
+    routed_endpoint_allowed: bool | None = None
+    private_adaptation_allowed: bool | None = None
+    own_job_config: bool = False
+    visibility: Literal["public", "private"] | None = None
+    agent_and_model: Text
+    network: Text | None = None
+    process: Text
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    result: str
+    """`pass`, `fail` or `needs a person`."""
+    detail: str
+
+
+def load(name: str | None, config: Json) -> Rules:
+    """Rules by name or path; with neither, the shipped ones for the job's dataset."""
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+    if name is None:
+        found = (
+            rules
+            for key in shipped
+            if (rules := load(key, config)).dataset == dig(config, "datasets", 0, "name")
+        )
+        if rules_found := next(found, None):
+            return rules_found
+        raise BadInput(
+            "No rules are known for this dataset. Name a rules file, "
+            f"or one of {', '.join(shipped)}, as `rules`."
+        )
+    if name not in shipped and not Path(name).is_file():
+        raise BadInput(
+            f"`{name}` is not a rules file, nor one of {', '.join(shipped)}.{suggest(name, shipped)}"
+        )
+    document = read_yaml(shipped.get(name) or Path(name))
+    try:
+        return Rules.model_validate(document.data)
+    except ValidationError as error:
+        raise Unresolved(validation.explain(error, document), "These rules cannot be read:") from None
+
+
+def _judged(name: str, broken: list[str], fine: str, *, ruled: bool | None = True) -> Item:
+    if not broken:
+        return Item(name, "pass", fine)
+    return Item(name, {True: "fail", False: "pass", None: PERSON}[ruled], "; ".join(broken))
+
+
+def _set(section: object, names: list[str], prefix: str = "") -> list[str]:
+    return [
+        f"{prefix}{name} is {value}"
+        for name in names
+        if (value := dig(section, name)) not in (None, [], False)
+    ]
+
+
+def check(
+    config: Json,
+    rules: Rules,
+    *,
+    tasks: int | None = None,
+    fewest_attempts: int | None = None,
+    routed: bool = True,
+    visibility: str | None = None,
+) -> list[Item]:
+    """`tasks` and `fewest_attempts` are what was listed or really finished, where that is known."""
+    return [
+        *_job_items(config, rules, tasks, fewest_attempts),
+        *_process_items(config, rules, routed, visibility),
+    ]
+
+
+def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: int | None) -> Iterator[Item]:
+    datasets, agents = config.get("datasets") or [], config.get("agents") or []
+    dataset = datasets[0] if datasets else {}
+    version = as_text(dig(dataset, "ref") or dig(dataset, "version"))
+    wrong = [f"it must be exactly one dataset, {rules.dataset}"] * (
+        len(datasets) != 1 or dig(dataset, "name") != rules.dataset or bool(config.get("tasks"))
+    )
+    wrong += _set(dataset, ["path", "repo", "registry_path"]) + [
+        f"version {version} is not {rules.version}"
+    ] * bool(rules.version and version != rules.version)
+    if wrong or rules.version:
+        yield _judged("dataset revision", wrong, f"{rules.dataset}@{version}")
+    else:
+        yield Item(
+            "dataset revision",
+            PERSON,
+            f"check that {version or 'the unpinned revision'} is the revision that the board pins",
+        )
+
+    named = dig(dataset, "task_names") or []
+    if tasks is None and named and not any(set("*?[") & set(str(name)) for name in named):
+        tasks = len(set(named))
+    tasks = tasks or dig(dataset, "n_tasks")
+    if tasks is None and (named or dig(dataset, "exclude_task_names")):
+        yield Item("task count", PERSON, f"the tasks are filtered; all {rules.tasks} must run")
+    else:
+        yield _judged(
+            "task count",
+            [f"{tasks} of the {rules.tasks} tasks"] * (tasks not in (None, rules.tasks)),
+            f"all {rules.tasks} tasks",
+        )
+    attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
+    yield _judged(
+        "attempts",
+        [f"{attempts} for each task, and {rules.attempts} are required"] * (attempts < rules.attempts),
+        f"{attempts} for each task",
+    )
+
+    limits = ["override_timeout_sec", "override_setup_timeout_sec", "max_timeout_sec"]
+    timeouts = [f"timeout_multiplier is {config.get('timeout_multiplier')}"] * (
+        config.get("timeout_multiplier") not in (None, 1)
+    )
+    timeouts += (
+        _set(config, _MULTIPLIERS)
+        + _set(config.get("verifier"), limits, "verifier.")
+        + [line for agent in agents for line in _set(agent, limits, "agent.")]
+    )
+    yield _judged("timeouts", timeouts, "the tasks' own", ruled=rules.timeouts_fixed)
+    resources = _set(
+        config.get("environment"),
+        [f"override_{name}" for name in ("cpus", "memory_mb", "storage_mb", "gpus", "tpu")],
+    )
+    yield _judged("resources", resources, "the tasks' own", ruled=rules.resources_fixed)
+    yield _judged(
+        "verifier", _set(config.get("verifier"), ["disable", "import_path"], "verifier."), "the tasks' own"
+    )
+
+    extras = _set(
+        config, ["extra_instructions", "extra_instruction_paths", "override_error_policy", "user_agent"]
+    ) + _set(config.get("retry"), ["max_retries"], "retry.")
+    extras += ["compare it with the board's own job config"] * rules.own_job_config
+    yield _judged("job config", extras, "nothing is added to the tasks", ruled=None)
+    hosts = [
+        line
+        for part in (*agents, config.get("environment"), config.get("verifier"))
+        for line in _set(part, ["extra_allowed_hosts"])
+    ]
+    yield _judged("network", [*hosts, *filter(None, [rules.network])], "the tasks' own policy", ruled=None)
+
+
+def _process_items(config: Json, rules: Rules, routed: bool, visibility: str | None) -> Iterator[Item]:
+    yield Item("agent and model", PERSON, rules.agent_and_model)
+    stance = {
+        True: "the rules allow a router",
+        False: "the rules forbid a router",
+        None: "the rules are silent on routers: ask the maintainers",
+    }
+    allowed = rules.routed_endpoint_allowed
+    yield _judged(
+        "routed endpoint",
+        [stance[allowed]] * routed,
+        "no router",
+        ruled=None if allowed is None else not allowed,
+    )
+    if visibility and rules.visibility:
+        yield _judged(
+            "visibility",
+            [f"{visibility}, and must be {rules.visibility}"] * (visibility != rules.visibility),
+            visibility,
+        )
+    else:
+        yield Item(
+            "visibility",
+            PERSON,
+            f"the upload must be {rules.visibility}" if rules.visibility else "the rules are silent",
+        )
+    yield Item("process", PERSON, rules.process)
+
+
+def warnings(rules: Rules) -> list[str]:
+    age = (datetime.now(UTC).date() - rules.retrieved).days
+    board = {"closed": "is closed to community entries", "unknown": "may or may not be open"}.get(rules.board)
+    found = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] * bool(board)
+    return found + [f"These rules were read {age} days ago. Check them against {rules.source}."] * (
+        age > OLD_AFTER_DAYS
+    )

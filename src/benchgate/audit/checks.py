@@ -1,0 +1,225 @@
+"""Audit a run or any Harbor job: its secrets, and whether its books agree."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from benchgate.audit import task_files
+from benchgate.audit.scan import Finding, Scanner
+from benchgate.errors import BadInput
+from benchgate.meter import ledger
+from benchgate.operations import sources
+from benchgate.report import render
+from benchgate.results import summary
+from benchgate.router import config, evidence, records
+from benchgate.runs import approval, trust
+from benchgate.runs.folder import Run
+from benchgate.util import files, secrets, trees
+from benchgate.util.files import Json
+
+SHORTEST_SECRET = 8
+"""A shorter value would match by chance."""
+
+
+@dataclass
+class Audit:
+    findings: list[Finding]
+    checksums: dict[str, str]
+    scanner: Scanner
+    unchecked: list[str]
+    """The run's own secrets that cannot be read here, and so were not searched for."""
+
+    @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocks]
+
+
+def _run_of(folder: Path) -> Run | None:
+    return next(
+        (
+            run
+            for path in (folder, *folder.parents[:2])
+            if (run := Run(path)).exists and approval.history(run)
+        ),
+        None,
+    )
+
+
+def _references(terms: Json) -> Iterator[str]:
+    """The secrets that a plan names. Every workload calls them by the same keys, wherever it keeps them."""
+    for place, value in trees.leaves(terms):
+        holder, name = (None, *place)[-2:]
+        if holder == "host_variables" and secrets.is_secret_field((value,)):
+            yield f"env:{value}"
+        elif name in ("key", "token", "records") or holder == "credentials":
+            with suppress(ValueError):
+                yield secrets.check_reference(str(value))
+
+
+def own_secrets(
+    run: Run | None, extra: list[str], *, offline: bool = False
+) -> tuple[dict[str, str], list[str]]:
+    """Values by reference, and the references that cannot be read. `offline` asks no server for one."""
+    terms = approval.latest_plan(run).terms if run else {}
+    routers = terms.get("routers") or {}
+    routings = (routers.get("routings") or {}).values()
+    named = {
+        str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
+    }
+    found = {reference: secrets.resolve(reference) for reference in extra}
+    found |= {f"env:{name}": os.environ[name] for name in named if name in os.environ}
+    unchecked = []
+    for reference in dict.fromkeys(_references(terms)):
+        if offline and not reference.startswith(("env:", "file:")):
+            unchecked.append(reference)
+            continue
+        try:
+            value = secrets.resolve(reference)
+        except BadInput:
+            unchecked.append(reference)
+        else:
+            is_database = reference == routers.get("records")
+            found |= _database_secrets(reference, value) if is_database else {reference: value}
+    for routing in (routing for routing in routings if routing["path"]):
+        held = config.Config.model_validate(routing["config"])
+        try:
+            literals = (
+                config.literals(Path(routing["path"]), held) if config.LITERAL in str(held.variables) else {}
+            )
+            found |= {f"{routing['path']} ({n})": value for n, value in enumerate(literals.values(), 1)}
+        except BadInput:
+            unchecked.append(routing["path"])
+    return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}, unchecked
+
+
+def _database_secrets(reference: str, url: str) -> dict[str, str]:
+    """A PostgreSQL URL, and its password alone. The path of a SQLite file is no secret."""
+    if not url.startswith(("postgres://", "postgresql://")):
+        return {}
+    written = re.search(r"://[^/:@]*:([^/]+)@|[?&]password=([^&]+)", url)
+    password = unquote(written[1] or written[2]) if written else ""
+    if re.fullmatch("[a-z]{,12}", password):  # a word such as `bitrouter` is in every run, by chance
+        return {reference: url}
+    return {reference: url, f"{reference} (its password)": password}
+
+
+def audit(folder: Path, *, extra_secrets: list[str] | None = None, any_run: bool = True) -> Audit:
+    """`folder` may also be one file of JSON Lines.
+
+    Without `any_run`, only the plan of the user's own run can have a server asked for a secret.
+    """
+    if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() in (".jsonl", ".ndjson")):
+        raise BadInput(f"{folder} is not a folder. Unpack a bundle before auditing it.")
+    run = _run_of(folder)
+    own, unchecked = own_secrets(
+        run, extra_secrets or [], offline=not (any_run or (run and trust.is_own(run)))
+    )
+    scanner = Scanner(own)
+    scan = scanner.folder(folder)
+    findings = judged(scan.findings, folder, scanner, home=run.folder if run else folder)
+    findings += [
+        Finding(
+            ".", None, f"the secret at {name} cannot be read here, so only patterns could find it", "review"
+        )
+        for name in unchecked
+    ]
+    if private := [name for name in scan.checksums if {"agent", "artifacts"} & set(Path(name).parts[:-1])]:
+        kind = f"prompts, model output or code, which may be private (this and {len(private) - 1} more files)"
+        findings.append(Finding(scanner.shown(private[0]), None, kind, "review"))
+    if run and run.folder == folder:
+        findings += [
+            Finding(scanner.shown(name), None, why, "integrity")
+            for name, why in _disagreements(run, scan.checksums)
+        ]
+    return Audit(sorted(findings, key=lambda finding: not finding.blocks), scan.checksums, scanner, unchecked)
+
+
+def judged(findings: list[Finding], folder: Path, scanner: Scanner, *, home: Path) -> list[Finding]:
+    """The findings under `folder`, once the tasks' own files and the waivers of `home` are allowed for."""
+    recorded = waivers(home)
+    waived = {item.fingerprint for item in findings if item.match_fingerprint in recorded} | set(recorded)
+    findings = [replace(item, level="waived") if item.fingerprint in waived else item for item in findings]
+    return task_files.excuse(findings, folder, scanner, run_folder=home)
+
+
+def require_own_secrets(found: Audit) -> None:
+    """Before a run leaves this machine. No pattern is sure to find a secret that was not searched for."""
+    if found.unchecked:
+        raise BadInput(
+            "The audit must search for the run's own secrets, "
+            f"and cannot read {', '.join(found.unchecked)} here. Provide them as for the run."
+        )
+
+
+def _disagreements(run: Run, checksums: dict[str, str]) -> Iterator[tuple[str, str]]:
+    inventory = run.report / render.INVENTORY
+    if not inventory.is_file():
+        yield "report", "there is no report yet, so nothing can be verified; run `benchgate report`"
+        return
+    listed = {
+        name: digest
+        for digest, _, name in (
+            line.partition("  ") for line in inventory.read_text(errors="replace").splitlines()
+        )
+    }
+    for name, digest in listed.items():
+        if checksums.get(name) != digest:
+            yield (
+                name,
+                "it has changed since the report"
+                if name in checksums
+                else "it is in the inventory, but missing",
+            )
+    for name in checksums.keys() - listed.keys():
+        if name.startswith("jobs/") and not (run.folder / name).is_symlink():
+            yield name, "it was added after the report"
+    try:
+        calls = {call.id: call for call in ledger.read(run.ledger)}
+        for id, record in evidence.kept(run, "records").items():
+            if id not in calls:
+                yield "router/records.jsonl", f"the record {id} has no call in the ledger"
+            elif (usage := records.usage(record)) and calls[id].usage and usage != calls[id].usage:
+                yield "ledger.jsonl", f"the call {id} has other token counts than the router's record"
+        written, fresh = files.read_json(run.report / "report.json"), summary.summarize(sources.of_run(run))
+    except BadInput as error:
+        yield "ledger.jsonl", str(error)
+        return
+    for part in ("routes", "comparisons", "spend"):
+        rounded = (
+            trees.rewrite(side.get(part), lambda _, v: round(v, 9) if isinstance(v, float) else v)
+            for side in (written, fresh)
+        )
+        if difference := trees.difference(*rounded, most=2):
+            yield (
+                "report/report.json",
+                f"its {part} do not follow from the trials, ledger and records: {'; '.join(difference)}",
+            )
+
+
+def _waiver_file(folder: Path) -> Path:
+    """Beside a run's other records. A job from elsewhere is never written to."""
+    return (
+        folder / "waivers.json"
+        if Run(folder).exists
+        else files.home() / "waivers" / f"{files.digest(str(folder))[:24]}.json"
+    )
+
+
+def waivers(folder: Path) -> Json:
+    return files.read_json(path)["waivers"] if (path := _waiver_file(folder)).exists() else {}
+
+
+def waive(folder: Path, found: Audit, fingerprint: str, *, reason: str, by: str) -> None:
+    matching = [finding for finding in found.findings if finding.fingerprint == fingerprint]
+    if not matching:
+        raise BadInput(
+            f"No finding has the fingerprint {fingerprint}. "
+            "The run's own secrets have none, and cannot be waived."
+        )
+    folder = run.folder if (run := _run_of(folder)) else folder
+    record = {"kind": matching[0].kind, "reason": reason, "by_claimed": by, "at": files.now()}
+    files.write_json(_waiver_file(folder), {"waivers": waivers(folder) | {fingerprint: record}})

@@ -1,0 +1,1 @@
+"""The Harbor workload: score or compare routes on a benchmark's tasks."""

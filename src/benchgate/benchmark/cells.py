@@ -1,0 +1,220 @@
+"""Resolve one dataset with one agent into a cell of the plan, changing nothing."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from benchgate.audit import checklist
+from benchgate.benchmark import reward_keys
+from benchgate.benchmark.spec import HarborSpec
+from benchgate.errors import BadInput, Problems, suggest
+from benchgate.harbor import agents, datasets, jobconfig, launcher, lifetimes, remote, sandbox
+from benchgate.harbor import spec as harbor_spec
+from benchgate.harbor.datasets import Found
+from benchgate.harbor.spec import Dataset, Tasks
+from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
+from benchgate.simulator import tasks as demo_tasks
+from benchgate.util import files, secrets, trees
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
+
+FALLBACK_SMOKE_IMAGE = "ubuntu:24.04"
+
+
+@dataclass
+class Findings:
+    cell: Cell
+    tasks: list[Found]
+    sandbox: str
+    diff: list[str]
+    """What we change in a benchmark's own job config."""
+    warnings: list[str]
+
+
+def inspect(
+    asked: HarborSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
+) -> Findings:
+    usable, problems = harbor if installed else None, Problems()
+    base: Json = {}
+    warnings: list[str] = []
+    if dataset.job_config:
+        base, warnings = jobconfig.read(dataset.job_config, usable, dataset.spec_folder)
+    draft = jobconfig.draft(base, asked, wanted, benchmark_owned=bool(dataset.job_config))
+    config, environment = draft.config, draft.environment
+
+    tasks: list[Found] = []
+    with problems.collecting():
+        if dataset.bundled:
+            dataset = Dataset(
+                path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local")
+            )
+        config |= {} if dataset.job_config else datasets.source(dataset)
+        tasks = datasets.listing(config, usable, variables=asked.harbor.env)
+        if tasks and (asked.tasks or any(item.get("n_tasks") for item in config.get("datasets") or [])):
+            tasks = datasets.select(tasks, asked.tasks or Tasks())
+            config = datasets.narrowed(config, [task.name for task in tasks])
+    smoke, checked = _smoke(asked.smoke, tasks, environment), "unchecked"
+    with problems.collecting():
+        checked = _check_sandbox(environment, tasks, smoke.image, usable)
+    if environment == "ec2" and not asked.harbor.ec2:
+        warnings.append(
+            "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
+            "opens no rule for them, and leaves those that a kill orphans to end themselves."
+        )
+    with problems.collecting():
+        agent = _pinned(agents.describe(draft.agent, usable, harbor.version), environment, smoke.image)
+        if environment == "local" and agent.name == "terminus-2":  # or it would try to install asciinema
+            config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
+        if environment == "local":
+            warnings += _check_local_network(config, agent, tasks)
+        config["agents"] = [agents.wire_up(config["agents"][0], agent, [task.name for task in tasks])]
+        address = sandbox.address(agent, environment, asked.meter)
+        if address and asked.meter:
+            afar = agent.in_sandbox and lifetimes.is_remote(
+                environment, config["environment"].get("kwargs") or {}
+            )
+            remote.check_meter(address.listen, address.host, address.url, remote=afar)
+        if not address and (asked.metering == "meter" or not asked.endpoint.url):
+            raise BadInput(
+                f"{agent.name} calls its model from a {environment} sandbox, "
+                "which cannot reach this machine. Give an address "
+                "that it can reach as `meter.listen` or `meter.url`, "
+                "or use a router that it can reach, with `metering: direct`."
+            )
+    with problems.collecting():
+        paid = remote.bounded(environment, config, {task.name: task.settings for task in tasks})
+        config, warnings = paid.config, warnings + paid.warnings
+        checked += f". {paid.lifetime}" if paid.lifetime else ""
+    with problems.collecting():
+        variables = _host_variables(asked, tasks, config)
+    problems.check()
+
+    if restricted := [task.name for task in tasks if task.restricted_network]:
+        warnings.append(
+            f"{count(len(restricted), 'task')} restrict the network "
+            f"({some(restricted, 3)}). Docker needs an image registry "
+            "for that, and Harbor aborts the whole job without one."
+        )
+    warnings += reward_keys.warnings(tasks, asked.reward)
+    listed = [Task(name=task.name, digest=task.digest) for task in tasks]
+    name = datasets.label(config)
+    cell = Cell(
+        name=f"{name} with {agent.name}",
+        benchmark=Benchmark(
+            name=name, revision=files.digest([task.model_dump() for task in listed])[:12], tasks=listed
+        ),
+        agent=agent,
+        environment=environment,
+        attempts=config.get("n_attempts", 1),
+        concurrency=config.get("n_concurrent_trials", jobconfig.DEFAULT_CONCURRENCY),
+        concurrency_source=draft.concurrency_source,
+        config=config,
+        host_variables=variables,
+        address=address or sandbox.LOOPBACK,
+        smoke=smoke,
+        sandboxes_per_trial=paid.per_trial,
+        rules=checklist.load(asked.rules, config).model_dump(mode="json")
+        if asked.intent == "official"
+        else None,
+    )
+    return Findings(
+        cell, tasks, checked, trees.difference(base, config, most=16) if dataset.job_config else [], warnings
+    )
+
+
+def _smoke(asked: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smoke:
+    smoke = Smoke(**asked.model_dump())
+    if environment == "local":
+        smoke.image = None
+    elif not smoke.image:
+        smoke.image = next((task.image for task in tasks if task.image), None)
+        built = (
+            task.path for task in tasks if task.path and (task.path / "environment" / "Dockerfile").is_file()
+        )
+        if not smoke.image and (path := next(built, None)):
+            smoke.environment_of = str(path)
+        elif not smoke.image:
+            smoke.image = FALLBACK_SMOKE_IMAGE
+    return smoke
+
+
+def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harbor: Launcher | None) -> str:
+    if environment == "local":
+        if unfit := [
+            task.name for task in tasks if task.image or task.has_dockerfile or task.restricted_network
+        ]:
+            raise BadInput(
+                "`environment: local` has no images and no network rules for each task, "
+                f"which these tasks need: {some(unfit)}. Use `docker`."
+            )
+        return sandbox.check_local()
+    if environment == "docker":
+        if unfit := [task.name for task in tasks if not task.image and not task.has_dockerfile]:
+            raise BadInput(
+                "These tasks have neither an image nor a Dockerfile: "
+                f"{some(unfit)}. Use `environment: local` for them."
+            )
+        return sandbox.check_docker(image)
+    if (
+        harbor
+        and ":" not in environment
+        and environment not in (listed := launcher.ask(harbor, "environment", "list", "--json"))
+    ):
+        raise BadInput(
+            f"Harbor has no environment called `{environment}`.{suggest(environment, [*listed, 'local'])}"
+        )
+    return "starting one may cost money, so the smoke will be the first to"
+
+
+def _check_local_network(config: Json, agent: Agent, tasks: list[Found]) -> list[str]:
+    """Refuse what would fail without the internet, and return any warning."""
+    network = trees.dig(config, "environment", "kwargs", "network")
+    if network == "host":
+        return ["With `network: host`, tasks reach all that this machine can, Prefect's API included."]
+    if network is not None:
+        raise BadInput("`harbor.config.environment.kwargs.network` is either `host` or left out.")
+    remedy = "Use `docker`, or say `harbor: {config: {environment: {kwargs: {network: host}}}}`."
+    if online := [task.name for task in tasks if _needs_internet(task)]:
+        raise BadInput(
+            f"`environment: local` has no internet, which these tasks need: {some(online)}. {remedy}"
+        )
+    executable = agents.EXECUTABLES.get(agent.name)
+    if executable and not sandbox.installed_version(executable, "local", None):
+        return [f"{agent.name} is not under /usr, and `local` has no internet to install it from. {remedy}"]
+    return []
+
+
+def _needs_internet(task: Found) -> bool:
+    """It says so, or its verifier installs packages, and so would give every route a zero."""
+    asks = (("network_mode", "public"), ("allow_internet", True))  # in so many words, not by default
+    if any((place[-1], value) in asks for place, value in trees.leaves(task.settings)):
+        return True
+    scripts = task.path.glob("**/tests/test.sh") if task.path else ()
+    installs = r"(?m)^[^#\n]*\b(?:(?:pip3?|npm|apt|apt-get) install|uvx|(?:curl|wget) [^\n]*https://)"
+    return any(re.search(installs, script.read_text(errors="replace")) for script in scripts)
+
+
+def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
+    executable = agents.EXECUTABLES.get(agent.name)
+    version = agent.version or (executable and sandbox.installed_version(executable, environment, image))
+    if not version:
+        raise BadInput(
+            f"Harbor would install whichever {agent.name} is newest at each trial. "
+            f"Pin one: `agent: {{name: {agent.name}, version: X.Y.Z}}`."
+        )
+    return agent.model_copy(update={"version": version})
+
+
+def _host_variables(asked: HarborSpec, tasks: list[Found], config: Json) -> list[str]:
+    """The variables of this machine that Harbor is given, since a task, the config or the spec asks."""
+    required = dict.fromkeys(asked.harbor.env, True)
+    texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
+    required |= {found[1]: found[2] is None for text in texts for found in secrets.VARIABLE.finditer(text)}
+    required |= {name: needed for task in tasks for name, needed in task.variables.items()}
+    for ours in (agents.URL, agents.NO_PROXY):
+        required.pop(ours, None)
+    if missing := [name for name, needed in required.items() if needed and name not in os.environ]:
+        raise BadInput(
+            f"The tasks or Harbor's settings need these variables, which are not set: {', '.join(missing)}."
+        )
+    return sorted(name for name in required if name in os.environ)

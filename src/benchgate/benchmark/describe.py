@@ -1,0 +1,306 @@
+"""Put a Harbor plan into words, with the money first."""
+
+from collections.abc import Iterator
+
+from benchgate.audit import checklist
+from benchgate.benchmark import cells, official, recovery_plan, rounds, smoke
+from benchgate.benchmark.spec import HarborSpec
+from benchgate.benchmark.terms import HarborTerms, Reused
+from benchgate.harbor import fitting, sandbox
+from benchgate.harbor.terms import Cell
+from benchgate.meter import admission
+from benchgate.meter.pricing import Bounds
+from benchgate.results import history, stats
+from benchgate.router import describe as routes
+from benchgate.router import inspect as routers
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import money, trees
+from benchgate.util.markup import count, some
+
+type Row = tuple[str, str]
+
+DOCKER_NETWORKS = 28
+"""About as many as Docker's default address pools hold. Each running trial takes one."""
+_PROTOCOLS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages"}
+_SHOWN_ELSEWHERE = ("agents", "datasets", "tasks", "n_attempts", "n_concurrent_trials")
+
+
+def at_once(terms: HarborTerms, cell: Cell) -> int:
+    return min(cell.concurrency, max(len(cell.benchmark.tasks) * cell.attempts, 1))
+
+
+def _headroom(terms: HarborTerms) -> admission.Headroom:
+    reaches = [route.reach for route in terms.routers.routes]
+    together = [reaches] if terms.order == "parallel" else [[reach] for reach in reaches]
+    return max(
+        (
+            admission.headroom((reach, cell.agent.protocol) for reach in group * at_once(terms, cell))
+            for cell in terms.cells
+            for group in together
+        ),
+        key=lambda room: (room.cost, room.tokens),
+    )
+
+
+def headroom(terms: HarborTerms) -> tuple[int, int]:
+    """The tokens and micro-dollars that the calls under way at one time may reserve."""
+    room = _headroom(terms)
+    return room.tokens, room.cost
+
+
+def plan(
+    asked: HarborSpec,
+    terms: HarborTerms,
+    budget: Budget,
+    found: list[cells.Findings],
+    router: routers.Findings,
+    reused: list[Reused],
+    reuse_rows: list[Row],
+) -> Plan:
+    binding, terms = terms.model_dump(mode="json"), terms.less(reused)
+    trials = sum(job.trials for job in terms.jobs)
+    estimate, basis = history.estimate(
+        asked.output,
+        [
+            (c.benchmark.name, c.agent.name, terms.routers.route(j.route).entry, j.trials)
+            for c in terms.cells
+            for j in terms.jobs_of(c)
+        ],
+        simulated=terms.routers.simulated,
+    )
+    provenance = [
+        *(row for findings in found for row in _cell_rows(terms, findings)),
+        *routes.rows(terms.routers, router),
+    ]
+    rows = [
+        *_money_rows(terms, budget, estimate, basis),
+        *recovery_plan.rows(terms, estimate),
+        *reuse_rows,
+        *provenance,
+        *_effect_rows(asked, terms),
+    ]
+    warnings = [warning for findings in found for warning in findings.warnings]
+    warnings += [*_warnings(terms), *routers.unused_prices(asked, terms.routers)]
+    warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
+    if estimate is not None and estimate > budget.ceiling:
+        warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
+    kind = (
+        "Sweep"
+        if len(terms.cells) > 1
+        else {"private": "Private score", "comparison": "Comparison", "official": "Official run"}[
+            terms.intent
+        ]
+    )
+    return Plan(
+        workload="harbor",
+        budget=budget,
+        terms=binding,
+        title=f"{kind}: {'up to ' * bool(asked.rounds)}{count(trials, 'trial')} "
+        f"on {count(len({job.route for job in terms.jobs}), 'route')}"
+        + " (simulated models)"
+        * terms.routers.simulated,
+        output=asked.output,
+        trials=trials,
+        reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
+        rows=rows,
+        warnings=warnings,
+        notes={
+            "estimate_usd": money.usd(estimate),
+            "headroom_usd": money.usd(headroom(terms)[1]),
+            "health": router.health,
+            "config_classes": router.classes,
+            "provenance": [row for row in provenance if row[0] not in ("Power", "Checklist")],
+            "failing_rules": [
+                f"{item.name}: {item.detail}"
+                for cell in terms.cells
+                if cell.rules
+                for item in official.blocking(terms, cell)
+            ],
+            "simulated": terms.routers.simulated,
+            "spend_is_unseen": terms.metering == "direct" and not terms.routers.has_records,
+            "unmetered": _uncovered(terms),
+            "reused": [item.model_dump(mode="json") for item in reused],
+        },
+        approval_timeout_sec=asked.approval_timeout_sec,
+    )
+
+
+def _money_rows(terms: HarborTerms, budget: Budget, estimate: int | None, basis: str) -> Iterator[Row]:
+    room = _headroom(terms)
+    held = (
+        "The meter holds it by reserving each call's worst case, which grows with the size of the request. "
+        f"Leave {money.show(room.cost)} as headroom: that fits one call with a full context, at "
+        f"{money.show(room.largest)}, beside others of {admission.ORDINARY_BODY_BYTES // 1000} kB."
+    )
+    if not all(target.context_tokens for route in terms.routers.routes for target in route.reach.serving):
+        held += " Where a context is only assumed, a larger request reserves more."
+    if terms.metering == "direct" and terms.routers.has_records:
+        held = (
+            "With direct metering it is checked against the router's records each second, so it can be "
+            f"passed by the calls then under way: about {money.show(room.cost)} for each round of them."
+        )
+    elif terms.metering == "direct":
+        held = "With direct metering it is NOT enforced, since the router has no records that we can read."
+    yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}. {held}"
+    yield "Estimate", f"{money.show(estimate)}: {basis}."
+    check = terms.cells[0].smoke
+    worst = (
+        sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs if job.is_first)
+        * check.requests
+    )
+    yield (
+        "Smoke",
+        (
+            "First, for each route, one unscored task: "
+            f'"{smoke.TASK.instruction}" At most {check.requests} requests and '
+            f"{check.timeout_sec} s each, "
+            f"and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
+        ),
+    )
+    if uncovered := _uncovered(terms):
+        yield "Not covered", "\n".join(uncovered)
+
+
+def _uncovered(terms: HarborTerms) -> list[str]:
+    lines = routes.unrecorded(terms.routers)
+    if variables := sorted({name for cell in terms.cells for name in cell.host_variables}):
+        lines.append(
+            f"Harbor and the tasks get {', '.join(variables)}. "
+            "Whatever they buy with these, such as a judge, is unmetered."
+        )
+    if paid := sorted({cell.environment for cell in terms.cells} - set(sandbox.ON_THIS_MACHINE)):
+        lines.append(f"Sandboxes on {', '.join(paid)} are billed by their provider.")
+    if any(cell.config.get("user_agent") for cell in terms.cells):
+        lines.append("The simulated user's model calls are unmetered.")
+    return lines
+
+
+def _cell_rows(terms: HarborTerms, findings: cells.Findings) -> Iterator[Row]:
+    cell = findings.cell
+    tasks = len(cell.benchmark.tasks)
+    status = (
+        "meant for submission; only a board's acceptance makes it official"
+        if terms.intent == "official" and not terms.deviations
+        else "unofficial"
+    )
+    listed = (
+        f"revision {cell.benchmark.revision}, {count(tasks, 'task')}"
+        if tasks
+        else "tasks unknown until Harbor is installed"
+    )
+    yield "Benchmark", f"{cell.benchmark.name}, {listed} x {count(cell.attempts, 'attempt')}; {status}"
+    yield "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
+    yield (
+        "Sandbox",
+        f"{cell.environment}: {findings.sandbox}. "
+        f"Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
+    )
+    own = {key: value for key, value in cell.config.items() if key not in _SHOWN_ELSEWHERE}
+    own["environment"] = {
+        key: value for key, value in own["environment"].items() if key not in ("type", "import_path")
+    }
+    own["agent"] = {
+        k: v
+        for k, v in cell.config["agents"][0]["kwargs"].items()
+        if k not in ("version", "session_id_headers")
+    }
+    settings = [f"{trees.dotted(place)}={value}" for place, value in trees.leaves(own)]
+    yield (
+        "Settings",
+        (some(settings, 12) + "; all else" if settings else "Timeouts, resources and verifiers")
+        + " as the tasks set them",
+    )
+    yield from fitting.rows(cell)
+    if findings.diff:
+        yield (
+            "Job config",
+            "\n".join(["The benchmark's own, with each route's model and these changes:", *findings.diff]),
+        )
+    if cell.rules:
+        yield (
+            "Checklist",
+            "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
+        )
+    if terms.intent == "comparison" and tasks:
+        needed_tasks, needed_attempts = stats.needed(terms.margin_points / 100, tasks, cell.attempts)
+        need = (
+            f"about {needed_tasks:,} tasks"
+            + (f", or {needed_attempts} attempts at these" if needed_attempts else "")
+            if needed_tasks
+            else "unlimited tasks"
+        )
+        detectable = min(100 * stats.detectable(tasks, cell.attempts), 100)
+        yield (
+            "Power",
+            f"Margin {terms.margin_points:g} points. This run can detect "
+            f"about {detectable:.0f} points; the margin needs {need}.",
+        )
+    yield from rounds.rows(terms, cell)
+
+
+def _effect_rows(asked: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
+    yield "Harbor", f"{terms.harbor.version}, {terms.harbor.source}"
+    if asked.chosen:
+        yield "We chose", "; ".join(asked.chosen)
+    if terms.notify:
+        yield "Notifies", f"{terms.notify}, with the headline and a link"
+    if terms.deviations:
+        yield "Deviations", ", ".join(terms.deviations)
+    installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
+    if any(cell.environment != "local" for cell in terms.cells):
+        installs.append(
+            "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"
+        )
+    if to := terms.publish:
+        shared = f", shared with {', '.join([*to.share, *to.share_users])}" * bool(to.share or to.share_users)
+        yield (
+            "Upload",
+            (
+                "When you run `benchgate publish`, and if the audit is clean: "
+                f"{to.visibility}, to {terms.hub} under {to.org or 'your own account'}{shared}. "
+                "It holds prompts, model output, logs and artifacts."
+            ),
+        )
+    yield "Installs", "\n".join(installs) or "Nothing"
+    meters = [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})] * (
+        terms.metering == "meter"
+    )
+    starts = [
+        *meters,
+        *routes.starts(terms.routers),
+        f"{count(len(terms.jobs), 'Harbor job')}, "
+        f"routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
+    ]
+    yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
+    yield (
+        "Keeps",
+        f"Jobs, ledger, evidence and report, in a new folder under {asked.output}."
+        + " Nothing is uploaded." * (not terms.publish),
+    )
+
+
+def _warnings(terms: HarborTerms) -> Iterator[str]:
+    if terms.metering == "direct":
+        yield (
+            "Direct metering: calls are not on disk before they leave, "
+            "neither the entry model nor the smoke's limit is enforced, "
+            "no savings claim can be made, and the router's inbound key "
+            "is visible in the sandbox and in this machine's process list."
+        )
+    for cell in terms.cells:
+        tasks = len(cell.benchmark.tasks)
+        yield from checklist.warnings(checklist.Rules.model_validate(cell.rules)) if cell.rules else ()
+        if (
+            terms.intent == "comparison"
+            and tasks
+            and stats.detectable(tasks, cell.attempts) > terms.margin_points / 100
+        ):
+            yield (
+                f"{count(tasks, 'task')} cannot show that two close routes are within "
+                f"{terms.margin_points:g} points. Expect `inconclusive` unless they differ widely."
+            )
+        running = at_once(terms, cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
+        if cell.environment == "docker" and running > DOCKER_NETWORKS:
+            yield f"{running} trials at once need a network each, and Docker's default pools hold about 30."
+    if terms.order == "sequential" and len(terms.routers.routes) > 1:
+        yield "The routes run in turn, so a provider's bad hour or an early stop falls on one of them alone."

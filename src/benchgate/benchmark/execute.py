@@ -1,0 +1,292 @@
+"""Run approved Harbor jobs, and stop them so that what is unfinished is cancelled and not scored."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import structlog
+
+from benchgate.benchmark import outages, resume, reuse, rounds, smoke
+from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.errors import BadInput
+from benchgate.halt import Halt
+from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers
+from benchgate.harbor.terms import Cell
+from benchgate.meter import ledger, stops
+from benchgate.results import harbor_jobs, rewards
+from benchgate.results.outcomes import Outcome
+from benchgate.session.live import Session
+from benchgate.util import files, processes, secrets
+from benchgate.util.files import Json
+from benchgate.util.markup import some
+
+GRACE_SECONDS = 20
+"""For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class _Launch:
+    job: Job
+    folder: Path
+    config: Json
+    phase: str
+
+
+def prepare(session: Session) -> None:
+    terms = HarborTerms.of(session.approval.plan)
+    reuse.keep(session.approval)
+    for cell in terms.cells:
+        datasets.fill_cache(cell.config, terms.harbor, cell.host_variables)
+    direct = terms.metering == "direct"
+    host = terms.cells[0].address.listen if direct else "127.0.0.1"
+    session.open(terms.routers, {job.name: job.route for job in terms.jobs}, router_host=host, direct=direct)
+    if removed := leftovers.remove(session.run):
+        log.info("Removed sandboxes that were left behind", count=len(removed))
+
+
+def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = lambda: None) -> None:
+    """A job whose smoke has passed, or that has nothing left to do, needs none.
+
+    `canary` says what is wrong with the way in which the smoke's sandboxes came and went, if anything is.
+    """
+    run, terms = session.run, HarborTerms.of(session.approval.plan)
+    passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
+    jobs = [
+        job
+        for job in terms.jobs_of(cell)
+        if job.name not in passed and job.is_first and resume.remaining(run, job)
+    ]
+    attempt = run.folder / "smoke" / str(1 + len(list(run.folder.glob("smoke/*"))))
+    if not jobs:
+        return
+    config, before = smoke.config(cell, attempt / "task"), len(ledger.read(run.ledger))
+    launches = [_Launch(job, attempt / "jobs" / job.name, config, "smoke") for job in jobs]
+    session.progress = replace(session.progress, stage="Smoke")
+    for batch in _batches(terms, launches):
+        _supervise(session, terms, cell, batch)
+    time.sleep(0.2 * (terms.metering == "direct"))  # for the last record to land
+    session.reconcile()
+
+    calls = ledger.read(run.ledger)[before:]
+    visible = terms.metering == "meter" or terms.routers.has_records
+    halt = session.brake.halt
+    if halt and halt.cause in ("user", "disk", "ceiling"):
+        raise halt
+    for launch in launches:
+        own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
+        failure = str(halt) if halt else smoke.failure(launch.folder, own if visible else None)
+        failure = failure or (canary() if launch is launches[0] else None)
+        text = f"The smoke of {launch.job.name} " + (f"failed: {failure}" if failure else "passed")
+        text = str(halt) if halt and halt.cause == "smoke" else text
+        run.notice("smoke", text, job=launch.job.name, passed=not failure, requests=len(own))
+        if failure:
+            raise Halt(
+                "policy" if halt and halt.cause == "policy" else "smoke",
+                f"{text}\nIts logs are in {launch.folder}.",
+                outage=halt.is_outage if halt else _ended_in_a_blip(own),
+            )
+        log.info("Smoke passed", job=launch.job.name, requests=len(own))
+
+
+def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
+    if not calls or calls[-1].fault != "route":
+        return False
+    status, text = calls[-1].status or 200, calls[-1].error or ""
+    return status == 200 or (stops.is_transient(status) and not stops.is_provider_refusal(status, text))
+
+
+def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
+    """The jobs of one round, or else those that belong to none."""
+    run, terms = session.run, HarborTerms.of(session.approval.plan)
+    launches = []
+    for job in (job for job in terms.jobs_of(cell) if job.round == round):
+        config = cell.config
+        if job.reruns:
+            config = datasets.narrowed(config, list(job.reruns.values())) | {"n_attempts": 1}
+        elif cell.rounds and round:
+            config = datasets.narrowed(config, cell.rounds[round - 1])
+        if resume.remaining(run, job):
+            resume.set_aside(run, job)
+            launches.append(_Launch(job, run.jobs / job.name, config, "run"))
+    session.progress = replace(session.progress, stage=f"Round {round}" if round else "Trials")
+    for supplementary in (False, True):  # never both at once, which would double the concurrency
+        for batch in _batches(
+            terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
+        ):
+            _supervise(session, terms, cell, batch)
+    if changed := _changed_tasks(cell):
+        run.notice("tasks", f"These tasks changed while the run went on: {some(changed)}.")
+    halt = session.brake.halt
+    if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
+        raise halt
+
+
+def _changed_tasks(cell: Cell) -> list[str]:
+    """Harbor reads a local task afresh for each trial."""
+    try:
+        now = {task.name: task.digest for task in datasets.listing(cell.config, None)}
+    except BadInput:
+        return [cell.benchmark.name]
+    return [task.name for task in cell.benchmark.tasks if now and now.get(task.name) != task.digest]
+
+
+def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]:
+    return [launches] if terms.order == "parallel" and launches else [[launch] for launch in launches]
+
+
+def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
+    if session.brake.halt:
+        return
+    session.direct_phase = launches[0].phase
+    tally = _Tally(session, terms, launches)
+    with ExitStack() as everything:
+        everything.callback(tally.update)
+        everything.callback(leftovers.remove, session.run)
+        urls = {session.upstreams[launch.job.route].url for launch in launches}
+        everything.enter_context(outages.watching_routers(session, urls, outages.blip_seconds(terms)))
+        running = []
+        for launch in launches:
+            own = everything.enter_context(ExitStack())
+            running.append((launch, own.enter_context(_harbor(session, terms, cell, launch)), own))
+        try:
+            while running and not session.brake.halt:
+                time.sleep(0.1)
+                tally.update(every=1.0)
+                for item in [item for item in running if item[1].poll() is not None]:
+                    running.remove(item)
+                    launch, child, own = item
+                    own.close()
+                    if launch.phase == "run" and resume.remaining(session.run, launch.job):
+                        said = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
+                        session.brake.pull("harness", f"{said}: {child.last_words()} (see {child.log})")
+                    elif launch.phase == "smoke" and child.poll():
+                        session.brake.pull(
+                            "harness", f"Harbor exited with {child.poll()}: {child.last_words()}"
+                        )
+        finally:
+            for _, child, _ in running:
+                child.interrupt()
+
+
+@contextmanager
+def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -> Iterator[processes.Child]:
+    """Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours."""
+    run, route = session.run, terms.routers.route(launch.job.route)
+    name = f"{launch.phase}-{launch.job.name}"
+    args = ["job", "resume", "--job-path", str(launch.folder)]
+    if not launch.folder.exists():
+        overlay = leftovers.overlay(run) if cell.environment == "docker" else None
+        path = run.folder / "harbor" / f"{name}.json"
+        config = jobconfig.for_job(
+            cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
+        )
+        files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
+        args = [
+            "run",
+            "--config",
+            str(path),
+            "--yes",
+        ]  # the plan has named the host variables that --yes admits
+
+    with ExitStack() as stack:
+        if terms.metering == "direct":
+            upstream = session.upstreams[route.name]
+            url, token = upstream.url, upstream.key or "none"
+            if terms.routers.kind != "existing":
+                url = url.replace(cell.address.listen, cell.address.host)
+        else:
+            limit = cell.smoke.requests if launch.phase == "smoke" else None
+            blip = outages.blip_seconds(terms)
+            if launch.phase == "smoke" or launch.job.reruns:  # stop before the agent gives up its only try
+                blip = min(blip, stops.OUTAGE_SECONDS)
+            protocol, listen = cell.agent.protocol, cell.address.listen
+            port, token = stack.enter_context(
+                session.line(
+                    launch.job.name,
+                    launch.phase,
+                    protocol,
+                    listen,
+                    limit,
+                    blip_seconds=blip,
+                    port=cell.address.port or 0,
+                )
+            )
+            url = cell.address.url or f"http://{cell.address.host}:{port}"
+        env = {variable: secrets.remember(os.environ[variable]) for variable in cell.host_variables}
+        env |= launcher.environment(terms.harbor) | agents.variables(
+            cell.agent, url, token, os.environ.get("NO_PROXY", "")
+        )
+        env |= ec2.environment(session.approval.plan) | ec2.deadline(run) if cell.environment == "ec2" else {}
+        if cell.environment == "local":  # so that a killed Harbor's sandboxes go with this folder
+            env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
+            stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)
+        shown = [*(terms.harbor.command or ["harbor"]), *args]
+        run.notice(
+            "invocation", " ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env)
+        )
+        log.info("Starting Harbor", job=launch.job.name, phase=launch.phase)
+        child = processes.Child(
+            [*launcher.command(terms.harbor), *args],
+            env=env,
+            log=run.folder / "logs" / f"{name}.log",
+            grace=GRACE_SECONDS,
+            hold=session.hold,
+        )
+        stack.callback(child.stop)
+        yield child
+
+
+class _Tally:
+    """Counts finished trials for the progress line, and notices a run of broken ones."""
+
+    def __init__(self, session: Session, terms: HarborTerms, launches: list[_Launch]) -> None:
+        self._session = session
+        self._planned = sum(job.trials for job in rounds.kept_jobs(session.run, terms.jobs))
+        self._active = launches[0].phase == "run"
+        self._seen: dict[Path, Outcome] = {}
+        self._broken = outages.BrokenTrials(session, outages.blip_seconds(terms))
+        self._reward, self._told_of_rewards = terms.reward, False
+        self._began = self._updated = time.monotonic()
+        self._at_start: int | None = None
+        self.update()
+
+    def update(self, every: float = 0) -> None:
+        if not self._active or time.monotonic() - self._updated < every:
+            return
+        self._updated = time.monotonic()
+        for result in self._session.run.jobs.glob("*/*/result.json"):
+            if result not in self._seen and (outcome := harbor_jobs.finished(result.parent)):
+                self._seen[result] = outcome
+                self._score(outcome)
+                if self._at_start is not None:
+                    self._broken.add(result.parent.parent.name, outcome)
+        done, planned = len(self._seen), self._planned
+        self._at_start = done if self._at_start is None else self._at_start
+        new = done - self._at_start
+        self._session.progress = replace(
+            self._session.progress,
+            planned=planned,
+            finished=done,
+            passed=sum(outcome.passed and not outcome.error for outcome in self._seen.values()),
+            errored=sum(bool(outcome.error) for outcome in self._seen.values()),
+            seconds_left=(planned - done) * (self._updated - self._began) / new if new else None,
+        )
+
+    def _score(self, outcome: Outcome) -> None:
+        """The first trial shows the rewards' keys, long before the report does."""
+        rewards.score([outcome], self._reward)
+        if outcome.rewards and outcome.reward is None and not self._told_of_rewards:
+            self._told_of_rewards = True
+            log.warning(
+                f"{outcome.task} has no reward called `{self._reward or rewards.DEFAULT}`, only "
+                f"{some(sorted(outcome.rewards), 12)}. All are kept, but there is no verdict and no round "
+                "can stop a route until one is chosen, with `reward` in the spec or `report --reward KEY`."
+            )

@@ -1,0 +1,96 @@
+"""A run's checklist, before the money and on the finished job, and how far it is from being official."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from benchgate.audit import checklist
+from benchgate.audit.checklist import Item, Rules
+from benchgate.benchmark import rounds
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.errors import BadInput, GuardStop
+from benchgate.harbor.terms import Cell
+from benchgate.results import harbor_jobs
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.util.files import Json
+
+
+def before(terms: HarborTerms, cell: Cell) -> list[Item]:
+    visibility = terms.publish.visibility if terms.publish else None
+    return checklist.check(
+        cell.config, Rules.model_validate(cell.rules), tasks=len(cell.benchmark.tasks), visibility=visibility
+    )
+
+
+def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
+    """From what Harbor recorded, and the trials that really finished."""
+    with suppress(OSError, ValueError):
+        config = json.loads((job / "config.json").read_bytes())
+    if not isinstance(config, dict):
+        raise BadInput(f"{job} has no readable config.json, so it cannot be held against any rules.")
+    attempts = Counter(
+        outcome.task for arm in (harbor_jobs.read(job) if job.is_dir() else []) for outcome in arm.outcomes
+    )
+    return checklist.check(
+        config, rules, tasks=len(attempts), fewest_attempts=min(attempts.values(), default=0)
+    )
+
+
+def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
+    """The failing items, less those of a private adaptation that the rules allow and the user has named."""
+    adaptable = Rules.model_validate(cell.rules).private_adaptation_allowed
+    failing = [item for item in before(terms, cell) if item.result == "fail"]
+    return [
+        item
+        for item in failing
+        if not (adaptable and item.name in terms.deviations and item.name != "routed endpoint")
+    ]
+
+
+def refuse_if_failing(plan: Plan) -> None:
+    if failing := plan.notes.get("failing_rules"):
+        raise GuardStop(
+            "\n  ".join(
+                [
+                    "This run cannot be official, so nothing was spent. "
+                    "Correct these, or say `intent: private`:",
+                    *failing,
+                ]
+            )
+        )
+
+
+def state(run: Run, terms: HarborTerms, *, complete: bool) -> str:
+    """Only a recorded acceptance makes a result official."""
+    notices = run.notices()
+    last = {notice["kind"]: notice["text"] for notice in notices}
+    uploads = {notice["job"]: notice["state"] for notice in notices if notice["kind"] == "upload"}
+    if "accepted" in last:
+        return f"accepted ({last['accepted']}); official"
+    if "submitted" in last:
+        return f"submission pending ({last['submitted']}); unofficial"
+    if all(uploads.get(job.name) == "complete" for job in rounds.kept_jobs(run, terms.jobs)):
+        return "Hub upload complete; unofficial"
+    return f"local job {'complete' if complete else 'incomplete'}; unofficial"
+
+
+def record(run: Run, terms: HarborTerms, kind: str, reference: str) -> None:
+    """Note that the user has `submitted` the run, or that a board has `accepted` it."""
+    if terms.intent != "official" or terms.deviations or terms.routers.simulated:
+        raise BadInput(
+            f"Run {run.id} was not planned as an official run on real models, so it stays unofficial."
+        )
+    for job in terms.jobs:
+        cell = terms.cell(job.cell)
+        if failing := [
+            item.name
+            for item in after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
+            if item.result == "fail"
+        ]:
+            raise GuardStop(
+                f"The finished job fails the rules on {', '.join(failing)}. "
+                f"See `benchgate checklist {run.id}`."
+            )
+    run.notice(kind, reference)

@@ -1,0 +1,85 @@
+"""The signs of trouble that no single call shows: a router that has frozen, and trials that keep breaking."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.meter.stops import OUTAGE_SECONDS
+from benchgate.results.outcomes import Outcome
+from benchgate.router import probe
+from benchgate.session.live import Session
+
+BLIP_SECONDS = 90.0
+"""Longer than a per-minute quota lasts. A stop makes every trial under way start again."""
+ERRORS_IN_A_ROW = 5
+HEALTH_CHECK_SECONDS = 5.0
+
+
+def blip_seconds(terms: HarborTerms) -> float:
+    """How long failures may last before Harbor is stopped.
+
+    An official run cannot rerun a trial, so it stops before Terminus 2 gives up, which takes 39 s.
+    """
+    if terms.recover and terms.recover.after_seconds:
+        return terms.recover.after_seconds
+    return OUTAGE_SECONDS if terms.intent == "official" else BLIP_SECONDS
+
+
+@contextmanager
+def watching_routers(session: Session, urls: set[str], seconds: float) -> Iterator[None]:
+    """Stop the run if a router answers neither a call nor a health check for this long.
+
+    A silent call alone proves nothing, since a model may think for a quarter of an hour.
+    """
+    done = threading.Event()
+
+    def answered() -> int:
+        assert session.ledger
+        return session.ledger.totals.cash + session.ledger.totals.notional
+
+    def watch(url: str) -> None:
+        alive_at, before = time.monotonic(), answered()
+        while not done.wait(min(HEALTH_CHECK_SECONDS, seconds)):
+            if probe.is_up(url) or (len(urls) == 1 and answered() != before):
+                alive_at, before = time.monotonic(), answered()
+            elif (silence := time.monotonic() - alive_at) >= seconds and not done.is_set():
+                text = f"The router at {url} has not answered for {silence:.0f} s."
+                session.brake.pull("router", text, outage=True)
+                return
+
+    for url in urls:
+        threading.Thread(target=watch, args=(url,), name="health", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+class BrokenTrials:
+    """Stops the run when a job's trials keep breaking, and marks those trials so that they can be rerun."""
+
+    def __init__(self, session: Session, blip_seconds: float) -> None:
+        self._session, self._blip_seconds = session, blip_seconds
+        self._streaks: dict[str, list[Outcome]] = defaultdict(list)
+        self._began: dict[str, float] = {}
+
+    def add(self, job: str, outcome: Outcome) -> None:
+        streak = self._streaks[job]
+        if not outcome.error or (outcome.valid and not outcome.fault):
+            streak.clear()
+            return
+        if not streak:
+            self._began[job] = time.monotonic()
+        streak.append(outcome)
+        is_outage = 2 * sum(broken.fault == "route" for broken in streak) > len(streak)
+        is_blip = is_outage and time.monotonic() - self._began[job] < self._blip_seconds
+        if len(streak) < ERRORS_IN_A_ROW or is_blip:
+            return
+        last = f"{outcome.error} (see {outcome.link})"  # its message may quote the agent's commands
+        text = f"{len(streak)} trials of {job} broke in a row, the last with {last}."
+        self._session.brake.pull("errors", text, outage=is_outage)
+        self._session.run.notice("fault", text, trials=[broken.trial for broken in streak])
+        streak.clear()

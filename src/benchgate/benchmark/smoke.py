@@ -1,0 +1,70 @@
+"""The smoke: one tiny task of our own that proves an agent, a protocol and a route. It is never scored."""
+
+import re
+import shutil
+from pathlib import Path
+
+from benchgate.harbor import compatibility
+from benchgate.harbor.terms import Cell
+from benchgate.meter.ledger import Call
+from benchgate.results import harbor_jobs
+from benchgate.simulator import tasks
+from benchgate.util import trees
+from benchgate.util.files import Json
+
+_COMMAND = "echo ready > /tmp/smoke.txt && ls /no-such-file"
+"""It fails, so that the second request carries a failed command, and any reasoning, back to the router."""
+TASK = tasks.Task(
+    "smoke",
+    f"Run this command: `{_COMMAND}`. It is meant to fail. Then finish.",
+    _COMMAND,
+    "grep -q ready /tmp/smoke.txt",
+)
+_UNCONVERTIBLE = re.compile(r"conversion.incompatible|unsupported_interface")
+_KEPT = ("agents", "environment", "agent_setup_timeout_multiplier", "environment_build_timeout_multiplier")
+
+
+def config(cell: Cell, folder: Path) -> Json:
+    """Write the task under `folder`, and return a job config with the cell's agent and sandbox."""
+    task = folder / "smoke"
+    if cell.smoke.environment_of:
+        shutil.copytree(
+            Path(cell.smoke.environment_of, "environment"), task / "environment", dirs_exist_ok=True
+        )
+    tasks.write(task, TASK, image=cell.smoke.image, timeout_sec=cell.smoke.timeout_sec)
+    kept = {key: value for key, value in cell.config.items() if key in _KEPT}
+    agent = {key: value for key, value in kept["agents"][0].items() if key != "override_timeout_sec"}
+    if cell.agent.name == "terminus-2":  # so that a model which never says it is done still ends
+        agent = trees.merge(agent, {"kwargs": {"max_turns": 3}})
+    return kept | {"agents": [agent], "tasks": [{"path": str(task)}]}
+
+
+def failure(job: Path, calls: list[Call] | None) -> str | None:
+    """Why the smoke failed, if it did. `calls` is None where nothing lets us see them."""
+    outcomes = [outcome for arm in harbor_jobs.read(job) for outcome in arm.outcomes] if job.is_dir() else []
+    if not outcomes:
+        return "Harbor produced no result"
+    outcome = outcomes[0]
+    answered = [call for call in calls or [] if call.kind != "released" and not call.error]
+    if refusal := next((call.error for call in calls or [] if _UNCONVERTIBLE.search(call.error or "")), None):
+        return f"the router cannot pass this agent's request on ({refusal}). {compatibility.WORKING_PAIRS}"
+    if outcome.error and not (answered and outcome.error == "AgentTimeoutError"):
+        last = next((f" The last call: {call.error}" for call in reversed(calls or []) if call.error), "")
+        return f"{outcome.error}: {outcome.message}{last}"
+    if calls is None:
+        return (
+            None
+            if outcome.passed
+            else "the agent did not do the task, and no record shows that it called the router"
+        )
+    if not answered:
+        return (
+            f"no call was answered ({calls[-1].error})" if calls else "the agent finished without calling us"
+        )
+    if any(call.offered_tools for call in answered) and not any(call.called_tool for call in answered):
+        return "the agent offered tools, but no reply called one"
+    refused = calls[-1].status == 400
+    if refused or len(answered) < 2:
+        reason = calls[-1].error or "it made no second call"
+        return f"the agent did not get past its first turn ({reason})"
+    return None

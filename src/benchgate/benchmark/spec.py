@@ -1,0 +1,178 @@
+"""The spec of a Harbor run: one score, a comparison, or a sweep of comparisons."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from benchgate.harbor.spec import Agent, Dataset, Harbor, ReachableMeter, Smoke, Tasks
+from benchgate.router.spec import Route, Routed
+from benchgate.spec.fields import (
+    Count,
+    Dollars,
+    Section,
+    Text,
+    Word,
+    as_word,
+    beside_spec,
+    listed,
+    not_bool,
+)
+from benchgate.util.trees import dig
+
+LAST = "last"
+
+
+def _rules(value: str, info: ValidationInfo) -> str:
+    return str(beside_spec(Path(value), info)) if value.endswith((".yaml", ".yml", ".json")) else value
+
+
+class Publish(Section):
+    """An upload to Harbor's Hub. Naming it here spares `benchgate publish` its own question."""
+
+    visibility: Annotated[Literal["private", "public"], Word] = "private"
+    org: Text | None = None
+    share: Annotated[list[Text], BeforeValidator(listed)] = []
+    share_users: Annotated[list[Text], BeforeValidator(listed)] = []
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"visibility": value}
+
+
+class Side(Route):
+    """A route of a comparison, which may take its results from an earlier run."""
+
+    model: Text = ""
+    """The entry model: what the agent asks the router for."""
+    source: Text | None = Field(default=None, alias="from")
+    """RUN/ROUTE, a Harbor job's folder, or `last` for the newest equal results in the output folder."""
+    max_age_days: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_bool)] | None = None
+    """How old the reused results may be."""
+
+    @model_validator(mode="after")
+    def _run_or_reused(self, info: ValidationInfo) -> Self:
+        if as_word(self.source) == LAST:
+            self.source = LAST
+            if not (self.model and self.max_age_days):
+                raise ValueError(
+                    "`from: last` needs `max_age_days`, and the `model` to run when none is so recent"
+                )
+        elif self.source:
+            if self.model or self.routing:
+                raise ValueError("a route with `from` gets no request, so it has no `model` or `routing`")
+            path = beside_spec(Path(self.source), info)
+            is_path = (
+                self.source.startswith((".", "/", "~"))
+                or beside_spec(Path(Path(self.source).parts[0]), info).exists()
+            )
+            self.source = str(path) if is_path else self.source
+        elif not self.model:
+            raise ValueError("give the entry `model`, or take earlier results with `from`")
+        elif self.max_age_days:
+            raise ValueError("`max_age_days` goes with `from`")
+        return self
+
+
+class Rounds(Section):
+    count: Annotated[Count, Field(ge=2, le=20)]
+    seed: int = 0
+    """Decides which tasks fall in which round."""
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"count": value}
+
+
+class Recover(Section):
+    """Continue after an outage with nobody there, and rerun once the trials that a fault decided."""
+
+    wait_minutes: Annotated[float, Field(gt=0, le=1440), BeforeValidator(not_bool)] = 60
+    """The longest wait for one outage to end."""
+    times: Annotated[Count, Field(le=100)] = 5
+    """How many outages to continue after."""
+    after_seconds: Annotated[float, Field(ge=1, le=3600), BeforeValidator(not_bool)] | None = None
+    """How long failures last before they are an outage. By default 90, and 30 in an official run."""
+
+
+class HarborSpec(Routed):
+    """A Harbor run: one score, a comparison, or a sweep of comparisons."""
+
+    CHOICES: ClassVar[dict[str, str]] = {
+        "dataset": "{name: org/name@version}, {path: DIR}, {repo: URL} or {job_config: FILE}",
+        "agent": "terminus-2, codex, claude-code, or another that Harbor lists",
+        "endpoint": "{url: URL, key: env:NAME}, {launch: local}, {block: NAME} "
+        "or {aws: {account, region, profile, subnet}}",
+        "intent": "private, comparison or official",
+        "ceiling_usd": "the most that the run may spend, in dollars",
+    }
+
+    workload: Annotated[Literal["harbor"], Word] = "harbor"
+    intent: Annotated[Literal["private", "comparison", "official"], Word]
+    dataset: Annotated[list[Dataset], Field(min_length=1), BeforeValidator(listed)]
+    """One dataset, or a list for a sweep."""
+    agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
+    """One agent, or a list for a sweep."""
+    routes: dict[str, Side] = {}  # type: ignore[assignment]
+    """The first is the baseline."""
+    ceiling_usd: Dollars
+    """The most that the run may spend."""
+
+    tasks: Tasks | None = None
+    environment: Annotated[Text, Word] | None = None
+    attempts: Count | None = None
+    concurrency: Count | None = None
+    """Trials at once, for each route."""
+    order: Annotated[Literal["parallel", "sequential"], Word] = "parallel"
+    margin_points: Annotated[float, Field(ge=0, le=100), BeforeValidator(not_bool)] = 5
+    """How many points worse still counts as no worse."""
+    reward: Text | None = None
+    """The key to score, where the tasks give several rewards and none is called `reward`."""
+    rounds: Rounds | None = None
+    """Run a comparison in this many rounds, and stop when the answer is known."""
+    recover: Recover | None = None
+    """Continue after outages. Without it, nothing that was paid for is repeated."""
+    metering: Annotated[Literal["meter", "direct"], Word] = "meter"
+    meter: ReachableMeter | None = None
+    smoke: Smoke = Field(default_factory=Smoke)
+    harbor: Harbor = Field(default_factory=Harbor)
+    deviations: Annotated[list[Text], BeforeValidator(listed)] = []
+    """The settings of a benchmark's job config that this spec may override."""
+    publish: Publish | None = None
+    rules: Annotated[Text, AfterValidator(_rules)] | None = None
+    """For an official run: a rules file, or the name of shipped ones. By default, those for the dataset."""
+
+    chosen: list[str] = Field(default=[], exclude=True)
+    """Filled in for each `any`."""
+
+    @classmethod
+    def missing(cls, data: dict[str, Any]) -> dict[str, str]:
+        unnamed = dig(data, "routing", "declared") and not data.get("routes")
+        return super().missing(data) | (
+            {"routes": 'the entry model to ask for, as {name: "@preset"}'} if unnamed else {}
+        )
+
+    @model_validator(mode="after")
+    def _routes_fit_intent(self) -> Self:
+        if self.intent == "comparison" and len(self.routes) < 2:
+            raise ValueError("a comparison needs at least two `routes`; the first is the baseline")
+        if self.intent != "comparison" and len(self.routes) > 1:
+            raise ValueError(f"`intent: {self.intent}` scores one route; for several, say `comparison`")
+        if self.rounds and self.intent != "comparison":
+            raise ValueError(
+                "`rounds` may stop at a sample of the tasks, which is no score, "
+                f"so `intent: {self.intent}` cannot use them"
+            )
+        if self.metering == "direct" and self.meter and (self.meter.port or self.meter.url):
+            raise ValueError("`metering: direct` starts no meter, so it takes no `meter.port` or `meter.url`")
+        if self.routes and all(route.source for route in self.routes.values()):
+            raise ValueError(
+                "every route has `from`, so nothing need run. `benchgate compare` reads finished results"
+            )
+        return self

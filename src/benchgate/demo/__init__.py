@@ -1,1 +1,0 @@
-"""The demo: its tasks, its routing config and its spec."""

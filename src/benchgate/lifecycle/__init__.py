@@ -1,0 +1,1 @@
+"""What the runs of all workloads share: their interface, status, resume plan and ending."""

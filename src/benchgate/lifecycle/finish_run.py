@@ -1,0 +1,71 @@
+"""End a run: judge it by its trials, never by the harness's exit code, and record that."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.lifecycle import trend
+from benchgate.operations import sources
+from benchgate.report import render
+from benchgate.results import compare, summary
+from benchgate.results.outcomes import Study
+from benchgate.runs.folder import STATES, Run
+from benchgate.util.files import Json
+
+READY = "ready"
+
+
+def record(
+    run: Run, study: Study, failure: BenchgateError | None = None
+) -> tuple[Json, BenchgateError | None]:
+    """Write the report and the run's state.
+
+    Returns the figures, and why the run did not succeed, if it did not.
+    """
+    judged = [] if study.own.ready else study.arms
+    unmeasured = [arm.name for arm in judged if compare.nothing_measured(arm)]
+    if not failure and not all(arm.complete for arm in judged):
+        failure = BenchgateError("Some trials did not finish.")
+    if not failure and unmeasured:
+        failure = BenchgateError(
+            f"Nothing was measured for {', '.join(unmeasured)}: "
+            "every trial errored or was decided by a fault."
+        )
+    code = failure.exit_code if failure else 0
+    state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}
+    if study.own.ready and not failure:
+        state |= {"state": READY, "reason": study.own.ready}
+    study = sources.with_state(study, run.id, state)
+    figures = figures_of(study)
+    try:
+        render.write(study, figures, run.report)
+    except OSError as error:
+        failure = failure or BenchgateError(
+            f"Cannot write the report: {error.strerror}. `{run.resume_command}` tries again."
+        )
+    else:
+        with suppress(OSError):  # on a full disk the run reads as crashed, and can be resumed all the same
+            run.update(**state)
+    return figures, failure
+
+
+def refresh(run: Run) -> None:
+    """Write the report again, after something has been added to the run's record."""
+    study = sources.with_state(sources.of_run(run), run.id, run.recorded())
+    render.write(study, figures_of(study), run.report)
+
+
+def figures_of(study: Study, rule: str = "reward-kept") -> Json:
+    figures = summary.summarize(study, rule)
+    return figures | ({"history": trend.of(Run(study.root), study, figures)} if study.root else {})
+
+
+def write_elsewhere(
+    study: Study, figures: Json, folder: Path, read_from: list[str], *, excerpts: bool = False
+) -> Path:
+    folder = folder.expanduser().resolve()
+    if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in read_from):
+        raise BadInput(
+            f"{folder} is inside the job, where Harbor's resume would delete it. Choose another --output."
+        )
+    return render.write(study, figures, folder, excerpts=excerpts)

@@ -1,0 +1,80 @@
+"""The plan for the rest of a run, as every workload's resume makes it."""
+
+from benchgate import __version__
+from benchgate.errors import BadInput, NotApproved
+from benchgate.meter import ledger
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Budget, Plan
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import count
+
+SET_BY_INSTALLS = ("installs", "routers.binary")
+"""The terms that an approved install is expected to change."""
+_REACHES = ("routers.routes.*.reach", "seats.*.reach")
+
+
+def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: tuple[str, ...] = ()) -> Plan:
+    """The plan that the run last spent under, if its spec, resolved again as `fresh`, still says the same.
+
+    `derived` are terms that benchgate works out by itself, so that another release may get other values.
+    """
+    last = approval.latest_plan(run)
+    if run.recorded().get("version", __version__) != __version__:
+        ignore = (*ignore, *_REACHES, *derived)
+    if changed := fresh.changes_since(
+        last, ignore=(*SET_BY_INSTALLS, *ignore, "action", "resume", *Budget.model_fields)
+    ):
+        lead = f"Run {run.id} cannot continue, since what was approved has changed."
+        raise NotApproved("\n  ".join([f"{lead} Restore it, or start a new run:", *changed]))
+    return last
+
+
+def plan(
+    run: Run,
+    last: Plan,
+    terms: Json,
+    left: dict[str, int],
+    *,
+    raised: Budget | None,
+    headroom: int,
+    rows: list[tuple[str, str]],
+    unit: str = "trial",
+) -> Plan:
+    """`left` counts what remains of each unfinished job. `rows` follow those about money."""
+    budget, totals = raised or last.budget, ledger.Totals.of(ledger.read(run.ledger))
+    if left and budget.ceiling and totals.committed >= budget.ceiling:
+        raise BadInput(
+            f"The ceiling of {money.show(budget.ceiling)} is used up: "
+            f"{money.show(totals.committed)} is spent. Raise it with --ceiling."
+        )
+    available = budget.ceiling - totals.committed
+    change = f", changed from {money.show(last.budget.ceiling)}" * (budget.ceiling != last.budget.ceiling)
+    unsure = f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case" * bool(
+        totals.unknown_calls
+    )
+    tight = (
+        f"What is left is below the headroom of {money.show(headroom)}, "
+        "so the run may stop at the ceiling again. --ceiling raises it."
+    )
+    return last.model_copy(
+        update={
+            "action": "resume",
+            "budget": budget,
+            "terms": terms
+            | {"resume": {"run": run.id, "approvals": len(approval.history(run)), "remaining": left}},
+            "title": f"Resume {run.id}: {count(sum(left.values()), unit)} left"
+            + " (simulated models)" * bool(last.notes.get("simulated")),
+            "trials": sum(left.values()),
+            "rows": [
+                ("Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
+                ("Left", f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}"),
+                *[("Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
+                * bool(budget.requests),
+                ("Remaining", "; ".join(f"{job}: {count(n, unit)}" for job, n in left.items()) or "Nothing"),
+                *rows,
+            ],
+            "warnings": [tight] if left and available < headroom else [],
+        }
+    )

@@ -1,0 +1,209 @@
+"""One job's account with the meter: what its token may do, and how its calls are booked."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from secrets import token_urlsafe
+from typing import Any
+
+from benchgate.halt import Brake
+from benchgate.meter import booking, wire
+from benchgate.meter.ledger import Call, Ledger, OverBudget
+from benchgate.meter.pricing import Bounds, Reach, Usage
+from benchgate.meter.stops import Stops, is_fault, is_transient
+from benchgate.util import money, secrets
+from benchgate.util.files import Json
+
+TIMEOUTS = (408, 504, 524)
+"""Statuses after which the provider may still have done, and billed, the work."""
+SLOW_FAILURE_MS = 30_000
+"""A provider refuses at once. A server error that took this long is a connection lost during the work."""
+SESSIONS_KEPT = 64
+"""How many sessions' last requests are kept, to bound a call that is cut."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What an agent sent."""
+
+    raw: bytes
+    bounds: Bounds
+    streamed: bool
+
+
+@dataclass
+class Tab:
+    job: str
+    phase: str
+    entry: str
+    protocol: str
+    reach: Reach
+    upstream: str
+    key: str | None = field(repr=False)
+    ledger: Ledger
+    brake: Brake
+    on_settled: Callable[[Call], None] = lambda _: None
+    request_limit: int | None = None
+    """Set for a smoke, which also stops at the first sign of a wrong setting."""
+    hold: bool = True
+    """Whether a call that meets a stopping run waits for the end, so that no harness scores the refusal."""
+    provider: bool = False
+    """The upstream is a provider itself. It may name its model its own way, and wants its own key header."""
+    patient: bool = False
+    """The harness retries by itself, so an upstream that fails or is away does not stop the run."""
+    refusal: int = 403
+    """The status for a call that meets a stopping run: one that the harness will not try again."""
+    peer: str = "router"
+    """What messages call the upstream."""
+    label: str | None = None
+    """Set to file every call under this session, whatever its headers say."""
+    token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
+
+    _requests: int = 0
+    _last: dict[str | None, tuple[bytes, Usage]] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def stops(self) -> Stops:
+        subscription = any(target.subscription for target in self.reach.serving)
+        return Stops(self.job, self.brake, self.peer, self.upstream, self.patient, subscription)
+
+    def refuse(self, reason: str) -> None:
+        """Note a request that the plan does not allow. In a smoke, that is the answer."""
+        if self.request_limit is not None:
+            self.brake.pull("smoke", f"The smoke of {self.job} failed: {reason}.")
+
+    def call_for(self, request: Request, session: str | None, *, offered_tools: bool) -> Call:
+        """A call at its worst case, not yet reserved."""
+        self._requests += 1
+        if self.request_limit is not None and self._requests - self.stops.forgiven > self.request_limit:
+            remedy = self.stops.last_failure or "raise `smoke.requests` if the agent needs more"
+            self.refuse(f"it passed its limit of {self.request_limit} requests ({remedy})")
+        tokens, cost = self.reach.worst(request.bounds)
+        return Call(self.job, self.phase, self.entry, cost, tokens, self.label or session, offered_tools)
+
+    def reserve(self, call: Call, *, wait: bool = False) -> Call | None:
+        """None means that the run is stopping, perhaps because of this call.
+
+        Only a caller that no clock is scoring may `wait` for room under the ceiling.
+        """
+        while wait and self.ledger.depends_on_records(call):
+            time.sleep(0.02)
+        if self.brake.halt:
+            return None
+        try:
+            self.ledger.reserve(call, waiting=lambda: wait and not self.brake.halt)
+        except OverBudget as refusal:
+            self.brake.pull("ceiling", f"{refusal} It might have cost {money.show(call.reserved)}.")
+            return None
+        except OSError as error:
+            self.disk_failed(error)
+            return None
+        if wait and self.brake.halt:
+            self.unsent(call, "the run stopped while it waited", "ours")
+            return None
+        return call
+
+    def disk_failed(self, error: OSError) -> None:
+        self.brake.pull("disk", f"Cannot write {self.ledger.path}: {error.strerror}.")
+
+    def unsent(self, call: Call, reason: str, fault: str) -> Call:
+        return self.settle(call, kind="released", cost=0, error=reason, fault=fault)
+
+    def unreachable(self, call: Call, reason: str) -> Call:
+        call = self.unsent(call, reason, "route")
+        if self.stops.blip_seconds is None:
+            self.refuse(f"nothing answers at {self.upstream} ({reason})")
+        self.stops.unreachable(reason)
+        return call
+
+    def rejected(self, call: Call, status: int, text: str, retry_after: str | None, latency_ms: int) -> Call:
+        """The upstream answered with an error, before any output."""
+        said = f"status {status}: {secrets.redact(' '.join(text.split()))[:300]}"
+        lost = status >= 500 and latency_ms >= SLOW_FAILURE_MS
+        billable = status in TIMEOUTS or lost or self.reach.may_have_dropped_a_hop(latency_ms)
+        cost: Json = {"kind": "unknown"} if billable else {"kind": "released", "cost": 0}
+        fault = "route" if is_fault(status, text) else None
+        call = self.settle(call, **cost, status=status, error=said, fault=fault, latency_ms=latency_ms)
+        if not is_transient(status):
+            self.refuse(f"the {self.peer} answered {said}")
+        self.stops.rejected(status, text, said, retry_after, call.session)
+        return call
+
+    def answered(
+        self,
+        call: Call,
+        reply: wire.Reply,
+        status: int | None,
+        cut: str | None,
+        latency_ms: int,
+        request: Request | None = None,
+    ) -> Call:
+        """The call left and is over. `cut` says who broke it off: the `client` or the `router`."""
+        served = None if reply.model == self.entry and not self.reach.matching(self.entry) else reply.model
+        usage, error = reply.usage, reply.error
+        if usage:
+            timed = replace(call, latency_ms=latency_ms)
+            outcome = booking.of_usage(timed, self.reach, usage, served, billed_usd=reply.billed_usd)
+            if not self.provider:
+                asked = request.bounds if request else Bounds()
+                outcome = booking.of_relayed_usage(outcome, self.reach, served, asked)
+            if request:
+                self._remember(call.session, request.raw, usage)
+        else:
+            most = (
+                self._most(call, request, reply, latency_ms, is_cut=bool(cut or error)) if request else None
+            )
+            outcome, error = {"kind": "unknown", "most": most}, error or (cut and f"cut off by the {cut}")
+        failed = bool(reply.error) or (cut == "router" and not usage)
+        if cut == "client" and not usage and not failed:
+            silence = time.monotonic() - reply.heard_at
+            if failed := self.stops.went_unanswered(call.session, silence):
+                error = f"no answer in {silence:.0f} s"
+        call = self.settle(
+            call,
+            **outcome,
+            served=served,
+            status=status,
+            latency_ms=latency_ms,
+            called_tool=reply.called_tool,
+            error=error and secrets.redact(error),
+            fault="route" if failed else None,
+        )
+        if served and not self.provider and not self.reach.matching(served):
+            self.brake.pull("policy", f"`{served}` served {self.job}, and is not among the approved models.")
+        if failed:
+            self.stops.failed(secrets.redact(error or ""), call.session)
+        elif not cut:
+            self.stops.succeeded(latency_ms / 1000)
+        return call
+
+    def _remember(self, session: str | None, raw: bytes, usage: Usage) -> None:
+        self._last.pop(session, None)
+        self._last[session] = raw, usage
+        if len(self._last) > SESSIONS_KEPT:
+            del self._last[next(iter(self._last))]
+
+    def _most(self, call: Call, request: Request, reply: wire.Reply, latency_ms: int, *, is_cut: bool) -> int:
+        """The most that a call with no usage cost, from its session's last prompt and what it streamed."""
+        known = request.bounds
+        if known.prompt is not None and (last := self._last.get(call.session)):
+            prompt = booking.prompt_after(*last, request.raw, self.reach)
+            known = replace(known, prompt=min(known.prompt, prompt))
+        if request.streamed and is_cut:
+            output = booking.output_of_cut_stream(reply.text_bytes, latency_ms)
+            known = replace(known, output=min(known.output or output, output))
+        return min(self.reach.worst(known)[1], call.reserved)
+
+    def settle(self, call: Call, **outcome: Any) -> Call:
+        try:
+            call = self.ledger.settle(call, **outcome)
+        except OSError as error:
+            self.disk_failed(error)
+            return replace(call, **outcome)
+        if limit := self.ledger.excess():
+            self.brake.pull(
+                "ceiling", f"A call cost more than was reserved for it, and {limit} no longer holds."
+            )
+        self.on_settled(call)
+        return call

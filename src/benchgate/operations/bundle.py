@@ -1,0 +1,43 @@
+"""An evidence bundle: a run that someone else can verify and report on, offline."""
+
+import tarfile
+from pathlib import Path
+
+from benchgate.audit import checks, listing
+from benchgate.errors import BadInput, GuardStop
+from benchgate.report import render
+from benchgate.runs.folder import Run
+from benchgate.util import files
+
+
+def export(run: Run, target: Path) -> str:
+    """Write `target` and a .sha256 file beside it, and return the checksum."""
+    if target.exists() or target.resolve().is_relative_to(run.folder):
+        raise BadInput(f"{target} already exists, or is inside the run. Name another file with --output.")
+    with run.owned():
+        found = checks.audit(run.folder)
+        checks.require_own_secrets(found)
+        if found.blocking:
+            raise GuardStop(
+                f"The audit blocks this export:{listing.describe(found.blocking, folder=run.folder)}"
+            )
+        listed = [
+            line.partition("  ")[2] for line in (run.report / render.INVENTORY).read_text().splitlines()
+        ]
+        rest = [
+            name
+            for name in found.checksums
+            if name.startswith("report/") or name in ("state.json", "waivers.json")
+        ]
+        draft = target.with_name(f".{target.name}.part")
+        with tarfile.open(draft, "w:gz") as tar:
+            for name in dict.fromkeys([*listed, *rest]):
+                tar.add(
+                    run.folder / name,
+                    f"{run.id}/{name}",
+                    filter=lambda item: item.replace(uid=0, gid=0, uname="", gname="", deep=False),
+                )
+        draft.replace(target)
+    checksum = files.file_digest(target)
+    files.write_text(target.with_name(f"{target.name}.sha256"), f"{checksum}  {target.name}\n")
+    return checksum

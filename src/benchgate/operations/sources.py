@@ -1,0 +1,171 @@
+"""Recognise what a path holds, and read it as a study."""
+
+import shlex
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import cast
+
+from benchgate import workloads
+from benchgate.errors import BadInput, suggest
+from benchgate.results import harbor_jobs, pairs, reward_tables, rewards
+from benchgate.results.outcomes import Arm, Study
+from benchgate.runs import approval, registry
+from benchgate.runs.folder import Run
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
+
+
+def of_run(run: Run) -> Study:
+    study: Study = workloads.part(approval.latest_plan(run).workload, "collect", "study")(run)
+    for arm in study.arms:
+        arm.source = str(run.folder)
+        if study.own.scored:
+            arm.rerun_command = f"{run.resume_command} --rerun-faults"
+    return study
+
+
+def with_state(study: Study, run_id: str, state: Json) -> Study:
+    row = ("Run", f"{run_id}, {state['state']}" + (f": {state['reason']}" if state.get("reason") else ""))
+    return replace(study, provenance=[row, *study.provenance])
+
+
+def read(name: str) -> Study:
+    """A run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
+    path = Path(name).expanduser().resolve()
+    if not path.exists() and "/" not in name and any(run.id == name for run in registry.known()):
+        path = registry.find(name).folder
+    if (run := Run(path)).exists:
+        return with_state(of_run(run), run.id, run.state())
+    if path.parent.name == "jobs" and (run := Run(path.parents[1])).exists:
+        study = of_run(run)
+        if arms := [
+            arm for arm in study.arms if any(Path(o.link or "").is_relative_to(path) for o in arm.outcomes)
+        ]:
+            return replace(study, arms=arms, root=None, spend=None, timeline={})
+    if path.is_file():
+        for workload in workloads.names():
+            if (reader := workloads.optional(workload, "collect", "read")) and (own := reader(path)):
+                return cast(Study, own)
+    arms = _arms(path)
+    for arm in arms:
+        arm.source = str(path)
+    rewards.choose(arms, None)
+    return Study(title=arms[0].benchmark or path.name, arms=arms, provenance=[("Source", str(path))])
+
+
+def _arms(path: Path) -> list[Arm]:
+    if not path.exists():
+        raise BadInput(f"{path} does not exist.")
+    if (path / reward_tables.OUTCOMES).is_file():
+        return [reward_tables.read_evidence(path)]
+    if path.is_dir() and harbor_jobs.is_job(path):
+        return harbor_jobs.read(path)
+    if (path.is_dir() or path.suffix == ".json") and (job := harbor_jobs.job_around(path)):
+        raise BadInput(f"{path} is a part of a Harbor job. Name the job itself: {shlex.quote(str(job))}")
+    if path.is_file():
+        return [reward_tables.read_rewards(path)]
+    if shards := harbor_jobs.read_shards(path):
+        return shards
+    inside = [
+        item.name
+        for item in sorted(path.glob("*/"))
+        if Run(item).exists or (item / reward_tables.OUTCOMES).exists() or harbor_jobs.is_job(item)
+    ]
+    hint = f" Name one of the folders in it, such as {path / inside[-1]}." if inside else ""
+    raise BadInput(f"{path} is not a run, a Harbor job or a BitRouter evidence folder.{hint}")
+
+
+def side_by_side(names: list[str]) -> Study:
+    """Every route of every source, against the first."""
+    studies = [read(name) for name in names]
+    for study, name in zip(studies, names, strict=True):
+        if not study.own.scored:
+            raise BadInput(f"{name} has no scores to compare task by task. See `benchgate report`.")
+    if len(studies) == 1:
+        return studies[0]
+    labelled = [(arm, study, name) for study, name in zip(studies, names, strict=True) for arm in study.arms]
+    taken = [arm.name for arm, _, _ in labelled]
+    arms = [
+        replace(arm, group="", name=arm.name if taken.count(arm.name) == 1 else f"{arm.name} ({number})")
+        for number, (arm, _, _) in enumerate(labelled, 1)
+    ]
+    planned = {study.reward for study in studies} - {None}
+    reward = planned.pop() if len(planned) == 1 else None
+    rewards.choose(arms, reward)
+    _count_missing_tasks(arms)
+    return Study(
+        title=_title(arms),
+        arms=arms,
+        reward=reward,
+        simulated=any(study.simulated for study in studies),
+        provenance=[
+            (arm.name, str(Path(name).absolute())) for arm, (_, _, name) in zip(arms, labelled, strict=True)
+        ],
+        limits=list(
+            dict.fromkeys(
+                [
+                    *["benchgate did not run these side by side, under one plan."]
+                    * (len({str(study.provenance[:2]) for study in studies}) > 1),
+                    *(limit for study in studies for limit in study.limits),
+                ]
+            )
+        ),
+    )
+
+
+def _title(arms: list[Arm]) -> str:
+    return f"{', '.join(arm.name for arm in arms[1:])} against {arms[0].name}"
+
+
+def _count_missing_tasks(arms: list[Arm]) -> None:
+    """A table that lacks some of another route's tasks is incomplete: they may be the ones that it failed."""
+    columns = [pairs.by_task(arm, *arms).keys() for arm in arms]
+    for arm, own in zip(arms, columns, strict=True):
+        missing = {task for other in columns if own & other for task in other - own}
+        if missing and not arm.knows_its_tasks:
+            arm.planned = max(arm.planned or 0, len(arm.outcomes) + len(missing))
+            arm.notes.append(f"It lacks {count(len(missing), 'task')} that another route has.")
+
+
+def chosen(study: Study, *, reward: str | None = None, baseline: str | None = None) -> Study:
+    """The study with another reward scored, or another route as its baseline."""
+    if reward and reward != study.reward:
+        offered = rewards.keys(study.arms) or [rewards.DEFAULT]
+        if reward not in offered:
+            raise BadInput(
+                f"--reward: there is no `{reward}`, only {some(offered, 12)}.{suggest(reward, offered)}"
+            )
+        rewards.choose(study.arms, reward)
+        provenance = [*study.provenance, ("Reward", f"`{reward}`, chosen after the results existed")]
+        study = replace(study, reward=reward, provenance=provenance, as_planned=False)
+    if baseline:
+        arms = []
+        for _, group in groupby(study.arms, key=lambda arm: arm.group):
+            first = _named(own := list(group), baseline)
+            arms += [first, *(arm for arm in own if arm is not first)]
+        if any(now is not before for now, before in zip(arms, study.arms, strict=True)):
+            title = _title(arms) if study.title == _title(study.arms) else study.title
+            study = replace(study, arms=arms, title=title, as_planned=False)
+    return study
+
+
+def _named(arms: list[Arm], name: str) -> Arm:
+    """By its name, or else by a word of it or its model, where only one has that."""
+    found = [arm for arm in arms if arm.name == name]
+    found = found or [arm for arm in arms if name in (arm.entry, *arm.name.split())]
+    if len(found) != 1:
+        names = [arm.name for arm in found or arms]
+        raise BadInput(f"--baseline: `{name}` must name one of: {some(names, 12)}.{suggest(name, names)}")
+    return found[0]
+
+
+def comparison(
+    names: list[str], margin_points: float | None, *, reward: str | None = None, baseline: str | None = None
+) -> Study:
+    study = chosen(side_by_side(names), reward=reward, baseline=baseline)
+    if len(study.arms) < 2:
+        raise BadInput("A comparison needs a baseline and at least one other route.")
+    if margin_points is None or margin_points == study.margin_points:
+        return study
+    return replace(study, margin_points=margin_points, post_hoc=True, as_planned=False)

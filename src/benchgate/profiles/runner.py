@@ -1,0 +1,144 @@
+"""Where an approved run puts its questions: each seat behind the meter, and each paid step journalled."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Self
+
+import structlog
+
+from benchgate.halt import Halt
+from benchgate.harbor import leftovers
+from benchgate.meter.account import Tab
+from benchgate.meter.pricing import Reach
+from benchgate.meter.stops import OUTAGE_SECONDS
+from benchgate.profiles import backends, sandbox, search
+from benchgate.profiles.answer import Answer, TurnFailed
+from benchgate.profiles.backends import Asking
+from benchgate.profiles.client import Line, client
+from benchgate.profiles.journal import Journal
+from benchgate.profiles.spec import TIMEOUT_SECONDS
+from benchgate.profiles.terms import Cast
+from benchgate.runs import approval
+from benchgate.session.live import Session
+from benchgate.util import secrets
+
+SMOKE_PROMPT = "What is the capital of France?"
+SMOKE_SECONDS = 180
+SEARCH_ENTRY = "search"
+"""What the ledger has as the entry model of a search or a fetch."""
+
+_BACKENDS: dict[str, Callable[[Asking, str], Answer]] = {
+    "router": backends.by_router,
+    "router-tools": backends.by_tool_loop,
+    "research": backends.by_research,
+    "bridge": backends.by_bridge,
+    "sandbox": sandbox.by_sandbox,
+}
+_STILL_ANSWERED = ("Truncated", "OutOfTurns", "AgentTimeoutError")
+"""Failures that prove a backend all the same."""
+
+log = structlog.get_logger()
+
+
+def prepare(session: Session, cast: Cast) -> None:
+    session.open(cast.routers, {name: seat.route for name, seat in cast.seats.items() if seat.route})
+
+
+class Desk:
+    """Safe to share between threads. Ask each key once."""
+
+    def __init__(self, session: Session, cast: Cast) -> None:
+        self._session, self._cast = session, cast
+        self._tabs: dict[tuple[str, str, bool], Tab] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._journal = stack.enter_context(closing(Journal(self._session.run, self._session.brake)))
+            self._client = stack.enter_context(client())
+            leftovers.remove(self._session.run)
+            stack.callback(leftovers.remove, self._session.run)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def ask(
+        self, name: str, prompt: str, *, key: str, timeout_sec: float = TIMEOUT_SECONDS, phase: str = "run"
+    ) -> Answer:
+        """The seat's answer. For a `key` that an earlier process asked, its answer then, for nothing.
+
+        Raises `TurnFailed` for an answer that did not complete, and `Halt` when the run must stop.
+        """
+        asking = self._asking(name, key, phase, timeout_sec)
+        try:
+            return asking.whole(_BACKENDS[asking.seat.backend](asking, prompt))
+        except TurnFailed as failure:
+            failure.answer = asking.whole(failure.answer)
+            raise
+        except Halt as halt:
+            self._session.brake.pull(halt.cause, str(halt))
+            raise
+
+    def smoke(self) -> None:
+        """One small question for each seat that has not yet answered one, and a search for each that may."""
+        run, session = self._session.run, self._session
+        passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
+        session.progress = replace(session.progress, stage="Smoke")
+        for name in (name for name in self._cast.seats if name not in passed):
+            assert session.ledger
+            before = session.ledger.totals.requests
+            failure = self._try(name, f"smoke-{len(approval.history(run))}/{name}")
+            text = f"The smoke of {name} " + (f"failed: {failure}" if failure else "passed")
+            requests = session.ledger.totals.requests - before
+            run.notice("smoke", text, job=name, passed=not failure, requests=requests)
+            if failure:
+                raise Halt("smoke", text)
+            log.info("Smoke passed", job=name, requests=requests)
+
+    def _try(self, name: str, key: str) -> str | None:
+        asking = self._asking(name, f"{key}/service", "smoke", SMOKE_SECONDS)
+        try:
+            if asking.searcher:  # a model may never search, and a shot forgives a page that fails
+                if not (hits := asking.search("search", search.query_of(SMOKE_PROMPT), 1)):
+                    return f"`{asking.seat.search}` found nothing for `{SMOKE_PROMPT}`"
+                if asking.seat.backend == "research" and asking.searcher[1].pages:
+                    asking.fetch("page", hits[0]["url"])
+            self.ask(name, SMOKE_PROMPT, key=key, timeout_sec=SMOKE_SECONDS, phase="smoke")
+        except TurnFailed as failure:
+            if failure.kind == "WrongModel":
+                self._session.brake.check()
+            return None if failure.kind in _STILL_ANSWERED and not failure.fault else str(failure)
+        except Halt as halt:
+            if halt.cause not in ("router", "harness"):
+                raise
+            return str(halt)
+        return None
+
+    def _asking(self, name: str, key: str, phase: str, timeout_sec: float) -> Asking:
+        def line(*, searching: bool) -> Line:
+            if (name, phase, searching) not in self._tabs:
+                self._tabs[name, phase, searching] = self._tab(name, phase, searching)
+            patience = OUTAGE_SECONDS if seat.route and phase == "run" and not searching else 0
+            tab = self._tabs[name, phase, searching]
+            return Line(tab, self._client, timeout_sec, connect_seconds=patience)
+
+        seat, service = self._cast.seats[name], self._cast.search
+        searcher = (line(searching=True), service) if seat.search and service else None
+        return Asking(seat, key, self._session, self._journal, line(searching=False), searcher)
+
+    def _tab(self, name: str, phase: str, searching: bool) -> Tab:
+        seat, session = self._cast.seats[name], self._session
+        if seat.route and not searching:
+            return session.tab(name, phase, "chat")
+        service, peer, entry, reach = (
+            (self._cast.search, "search service", SEARCH_ENTRY, Reach(chains=()))
+            if searching
+            else (self._cast.bridge, "bridge", seat.profile.model, seat.reach)
+        )
+        assert service and service.url and session.ledger
+        key = service.key and secrets.resolve(service.key)
+        return Tab(
+            name, phase, entry, "chat", reach, service.url, key, session.ledger, session.brake, peer=peer
+        )

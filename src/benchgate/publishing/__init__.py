@@ -1,1 +1,0 @@
-"""Audit, share and submit a run without leaking a key or overclaiming."""

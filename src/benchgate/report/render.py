@@ -1,0 +1,275 @@
+"""Write a study as HTML, Markdown, JSON and CSV, and show it in the terminal."""
+
+import csv
+import heapq
+import io
+import json
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+from statistics import fmean
+from urllib.parse import quote
+
+import jinja2
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from benchgate import __version__
+from benchgate.report import charts, tables
+from benchgate.report import excerpts as steps
+from benchgate.results import compare, outcomes, pairs, summary
+from benchgate.results.outcomes import Arm, Outcome, Study
+from benchgate.util import files, markup, money
+from benchgate.util.files import Json
+
+INVENTORY = "inventory.sha256"
+_LISTED_FILES = 300
+_UNLISTED = ("report", "state.json", "waivers.json")
+"""What changes after a run has been reported."""
+
+
+def write(study: Study, report: Json, folder: Path, *, excerpts: bool = False) -> Path:
+    """With `excerpts`, also write a page that holds the agents' steps. Once there, it is kept up to date."""
+    inventory = _inventory(study, folder)
+    files.write_text(folder / INVENTORY, "".join(f"{digest}  {name}\n" for name, digest in inventory.items()))
+    files.write_json(folder / "report.json", report)
+    files.write_text(folder / "report.md", as_markdown(report))
+    files.write_text(folder / "trials.csv", _as_csv(study))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("benchgate.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    scored = [arms for arms in summary.groups(study) if study.own.scored and not arms[0].unscored]
+    grids = [_grid(arms, report["rule"], folder) for arms in scored]
+    render = partial(
+        environment.get_template("report.html").render,
+        report=report,
+        version=__version__,
+        figures=tables,
+        charts={
+            **study.own.charts,
+            "Score against cost": charts.score_against_cost(report) if study.own.scored else "",
+            "Difference against the margin": charts.difference_against_margin(report),
+            "Model mix": charts.model_mix(report),
+            "Spend over time": charts.spend_over_time(study.timeline),
+        },
+        own_charts=list(study.own.charts),
+        grids=grids,
+        configs={
+            title: json.dumps(config, indent=2, ensure_ascii=False) for title, config in study.configs.items()
+        },
+        inventory=sorted(inventory.items(), key=lambda item: item[0].count("/"))[:_LISTED_FILES],
+        inventory_size=len(inventory),
+        inventory_digest=files.file_digest(folder / INVENTORY),
+    )
+    files.write_text(folder / "report.html", markup.plain(render(steps=steps.Embedded())))
+    if excerpts or (folder / steps.FILE).exists():
+        embedded = steps.embed(study, _widest_first(grids))
+        files.write_text(folder / steps.FILE, markup.plain(render(steps=embedded)))
+    return folder / "report.html"
+
+
+def _inventory(study: Study, folder: Path) -> dict[str, str]:
+    """A run's files, relative to the run folder; or else the files that were read."""
+    if not study.root:
+        return {
+            markup.plain(name).replace("\n", " "): digest
+            for arm in study.arms
+            for name, digest in arm.checksums.items()
+        }
+    found = {}
+    for path in sorted(study.root.rglob("*")):
+        name = path.relative_to(study.root)
+        kept = (
+            name.parts[0] not in _UNLISTED
+            and not name.parts[0].startswith(".")
+            and not path.name.endswith(("bitrouter.db", "-wal", "-shm"))
+        )
+        if (
+            kept
+            and path.is_file()
+            and not path.is_symlink()
+            and not path.is_relative_to(folder)
+            and os.access(path, os.R_OK)
+            and "\n" not in str(name)
+        ):
+            found[str(name)] = files.file_digest(path)
+    return found
+
+
+def _grid(arms: list[Arm], rule: str, folder: Path) -> Json:
+    """Tasks by route, with the widest disagreements first."""
+    columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
+
+    def link(outcome: Outcome) -> str | None:
+        if not outcome.link:
+            return None
+        parent, _, trial = outcome.link.rpartition("/")
+        if parent not in bases:
+            bases[parent] = "./" + quote(os.path.relpath(parent, folder), errors="replace")
+        has_trajectory = os.path.isfile(f"{outcome.link}/agent/trajectory.json")  # noqa: PTH113 (once for each trial)
+        return f"{bases[parent]}/{quote(trial, errors='replace')}/" + "agent/trajectory.json" * has_trajectory
+
+    def mark(outcome: Outcome) -> tuple[str, str, str | None, str]:
+        score = compare.RULES[rule](outcome)
+        kind = (
+            "pass"
+            if score >= 1
+            else "error"
+            if outcome.error or outcome.fault
+            else "part"
+            if score
+            else "fail"
+        )
+        about = [
+            outcome.trial,
+            outcome.error,
+            outcome.fault and f"fault: {outcome.fault}",
+            money.show(outcome.cost.value),
+        ]
+        return (
+            kind,
+            {"pass": "✓", "fail": "✗", "error": "!"}.get(kind) or f"{score:.2g}",
+            link(outcome),
+            ", ".join(filter(None, about)),
+        )
+
+    rows = []
+    for task in sorted({task for column in columns for task in column}):
+        means = [
+            fmean(map(compare.RULES[rule], column[task])) if task in column else None for column in columns
+        ]
+        known = [mean for mean in means if mean is not None]
+        cells = [
+            (mean, [mark(outcome) for outcome in column.get(task, [])])
+            for mean, column in zip(means, columns, strict=True)
+        ]
+        rows.append((max(known) - min(known), task, cells))
+    return {
+        "group": arms[0].group,
+        "routes": [arm.name for arm in arms],
+        "columns": columns,
+        "rows": sorted(rows, key=lambda row: -row[0]),
+    }
+
+
+def _widest_first(grids: list[Json]) -> Iterator[tuple[str, str, dict[str, list[Outcome]]]]:
+    """The tasks of all grids, each with its group and its trials by route."""
+    rows = heapq.merge(*(zip(grid["rows"], repeat(grid)) for grid in grids), key=lambda item: -item[0][0])
+    for (_, task, _), grid in rows:
+        columns = zip(grid["routes"], grid["columns"], strict=True)
+        yield grid["group"], task, {route: column.get(task, []) for route, column in columns}
+
+
+def _as_csv(study: Study) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(
+        [
+            "group",
+            "route",
+            "task",
+            "trial",
+            "reward",
+            "error",
+            "fault",
+            "rerun_reward",
+            "requests",
+            "cost_usd",
+            "cost_low_usd",
+            "cost_high_usd",
+            "cost_kind",
+            "seconds",
+            "simulated",
+        ]
+    )
+    for arm in study.arms:
+        for o in arm.outcomes:
+            seconds = round((o.ended - o.started).total_seconds(), 1) if o.started and o.ended else None
+            costs = [
+                money.usd(amount) if o.cost.high is not None else None
+                for amount in (o.cost.value, o.cost.low, o.cost.high)
+            ]
+            row = [
+                arm.group,
+                arm.name,
+                o.task,
+                o.trial,
+                o.reward,
+                o.error,
+                o.fault,
+                o.latest.reward if o.rerun else None,
+                o.requests,
+            ]
+            writer.writerow(map(markup.cell, [*row, *costs, o.cost.kind, seconds, study.simulated]))
+    return text.getvalue()
+
+
+def as_markdown(report: Json) -> str:
+    text = markup.markdown
+    lines = [f"# {text(report['title'])}", "", f"**{text(report['headline'])}**", ""]
+    shared = (
+        tables.verdicts,
+        tables.scores,
+        tables.reliability,
+        tables.traffic,
+        tables.tokens,
+        tables.errors,
+        tables.history,
+    )
+    for table in (*tables.own(report), *(make(report) for make in shared)):
+        if table.rows:
+            rows = [table.head, ["---"] * len(table.head), *table.rows]
+            lines += [
+                f"## {text(table.title)}",
+                "",
+                *("| " + " | ".join(map(text, row)) + " |" for row in rows),
+                "",
+            ]
+            lines += [text(table.note), ""] * bool(table.note)
+    lines += [text(tables.spend(report)), ""] * bool(report["spend"])
+    lines += ["## Limits", "", *(f"- {text(limit)}" for limit in report["limits"]), ""] * bool(
+        report["limits"]
+    )
+    lines += [
+        "## Provenance",
+        "",
+        *(f"- **{text(row['label'])}**: {text(row['text'])}" for row in report["provenance"]),
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def table(found: outcomes.Table) -> Group:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in found.head:
+        grid.add_column(name, overflow="fold", min_width=12 if name == "Quality" else None)
+    for row in found.rows:
+        grid.add_row(*(Text(markup.plain(cell)) for cell in row))
+    return Group(
+        Text(markup.plain(found.title), style="bold cyan"), grid, Text(markup.plain(found.note), style="dim")
+    )
+
+
+def terminal(report: Json) -> Group:
+    parts: list[RenderableType] = [Text(markup.plain(report["headline"]), style="bold")]
+    for found in (
+        *tables.own(report),
+        *(make(report) for make in (tables.verdicts, tables.scores, tables.reliability, tables.errors)),
+    ):
+        parts += ["", table(found)] if found.rows else []
+    flags = [
+        f"{row['name']}: {flag}"
+        for row in report["history"]
+        if row["run"] == report["history"][-1]["run"]
+        for flag in row["flags"]
+    ]
+    remarks = [tables.spend(report), *(f"- {remark}" for remark in (*flags, *report["limits"]))]
+    return Group(*parts, "", *(Text(markup.plain(remark)) for remark in remarks if remark))

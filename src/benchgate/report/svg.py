@@ -1,0 +1,66 @@
+"""The parts of a small SVG chart. They take their ink from the page, so they suit light, dark and print."""
+
+import math
+from collections.abc import Callable
+from html import escape
+
+from benchgate.util.markup import plain
+
+WIDTH, LEFT, RIGHT = 440, 52, 424
+COLOURS = ("#3b7dd8", "#d9730d", "#159a74", "#c2559c", "#8a6fd1", "#9a8a1c", "#d1495b", "#5f8794")
+type Scale = Callable[[float], float]
+
+
+def picture(height: float, title: str, parts: list[str]) -> str:
+    return (
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 '
+        f'{WIDTH} {height}" role="img" aria-label="{escape(title)}" '
+        f'font-family="system-ui, sans-serif" font-size="12" fill="currentColor">{"".join(parts)}</svg>'
+    )
+
+
+def text(x: float, y: float, words: str, anchor: str = "middle", extra: str = "") -> str:
+    short = plain(words if len(words) <= 44 else words[:43] + "…")
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{escape(short)}</text>'
+
+
+def line(
+    x1: float, y1: float, x2: float, y2: float, style: str = 'stroke="currentColor" opacity=".15"'
+) -> str:
+    return f'<line x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}" {style}/>'
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def axis(low: float, high: float, start: float, end: float) -> tuple[Scale, list[float]]:
+    """A scale from round numbers around the data onto the page, and its ticks."""
+    rough = (high - low or 1) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    first = math.floor(low / step + 1e-9)
+    last = max(math.ceil(high / step - 1e-9), first + 1)
+    return (lambda value: start + (value / step - first) / (last - first) * (end - start)), [
+        n * step for n in range(first, last + 1)
+    ]
+
+
+def grid(
+    x: tuple[Scale, list[float]],
+    y: tuple[Scale, list[float]],
+    x_text: Callable[[float], str],
+    y_text: Callable[[float], str],
+    caption: str,
+) -> list[str]:
+    parts = [text((LEFT + RIGHT) / 2, 254, caption, extra='opacity=".7"')]
+    parts += [
+        text(x[0](tick), 236, x_text(tick), "end" if tick == x[1][-1] else "middle", 'opacity=".7"')
+        for tick in x[1]
+    ]
+    for tick in y[1]:
+        parts += [
+            line(LEFT, y[0](tick), RIGHT, y[0](tick)),
+            text(LEFT - 6, y[0](tick) + 4, y_text(tick), "end", 'opacity=".7"'),
+        ]
+    return parts

@@ -1,0 +1,283 @@
+"""The report's tables, as text. The terminal, Markdown and HTML all show these same cells."""
+
+from benchgate.results.outcomes import Table
+from benchgate.results.sentences import reused_on
+from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
+from benchgate.util.files import Json
+from benchgate.util.markup import count
+from benchgate.util.money import show_usd
+
+
+def own(report: Json) -> list[Table]:
+    """A workload's own tables."""
+    return [Table(**table) for table in report.get("tables", [])]
+
+
+def _share(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.1%}"
+
+
+def _number(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
+
+
+def cost_text(cost: Json) -> str:
+    if cost["kind"] == "range":
+        return f"{show_usd(cost['low_usd'])} to {show_usd(cost['high_usd'])}"
+    if cost["kind"] == "unknown" and cost.get("low_usd"):
+        return f"at least {show_usd(cost['low_usd'])}"
+    return ("at most " if cost["kind"] == "upper-bound" else "") + show_usd(cost["usd"])
+
+
+def label(report: Json, item: Json, key: str = "name") -> str:
+    several = len({route["group"] for route in report["routes"]}) > 1
+    return f"{item[key]} ({item['group']})" if several else str(item[key])
+
+
+def _titled(report: Json, title: str) -> str:
+    return title + " (simulated)" * bool(report["simulated"])
+
+
+def _saving(pair: Json) -> str:
+    text = _share(pair["saving"])
+    if pair["saving_bounds"]:
+        least, most = pair["saving_bounds"]
+        if least is None:
+            text = f"at most {most:.1%}"
+        else:
+            text = f"at least {least:.1%}" if most == 1 else f"between {least:.1%} and {most:.1%}"
+    if pair["saving_interval"]:
+        text += " ({:.1%} to {:.1%})".format(*pair["saving_interval"])
+    return text
+
+
+def verdicts(report: Json) -> Table:
+    rows = []
+    for pair in report["comparisons"]:
+        difference = p = "none"
+        if pair["interval"]:
+            difference = (
+                f"{points(pair['difference'])} ({points(pair['interval'][0])} "
+                f"to {points(pair['interval'][1])})"
+            )
+            p = f"{pair['p_value']:.3f}" if pair["p_value"] >= 0.001 else "<0.001"
+        rows.append(
+            [
+                label(report, pair, "route"),
+                pair["verdict"],
+                difference,
+                f"{pair['wins']} / {pair['losses']} of {pair['known_tasks']}",
+                p,
+                pair["cost_verdict"],
+                _saving(pair),
+            ]
+        )
+    level = next((pair["level"] for pair in report["comparisons"] if pair["level"]), 0.95)
+    several = ", and p is Holm-adjusted" * (level > 0.951)
+    intervals = f"Intervals are at {100 * level:.3g}%{several}."
+    if any(pair.get("stage") for pair in report["comparisons"]):
+        intervals = "Intervals and p allow for every look and route, so that all hold together at 95%."
+    note = (
+        f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. "
+        f"{intervals} "
+        "Inconclusive does not mean equal."
+    )
+    if any(pair["unknown_trials"] for pair in report["comparisons"]):
+        note += (
+            " The difference, wins, losses and saving leave out what faults decided. "
+            "The difference's interval allows for those trials going either way."
+        )
+    baseline = report["routes"][0]["name"] if report["routes"] else ""
+    return Table(
+        _titled(report, f"Against {baseline}"),
+        ["Route", "Quality", "Difference, points", "Wins / losses", "p", "Cost", "Saving"],
+        rows,
+        note,
+    )
+
+
+def scores(report: Json) -> Table:
+    if not report.get("scored", True):
+        return Table("", [], [])
+    rows, remarks = [], [RULE_WORDS[report["rule"]]]
+    for route in report["routes"]:
+        trials, score = route["trials"], route["score"]
+        interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
+        shown_score = _share(score["by_task"]) + interval if route["measured"] else "not measured"
+        if route["unscored"]:
+            shown_score = "none: no reward is chosen"
+        if sample := route.get("sample"):
+            shown_score = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
+        rows.append(
+            [
+                label(report, route) + " (reused)" * bool(route.get("reused")),
+                shown_score,
+                f"{trials['finished']} of {trials['planned'] or '?'}",
+                " / ".join(_number(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
+                cost_text(route["cost"]),
+                cost_text(route["cost"] | {"usd": route["cost"]["per_solved_usd"]})
+                if route["cost"]["per_solved_usd"] is not None
+                else "unknown",
+            ]
+        )
+        others = {
+            "errors kept": "reward_kept",
+            "errors zeroed": "errors_zeroed",
+            "Harbor's own mean": "harbor_mean",
+            "with faults rerun": "with_reruns",
+        }
+        known = {name: _share(score[key]) for name, key in others.items() if score[key] is not None}
+        shown = (
+            known
+            if len({*known.values(), _share(score["by_task"])}) > 1 or score["with_reruns"] is not None
+            else {}
+        )
+        shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
+        remarks += [
+            f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
+        ] * bool(shown)
+        if route["faults"]["unknown_trials"] and score["at_most"] is not None:
+            remarks.append(f"{route['name']} could score up to {score['at_most']:.1%} without its faults.")
+    remarks += _about_costs(report)
+    head = ["Route", "Score (95%)", "Trials", "Passed / failed / errored / unfinished", "Cost", "Per solved"]
+    return Table(_titled(report, "Scores and costs"), head, rows, " ".join(remarks))
+
+
+def _about_costs(report: Json) -> list[str]:
+    costs = {label(report, route): route["cost"] for route in report["routes"]}
+    kinds = (cost["known_kind" if cost["kind"] == "unknown" else "kind"] for cost in costs.values())
+    remarks = [f"Cost is {', or '.join(COST_KINDS[kind] for kind in dict.fromkeys(kinds))}."]
+    remarks += [
+        f"{name} has no cost for {count(cost['unknown_trials'], 'trial')}."
+        for name, cost in costs.items()
+        if cost["kind"] == "unknown" and cost["known_kind"] != "unknown"
+    ]
+    if shares := [f"{name} {c['dearest_share']:.0%}" for name, c in costs.items() if c["dearest_share"]]:
+        remarks.append(f"The dearest trial's share of the cost: {', '.join(shares)}.")
+    return remarks
+
+
+def reliability(report: Json) -> Table:
+    """Where the requests were seen, or any fault was."""
+    found = [(label(report, route), route["faults"]) for route in report["routes"]]
+    if not any(faults["requests"] or faults["decided_trials"] for _, faults in found):
+        found = []
+    rows = [
+        [
+            name,
+            "unknown"
+            if faults["requests"] is None
+            else f"{faults['failed_requests']:,} of {faults['requests']:,}",
+            f"{faults['decided_trials']:,} of {faults['trials']:,}",
+            _share(faults["rate"]),
+            f"{faults['unknown_trials']:,}",
+        ]
+        for name, faults in found
+    ]
+    head = ["Route", "Failed requests", "Trials that a fault decided", "Fault rate", "Still unknown"]
+    return Table(_titled(report, "Reliability"), head, rows)
+
+
+def traffic(report: Json) -> Table:
+    rows = []
+    for route in (route for route in report["routes"] if route["traffic"]):
+        seen = route["traffic"]
+        join, latency = seen.get("join"), seen.get("latency_ms")
+        mix = (
+            ", ".join(f"{name} {calls:,}" for name, calls in seen["model_mix"].items())
+            if "model_mix" in seen
+            else "withheld"
+        )
+        tiers = ", ".join(f"{name} {calls:,}" for name, calls in seen.get("tiers", {}).items())
+        rows.append(
+            [
+                label(report, route),
+                f"{seen['requests']:,}",
+                mix + f" (tiers: {tiers})" * bool(tiers),
+                "unknown" if seen.get("fallbacks") is None else str(seen["fallbacks"]),
+                _share(seen.get("cache_share")),
+                f"{latency['median']:,.0f} / {latency['p95']:,} ms" if latency else "unknown",
+                f"{join['with_record']} / {join['with_trial']} / {join['with_equal_cost']}"
+                if join
+                else "none",
+            ]
+        )
+    head = [
+        "Route",
+        "Requests",
+        "Served by",
+        "Fallbacks",
+        "From cache",
+        "Latency, median / p95",
+        "Joined: record / trial / equal cost",
+    ]
+    return Table(_titled(report, "Requests"), head, rows)
+
+
+def tokens(report: Json) -> Table:
+    buckets = ("input", "cache_read", "cache_write", "output", "reasoning")
+    counted = [route for route in report["routes"] if route["traffic"].get("tokens")]
+    rows = [
+        [label(report, route), *(f"{route['traffic']['tokens'][name]:,}" for name in buckets)]
+        for route in counted
+    ]
+    return Table(
+        _titled(report, "Tokens"), ["Route", *(name.replace("_", " ").capitalize() for name in buckets)], rows
+    )
+
+
+def errors(report: Json) -> Table:
+    rows = [
+        [label(report, route), cause, str(n)]
+        for route in report["routes"]
+        for cause, n in route["errors"].items()
+    ]
+    return Table("Errors by cause", ["Route", "Cause", "Trials"], rows)
+
+
+def _past_score(row: Json) -> str:
+    remarks = [] if row["complete"] else ["incomplete"]
+    if row.get("reused"):
+        remarks.append(f"reused from {reused_on(row['reused'])}")
+    if row.get("unknown_trials"):
+        remarks.append(f"faults decided {count(row['unknown_trials'], 'trial')}")
+    return _share(row["score"]) + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def over_time(rows: list[Json]) -> Table:
+    several = len({row["group"] for row in rows}) > 1
+    cells = [
+        [
+            row["run"],
+            row["name"] + f" ({row['group']})" * several,
+            _past_score(row),
+            cost_text(row["cost"]) + " (simulated)" * row["simulated"],
+            "; ".join(row["flags"]),
+        ]
+        for row in rows
+    ]
+    return Table("Over time", ["Run", "Route", "Score", "Cost", "Against the previous run"], cells)
+
+
+def history(report: Json) -> Table:
+    return over_time(report["history"] if len({row["run"] for row in report["history"]}) > 1 else [])
+
+
+def spend(report: Json) -> str:
+    if not (spent := report["spend"]):
+        return ""
+    text = (
+        f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' * bool(report['simulated'])}, "
+        f"of a ceiling of {show_usd(spent['ceiling_usd'])}."
+    )
+    parts = {
+        "on smokes": "smoke_usd",
+        "on discarded and replaced trials": "discarded_usd",
+        "notional, on subscriptions": "notional_usd",
+    }
+    if named := [f"{show_usd(spent[key])} {what}" for what, key in parts.items() if spent.get(key)]:
+        text += f" That includes {' and '.join(named)}."
+    return text + (
+        f" Calls of unknown cost: {spent['unknown_calls']}, "
+        "counted at their worst case where they have a price."
+    ) * bool(spent["unknown_calls"])

@@ -1,0 +1,244 @@
+"""The rows that every workload yields, and from which all statistics are made."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchgate.util.files import Json
+
+if TYPE_CHECKING:
+    from benchgate.meter.ledger import Call
+
+type Subsidy = tuple[int, int | None]
+"""The least and the most, in micro-dollars. The most is None where nothing bounds it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Micro-dollars, between `low` and `high`. No `high` means unknown."""
+
+    low: int = 0
+    high: int | None = None
+    kind: str = "unknown"
+    """`billed`, `computed`, `upper-bound`, `range`, `agent-estimate`, `stated` (by a table) or `unknown`."""
+
+    @property
+    def value(self) -> int | None:
+        return None if self.kind == "range" else self.high
+
+    @staticmethod
+    def total(costs: list["Cost"]) -> "Cost":
+        """A sum is as uncertain as its least certain part."""
+        order = ("billed", "computed", "upper-bound", "agent-estimate", "stated", "range", "unknown")
+        kind = max(
+            (cost.kind for cost in costs if cost.high != 0 or len(costs) == 1), key=order.index, default=None
+        )
+        kind = kind or (costs[0].kind if costs else "unknown")
+        return Cost(
+            sum(c.low for c in costs), None if kind == "unknown" else sum(c.high or 0 for c in costs), kind
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call, with what the router recorded of it."""
+
+    call: "Call"
+    cost: Cost
+    recorded: bool = False
+    """Whether the served model is the router's own record, and not just the reply's word."""
+    decision: Json | None = None
+    passed_over: tuple[str, ...] | None = None
+    """The targets ahead of the one that served it: empty for no fallback, None for unknown."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One finished trial."""
+
+    task: str
+    trial: str
+    reward: float | None
+    checksum: str | None = None
+    error: str | None = None
+    message: str = ""
+    valid: bool = True
+    """False where Harbor leaves the trial out of its own mean."""
+    fault: str | None = None
+    """Who decided it, if not the agent: the `route` (router or provider), or `ours` (meter, host,
+    sandbox). Its score is then unknown, until a rerun replaces it.
+    """
+    cost: Cost = Cost()
+    requests: int | None = None
+    started: datetime | None = None
+    ended: datetime | None = None
+    link: str | None = None
+    """The path of its trajectory or its folder."""
+    selector: str = ""
+    """The task's name in the harness's own filters."""
+    rerun: "Outcome | None" = None
+    calls: list[Request] | None = None
+    """Its requests in order, the failed ones too. None where they are unknown."""
+    late_fault: str | None = None
+    """A fault that decided nothing, since the trial passed in spite of it."""
+    rewards: dict[str, float] = field(default_factory=dict)
+    """All that its verifier gave, by key."""
+    dataset: str = ""
+    tokens: int | None = None
+    """By the agent's own count."""
+    cache_subsidy: Subsidy | None = None
+    """What it saved by reading more from a cache than it had itself sent."""
+
+    @property
+    def ended_on(self) -> str | None:
+        return self.fault or self.late_fault
+
+    def end_on(self, fault: str | None) -> None:
+        self.fault, self.late_fault = (None, fault) if self.passed else (fault, None)
+
+    @property
+    def score(self) -> float:
+        return self.reward or 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.score >= 1
+
+    @property
+    def latest(self) -> "Outcome":
+        return self.rerun.latest if self.rerun else self
+
+
+@dataclass(frozen=True)
+class Stage:
+    """How far a route got in a run with rounds."""
+
+    round: int
+    rounds: int
+    alpha: float
+    """The nominal error rate of the look after that round."""
+    all_tasks: int
+
+    @property
+    def is_sample(self) -> bool:
+        return self.round < self.rounds
+
+
+@dataclass
+class Arm:
+    """One route's trials."""
+
+    name: str
+    outcomes: list[Outcome] = field(default_factory=list)
+    planned: int | None = None
+    unfinished: int = 0
+    damaged: list[str] = field(default_factory=list)
+    cost: Cost = Cost()
+    cost_by_task: bool = False
+    """Whether a savings claim may rest on the outcomes' costs."""
+    group: str = ""
+    """Arms are compared within a group."""
+    benchmark: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    """Each registry dataset's version."""
+    agent: str | None = None
+    entry: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    """What must be equal for a difference to be the route's."""
+    harbor_mean: float | None = None
+    traffic: Json = field(default_factory=dict)
+    """Requests, tokens, model mix and the join's coverage, as far as they are known."""
+    notes: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """SHA-256 of each file that was read."""
+    stage: Stage | None = None
+    reused: Json | None = None
+    """For results that this run did not pay for: their `source`, and when they `ended`."""
+    source: str = ""
+    """Equal for arms that ran together."""
+    knows_its_tasks: bool = True
+    """False where nothing says which tasks it was to run, so that only another arm shows what it lacks."""
+    unscored: str | None = None
+    """Why its rewards give no score, if they give none."""
+    needs_gold: bool = False
+    """Whether the grader chose among its answers, or told it when to stop."""
+    rerun_command: str | None = None
+    """What repeats the trials that faults decided."""
+
+    @property
+    def with_reruns(self) -> list[Outcome]:
+        """Every trial that was run, the replaced ones too."""
+        found = list(self.outcomes)
+        for outcome in found:
+            if outcome.rerun:
+                found.append(outcome.rerun)
+        return found
+
+    @property
+    def is_sample(self) -> bool:
+        return bool(self.stage and self.stage.is_sample)
+
+    @property
+    def complete(self) -> bool | None:
+        if self.planned is None:
+            return False if self.unfinished or self.damaged else None
+        return len(self.outcomes) >= self.planned
+
+    def add_reruns(self, repeated: dict[str, str], reruns: list[Outcome]) -> None:
+        """`repeated` maps each faulted trial to its task."""
+        waiting = [o.latest for o in self.outcomes if o.latest.trial in repeated]
+        for rerun in reruns:
+            if original := next((o for o in waiting if o.selector == rerun.selector and not o.rerun), None):
+                original.rerun = rerun
+        if self.cost_by_task:
+            self.cost = Cost.total([outcome.latest.cost for outcome in self.outcomes])
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    note: str = ""
+
+
+@dataclass
+class Own:
+    """What a workload adds to the shared report."""
+
+    headline: str | None = None
+    tables: list[Table] = field(default_factory=list)
+    charts: dict[str, str] = field(default_factory=dict)
+    """SVG by title, with all text already escaped."""
+    data: Json = field(default_factory=dict)
+    """More keys for the report's JSON."""
+    scored: bool = True
+    """False where mean scores and paired verdicts would mislead, so none are shown."""
+    ready: str = ""
+    """Set when the flow has done its part, and the next needs an approval of its own: what to do now."""
+    resumable: bool = True
+
+
+@dataclass
+class Study:
+    """All that a report is made from. The first arm of each group is its baseline."""
+
+    title: str
+    arms: list[Arm]
+    margin_points: float = 5
+    post_hoc: bool = False
+    reward: str | None = None
+    """The key of the reward that is scored, where one was chosen."""
+    as_planned: bool = True
+    """False once a reader has chosen another margin, reward or baseline."""
+    simulated: bool = False
+    provenance: list[tuple[str, str]] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+    spend: Json | None = None
+    timeline: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """For each job: seconds since the first call, and dollars so far."""
+    configs: Json = field(default_factory=dict)
+    root: Path | None = None
+    """The run folder, where there is one."""
+    own: Own = field(default_factory=Own)

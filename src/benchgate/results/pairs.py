@@ -1,0 +1,142 @@
+"""Pair a route's trials with its baseline's, task by task."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from benchgate.results.outcomes import Arm, Outcome
+
+type Tasks = dict[str, list[Outcome]]
+type Sides = tuple[list[Outcome], list[Outcome]]
+"""One task's trials: the baseline's, and the route's."""
+
+_ORGANISATION = re.compile(r"^[\w.-]+/(?=[\w.-]+$)")
+
+
+def by_task(arm: Arm, *beside: Arm) -> Tasks:
+    """The trials that count: a rerun stands in the place of the trial that it repeats.
+
+    A name loses its organisation, or gains its dataset, as needed to tell the tasks of all these arms apart.
+    """
+    arms = [arm, *(other for other in beside if other is not arm)]
+    clashing = {name for one in arms for name in _in_several_organisations(one)}
+    alike = {name for one in arms for name in _in_several_datasets(one)}
+    tasks = defaultdict(list)
+    for outcome in arm.outcomes:
+        name = _short(outcome.task)
+        if outcome.task in alike:
+            name = f"{outcome.dataset}/{outcome.task}"
+        elif name in clashing:
+            name = outcome.task
+        tasks[name].append(outcome.latest)
+    return dict(tasks)
+
+
+def _short(name: str) -> str:
+    return _ORGANISATION.sub("", name) if "/" in name else name
+
+
+def _in_several_organisations(arm: Arm) -> list[str]:
+    names = Counter(map(_short, {outcome.task for outcome in arm.outcomes}))
+    return [name for name, times in names.items() if times > 1]
+
+
+def _in_several_datasets(arm: Arm) -> list[str]:
+    """Not where one checksum shows that they are the same task."""
+    if len({outcome.dataset for outcome in arm.outcomes}) < 2:
+        return []
+    datasets, checksums = defaultdict(set), defaultdict(set)
+    for outcome in arm.outcomes:
+        datasets[outcome.task].add(outcome.dataset)
+        checksums[outcome.task].add(outcome.checksum)
+    return [
+        name for name, own in checksums.items() if len(datasets[name]) > 1 and (len(own) > 1 or None in own)
+    ]
+
+
+@dataclass
+class Pair:
+    baseline: Arm
+    other: Arm
+    rule: Callable[[Outcome], float]
+
+    def __post_init__(self) -> None:
+        ours, theirs = by_task(self.baseline, self.other), by_task(self.other, self.baseline)
+        both = sorted(ours.keys() & theirs.keys())
+        changed = {task for task in both if len({o.checksum for o in ours[task] + theirs[task]} - {None}) > 1}
+        self.left_out = {  # a route that a look has stopped lacks the later tasks by design
+            "only_in_baseline": [] if self.other.is_sample else sorted(ours.keys() - theirs.keys()),
+            "only_in_route": [] if self.baseline.is_sample else sorted(theirs.keys() - ours.keys()),
+            "different_checksum": sorted(changed),
+        }
+        self.refusal = self._refusal(len(both), len(changed))
+        self.shared: list[Sides] = (
+            [] if self.refusal else [(ours[task], theirs[task]) for task in both if task not in changed]
+        )
+
+    @property
+    def arms(self) -> tuple[Arm, Arm]:
+        return self.baseline, self.other
+
+    def _refusal(self, both: int, changed: int) -> str | None:
+        ours, theirs = self.baseline.versions, self.other.versions
+        for name in ours.keys() & theirs.keys():
+            if ours[name] != theirs[name] and ours[name].startswith("sha256:") == theirs[name].startswith(
+                "sha256:"
+            ):
+                return f"they ran different versions of {name}"
+        if ours and theirs and not ours.keys() & theirs.keys():
+            return "they ran different benchmarks"
+        if 2 * changed > both:
+            return (
+                f"{changed} of their {both} common tasks have different checksums, "
+                "so these are different benchmark versions"
+            )
+        return None if both else "they have no finished task in common"
+
+    def is_unknown(self, outcome: Outcome) -> bool:
+        """Whether a fault decided its score. Under `errors-zeroed`, one that came after a pass does too."""
+        return bool(outcome.fault or (outcome.late_fault and self.rule(outcome) < 1))
+
+    def trials(self) -> Iterator[Outcome]:
+        return (outcome for sides in self.shared for side in sides for outcome in side)
+
+    @cached_property
+    def unknown_trials(self) -> int:
+        return sum(map(self.is_unknown, self.trials()))
+
+    @cached_property
+    def score_range(self) -> tuple[float, float]:
+        scores = [0.0, 1.0, *map(self.rule, self.trials())]
+        return min(scores), max(scores)
+
+    @cached_property
+    def known_differences(self) -> list[float]:
+        """Route minus baseline, for each task at which both have a trial that no fault decided."""
+        scores = (
+            [[self.rule(o) for o in side if not self.is_unknown(o)] for side in sides]
+            for sides in self.shared
+        )
+        return [fmean(theirs) - fmean(ours) for ours, theirs in scores if ours and theirs]
+
+    def ends(self) -> tuple[list[float], list[float]]:
+        """Each task's difference, with all that is unknown scored against the route, and then for it."""
+        least, most = self.score_range
+
+        if not self.unknown_trials:
+            return self.known_differences, self.known_differences
+
+        def mean(outcomes: list[Outcome], unknown: float) -> float:
+            return fmean([unknown if self.is_unknown(o) else self.rule(o) for o in outcomes])
+
+        return (
+            [mean(theirs, least) - mean(ours, most) for ours, theirs in self.shared],
+            [mean(theirs, most) - mean(ours, least) for ours, theirs in self.shared],
+        )
+
+    def without_faults(self) -> list[Sides]:
+        """The tasks of which no fault decided any trial, on either side."""
+        return [sides for sides in self.shared if not any(o.fault for side in sides for o in side)]

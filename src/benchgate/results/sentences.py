@@ -1,0 +1,145 @@
+"""The report's headline, in words that claim no more than the figures show."""
+
+from benchgate.results.outcomes import Arm, Study
+from benchgate.util.files import Json
+from benchgate.util.markup import count
+
+
+def headline(study: Study, routes: list[Json], comparisons: list[Json]) -> str:
+    said = ["Simulated models:"] if study.simulated else []
+    if study.own.headline:
+        return " ".join([*said, study.own.headline])
+    leads = [(pair["group"], pair["sentence"]) for pair in comparisons]
+    leads = leads or [(route["group"], of_route(route)) for route in routes]
+    several = len({route["group"] for route in routes}) > 1
+    said += dict.fromkeys(f"{group}: {text}" if several else text for group, text in leads)
+    said += dict.fromkeys(_reuse(arm.name, arm.reused) for arm in study.arms if arm.reused)
+    said += dict.fromkeys(
+        f"{arm.name} needs the gold answer to retry or to pick its best shot, so nobody can ship it."
+        for arm in study.arms
+        if arm.needs_gold
+    )
+    if any(arm.unscored for arm in study.arms):
+        said.append("Choose one with --reward KEY.")
+    elif not comparisons or any(_is_held_up(pair) for pair in comparisons):
+        said += dict.fromkeys(filter(None, map(_remedy, study.arms)))
+    return " ".join(said)
+
+
+def _is_held_up(pair: Json) -> bool:
+    """Whether the trials that faults decided may be what a verdict lacks."""
+    undecided = pair["verdict"] in ("inconclusive", "not-comparable") or pair["cost_verdict"] == "unclear"
+    return bool(pair["unknown_trials"]) and undecided
+
+
+def _reuse(name: str, reused: Json) -> str:
+    return f"The results of {name} are reused, from {reused_on(reused)}."
+
+
+def reused_on(reused: Json) -> str:
+    return str(reused["ended"] or "")[:10] or "an unknown date"
+
+
+def _remedy(arm: Arm) -> str | None:
+    if not any(outcome.latest.fault for outcome in arm.outcomes):
+        return None
+    if arm.reused:
+        return f"Faults decided some of the reused trials, so run {arm.name} afresh."
+    if arm.rerun_command:
+        return f"To repeat the trials that faults decided: `{arm.rerun_command}`."
+    return f"Run again the trials of {arm.name} that faults decided."
+
+
+def of_route(route: Json) -> str:
+    name, trials, score = route["name"], route["trials"], route["score"]
+    if route["unscored"]:
+        return f"There is no score: {route['unscored']}."
+    if not route["measured"]:
+        why = "every trial errored or was decided by a fault" if trials["finished"] else "no trial finished"
+        return f"Nothing was measured for {name}: {why}."
+    if sample := route["sample"]:
+        return f"{name} has no score: it ran a sample of {sample['tasks']} of {sample['of']} tasks."
+    low, high = score["interval"]
+    text = (
+        f"{name} scored {score['by_task']:.1%} ({low:.1%} to {high:.1%}) over "
+        f"{count(trials['finished'], 'trial')} of {count(route['tasks'], 'task')}."
+    )
+    if unknown := route["faults"]["unknown_trials"]:
+        text += (
+            f" Faults decided {count(unknown, 'trial')}, so the score could be up to {score['at_most']:.1%}."
+        )
+    if route["complete"] is False:
+        text += f" It is incomplete: {count(trials['unfinished'], 'trial')} did not finish."
+    return text
+
+
+def of_pair(pair: Json, routes: list[Json], margin_points: float) -> str:
+    route, baseline = pair["route"], pair["baseline"]
+    sides = [r for r in routes if r["group"] == pair["group"] and r["name"] in (route, baseline)]
+    if empty := [side for side in sides if not side["measured"] and not side["unscored"]]:
+        return " ".join(map(of_route, empty))
+    if pair["verdict"] == "not-comparable":
+        return f"{route} cannot be compared with {baseline}: {pair['reason']}."
+    cost = _cost(pair, {side["cost"][key] for side in sides for key in ("kind", "known_kind")})
+    if not pair["reason"]:
+        text = f"{_quality(pair, margin_points)}; {cost}."
+    else:
+        text = f"There is no verdict on {route} against {baseline}: {pair['reason']}."
+        if pair["cost_verdict"] in ("cheaper", "dearer"):
+            text += f" On the {count(pair['cost_tasks'], 'task')} that no fault touched, {cost}."
+    if pair["unknown_trials"] and not pair["reason"]:
+        text += (
+            f" That holds however the {count(pair['unknown_trials'], 'trial')} that a fault decided would go."
+        )
+    if settings := [
+        setting.partition(":")[0].removesuffix(" differ") for setting in pair["unequal_settings"]
+    ]:
+        text += f" More than the route differs: {', '.join(settings)}."
+    if pair["same_model"]:
+        text += f" Both were served by {pair['same_model']} throughout."
+    return text
+
+
+def _quality(pair: Json, margin_points: float) -> str:
+    route, baseline, margin = pair["route"], pair["baseline"], f"{margin_points:g} points"
+    lead, evidence = "", count(pair["shared_tasks"], "task")
+    if (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
+        lead, evidence = (
+            f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, ",
+            "the results",
+        )
+    elif any(pair["left_out"].values()):
+        lead, evidence = f"On the {evidence} that both ran, ", "the results"
+    claims = {
+        "better": f"{route} scores better than {baseline}",
+        "no-worse": f"{route} is no worse than {baseline}, within {margin}",
+        "worse": f"{route} scores worse than {baseline}",
+        "inconclusive": f"{evidence} cannot tell whether {route} is within {margin} of {baseline}",
+    }
+    return lead + claims[pair["verdict"]]
+
+
+def _cost(pair: Json, kinds: set[str]) -> str:
+    verdict, amount = pair["cost_verdict"], _amount(pair)
+    basis = " by the agents' own estimates" if "agent-estimate" in kinds else ""
+    if verdict in ("cheaper", "dearer"):
+        return f"it costs {amount or ('less' if verdict == 'cheaper' else 'more')}{basis}"
+    if verdict == "unclear":
+        if not amount:
+            return f"which is cheaper is unclear{basis}"
+        return f"it cost {amount} here{basis}, but {pair['cost_reason'] or 'which is cheaper is unclear'}"
+    if not amount:
+        return "whether it is cheaper is unknown"
+    total = "upper-bound total" if "upper-bound" in kinds else "total"
+    return f"whether it is cheaper is unknown, though its {total} is {amount}"
+
+
+def _amount(pair: Json) -> str | None:
+    if (saving := pair["saving"]) is not None:
+        if abs(saving) < 0.0005:
+            return "the same"
+        return f"{abs(saving):.1%} {'less' if saving > 0 else 'more'}"
+    least, most = pair["saving_bounds"] or (None, None)
+    if least is not None and least > 0:
+        return f"at least {least:.1%} less"
+    return f"at least {-most:.1%} more" if most is not None and most < 0 else None

@@ -1,0 +1,238 @@
+"""A study's figures and sentences, as the one JSON object from which every form of the report is made."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
+from itertools import groupby
+from statistics import fmean
+
+from benchgate.results import compare, faults, pairs, sentences, stats
+from benchgate.results.outcomes import Arm, Cost, Outcome, Study
+from benchgate.util import money
+from benchgate.util.files import Json
+from benchgate.util.markup import some
+
+COST_KINDS = {
+    "billed": "billed",
+    "computed": "computed from a price table",
+    "upper-bound": "an upper bound from a price table",
+    "range": "a range",
+    "agent-estimate": "the agent's own estimate",
+    "stated": "as the table states it",
+    "unknown": "unknown",
+}
+FAULT_WORDS = {
+    "route": "(router or provider fault)",
+    "ours": "(host or meter fault)",
+    "unknown": "(never graded)",
+}
+RULE_WORDS = {
+    "reward-kept": (
+        "Every finished trial counts, a missing reward is 0, and an errored trial keeps its reward."
+    ),
+    "errors-zeroed": "Every finished trial counts, and an errored trial or a missing reward is 0.",
+}
+
+
+def groups(study: Study) -> list[list[Arm]]:
+    return [list(arms) for _, arms in groupby(study.arms, key=lambda arm: arm.group)]
+
+
+def summarize(study: Study, rule: str = "reward-kept") -> Json:
+    routes, comparisons = [], []
+    for arms in groups(study):
+        own = [_route(arm, rule) for arm in arms]
+        for route in own:
+            route["on_frontier"] = _on_frontier(route, own)
+        routes += own
+        if study.own.scored:
+            comparisons += compare.against(arms[0], arms[1:], study.margin_points / 100, rule)
+    for pair in comparisons:
+        pair["sentence"] = sentences.of_pair(pair, routes, study.margin_points)
+    return {
+        "title": study.title,
+        "headline": sentences.headline(study, routes, comparisons),
+        "simulated": study.simulated,
+        "margin_points": study.margin_points,
+        "margin_post_hoc": study.post_hoc,
+        "rule": rule,
+        "routes": routes,
+        "comparisons": comparisons,
+        "spend": study.spend,
+        "history": [],
+        "provenance": [{"label": label, "text": text} for label, text in study.provenance],
+        "limits": _limits(study, comparisons),
+        "scored": study.own.scored,
+        "resumable": study.own.resumable,
+        "tables": [asdict(table) for table in study.own.tables],
+        **study.own.data,
+    }
+
+
+def _route(arm: Arm, rule: str) -> Json:
+    score_of = compare.RULES[rule]
+    tasks = list(pairs.by_task(arm).values())
+    counted = [outcome.latest for outcome in arm.outcomes]
+    route: Json = {
+        "name": arm.name,
+        "group": arm.group,
+        "benchmark": arm.benchmark,
+        "agent": arm.agent,
+        "entry": arm.entry,
+        "complete": arm.complete,
+        "measured": not compare.nothing_measured(arm),
+        "unscored": arm.unscored,
+        "needs_gold": arm.needs_gold,
+        "tasks": len(tasks),
+        "trials": _trials(arm, counted),
+        "score": _score(arm, tasks, score_of),
+        "cost": _cost(arm.cost, counted, solved=sum(score_of(o) >= 1 for o in counted)),
+        "traffic": arm.traffic,
+        "faults": _faults(arm),
+        "errors": dict(Counter(_cause(o) for o in arm.with_reruns if o.error or o.fault).most_common()),
+        "damaged": arm.damaged,
+        "reused": arm.reused,
+        "sample": None,
+    }
+    if arm.stage and arm.is_sample:
+        route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
+    if arm.is_sample or arm.unscored:
+        route["score"] = dict.fromkeys(route["score"]) | {"pass_at_k": {}}
+    return route
+
+
+def _cause(outcome: Outcome) -> str:
+    return " ".join(filter(None, [outcome.error, outcome.fault and FAULT_WORDS.get(outcome.fault)]))
+
+
+def _trials(arm: Arm, counted: list[Outcome]) -> Json:
+    passed = sum(o.passed and not o.error for o in counted)
+    errored = sum(bool(o.error) for o in counted)
+    unfinished = arm.unfinished + len(arm.damaged) if arm.planned is None else arm.planned - len(counted)
+    return {
+        "planned": arm.planned,
+        "finished": len(counted),
+        "passed": None if arm.unscored else passed,
+        "failed": None if arm.unscored else len(counted) - passed - errored,
+        "errored": errored,
+        "unfinished": max(unfinished, 0),
+        "fault_decided": sum(bool(o.fault) for o in arm.outcomes),
+    }
+
+
+def _score(arm: Arm, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Json:
+    """The first three are of the first attempts, as Harbor and a leaderboard would count them."""
+    outcomes = arm.outcomes
+    means = [fmean(map(score_of, attempts)) for attempts in tasks]
+    hoped = [fmean(max(score_of(o), 1) if o.fault else score_of(o) for o in attempts) for attempts in tasks]
+    fewest = min(map(len, tasks), default=0)
+    return {
+        "reward_kept": fmean(o.score for o in outcomes) if outcomes else None,
+        "errors_zeroed": fmean(map(compare.RULES["errors-zeroed"], outcomes)) if outcomes else None,
+        "harbor_mean": arm.harbor_mean,
+        "with_reruns": fmean(o.latest.score for o in outcomes) if any(o.rerun for o in outcomes) else None,
+        "by_task": fmean(means) if means else None,
+        "at_most": fmean(hoped) if hoped else None,
+        "interval": list(stats.score_interval(means)) if means else None,
+        "standard_error": stats.standard_error(means),
+        "pass_at_k": {
+            str(k): fmean(
+                stats.pass_at(k, len(attempts), sum(score_of(o) >= 1 for o in attempts)) for attempts in tasks
+            )
+            for k in sorted({1, 2, 3, 4, 5, 10, fewest})
+            if 0 < k <= fewest
+        },
+    }
+
+
+def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> Json:
+    known = [outcome.cost for outcome in counted if outcome.cost.high is not None]
+    dearest = max((cost.value or 0 for cost in known), default=0)
+    return {
+        "usd": money.usd(total.value),
+        "kind": total.kind,
+        "low_usd": money.usd(total.low),
+        "high_usd": money.usd(total.high),
+        "per_solved_usd": total.value / money.MICRO / solved if total.value is not None and solved else None,
+        "known_kind": Cost.total(known).kind,
+        "unknown_trials": len(counted) - len(known),
+        "dearest_share": dearest / total.value if total.value and len(known) == len(counted) else None,
+    }
+
+
+def _faults(arm: Arm) -> Json:
+    """A route's reliability, over all that it ran. A rerun mends a trial, but not this record."""
+    trials = arm.with_reruns
+    calls = [request.call for outcome in trials for request in outcome.calls or []]
+    seen = any(outcome.calls is not None for outcome in trials)
+    decided = sum(bool(outcome.fault) for outcome in trials)
+    return {
+        "requests": len(calls) if seen else None,
+        "failed_requests": sum(bool(faults.of_call(call) or call.kind == "released") for call in calls)
+        if seen
+        else None,
+        "trials": len(trials),
+        "decided_trials": decided,
+        "rate": decided / len(trials) if trials else None,
+        "unknown_trials": sum(bool(outcome.latest.fault) for outcome in arm.outcomes),
+    }
+
+
+def _on_frontier(route: Json, routes: list[Json]) -> bool | None:
+    """Whether no other route is at least as good and as cheap, by point estimates."""
+
+    def point(item: Json) -> tuple[float, float] | None:
+        known = (
+            item["cost"]["usd"] is not None
+            and item["trials"]["finished"]
+            and item["complete"] is not False
+            and item["score"]["by_task"] is not None
+            and not item["faults"]["unknown_trials"]
+        )
+        return (
+            (item["score"]["by_task"], -item["cost"]["usd"] / item["trials"]["finished"]) if known else None
+        )
+
+    if not (own := point(route)):
+        return None
+    return not any((p := point(other)) and p != own and p[0] >= own[0] and p[1] >= own[1] for other in routes)
+
+
+def points(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}"
+
+
+def _limits(study: Study, comparisons: list[Json]) -> list[str]:
+    limits = [
+        "The models are simulated. These figures say nothing about any real model."
+    ] * study.simulated + study.limits
+    limits += ["The margin was chosen after the results existed (post hoc)."] * (
+        study.post_hoc and bool(comparisons)
+    )
+    shared: dict[str, list[str]] = {}
+    for arm in study.arms:
+        notes = [*arm.notes, *(f"A damaged trial was left out. {item}." for item in arm.damaged)]
+        notes += [
+            "The cost is the agent's own estimate for the model that it asked for, not the router's."
+        ] * any(o.cost.kind == "agent-estimate" for o in arm.outcomes)
+        notes += ["Nothing says how many trials were planned, so it may be incomplete."] * (
+            arm.complete is None
+        )
+        notes += ["Some rewards lie outside 0 to 1, so a point is 0.01 of reward."] * any(
+            not 0 <= o.score <= 1 for o in arm.outcomes
+        )
+        for note in notes:
+            shared.setdefault(note, []).append(arm.name)
+    limits += [f"{some(list(dict.fromkeys(names)))}: {note}" for note, names in shared.items()]
+    for pair in comparisons:
+        lead = f"{pair['route']} against {pair['baseline']}"
+        limits += [
+            f"{lead}: left out, {why.replace('_', ' ')}: {some(tasks, 10)}."
+            for why, tasks in pair["left_out"].items()
+            if tasks
+        ]
+        limits += [f"{lead}: more than the route differs. {setting}." for setting in pair["unequal_settings"]]
+        if pair["cost_reason"]:
+            limits.append(f"{lead}: the cost is unclear, since {pair['cost_reason']}.")
+        limits += [f"{lead}: p is sampled, not exact."] * (pair["p_exact"] is False)
+    return limits

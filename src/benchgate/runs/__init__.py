@@ -1,0 +1,1 @@
+"""What a run stores: its plan, its approvals, its folder and its events."""

@@ -1,0 +1,100 @@
+"""Permission to spend or change something: for one plan and one flow run, claimed once."""
+
+from pathlib import Path
+
+from benchgate.errors import BadInput, NotApproved
+from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.util import files
+
+_CLAIMED = object()
+
+
+class Approval:
+    """Everything that has an effect takes one of these. Only `claim`, called by the gate, makes one."""
+
+    def __init__(self, run: Run, plan: Plan, proof: object) -> None:
+        if proof is not _CLAIMED:
+            raise TypeError("An Approval comes from the gate.")
+        self.run, self.plan = run, plan
+
+
+def claim(run: Run, plan: Plan, *, flow_run: str, approver: str, first_use_only: bool = False) -> Approval:
+    """Spend an answer. Of any number of retries and racing processes, one gets the `Approval`."""
+    record = {"digest": plan.digest, "run_id": run.id, "flow_run": flow_run, "at": files.now()}
+    try:
+        files.write_json(_spent(run.folder.parent, plan), record, exclusive=True)
+    except FileExistsError:
+        if first_use_only:
+            refuse_if_spent(plan)
+    try:
+        record |= {"approver_claimed": approver}
+        files.write_json(_file(run, flow_run), {**record, "plan": plan.as_json()}, exclusive=True)
+    except FileExistsError:
+        refuse_if_claimed(run, flow_run)
+    return Approval(run, plan, _CLAIMED)
+
+
+def refuse_if_claimed(run: Run, flow_run: str) -> None:
+    if is_claimed(run, flow_run):
+        raise NotApproved(
+            "This flow run has used its approval, and a retry does not get another. "
+            f"To continue the run: {run.resume_command}"
+        )
+
+
+def refuse_if_spent(plan: Plan) -> None:
+    if (marker := _spent(plan.output, plan)).exists():
+        raise NotApproved(
+            f"This digest was already spent on run {files.read_json(marker)['run_id']}. "
+            "Add --again to pay for the same plan once more."
+        )
+
+
+def history(run: Run) -> list[files.Json]:
+    """The approvals that this run has had, oldest first."""
+    return sorted((files.read_json(path) for path in run.approvals.glob("*.json")), key=lambda row: row["at"])
+
+
+def latest_plan(run: Run) -> Plan:
+    """The plan under which the run last spent, with any jobs and budget that a resume added."""
+    plans = [record["plan"] for record in history(run)]
+    plans = [
+        plan for plan in plans if plan["action"] in ("run", "resume")
+    ] or plans  # it may only have uploaded
+    if not plans:
+        raise BadInput(
+            f"Run {run.id} was never approved, so it has done nothing. Start one with `benchgate run`."
+        )
+    plan = Plan.model_validate(plans[-1])
+    if added := [notice["added"] for notice in run.notices() if notice["kind"] == "added-job"]:
+        plan.notes["added_jobs"] = added
+    return plan
+
+
+def add_job(approval: Approval, job: files.Json, reason: str) -> None:
+    """Record a job that the approved terms allow, but could not name in advance."""
+    approval.run.notice("added-job", reason, added=job)
+    approval.plan.notes["added_jobs"] = [*approval.plan.notes.get("added_jobs", []), job]
+
+
+def is_claimed(run: Run, flow_run: str) -> bool:
+    return _file(run, flow_run).exists()
+
+
+def was_paused(run: Run, flow_run: str) -> bool:
+    """Whether a pause has ended this flow run's approval, and it has had no other since."""
+    return any(run.approvals.glob(f"{flow_run}.paused-*.json")) and not is_claimed(run, flow_run)
+
+
+def end_for_pause(run: Run, flow_run: str) -> None:
+    """Keep the approval on record, and let the same flow run ask for another."""
+    _file(run, flow_run).rename(_file(run, f"{flow_run}.paused-{len(history(run))}"))
+
+
+def _file(run: Run, flow_run: str) -> Path:
+    return run.approvals / f"{flow_run}.json"
+
+
+def _spent(output: Path, plan: Plan) -> Path:
+    return output / ".spent" / plan.digest

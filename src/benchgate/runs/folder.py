@@ -1,0 +1,152 @@
+"""The run folder: the record of a run, of which Prefect's database is only a view."""
+
+import fcntl
+import json
+import os
+import shlex
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.util import files
+from benchgate.util.files import Json
+
+STATES = {0: "completed", 1: "failed", 2: "failed", 3: "declined", 4: "stopped", 130: "interrupted"}
+"""The state that each exit code leaves."""
+ENDING_BYTES = 4096
+_NOTICING = threading.Lock()
+
+
+class Busy(BenchgateError):
+    """Another process is working in this run's folder."""
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+        self.spec = folder / "spec.yaml"
+        self.plan = folder / "plan.json"
+        self.ledger = folder / "ledger.jsonl"
+        self.approvals = folder / "approvals"
+        self.jobs = folder / "jobs"
+        self.report = folder / "report"
+        self.stop_request = folder / ".stop"
+        self.question_file = folder / ".question.json"
+        self.progress_file = folder / ".progress.json"
+        self._state = folder / "state.json"
+        self._ending = folder / ".ending.json"
+        self._notices = folder / "notices.jsonl"
+
+    @property
+    def exists(self) -> bool:
+        """Another program's state.json does not make its folder a run."""
+        with suppress(OSError, ValueError, TypeError):
+            return {"format", "state", "updated_at"} <= set(json.loads(self._state.read_bytes()))
+        return False
+
+    @property
+    def resume_command(self) -> str:
+        return f"benchgate resume {shlex.quote(str(self.folder))}"
+
+    def register(self) -> None:
+        """Let the run be found by its id, from any folder."""
+        files.write_json(files.home() / "runs" / f"{self.id}.json", {"folder": str(self.folder)})
+
+    def question(self) -> Json | None:
+        """What the gate is asking, while an answer can still reach it."""
+        try:
+            question = files.read_json(self.question_file)
+        except BadInput:
+            return None
+        still_open = files.now() < question["expires_at"] if question["suspended"] else self.is_owned()
+        return question if still_open else None
+
+    def recorded(self) -> Json:
+        return files.read_json(self._state)
+
+    def state(self) -> Json:
+        """What was last written, corrected for a process that has gone without a word."""
+        owned = self.is_owned()
+        state = self.recorded()
+        if self.question():
+            return state | {"state": "waiting", "exit_code": None, "reason": None}
+        if state["state"] == "running" and not owned and not self.is_owned():
+            with suppress(OSError, ValueError):
+                return state | dict(json.loads(self._ending.read_bytes()))
+            return state | {"state": "crashed", "exit_code": 1, "reason": "Its process ended without a word."}
+        if state["state"] == "waiting" and not owned and not self.is_owned():
+            return state | {"state": "declined", "exit_code": 3, "reason": "Nobody approved it in time."}
+        return state
+
+    def update(self, **changes: Any) -> None:
+        """Only the process that owns the run may call this."""
+        before = self.recorded() if self.exists else {}
+        files.write_json(self._state, {**before, **changes, "updated_at": files.now()})
+
+    def reserve_ending(self) -> None:
+        """Take disk space now for `record_ending`."""
+        files.write_text(self._ending, " " * ENDING_BYTES)
+
+    def record_ending(self, error: BenchgateError) -> None:
+        """Say why the run ended, where a full disk has no room for a new state file."""
+        ending = {"state": STATES[error.exit_code], "exit_code": error.exit_code, "reason": str(error)[:600]}
+        with self._ending.open("r+b") as file:
+            file.write(json.dumps(ending).encode())
+
+    def notice(self, kind: str, text: str, **facts: Any) -> None:
+        """Keep something that the report must mention."""
+        row = {"at": files.now(), "kind": kind, "text": text, **facts}
+        with _NOTICING:
+            files.write_lines(self._notices, [*self.notices(), row])
+
+    def notices(self) -> list[Json]:
+        return [row for _, row in files.read_lines(self._notices)]
+
+    def is_owned(self) -> bool:
+        try:
+            with (self.folder / ".owner").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    @contextmanager
+    def owned(self, patience: float = 1) -> Iterator[None]:
+        """Be the one process that works here. The system frees the lock however we die."""
+        with self._lock(".owner", patience, "is in use by another process. See `benchgate status`"):
+            if (question := self.question()) and not question["suspended"]:
+                self.question_file.unlink()  # whoever asked it has died
+            yield
+
+    @contextmanager
+    def children_gone(self) -> Iterator[int]:
+        """Wait for the programs of a crashed process, and yield the lock for ours to inherit."""
+        with self._lock(
+            ".children", 60, "still has programs that are shutting down. Try again"
+        ) as descriptor:
+            yield descriptor
+
+    @contextmanager
+    def _lock(self, name: str, patience: float, busy: str) -> Iterator[int]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o644)
+        deadline = time.monotonic() + patience
+        try:
+            while True:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise Busy(f"Run {self.id} {busy}.") from None
+                    time.sleep(0.05)
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,37 @@
+"""Pinned installs: proposed in a plan, and carried out only after approval."""
+
+from pathlib import Path
+
+import structlog
+from filelock import FileLock
+from pydantic import BaseModel
+
+from benchgate.errors import BenchgateError
+from benchgate.runs.approval import Approval
+from benchgate.util import processes
+
+log = structlog.get_logger()
+
+
+class Install(BaseModel):
+    what: str
+    folder: Path
+    commands: list[list[str]]
+    env: dict[str, str] = {}
+
+    def run(self) -> None:
+        """For `carry_out`, and for set-up that the user starts by hand, such as `make conformance`."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.folder}.lock"):
+            for command in self.commands:
+                result = processes.run(command, env=processes.installer_env() | self.env, timeout=3600)
+                if result.returncode:
+                    said = processes.last_words(result.stdout + result.stderr)
+                    raise BenchgateError(f"Could not install {self.what}: {said}")
+
+
+def carry_out(approval: Approval) -> None:
+    """Make the installs that the approved plan names."""
+    for install in map(Install.model_validate, approval.plan.terms["installs"]):
+        log.info("Installing", what=install.what)
+        install.run()

@@ -1,0 +1,35 @@
+"""Find runs: by id, under an output folder, or all that this user has started."""
+
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchgate.errors import BadInput, suggest
+from benchgate.runs.folder import Run
+from benchgate.util import files
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+
+
+def known() -> list[Run]:
+    """Every run that was started under this user and is still there, oldest first."""
+    entries = sorted((files.home() / "runs").glob("*.json"))
+    return [run for entry in entries if (run := Run(Path(files.read_json(entry)["folder"]))).exists]
+
+
+def under(output: Path) -> list[Run]:
+    return [run for folder in sorted(output.glob("*/")) if (run := Run(folder)).exists]
+
+
+def find(name: str) -> Run:
+    """A run by its folder or its id."""
+    if (run := Run(Path(name).expanduser().resolve())).exists:
+        return run
+    by_id = {run.id: run for run in known()}
+    if name not in by_id:
+        raise BadInput(
+            f"`{name}` is not a run's id or folder.{suggest(name, by_id)} `benchgate status` lists runs."
+        )
+    return by_id[name]

@@ -1,0 +1,1 @@
+"""A run while it is live: its ledger, routers and meters."""

@@ -1,0 +1,50 @@
+"""The sections that the specs of all workloads share."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from benchgate.router.spec import Price
+from benchgate.spec.fields import (
+    Count,
+    LocalPath,
+    Section,
+    Text,
+    Word,
+)
+
+
+class Limits(Section):
+    """Bounds for models that have no price."""
+
+    requests: Count
+    tokens: Count
+
+
+class Common(Section):
+    """What the spec of every workload has."""
+
+    CHOICES: ClassVar[dict[str, str]] = {}
+    """The keys that have no default, each with a hint for whoever left it out."""
+
+    workload: Annotated[str, Word]
+    prices: dict[str, Price] = {}
+    limits: Limits | None = None
+    output: LocalPath = Field(default=Path("runs"), validate_default=True)
+    """The folder under which each run gets its own."""
+    approval_timeout_sec: Count = 3600
+    notify: Annotated[Text, Field(pattern=r"^([\w-]+/)?[\w-]+$")] | None = None
+    """A webhook made with `benchgate block set notify`, or any Prefect notification block as type/name."""
+
+    @classmethod
+    def missing(cls, data: dict[str, Any]) -> dict[str, str]:
+        """The choices that `data` leaves open."""
+        return {name: hint for name, hint in cls.CHOICES.items() if data.get(name) in (None, "", {}, [])}
+
+
+class Meter(Section):
+    listen: Text
+    """The address on this machine that the meter binds."""
+    host: Text | None = None
+    """The name by which agents reach that address, where it differs."""

@@ -1,0 +1,1 @@
+"""Plumbing: files, JSON Lines, YAML, CSV, processes and secrets."""

@@ -1,0 +1,74 @@
+"""Walk, merge and compare JSON-like trees."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchgate.util.files import Json
+
+type Place = tuple[str | int, ...]
+
+
+def dotted(place: Place) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def leaves(tree: object, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from leaves(value, (*place, key))
+    elif isinstance(tree, list):
+        for index, value in enumerate(tree):
+            yield from leaves(value, (*place, index))
+    else:
+        yield place, tree
+
+
+def rewrite(tree: Any, change: Callable[[Place, Any], Any], place: Place = ()) -> Any:
+    """A copy of `tree` with every leaf passed through `change`."""
+    if isinstance(tree, dict):
+        return {key: rewrite(value, change, (*place, key)) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [rewrite(value, change, (*place, index)) for index, value in enumerate(tree)]
+    return change(place, tree)
+
+
+def dig(tree: Any, *place: str | int) -> Any:
+    """The value at `place`, or None."""
+    for part in place:
+        try:
+            tree = tree[part] if isinstance(tree, dict | list) else None  # type: ignore[index]
+        except (LookupError, TypeError):
+            return None
+    return tree
+
+
+def merge(base: Json, layer: Json) -> Json:
+    """Mappings merge; anything else in `layer` replaces what `base` had."""
+    merged = dict(base)
+    for key, value in layer.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def changes(old: object, new: object) -> dict[Place, tuple[Any, Any]]:
+    before, after = dict(leaves(old)), dict(leaves(new))
+    return {
+        place: (before.get(place), after.get(place))
+        for place in before | after
+        if before.get(place) != after.get(place)
+    }
+
+
+def difference(old: object, new: object, *, most: int | None = None) -> list[str]:
+    """What changed, a line for each leaf."""
+    lines = [f"{dotted(at)}: {_short(a)} -> {_short(b)}" for at, (a, b) in changes(old, new).items()]
+    if most is not None and len(lines) > most:
+        return [*lines[:most], f"and {len(lines) - most} more"]
+    return lines
+
+
+def _short(value: object) -> str:
+    text = "unset" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 100 else text[:97] + "..."
