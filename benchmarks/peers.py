@@ -10,16 +10,16 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from benchgate.halt import Brake
-from benchgate.meter.account import Tab
+from benchgate.halt import StopSignal
+from benchgate.meter.account import JobAccount
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Rates, Reach, Target, Usage
 from benchgate.meter.relay import Meter
 from benchgate.runs.plan import Budget
-from benchgate.simulator.replies import Answer, render
+from benchgate.simulator.replies import ScriptedAnswer, render
 
 MODEL, PATH = "large", "/v1/chat/completions"
-ANSWER = Answer(MODEL, Usage(input=25_000, output=100), "word ")
+ANSWER = ScriptedAnswer(MODEL, Usage(input=25_000, output=100), "word ")
 WHOLE = render("chat", ANSWER, stream=False)
 WORD, _, ENDING = render("chat", ANSWER, stream=True).partition(b"\n\n")
 WORDS, PAUSE_SECONDS = 200, 0.05
@@ -74,8 +74,10 @@ def meter(_: int, upstream: str, log: str) -> None:
     """The real one, which chooses its own port and prints it."""
     target = Target(model=MODEL, rates=(Rates(input=3, output=15),), max_output_tokens=1000)
     ledger, reach = Ledger(Path(log), Budget(ceiling=10**12)), Reach(chains=((target,),))
-    tab = Tab("job", "run", MODEL, "chat", reach, upstream, None, ledger, Brake(), token=os.environ["TOKEN"])
-    with (relay := Meter()).serving(tab):
+    account = JobAccount(
+        "job", "run", MODEL, "chat", reach, upstream, None, ledger, StopSignal(), token=os.environ["TOKEN"]
+    )
+    with (relay := Meter()).serving(account):
         print(f"port {relay.port}", flush=True)
         threading.Event().wait()
 

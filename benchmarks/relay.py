@@ -43,7 +43,7 @@ def _started(stack: ExitStack, command: list[str | Path], log: Path, port: int |
     stack.callback(child.stop)
 
     def listening() -> int | None:
-        assert child.poll() is None, child.last_words()
+        assert child.poll() is None, child.output_tail()
         if port is None:
             return (said := re.search(r"port (\d+)\n", log.read_text())) and int(said[1])
         with socket.socket() as probe:

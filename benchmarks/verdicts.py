@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchgate.results import compare, savings
-from benchgate.results.outcomes import Arm, Cost, Outcome
+from benchgate.results.outcomes import Cost, Outcome, RouteResults
 
 MARGIN = 0.05
 DRAWS = 2_000
@@ -70,7 +70,7 @@ class Side:
     costs: Array | None = None
     faulted: NDArray[np.bool_] | None = None
 
-    def arm(self, name: str) -> Arm:
+    def arm(self, name: str) -> RouteResults:
         """A fault leaves what Harbor would: no reward."""
         outcomes = [
             Outcome(f"task-{task}", "", reward)
@@ -82,7 +82,7 @@ class Side:
         if self.costs is not None:
             for outcome, amount in zip(outcomes, (self.costs * 1e6).astype(int).tolist(), strict=True):
                 outcome.cost = Cost(amount, amount, "computed")
-        return Arm(name, outcomes, planned=len(outcomes), cost_by_task=self.costs is not None)
+        return RouteResults(name, outcomes, planned=len(outcomes), cost_by_task=self.costs is not None)
 
 
 type World = Callable[[Tables, int, Random], tuple[Side, Side]]

@@ -75,7 +75,7 @@ def stages(session: Session) -> None:
         harbor.check(session)
     harbor.prepare(session)
     for cell in terms.cells:
-        session.brake.check()
+        session.stop_signal.check()
         try:
             harbor.smoke(session, cell)
             harbor.trials(session, cell)
@@ -85,7 +85,7 @@ def stages(session: Session) -> None:
             if halt.ends_everything:
                 raise
             failures.append(halt)
-        session.brake.release()
-        session.brake.release_outages()  # if one goes on, the next cell's smoke meets it
+        session.stop_signal.release()
+        session.stop_signal.release_outages()  # if one goes on, the next cell's smoke meets it
     if failures:
         raise failures[0]

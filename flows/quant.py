@@ -4,7 +4,7 @@ from benchgate.flows import gated
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.quant import campaign
 from benchgate.quant.notebook import Notebook
-from benchgate.quant.terms import Terms
+from benchgate.quant.terms import QuantTerms
 from benchgate.session.live import Session
 from benchgate.tasks import quant
 
@@ -20,10 +20,10 @@ def run(spec: str) -> str:
 
 
 def stages(session: Session) -> None:
-    terms = Terms.of(session.approval.plan)
+    terms = QuantTerms.of(session.approval.plan)
     arena = quant.baselines(session)
     quant.prepare(session)
     quant.smoke(session)
     for slot in campaign.remaining(terms, Notebook.of(session.run)):
-        session.brake.check()
+        session.stop_signal.check()
         quant.candidate(session, arena, slot)

@@ -12,7 +12,7 @@ from benchgate.runs import registry
 from benchgate.runs.plan import Plan
 from benchgate.tasks import gate, lifecycle, publishing, top50
 from benchgate.top50 import execute, upload
-from benchgate.top50.terms import Terms
+from benchgate.top50.terms import Top50Terms
 
 
 @workflow("benchgate-top50-run")
@@ -29,7 +29,7 @@ def run(spec: str) -> str:
         gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval,
         lifecycle.spending(approval) as session,
     ):
-        terms = Terms.of(approval.plan)
+        terms = Top50Terms.of(approval.plan)
         if terms.installs:
             lifecycle.install(session, resolve)
         with execute.stamp_taken(terms):

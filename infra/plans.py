@@ -18,47 +18,47 @@ from benchgate.util import money
 from benchgate.util.files import Json
 
 
-def load(spec: Path, base: Path | None = None, *, trusted: bool = False) -> Common:
+def load(path: Path, base: Path | None = None, *, trusted: bool = False) -> Common:
     """Every plan starts here, so a command that nobody has trusted goes no further."""
-    if not spec.is_file():
+    if not path.is_file():
         raise BadInput(
-            f"There is no spec at {spec} on {socket.gethostname()}. "
+            f"There is no spec at {path} on {socket.gethostname()}. "
             "A worker needs an absolute path that it can see."
         )
-    asked = operations_specs.load(spec, base=base)
+    spec = operations_specs.load(path, base=base)
     if not trusted:
-        trust.require(spec, list(trust.commands_in(asked)))
-    if isinstance(endpoint := getattr(asked, "endpoint", None), Endpoint):
-        return asked.model_copy(update={"endpoint": references.expand_endpoint(endpoint)})
-    return asked
+        trust.require(path, list(trust.commands_in(spec)))
+    if isinstance(endpoint := getattr(spec, "endpoint", None), Endpoint):
+        return spec.model_copy(update={"endpoint": references.expand_endpoint(endpoint)})
+    return spec
 
 
-def _plan(asked: Common, *, dry_run: bool) -> Plan:
-    return cast(Plan, workloads.part(asked.workload, "planning", "plan")(asked, dry_run=dry_run))
+def _plan(spec: Common, *, dry_run: bool) -> Plan:
+    return cast(Plan, workloads.part(spec.workload, "planning", "plan")(spec, dry_run=dry_run))
 
 
-def for_run(spec: Path, *, dry_run: bool = True, trusted: bool = False) -> Plan:
-    asked, problems = planning.pinned(load(spec, trusted=trusted)), Problems()
+def for_run(path: Path, *, dry_run: bool = True, trusted: bool = False) -> Plan:
+    spec, problems = planning.pinned(load(path, trusted=trusted)), Problems()
     with problems.collecting():
-        _check_notify(asked)
+        _check_notify(spec)
     if problems:
         with problems.collecting():  # so that the user hears of everything at once
-            _plan(asked, dry_run=False)
+            _plan(spec, dry_run=False)
         problems.check()
-    return planning.planned(_plan(asked, dry_run=dry_run), asked)
+    return planning.planned(_plan(spec, dry_run=dry_run), spec)
 
 
-def _check_notify(asked: Common) -> None:
-    if asked.notify:
+def _check_notify(spec: Common) -> None:
+    if spec.notify:
         server.connect()()
         from benchgate.infra.prefect import notifications
 
-        notifications.load(asked.notify)
+        notifications.load(path.notify)
 
 
-def aws_policies(spec: Path) -> Json:
-    asked = load(spec)
-    return planning.documents(asked, lambda: _plan(planning.pinned(asked), dry_run=False))
+def aws_policies(path: Path) -> Json:
+    spec = load(path)
+    return planning.documents(spec, lambda: _plan(planning.pinned(spec), dry_run=False))
 
 
 def for_resume(
@@ -72,14 +72,14 @@ def for_resume(
         requests=requests or before.requests,
         tokens=tokens or before.tokens,
     )
-    asked = planning.pinned(load(run.spec, Path(run.state()["spec"]).parent, trusted=trust.is_own(run)), last)
-    if narrowed := workloads.optional(asked.workload, "resume", "still_asked"):
-        asked = narrowed(asked)
-    fresh = planning.as_before(_plan(asked, dry_run=False), last)
+    spec = planning.pinned(load(run.spec, Path(run.state()["spec"]).parent, trusted=trust.is_own(run)), last)
+    if narrowed := workloads.optional(spec.workload, "resume", "still_asked"):
+        spec = narrowed(spec)
+    fresh = planning.as_before(_plan(spec, dry_run=False), last)
     resumed = workloads.part(fresh.workload, "resume", "plan")
     rest = cast(Plan, resumed(run, fresh, raised=budget, rerun_faults=rerun_faults))
     try:
-        _check_notify(asked)
+        _check_notify(spec)
     except BadInput as error:  # no reason to strand a run that is partly paid for
         rest.warnings.append(f"Nobody will be notified. {error}")
-    return planning.planned(rest, asked, run) if rest.trials else rest
+    return planning.planned(rest, spec, run) if rest.trials else rest

@@ -34,7 +34,7 @@ from benchgate.util.files import Json
 log = structlog.get_logger()
 
 
-class Answer(RunInput):
+class GateAnswer(RunInput):
     # Every field has a default, so an empty form resumes the flow. Only the plan's code approves it.
     code: str = Field(default="", description="To approve, type the six characters shown above.")
     decision: Literal["approve", "reject"] = Field(
@@ -165,7 +165,7 @@ def _until_answered(
         )
 
 
-def _rejection(answer: Answer) -> str:
+def _rejection(answer: GateAnswer) -> str:
     return f"Rejected by {answer.by}. Nothing was spent."
 
 
@@ -217,12 +217,12 @@ def _where_to_answer(run: Run, page: str) -> str:
     return f"To answer, open the three-dot menu {page}, choose Resume and type the code. Or {command}."
 
 
-def _wait(run: Run, question: Json) -> Answer | None:
+def _wait(run: Run, question: Json) -> GateAnswer | None:
     """A deployed run suspends and holds no process. Any other can only pause."""
     description = plan_view.dialog(
         Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
     )
-    form = Answer.with_initial_data(description=description)
+    form = GateAnswer.with_initial_data(description=description)
     seconds = max(
         round((datetime.fromisoformat(question["expires_at"]) - datetime.now(UTC)).total_seconds()), 1
     )
@@ -240,7 +240,7 @@ def _wait(run: Run, question: Json) -> Answer | None:
         return None
 
 
-def answer(question: Json, given: Answer) -> None:
+def answer(question: Json, given: GateAnswer) -> None:
     """Answer the pause from any thread or process. Of several answers at once, Prefect takes one."""
     api = get_current_settings().api
     auth, key = (secret.get_secret_value() if secret else None for secret in (api.auth_string, api.key))

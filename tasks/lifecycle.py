@@ -20,7 +20,7 @@ from prefect.exceptions import Pause
 from benchgate import __version__
 from benchgate.benchmark import official
 from benchgate.errors import BenchgateError, NotApproved
-from benchgate.halt import Brake, Cause, Halt
+from benchgate.halt import Cause, Halt, StopSignal
 from benchgate.infra.aws import planning
 from benchgate.infra.prefect import announce, hooks, internals
 from benchgate.infra.prefect.decorators import stage
@@ -96,10 +96,10 @@ def paused_run() -> Run | None:
 @contextmanager
 def spending(approval: Approval) -> Iterator[Session]:
     """However the block ends: stop everything, write the report, and record how it went."""
-    run, brake = approval.run, Brake()
-    session, failure = Session(approval, brake), None
+    run, stop_signal = approval.run, StopSignal()
+    session, failure = Session(approval, stop_signal), None
     planning.attach(session)
-    with brake.on_signals():
+    with stop_signal.on_signals():
         try:
             try:
                 run.reserve_ending()
@@ -125,7 +125,9 @@ def spending(approval: Approval) -> Iterator[Session]:
         finally:
             if failure and run.recorded()["state"] == "running":
                 with suppress(OSError):
-                    run.record_ending(brake.halt if brake.is_urgent and brake.halt else failure)
+                    run.record_ending(
+                        stop_signal.halt if stop_signal.is_urgent and stop_signal.halt else failure
+                    )
     if failure:
         raise failure
 
@@ -195,9 +197,9 @@ def _progress(session: Session) -> Iterator[None]:
             with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
                 state = client.read_flow_run(runtime.flow_run.id).state
                 if state and (state.is_cancelling() or state.is_cancelled()):
-                    session.brake.pull("user", "Cancelled in Prefect.")
+                    session.stop_signal.request("user", "Cancelled in Prefect.")
                 if state and state.is_paused():
-                    session.brake.pull("user", PAUSED)
+                    session.stop_signal.request("user", PAUSED)
                 if text != shown:
                     artifact = artifact or cast(UUID, create_progress_artifact(0, description=text))
                     update_progress_artifact(

@@ -9,13 +9,13 @@ import pytest
 
 from benchgate.benchmark import smoke
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Reach, Target, Usage
 from benchgate.operations import sources
 from benchgate.results import joins, summary
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.router import evidence, records
 from benchgate.runs import approval, folder
 from support import jobs
@@ -46,7 +46,7 @@ def row(id, **changes):
 
 
 def joined(rows, strays=()):
-    arm = Arm("strong", [Outcome("task", "trial", 1)])
+    arm = RouteResults("strong", [Outcome("task", "trial", 1)])
     kept = None if rows is None else {item["request_id"]: records._record(item) for item in rows}
     joins.attach(arm, defaultdict(list, trial=[answered("a"), answered("b")]), list(strays), REACH, kept, {})
     return arm
@@ -90,13 +90,13 @@ def test_records_settle_the_unknown_unsettle_the_guessed_and_catch_an_intruder(a
         row("someone-else"),
     ]
     provider.records.write_text("".join(json.dumps(item) + "\n" for item in rows))
-    brake = Brake()
+    stop_signal = StopSignal()
 
-    evidence.Reconciler(run, terms.routers, {"strong": "strong"}, book, brake).poll()
+    evidence.Reconciler(run, terms.routers, {"strong": "strong"}, book, stop_signal).poll()
     evidence.keep(run, terms.routers)
 
     assert [call.committed for call in ledger.read(run.ledger)][:2] == [450, 9000]
-    assert brake.halt.cause == "policy" and "someone-else" not in evidence.kept(run, "records")
+    assert stop_signal.halt.cause == "policy" and "someone-else" not in evidence.kept(run, "records")
 
 
 @pytest.mark.xdist_group("plans")
@@ -190,7 +190,7 @@ def test_a_decision_model_whose_tokens_are_unknown_leaves_the_cost_open():
 
 def test_timeouts_in_a_few_tasks_leave_a_narrow_range():
     cut = answered("cut", kind="unknown", cost=None, usage=None, most=600)
-    arm = Arm("strong", [Outcome("task", "trial", 0)])
+    arm = RouteResults("strong", [Outcome("task", "trial", 0)])
     joins.attach(
         arm, defaultdict(list, trial=[answered("a"), cut]), [], REACH, {"a": records._record(row("a"))}, {}
     )

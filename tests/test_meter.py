@@ -12,13 +12,13 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from benchgate.halt import Brake
-from benchgate.meter import account as tabs
+from benchgate.halt import StopSignal
+from benchgate.meter import account as accounts
 from benchgate.meter import ledger, relay, stops, wire
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
 from benchgate.runs.plan import Budget
-from benchgate.simulator.replies import Answer, render
+from benchgate.simulator.replies import ScriptedAnswer, render
 from benchgate.util import processes, secrets
 from support.provider import RATES, until
 
@@ -27,24 +27,27 @@ SMALL = LARGE.model_copy(update={"model": "small", "rates": (RATES["small"],)})
 USAGE = Usage(input=100, cache_read=1000, output=20)
 
 
-class Line:
-    def __init__(self, tab, port):
-        self.tab, self.port = tab, port
+class MeteredClient:
+    def __init__(self, account, port):
+        self.account, self.port = account, port
         self.client = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers={"x-api-key": tab.token}, timeout=30, verify=False
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"x-api-key": account.token},
+            timeout=30,
+            verify=False,
         )
 
     def post(self, **body):
         return self.client.post(
-            wire.PATHS[self.tab.protocol], json={"model": "@strong", "messages": [], **body}
+            wire.PATHS[self.account.protocol], json={"model": "@strong", "messages": [], **body}
         )
 
     def stream(self):
-        return self.client.stream("POST", wire.PATHS[self.tab.protocol], json={"model": "@strong"})
+        return self.client.stream("POST", wire.PATHS[self.account.protocol], json={"model": "@strong"})
 
     def settled(self):
         return until(
-            lambda: (calls := ledger.read(self.tab.ledger.path)) and calls[-1].kind != "pending" and calls
+            lambda: (calls := ledger.read(self.account.ledger.path)) and calls[-1].kind != "pending" and calls
         )
 
 
@@ -55,7 +58,7 @@ def metered(tmp_path, provider):
     @contextmanager
     def line(protocol="chat", targets=(LARGE,), **changes):
         book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
-        tab = tabs.Tab(
+        account = accounts.JobAccount(
             "job",
             "run",
             "@strong",
@@ -64,10 +67,10 @@ def metered(tmp_path, provider):
             provider.url,
             "router-key",
             book,
-            Brake(),
+            StopSignal(),
         )
-        with meter.serving(tab := replace(tab, **changes)):
-            yield Line(tab, meter.port)
+        with meter.serving(account := replace(account, **changes)):
+            yield MeteredClient(account, meter.port)
         book.close()
 
     yield line
@@ -94,7 +97,10 @@ def streams(provider, *chunks, gate=None, end=True):
 
 @pytest.mark.parametrize("protocol", wire.PATHS)
 def test_a_stream_passes_byte_for_byte_as_it_comes(metered, provider, protocol):
-    sent, first_arrived = render(protocol, Answer("large", USAGE, "héllo"), stream=True), threading.Event()
+    sent, first_arrived = (
+        render(protocol, ScriptedAnswer("large", USAGE, "héllo"), stream=True),
+        threading.Event(),
+    )
     streams(
         provider, *(sent[n : n + 7] for n in range(0, len(sent), 7)), gate=lambda _: first_arrived.wait(30)
     )
@@ -111,7 +117,7 @@ def test_a_call_is_on_disk_before_it_leaves_with_our_key_and_a_new_id(metered, p
     on_disk = []
     with metered() as line:
         provider.script = lambda seen: on_disk.append(
-            {call.id: call.kind for call in ledger.read(line.tab.ledger.path)}[seen.id]
+            {call.id: call.kind for call in ledger.read(line.account.ledger.path)}[seen.id]
         )
         line.client.headers.update(
             {"x-bitrouter-request-id": "mine", "x-bitrouter-harness": "codex-acp", "session-id": "s"}
@@ -139,7 +145,7 @@ def test_only_the_jobs_token_model_and_path_are_admitted(metered, provider):
             raw.sendall(
                 (
                     f"POST {path} HTTP/1.1\r\nhost: x\r\nx-api-key: "
-                    f"{line.tab.token}\r\ncontent-length: {relay.MAX_BODY_BYTES + 1}\r\n\r\n"
+                    f"{line.account.token}\r\ncontent-length: {relay.MAX_BODY_BYTES + 1}\r\n\r\n"
                 ).encode()
             )
             assert b" 413 " in raw.recv(100)
@@ -152,19 +158,19 @@ def test_64_clients_race_a_dollar_with_60_cent_calls(metered, provider):
 
     def respond(handler, protocol, body):
         provider.seen.append(600_000)
-        handler.send(200, render("chat", Answer("large", Usage(input=1, output=1000)), stream=False))
+        handler.send(200, render("chat", ScriptedAnswer("large", Usage(input=1, output=1000)), stream=False))
 
     provider.respond = respond
     with ThreadPoolExecutor(64) as pool:
         with metered(targets=(dear,)) as line:
             racers = [pool.submit(line.post) for _ in range(64)]
-            until(lambda: line.tab._requests == 64 and any(racer.done() for racer in racers))
+            until(lambda: line.account._requests == 64 and any(racer.done() for racer in racers))
             assert (
                 sum(racer.done() for racer in racers) == 1
             )  # the refused are held until the harness is gone
         statuses = sorted(racer.result().status_code for racer in racers)
     assert statuses == [200] + [403] * 63 and sum(provider.seen) == 600_000
-    assert line.tab.brake.halt.cause == "ceiling"
+    assert line.account.stop_signal.halt.cause == "ceiling"
 
 
 @pytest.mark.parametrize(
@@ -180,12 +186,12 @@ def test_an_error_is_passed_on_and_released_unless_it_is_a_timeout(metered, prov
     assert (
         call.kind == kind
         and call.committed == (call.reserved if kind == "unknown" else 0)
-        and not line.tab.brake.halt
+        and not line.account.stop_signal.halt
     )
 
 
 def test_a_server_error_that_took_long_may_have_been_billed(metered, provider, monkeypatch):
-    monkeypatch.setattr(tabs, "SLOW_FAILURE_MS", 100)
+    monkeypatch.setattr(accounts, "SLOW_FAILURE_MS", 100)
     provider.script = lambda seen: time.sleep(0.15) or 503
     with metered() as line:
         line.post()
@@ -195,7 +201,7 @@ def test_a_server_error_that_took_long_may_have_been_billed(metered, provider, m
 def test_a_cut_stream_is_passed_on_and_is_unknown(metered, provider):
     streams(
         provider,
-        render("messages", Answer("large", USAGE), stream=True).split(b"\n\n")[0] + b"\n\n",
+        render("messages", ScriptedAnswer("large", USAGE), stream=True).split(b"\n\n")[0] + b"\n\n",
         end=False,
     )
     with metered("messages") as line:
@@ -221,7 +227,7 @@ def test_missing_usage_is_never_zero(metered, provider, usage):
     )
     with metered() as line:
         line.post()
-        assert line.settled()[0].cost is None and line.tab.ledger.totals.unknown > 0
+        assert line.settled()[0].cost is None and line.account.ledger.totals.unknown > 0
 
 
 def test_a_call_above_its_reservation_is_recorded_and_closes_the_meter_only_past_the_ceiling(
@@ -229,13 +235,13 @@ def test_a_call_above_its_reservation_is_recorded_and_closes_the_meter_only_past
 ):
     outputs = iter([20_000, 60_000])
     provider.respond = lambda handler, *_: handler.send(
-        200, render("chat", Answer("large", Usage(input=1, output=next(outputs))), stream=False)
+        200, render("chat", ScriptedAnswer("large", Usage(input=1, output=next(outputs))), stream=False)
     )
     with metered() as line:
         line.post()
-        assert line.settled()[0].cost == 300_003 and not line.tab.brake.halt
+        assert line.settled()[0].cost == 300_003 and not line.account.stop_signal.halt
         line.post()
-        assert until(lambda: line.tab.brake.halt).cause == "ceiling"
+        assert until(lambda: line.account.stop_signal.halt).cause == "ceiling"
 
 
 @pytest.mark.parametrize(
@@ -255,14 +261,14 @@ def test_a_fault_that_will_not_pass_stops_the_run_and_withholds_the_answer(
         for _ in range(stops.OUTAGE_CALLS - 1 if script == 503 else 0):
             assert line.post().status_code == 503
         held = pool.submit(line.post)
-        assert until(lambda: line.tab.brake.halt).cause == cause
-        assert not held.done() and line.tab.ledger.totals.committed == 0
+        assert until(lambda: line.account.stop_signal.halt).cause == cause
+        assert not held.done() and line.account.ledger.totals.committed == 0
 
 
 def test_a_smoke_is_held_to_its_request_limit(metered, provider):
     with ThreadPoolExecutor() as pool, metered(request_limit=2) as line:
         line.post(), line.post(), pool.submit(line.post)
-        assert until(lambda: line.tab.brake.halt).cause == "smoke" and len(provider.seen) == 2
+        assert until(lambda: line.account.stop_signal.halt).cause == "smoke" and len(provider.seen) == 2
 
 
 @pytest.mark.parametrize(
@@ -304,14 +310,18 @@ def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(m
     with metered("messages", provider=True) as line:
         assert line.post().status_code == 200 and line.settled()[0].served == "large-2026-03-05"
     headers = provider.seen[0].headers
-    assert headers["x-api-key"] == "router-key" and "authorization" not in headers and not line.tab.brake.halt
+    assert (
+        headers["x-api-key"] == "router-key"
+        and "authorization" not in headers
+        and not line.account.stop_signal.halt
+    )
 
 
 def test_a_patient_tab_outlasts_an_upstream_that_is_away_and_refuses_with_its_own_status(metered):
     away = f"http://127.0.0.1:{processes.free_port()}"
     with metered(upstream=away, patient=True, hold=False, refusal=401) as line:
-        assert line.post().status_code == 502 and not line.tab.brake.halt
-        line.tab.brake.pull("user", "Stopped.")
+        assert line.post().status_code == 502 and not line.account.stop_signal.halt
+        line.account.stop_signal.request("user", "Stopped.")
         assert line.post().status_code == 401 and [call.kind for call in line.settled()] == ["released"]
 
 
@@ -342,7 +352,7 @@ def test_an_upstream_that_echoes_the_key_does_not_show_it_to_the_agent(metered, 
         assert line.post().json()["error"]["message"] == "Bad request with [redacted]."
         streams(provider, event[:55], event[55:], gate=lambda _: time.sleep(0.05))
         assert line.post().content == event.replace(key.encode(), b"*" * len(key))
-        assert key not in line.tab.ledger.path.read_text()
+        assert key not in line.account.ledger.path.read_text()
 
 
 def test_a_cut_call_is_bounded_by_the_last_prompt_and_what_was_streamed(metered, provider):
@@ -364,12 +374,12 @@ def test_a_call_waits_for_a_record_that_could_take_its_room(metered, monkeypatch
     with ThreadPoolExecutor() as pool, metered(targets=(dear,), hold=False) as line:
         line.post()
         (first,) = line.settled()
-        line.tab.ledger.expect_record(first)
+        line.account.ledger.expect_record(first)
         second = pool.submit(line.post)
-        until(lambda: line.tab._requests == 2)
-        line.tab.ledger.settle(first, cost=600_000)
-        line.tab.ledger.confirm(first)
-        assert second.result().status_code == 403 and line.tab.brake.halt.cause == "ceiling"
+        until(lambda: line.account._requests == 2)
+        line.account.ledger.settle(first, cost=600_000)
+        line.account.ledger.confirm(first)
+        assert second.result().status_code == 403 and line.account.stop_signal.halt.cause == "ceiling"
 
 
 def test_a_session_may_have_any_name(metered):

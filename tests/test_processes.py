@@ -8,7 +8,7 @@ import pytest
 
 from benchgate.aws import journal
 from benchgate.errors import BadInput
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.runs import approval
 from benchgate.runs.folder import Busy, Run
 from benchgate.runs.registry import under
@@ -41,12 +41,12 @@ def test_a_child_finds_no_stray_key_and_gets_one_interrupt_before_it_is_killed(t
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_pulls_the_brake_however_often_it_comes(number):
-    before, brake = signal.signal(number, signal.SIG_DFL), Brake()
-    with brake.on_signals():
+def test_a_signal_requests_a_stop_however_often_it_comes(number):
+    before, stop_signal = signal.signal(number, signal.SIG_DFL), StopSignal()
+    with stop_signal.on_signals():
         os.kill(os.getpid(), number)
         os.kill(os.getpid(), number)
-        assert until(lambda: brake.halt).exit_code == 130
+        assert until(lambda: stop_signal.halt).exit_code == 130
     signal.signal(number, before)
 
 

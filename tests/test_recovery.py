@@ -10,7 +10,7 @@ import yaml
 
 from benchgate.benchmark import collect, recovery
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.halt import Brake, Halt
+from benchgate.halt import Halt, StopSignal
 from benchgate.infra.prefect import server
 from benchgate.meter.pricing import Reach
 from benchgate.operations import init
@@ -200,7 +200,7 @@ def test_an_official_run_is_never_rerun(bench, monkeypatch, intent, added):
     bench.spec(recover=QUICK)
     (plan := bench.plan()).terms["intent"] = intent
     run = Run(bench.output / "only")
-    session = Session(approval.claim(run, plan, flow_run="flow", approver="test"), Brake())
+    session = Session(approval.claim(run, plan, flow_run="flow", approver="test"), StopSignal())
     monkeypatch.setattr(session, "add_job", lambda job, route: None)
     monkeypatch.setattr(collect, "fault_decided", lambda run, terms: [(terms.jobs[0], {"trial": "task"})])
     recovery.add_reruns(session, HarborTerms.of(plan).cells[0])

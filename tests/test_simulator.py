@@ -10,7 +10,7 @@ from benchgate.meter.pricing import Usage
 from benchgate.meter.wire import PATHS
 from benchgate.simulator import prompts, tasks
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model, Price
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.server import Simulator
 
 LONG = "word " * 2000
@@ -101,7 +101,9 @@ def test_a_reasoning_item_must_come_back_as_it_was_encrypted(post, provider):
 )
 def test_each_vendor_reports_the_same_bill_in_its_own_shape(post, provider, vendor, expected):
     provider.change("large", vendor=vendor)
-    provider.answer = lambda model, body: Answer(model, Usage(input=40_000, output=200, reasoning=600), "Hi.")
+    provider.answer = lambda model, body: ScriptedAnswer(
+        model, Usage(input=40_000, output=200, reasoning=600), "Hi."
+    )
     assert expected.items() <= post().json()["usage"].items()
     assert provider.tally == 132_000
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import stops
 from benchgate.meter.stops import Stops
 from benchgate.simulator import errors
@@ -29,7 +29,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def job():
-    return Stops("job", Brake(), "router", "http://router", False, False, blip_seconds=90)
+    return Stops("job", StopSignal(), "router", "http://router", False, False, blip_seconds=90)
 
 
 def reject(job, status, text, session="a"):
@@ -55,7 +55,7 @@ def reject(job, status, text, session="a"):
 )
 def test_each_of_these_is_a_fault_and_only_some_stop_at_once(job, status, text, cause):
     reject(job, status, text)
-    halt = job.brake.halt
+    halt = job.stop_signal.halt
     assert stops.is_fault(status, text)
     assert (halt and halt.cause) == cause
     assert not (halt and halt.is_outage)
@@ -71,7 +71,9 @@ def test_each_vendors_own_errors_stop_a_run_only_for_money_or_a_key(job, vendor,
     failure = errors.error(vendor, kind)
     reject(job, failure.status, json.dumps(failure.body))
     is_worded_as_a_rate_limit = vendor == "gemini" and cause == "quota"
-    assert (job.brake.halt and job.brake.halt.cause) == (None if is_worded_as_a_rate_limit else cause)
+    assert (job.stop_signal.halt and job.stop_signal.halt.cause) == (
+        None if is_worded_as_a_rate_limit else cause
+    )
 
 
 def test_a_prompt_that_is_too_long_is_no_fault():
@@ -80,7 +82,7 @@ def test_a_prompt_that_is_too_long_is_no_fault():
 
 def test_a_billing_error_inside_a_stream_is_the_quota_stop(job):
     job.failed("Your credit balance is too low.")
-    assert job.brake.halt.cause == "quota"
+    assert job.stop_signal.halt.cause == "quota"
 
 
 @pytest.mark.parametrize("fail", [lambda job: reject(job, 429, "limited"), lambda job: job.unreachable("no")])
@@ -89,21 +91,21 @@ def test_a_minute_of_failures_passes_and_a_longer_run_of_them_is_an_outage(job, 
         for _ in range(65):
             fail(job)
             clock[0] += 1
-        assert not job.brake.halt
+        assert not job.stop_signal.halt
         job.succeeded()
     for _ in range(92):
         fail(job)
         clock[0] += 1
-    assert job.brake.halt.is_outage
+    assert job.stop_signal.halt.is_outage
 
 
 def test_one_refused_prompt_is_no_outage_however_long_its_agent_tries(job, clock):
     for _ in range(30):
         reject(job, 502, PROVIDER_REFUSED)
         clock[0] += 10
-    assert not job.brake.halt
+    assert not job.stop_signal.halt
     reject(job, 502, PROVIDER_REFUSED, session="b")
-    assert job.brake.halt.is_outage
+    assert job.stop_signal.halt.is_outage
 
 
 def test_a_call_went_unanswered_only_if_its_silence_was_unusual(job):
@@ -123,12 +125,12 @@ def test_the_retry_of_an_unanswered_call_needs_less_silence(job):
 
 def test_three_unanswered_calls_are_an_outage(job):
     for session in "abc":
-        assert not job.brake.halt
+        assert not job.stop_signal.halt
         assert job.went_unanswered(session, 600)
         job.failed("no answer in 600 s", session)
-    assert job.brake.halt.is_outage
+    assert job.stop_signal.halt.is_outage
 
 
 def test_a_call_that_our_own_stop_cut_is_not_the_routes_fault(job):
-    job.brake.pull("user", "Ctrl-C.")
+    job.stop_signal.request("user", "Ctrl-C.")
     assert not job.went_unanswered("a", 600)

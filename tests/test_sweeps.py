@@ -13,7 +13,7 @@ from moto.server import ThreadedMotoServer
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import references
 from benchgate.lifecycle import standing, trend
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
 from benchgate.util import files, secrets
@@ -75,7 +75,7 @@ def test_drift_an_upload_the_end_date_and_revoking_all_return_to_the_gate(tmp_pa
 
 def test_a_regression_and_a_changed_mix_are_flagged():
     def arm(passes, mix):
-        return Arm(
+        return RouteResults(
             "r",
             [Outcome(f"t{n}", str(n), float(n < passes)) for n in range(30)],
             planned=30,

@@ -13,7 +13,7 @@ from benchgate.meter.pricing import Rates, Reach, Target, Usage
 from benchgate.report import render
 from benchgate.report import tables as figures
 from benchgate.results import caching, compare, faults, summary
-from benchgate.results.outcomes import Arm, Cost, Outcome, Request, Study
+from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Study
 from support.bench import ROOT
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks/verdicts.py"))
@@ -30,7 +30,7 @@ def arm(name, rewards, costs=None, **fields):
         if costs:
             outcome.cost = Cost(costs[n], costs[n], "computed")
     total = Cost.total([outcome.cost for outcome in outcomes])
-    return Arm(name, outcomes, planned=len(outcomes), cost=total, cost_by_task=bool(costs), **fields)
+    return RouteResults(name, outcomes, planned=len(outcomes), cost=total, cost_by_task=bool(costs), **fields)
 
 
 def judged(base, route, rule="reward-kept"):

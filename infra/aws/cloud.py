@@ -71,14 +71,14 @@ def group_of(instance: Json) -> str | None:
 class Cloud:
     """Nothing is asked or changed before the account is known to be the expected one."""
 
-    def __init__(self, asked: Authority) -> None:
-        self.asked, self.region = asked, str(asked.region)
-        self.session = session(asked.region, asked.profile, asked.role_arn)
+    def __init__(self, spec: Authority) -> None:
+        self.asked, self.region = spec, str(spec.region)
+        self.session = session(spec.region, spec.profile, spec.role_arn)
         self._clients: dict[str, Any] = {}
         caller = self.client("sts").get_caller_identity()
-        if caller["Account"] != asked.account:
+        if caller["Account"] != spec.account:
             raise BadInput(
-                f"{caller['Arn']} is in account {caller['Account']}, but {asked.account} is expected. "
+                f"{caller['Arn']} is in account {caller['Account']}, but {spec.account} is expected. "
                 "Nothing was changed. Correct the profile, the role or `account`."
             )
         arn = str(caller["Arn"])

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import structlog
 
 from benchgate.aws import journal
-from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX, Host, Sandboxes, Terms
+from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX, AwsTerms, Host, Sandboxes
 from benchgate.errors import BadInput, BenchgateError, NotApproved
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.infra.aws import cleanup, hosting, janitor, resources
 from benchgate.infra.aws.cleanup import Left
 from benchgate.infra.aws.cloud import Cloud, explained
@@ -34,17 +34,17 @@ log = structlog.get_logger()
 
 @contextmanager
 def deployed(
-    granted: Approval, routers: Routers, listen: str, hold: list[int], brake: Brake
+    granted: Approval, routers: Routers, listen: str, hold: list[int], stop_signal: StopSignal
 ) -> Iterator[dict[str, Upstream]]:
     """Where each route's requests go, if the router is on AWS. However the block ends, clean-up follows."""
-    run, terms = granted.run, Terms.of(granted.plan)
+    run, terms = granted.run, AwsTerms.of(granted.plan)
     host, sandboxes, upstreams = terms.host, terms.sandboxes, {}
     limits: dict[str, datetime] = {}
     with explained(), ExitStack() as stack:
         clouds = {type(part): _as_approved(part) for part in (host, sandboxes) if part}
         if (host and host.rule) or sandboxes or journal.unremoved(run):
             stack.enter_context(janitor.watching(run, hold))
-        if left := _remove_all(run, hold, brake)[1]:
+        if left := _remove_all(run, hold, stop_signal)[1]:
             raise BenchgateError(f"What this run left in AWS before could not be removed: {in_words(left)}")
         files.write_json(run.folder / "aws" / "policies.json", granted.plan.notes["aws_policies"])
         stack.callback(_clean_up, run, list(clouds.values()))
@@ -53,18 +53,18 @@ def deployed(
             id, deadline = (
                 (host.kept.instance, datetime.fromisoformat(host.kept.deadline))
                 if host.kept
-                else hosting.launched(cloud, run, host, routers, brake)
+                else hosting.launched(cloud, run, host, routers, stop_signal)
             )
             limits["The router's host ends itself"] = deadline
             upstreams = stack.enter_context(
-                hosting.serving(cloud, run, host, id, routers, listen, hold, brake)
+                hosting.serving(cloud, run, host, id, routers, listen, hold, stop_signal)
             )
             if host.asked.keep:
                 journal.keep(run)
         if sandboxes:
             deadline = _admit(clouds[type(sandboxes)], run, sandboxes)
             limits["The sandboxes begin to shut down"] = deadline - LOGINS_END_AHEAD
-        stack.enter_context(hosting.repeating(_keeping_time(run, limits, brake), brake))
+        stack.enter_context(hosting.repeating(_keeping_time(run, limits, stop_signal), stop_signal))
         yield upstreams
 
 
@@ -86,7 +86,7 @@ def _admit(cloud: Cloud, run: Run, sandboxes: Sandboxes) -> datetime:
     return deadline
 
 
-def _keeping_time(run: Run, limits: dict[str, datetime], brake: Brake) -> Callable[[], None]:
+def _keeping_time(run: Run, limits: dict[str, datetime], stop_signal: StopSignal) -> Callable[[], None]:
     """A wide rule goes at its time even if the run is slow to stop."""
     wide = [
         (entry, datetime.fromisoformat(entry.at) + timedelta(minutes=entry.facts["minutes"]))
@@ -98,7 +98,9 @@ def _keeping_time(run: Run, limits: dict[str, datetime], brake: Brake) -> Callab
     def look() -> None:
         now = datetime.now(UTC)
         for what in [what for what, end in limits.items() if now >= end - STOP_AHEAD]:
-            brake.pull("ceiling", f"{what} at {limits.pop(what):%H:%M} UTC. A resume asks for more time.")
+            stop_signal.request(
+                "ceiling", f"{what} at {limits.pop(what):%H:%M} UTC. A resume asks for more time."
+            )
         for item in [item for item in wide if now >= item[1]]:
             if not cleanup.remove(run, [item[0]])[1]:
                 wide.remove(item)
@@ -134,11 +136,11 @@ def in_words(left: list[Left]) -> str:
     )
 
 
-def _remove_all(run: Run, hold: list[int], brake: Brake) -> tuple[list[str], list[Left]]:
+def _remove_all(run: Run, hold: list[int], stop_signal: StopSignal) -> tuple[list[str], list[Left]]:
     """Rules and sandboxes go first, so that a host that will not answer cannot keep them."""
     removed, _ = cleanup.remove(run, journal.unremoved(run, "rule", "sandboxes"))
     try:
-        hosting.rescue(run, hold, brake)
+        hosting.rescue(run, hold, stop_signal)
     except BaseException:
         cleanup.remove(run, journal.unremoved(run, "rule"))
         raise
@@ -151,7 +153,7 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
     with run.children_gone() as hold, janitor.watching(run, [hold]):
         if not with_records:
             hosting.abandon(run)
-        outcome = _remove_all(run, [hold], Brake())
+        outcome = _remove_all(run, [hold], StopSignal())
         with suppress(BadInput):
             if routers := approval.latest_plan(run).terms.get("routers"):
                 evidence.keep(run, Routers.model_validate(routers))
@@ -160,7 +162,7 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
 
 def canary(granted: Approval) -> str | None:
     """After a smoke on EC2: why it does not show that Harbor removes what it launches, if it does not."""
-    run, sandboxes = granted.run, Terms.of(granted.plan).sandboxes
+    run, sandboxes = granted.run, AwsTerms.of(granted.plan).sandboxes
     assert sandboxes
     [entry], limit = journal.unremoved(run, "sandboxes"), time.monotonic() + CANARY_SECONDS
     with explained():

@@ -14,7 +14,7 @@ from benchgate.aws import bootstrap
 from benchgate.aws.link import Link, Mirror, Unreachable
 from benchgate.aws.terms import DEADLINE_TAG, Host
 from benchgate.errors import BenchgateError
-from benchgate.halt import Brake, Halt
+from benchgate.halt import Halt, StopSignal
 from benchgate.infra.aws import resources
 from benchgate.infra.aws.cloud import Cloud, explained, group_of, tags_of
 from benchgate.infra.aws.tunnel import Tunnel
@@ -41,11 +41,13 @@ def _unfetched(run: Run) -> Path:
     return run.folder / "aws" / "connection.json"
 
 
-def launched(cloud: Cloud, run: Run, host: Host, routers: Routers, brake: Brake) -> tuple[str, datetime]:
+def launched(
+    cloud: Cloud, run: Run, host: Host, routers: Routers, stop_signal: StopSignal
+) -> tuple[str, datetime]:
     """A new host that has announced its certificate, and the time at which it ends itself."""
     token = secrets.remember(token_urlsafe(32))
     profile, group = resources.instance_profile(cloud, run, host), resources.group(cloud, run, host)
-    brake.check()
+    stop_signal.check()
     deadline = datetime.now(UTC) + timedelta(hours=host.asked.hours)
     settings = bootstrap.settings(host.asked, host.archive, host.secrets, routers)
     user_data = bootstrap.user_data(settings, token, deadline)
@@ -53,14 +55,14 @@ def launched(cloud: Cloud, run: Run, host: Host, routers: Routers, brake: Brake)
         cloud, run, host, group=group, profile=profile, user_data=user_data, deadline=deadline
     )
     log.info("Launched the router's host", instance=id, ends=f"{deadline:%Y-%m-%d %H:%M} UTC")
-    resources.keep_access(cloud, run, id, _announced(cloud, run, id, brake), token)
+    resources.keep_access(cloud, run, id, _announced(cloud, run, id, stop_signal), token)
     return id, deadline
 
 
-def _announced(cloud: Cloud, run: Run, id: str, brake: Brake) -> str:
+def _announced(cloud: Cloud, run: Run, id: str, stop_signal: StopSignal) -> str:
     console, limit = run.folder / "logs" / "aws-console.log", time.monotonic() + BOOT_SECONDS
     while time.monotonic() < limit:
-        brake.check()
+        stop_signal.check()
         found = cloud.instance(id) or {"State": {"Name": "pending"}}
         if found["State"]["Name"] not in ("pending", "running"):
             reason = found.get("StateReason", {}).get("Message") or "no reason given"
@@ -76,7 +78,7 @@ def _announced(cloud: Cloud, run: Run, id: str, brake: Brake) -> str:
 
 @contextmanager
 def _connected(
-    cloud: Cloud, run: Run, host: Host, id: str, routing: str, hold: list[int], brake: Brake
+    cloud: Cloud, run: Run, host: Host, id: str, routing: str, hold: list[int], stop_signal: StopSignal
 ) -> Iterator[tuple[Tunnel, Link]]:
     """The caller revokes the rule, with all else that the journal holds."""
     if not (instance := cloud.instance(id)):
@@ -91,7 +93,7 @@ def _connected(
     ):
         limit = time.monotonic() + CONNECT_SECONDS
         while True:
-            brake.check()
+            stop_signal.check()
             tunnel.keep_open()
             try:
                 link.call(routing, "hello")
@@ -106,12 +108,19 @@ def _connected(
 
 @contextmanager
 def serving(
-    cloud: Cloud, run: Run, host: Host, id: str, routers: Routers, listen: str, hold: list[int], brake: Brake
+    cloud: Cloud,
+    run: Run,
+    host: Host,
+    id: str,
+    routers: Routers,
+    listen: str,
+    hold: list[int],
+    stop_signal: StopSignal,
 ) -> Iterator[dict[str, launch.Upstream]]:
     """Each route's way to the host, after its router has proved healthy, locked and as planned."""
     with ExitStack() as stack:
         first = next(iter(routers.routings))
-        tunnel, link = stack.enter_context(_connected(cloud, run, host, id, first, hold, brake))
+        tunnel, link = stack.enter_context(_connected(cloud, run, host, id, first, hold, stop_signal))
         greetings = {key: link.call(key, "hello") for key in routers.routings}
         cursors = {key: greeting["cursor"] for key, greeting in greetings.items()}
         files.write_json(_unfetched(run), {"instance": id, "host": host.model_dump(), "cursors": cursors})
@@ -119,7 +128,9 @@ def serving(
         stack.callback(_last_copy, run, tunnel, link, mirrors)
         upstreams = {}
         for key, greeting in greetings.items():
-            url = stack.enter_context(link.bridge(key, listen, lambda why: brake.pull("router", why)))
+            url = stack.enter_context(
+                link.bridge(key, listen, lambda why: stop_signal.request("router", why))
+            )
             for route, secret in greeting["keys"].items():
                 upstreams[route] = launch.Upstream(url, secrets.remember(secret))
                 if not any(probe.is_healthy_and_locked(url, secret) for _ in range(HEALTH_TRIES)):
@@ -127,12 +138,14 @@ def serving(
                         "smoke", f"The router on {id} is not healthy, or is not locked. Nothing was spent."
                     )
             launch.check_reach(routers, key, link.asker(key))
-        stack.enter_context(repeating(_copying(tunnel, link, mirrors, brake), brake))
+        stack.enter_context(repeating(_copying(tunnel, link, mirrors, stop_signal), stop_signal))
         log.info("The router is healthy, over TLS and with authentication on", instance=id)
         yield upstreams
 
 
-def _copying(tunnel: Tunnel, link: Link, mirrors: list[Mirror], brake: Brake) -> Callable[[], None]:
+def _copying(
+    tunnel: Tunnel, link: Link, mirrors: list[Mirror], stop_signal: StopSignal
+) -> Callable[[], None]:
     heard = time.monotonic()
 
     def copy() -> None:
@@ -142,17 +155,17 @@ def _copying(tunnel: Tunnel, link: Link, mirrors: list[Mirror], brake: Brake) ->
                 tunnel.keep_open()
             for mirror in mirrors:
                 if not mirror.update(link):
-                    brake.pull("router", "BitRouter exited on its host. Its log will be in logs/.")
+                    stop_signal.request("router", "BitRouter exited on its host. Its log will be in logs/.")
             heard = time.monotonic()
         except BenchgateError as error:
             if time.monotonic() - heard > SILENCE_SECONDS:
-                brake.pull("router", f"{error}.{tunnel.complaint()}")
+                stop_signal.request("router", f"{error}.{tunnel.complaint()}")
 
     return copy
 
 
 @contextmanager
-def repeating(step: Callable[[], None], brake: Brake) -> Iterator[None]:
+def repeating(step: Callable[[], None], stop_signal: StopSignal) -> Iterator[None]:
     done = threading.Event()
 
     def loop() -> None:
@@ -160,7 +173,7 @@ def repeating(step: Callable[[], None], brake: Brake) -> Iterator[None]:
             try:
                 step()
             except Exception as error:  # a run that nobody watches must not go on
-                brake.pull(
+                stop_signal.request(
                     "disk" if isinstance(error, OSError) else "router", f"Cannot watch AWS: {error!r}."
                 )
 
@@ -194,7 +207,7 @@ def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> N
         run.notice("router", f"The router's host fell silent with the records of {missing} calls.")
 
 
-def rescue(run: Run, hold: list[int], brake: Brake) -> None:
+def rescue(run: Run, hold: list[int], stop_signal: StopSignal) -> None:
     """Fetch what a killed run had not yet copied, if its host is still there. It may reopen the rule."""
     if not _unfetched(run).exists():
         return
@@ -207,7 +220,10 @@ def rescue(run: Run, hold: list[int], brake: Brake) -> None:
             if (cloud.instance(id) or {}).get("State", {}).get("Name") == "running":
                 if host.rule and host.rule.minutes:
                     raise Unreachable("Its wide rule was approved for that run's time alone.")
-                with _connected(cloud, run, host, id, next(iter(held["cursors"])), hold, brake) as (_, link):
+                with _connected(cloud, run, host, id, next(iter(held["cursors"])), hold, stop_signal) as (
+                    _,
+                    link,
+                ):
                     for mirror in mirrors:
                         mirror.update(link)
                         mirror.keep_log(link)

@@ -43,31 +43,31 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
 
 
-def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | None, notes: Notes) -> Host:
-    cloud, problems = Cloud(asked), Problems()
-    survey.permissions(cloud, cloud.principal, policies.host_operator(asked, secrets), HOST)
-    found = _reused(cloud, asked.reuse) if asked.reuse else {}
+def host(spec: Aws, routers: Routers, secrets: dict[str, str], run_id: str | None, notes: Notes) -> Host:
+    cloud, problems = Cloud(spec), Problems()
+    survey.permissions(cloud, cloud.principal, policies.host_operator(spec, secrets), HOST)
+    found = _reused(cloud, spec.reuse) if spec.reuse else {}
     instance_type, subnet = (
-        found.get("InstanceType", asked.instance_type),
-        str(found.get("SubnetId", asked.subnet)),
+        found.get("InstanceType", spec.instance_type),
+        str(found.get("SubnetId", spec.subnet)),
     )
     built_for = survey.architecture(cloud, instance_type)
     with problems.collecting():
-        archive = release.archive(release.pinned(asked.release), built_for)
+        archive = release.archive(release.pinned(spec.release), built_for)
     with problems.collecting():
-        image = survey.image(cloud, found.get("ImageId", asked.image), built_for, HOST, notes.warnings)
-        disk_gb = _disk_of(cloud, found) if found else asked.disk_gb
+        image = survey.image(cloud, found.get("ImageId", spec.image), built_for, HOST, notes.warnings)
+        disk_gb = _disk_of(cloud, found) if found else spec.disk_gb
         if disk_gb < image.disk_gb:
             problems.append(f"`{HOST}.disk_gb` is below the {image.disk_gb} GB that the image needs.")
     with problems.collecting():
         place = survey.network(cloud, subnet, addresses=not found)
-        problems += _network_problems(asked, secrets, subnet, place) if not found else []
+        problems += _network_problems(spec, secrets, subnet, place) if not found else []
     with problems.collecting():
-        rule = _host_rule(asked, group_of(found))
-    problems += _tool_problems(asked)
+        rule = _host_rule(spec, group_of(found))
+    problems += _tool_problems(spec)
     with problems.collecting():
-        ends = datetime.fromisoformat(tags_of(found)[DEADLINE_TAG]) if found else _deadline(asked)
-        notes.warnings += expiry.check(asked.profile, ends, f"The credentials of `{HOST}`")
+        ends = datetime.fromisoformat(tags_of(found)[DEADLINE_TAG]) if found else _deadline(spec)
+        notes.warnings += expiry.check(spec.profile, ends, f"The credentials of `{HOST}`")
     if not found:
         with problems.collecting():
             notes.quotas.append(survey.quota(cloud, [instance_type], run_id))
@@ -76,11 +76,11 @@ def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | No
                 f"{instance_type} shows its console too late. Choose a Nitro type, such as t3.small."
             )
         problems += _missing_secrets(cloud, secrets)
-        problems += _profile_problems(cloud, asked)
+        problems += _profile_problems(cloud, spec)
         notes.warnings += survey.disk_key_warnings(cloud, cloud.principal)
     problems.check()
 
-    settings = bootstrap.settings(asked, archive, secrets, routers)
+    settings = bootstrap.settings(spec, archive, secrets, routers)
     if (size := len(bootstrap.user_data(settings, "", datetime.now(UTC)))) > bootstrap.MAX_BYTES - 64:
         raise BadInput(
             f"With these routing configs the host's user data is {size:,} bytes, "
@@ -88,7 +88,7 @@ def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | No
         )
     public_ip, digest = place.egress == survey.GATEWAY, bootstrap.digest(settings)
     return Host(
-        asked=asked,
+        asked=spec,
         principal=cloud.principal,
         vpc=place.vpc,
         subnet=subnet,
@@ -106,8 +106,8 @@ def host(asked: Aws, routers: Routers, secrets: dict[str, str], run_id: str | No
     )
 
 
-def _deadline(asked: Authority) -> datetime:
-    return datetime.now(UTC) + timedelta(hours=asked.hours)
+def _deadline(spec: Authority) -> datetime:
+    return datetime.now(UTC) + timedelta(hours=spec.hours)
 
 
 def _reused(cloud: Cloud, id: str) -> Json:
@@ -138,22 +138,22 @@ def _disk_of(cloud: Cloud, found: Json) -> int:
     return sum(disk["Size"] for disk in disks)
 
 
-def _network_problems(asked: Aws, secrets: dict[str, str], subnet: str, place: survey.Network) -> list[str]:
-    if asked.access == "public" and place.egress != survey.GATEWAY:
+def _network_problems(spec: Aws, secrets: dict[str, str], subnet: str, place: survey.Network) -> list[str]:
+    if spec.access == "public" and place.egress != survey.GATEWAY:
         return [f"`access: public` needs a subnet that routes to an internet gateway, and {subnet} does not."]
     if place.egress in (survey.GATEWAY, survey.NAT):
         return []
-    stores = [policies.Secret.of(reference, asked) for reference in secrets.values()]
+    stores = [policies.Secret.of(reference, spec) for reference in secrets.values()]
     services = {store.service for store in stores} | (
-        {"ssm", "ssmmessages"} if asked.access == "ssm" else set()
+        {"ssm", "ssmmessages"} if spec.access == "ssm" else set()
     )
     lacks = [f"a VPC endpoint for {service}" for service in sorted(services - place.endpoints)]
-    if not place.endpoints or not (asked.release and asked.release.url):
+    if not place.endpoints or not (spec.release and spec.release.url):
         lacks.append("a `release.url` behind a VPC endpoint")
-    if stores and not asked.image:
+    if stores and not spec.image:
         lacks.append("an `image` that has the AWS CLI, which the default one gets from the internet")
-    if any(store.region != asked.region for store in stores):
-        lacks.append(f"all its secrets in {asked.region}")
+    if any(store.region != spec.region for store in stores):
+        lacks.append(f"all its secrets in {spec.region}")
     if not lacks:
         return []
     return [
@@ -162,20 +162,18 @@ def _network_problems(asked: Aws, secrets: dict[str, str], subnet: str, place: s
     ]
 
 
-def _host_rule(asked: Aws, group: str | None) -> Rule | None:
-    if not asked.source:
+def _host_rule(spec: Aws, group: str | None) -> Rule | None:
+    if not spec.source:
         return None
-    source, basis = (
-        sources.public_address(HOST) if asked.source == "auto" else (asked.source, "from the spec")
-    )
-    rule = Rule(group=group, port=asked.port, source=source, purpose="TLS to BitRouter", basis=basis)
-    return sources.checked(rule, asked, HOST, public=asked.access == "public")
+    source, basis = sources.public_address(HOST) if spec.source == "auto" else (spec.source, "from the spec")
+    rule = Rule(group=group, port=spec.port, source=source, purpose="TLS to BitRouter", basis=basis)
+    return sources.checked(rule, spec, HOST, public=spec.access == "public")
 
 
-def _tool_problems(asked: Aws) -> list[str]:
-    if asked.access == "bastion" and not shutil.which("ssh"):
+def _tool_problems(spec: Aws) -> list[str]:
+    if spec.access == "bastion" and not shutil.which("ssh"):
         return ["`access: bastion` needs OpenSSH's `ssh` on PATH."]
-    if asked.access == "ssm":
+    if spec.access == "ssm":
         version = re.findall(r"\d+", processes.run([PLUGIN, "--version"], timeout=60).stdout)
         if tuple(map(int, version)) < OLDEST_PLUGIN:
             return [
@@ -211,8 +209,8 @@ def _missing_secrets(cloud: Cloud, references: dict[str, str]) -> list[str]:
     ]
 
 
-def _profile_problems(cloud: Cloud, asked: Aws) -> list[str]:
-    if not (name := asked.instance_profile):
+def _profile_problems(cloud: Cloud, spec: Aws) -> list[str]:
+    if not (name := spec.instance_profile):
         return []
     try:
         roles = cloud.client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]
@@ -220,29 +218,29 @@ def _profile_problems(cloud: Cloud, asked: Aws) -> list[str]:
         if code(error) != "NoSuchEntity":
             raise
         roles = []
-    if [role["Arn"] for role in roles] == [asked.arn("iam", f"role/{name}", regional=False)]:
+    if [role["Arn"] for role in roles] == [spec.arn("iam", f"role/{name}", regional=False)]:
         return []
     return [f"`{HOST}.instance_profile`: there is no profile {name} that holds a role of the same name."]
 
 
 def sandboxes(
-    asked: Ec2, options: Json, at_once: int, beside: list[str], run_id: str | None, notes: Notes
+    spec: Ec2, options: Json, at_once: int, beside: list[str], run_id: str | None, notes: Notes
 ) -> Sandboxes:
     """`beside` holds the types of the other instances that the run launches in this account and region."""
-    cloud, problems = Cloud(asked), Problems()
+    cloud, problems = Cloud(spec), Problems()
     instance_type, subnet, public = options["instance_type"], options["subnet_id"], options["use_public_ip"]
-    survey.permissions(cloud, cloud.principal, policies.sandbox_operator(asked, options), SANDBOXES)
+    survey.permissions(cloud, cloud.principal, policies.sandbox_operator(spec, options), SANDBOXES)
     with problems.collecting():
         profile = options["aws_profile"] or ENVIRONMENT
-        harbor = Cloud(Authority(account=asked.account, region=asked.region, profile=profile)).principal
-        survey.permissions(cloud, harbor, policies.controller(asked, options), SANDBOXES)
+        harbor = Cloud(Authority(account=spec.account, region=spec.region, profile=profile)).principal
+        survey.permissions(cloud, harbor, policies.controller(spec, options), SANDBOXES)
         notes.warnings += survey.disk_key_warnings(cloud, harbor)
     for whose, own in (
-        (f"The credentials of `{SANDBOXES}`", asked.profile),
+        (f"The credentials of `{SANDBOXES}`", spec.profile),
         ("Harbor's credentials", profile),
     ):
         with problems.collecting():
-            notes.warnings += expiry.check(own, _deadline(asked), whose)
+            notes.warnings += expiry.check(own, _deadline(spec), whose)
     with problems.collecting():
         built_for = survey.architecture(cloud, instance_type)
         image = survey.image(cloud, options["ami_id"], built_for, SANDBOXES, notes.warnings)
@@ -256,7 +254,7 @@ def sandboxes(
         place = survey.network(cloud, subnet, addresses=at_once)
         problems += _bootstrap_problems(options, place)
         problems += _group_problems(cloud, options, place, notes)
-        rule = _sandbox_rule(cloud, asked, options, place)
+        rule = _sandbox_rule(cloud, spec, options, place)
     problems.check()
 
     if harbor == cloud.principal:
@@ -269,7 +267,7 @@ def sandboxes(
         )
     volume = (options["root_volume_type"], max(options["root_volume_size_gb"], image.disk_gb))
     return Sandboxes(
-        asked=asked,
+        asked=spec,
         principal=cloud.principal,
         vpc=place.vpc,
         subnet=subnet,
@@ -317,11 +315,11 @@ def _group_problems(cloud: Cloud, options: Json, place: survey.Network, notes: N
     return [f"There is no security group {group} in {place.vpc}." for group in wanted if group not in usable]
 
 
-def _sandbox_rule(cloud: Cloud, asked: Ec2, options: Json, place: survey.Network) -> Rule:
+def _sandbox_rule(cloud: Cloud, spec: Ec2, options: Json, place: survey.Network) -> Rule:
     public = options["use_public_ip"]
-    source, basis = asked.source, "from the spec"
+    source, basis = spec.source, "from the spec"
     if not source or source == "auto":
-        source, basis = _controller_address(cloud, asked, place, public=public)
+        source, basis = _controller_address(cloud, spec, place, public=public)
     rule = Rule(
         group=options["security_group_ids"][0],
         port=options["ssh_port"],
@@ -329,23 +327,21 @@ def _sandbox_rule(cloud: Cloud, asked: Ec2, options: Json, place: survey.Network
         purpose="SSH from Harbor's controller to its sandboxes",
         basis=basis,
     )
-    return sources.checked(rule, asked, SANDBOXES, public=public, narrowest=32 if public else None)
+    return sources.checked(rule, spec, SANDBOXES, public=public, narrowest=32 if public else None)
 
 
-def _controller_address(cloud: Cloud, asked: Ec2, place: survey.Network, *, public: bool) -> tuple[str, str]:
+def _controller_address(cloud: Cloud, spec: Ec2, place: survey.Network, *, public: bool) -> tuple[str, str]:
     inside = str(ipaddress.ip_network(place.block)[4])
     if relay := sources.ssh_relay("203.0.113.1" if public else inside):
         raise BadInput(
             f"Your SSH configuration has a {relay}, so the sandboxes would see that relay. "
             f"Give its address as `{SANDBOXES}.source`."
         )
-    if asked.controller:
-        if not (found := cloud.instance(asked.controller)) or found["State"]["Name"] != "running":
-            raise BadInput(
-                f"`{SANDBOXES}.controller`: no instance {asked.controller} runs in {cloud.region}."
-            )
+    if spec.controller:
+        if not (found := cloud.instance(spec.controller)) or found["State"]["Name"] != "running":
+            raise BadInput(f"`{SANDBOXES}.controller`: no instance {spec.controller} runs in {cloud.region}.")
         if public and found.get("PublicIpAddress"):
-            return f"{found['PublicIpAddress']}/32", f"the public address of {asked.controller}"
+            return f"{found['PublicIpAddress']}/32", f"the public address of {spec.controller}"
         if not public and found["VpcId"] == place.vpc and (group := group_of(found)):
-            return group, f"the security group of {asked.controller}"
+            return group, f"the security group of {spec.controller}"
     return sources.public_address(SANDBOXES) if public else sources.private_address(inside, SANDBOXES)

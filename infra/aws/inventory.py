@@ -114,15 +114,15 @@ def take(scopes: Iterable[Scope]) -> Inventory:
     result, answered = Inventory(), set[tuple[str | None, ...]]()
     failed: dict[tuple[str | None, ...], Left] = {}
     for scope in scopes:
-        asked, cloud, refusal = scope.authority, None, None
+        authority, cloud, refusal = scope.authority, None, None
         for kind in scope.kinds:
-            place = (asked.account, None if kind in ("profile", "role") else asked.region, kind)
+            place = (authority.account, None if kind in ("profile", "role") else authority.region, kind)
             if place in answered:
                 continue
             try:
                 if not refusal:
                     with explained():
-                        cloud = cloud or Cloud(asked)
+                        cloud = cloud or Cloud(authority)
                         result.found += _listed(cloud, kind)
                     answered.add(place)
                     continue
@@ -130,7 +130,7 @@ def take(scopes: Iterable[Scope]) -> Inventory:
             except BenchgateError as failure:
                 error = str(failure)
                 refusal = None if cloud else error
-            failed.setdefault(place, Left("", Entry(kind, kind, asked, "", {}), [], error))
+            failed.setdefault(place, Left("", Entry(kind, kind, authority, "", {}), [], error))
     result.unanswered = [left for place, left in failed.items() if place not in answered]
     result.found.sort(key=lambda left: journal.KINDS.index(left.entry.kind))
     return result

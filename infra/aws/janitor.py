@@ -40,7 +40,7 @@ def watching(run: Run, hold: list[int]) -> Iterator[None]:
     try:
         while log.read_text().count(_READY) == before:
             if child.poll() is not None:
-                raise BenchgateError(f"The watcher of temporary rules did not start: {child.last_words()}")
+                raise BenchgateError(f"The watcher of temporary rules did not start: {child.output_tail()}")
             time.sleep(0.05)
         yield
     finally:

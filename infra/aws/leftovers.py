@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchgate.aws import journal
 from benchgate.aws.journal import Scope
-from benchgate.aws.terms import Terms
+from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra.aws import cleanup, deploy, inventory
 from benchgate.infra.aws.cleanup import Left
@@ -31,7 +31,7 @@ def scopes_of(run: Run) -> list[Scope]:
     """Where a run may have something, by its journal and by its approved plan."""
     found = [Scope(entry.authority, (entry.kind,)) for entry in journal.entries(run)]
     with suppress(BadInput):
-        terms = Terms.of(approval.latest_plan(run))
+        terms = AwsTerms.of(approval.latest_plan(run))
         host, boxes = terms.host, terms.sandboxes
         planned = journal.scopes(
             host.asked if host else None, host.secrets if host else {}, boxes.asked if boxes else None

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from benchgate.aws import journal, policies
-from benchgate.aws.terms import Terms
+from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra.prefect import references
 from benchgate.runs.approval import Approval
@@ -20,18 +20,18 @@ if TYPE_CHECKING:
     from benchgate.session.live import Session
 
 
-def _asked(asked: Common) -> tuple[Aws | None, Ec2 | None]:
+def _asked(spec: Common) -> tuple[Aws | None, Ec2 | None]:
     return (
-        getattr(getattr(asked, "endpoint", None), "aws", None),
-        getattr(getattr(asked, "harbor", None), "ec2", None),
+        getattr(getattr(spec, "endpoint", None), "aws", None),
+        getattr(getattr(spec, "harbor", None), "ec2", None),
     )
 
 
-def pinned(asked: Common, earlier: Plan | None = None) -> Common:
+def pinned(spec: Common, earlier: Plan | None = None) -> Common:
     """The spec with its AWS blocks expanded and its release fixed. A resume keeps the `earlier` release."""
-    (host, boxes), before = _asked(asked), Terms.of(earlier).host if earlier else None
+    (host, boxes), before = _asked(spec), AwsTerms.of(earlier).host if earlier else None
     if host or boxes:
-        asked = asked.model_copy(deep=True)
+        spec = spec.model_copy(deep=True)
     if host:
         from benchgate.aws import release
 
@@ -39,14 +39,14 @@ def pinned(asked: Common, earlier: Plan | None = None) -> Common:
         host.release = release.pinned(
             host.release or (Release(version=before.archive.version) if before else None)
         )
-        getattr(asked, "endpoint").aws = host  # noqa: B009
+        getattr(spec, "endpoint").aws = host  # noqa: B009
     if boxes:
-        getattr(asked, "harbor").ec2 = references.expand_authority(boxes)  # noqa: B009
-    return asked
+        getattr(spec, "harbor").ec2 = references.expand_authority(boxes)  # noqa: B009
+    return spec
 
 
-def _secrets(asked: Common) -> dict[str, str]:
-    return dict(sorted(getattr(getattr(asked, "endpoint", None), "credentials", {}).items()))
+def _secrets(spec: Common) -> dict[str, str]:
+    return dict(sorted(getattr(getattr(spec, "endpoint", None), "credentials", {}).items()))
 
 
 def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
@@ -63,9 +63,9 @@ def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
     return ec2.managed(boxes, own), most * (len(own.routers.routes) if own.order == "parallel" else 1)
 
 
-def planned(plan: Plan, asked: Common, run: Run | None = None) -> Plan:
+def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
     """The workload's plan, with what inspecting AWS has found. `run` is the one to resume."""
-    host, boxes = _asked(asked)
+    host, boxes = _asked(spec)
     if not host and not boxes:
         return plan
     from benchgate.aws import describe
@@ -74,7 +74,7 @@ def planned(plan: Plan, asked: Common, run: Run | None = None) -> Plan:
     from benchgate.infra.aws import cloud, inspect
     from benchgate.router.terms import Routers
 
-    terms, notes, run_id = Terms(), inspect.Notes(), run.id if run else None
+    terms, notes, run_id = AwsTerms(), inspect.Notes(), run.id if run else None
     sandboxes = boxes and _sandboxes(boxes, plan)
     with cloud.explained(BadInput):
         if host:
@@ -83,7 +83,7 @@ def planned(plan: Plan, asked: Common, run: Run | None = None) -> Plan:
                     "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
                 )
             routers = Routers.model_validate(plan.terms["routers"])
-            terms.host = inspect.host(host, routers, _secrets(asked), run_id, notes)
+            terms.host = inspect.host(host, routers, _secrets(spec), run_id, notes)
         if boxes and sandboxes:
             together = (
                 host and not host.reuse and (host.account, host.region) == (boxes.account, boxes.region)
@@ -100,29 +100,29 @@ def as_before(fresh: Plan, earlier: Plan) -> Plan:
     return fresh.model_copy(update={"terms": fresh.terms | before})
 
 
-def documents(asked: Common, plan: Callable[[], Plan]) -> Json:
+def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
     """The policies for a spec, with no call to AWS."""
-    host, boxes = _asked(asked)
+    host, boxes = _asked(spec)
     if not host and not boxes:
         raise BadInput("This spec has neither `endpoint.aws` nor `harbor.ec2`, so it needs nothing in AWS.")
     return policies.documents(
         host and references.expand_authority(host),
-        _secrets(asked),
+        _secrets(spec),
         boxes and references.expand_authority(boxes),
         _sandboxes(references.expand_authority(boxes), plan())[0] if boxes else {},
     )
 
 
-def scopes(asked: Common) -> list[journal.Scope]:
+def scopes(spec: Common) -> list[journal.Scope]:
     """Where a run of this spec may have left something."""
-    host, boxes = _asked(asked)
+    host, boxes = _asked(spec)
     if not host and not boxes:
         raise BadInput(
             "This spec has neither `endpoint.aws` nor `harbor.ec2`, so it names no account to ask."
         )
     return journal.scopes(
         host and references.expand_authority(host),
-        _secrets(asked),
+        _secrets(spec),
         boxes and references.expand_authority(boxes),
     )
 
@@ -132,11 +132,11 @@ def attach(session: "Session") -> None:
     if session.approval.plan.terms.get("aws"):
         from benchgate.infra.aws import deploy
 
-        session.deploy = partial(deploy.deployed, session.approval, brake=session.brake)
+        session.deploy = partial(deploy.deployed, session.approval, stop_signal=session.stop_signal)
 
 
 def canary(granted: Approval, environment: str) -> str | None:
-    if environment != "ec2" or not Terms.of(granted.plan).sandboxes:
+    if environment != "ec2" or not AwsTerms.of(granted.plan).sandboxes:
         return None
     from benchgate.infra.aws import deploy
 

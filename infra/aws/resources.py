@@ -75,25 +75,25 @@ def _once_known(call: Callable[[], Any]) -> Any:
 
 
 def instance_profile(cloud: Cloud, run: Run, host: Host) -> str | None:
-    asked, iam = host.asked, cloud.client("iam")
-    if not policies.creates_role(asked, host.secrets):
-        return asked.instance_profile
+    spec, iam = host.asked, cloud.client("iam")
+    if not policies.creates_role(spec, host.secrets):
+        return spec.instance_profile
     trusted = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
-    role = journal.intend(run, "role", asked)
+    role = journal.intend(run, "role", spec)
     shape = {
         "RoleName": role.name,
         "AssumeRolePolicyDocument": json.dumps({"Version": "2012-10-17", "Statement": [trusted]}),
         "Tags": _tags(cloud, run, role),
-    } | ({"PermissionsBoundary": asked.permissions_boundary} if asked.permissions_boundary else {})
+    } | ({"PermissionsBoundary": spec.permissions_boundary} if spec.permissions_boundary else {})
     _made(cloud, run, role, lambda: iam.create_role(**shape)["Role"]["RoleName"])
-    granted = json.dumps(policies.document(policies.instance(asked, host.secrets)))
+    granted = json.dumps(policies.document(policies.instance(spec, host.secrets)))
     _once_known(
         lambda: iam.put_role_policy(
             RoleName=role.name, PolicyName=cleanup.ROLE_POLICY, PolicyDocument=granted
         )
     )
 
-    profile = journal.intend(run, "profile", asked)
+    profile = journal.intend(run, "profile", spec)
     named, tags = {"InstanceProfileName": profile.name}, _tags(cloud, run, profile)
     _made(cloud, run, profile, lambda: iam.create_instance_profile(**named, Tags=tags) and profile.name)
     _once_known(lambda: iam.add_role_to_instance_profile(**named, RoleName=role.name))

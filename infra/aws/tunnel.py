@@ -20,19 +20,17 @@ _SESSION_VARIABLE = "AWS_SSM_START_SESSION_RESPONSE"
 
 
 class Tunnel:
-    def __init__(self, cloud: Cloud, run: Run, asked: Aws, instance: Json, hold: list[int]) -> None:
-        self._cloud, self._asked, self._instance, self._hold = cloud, asked, instance, hold
+    def __init__(self, cloud: Cloud, run: Run, spec: Aws, instance: Json, hold: list[int]) -> None:
+        self._cloud, self._asked, self._instance, self._hold = cloud, spec, instance, hold
         self._log = run.folder / "logs" / "aws-tunnel.log"
         self._child: processes.Child | None = None
         self._session: str | None = None
         self.address = ("127.0.0.1", processes.free_port())
-        if asked.access in ("vpn", "public"):
-            name = "PublicIpAddress" if asked.access == "public" else "PrivateIpAddress"
+        if spec.access in ("vpn", "public"):
+            name = "PublicIpAddress" if spec.access == "public" else "PrivateIpAddress"
             if not instance.get(name):
-                raise BenchgateError(
-                    f"The host {instance['InstanceId']} has no address for `{asked.access}`."
-                )
-            self.address = (instance[name], asked.port)
+                raise BenchgateError(f"The host {instance['InstanceId']} has no address for `{spec.access}`.")
+            self.address = (instance[name], spec.port)
 
     def keep_open(self) -> None:
         """Start the forwarder if it is not running. It keeps its port, so those who use it need not know."""
@@ -49,7 +47,7 @@ class Tunnel:
 
     def complaint(self) -> str:
         if self._log.exists():
-            return f" The tunnel said: {processes.last_words(files.tail(self._log))}"
+            return f" The tunnel said: {processes.output_tail(files.tail(self._log))}"
         return " Its SSM agent has not connected." * (self._asked.access == "ssm")
 
     def close(self) -> None:

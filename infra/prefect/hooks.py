@@ -11,7 +11,7 @@ from benchgate.util.files import Json
 
 
 @dataclass
-class Attendant:
+class CliHooks:
     plan: Plan | None = None
     """Made while the Prefect server was starting."""
     run_id: str | None = None
@@ -31,8 +31,8 @@ class Attendant:
     server_gone: bool = False
 
 
-attending: ContextVar[Attendant | None] = ContextVar("attendant", default=None)
+attending: ContextVar[CliHooks | None] = ContextVar("attendant", default=None)
 
 
-def current() -> Attendant:
-    return attending.get() or Attendant()
+def current() -> CliHooks:
+    return attending.get() or CliHooks()

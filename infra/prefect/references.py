@@ -41,16 +41,16 @@ def expand_endpoint(endpoint: Endpoint) -> Endpoint:
     )
 
 
-def expand_authority[A: Authority](asked: A) -> A:
-    if not (name := asked.block):
-        return asked
+def expand_authority[A: Authority](spec: A) -> A:
+    if not (name := spec.block):
+        return spec
     server.connect()()
     from benchgate.infra.prefect import blocks
 
     block = blocks.load(blocks.AwsProfile, name)
     held = {field: getattr(block, field) for field in blocks.AwsProfile.model_fields}
     try:
-        return type(asked).model_validate(held | asked.model_dump(exclude={"block"}, exclude_defaults=True))
+        return type(spec).model_validate(held | spec.model_dump(exclude={"block"}, exclude_defaults=True))
     except ValidationError as error:
         raise BadInput(f"The AWS block `{name}` is not enough: {error.errors()[0]['msg']}.") from None
 

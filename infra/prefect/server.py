@@ -149,7 +149,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
             deadline, child = time.monotonic() + START_SECONDS, children[0]
             while not keeper.ident and not is_up(api_url):
                 if child.poll() is not None or time.monotonic() > deadline:
-                    raise BenchgateError(f"Prefect's server did not start: {child.last_words()} (see {log})")
+                    raise BenchgateError(f"Prefect's server did not start: {child.output_tail()} (see {log})")
                 time.sleep(0.1)
             if not keeper.ident:
                 starting.close()

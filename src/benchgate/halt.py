@@ -36,13 +36,13 @@ class Halt(BenchgateError):
         return self.cause not in ("smoke", "incompatible", "errors", "harness")
 
 
-class Brake:
-    """Holds the reason to stop. Takes no lock, so a signal handler may pull it."""
+class StopSignal:
+    """Holds the reason to stop. Takes no lock, so a signal handler may use it."""
 
     def __init__(self) -> None:
         self._halts: list[Halt] = []
 
-    def pull(self, cause: Cause, reason: str, *, outage: bool = False) -> None:
+    def request(self, cause: Cause, reason: str, *, outage: bool = False) -> None:
         self._halts.append(Halt(cause, reason, outage=outage))
 
     @property
@@ -70,7 +70,7 @@ class Brake:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        """Make Ctrl-C, SIGTERM and a closed terminal pull the brake, however often they come."""
+        """Make Ctrl-C, SIGTERM and a closed terminal request a stop, however often they come."""
         reasons = {
             signal.SIGINT: "Interrupted by Ctrl-C.",
             signal.SIGTERM: "Cancelled by SIGTERM.",
@@ -81,7 +81,7 @@ class Brake:
         if threading.current_thread() is not threading.main_thread():
             reasons = {}
         before = {
-            number: signal.signal(number, lambda got, _: self.pull("user", reasons[signal.Signals(got)]))
+            number: signal.signal(number, lambda got, _: self.request("user", reasons[signal.Signals(got)]))
             for number in reasons
         }
         try:

@@ -4,7 +4,7 @@
 |---|---|
 | `benchgate.NAME.spec` | `Spec`, a `spec.Common` |
 | `benchgate.NAME.planning` | `plan(asked, *, dry_run)` |
-| `benchgate.NAME.resume` | `plan(run, fresh, *, raised, rerun_faults)`, perhaps `tidy` and `still_asked` |
+| `benchgate.NAME.resume` | `plan(run, fresh, *, raised, rerun_faults)` |
 | `benchgate.NAME.collect` | `study(run)`, and perhaps `read(path)` for files of its own |
 | `benchgate.NAME.simulated` | perhaps `answer(model, body)`, its scripted models |
 | `benchgate.NAME.checklist` | perhaps `items(run)`, the conditions of an upload |

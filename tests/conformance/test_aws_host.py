@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from benchgate.aws import host, journal
-from benchgate.aws.terms import RUN_TAG, Terms
+from benchgate.aws.terms import RUN_TAG, AwsTerms
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
 from benchgate.infra.aws import deploy, hosting, leftovers, planning, resources
@@ -59,7 +59,7 @@ def moto(running, provider):
 
 
 def chat(session):
-    with session.line("strong", "run", "chat", "127.0.0.1") as (port, token):
+    with session.metered_endpoint("strong", "run", "chat", "127.0.0.1") as (port, token):
         url = f"http://127.0.0.1:{port}/v1/chat/completions"
         return httpx.post(
             url, json=CHAT, headers={"authorization": f"Bearer {token}"}, timeout=60
@@ -122,7 +122,7 @@ def test_the_bootstrap_serves_tls_with_a_key_alone_and_arms_its_deadline(bench, 
     with opened(run, plan) as session:
         id, key = host_of(run), session.upstreams["strong"].key
         address = moto.backend.get_instance(id).public_ip
-        certificate, _ = resources.read_access(Cloud(Terms.of(plan).host.asked), id)
+        certificate, _ = resources.read_access(Cloud(AwsTerms.of(plan).host.asked), id)
         assert [rule[1:] for rule in moto.rules()] == [(HOST_PORT, "203.0.113.7/32")]
 
         def post(name, path, key="none", body=CHAT, trusted=certificate):
@@ -296,7 +296,7 @@ def test_a_clean_up_that_fails_is_reported_with_its_cost_and_spares_what_is_not_
     moto.refuses = lambda call: call.action == "TerminateInstances"
     with opened(run, plan) as session:
         moto.machines.exec(host_of(run), "sh", "-c", "kill $(ps -C bro -o pid=)")
-        assert "BitRouter exited on its host" in str(until(lambda: session.brake.halt))
+        assert "BitRouter exited on its host" in str(until(lambda: session.stop_signal.halt))
     assert moto.rules() == [] and host_of(run) in str(planning.left_behind(run))
     assert f"instance {host_of(run)}, at $0.0220 an hour (AWS refused" in run.notices()[-1]["text"]
     assert cli("aws", "destroy", run.folder).code == 1
@@ -320,14 +320,15 @@ def test_a_run_stops_ahead_of_a_deadline_and_a_wide_rule_goes_on_time(bench, mot
     with opened(run := new_run(bench), plan) as session:
         [rule] = journal.unremoved(run, "rule")
         assert rule.id.startswith("sgr-") and "a shared egress pool" in rule.facts["purpose"]
-        assert not session.brake.halt
+        assert not session.stop_signal.halt
         ahead[0] = 27
         assert (
-            "The wide rule for 203.0.0.0/16 ends" in str(until(lambda: session.brake.halt)) and moto.rules()
+            "The wide rule for 203.0.0.0/16 ends" in str(until(lambda: session.stop_signal.halt))
+            and moto.rules()
         )
         ahead[0] = 57
         until(lambda: not moto.rules())
-        assert "The router's host ends itself" in str(session.brake._halts[1])
+        assert "The router's host ends itself" in str(session.stop_signal._halts[1])
     assert moto.inventory() == moto.before
 
 

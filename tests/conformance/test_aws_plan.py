@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from benchgate.aws.terms import Terms
+from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.harbor import ec2
 from benchgate.infra import plans
@@ -48,7 +48,7 @@ def refusal(bench, moto, *, granted=True):
 def test_a_plan_shows_what_will_be_made_and_what_it_costs(bench, moto):
     host_spec(bench, moto, **PUBLIC, hours=2, tags={"team": "evals"})
     plan = planned(bench, moto)
-    assert Terms.of(plan).host.price.hourly == 20_000 + 73_000 * 20 / 730 + 5_000
+    assert AwsTerms.of(plan).host.price.hourly == 20_000 + 73_000 * 20 / 730 + 5_000
     assert plan.title.endswith("plus up to $0.0540 on AWS") and plan.notes["aws_usd"] == 0.054
     text = "\n".join(text for _, text in plan.rows)
     for expected in (
@@ -99,7 +99,7 @@ def test_an_assumed_role_is_the_operator_and_its_plan_is_stable(bench, moto):
     moto.user("operator", EVERYTHING | {"Statement": [may_assume]})
     host_spec(bench, moto, role_arn=role)
     first, second = (plans.for_run(bench.path, dry_run=False) for _ in range(2))
-    assert Terms.of(first).host.principal == f"arn:aws:sts::{ACCOUNT}:assumed-role/deployer"
+    assert AwsTerms.of(first).host.principal == f"arn:aws:sts::{ACCOUNT}:assumed-role/deployer"
     assert first.digest == second.digest
 
 
@@ -121,13 +121,13 @@ def test_the_default_template_is_that_of_the_latest_stable_release(bench, moto, 
         moto.releases.publish(path, "1.1.0")
     host_spec(bench, moto, spec={"routing": None})
     plan = planned(bench, moto)
-    assert Terms.of(plan).host.archive.version == plan.terms["routers"]["version"] == "1.1.0"
+    assert AwsTerms.of(plan).host.archive.version == plan.terms["routers"]["version"] == "1.1.0"
     assert plan.terms["routers"]["routes"][0]["reach"]["chains"][0][0]["url"].endswith("/1.1.0/v1")
 
 
 def test_another_workload_gets_the_same_host(bench, moto):
     harbor = yaml.safe_load(host_spec(bench, moto).read_text())
-    expected = Terms.of(planned(bench, moto)).host
+    expected = AwsTerms.of(planned(bench, moto)).host
     own = {
         "workload": "matrix",
         "benchmarks": str(ROOT / "examples/sums.csv"),
@@ -137,7 +137,7 @@ def test_another_workload_gets_the_same_host(bench, moto):
         "spec.yaml", own | {key: harbor[key] for key in ("endpoint", "routing", "routes", "ceiling_usd")}
     )
     plan = planned(bench, moto)
-    assert (plan.workload, Terms.of(plan).host) == ("matrix", expected)
+    assert (plan.workload, AwsTerms.of(plan).host) == ("matrix", expected)
 
 
 def behind_endpoints(moto, *services):
@@ -156,7 +156,7 @@ def test_a_host_with_each_endpoint_that_it_needs_and_a_ready_image_needs_no_rout
     host_spec(
         bench, moto, **behind_endpoints(moto, "s3", "secretsmanager", "ssm", "ssmmessages"), image=moto.ubuntu
     )
-    assert Terms.of(planned(bench, moto)).host.egress == "VPC endpoints only"
+    assert AwsTerms.of(planned(bench, moto)).host.egress == "VPC endpoints only"
 
 
 def test_an_administrator_passes_the_permission_check(bench, moto):
@@ -333,7 +333,7 @@ def test_a_sweep_is_priced_for_its_largest_disk_and_warned_of_hours_that_no_tria
     sweep = {"dataset": ["./tasks", "./big"]}
     sandbox_spec(bench, moto, hours=0.25, options={"root_volume_size_gb": None}, spec=sweep)
     plan = planned(bench, moto)
-    assert Terms.of(plan).sandboxes.disk_gb == 48
+    assert AwsTerms.of(plan).sandboxes.disk_gb == 48
     assert "but `harbor.ec2.hours` is 0.25" in "".join(plan.warnings)
 
 
@@ -341,7 +341,7 @@ def test_the_sandbox_rule_admits_the_controller_as_its_own_transport_shows_it(be
     def rule(**settings):
         group = sandbox_spec(bench, moto, **settings)
         plan = planned(bench, moto)
-        found = Terms.of(plan).sandboxes.rule
+        found = AwsTerms.of(plan).sandboxes.rule
         assert (found.group, found.port) == (group, SSH_PORT)
         assert "your SSH session from 198.51.100.9" in dict(plan.rows)["SSH"]
         return found.source
@@ -384,7 +384,7 @@ def test_harbor_gets_our_keys_only_when_they_are_the_identity_that_the_plan_show
     for profile, principal in (("controller", "controller"), (None, "ambient")):
         sandbox_spec(bench, moto, options={"aws_profile": profile})
         given = ec2.environment(plan := planned(bench, moto))
-        assert Terms.of(plan).sandboxes.controller_principal.endswith(f"user/{principal}")
+        assert AwsTerms.of(plan).sandboxes.controller_principal.endswith(f"user/{principal}")
         assert (secret in given.values(), given["AWS_EC2_METADATA_DISABLED"]) == (not profile, "true")
 
 

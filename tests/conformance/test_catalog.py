@@ -113,7 +113,7 @@ def test_the_live_router_reaches_just_what_the_catalog_says(bench):
     bench.launched(config, intent="comparison", routes={f"r{n}": name for n, name in enumerate(names)})
     with metered(bench) as live:
         assert all(live.post(route.name).is_success for route in live.routers.routes)
-    assert not live.brake.halt and {call.served for call in live.calls()} == {"claude-haiku-4-5"}
+    assert not live.stop_signal.halt and {call.served for call in live.calls()} == {"claude-haiku-4-5"}
     assert [[target.name for target in route.reach.targets] for route in live.routers.routes] == [
         *[[HAIKU]] * 2,
         [HAIKU, "openrouter:anthropic/claude-haiku-4.5"],

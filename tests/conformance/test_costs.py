@@ -8,7 +8,7 @@ import pytest
 
 from benchgate.meter.ledger import Totals
 from benchgate.meter.pricing import Usage
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from support.configs import lock
 from support.metered import decision_model, metered
 
@@ -47,7 +47,7 @@ def test_each_usage_shape_is_booked_at_the_providers_tally_with_no_price_typed(b
                 assert live.post("grok", stream=stream).is_success
         assert live.post("sol", "chat", "word " * 180_000).is_success  # past the long-context threshold
 
-    assert not live.brake.halt and provider.charges[-1].usage.prompt > 272_000
+    assert not live.stop_signal.halt and provider.charges[-1].usage.prompt > 272_000
     assert any(call.usage.cache_write_1h for call in live.calls())
     charged = {charge.request_id: charge.cost for charge in provider.charges}
     assert {call.id: call.committed for call in live.calls()} == charged
@@ -67,7 +67,7 @@ def test_the_providers_tally_never_passes_the_ceiling(bench, seed):
         own = random.Random(str(body))
         prompt, cap = len(str(body)) // own.choice([1, 3]), 2_000
         output = own.randint(1, cap)
-        said = Answer(
+        said = ScriptedAnswer(
             name, Usage(input=prompt, output=output, reasoning=own.choice([0, cap - output])), "Hi."
         )
         if "cache_control" in str(body):
@@ -90,9 +90,9 @@ def test_the_providers_tally_never_passes_the_ceiling(bench, seed):
 
     ceiling = draw.randint(1_500_000, 2_500_000)
     with metered(bench, ceiling) as live, ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda item: live.brake.halt or live.post(*item[0], **item[1]), requests))
+        list(pool.map(lambda item: live.stop_signal.halt or live.post(*item[0], **item[1]), requests))
 
-    assert live.brake.halt.cause == "ceiling"
+    assert live.stop_signal.halt.cause == "ceiling"
     assert ceiling / 2 < provider.tally <= Totals.of(live.calls()).committed <= ceiling
 
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchgate.meter.pricing import Usage
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.tasks import TASKS
 from support import jobs, trajectories
 from support.bench import cli, router_config
@@ -63,12 +63,12 @@ def plant(provider):
             (name for name in SHELLS if f'"name": "{name}"' in json.dumps(body.get("tools"))), None
         ):
             return (
-                Answer(model, usage, tool=(tool, {SHELLS[tool]: command}))
+                ScriptedAnswer(model, usage, tool=(tool, {SHELLS[tool]: command}))
                 if command
-                else Answer(model, usage, "Done.")
+                else ScriptedAnswer(model, usage, "Done.")
             )
         keys = [{"keystrokes": command + "\n", "duration": 0.5}] if command else []
-        return Answer(
+        return ScriptedAnswer(
             model,
             usage,
             json.dumps({"analysis": "", "plan": "", "commands": keys, "task_complete": not keys}),

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from benchgate.errors import BadInput
-from benchgate.matrix.terms import Terms
+from benchgate.matrix.terms import MatrixTerms
 from benchgate.meter.pricing import Usage
 from benchgate.profiles import bridge as bridges
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from support.bench import router_config
 from support.matrices import prompt_of
 from support.peers import Reply
@@ -31,7 +31,7 @@ def test_the_resolver(matrix, searcher, bridge):
         "cli": PI,
     }
     plan = matrix.spec(cells=cells, search=searcher.spec, bridge={"max_turn_usd": 0.1}).plan()
-    seats = Terms.of(plan).seats
+    seats = MatrixTerms.of(plan).seats
     assert [(seat.backend, seat.search) for seat in seats.values()] == [
         *[("router", None), ("router-tools", "exa"), ("research", "exa")],
         *[("research", None)] * 3,
@@ -157,7 +157,7 @@ def test_the_tool_loop_searches_until_the_model_answers(matrix, searcher, max_tu
 
     def model(body):
         done = sum(message["role"] == "tool" for message in body["messages"])
-        return Answer("large", Usage(input=100, output=10), tool=wishes[done]) if done < 3 else None
+        return ScriptedAnswer("large", Usage(input=100, output=10), tool=wishes[done]) if done < 3 else None
 
     matrix.models.override = model
     matrix.spec(

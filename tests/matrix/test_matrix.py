@@ -16,7 +16,7 @@ from benchgate.matrix.trial import ANALYST_BRIEF
 from benchgate.meter.pricing import Usage
 from benchgate.operations.specs import load
 from benchgate.runs.plan import Budget
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from support.bench import ROOT
 from support.matrices import prompt_of, write_sums
 
@@ -218,7 +218,7 @@ def test_a_cell_that_keeps_breaking_stops_the_run_and_its_faults_can_be_repeated
 
 
 def test_a_model_beyond_the_reachable_set_stops_the_run(matrix):
-    matrix.models.override = lambda body: Answer("stranger", Usage(input=1, output=1), right(body))
+    matrix.models.override = lambda body: ScriptedAnswer("stranger", Usage(input=1, output=1), right(body))
     assert matrix.spec(concurrency=1).go().cause == "policy"
     assert [shot.error for shot in matrix.shots] == ["WrongModel"]
 

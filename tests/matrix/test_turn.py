@@ -47,7 +47,7 @@ def line(router, tmp_path, monkeypatch):
 
 
 def calls(line):
-    return ledger.read(line.tab.ledger.path)
+    return ledger.read(line.account.ledger.path)
 
 
 def in_order(router, *replies):
@@ -212,7 +212,7 @@ def test_a_turn_that_did_not_complete_is_an_error_and_is_not_retried(line, route
     with pytest.raises(TurnFailed) as raised:
         turn(line, PLAIN, "Hi")
     assert (raised.value.kind, raised.value.fault, raised.value.answer.cost) == (kind, fault, cost)
-    assert len(router.seen) == 1 and bool(line.tab.brake.halt) == (kind == "WrongModel")
+    assert len(router.seen) == 1 and bool(line.account.stop_signal.halt) == (kind == "WrongModel")
 
 
 def test_each_retry_is_a_call_of_its_own_under_one_idempotency_key(line, router):
@@ -249,7 +249,7 @@ def test_a_silent_router_times_out_and_counts_at_its_reservation(line, router):
         turn(line, PLAIN.derive(retry=QUICK | {"request_timeout_ms": 50, "max_attempts": 2}), "Hi")
     release.set()
     assert (
-        line.tab.ledger.totals.unknown == sum(call.reserved for call in calls(line)) > 0
+        line.account.ledger.totals.unknown == sum(call.reserved for call in calls(line)) > 0
         and len(calls(line)) == 2
     )
 
@@ -257,7 +257,9 @@ def test_a_silent_router_times_out_and_counts_at_its_reservation(line, router):
 def test_an_interrupt_gives_up_a_call_that_hangs(line, router, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(lines, "GRACE_SECONDS", 0)
-    router.script = lambda asked: line.tab.brake.pull("user", "Ctrl-C.") or (release.wait(60) and whole())
+    router.script = lambda asked: (
+        line.account.stop_signal.request("user", "Ctrl-C.") or (release.wait(60) and whole())
+    )
     with pytest.raises(Halt, match="Ctrl-C"):
         turn(line, PLAIN.derive(retry=QUICK), "Hi")
     release.set()
@@ -275,17 +277,17 @@ def test_a_router_that_is_away_costs_nothing_and_stops_the_run(tmp_path):
 
 
 def test_a_call_waits_only_for_calls_that_are_under_way(line):
-    tab = line.tab
-    tab.settle(line.reserve(0, 400_000), kind="computed", cost=300_000)
-    tab.settle(line.reserve(0, 250_000), kind="unknown")
+    account = line.account
+    account.settle(line.reserve(0, 400_000), kind="computed", cost=300_000)
+    account.settle(line.reserve(0, 250_000), kind="unknown")
     live = line.reserve(0, 400_000)
     with ThreadPoolExecutor() as pool:
         parallel = pool.submit(line.reserve, 0, 100_000)
         time.sleep(0.2)
         assert not parallel.done() and len(calls(line)) == 3
-        tab.settle(live, kind="released", cost=0)
-        tab.settle(parallel.result(60), kind="released", cost=0)
-    assert tab.ledger.totals.committed == 550_000
+        account.settle(live, kind="released", cost=0)
+        account.settle(parallel.result(60), kind="released", cost=0)
+    assert account.ledger.totals.committed == 550_000
     with pytest.raises(Halt, match=r"ceiling of \$1\.00"):
         line.reserve(0, 500_000)
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.cli import aws as commands
 from benchgate.errors import BenchgateError
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.infra import plans
 from benchgate.infra.aws import cleanup, hosting, planning
 from benchgate.runs import approval
@@ -113,7 +113,7 @@ def new_run(bench):
 def opened(run, plan):
     """The session of an approved plan, as a flow would open and close it."""
     granted = approval.claim(run, plan, flow_run=uuid.uuid4().hex, approver="the test")
-    session, terms = Session(granted, Brake()), HarborTerms.of(plan)
+    session, terms = Session(granted, StopSignal()), HarborTerms.of(plan)
     planning.attach(session)
     with run.owned():
         try:

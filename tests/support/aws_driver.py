@@ -5,8 +5,8 @@ from pathlib import Path
 
 import httpx
 
-from benchgate.aws.terms import Terms
-from benchgate.halt import Brake
+from benchgate.aws.terms import AwsTerms
+from benchgate.halt import StopSignal
 from benchgate.harbor import ec2
 from benchgate.infra.aws import cleanup, cloud, hosting, janitor, planning
 from benchgate.router.terms import Routers
@@ -31,14 +31,14 @@ if __name__ == "__main__":
     cleanup.SETTLE_SECONDS, janitor.HARBOR_EXIT_SECONDS = float(sys.argv[2]), 0
     run = Run(Path(sys.argv[1]))
     plan = Plan.read(run.plan)
-    session = Session(approval.claim(run, plan, flow_run="driven", approver="the test"), Brake())
+    session = Session(approval.claim(run, plan, flow_run="driven", approver="the test"), StopSignal())
     planning.attach(session)
     session.open(Routers.model_validate(plan.terms["routers"]), {"strong": "strong"})
-    with session.line("strong", "run", "chat", "127.0.0.1") as (port, token):
+    with session.metered_endpoint("strong", "run", "chat", "127.0.0.1") as (port, token):
         body = {"model": "@strong", "messages": [{"role": "user", "content": "hi"}]}
         headers = {"authorization": f"Bearer {token}"}
         httpx.post(f"http://127.0.0.1:{port}/v1/chat/completions", json=body, headers=headers, timeout=60)
-    if boxes := Terms.of(plan).sandboxes:  # as Harbor would, but with no trial
+    if boxes := AwsTerms.of(plan).sandboxes:  # as Harbor would, but with no trial
         client = cloud.session(boxes.asked.region, boxes.options["aws_profile"], None).client("ec2")
         client.terminate_instances(InstanceIds=[launch_sandbox(client, plan, run.id)])
     session.close()

@@ -74,7 +74,7 @@ def running(bro, folder, config, database=None):
     try:
         url = f"http://127.0.0.1:{port}"
         until(lambda: child.poll() is not None or (probe.is_up(url) and (folder / "bitrouter.sock").exists()))
-        assert child.poll() is None, child.last_words()
+        assert child.poll() is None, child.output_tail()
         yield url, key
     finally:
         child.stop()

@@ -7,7 +7,7 @@ from contextlib import closing
 import yaml
 
 from benchgate.errors import BenchgateError
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.matrix import collect, execute, planning, records, resume, simulated
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
@@ -90,7 +90,7 @@ class Matrix:
         """Carry the plan out, and give the error that ended it, if one did."""
         self.run.update(state="running", spec=str(self.path))
         approved = approval.claim(self.run, plan or self.plan(), flow_run=uuid.uuid4().hex, approver="test")
-        with closing(Session(approved, Brake())) as self.session:
+        with closing(Session(approved, StopSignal())) as self.session:
             try:
                 for stage in (execute.prepare, execute.smoke, execute.trials):
                     stage(self.session)

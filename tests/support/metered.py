@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import ledger, wire
 from benchgate.operations.specs import load
 from benchgate.results import joins
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.router import evidence, inspect
 from benchgate.runs import approval, folder
 from benchgate.runs.plan import Budget, Plan
@@ -23,11 +23,11 @@ from benchgate.session.live import Session
 class Metered:
     def __init__(self, bench, ceiling):
         self.routers = inspect.inspect(load(bench.path)).terms
-        self.run, self.brake = folder.Run(bench.output / uuid.uuid4().hex), Brake()
+        self.run, self.stop_signal = folder.Run(bench.output / uuid.uuid4().hex), StopSignal()
         notes = {"title": "", "output": bench.output, "trials": 0, "reachable": [], "rows": []}
         plan = Plan(workload="harbor", budget=Budget(ceiling=ceiling), terms={}, **notes)
         self.session = Session(
-            approval.claim(self.run, plan, flow_run="one", approver="the test"), self.brake
+            approval.claim(self.run, plan, flow_run="one", approver="the test"), self.stop_signal
         )
         self.lines = {}
 
@@ -48,7 +48,7 @@ class Metered:
 
     def arm(self, route):
         """The route as a report sees it, once the session is over."""
-        arm, records = Arm(route, [Outcome("task", "trial", 1)]), evidence.kept(self.run, "records")
+        arm, records = RouteResults(route, [Outcome("task", "trial", 1)]), evidence.kept(self.run, "records")
         by_trial = defaultdict(list, trial=self.calls(route))
         kept = records if self.routers.has_records else None
         joins.attach(arm, by_trial, [], self.routers.route(route).reach, kept, {})
@@ -64,10 +64,10 @@ def metered(bench, ceiling=10**9):
         live.session.open(live.routers, {route.name: route.name for route in live.routers.routes})
         for route in live.routers.routes:
             for protocol in wire.PATHS:
-                tab = live.session.tab(route.name, "run", protocol)
-                tab.hold = False
-                port = stack.enter_context(live.session.serving(tab, "127.0.0.1"))
-                live.lines[route.name, protocol] = port, tab.token
+                account = live.session.account(route.name, "run", protocol)
+                account.hold = False
+                port = stack.enter_context(live.session.serving(account, "127.0.0.1"))
+                live.lines[route.name, protocol] = port, account.token
         yield live
 
 

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 import yaml
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run
 from benchgate.meter.pricing import Usage
@@ -23,11 +23,11 @@ from benchgate.quant import backtest, campaign, data, sandbox, strategy
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
-from benchgate.quant.terms import Terms
+from benchgate.quant.terms import QuantTerms
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
 from benchgate.session.live import Session
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.server import Simulator
 from benchgate.util import files
 from support.bench import PRICES
@@ -102,7 +102,7 @@ class Models(Simulator):
     def answer(self, model, body):
         self.bodies.append(body)
         text = self.reply(body["messages"][-1]["content"])
-        return None if text is None else Answer(model, Usage(input=1000, output=100), text)
+        return None if text is None else ScriptedAnswer(model, Usage(input=1000, output=100), text)
 
 
 class Campaign:
@@ -146,7 +146,7 @@ class Campaign:
     def _carry_out(self, plan):
         """The stages of flows/quant.py, in its order."""
         approved = approval.claim(self.run, plan, flow_run=uuid.uuid4().hex, approver="a test")
-        session, terms = Session(approved, Brake()), Terms.of(plan)
+        session, terms = Session(approved, StopSignal()), QuantTerms.of(plan)
         try:
             arena = campaign.open_arena(self.run, terms)
             runner.prepare(session, terms)

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from benchgate.meter.pricing import Usage
-from benchgate.simulator.replies import Answer, render
+from benchgate.simulator.replies import ScriptedAnswer, render
 from benchgate.simulator.server import Simulator
 
 CHECKOUT = Path(__file__).with_name("top50_checkout")
@@ -137,7 +137,7 @@ class Model(Simulator):
         if isinstance(said := self.reply(prompt), int):
             handler.send(said, b'{"error": {"message": "scripted failure"}}')
         else:  # under the name of a snapshot, as providers answer
-            answer = Answer(f"{body['model']}-2026-03-05", Usage(input=100, output=1000), said)
+            answer = ScriptedAnswer(f"{body['model']}-2026-03-05", Usage(input=100, output=1000), said)
             handler.send(200, render(protocol, answer, stream=False))
 
     @property

@@ -8,14 +8,14 @@ import pytest
 
 from benchgate.benchmark import official
 from benchgate.errors import BadInput, GuardStop
-from benchgate.halt import Brake, Halt
+from benchgate.halt import Halt, StopSignal
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.session.live import Session
 from benchgate.top50 import checkout, endpoint, engine, execute, images, planning, simulated
-from benchgate.top50.terms import Terms
+from benchgate.top50.terms import Top50Terms
 from benchgate.util import files
 from support import top50
 from support.bench import ROOT
@@ -143,7 +143,7 @@ def test_a_provider_that_the_meter_cannot_relay_runs_direct_with_its_disclosure(
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     made = plan(site, endpoint="standard", model="gemini/large", metering="direct")
     assert "NOT enforced" in dict(made.rows)["Ceiling"] and made.warnings[0].startswith("Direct metering")
-    assert Terms.of(made).routers.key == "env:GEMINI_API_KEY"
+    assert Top50Terms.of(made).routers.key == "env:GEMINI_API_KEY"
 
 
 def test_a_running_bitrouter_is_planned_by_its_dearest_path_and_a_gateway_is_not_taken_for_one(site):
@@ -159,12 +159,12 @@ def test_podman_pulls_through_the_checkouts_makefile_which_says_docker(site, pro
     said = site.folder / "podman.log"
     program("podman", f'echo "$*" >> {said}; echo "{site.published}@sha256:1"')
     made, run = plan(site, engine="podman", meter={"listen": "127.0.0.1"}), Run(site.output / "one")
-    images.get(Session(approval.claim(run, made, flow_run="1", approver="test"), Brake()))
+    images.get(Session(approval.claim(run, made, flow_run="1", approver="test"), StopSignal()))
     assert f"pull {site.published}:v0.6.0" in said.read_text() and run.notices()[0]["origin"] == "pulled"
 
 
 def test_a_stamp_is_never_used_twice(site):
-    terms = Terms.of(plan(site, stamp="monday"))
+    terms = Top50Terms.of(plan(site, stamp="monday"))
     with execute.stamp_taken(terms):
         pass
     with pytest.raises(Halt, match="never overwritten"), execute.stamp_taken(terms):
@@ -218,10 +218,10 @@ def test_a_standard_provider_gets_its_key_in_its_own_header_and_the_runner_only_
         monkeypatch.setitem(endpoint.PROVIDERS, "anthropic", provider)
         made = plan(site, endpoint="standard", model="anthropic/large", meter={"listen": "127.0.0.1"})
         run = Run(site.output / "one")
-        session = Session(approval.claim(run, made, flow_run="1", approver="test"), Brake())
+        session = Session(approval.claim(run, made, flow_run="1", approver="test"), StopSignal())
         execute.prepare(session)
         try:
-            with execute.connection(session, Terms.of(made), "run") as (api_base, token, _):
+            with execute.connection(session, Top50Terms.of(made), "run") as (api_base, token, _):
                 body = {"model": "large", "max_tokens": 8192, "messages": [{"role": "user", "content": "hi"}]}
                 reply = httpx.post(
                     f"{api_base}/v1/messages", json=body, headers={"x-api-key": token}, trust_env=False
@@ -229,7 +229,7 @@ def test_a_standard_provider_gets_its_key_in_its_own_header_and_the_runner_only_
         finally:
             session.close()
     assert reply.status_code == 200 and token != KEY and model.seen[0][1]["x-api-key"] == KEY
-    assert [call.cost for call in ledger.read(run.ledger)] == [CALL] and not session.brake.halt
+    assert [call.cost for call in ledger.read(run.ledger)] == [CALL] and not session.stop_signal.halt
 
 
 def test_the_simulated_model_freezes_fifty_rules_and_then_claims_nothing():

@@ -47,7 +47,7 @@ setsid python3 host.py settings.json < /dev/null >> host.log 2>&1 &
 """
 
 
-def settings(asked: Aws, archive: Archive, secrets: Mapping[str, str], terms: Routers) -> Json:
+def settings(spec: Aws, archive: Archive, secrets: Mapping[str, str], terms: Routers) -> Json:
     routers = {}
     for port, (key, routing) in enumerate(terms.routings.items(), FIRST_PORT):
         assert routing.config
@@ -59,13 +59,13 @@ def settings(asked: Aws, archive: Archive, secrets: Mapping[str, str], terms: Ro
             "policies": {route.name: launch.policy_id(number) for number, route in enumerate(routes)},
             "env": inspect.placeholders(routing.config.variables) | processes.QUIET | {"NO_COLOR": "1"},
         }
-    places = {variable: Secret.of(reference, asked) for variable, reference in secrets.items()}
+    places = {variable: Secret.of(reference, spec) for variable, reference in secrets.items()}
     return {
         "archive": archive.model_dump(),
         "secrets": {variable: [at.service, at.name, at.region, at.key] for variable, at in places.items()},
         "routers": routers,
-        "listen": "127.0.0.1" if asked.access == "ssm" else "0.0.0.0",
-        "port": asked.port,
+        "listen": "127.0.0.1" if spec.access == "ssm" else "0.0.0.0",
+        "port": spec.port,
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchgate.aws import policies, sources
 from benchgate.aws.journal import Entry
-from benchgate.aws.terms import NAME_TAG, RUN_TAG, Host, Machines, Rule, Sandboxes, Terms
+from benchgate.aws.terms import NAME_TAG, RUN_TAG, AwsTerms, Host, Machines, Rule, Sandboxes
 from benchgate.runs.plan import Plan
 from benchgate.spec.aws import Authority
 from benchgate.util import money
@@ -16,7 +16,7 @@ type Row = tuple[str, str]
 _IDENTITIES = {"operator": "Operator", "instance": "Instance role", "controller": "Controller"}
 
 
-def documents(terms: Terms) -> Json:
+def documents(terms: AwsTerms) -> Json:
     host, boxes = terms.host, terms.sandboxes
     return policies.documents(
         host.asked if host else None,
@@ -26,7 +26,7 @@ def documents(terms: Terms) -> Json:
     )
 
 
-def added(plan: Plan, terms: Terms, quotas: list[str], warnings: list[str], earlier: list[Entry]) -> Plan:
+def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], earlier: list[Entry]) -> Plan:
     """`earlier` is what a run that is resumed may still have in AWS."""
     granted = documents(terms)
     rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
@@ -55,7 +55,7 @@ def added(plan: Plan, terms: Terms, quotas: list[str], warnings: list[str], earl
     )
 
 
-def _costs(terms: Terms) -> Iterator[str]:
+def _costs(terms: AwsTerms) -> Iterator[str]:
     if (host := terms.host) and host.kept:
         yield f"Nothing new for the host. Run {host.kept.run} kept it, at {_rate(host)}."
     elif host:
@@ -72,11 +72,9 @@ def _rate(part: Machines) -> str:
     return f"{money.show(part.price.hourly)} an hour (from {part.price.source})"
 
 
-def _identity(asked: Authority, principal: str) -> str:
-    how = [f"profile {asked.profile}"] * bool(asked.profile) + [f"role {asked.role_arn}"] * bool(
-        asked.role_arn
-    )
-    return f"{asked.account} in {asked.region}, as {principal} ({', '.join(how)})"
+def _identity(spec: Authority, principal: str) -> str:
+    how = [f"profile {spec.profile}"] * bool(spec.profile) + [f"role {spec.role_arn}"] * bool(spec.role_arn)
+    return f"{spec.account} in {spec.region}, as {principal} ({', '.join(how)})"
 
 
 def _machine(part: Machines) -> str:
@@ -93,13 +91,13 @@ def _rule(rule: Rule) -> str:
     return f"TCP {rule.port} from {rule.source} ({rule.basis}) in {where}, {time}: {rule.purpose}."
 
 
-def _tags(asked: Authority) -> str:
-    return ", ".join([f"{RUN_TAG}=the run's id", NAME_TAG, *(f"{k}={v}" for k, v in asked.tags.items())])
+def _tags(spec: Authority) -> str:
+    return ", ".join([f"{RUN_TAG}=the run's id", NAME_TAG, *(f"{k}={v}" for k, v in spec.tags.items())])
 
 
 def _host_rows(host: Host) -> Iterator[Row]:
-    asked, kept = host.asked, host.kept
-    yield "AWS account", _identity(asked, host.principal)
+    spec, kept = host.asked, host.kept
+    yield "AWS account", _identity(spec, host.principal)
     which = f"Reused: {kept.instance}, a" if kept else "New: one"
     yield "Host", f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required."
     yield (
@@ -109,32 +107,32 @@ def _host_rows(host: Host) -> Iterator[Row]:
     paths = {
         "ssm": "Private, by SSM port forwarding",
         "vpn": "Private, at its private address over your own network",
-        "bastion": f"Private, by an SSH tunnel through {asked.bastion}",
+        "bastion": f"Private, by an SSH tunnel through {spec.bastion}",
         "public": "PUBLIC, at its public address",
     }
     yield (
         "Reached",
-        f"{paths[asked.access]}. TLS 1.3, verified against a certificate that the host makes and "
+        f"{paths[spec.access]}. TLS 1.3, verified against a certificate that the host makes and "
         "AWS hands over. Each route has its own inbound key, for its entry model alone.",
     )
     yield "Host rules", f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it."
     named = "\n".join(f"{variable} from {reference}" for variable, reference in host.secrets.items())
     yield "Secrets", f"{named or 'No provider key'}. The host reads them itself; none is in its user data."
     if not kept:
-        creates = policies.creates_role(asked, host.secrets)
-        role = f"your instance profile {asked.instance_profile}" if asked.instance_profile else "no role"
+        creates = policies.creates_role(spec, host.secrets)
+        role = f"your instance profile {spec.instance_profile}" if spec.instance_profile else "no role"
         yield (
             "Creates",
             f"A security group, the instance with {'a new role and its profile' if creates else role}, "
             "and an SSM SecureString with the host's control token. "
             "The host installs the AWS CLI if it needs and lacks it.",
         )
-    yield "Tags", _tags(asked)
+    yield "Tags", _tags(spec)
     if kept:
         end = f"The host stays, and ends itself at {kept.deadline}."
     else:
-        stays = "The host then STAYS, with its group and role." if asked.keep else "All is then removed."
-        end = f"{stays} It ends itself {asked.hours:g} hours after its launch, even with this machine off."
+        stays = "The host then STAYS, with its group and role." if spec.keep else "All is then removed."
+        end = f"{stays} It ends itself {spec.hours:g} hours after its launch, even with this machine off."
     if host.rule and not host.rule.minutes:
         end += " After a kill, `aws destroy` or a resume opens the rule once more, to fetch the last records."
     yield "Clean-up", f"However the run ends, the records are copied back and each rule is revoked. {end}"
@@ -178,7 +176,7 @@ def _actions(document: Json) -> str:
     )
 
 
-def _warnings(terms: Terms) -> Iterator[str]:
+def _warnings(terms: AwsTerms) -> Iterator[str]:
     for part in (part for part in (terms.host, terms.sandboxes) if part):
         if part.rule and part.rule.minutes:
             yield f"Deviation: {part.rule.source} is admitted for {count(part.rule.minutes, 'minute')}."

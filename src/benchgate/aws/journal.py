@@ -69,15 +69,15 @@ def _write(run: Run, event: str, name: str, **facts: Any) -> None:
         files.write_lines(path, [*rows, {"at": files.now(), "event": event, "name": name, **facts}])
 
 
-def authority(asked: Authority) -> Authority:
-    return Authority(**asked.model_dump(include={"account", "region", "profile", "role_arn"}))
+def authority(spec: Authority) -> Authority:
+    return Authority(**spec.model_dump(include={"account", "region", "profile", "role_arn"}))
 
 
-def intend(run: Run, kind: Kind, asked: Authority, name: str | None = None, **facts: Any) -> Entry:
+def intend(run: Run, kind: Kind, spec: Authority, name: str | None = None, **facts: Any) -> Entry:
     """The name is unique, and doubles as the call's idempotency token."""
     name = name or f"benchgate-{kind}-{run.id}-{len(entries(run)) + 1}"
     _write(
-        run, "intent", name, kind=kind, authority=authority(asked).model_dump(exclude_unset=True), facts=facts
+        run, "intent", name, kind=kind, authority=authority(spec).model_dump(exclude_unset=True), facts=facts
     )
     return entries(run)[-1]
 

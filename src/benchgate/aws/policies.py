@@ -42,16 +42,16 @@ class Secret:
     """One key of a key/value secret."""
 
     @classmethod
-    def of(cls, reference: str, asked: Authority) -> "Secret":
+    def of(cls, reference: str, spec: Authority) -> "Secret":
         scheme, _, location = reference.partition(":")
         name, _, query = location.partition("?")
         service = "ssm" if scheme == "aws-ssm" else "secretsmanager"
         given = dict(parse_qsl(query))
         if name.startswith("arn:") and name.count(":") >= 5:
             return cls(service, name, name.split(":")[3], name, given.get("key"))
-        region = given.get("region") or str(asked.region)
+        region = given.get("region") or str(spec.region)
         resource = f"parameter/{name.lstrip('/')}" if service == "ssm" else f"secret:{name}-??????"
-        arn = f"arn:{asked.partition}:{service}:{region}:{asked.account}:{resource}"
+        arn = f"arn:{spec.partition}:{service}:{region}:{spec.account}:{resource}"
         return cls(service, name, region, arn, given.get("key"))
 
 
@@ -66,148 +66,148 @@ def _each(name: str, actions: str, resources: Iterable[str], condition: Json | N
     return [_grant(name, actions, resource, condition) for resource in resources]
 
 
-def _ec2(asked: Authority, *resources: str) -> list[str]:
-    return [asked.arn("ec2", resource) for resource in resources]
+def _ec2(spec: Authority, *resources: str) -> list[str]:
+    return [spec.arn("ec2", resource) for resource in resources]
 
 
-def _image(asked: Authority, image: str | None) -> str:
-    return f"arn:{asked.partition}:ec2:{asked.region}::image/{image or '*'}"
+def _image(spec: Authority, image: str | None) -> str:
+    return f"arn:{spec.partition}:ec2:{spec.region}::image/{image or '*'}"
 
 
-def _tagging(asked: Authority, action: str, *kinds: str) -> list[Grant]:
+def _tagging(spec: Authority, action: str, *kinds: str) -> list[Grant]:
     at_creation = {"StringEquals": {"ec2:CreateAction": action}}
-    return _each("Tag", "ec2 CreateTags", _ec2(asked, *(f"{k}/*" for k in kinds)), at_creation)
+    return _each("Tag", "ec2 CreateTags", _ec2(spec, *(f"{k}/*" for k in kinds)), at_creation)
 
 
-def _secrets(asked: Aws, references: Mapping[str, str], service: str) -> list[str]:
-    found = (Secret.of(reference, asked) for reference in references.values())
+def _secrets(spec: Aws, references: Mapping[str, str], service: str) -> list[str]:
+    found = (Secret.of(reference, spec) for reference in references.values())
     return sorted({secret.arn for secret in found if secret.service == service})
 
 
-def instance(asked: Aws, secrets: Mapping[str, str]) -> list[Grant]:
+def instance(spec: Aws, secrets: Mapping[str, str]) -> list[Grant]:
     """Empty when the host needs no role."""
     channels = "CreateControlChannel CreateDataChannel OpenControlChannel OpenDataChannel"
-    by_ssm = ["*"] * (asked.access == "ssm")
-    logs = [asked.arn("logs", f"log-group:{asked.log_group}:*")] * bool(asked.log_group)
+    by_ssm = ["*"] * (spec.access == "ssm")
+    logs = [spec.arn("logs", f"log-group:{spec.log_group}:*")] * bool(spec.log_group)
     grants = [
-        _grant("ReadSecrets", "secretsmanager GetSecretValue", _secrets(asked, secrets, "secretsmanager")),
-        _grant("ReadParameters", "ssm GetParameter", _secrets(asked, secrets, "ssm")),
-        _grant("DecryptSecrets", "kms Decrypt", asked.kms_keys),
+        _grant("ReadSecrets", "secretsmanager GetSecretValue", _secrets(spec, secrets, "secretsmanager")),
+        _grant("ReadParameters", "ssm GetParameter", _secrets(spec, secrets, "ssm")),
+        _grant("DecryptSecrets", "kms Decrypt", spec.kms_keys),
         _grant("RegisterWithSsm", "ssm UpdateInstanceInformation", by_ssm),
         _grant("CarrySessions", f"ssmmessages {channels}", by_ssm),
-        _grant("InvokeModels", "bedrock InvokeModel InvokeModelWithResponseStream", asked.bedrock),
+        _grant("InvokeModels", "bedrock InvokeModel InvokeModelWithResponseStream", spec.bedrock),
         _grant("WriteLogs", "logs CreateLogStream PutLogEvents", logs),
     ]
     return [grant for grant in grants if grant.resources]
 
 
-def creates_role(asked: Aws, secrets: Mapping[str, str]) -> bool:
-    return not asked.reuse and not asked.instance_profile and bool(instance(asked, secrets))
+def creates_role(spec: Aws, secrets: Mapping[str, str]) -> bool:
+    return not spec.reuse and not spec.instance_profile and bool(instance(spec, secrets))
 
 
-def _in_region(asked: Authority) -> Json:
-    return {"StringEquals": {"aws:RequestedRegion": asked.region}}
+def _in_region(spec: Authority) -> Json:
+    return {"StringEquals": {"aws:RequestedRegion": spec.region}}
 
 
-def _looking(asked: Authority, kinds: str) -> Grant:
+def _looking(spec: Authority, kinds: str) -> Grant:
     return _grant(
-        "Look", "ec2 " + " ".join(f"Describe{kind}" for kind in kinds.split()), "*", _in_region(asked)
+        "Look", "ec2 " + " ".join(f"Describe{kind}" for kind in kinds.split()), "*", _in_region(spec)
     )
 
 
-def _inspecting(asked: Authority, *, launches: bool) -> Iterator[Grant]:
-    yield _looking(asked, "Images Instances InstanceTypes RouteTables Subnets Volumes VpcEndpoints")
+def _inspecting(spec: Authority, *, launches: bool) -> Iterator[Grant]:
+    yield _looking(spec, "Images Instances InstanceTypes RouteTables Subnets Volumes VpcEndpoints")
     if launches:
-        yield _grant("Look", "ec2 GetEbsDefaultKmsKeyId", "*", _in_region(asked))
-        yield _grant("ReadQuotas", "servicequotas GetServiceQuota", asked.arn("servicequotas", "ec2/*"))
-    if asked.hourly_usd is None:
+        yield _grant("Look", "ec2 GetEbsDefaultKmsKeyId", "*", _in_region(spec))
+        yield _grant("ReadQuotas", "servicequotas GetServiceQuota", spec.arn("servicequotas", "ec2/*"))
+    if spec.hourly_usd is None:
         yield _grant("List", "pricing GetProducts")
-    if asked.check_permissions:
-        users, roles = (asked.arn("iam", f"{kind}/*", regional=False) for kind in ("user", "role"))
+    if spec.check_permissions:
+        users, roles = (spec.arn("iam", f"{kind}/*", regional=False) for kind in ("user", "role"))
         yield from _each("CheckPermissions", "iam SimulatePrincipalPolicy", [users, roles])
         yield _grant("FindRole", "iam GetRole", roles)
 
 
-def _ruling(asked: Authority, group: str | None) -> Iterator[Grant]:
+def _ruling(spec: Authority, group: str | None) -> Iterator[Grant]:
     """Temporary rules, in one named group or in those that benchgate made."""
     changes = "ec2 AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress"
-    groups = _ec2(asked, f"security-group/{group or '*'}")
+    groups = _ec2(spec, f"security-group/{group or '*'}")
     yield _grant("SandboxRules" if group else "HostRules", changes, groups, {} if group else _OURS)
-    rules = _ec2(asked, "security-group-rule/*")
+    rules = _ec2(spec, "security-group-rule/*")
     yield _grant("NewRules", "ec2 AuthorizeSecurityGroupIngress", rules, _TAGGED)
-    yield from _tagging(asked, "AuthorizeSecurityGroupIngress", "security-group-rule")
-    yield _looking(asked, "SecurityGroupRules")
+    yield from _tagging(spec, "AuthorizeSecurityGroupIngress", "security-group-rule")
+    yield _looking(spec, "SecurityGroupRules")
 
 
-def _removing(asked: Authority) -> Iterator[Grant]:
-    yield _grant("OwnMachines", "ec2 TerminateInstances", _ec2(asked, "instance/*"), _OURS)
-    yield _grant("OwnDisks", "ec2 DeleteVolume", _ec2(asked, "volume/*"), _OURS)
+def _removing(spec: Authority) -> Iterator[Grant]:
+    yield _grant("OwnMachines", "ec2 TerminateInstances", _ec2(spec, "instance/*"), _OURS)
+    yield _grant("OwnDisks", "ec2 DeleteVolume", _ec2(spec, "volume/*"), _OURS)
 
 
-def disk_key(asked: Authority, key: str | None = None) -> Grant:
+def disk_key(spec: Authority, key: str | None = None) -> Grant:
     """Whoever launches needs this if the account has its own default key for disks."""
-    through_ec2 = {"StringEquals": {"kms:ViaService": f"ec2.{asked.region}.amazonaws.com"}}
+    through_ec2 = {"StringEquals": {"kms:ViaService": f"ec2.{spec.region}.amazonaws.com"}}
     actions = "kms CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncryptFrom ReEncryptTo"
-    grant = _grant("UseDiskKey", actions, key or asked.arn("kms", "key/*"), through_ec2)
+    grant = _grant("UseDiskKey", actions, key or spec.arn("kms", "key/*"), through_ec2)
     return replace(grant, always=bool(key))
 
 
-def host_operator(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
-    yield from _inspecting(asked, launches=not asked.reuse)
-    parameter = asked.arn("ssm", f"parameter{ACCESS_PARAMETERS}{asked.reuse or '*'}")
+def host_operator(spec: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
+    yield from _inspecting(spec, launches=not spec.reuse)
+    parameter = spec.arn("ssm", f"parameter{ACCESS_PARAMETERS}{spec.reuse or '*'}")
     yield _grant("HostAccess", "ssm GetParameter", parameter)
-    if asked.access == "ssm":
-        target = _ec2(asked, f"instance/{asked.reuse or '*'}")
+    if spec.access == "ssm":
+        target = _ec2(spec, f"instance/{spec.reuse or '*'}")
         only_ours = {
             "StringLike": {f"ssm:resourceTag/{RUN_TAG}": "*"},
             "BoolIfExists": {"ssm:SessionDocumentAccessCheck": "true"},
         }
         own_sessions = {"StringLike": {"ssm:resourceTag/aws:ssmmessages:session-id": "${aws:userid}*"}}
-        document = f"arn:{asked.partition}:ssm:{asked.region}::document/{PORT_FORWARDING}"
+        document = f"arn:{spec.partition}:ssm:{spec.region}::document/{PORT_FORWARDING}"
         yield _grant("ReachHost", "ssm StartSession", target, only_ours)
         yield _grant("OnlyForwardPorts", "ssm StartSession", document)
         yield _grant("OpenSessions", "ssmmessages OpenDataChannel")
-        yield _grant("EndSessions", "ssm TerminateSession", asked.arn("ssm", "session/*"), own_sessions)
+        yield _grant("EndSessions", "ssm TerminateSession", spec.arn("ssm", "session/*"), own_sessions)
     else:
-        yield from _ruling(asked, None)
-    if asked.reuse:
+        yield from _ruling(spec, None)
+    if spec.reuse:
         return
-    if named := _secrets(asked, secrets, "secretsmanager"):
+    if named := _secrets(spec, secrets, "secretsmanager"):
         yield _grant("FindSecrets", "secretsmanager DescribeSecret", named)
     yield _grant("List", "ssm DescribeParameters")
     keeping = "ssm PutParameter AddTagsToResource ListTagsForResource DeleteParameter"
     yield _grant("HostAccess", keeping, parameter)
-    yield from _launching_host(asked)
-    yield from _giving_role(asked, secrets)
+    yield from _launching_host(spec)
+    yield from _giving_role(spec, secrets)
 
 
-def _launching_host(asked: Aws) -> Iterator[Grant]:
-    groups = _ec2(asked, "security-group/*")
+def _launching_host(spec: Aws) -> Iterator[Grant]:
+    groups = _ec2(spec, "security-group/*")
     yield _grant("NewGroup", "ec2 CreateSecurityGroup", groups, _TAGGED)
-    yield _grant("NewGroupInVpc", "ec2 CreateSecurityGroup", _ec2(asked, "vpc/*"))
-    yield from _tagging(asked, "CreateSecurityGroup", "security-group")
-    yield _looking(asked, "SecurityGroups")
+    yield _grant("NewGroupInVpc", "ec2 CreateSecurityGroup", _ec2(spec, "vpc/*"))
+    yield from _tagging(spec, "CreateSecurityGroup", "security-group")
+    yield _looking(spec, "SecurityGroups")
     yield _grant("UseGroup", "ec2 RunInstances DeleteSecurityGroup", groups, _OURS)
-    place = [*_ec2(asked, f"subnet/{asked.subnet}", "network-interface/*"), _image(asked, asked.image)]
+    place = [*_ec2(spec, f"subnet/{spec.subnet}", "network-interface/*"), _image(spec, spec.image)]
     yield from _each("LaunchFrom", "ec2 RunInstances", place)
-    shape = {"StringEquals": {"ec2:InstanceType": asked.instance_type, "ec2:MetadataHttpTokens": "required"}}
-    yield _grant("LaunchHost", "ec2 RunInstances", _ec2(asked, "instance/*"), _TAGGED | shape)
-    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(asked, "volume/*"), _TAGGED | _ENCRYPTED)
-    yield disk_key(asked)
-    yield from _tagging(asked, "RunInstances", "instance", "volume", "network-interface")
-    yield _grant("OwnMachines", "ec2 GetConsoleOutput", _ec2(asked, "instance/*"), _OURS)
-    yield from _removing(asked)
+    shape = {"StringEquals": {"ec2:InstanceType": spec.instance_type, "ec2:MetadataHttpTokens": "required"}}
+    yield _grant("LaunchHost", "ec2 RunInstances", _ec2(spec, "instance/*"), _TAGGED | shape)
+    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(spec, "volume/*"), _TAGGED | _ENCRYPTED)
+    yield disk_key(spec)
+    yield from _tagging(spec, "RunInstances", "instance", "volume", "network-interface")
+    yield _grant("OwnMachines", "ec2 GetConsoleOutput", _ec2(spec, "instance/*"), _OURS)
+    yield from _removing(spec)
 
 
-def _giving_role(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
+def _giving_role(spec: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
     def iam(resource: str) -> str:
-        return asked.arn("iam", resource, regional=False)
+        return spec.arn("iam", resource, regional=False)
 
-    if name := asked.instance_profile:
+    if name := spec.instance_profile:
         yield _grant("FindProfile", "iam GetInstanceProfile", iam(f"instance-profile/{name}"))
         yield _grant("PassHostRole", "iam PassRole", iam(f"role/{name}"), _TO_EC2)
-    elif creates_role(asked, secrets):
-        role, boundary = iam("role/benchgate-role-*"), asked.permissions_boundary
+    elif creates_role(spec, secrets):
+        role, boundary = iam("role/benchgate-role-*"), spec.permissions_boundary
         bounded = {"StringEquals": {"iam:PermissionsBoundary": boundary}} if boundary else {}
         yield _grant("HostRole", "iam CreateRole PutRolePolicy", role, bounded)
         yield _grant("HostRole", "iam TagRole GetRole DeleteRolePolicy DeleteRole", role)
@@ -218,35 +218,35 @@ def _giving_role(asked: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
         yield _grant("PassHostRole", "iam PassRole", role, _TO_EC2)
 
 
-def sandbox_operator(asked: Ec2, options: Json) -> Iterator[Grant]:
-    yield from _inspecting(asked, launches=True)
-    yield _looking(asked, "KeyPairs SecurityGroups")
-    yield from _ruling(asked, options["security_group_ids"][0])
-    yield from _removing(asked)
+def sandbox_operator(spec: Ec2, options: Json) -> Iterator[Grant]:
+    yield from _inspecting(spec, launches=True)
+    yield _looking(spec, "KeyPairs SecurityGroups")
+    yield from _ruling(spec, options["security_group_ids"][0])
+    yield from _removing(spec)
 
 
-def controller(asked: Ec2, options: Json) -> Iterator[Grant]:
+def controller(spec: Ec2, options: Json) -> Iterator[Grant]:
     """What Harbor's EC2 environment calls. It can change no rule and read no secret."""
-    yield _looking(asked, "Images Instances InstanceStatus")
+    yield _looking(spec, "Images Instances InstanceStatus")
     place = _ec2(
-        asked,
+        spec,
         f"subnet/{options['subnet_id']}",
         f"key-pair/{options['key_name']}",
         *(f"security-group/{group}" for group in options["security_group_ids"]),
         "network-interface/*",
     )
-    yield from _each("LaunchFrom", "ec2 RunInstances", [*place, _image(asked, options["ami_id"])])
+    yield from _each("LaunchFrom", "ec2 RunInstances", [*place, _image(spec, options["ami_id"])])
     shape = {
         "StringEquals": {"ec2:InstanceType": options["instance_type"], "ec2:MetadataHttpTokens": "required"}
     }
-    yield _grant("LaunchSandbox", "ec2 RunInstances", _ec2(asked, "instance/*"), _TAGGED | shape)
-    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(asked, "volume/*"), _TAGGED | _ENCRYPTED)
-    yield disk_key(asked)
-    yield from _tagging(asked, "RunInstances", "instance", "volume")
+    yield _grant("LaunchSandbox", "ec2 RunInstances", _ec2(spec, "instance/*"), _TAGGED | shape)
+    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(spec, "volume/*"), _TAGGED | _ENCRYPTED)
+    yield disk_key(spec)
+    yield from _tagging(spec, "RunInstances", "instance", "volume")
     sandboxes = {"Null": _OURS["Null"] | {"aws:ResourceTag/harbor:session": "false"}}
-    yield _grant("RemoveSandboxes", "ec2 TerminateInstances", _ec2(asked, "instance/*"), sandboxes)
-    if asked.sandbox_role:
-        yield _grant("PassSandboxRole", "iam PassRole", asked.sandbox_role, _TO_EC2)
+    yield _grant("RemoveSandboxes", "ec2 TerminateInstances", _ec2(spec, "instance/*"), sandboxes)
+    if spec.sandbox_role:
+        yield _grant("PassSandboxRole", "iam PassRole", spec.sandbox_role, _TO_EC2)
 
 
 def _widened(statement: Json, grant: Grant) -> bool:

@@ -42,11 +42,11 @@ def _order(version: str) -> tuple[list[int], bool, list[tuple[str, int]]]:
     return [int(number) for number in re.findall(r"\d+", core)], not stage, steps
 
 
-def pinned(asked: Release | None) -> Release:
+def pinned(spec: Release | None) -> Release:
     """The release that was asked for, or the latest stable one."""
-    release = asked or Release(version=_listing("latest")["version"])
+    release = spec or Release(version=_listing("latest")["version"])
     if _order(release.version) < _order(PINNED):
-        which = "`endpoint.aws.release`" if asked else "The latest stable BitRouter"
+        which = "`endpoint.aws.release`" if spec else "The latest stable BitRouter"
         raise BadInput(
             f"{which} is {release.version}, which is older than benchgate can operate. "
             f"To accept {PINNED}, write `release: {PINNED}` under `endpoint.aws`."

@@ -56,9 +56,7 @@ def operator_path() -> str:
     return "none; Harbor runs where benchgate does"
 
 
-def checked(
-    rule: Rule, asked: Authority, setting: str, *, public: bool, narrowest: int | None = None
-) -> Rule:
+def checked(rule: Rule, spec: Authority, setting: str, *, public: bool, narrowest: int | None = None) -> Rule:
     """The rule, if it can work and is narrow; or as a deviation, if the spec makes it one."""
     if rule.source.startswith("sg-"):
         if public:
@@ -74,10 +72,10 @@ def checked(
     narrowest = narrowest or (NARROWEST_PRIVATE if private else NARROWEST_PUBLIC)
     if network.prefixlen >= narrowest:
         return rule
-    if not asked.allow_wide:
+    if not spec.allow_wide:
         raise BadInput(
             f"`{setting}.source`: {network} is wider than /{narrowest}. Narrow it, "
             "or make it a deviation with `allow_wide: {reason: TEXT, minutes: N}`."
         )
-    purpose = f"{rule.purpose} (deviation: {asked.allow_wide.reason})"
-    return rule.model_copy(update={"minutes": asked.allow_wide.minutes, "purpose": purpose})
+    purpose = f"{rule.purpose} (deviation: {spec.allow_wide.reason})"
+    return rule.model_copy(update={"minutes": spec.allow_wide.minutes, "purpose": purpose})

@@ -99,12 +99,12 @@ class Sandboxes(Machines):
         return math.ceil(self.price.hourly * self.at_once * self.asked.hours)
 
 
-class Terms(BaseModel):
+class AwsTerms(BaseModel):
     host: Host | None = None
     sandboxes: Sandboxes | None = None
 
     @classmethod
-    def of(cls, plan: Plan) -> "Terms":
+    def of(cls, plan: Plan) -> "AwsTerms":
         return cls.model_validate(plan.terms.get("aws") or {})
 
     @property

@@ -22,7 +22,7 @@ FALLBACK_SMOKE_IMAGE = "ubuntu:24.04"
 
 
 @dataclass
-class Findings:
+class CellInspection:
     cell: Cell
     tasks: list[Found]
     sandbox: str
@@ -32,14 +32,14 @@ class Findings:
 
 
 def inspect(
-    asked: HarborSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
-) -> Findings:
+    spec: HarborSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
+) -> CellInspection:
     usable, problems = harbor if installed else None, Problems()
     base: Json = {}
     warnings: list[str] = []
     if dataset.job_config:
         base, warnings = jobconfig.read(dataset.job_config, usable, dataset.spec_folder)
-    draft = jobconfig.draft(base, asked, wanted, benchmark_owned=bool(dataset.job_config))
+    draft = jobconfig.draft(base, spec, wanted, benchmark_owned=bool(dataset.job_config))
     config, environment = draft.config, draft.environment
 
     tasks: list[Found] = []
@@ -49,14 +49,14 @@ def inspect(
                 path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local")
             )
         config |= {} if dataset.job_config else datasets.source(dataset)
-        tasks = datasets.listing(config, usable, variables=asked.harbor.env)
-        if tasks and (asked.tasks or any(item.get("n_tasks") for item in config.get("datasets") or [])):
-            tasks = datasets.select(tasks, asked.tasks or Tasks())
+        tasks = datasets.listing(config, usable, variables=spec.harbor.env)
+        if tasks and (spec.tasks or any(item.get("n_tasks") for item in config.get("datasets") or [])):
+            tasks = datasets.select(tasks, spec.tasks or Tasks())
             config = datasets.narrowed(config, [task.name for task in tasks])
-    smoke, checked = _smoke(asked.smoke, tasks, environment), "unchecked"
+    smoke, checked = _smoke(spec.smoke, tasks, environment), "unchecked"
     with problems.collecting():
         checked = _check_sandbox(environment, tasks, smoke.image, usable)
-    if environment == "ec2" and not asked.harbor.ec2:
+    if environment == "ec2" and not spec.harbor.ec2:
         warnings.append(
             "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
             "opens no rule for them, and leaves those that a kill orphans to end themselves."
@@ -68,13 +68,13 @@ def inspect(
         if environment == "local":
             warnings += _check_local_network(config, agent, tasks)
         config["agents"] = [agents.wire_up(config["agents"][0], agent, [task.name for task in tasks])]
-        address = sandbox.address(agent, environment, asked.meter)
-        if address and asked.meter:
+        address = sandbox.address(agent, environment, spec.meter)
+        if address and spec.meter:
             afar = agent.in_sandbox and lifetimes.is_remote(
                 environment, config["environment"].get("kwargs") or {}
             )
             remote.check_meter(address.listen, address.host, address.url, remote=afar)
-        if not address and (asked.metering == "meter" or not asked.endpoint.url):
+        if not address and (spec.metering == "meter" or not spec.endpoint.url):
             raise BadInput(
                 f"{agent.name} calls its model from a {environment} sandbox, "
                 "which cannot reach this machine. Give an address "
@@ -86,7 +86,7 @@ def inspect(
         config, warnings = paid.config, warnings + paid.warnings
         checked += f". {paid.lifetime}" if paid.lifetime else ""
     with problems.collecting():
-        variables = _host_variables(asked, tasks, config)
+        variables = _host_variables(spec, tasks, config)
     problems.check()
 
     if restricted := [task.name for task in tasks if task.restricted_network]:
@@ -95,7 +95,7 @@ def inspect(
             f"({some(restricted, 3)}). Docker needs an image registry "
             "for that, and Harbor aborts the whole job without one."
         )
-    warnings += reward_keys.warnings(tasks, asked.reward)
+    warnings += reward_keys.warnings(tasks, spec.reward)
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
     name = datasets.label(config)
     cell = Cell(
@@ -113,17 +113,17 @@ def inspect(
         address=address or sandbox.LOOPBACK,
         smoke=smoke,
         sandboxes_per_trial=paid.per_trial,
-        rules=checklist.load(asked.rules, config).model_dump(mode="json")
-        if asked.intent == "official"
+        rules=checklist.load(spec.rules, config).model_dump(mode="json")
+        if spec.intent == "official"
         else None,
     )
-    return Findings(
+    return CellInspection(
         cell, tasks, checked, trees.difference(base, config, most=16) if dataset.job_config else [], warnings
     )
 
 
-def _smoke(asked: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smoke:
-    smoke = Smoke(**asked.model_dump())
+def _smoke(spec: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smoke:
+    smoke = Smoke(**spec.model_dump())
     if environment == "local":
         smoke.image = None
     elif not smoke.image:
@@ -205,9 +205,9 @@ def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
     return agent.model_copy(update={"version": version})
 
 
-def _host_variables(asked: HarborSpec, tasks: list[Found], config: Json) -> list[str]:
+def _host_variables(spec: HarborSpec, tasks: list[Found], config: Json) -> list[str]:
     """The variables of this machine that Harbor is given, since a task, the config or the spec asks."""
-    required = dict.fromkeys(asked.harbor.env, True)
+    required = dict.fromkeys(spec.harbor.env, True)
     texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
     required |= {found[1]: found[2] is None for text in texts for found in secrets.VARIABLE.finditer(text)}
     required |= {name: needed for task in tasks for name, needed in task.variables.items()}

@@ -15,7 +15,7 @@ from benchgate.benchmark.terms import HarborTerms, Job, reused_by
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.results import accounting, caching, faults, harbor_jobs, joins, rewards
-from benchgate.results.outcomes import Arm, Cost, Outcome, Study
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -103,7 +103,7 @@ def _series(job: str) -> str:
     return job.partition(".round-")[0]
 
 
-def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, Arm]]:
+def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, RouteResults]]:
     """A route's rounds make one arm, which comes with the first of their jobs."""
     everything = ledger.read(run.ledger)
     records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
@@ -119,7 +119,7 @@ def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, Arm]]:
         parts = [part for folder in folders for part in harbor_jobs.read(folder)]
         outcomes = [outcome for part in parts for outcome in part.outcomes]
         arm = replace(
-            parts[0] if parts else Arm(name=""),
+            parts[0] if parts else RouteResults(name=""),
             name=route.name,
             outcomes=outcomes,
             planned=planned,
@@ -168,10 +168,10 @@ def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str
     ]
 
 
-def arms(run: Run, plan: Plan) -> list[Arm]:
+def arms(run: Run, plan: Plan) -> list[RouteResults]:
     """Cell by cell, in the order of the spec's routes, each as far as its last round."""
     terms, last = HarborTerms.of(plan), rounds.last_rounds(run)
-    ran: dict[tuple[str, str], Arm] = {}
+    ran: dict[tuple[str, str], RouteResults] = {}
     for job, arm in arms_by_job(run, terms):
         if job.reruns:
             first = ran[job.cell, job.route]

@@ -49,18 +49,18 @@ def headroom(terms: HarborTerms) -> tuple[int, int]:
 
 
 def plan(
-    asked: HarborSpec,
+    spec: HarborSpec,
     terms: HarborTerms,
     budget: Budget,
-    found: list[cells.Findings],
-    router: routers.Findings,
+    found: list[cells.CellInspection],
+    router: routers.RouterInspection,
     reused: list[Reused],
     reuse_rows: list[Row],
 ) -> Plan:
     binding, terms = terms.model_dump(mode="json"), terms.less(reused)
     trials = sum(job.trials for job in terms.jobs)
     estimate, basis = history.estimate(
-        asked.output,
+        spec.output,
         [
             (c.benchmark.name, c.agent.name, terms.routers.route(j.route).entry, j.trials)
             for c in terms.cells
@@ -77,10 +77,10 @@ def plan(
         *recovery_plan.rows(terms, estimate),
         *reuse_rows,
         *provenance,
-        *_effect_rows(asked, terms),
+        *_effect_rows(spec, terms),
     ]
     warnings = [warning for findings in found for warning in findings.warnings]
-    warnings += [*_warnings(terms), *routers.unused_prices(asked, terms.routers)]
+    warnings += [*_warnings(terms), *routers.unused_prices(spec, terms.routers)]
     warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
     if estimate is not None and estimate > budget.ceiling:
         warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
@@ -95,11 +95,11 @@ def plan(
         workload="harbor",
         budget=budget,
         terms=binding,
-        title=f"{kind}: {'up to ' * bool(asked.rounds)}{count(trials, 'trial')} "
+        title=f"{kind}: {'up to ' * bool(spec.rounds)}{count(trials, 'trial')} "
         f"on {count(len({job.route for job in terms.jobs}), 'route')}"
         + " (simulated models)"
         * terms.routers.simulated,
-        output=asked.output,
+        output=spec.output,
         trials=trials,
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
         rows=rows,
@@ -121,7 +121,7 @@ def plan(
             "unmetered": _uncovered(terms),
             "reused": [item.model_dump(mode="json") for item in reused],
         },
-        approval_timeout_sec=asked.approval_timeout_sec,
+        approval_timeout_sec=spec.approval_timeout_sec,
     )
 
 
@@ -175,7 +175,7 @@ def _uncovered(terms: HarborTerms) -> list[str]:
     return lines
 
 
-def _cell_rows(terms: HarborTerms, findings: cells.Findings) -> Iterator[Row]:
+def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[Row]:
     cell = findings.cell
     tasks = len(cell.benchmark.tasks)
     status = (
@@ -238,10 +238,10 @@ def _cell_rows(terms: HarborTerms, findings: cells.Findings) -> Iterator[Row]:
     yield from rounds.rows(terms, cell)
 
 
-def _effect_rows(asked: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
+def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     yield "Harbor", f"{terms.harbor.version}, {terms.harbor.source}"
-    if asked.chosen:
-        yield "We chose", "; ".join(asked.chosen)
+    if spec.chosen:
+        yield "We chose", "; ".join(spec.chosen)
     if terms.notify:
         yield "Notifies", f"{terms.notify}, with the headline and a link"
     if terms.deviations:
@@ -274,7 +274,7 @@ def _effect_rows(asked: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
     yield (
         "Keeps",
-        f"Jobs, ledger, evidence and report, in a new folder under {asked.output}."
+        f"Jobs, ledger, evidence and report, in a new folder under {spec.output}."
         + " Nothing is uploaded." * (not terms.publish),
     )
 

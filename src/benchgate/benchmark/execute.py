@@ -77,7 +77,7 @@ def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = 
 
     calls = ledger.read(run.ledger)[before:]
     visible = terms.metering == "meter" or terms.routers.has_records
-    halt = session.brake.halt
+    halt = session.stop_signal.halt
     if halt and halt.cause in ("user", "disk", "ceiling"):
         raise halt
     for launch in launches:
@@ -124,7 +124,7 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
             _supervise(session, terms, cell, batch)
     if changed := _changed_tasks(cell):
         run.notice("tasks", f"These tasks changed while the run went on: {some(changed)}.")
-    halt = session.brake.halt
+    halt = session.stop_signal.halt
     if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
         raise halt
 
@@ -143,7 +143,7 @@ def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]
 
 
 def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
-    if session.brake.halt:
+    if session.stop_signal.halt:
         return
     session.direct_phase = launches[0].phase
     tally = _Tally(session, terms, launches)
@@ -157,7 +157,7 @@ def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[
             own = everything.enter_context(ExitStack())
             running.append((launch, own.enter_context(_harbor(session, terms, cell, launch)), own))
         try:
-            while running and not session.brake.halt:
+            while running and not session.stop_signal.halt:
                 time.sleep(0.1)
                 tally.update(every=1.0)
                 for item in [item for item in running if item[1].poll() is not None]:
@@ -166,10 +166,12 @@ def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[
                     own.close()
                     if launch.phase == "run" and resume.remaining(session.run, launch.job):
                         said = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
-                        session.brake.pull("harness", f"{said}: {child.last_words()} (see {child.log})")
+                        session.stop_signal.request(
+                            "harness", f"{said}: {child.output_tail()} (see {child.log})"
+                        )
                     elif launch.phase == "smoke" and child.poll():
-                        session.brake.pull(
-                            "harness", f"Harbor exited with {child.poll()}: {child.last_words()}"
+                        session.stop_signal.request(
+                            "harness", f"Harbor exited with {child.poll()}: {child.output_tail()}"
                         )
         finally:
             for _, child, _ in running:
@@ -209,7 +211,7 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
                 blip = min(blip, stops.OUTAGE_SECONDS)
             protocol, listen = cell.agent.protocol, cell.address.listen
             port, token = stack.enter_context(
-                session.line(
+                session.metered_endpoint(
                     launch.job.name,
                     launch.phase,
                     protocol,

@@ -47,7 +47,7 @@ def watching_routers(session: Session, urls: set[str], seconds: float) -> Iterat
                 alive_at, before = time.monotonic(), answered()
             elif (silence := time.monotonic() - alive_at) >= seconds and not done.is_set():
                 text = f"The router at {url} has not answered for {silence:.0f} s."
-                session.brake.pull("router", text, outage=True)
+                session.stop_signal.request("router", text, outage=True)
                 return
 
     for url in urls:
@@ -80,6 +80,6 @@ class BrokenTrials:
             return
         last = f"{outcome.error} (see {outcome.link})"  # its message may quote the agent's commands
         text = f"{len(streak)} trials of {job} broke in a row, the last with {last}."
-        self._session.brake.pull("errors", text, outage=is_outage)
+        self._session.stop_signal.request("errors", text, outage=is_outage)
         self._session.run.notice("fault", text, trials=[broken.trial for broken in streak])
         streak.clear()

@@ -19,19 +19,19 @@ from benchgate.runs.plan import Budget, Plan
 from benchgate.util import money
 
 
-def plan(asked: HarborSpec, *, dry_run: bool = True) -> Plan:
+def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan:
     """Harbor's dry run adds nothing to the terms, so resolving them a second time can skip it."""
     problems = Problems()
-    found: list[cells.Findings] = []
-    running = {name: route for name, route in asked.routes.items() if route.model}
+    found: list[cells.CellInspection] = []
+    running = {name: route for name, route in spec.routes.items() if route.model}
     with ThreadPoolExecutor() as pool:
-        router_findings = pool.submit(routers.inspect, asked.model_copy(update={"routes": running}))
+        router_findings = pool.submit(routers.inspect, spec.model_copy(update={"routes": running}))
         with problems.collecting():
-            harbor, install = launcher.find(asked.harbor.command)
+            harbor, install = launcher.find(spec.harbor.command)
             flags = None if install else pool.submit(launcher.check_flags, harbor)
-            for dataset, agent in product(asked.dataset, asked.agent):
+            for dataset, agent in product(spec.dataset, spec.agent):
                 with problems.collecting():
-                    found.append(cells.inspect(asked, dataset, agent, harbor, installed=not install))
+                    found.append(cells.inspect(spec, dataset, agent, harbor, installed=not install))
             if flags:
                 flags.result()
         with problems.collecting():
@@ -39,17 +39,17 @@ def plan(asked: HarborSpec, *, dry_run: bool = True) -> Plan:
     problems.check()
 
     routes = router.terms.routes
-    for n, (dataset, agent) in enumerate(product(asked.dataset, asked.agent)):
+    for n, (dataset, agent) in enumerate(product(spec.dataset, spec.agent)):
         cell = found[n].cell
         if not agent.protocol and (protocol := fitting.protocol(cell, routes)) != cell.agent.protocol:
             agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
-            found[n] = cells.inspect(asked, dataset, agent, harbor, installed=not install)
+            found[n] = cells.inspect(spec, dataset, agent, harbor, installed=not install)
     for findings, name in zip(found, _distinct([findings.cell.name for findings in found], " "), strict=True):
         findings.cell.name = name
-        findings.cell.rounds = rounds.deal(findings.cell, asked.rounds) if asked.rounds else None
+        findings.cell.rounds = rounds.deal(findings.cell, spec.rounds) if spec.rounds else None
         findings.cell.route_settings = fitting.settings(findings.cell, routes)
         findings.warnings += compatibility.warnings(findings.cell, routes)
-        problems += compatibility.problems(findings.cell, routes, asked.deviations)
+        problems += compatibility.problems(findings.cell, routes, spec.deviations)
     pairs = list(product((findings.cell for findings in found), router.terms.routes))
     names = _distinct(
         [_slug(route.name if len(found) == 1 else f"{cell.name} {route.name}") for cell, route in pairs], "-"
@@ -71,18 +71,18 @@ def plan(asked: HarborSpec, *, dry_run: bool = True) -> Plan:
                 cell,
             )
         ],
-        publish=asked.publish,
-        recover=asked.recover,
-        reward=asked.reward,
-        hub=launcher.hub() if asked.publish else None,
+        publish=spec.publish,
+        recover=spec.recover,
+        reward=spec.reward,
+        hub=launcher.hub() if spec.publish else None,
         installs=[*filter(None, [install]), *router.installs],
-        **asked.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
+        **spec.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
     )
-    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
+    budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
 
     with problems.collecting():
-        reused, reuse_rows = reuse.inspect(asked, terms)
-        terms.reuse = reuse.as_terms(asked, reused)
+        reused, reuse_rows = reuse.inspect(spec, terms)
+        terms.reuse = reuse.as_terms(spec, reused)
     for cell, route in pairs:
         with problems.collecting():
             agents.check_entry(cell.agent, route.entry)
@@ -92,12 +92,12 @@ def plan(asked: HarborSpec, *, dry_run: bool = True) -> Plan:
     if choices.SAME_ROUTES not in terms.deviations:
         problems += choices.problems(router.choices)
     problems += _exposure_problems(terms, found)
-    problems += admission.output_problems(asked.output)
+    problems += admission.output_problems(spec.output)
     if dry_run and not install:
         with problems.collecting():
             check_with_harbor(terms)
     problems.check()
-    return describe.plan(asked, terms, budget, found, router, reused, reuse_rows)
+    return describe.plan(spec, terms, budget, found, router, reused, reuse_rows)
 
 
 def _slug(name: str) -> str:
@@ -113,7 +113,7 @@ def _distinct(names: list[str], separator: str) -> list[str]:
     ]
 
 
-def _exposure_problems(terms: HarborTerms, found: list[cells.Findings]) -> list[str]:
+def _exposure_problems(terms: HarborTerms, found: list[cells.CellInspection]) -> list[str]:
     sources = [
         terms.routers.key or "",
         *(t.credential or "" for route in terms.routers.routes for t in route.reach.targets),

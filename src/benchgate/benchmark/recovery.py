@@ -39,8 +39,8 @@ def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> N
         except Halt as halt:
             if not (halt.is_outage and terms.recover):
                 raise
-            session.brake.release_outages()
-            session.brake.check()
+            session.stop_signal.release_outages()
+            session.stop_signal.check()
             if session.outages == terms.recover.times:
                 used = f"`recover` has already continued {count(session.outages, 'time')}."
                 raise Halt(halt.cause, f"{halt}\n{used}") from None
@@ -90,9 +90,9 @@ def _wait_out(session: Session, terms: HarborTerms, cell: Cell, halt: Halt) -> N
 
 def _sleep(session: Session, seconds: float) -> None:
     end = time.monotonic() + seconds
-    while time.monotonic() < end and not session.brake.halt:
+    while time.monotonic() < end and not session.stop_signal.halt:
         time.sleep(_POLL_SECONDS)
-    session.brake.check()
+    session.stop_signal.check()
 
 
 def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | None:
@@ -101,22 +101,22 @@ def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | 
         return f"nothing answers at {url}"
     if terms.metering == "direct":  # the router's record of a metered call would be booked a second time
         return None
-    tab = session.tab(job.name, "smoke", cell.agent.protocol)
-    tab.label, tab.hold, tab.patient = "probe", False, True
+    account = session.account(job.name, "smoke", cell.agent.protocol)
+    account.label, account.hold, account.patient = "probe", False, True
     seconds = min(max(outages.blip_seconds(terms), PROBE_SECONDS[0]), PROBE_SECONDS[1])
-    with ThreadPoolExecutor(1) as pool, session.serving(tab, "127.0.0.1") as port:
+    with ThreadPoolExecutor(1) as pool, session.serving(account, "127.0.0.1") as port:
         sent = pool.submit(
             httpx.post,
-            f"http://127.0.0.1:{port}{wire.PATHS[tab.protocol]}",
-            json=_probe_body(tab.protocol, tab.entry),
-            headers={"x-api-key": tab.token},
+            f"http://127.0.0.1:{port}{wire.PATHS[account.protocol]}",
+            json=_probe_body(account.protocol, account.entry),
+            headers={"x-api-key": account.token},
             timeout=seconds,
             trust_env=False,
             verify=False,
         )
-        while not (wait([sent], _POLL_SECONDS).done or session.brake.halt):
+        while not (wait([sent], _POLL_SECONDS).done or session.stop_signal.halt):
             pass
-    session.brake.check()
+    session.stop_signal.check()
     try:
         reply = sent.result()
     except httpx.HTTPError:

@@ -65,10 +65,10 @@ def tidy(run: Run) -> None:
         evidence.keep(run, HarborTerms.of(approval.latest_plan(run)).routers)
 
 
-def still_asked(asked: HarborSpec) -> HarborSpec:
+def spec_for_resume(spec: HarborSpec) -> HarborSpec:
     """The run has its own copy of what it reuses, so the source may since have aged or gone."""
-    running = {name: route for name, route in asked.routes.items() if route.model}
-    return asked.model_copy(
+    running = {name: route for name, route in spec.routes.items() if route.model}
+    return spec.model_copy(
         update={
             "routes": {name: route.model_copy(update={"source": None}) for name, route in running.items()}
         }

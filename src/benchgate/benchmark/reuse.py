@@ -19,7 +19,7 @@ from benchgate.harbor.terms import Cell
 from benchgate.meter.ledger import Call
 from benchgate.operations import sources
 from benchgate.results import caching, harbor_jobs, harbor_trials
-from benchgate.results.outcomes import Arm
+from benchgate.results.outcomes import RouteResults
 from benchgate.runs import approval, registry
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
@@ -35,7 +35,7 @@ _OF_THE_ROUTE = ("version", "session_id_headers", "model_info")
 @dataclass
 class _Earlier:
     folder: Path
-    arm: Arm
+    arm: RouteResults
     terms: HarborTerms | None = None
     """Known for our own runs."""
 
@@ -49,15 +49,15 @@ class _Earlier:
         return files.digest(sorted([o.trial, o.task, o.checksum, o.reward, o.error] for o in latest))
 
 
-def inspect(asked: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[tuple[str, str]]]:
+def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[tuple[str, str]]]:
     """The results that will be reused, and the plan's rows about them."""
     problems, reused, rows = Problems(), [], []
-    for position, (name, route) in enumerate(asked.routes.items()):
+    for position, (name, route) in enumerate(spec.routes.items()):
         for cell in terms.cells if route.source else ():
             lead = name + f" ({cell.name})" * (len(terms.cells) > 1)
             with problems.collecting():
                 if route.source == LAST:
-                    earlier, why_not = _last(asked.output, name, route, cell, terms)
+                    earlier, why_not = _last(spec.output, name, route, cell, terms)
                     if not earlier:
                         rows.append(("Reuses", f"{lead}: nothing, so it runs. {why_not}"))
                         continue
@@ -82,11 +82,11 @@ def inspect(asked: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[t
     return reused, rows
 
 
-def as_terms(asked: HarborSpec, reused: list[Reused]) -> dict[str, Json] | None:
+def as_terms(spec: HarborSpec, reused: list[Reused]) -> dict[str, Json] | None:
     return {
         name: {"position": position, "max_age_days": route.max_age_days}
         | ({} if route.source == LAST else {"results": [r.digest for r in reused if r.route == name]})
-        for position, (name, route) in enumerate(asked.routes.items())
+        for position, (name, route) in enumerate(spec.routes.items())
         if route.source
     } or None
 
@@ -289,8 +289,8 @@ def _job_file(job: Path, name: str) -> Json:
 
 
 @cache
-def _codec() -> TypeAdapter[Arm]:
-    codec = TypeAdapter(Arm)
+def _codec() -> TypeAdapter[RouteResults]:
+    codec = TypeAdapter(RouteResults)
     codec.rebuild(_types_namespace={"Call": Call})
     return codec
 
@@ -314,10 +314,14 @@ def keep(granted: Approval) -> None:
         files.write_json(_copy(granted.run, item), {"arm": _codec().dump_python(earlier.arm, mode="json")})
 
 
-def kept(run: Run, item: Reused) -> Arm:
+def kept(run: Run, item: Reused) -> RouteResults:
     """No outcomes, if the run stopped before it had copied them."""
     path = _copy(run, item)
-    arm = _codec().validate_python(files.read_json(path)["arm"]) if path.exists() else Arm("", planned=1)
+    arm = (
+        _codec().validate_python(files.read_json(path)["arm"])
+        if path.exists()
+        else RouteResults("", planned=1)
+    )
     arm.name, arm.group, arm.stage = item.route, item.cell, None
     caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
     arm.reused = {"source": item.source, "ended": item.ended and item.ended.isoformat()}

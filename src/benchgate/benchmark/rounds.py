@@ -11,7 +11,7 @@ from benchgate.benchmark.terms import HarborTerms, Job
 from benchgate.errors import BadInput
 from benchgate.harbor.terms import Cell
 from benchgate.results import compare, sequential
-from benchgate.results.outcomes import Arm, Cost, Stage
+from benchgate.results.outcomes import Cost, RouteResults, Stage
 from benchgate.results.pairs import Pair
 from benchgate.runs.folder import Run
 from benchgate.util.markup import count
@@ -19,15 +19,15 @@ from benchgate.util.markup import count
 log = structlog.get_logger()
 
 
-def deal(cell: Cell, asked: Rounds) -> list[list[str]]:
+def deal(cell: Cell, spec: Rounds) -> list[list[str]]:
     names = sorted(task.name for task in cell.benchmark.tasks)
-    if len(set(names)) < max(asked.count, len(names)):
+    if len(set(names)) < max(spec.count, len(names)):
         raise BadInput(
-            f"{asked.count} rounds need at least as many tasks, each with a name of its own. "
+            f"{spec.count} rounds need at least as many tasks, each with a name of its own. "
             f"{cell.benchmark.name} has {count(len(set(names)), 'such task')}."
         )
-    random.Random(asked.seed).shuffle(names)
-    return [sorted(names[start :: asked.count]) for start in range(asked.count)]
+    random.Random(spec.seed).shuffle(names)
+    return [sorted(names[start :: spec.count]) for start in range(spec.count)]
 
 
 def split(job: Job, cell: Cell) -> list[Job]:
@@ -80,7 +80,7 @@ def kept_jobs(run: Run, jobs: list[Job]) -> list[Job]:
     return [job for job in jobs if not job.round or job.round <= last.get((job.cell, job.route), job.round)]
 
 
-def up_to(arm: Arm, number: int, terms: HarborTerms, cell: Cell) -> Arm:
+def up_to(arm: RouteResults, number: int, terms: HarborTerms, cell: Cell) -> RouteResults:
     """The arm as the look after that round sees it."""
     assert cell.rounds
     look = _schedule(terms, cell)[number - 1]
@@ -94,7 +94,7 @@ def up_to(arm: Arm, number: int, terms: HarborTerms, cell: Cell) -> Arm:
     return replace(arm, stage=stage, planned=look.tasks * cell.attempts, harbor_mean=None)
 
 
-def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Arm]) -> None:
+def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[RouteResults]) -> None:
     """Record which routes end here. A look is taken once, whatever is resumed or rerun later."""
     taken = {(notice["cell"], notice["round"]) for notice in run.notices() if notice["kind"] == "look"}
     if (cell.name, number) in taken:
@@ -117,7 +117,9 @@ def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Arm])
     log.info(text)
 
 
-def _is_stuck(baseline: Arm, other: Arm, later: list[sequential.Look], margin: float) -> bool:
+def _is_stuck(
+    baseline: RouteResults, other: RouteResults, later: list[sequential.Look], margin: float
+) -> bool:
     """A trial that is missing, or that a fault decided, may yet go either way, so it ends no route."""
     pair = Pair(baseline, other, compare.RULES["reward-kept"])
     if pair.unknown_trials or any(arm.unscored or not arm.complete for arm in pair.arms):

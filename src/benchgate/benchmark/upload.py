@@ -185,7 +185,7 @@ def send(granted: Approval) -> None:
             }
             text = (
                 f"Upload of {job} ({upload.to.visibility}) {state}: "
-                f"{detail.get(state) or processes.last_words(result.stdout + result.stderr)}"
+                f"{detail.get(state) or processes.output_tail(result.stdout + result.stderr)}"
             )
             run.notice(
                 "upload",

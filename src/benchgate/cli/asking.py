@@ -34,7 +34,7 @@ def send(question: Json, *, code: str | None, approver: str) -> None:
 
     gate.answer(
         question,
-        gate.Answer(decision="reject" if code is None else "approve", code=code or "", approver=approver),
+        gate.GateAnswer(decision="reject" if code is None else "approve", code=code or "", approver=approver),
     )
 
 

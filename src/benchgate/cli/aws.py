@@ -82,8 +82,8 @@ def _print(left: "list[Left]", scopes: "list[Scope]", *, as_json: bool, of: str 
     costs = [row["hourly_usd"] for row in rows]
     total = None if None in costs or not places else round(sum(costs), 6)
     if as_json:
-        asked = [{"account": account, "region": region} for account, region in places]
-        output.emit({**more, "asked": asked, "resources": rows, "hourly_usd": total})
+        searched = [{"account": account, "region": region} for account, region in places]
+        output.emit({**more, "asked": searched, "resources": rows, "hourly_usd": total})
     elif not places:
         output.result(
             f"AWS was not asked, since {of or 'this machine'} has no record of using it. "
@@ -163,8 +163,8 @@ def destroy(
 
     run_id, named, with_records = None, run_ids or [], not without_records
     if spec := _spec(name):
-        scopes = planning.scopes(asked := plans.load(spec))
-        outcome = leftovers.destroy_for_spec(scopes, spec, asked.output, named, with_records=with_records)
+        scopes = planning.scopes(loaded := plans.load(spec))
+        outcome = leftovers.destroy_for_spec(scopes, spec, loaded.output, named, with_records=with_records)
     elif named:
         raise BadInput("--run goes with a spec, to say which of the runs in its account to remove.")
     else:

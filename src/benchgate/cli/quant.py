@@ -47,12 +47,12 @@ def notebook(name: RunName, as_json: AsJson = False) -> None:
     """
     from benchgate.quant import collect, tables
     from benchgate.quant.notebook import Notebook
-    from benchgate.quant.terms import Terms
+    from benchgate.quant.terms import QuantTerms
     from benchgate.report import render
     from benchgate.runs import registry
 
     run = registry.find(name)
-    terms, book = Terms.of_run(run), Notebook.of(run)
+    terms, book = QuantTerms.of_run(run), Notebook.of(run)
     if as_json:
         output.emit(collect.as_json(terms, book))
         return
@@ -133,14 +133,14 @@ def prices(
     if bool(holdout_from) != bool(folder):
         raise BadInput("--holdout-from and --output go together.")
     source = source.expanduser().resolve()
-    asked = {
+    options = {
         "index": index or None,
         "date_order": date_order,
         "decimal": decimal,
         "adjust": adjust,
         "gaps": gaps,
     }
-    market, remarks = data.read(source, Data.model_validate({"csv": source, **asked}))
+    market, remarks = data.read(source, Data.model_validate({"csv": source, **options}))
     parts = (
         data.split(market, str(holdout_from.date()), folder.expanduser()) if holdout_from and folder else {}
     )

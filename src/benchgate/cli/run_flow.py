@@ -17,7 +17,7 @@ from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
 from benchgate.infra.prefect import server
-from benchgate.infra.prefect.hooks import Attendant, attending
+from benchgate.infra.prefect.hooks import CliHooks, attending
 from benchgate.lifecycle import run_status
 from benchgate.operations.specs import load
 from benchgate.runs import approval, plan_view
@@ -47,8 +47,8 @@ def through_gate(
     *,
     run: Run | None = None,
     run_id: str | None = None,
-) -> Attendant:
-    beside = Attendant(
+) -> CliHooks:
+    beside = CliHooks(
         run=run,
         run_id=run_id,
         first_use_only=bool(how.digest) and not how.again,

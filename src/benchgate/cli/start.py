@@ -62,14 +62,14 @@ def run(
     """
     from benchgate.operations.specs import load
 
-    asked = load(spec)
+    loaded = load(spec)
     trusting.confirm(spec, trusted=trust_commands)
     from benchgate.cli import detach as background
     from benchgate.cli import run_flow
 
     how = run_flow.Answering(digest=approve, again=again, wait=wait)
     if detach:
-        background.run(spec.absolute(), asked.output, how, as_json=as_json)
+        background.run(spec.absolute(), loaded.output, how, as_json=as_json)
     else:
         run_flow.run_spec(spec.absolute(), how, as_json=as_json, run_id=run_id)
 

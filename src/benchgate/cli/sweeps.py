@@ -45,7 +45,7 @@ def serve(
     """
     from contextlib import ExitStack
 
-    from benchgate.halt import Brake
+    from benchgate.halt import StopSignal
     from benchgate.infra.prefect import server
     from benchgate.runs import trust
     from benchgate.util import files, processes
@@ -70,14 +70,14 @@ def serve(
         raise BadInput(f"`benchgate serve` is already running at {running['ui_url']}.")
 
     local = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
-    ui_url, brake = (public_url or local).rstrip("/"), Brake()
+    ui_url, stop_signal = (public_url or local).rstrip("/"), StopSignal()
     chosen = {name: value for name, value in os.environ.items() if name.startswith("PREFECT_SERVER_")}
     os.environ.update(
         server.settings(f"{local}/api")
         | {"PREFECT_UI_URL": ui_url}
         | ({"PREFECT_API_AUTH_STRING": login} if login else {})
     )
-    with brake.on_signals(), ExitStack() as stack:
+    with stop_signal.on_signals(), ExitStack() as stack:
         stack.enter_context(
             server.started(host, port, chosen | {"PREFECT_SERVER_UI_API_URL": f"{ui_url}/api"})
         )()
@@ -109,9 +109,9 @@ def serve(
         stack.callback(record.unlink, missing_ok=True)
         output.result(f"{ui_url}/v2/runs")
         output.say("Serving. Ctrl-C stops the server and the worker.")
-        while not brake.halt:
+        while not stop_signal.halt:
             if worker.poll() is not None:
-                raise BenchgateError(f"The worker exited: {worker.last_words()} (see {worker.log})")
+                raise BenchgateError(f"The worker exited: {worker.output_tail()} (see {worker.log})")
             time.sleep(0.3)
 
 

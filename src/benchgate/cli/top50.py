@@ -33,12 +33,12 @@ def validate(
     Example: benchgate top50 validate submission.json --checkout problem-reductions-benchmark
     """
     from benchgate.top50 import checkout, collect, submission
-    from benchgate.top50.result import Result
+    from benchgate.top50.result import Top50Result
 
     path, source = file.expanduser().resolve(), checkout.inspect(folder.expanduser().resolve())
     summary, verdict = submission.read(path), checkout.validate(source.path, path)
     verified = checkout.verified(source.path, summary.digest, [])
-    own = collect.present(Result(path=path, summary=summary, verdict=verdict), verified)
+    own = collect.present(Top50Result(path=path, summary=summary, verdict=verdict), verified)
     if as_json:
         output.emit({"headline": own.headline, **own.data})
     else:

@@ -121,7 +121,7 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
             f"Harbor would leave out the task {name}, since {path / 'task.toml'} cannot be read: {error}."
         ) from None
     values = list(trees.leaves(settings))
-    asked = [
+    requested = [
         (place, found)
         for place, value in values
         if isinstance(value, str) and {"env", "headers"} & set(place) and place[0] != "solution"
@@ -140,8 +140,8 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
             or (place[-1] == "allow_internet" and not value)
             for place, value in values
         ),
-        variables={found[1]: found[2] is None for _, found in asked},
-        sandbox_variables=tuple(found[1] for place, found in asked if place[0] == "environment"),
+        variables={found[1]: found[2] is None for _, found in requested},
+        sandbox_variables=tuple(found[1] for place, found in requested if place[0] == "environment"),
         checksum=_harbors_checksum(path) if checksum else None,
         settings=settings,
     )
@@ -247,7 +247,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(name == pattern or fnmatch(name, pattern) for pattern in patterns)
 
 
-def select(tasks: list[Found], asked: Tasks) -> list[Found]:
+def select(tasks: list[Found], spec: Tasks) -> list[Found]:
     """A name may leave out the organisation."""
 
     def picks(task: Found, patterns: list[str]) -> bool:
@@ -256,15 +256,15 @@ def select(tasks: list[Found], asked: Tasks) -> list[Found]:
     names = [task.name for task in tasks]
     Problems(
         f"`tasks`: `{pattern}` matches none of the {len(tasks)} tasks.{suggest(pattern, names)}"
-        for pattern in asked.names
+        for pattern in spec.names
         if not any(picks(task, [pattern]) for task in tasks)
     ).check()
-    tasks = [task for task in tasks if picks(task, asked.names or ["*"])]
-    if asked.sample is None:
+    tasks = [task for task in tasks if picks(task, spec.names or ["*"])]
+    if spec.sample is None:
         return tasks
-    if asked.sample > len(tasks):
-        raise BadInput(f"`tasks.sample` is {asked.sample}, but there are only {len(tasks)} tasks.")
-    drawn = random.Random(asked.seed).sample(sorted(task.name for task in tasks), asked.sample)
+    if spec.sample > len(tasks):
+        raise BadInput(f"`tasks.sample` is {spec.sample}, but there are only {len(tasks)} tasks.")
+    drawn = random.Random(spec.seed).sample(sorted(task.name for task in tasks), spec.sample)
     return [task for task in tasks if task.name in drawn]
 
 

@@ -96,7 +96,7 @@ def self_ending(config: Json, tasks: dict[str, Json]) -> Json:
     return trees.merge(config, {"environment": ours})
 
 
-def managed(asked: Ec2, terms: HarborTerms) -> Json:
+def managed(spec: Ec2, terms: HarborTerms) -> Json:
     """The options of this plan's EC2 sandboxes, if benchgate can answer for them."""
     cells = [cell for cell in terms.cells if cell.environment == "ec2"]
     if not cells:
@@ -108,8 +108,8 @@ def managed(asked: Ec2, terms: HarborTerms) -> Json:
     found["root_volume_size_gb"] = max(own["root_volume_size_gb"] or 0 for own in (found, *others))
     if any(other | {"root_volume_size_gb": found["root_volume_size_gb"]} != found for other in others):
         problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")
-    if found["region"] != asked.region:
-        problems.append(f"`{_PLACE}.region` is {found['region']}, but `harbor.ec2` is for {asked.region}.")
+    if found["region"] != spec.region:
+        problems.append(f"`{_PLACE}.region` is {found['region']}, but `harbor.ec2` is for {spec.region}.")
     if not all(isinstance(group, str) for group in found["security_group_ids"] or []):
         problems.append(f"`{_PLACE}.security_group_ids`: expected a list of ids.")
     key = Path(found["ssh_key_path"] or "").expanduser()
@@ -121,7 +121,7 @@ def managed(asked: Ec2, terms: HarborTerms) -> Json:
         problems.append(
             "`harbor.ec2` needs sandboxes that Harbor launches and deletes. Remove what prevents that."
         )
-    if bool(found["iam_instance_profile"]) != bool(asked.sandbox_role):
+    if bool(found["iam_instance_profile"]) != bool(spec.sandbox_role):
         problems.append(
             "An agent can use its sandbox's role for anything. If the benchmark needs one, give both "
             f"`{_PLACE}.iam_instance_profile` and, to confirm it, that profile's role as "
@@ -131,19 +131,19 @@ def managed(asked: Ec2, terms: HarborTerms) -> Json:
     return found
 
 
-def warnings(asked: Ec2, terms: HarborTerms) -> list[str]:
+def warnings(spec: Ec2, terms: HarborTerms) -> list[str]:
     longest = max(dig(cell.config, "environment", "kwargs", "lifetime_minutes") or 0 for cell in terms.cells)
-    if longest <= asked.hours * 60:
+    if longest <= spec.hours * 60:
         return []
     return [
-        f"A sandbox may be needed for {longest} minutes, but `harbor.ec2.hours` is {asked.hours:g}. "
+        f"A sandbox may be needed for {longest} minutes, but `harbor.ec2.hours` is {spec.hours:g}. "
         "A trial that takes so long is cancelled each time that the run is tried."
     ]
 
 
 def tagged(config: Json, plan: Plan, run_id: str) -> Json:
     """A job config whose sandboxes can be found again, if a kill orphans them."""
-    if dig(config, "environment", "type") != "ec2" or not (boxes := aws.Terms.of(plan).sandboxes):
+    if dig(config, "environment", "type") != "ec2" or not (boxes := aws.AwsTerms.of(plan).sandboxes):
         return config
     tags = boxes.asked.tags | {aws.RUN_TAG: run_id, aws.NAME_TAG: aws.SANDBOX}
     tags[aws.PRICE_TAG] = str(money.usd(boxes.price.hourly))
@@ -158,7 +158,7 @@ def deadline(run: Run) -> dict[str, str]:
 
 def environment(plan: Plan) -> dict[str, str]:
     """What Harbor needs to be the principal that the plan shows. With a profile, that is no key of ours."""
-    if not (boxes := aws.Terms.of(plan).sandboxes):
+    if not (boxes := aws.AwsTerms.of(plan).sandboxes):
         return {}
     found = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, its identity may be the machine's role
     for name, value in os.environ.items():

@@ -96,11 +96,13 @@ def _terminus(cell: Cell, route: Route) -> Json:
     else:
         if any(target.protocols == ("messages",) for target in targets):  # or the router caps it at 4,096
             call["max_tokens"] = _output(route) or USUAL_OUTPUT
-        asked = {name: own[name] for name in ("reasoning_effort", "temperature") if own.get(name) is not None}
-        if asked.get("reasoning_effort") == "default":
-            del asked["reasoning_effort"]
-        if asked:
-            call["extra_body"] = asked
+        settings_given = {
+            name: own[name] for name in ("reasoning_effort", "temperature") if own.get(name) is not None
+        }
+        if settings_given.get("reasoning_effort") == "default":
+            del settings_given["reasoning_effort"]
+        if settings_given:
+            call["extra_body"] = settings_given
     if {"max_tokens", "max_completion_tokens"} & {
         *(own.get("llm_kwargs") or {}),
         *(own.get("llm_call_kwargs") or {}),

@@ -103,16 +103,16 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     }, warnings + ambiguous
 
 
-def draft(base: Json, asked: HarborSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
+def draft(base: Json, spec: HarborSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
     """Lay the spec over `base`. Where a benchmark owns `base`, a conflict must be named as a deviation."""
     problems = Problems(
         f"`harbor.config.{key}` cannot be set there. Use the spec's own keys, which the plan accounts for."
-        for key in asked.harbor.config
+        for key in spec.harbor.config
         if key in _OURS
     )
 
     def conflict(setting: str, theirs: object, ours: object) -> None:
-        if benchmark_owned and ours is not None and theirs != ours and setting not in asked.deviations:
+        if benchmark_owned and ours is not None and theirs != ours and setting not in spec.deviations:
             problems.append(
                 f"`{setting}` is {ours} in the spec, but the benchmark's job "
                 f"config has {'its default' if theirs is None else theirs}. "
@@ -139,16 +139,16 @@ def draft(base: Json, asked: HarborSpec, agent: Agent, *, benchmark_owned: bool)
 
     theirs = dig(base, "environment", "import_path") or dig(base, "environment", "type")
     theirs = {LOCAL_ENVIRONMENT: "local", ec2.PLUGIN: "ec2"}.get(theirs, theirs)
-    ours = asked.environment or dig(asked.harbor.config, "environment", "type")
+    ours = spec.environment or dig(spec.harbor.config, "environment", "type")
     for setting, owned, value in (
         ("environment", theirs, ours),
-        ("concurrency", base.get("n_concurrent_trials"), asked.concurrency),
+        ("concurrency", base.get("n_concurrent_trials"), spec.concurrency),
     ):
         if owned is not None:
             conflict(setting, owned, value)
-    conflict("attempts", base.get("n_attempts", 1), asked.attempts)
-    conflict("tasks", "its own list", asked.tasks and "narrowed")
-    for place, value in trees.leaves(asked.harbor.config):
+    conflict("attempts", base.get("n_attempts", 1), spec.attempts)
+    conflict("tasks", "its own list", spec.tasks and "narrowed")
+    for place, value in trees.leaves(spec.harbor.config):
         conflict(f"harbor.config.{trees.dotted(place)}", dig(base, *place), value)
     problems.check()
 
@@ -162,12 +162,12 @@ def draft(base: Json, asked: HarborSpec, agent: Agent, *, benchmark_owned: bool)
         }
         path = LOCAL_ENVIRONMENT if environment == "local" else environment
         config["environment"] = kept | {"import_path" if ":" in path else "type": path}
-    config = trees.merge(config, asked.harbor.config)
-    config |= {"n_attempts": asked.attempts} if asked.attempts else {}
-    config |= {"n_concurrent_trials": asked.concurrency} if asked.concurrency else {}
+    config = trees.merge(config, spec.harbor.config)
+    config |= {"n_attempts": spec.attempts} if spec.attempts else {}
+    config |= {"n_concurrent_trials": spec.concurrency} if spec.concurrency else {}
     source = (
         "the spec"
-        if asked.concurrency
+        if spec.concurrency
         else "the job config"
         if "n_concurrent_trials" in base
         else "Harbor's default"

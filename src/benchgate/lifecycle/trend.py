@@ -5,7 +5,7 @@ from contextlib import suppress
 from benchgate.errors import BadInput
 from benchgate.operations import sources
 from benchgate.results import compare, history
-from benchgate.results.outcomes import Arm, Study
+from benchgate.results.outcomes import RouteResults, Study
 from benchgate.results.summary import points
 from benchgate.runs.folder import Run
 from benchgate.util.files import Json
@@ -56,7 +56,7 @@ def of(run: Run, study: Study, report: Json) -> list[Json]:
     return past + rows(run, report, flags)
 
 
-def _flags(before: Arm, now: Arm, margin_points: float) -> list[str]:
+def _flags(before: RouteResults, now: RouteResults, margin_points: float) -> list[str]:
     (pair,) = compare.against(before, [now], margin_points / 100, "reward-kept")
     flags = (
         [f"regression: {points(pair['difference'])} points against the previous run"]

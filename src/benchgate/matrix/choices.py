@@ -90,9 +90,9 @@ def inside(text: str) -> tuple[str, ...]:
     return ()
 
 
-def notation_of(answers: Sequence[tuple[str, Choices, str]], asked: str) -> str:
+def notation_of(answers: Sequence[tuple[str, Choices, str]], requested: str) -> str:
     """The one notation that fits every answer of a file. Each comes with its place and its options."""
-    fitting = list(NOTATIONS) if asked == "auto" else [asked]
+    fitting = list(NOTATIONS) if requested == "auto" else [requested]
     for place, choices, answer in answers:
         if not (still := [name for name in fitting if choices.letter_of(answer, name)]):
             raise BadInput(

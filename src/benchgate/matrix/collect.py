@@ -9,14 +9,14 @@ from benchgate.matrix import records
 from benchgate.matrix.planning import method
 from benchgate.matrix.records import AGAIN, MODEL_LABELLED, Trial
 from benchgate.matrix.spec import ANALYST, JUDGE
-from benchgate.matrix.terms import Benchmark, Cell, Terms
+from benchgate.matrix.terms import Benchmark, Cell, MatrixTerms
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.profiles import journal
 from benchgate.profiles.planning import real_money
 from benchgate.profiles.runner import SEARCH_ENTRY
 from benchgate.results import accounting, caching, joins
-from benchgate.results.outcomes import Arm, Cost, Outcome, Own, Study, Table
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, Table, WorkloadSection
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -26,7 +26,7 @@ from benchgate.util.markup import count, some
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class CellResult:
     """A trial, less its transcripts."""
 
     outcome: Outcome
@@ -36,7 +36,7 @@ class Result:
     lost: bool
 
 
-def _result(trial: Trial) -> Result:
+def _result(trial: Trial) -> CellResult:
     best = trial.best
     outcome = Outcome(
         trial.task,
@@ -51,13 +51,13 @@ def _result(trial: Trial) -> Result:
     )
     exact = best.detail.get("exact_match") if "f1" in best.detail else None
     lost = not best.resolved and any(attempt.error == "Lost" for attempt in trial.attempts)
-    return Result(outcome, best.score or 0, trial.attempts[0].resolved, exact, lost)
+    return CellResult(outcome, best.score or 0, trial.attempts[0].resolved, exact, lost)
 
 
 class _Books:
     """The run's calls by trial and by who made them. The judge's are no cell's cost."""
 
-    def __init__(self, run: Run, terms: Terms, calls: list[Call]) -> None:
+    def __init__(self, run: Run, terms: MatrixTerms, calls: list[Call]) -> None:
         self._terms, self._decisions = terms, evidence.kept(run, "decisions")
         self._records = evidence.kept(run, "records") if terms.routers.has_records else None
         self._calls: dict[tuple[str, bool], dict[str | None, list[Call]]] = defaultdict(
@@ -66,13 +66,13 @@ class _Books:
         for call in (call for call in calls if call.phase == "run"):
             self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
 
-    def attach(self, arm: Arm, cell: str) -> None:
+    def attach(self, arm: RouteResults, cell: str) -> None:
         """The cell's own model calls are its traffic. Searches and the analyst add to its cost."""
         self._join(arm, cell)
         if ANALYST in self._terms.seats and any(
             self._calls[ANALYST, False].get(o.trial) for o in arm.outcomes
         ):
-            steering = Arm(arm.name, [replace(outcome) for outcome in arm.outcomes])
+            steering = RouteResults(arm.name, [replace(outcome) for outcome in arm.outcomes])
             self._join(steering, ANALYST)
             arm.cost_by_task &= steering.cost_by_task
             for outcome, steered in zip(arm.outcomes, steering.outcomes, strict=True):
@@ -84,7 +84,7 @@ class _Books:
             outcome.cost = Cost.total([outcome.cost, *map(_search_cost, searches)])
         arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
 
-    def _join(self, arm: Arm, name: str) -> None:
+    def _join(self, arm: RouteResults, name: str) -> None:
         seat = self._terms.seats[name]
         known = self._records if seat.route else None
         joins.attach(arm, self._calls[name, False], [], seat.reach, known, self._decisions)
@@ -101,10 +101,12 @@ def _search_cost(call: Call) -> Cost:
     return Cost(call.cost, call.cost, "billed" if call.kind == "billed" else "computed")
 
 
-def _arm(terms: Terms, benchmark: Benchmark, cell: Cell, results: list[Result], kept: _Books) -> Arm:
+def _arm(
+    terms: MatrixTerms, benchmark: Benchmark, cell: Cell, results: list[CellResult], kept: _Books
+) -> RouteResults:
     outcomes = {result.outcome.trial: result.outcome for result in results}
     firsts = sorted((o for o in outcomes.values() if not o.trial.endswith(AGAIN)), key=lambda o: o.trial)
-    arm = Arm(
+    arm = RouteResults(
         cell.name,
         firsts,
         planned=benchmark.tasks * terms.repetitions,
@@ -120,14 +122,14 @@ def _arm(terms: Terms, benchmark: Benchmark, cell: Cell, results: list[Result], 
         for name in terms.seats[other.name].profile.behaviour
     }
     kept.attach(arm, cell.name)
-    kept.attach(Arm(cell.name, [o for o in outcomes.values() if o.trial.endswith(AGAIN)]), cell.name)
+    kept.attach(RouteResults(cell.name, [o for o in outcomes.values() if o.trial.endswith(AGAIN)]), cell.name)
     for outcome in outcomes.values():
         outcome.rerun = outcomes.get(outcome.trial + AGAIN)
     arm.cost = Cost.total([outcome.latest.cost for outcome in arm.outcomes])
     return arm
 
 
-def row(arm: Arm, results: list[Result]) -> Json:
+def row(arm: RouteResults, results: list[CellResult]) -> Json:
     """Errors and empty answers stay in every denominator but that of `resolve_rate_answered`."""
     by_trial = {result.outcome.trial: result for result in results}
     counted = [by_trial[o.latest.trial] for o in arm.outcomes]
@@ -153,7 +155,7 @@ def row(arm: Arm, results: list[Result]) -> Json:
     }
 
 
-def _table(terms: Terms, rows: list[Json], judge_cost: int) -> Table:
+def _table(terms: MatrixTerms, rows: list[Json], judge_cost: int) -> Table:
     def share(value: float | None) -> str:
         return "none" if value is None else f"{value:.1%}"
 
@@ -182,7 +184,7 @@ def _table(terms: Terms, rows: list[Json], judge_cost: int) -> Table:
     return Table("Matrix" + " (simulated)" * terms.simulated, head, cells, note)
 
 
-def _limits(terms: Terms, benchmarks: list[Benchmark], results: list[Result]) -> list[str]:
+def _limits(terms: MatrixTerms, benchmarks: list[Benchmark], results: list[CellResult]) -> list[str]:
     limits = real_money(terms)
     if judged := [benchmark.name for benchmark in benchmarks if benchmark.needs_judge]:
         limits.append(
@@ -203,16 +205,16 @@ def _limits(terms: Terms, benchmarks: list[Benchmark], results: list[Result]) ->
 
 def study(run: Run) -> Study:
     plan, calls = approval.latest_plan(run), ledger.read(run.ledger)
-    terms = Terms.of(plan)
+    terms = MatrixTerms.of(plan)
     abandoned = journal.abandoned(run, calls)
     unavailable = records.unavailable(run, terms)
     kept = _Books(run, terms, [call for call in calls if call.id not in abandoned])
-    results: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    results: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
     for trial in records.trials(run):
         results[trial.benchmark, trial.cell].append(_result(trial))
 
     benchmarks = [b for b in terms.benchmarks if b.name not in unavailable] or terms.benchmarks
-    arms, rows = list[Arm](), list[Json]()
+    arms, rows = list[RouteResults](), list[Json]()
     for benchmark in benchmarks:
         for cell in terms.cells:
             arms.append(arm := _arm(terms, benchmark, cell, results[benchmark.name, cell.name], kept))
@@ -251,5 +253,7 @@ def study(run: Run) -> Study:
         timeline=joins.timeline(calls),
         configs=terms.configs,
         root=run.folder,
-        own=Own(tables=[_table(terms, rows, judge_cost)], data={"matrix": rows, "unavailable": unavailable}),
+        own=WorkloadSection(
+            tables=[_table(terms, rows, judge_cost)], data={"matrix": rows, "unavailable": unavailable}
+        ),
     )

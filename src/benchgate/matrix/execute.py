@@ -16,11 +16,11 @@ from benchgate.halt import Halt
 from benchgate.matrix import adapters, grading, records, trial
 from benchgate.matrix.records import Trial
 from benchgate.matrix.suite import Suite
-from benchgate.matrix.terms import Benchmark, Terms
+from benchgate.matrix.terms import Benchmark, MatrixTerms
 from benchgate.matrix.trial import Job
 from benchgate.profiles import runner
 from benchgate.profiles.answer import TurnFailed
-from benchgate.profiles.journal import Lines
+from benchgate.profiles.journal import AppendLog
 from benchgate.runs import approval
 from benchgate.session.live import Progress, Session
 
@@ -32,27 +32,29 @@ log = structlog.get_logger()
 
 
 def prepare(session: Session) -> None:
-    runner.prepare(session, Terms.of(session.approval.plan))
+    runner.prepare(session, MatrixTerms.of(session.approval.plan))
 
 
 def smoke(session: Session) -> None:
     """Try each backend, then have the model judge grade a right and a wrong answer of each benchmark."""
-    run, terms = session.run, Terms.of(session.approval.plan)
+    run, terms = session.run, MatrixTerms.of(session.approval.plan)
     checked = {notice["benchmark"] for notice in run.notices() if notice["kind"] == "gold"}
-    with runner.Desk(session, terms) as open_desk:
-        open_desk.smoke()
+    with runner.TurnRunner(session, terms) as turns:
+        turns.smoke()
         for benchmark in terms.benchmarks:
             if benchmark.needs_judge and benchmark.name not in checked:
-                _check_judge(session, open_desk, terms, benchmark)
+                _check_judge(session, turns, terms, benchmark)
     if all(benchmark.name in records.unavailable(run, terms) for benchmark in terms.benchmarks):
         reasons = (f"{name}: {why}" for name, why in records.unavailable(run, terms).items())
         raise Halt("smoke", "\n  ".join(["No benchmark is available.", *reasons]))
 
 
-def _check_judge(session: Session, open_desk: runner.Desk, terms: Terms, benchmark: Benchmark) -> None:
+def _check_judge(
+    session: Session, turns: runner.TurnRunner, terms: MatrixTerms, benchmark: Benchmark
+) -> None:
     suite, key = _approved(benchmark), f"gold-{len(approval.history(session.run))}/{benchmark.name}"
     try:
-        objection = adapters.objection(suite, trial.asking_judge(open_desk, terms, key, "smoke"))
+        objection = adapters.objection(suite, trial.asking_judge(turns, terms, key, "smoke"))
     except TurnFailed as failure:  # that says nothing of the benchmark, so a resume asks again
         raise Halt("smoke", f"The judge did not answer for {benchmark.name}: {failure}") from None
     text = objection or "The judge accepts a gold answer, and rejects a wrong one."
@@ -72,7 +74,7 @@ def _approved(benchmark: Benchmark) -> Suite:
     )
 
 
-def _jobs(terms: Terms, suites: dict[str, Suite], done: set[str]) -> Iterator[Job]:
+def _jobs(terms: MatrixTerms, suites: dict[str, Suite], done: set[str]) -> Iterator[Job]:
     """Cells take turns on each task, so a provider's bad hour or an early stop falls on them all."""
     reruns = set(terms.reruns)
     for name, suite in suites.items():
@@ -85,7 +87,7 @@ def _jobs(terms: Terms, suites: dict[str, Suite], done: set[str]) -> Iterator[Jo
 
 
 def trials(session: Session) -> None:
-    run, terms, brake = session.run, Terms.of(session.approval.plan), session.brake
+    run, terms, stop_signal = session.run, MatrixTerms.of(session.approval.plan), session.stop_signal
     left_out = records.unavailable(run, terms)
     suites = {b.name: _approved(b) for b in terms.benchmarks if b.name not in left_out}
     tasks = sum(len(suite.tasks) for suite in suites.values())
@@ -95,42 +97,42 @@ def trials(session: Session) -> None:
 
     def work() -> None:
         try:
-            while not brake.halt:
+            while not stop_signal.halt:
                 with taking:
                     job = next(jobs, None)
                 if not job:
                     return
-                finished = trial.run(open_desk, terms, job)
+                finished = trial.run(turns, terms, job)
                 results.append(finished.model_dump(mode="json"))
                 with taking:
                     tally.add(finished)
                     all_wrong.add(finished)
         except Halt:
-            pass  # the brake has it, and the journal has the trial's steps so far
+            pass  # the stop signal has it, and the journal has the trial's steps so far
         except BaseException as error:
-            brake.pull("harness", f"A trial broke on {error!r}.")
+            stop_signal.request("harness", f"A trial broke on {error!r}.")
             raise
 
     with (
-        runner.Desk(session, terms) as open_desk,
-        closing(Lines(records.path(run), brake)) as results,
+        runner.TurnRunner(session, terms) as turns,
+        closing(AppendLog(records.path(run), stop_signal)) as results,
         ThreadPoolExecutor(terms.concurrency, "trial") as pool,
     ):
         try:
             for worker in [pool.submit(work) for _ in range(terms.concurrency)]:
                 worker.result()
         except BaseException:
-            brake.pull("user", "The run was ended from outside.")
+            stop_signal.request("user", "The run was ended from outside.")
             raise
     progress = session.progress
-    if brake.halt and (brake.halt.cause == "policy" or progress.finished < progress.planned):
-        raise brake.halt
+    if stop_signal.halt and (stop_signal.halt.cause == "policy" or progress.finished < progress.planned):
+        raise stop_signal.halt
 
 
 class _AllWrong:
     """Stops a run once if no cell passes anything on a benchmark, since the file is probably misread."""
 
-    def __init__(self, session: Session, terms: Terms, suites: dict[str, Suite]) -> None:
+    def __init__(self, session: Session, terms: MatrixTerms, suites: dict[str, Suite]) -> None:
         self._session, self._suites = session, suites
         self._trials_per_task = len(terms.cells) * terms.repetitions
         stopped = {notice["benchmark"] for notice in session.run.notices() if notice["kind"] == "all-wrong"}
@@ -159,7 +161,7 @@ class _AllWrong:
             )
             del self._failed_tasks[name]
             self._session.run.notice("all-wrong", reason, benchmark=name)
-            self._session.brake.pull("smoke", reason)
+            self._session.stop_signal.request("smoke", reason)
 
 
 class _Tally:
@@ -182,7 +184,7 @@ class _Tally:
             self._broken[finished.cell] + 1 if best.fault and best.error != "Lost" else 0
         )
         if self._broken[finished.cell] == FAULTS_IN_A_ROW:
-            self._session.brake.pull(
+            self._session.stop_signal.request(
                 "errors",
                 f"{FAULTS_IN_A_ROW} trials of {finished.cell} broke in a row, the last with "
                 f"{best.error}: {best.message}. `resume --rerun-faults` repeats them.",

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from benchgate.errors import BadInput, Problems
 from benchgate.matrix import adapters, grading, spec
 from benchgate.matrix.records import MODEL_LABELLED
-from benchgate.matrix.spec import ANALYST, JUDGE, Spec
+from benchgate.matrix.spec import ANALYST, JUDGE, MatrixSpec
+from benchgate.matrix.spec import Cell as CellSection
 from benchgate.matrix.suite import Suite
-from benchgate.matrix.terms import Benchmark, Cell, Terms
+from benchgate.matrix.terms import Benchmark, Cell, MatrixTerms
 from benchgate.meter import admission
 from benchgate.profiles import planning as profiles
 from benchgate.profiles import runner
@@ -24,26 +25,26 @@ SHOWN_CHARS = 800
 type Row = tuple[str, str]
 
 
-def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan:
     problems = Problems()
-    suites, unavailable = _suites(asked, problems)
+    suites, unavailable = _suites(spec, problems)
     judged = [name for name, suite in suites.items() if suite.needs_judge]
     with problems.collecting():
-        router = profiles.inspect_router(asked)
+        router = profiles.inspect_router(spec)
         routes = [route.name for route in router.terms.routes]
-        cells = asked.cells or {name: spec.Cell() for name in routes if name not in (JUDGE, ANALYST)}
-        if not cells and not asked.endpoint:
+        cells = spec.cells or {name: CellSection() for name in routes if name not in (JUDGE, ANALYST)}
+        if not cells and not spec.endpoint:
             raise BadInput(profiles.NO_ENDPOINT)
         if not cells:
             raise BadInput("cells is missing: no route is left to answer the questions.")
-        shared = {"instructions": [grading.COMMIT]} | asked.profile.given()
+        shared = {"instructions": [grading.COMMIT]} | spec.profile.given()
         actors: dict[str, Actor] = {name: cell.over(shared) for name, cell in cells.items()}
-        if judged and not asked.judge and JUDGE not in routes:
+        if judged and not spec.judge and JUDGE not in routes:
             problems.append(f"judge is missing: the route whose model grades {', '.join(judged)}")
         elif judged:
-            judge = asked.judge or Actor()
+            judge = spec.judge or Actor()
             actors[JUDGE] = judge.over({} if judge.backend == "sandbox" else {"temperature": 0})
-        actors |= {ANALYST: asked.analyst} if asked.analyst else {}
+        actors |= {ANALYST: spec.analyst} if spec.analyst else {}
         problems += [
             f"{name}: `route` is missing: one of {', '.join(routes)}"
             for name, actor in actors.items()
@@ -52,30 +53,30 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
             and actor.backend != "bridge"
             and not (actor.route or actor.profile.model)
         ]
-        found = profiles.inspect(asked, actors, router)
+        found = profiles.inspect(spec, actors, router)
     problems.check()
 
-    terms = Terms(
+    terms = MatrixTerms(
         **dict(found.cast),
-        benchmarks=[_benchmark(name, asked.benchmarks[name], suite) for name, suite in suites.items()],
+        benchmarks=[_benchmark(name, spec.benchmarks[name], suite) for name, suite in suites.items()],
         unavailable=unavailable,
         cells=[
-            Cell(name=name, best_of=cell.best_of or asked.best_of, rounds=cell.rounds or asked.rounds)
+            Cell(name=name, best_of=cell.best_of or spec.best_of, rounds=cell.rounds or spec.rounds)
             for name, cell in cells.items()
         ],
-        **asked.model_dump(include={"repetitions", "concurrency", "timeout_sec", "margin_points"}),
+        **spec.model_dump(include={"repetitions", "concurrency", "timeout_sec", "margin_points"}),
     )
-    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
+    budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
     longest = max(len(json.dumps(task.prompt)) for suite in suites.values() for task in suite.tasks)
     problems += profiles.problems(terms, budget, longest, min(terms.concurrency, terms.trials))
-    problems += admission.output_problems(asked.output)
+    problems += admission.output_problems(spec.output)
     problems.check()
-    return _described(asked, terms, budget, found, suites, longest)
+    return _described(spec, terms, budget, found, suites, longest)
 
 
-def _suites(asked: Spec, problems: Problems) -> tuple[dict[str, Suite], dict[str, str]]:
+def _suites(spec: MatrixSpec, problems: Problems) -> tuple[dict[str, Suite], dict[str, str]]:
     suites, unavailable = {}, {}
-    for name, source in asked.benchmarks.items():
+    for name, source in spec.benchmarks.items():
         try:
             suite = adapters.load(source)
             if not suite.needs_judge and (objection := adapters.objection(suite, _no_judge)):
@@ -108,15 +109,15 @@ def _benchmark(name: str, source: spec.Benchmark, suite: Suite) -> Benchmark:
 
 
 def _described(
-    asked: Spec,
-    terms: Terms,
+    spec: MatrixSpec,
+    terms: MatrixTerms,
     budget: Budget,
-    found: profiles.Findings,
+    found: profiles.ActorInspection,
     suites: dict[str, Suite],
     longest: int,
 ) -> Plan:
     estimate, basis = history.estimate(
-        asked.output,
+        spec.output,
         [
             (
                 benchmark.name,
@@ -158,7 +159,7 @@ def _described(
         ),
         *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
         *provenance,
-        *(("First task", _first_task(name, suite, asked.benchmarks[name])) for name, suite in suites.items()),
+        *(("First task", _first_task(name, suite, spec.benchmarks[name])) for name, suite in suites.items()),
         *_power_rows(terms),
         *[("Notifies", f"{terms.notify}, with the headline and a link")] * bool(terms.notify),
         ("Installs", "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing"),
@@ -168,10 +169,10 @@ def _described(
         ),
         (
             "Keeps",
-            f"Replies, ledger and report, in a new folder under {asked.output}. Nothing is uploaded.",
+            f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is uploaded.",
         ),
     ]
-    warnings = [*_warnings(asked, terms), *profiles.warnings(asked, found)]
+    warnings = [*_warnings(spec, terms), *profiles.warnings(spec, found)]
     if estimate is not None and estimate > budget.ceiling:
         warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
     return Plan(
@@ -180,7 +181,7 @@ def _described(
         terms=terms.model_dump(mode="json"),
         title=f"Matrix: {count(terms.trials, 'trial')} on {count(len(terms.cells), 'cell')}"
         + " (simulated models)" * terms.simulated,
-        output=asked.output,
+        output=spec.output,
         trials=terms.trials,
         reachable=terms.reachable,
         rows=rows,
@@ -193,11 +194,11 @@ def _described(
             "simulated": terms.simulated,
             "unmetered": uncovered,
         },
-        approval_timeout_sec=asked.approval_timeout_sec,
+        approval_timeout_sec=spec.approval_timeout_sec,
     )
 
 
-def method(terms: Terms, cell: Cell) -> str:
+def method(terms: MatrixTerms, cell: Cell) -> str:
     """How a cell goes about a task, apart from its model."""
     seat = terms.seats[cell.name]
     parts = [seat.backend + f" by {seat.search}" * bool(seat.search)]
@@ -208,7 +209,7 @@ def method(terms: Terms, cell: Cell) -> str:
     return ", ".join(parts)
 
 
-def _calls(terms: Terms) -> str:
+def _calls(terms: MatrixTerms) -> str:
     each = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
     judged = (
         sum(benchmark.tasks for benchmark in terms.benchmarks if benchmark.needs_judge) * terms.repetitions
@@ -227,7 +228,7 @@ def _calls(terms: Terms) -> str:
     )
 
 
-def _matrix_rows(terms: Terms) -> Iterator[Row]:
+def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
     for benchmark in terms.benchmarks:
         source, plugin = benchmark.source, f" of {benchmark.plugin}" * bool(benchmark.plugin)
         grades = (
@@ -266,7 +267,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= SHOWN_CHARS else f"{text[:half]} [...] {text[-half:]}"
 
 
-def _power_rows(terms: Terms) -> Iterator[Row]:
+def _power_rows(terms: MatrixTerms) -> Iterator[Row]:
     if len(terms.cells) > 1:
         sizes = ", ".join(
             f"{min(100 * stats.detectable(benchmark.tasks, terms.repetitions), 100):.0f} points "
@@ -276,13 +277,13 @@ def _power_rows(terms: Terms) -> Iterator[Row]:
         yield "Power", f"Margin {terms.margin_points:g} points. This run can detect about {sizes}."
 
 
-def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
+def _warnings(spec: MatrixSpec, terms: MatrixTerms) -> Iterator[str]:
     for name, why in terms.unavailable.items():
         yield f"{name} is unavailable, and will not run. {why}"
     for benchmark in terms.benchmarks:
         if benchmark.tasks == benchmark.source.limit and not benchmark.source.ids:
             yield f"{benchmark.name}: `limit` takes the first tasks, which may be alike. Consider `sample`."
-    if asked.judge and JUDGE not in terms.seats:
+    if spec.judge and JUDGE not in terms.seats:
         yield "No benchmark is graded by a model, so `judge` is not used."
     for cell in terms.cells:
         profile = terms.seats[cell.name].profile

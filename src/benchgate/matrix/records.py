@@ -8,7 +8,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from benchgate.errors import BadInput
-from benchgate.matrix.terms import Terms
+from benchgate.matrix.terms import MatrixTerms
 from benchgate.meter import ledger
 from benchgate.meter.pricing import Usage
 from benchgate.profiles.answer import Answer, total_cost
@@ -124,7 +124,7 @@ def trials(run: Run) -> Iterator[Trial]:
             raise BadInput(f"{path(run)}, line {number} is damaged. Restore the file from a copy.") from None
 
 
-def unavailable(run: Run, terms: Terms) -> dict[str, str]:
+def unavailable(run: Run, terms: MatrixTerms) -> dict[str, str]:
     """Each benchmark that the plan or the model judge has ruled out, and why."""
     checks = (notice for notice in run.notices() if notice["kind"] == "gold" and not notice["passed"])
     return terms.unavailable | {notice["benchmark"]: notice["text"] for notice in checks}
@@ -132,7 +132,7 @@ def unavailable(run: Run, terms: Terms) -> dict[str, str]:
 
 def shots(run: Run) -> Iterator[Shot]:
     """Every shot of every finished trial, at the cost that the ledger now has for it."""
-    terms = Terms.of(approval.latest_plan(run))
+    terms = MatrixTerms.of(approval.latest_plan(run))
     benchmarks = {benchmark.name: benchmark for benchmark in terms.benchmarks}
     costs = {call.id: call.cost for call in ledger.read(run.ledger)}
     for trial in trials(run):

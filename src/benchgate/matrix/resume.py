@@ -7,7 +7,7 @@ from benchgate.errors import BadInput
 from benchgate.harbor import leftovers
 from benchgate.lifecycle import resume_plan
 from benchgate.matrix import records
-from benchgate.matrix.terms import Terms
+from benchgate.matrix.terms import MatrixTerms
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -20,7 +20,7 @@ def tidy(run: Run) -> None:
     """Remove the sandboxes of a killed run, and keep the router's last records."""
     leftovers.remove(run)
     with suppress(BadInput):
-        evidence.keep(run, Terms.of(approval.latest_plan(run)).routers)
+        evidence.keep(run, MatrixTerms.of(approval.latest_plan(run)).routers)
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
@@ -28,7 +28,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     last = resume_plan.unchanged(
         run, fresh, ignore=("reruns", "unavailable"), derived=("benchmarks.*.grading",)
     )
-    terms, now = Terms.of(last), Terms.of(fresh)
+    terms, now = MatrixTerms.of(last), MatrixTerms.of(fresh)
     terms.installs, terms.routers = now.installs, now.routers
     left_out = records.unavailable(run, terms)
     each = sum(b.tasks for b in terms.benchmarks if b.name not in left_out) * terms.repetitions

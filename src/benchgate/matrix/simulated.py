@@ -12,7 +12,7 @@ import zlib
 from benchgate.matrix.grading import JUDGE_BRIEF
 from benchgate.matrix.trial import ANALYST_BRIEF
 from benchgate.meter.pricing import Usage
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util.files import Json
 
 _OPERATIONS = {"plus": operator.add, "minus": operator.sub, "times": operator.mul}
@@ -21,7 +21,7 @@ _WRONG_IN_100 = {"small": 25, "large": 5}
 _OVERLOADED_IN_100 = 8
 
 
-def answer(model: str, body: Json) -> Answer | None:
+def answer(model: str, body: Json) -> ScriptedAnswer | None:
     """What `model` says to a request. None means that it is overloaded."""
     size = "small" if "small" in model else "large"
     prompt = next(message["content"] for message in body["messages"] if message["role"] == "user")
@@ -42,4 +42,6 @@ def answer(model: str, body: Json) -> Answer | None:
         text = f"I work it out.\nFINAL ANSWER: {_OPERATIONS[found[2]](int(found[1]), int(found[3])) + slip}"
     else:
         text = "FINAL ANSWER: I do not know"
-    return Answer(model, Usage(input=len(json.dumps(body["messages"])) // 4, output=1 + len(text) // 4), text)
+    return ScriptedAnswer(
+        model, Usage(input=len(json.dumps(body["messages"])) // 4, output=1 + len(text) // 4), text
+    )

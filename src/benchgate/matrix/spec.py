@@ -66,7 +66,7 @@ class Cell(Actor):
     rounds: Count | None = None
 
 
-class Spec(Profiled):
+class MatrixSpec(Profiled):
     CHOICES: ClassVar[dict[str, str]] = {
         "benchmarks": "a file of questions, or {NAME: {adapter: hotpotqa, path: FILE}}",
         "ceiling_usd": "the most that the run may spend, in dollars",

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from benchgate.matrix.spec import Benchmark as Source
-from benchgate.profiles.terms import Cast
+from benchgate.profiles.terms import ActorTerms
 from benchgate.runs.plan import Plan
 
 
@@ -27,7 +27,7 @@ class Cell(BaseModel):
     rounds: int
 
 
-class Terms(Cast):
+class MatrixTerms(ActorTerms):
     benchmarks: list[Benchmark]
     unavailable: dict[str, str]
     """Each benchmark that cannot run, and why."""
@@ -40,7 +40,7 @@ class Terms(Cast):
     """Trials that a fault decided, and that a resume was approved to repeat."""
 
     @classmethod
-    def of(cls, plan: Plan) -> "Terms":
+    def of(cls, plan: Plan) -> "MatrixTerms":
         return cls.model_validate(plan.terms)
 
     @property

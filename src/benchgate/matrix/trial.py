@@ -9,9 +9,9 @@ from benchgate.matrix import adapters, answers, grading, records
 from benchgate.matrix.records import Attempt, Trial
 from benchgate.matrix.spec import ANALYST, JUDGE
 from benchgate.matrix.suite import Ask, Suite, Task
-from benchgate.matrix.terms import Cell, Terms
+from benchgate.matrix.terms import Cell, MatrixTerms
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.runner import Desk
+from benchgate.profiles.runner import TurnRunner
 from benchgate.util import files
 
 SHOWN_CHARS = 4_000
@@ -22,10 +22,10 @@ sentences, say what probably went wrong and what it should do differently in its
 """
 
 
-def asking_judge(desk: Desk, terms: Terms, key: str, phase: str = "run") -> Ask:
+def asking_judge(runner: TurnRunner, terms: MatrixTerms, key: str, phase: str = "run") -> Ask:
     numbers = count(1)
     return lambda prompt: (
-        desk.ask(
+        runner.ask(
             JUDGE, prompt, key=f"{key}/judge-{next(numbers)}", timeout_sec=terms.timeout_sec, phase=phase
         ).text
     )
@@ -41,13 +41,13 @@ class Job:
     repetition: int
 
 
-def run(desk: Desk, terms: Terms, job: Job) -> Trial:
+def run(runner: TurnRunner, terms: MatrixTerms, job: Job) -> Trial:
     """Samples are independent, and all are taken. Each stops refining once it passes."""
     started, attempts = files.now(), list[Attempt]()
     for sample in range(1, job.cell.best_of + 1):
-        chain = [_attempt(desk, terms, job, sample, [])]
+        chain = [_attempt(runner, terms, job, sample, [])]
         while len(chain) < job.cell.rounds and not chain[-1].resolved and not chain[-1].fault:
-            chain.append(_attempt(desk, terms, job, sample, chain))
+            chain.append(_attempt(runner, terms, job, sample, chain))
         attempts += chain
     return Trial(
         id=job.id,
@@ -64,7 +64,9 @@ def run(desk: Desk, terms: Terms, job: Job) -> Trial:
     )
 
 
-def _attempt(desk: Desk, terms: Terms, job: Job, sample: int, earlier: list[Attempt]) -> Attempt:
+def _attempt(
+    runner: TurnRunner, terms: MatrixTerms, job: Job, sample: int, earlier: list[Attempt]
+) -> Attempt:
     key = records.shot_id(job.id, sample, len(earlier) + 1)
     attempt = Attempt(sample=sample, round=len(earlier) + 1, at=files.now(), reply=Answer())
 
@@ -75,14 +77,14 @@ def _attempt(desk: Desk, terms: Terms, job: Job, sample: int, earlier: list[Atte
     if earlier and ANALYST in terms.seats:
         case = f"{ANALYST_BRIEF}Task:\n{job.task.prompt}\n\n{parts[-1]}"
         try:
-            advice = desk.ask(ANALYST, case, key=f"{key}/analyst", timeout_sec=terms.timeout_sec).text
+            advice = runner.ask(ANALYST, case, key=f"{key}/analyst", timeout_sec=terms.timeout_sec).text
         except TurnFailed as failure:
             return failed("Lost" if failure.kind == "Lost" else "AnalystError", failure, failure.fault)
         parts.append(f"An analyst's advice:\n{advice[:SHOWN_CHARS]}")
     parts += ["Try again."] * bool(earlier)
 
     try:
-        attempt.reply = desk.ask(job.cell.name, "\n\n".join(parts), key=key, timeout_sec=terms.timeout_sec)
+        attempt.reply = runner.ask(job.cell.name, "\n\n".join(parts), key=key, timeout_sec=terms.timeout_sec)
     except TurnFailed as failure:
         attempt.reply = failure.answer
         return failed(failure.kind, failure, failure.fault)
@@ -91,7 +93,7 @@ def _attempt(desk: Desk, terms: Terms, job: Job, sample: int, earlier: list[Atte
         return failed("EmptyAnswer", "The reply has no answer", None)
 
     try:
-        verdict = adapters.verdict(job.suite, job.task, attempt.final, asking_judge(desk, terms, key))
+        verdict = adapters.verdict(job.suite, job.task, attempt.final, asking_judge(runner, terms, key))
     except Halt:
         raise
     except Exception as error:  # a plug-in's too. The cell did its part, so the fault is ours

@@ -7,7 +7,7 @@ from functools import cached_property
 from secrets import token_urlsafe
 from typing import Any
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import booking, wire
 from benchgate.meter.ledger import Call, Ledger, OverBudget
 from benchgate.meter.pricing import Bounds, Reach, Usage
@@ -33,7 +33,7 @@ class Request:
 
 
 @dataclass
-class Tab:
+class JobAccount:
     job: str
     phase: str
     entry: str
@@ -42,7 +42,7 @@ class Tab:
     upstream: str
     key: str | None = field(repr=False)
     ledger: Ledger
-    brake: Brake
+    stop_signal: StopSignal
     on_settled: Callable[[Call], None] = lambda _: None
     request_limit: int | None = None
     """Set for a smoke, which also stops at the first sign of a wrong setting."""
@@ -66,12 +66,12 @@ class Tab:
     @cached_property
     def stops(self) -> Stops:
         subscription = any(target.subscription for target in self.reach.serving)
-        return Stops(self.job, self.brake, self.peer, self.upstream, self.patient, subscription)
+        return Stops(self.job, self.stop_signal, self.peer, self.upstream, self.patient, subscription)
 
     def refuse(self, reason: str) -> None:
         """Note a request that the plan does not allow. In a smoke, that is the answer."""
         if self.request_limit is not None:
-            self.brake.pull("smoke", f"The smoke of {self.job} failed: {reason}.")
+            self.stop_signal.request("smoke", f"The smoke of {self.job} failed: {reason}.")
 
     def call_for(self, request: Request, session: str | None, *, offered_tools: bool) -> Call:
         """A call at its worst case, not yet reserved."""
@@ -89,23 +89,23 @@ class Tab:
         """
         while wait and self.ledger.depends_on_records(call):
             time.sleep(0.02)
-        if self.brake.halt:
+        if self.stop_signal.halt:
             return None
         try:
-            self.ledger.reserve(call, waiting=lambda: wait and not self.brake.halt)
+            self.ledger.reserve(call, waiting=lambda: wait and not self.stop_signal.halt)
         except OverBudget as refusal:
-            self.brake.pull("ceiling", f"{refusal} It might have cost {money.show(call.reserved)}.")
+            self.stop_signal.request("ceiling", f"{refusal} It might have cost {money.show(call.reserved)}.")
             return None
         except OSError as error:
             self.disk_failed(error)
             return None
-        if wait and self.brake.halt:
+        if wait and self.stop_signal.halt:
             self.unsent(call, "the run stopped while it waited", "ours")
             return None
         return call
 
     def disk_failed(self, error: OSError) -> None:
-        self.brake.pull("disk", f"Cannot write {self.ledger.path}: {error.strerror}.")
+        self.stop_signal.request("disk", f"Cannot write {self.ledger.path}: {error.strerror}.")
 
     def unsent(self, call: Call, reason: str, fault: str) -> Call:
         return self.settle(call, kind="released", cost=0, error=reason, fault=fault)
@@ -146,8 +146,8 @@ class Tab:
             timed = replace(call, latency_ms=latency_ms)
             outcome = booking.of_usage(timed, self.reach, usage, served, billed_usd=reply.billed_usd)
             if not self.provider:
-                asked = request.bounds if request else Bounds()
-                outcome = booking.of_relayed_usage(outcome, self.reach, served, asked)
+                bounds = request.bounds if request else Bounds()
+                outcome = booking.of_relayed_usage(outcome, self.reach, served, bounds)
             if request:
                 self._remember(call.session, request.raw, usage)
         else:
@@ -171,7 +171,9 @@ class Tab:
             fault="route" if failed else None,
         )
         if served and not self.provider and not self.reach.matching(served):
-            self.brake.pull("policy", f"`{served}` served {self.job}, and is not among the approved models.")
+            self.stop_signal.request(
+                "policy", f"`{served}` served {self.job}, and is not among the approved models."
+            )
         if failed:
             self.stops.failed(secrets.redact(error or ""), call.session)
         elif not cut:
@@ -202,7 +204,7 @@ class Tab:
             self.disk_failed(error)
             return replace(call, **outcome)
         if limit := self.ledger.excess():
-            self.brake.pull(
+            self.stop_signal.request(
                 "ceiling", f"A call cost more than was reserved for it, and {limit} no longer holds."
             )
         self.on_settled(call)

@@ -74,13 +74,13 @@ def _dearest_decision(reach: Reach, usage: Usage) -> int | None:
     return target.worst(Bounds(2 * usage.prompt + 4_000))[1] if target and target.rates else None
 
 
-def of_relayed_usage(settled: Json, reach: Reach, model: str | None, asked: Bounds) -> Json:
+def of_relayed_usage(settled: Json, reach: Reach, model: str | None, bounds: Bounds) -> Json:
     """A router's reply leaves out which cache writes last an hour, and where xAI counts reasoning.
 
     Only the router's record has the provider's own words, so until then the dearer reading is the most.
     """
     usage: Usage = settled["usage"]
-    dearer = replace(usage, cache_write_1h=usage.cache_write) if asked.cache == "1h" else usage
+    dearer = replace(usage, cache_write_1h=usage.cache_write) if bounds.cache == "1h" else usage
     if any("grok" in target.model.lower() for target in reach.candidates(model)):
         dearer = replace(dearer, output=usage.output + usage.reasoning)
     if dearer == usage or settled["cost"] is None or settled["kind"] == "billed":

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from benchgate.errors import BenchgateError
 from benchgate.meter import wire
-from benchgate.meter.account import Request, Tab
+from benchgate.meter.account import JobAccount, Request
 from benchgate.meter.ledger import Call
 from benchgate.util import files, secrets
 
@@ -45,7 +45,7 @@ _SHORTEST_KEY = 16
 
 @dataclass
 class _Line:
-    tab: Tab
+    account: JobAccount
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
 
@@ -91,13 +91,13 @@ class Meter:
         self._loop.close()
 
     @contextmanager
-    def serving(self, tab: Tab) -> Iterator[None]:
+    def serving(self, account: JobAccount) -> Iterator[None]:
         """Honour the tab's token inside this block. Leave it only after the harness has exited."""
-        self._lines[tab.token] = line = _Line(tab)
+        self._lines[account.token] = line = _Line(account)
         try:
             yield
         finally:
-            del self._lines[tab.token]
+            del self._lines[account.token]
             self._call(_close(line))
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -115,15 +115,14 @@ class Meter:
             line.handlers.discard(task)
 
     async def _admit(self, line: _Line, request: web.BaseRequest) -> web.StreamResponse:
-        tab = line.tab
+        account = line.account
         if request.headers.get("upgrade"):
             return _error(426, "use plain HTTP")  # the one status after which Codex does not try again
-        if request.method != "POST" or request.path != wire.PATHS[tab.protocol]:
-            reason = (
-                f"the agent called {request.path}, but the plan allows only POST {wire.PATHS[tab.protocol]}"
-            )
+        if request.method != "POST" or request.path != wire.PATHS[account.protocol]:
+            allowed = wire.PATHS[account.protocol]
+            reason = f"the agent called {request.path}, but the plan allows only POST {allowed}"
             if request.path.endswith(tuple(wire.PATHS.values())):
-                tab.refuse(reason)
+                account.refuse(reason)
             return _error(404, reason)
         if (raw := await _body(request)) is None:
             return _error(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
@@ -132,55 +131,60 @@ class Meter:
             model = body["model"]
         except (ValueError, KeyError, TypeError, RecursionError):
             return _error(400, "the body must be uncompressed JSON that names a model")
-        if model != tab.entry or wire.steering(body):
+        if model != account.entry or wire.steering(body):
             reason = (
                 f"the agent asked for `{model}`, but the plan "
-                f"allows only `{tab.entry}`, with no other steering"
+                f"allows only `{account.entry}`, with no other steering"
             )
-            tab.refuse(reason)
+            account.refuse(reason)
             return _error(403, reason)
         if surcharge := wire.surcharge(body):
             reason = f"the agent's request has {surcharge}, which changes the price. Switch it off"
-            tab.refuse(reason)
+            account.refuse(reason)
             return _error(400, reason)
         named = (request.headers[name] for name in wire.SESSION_HEADERS if name in request.headers)
         session = next((unquote(value)[:200] for value in named), None)
         sent = Request(raw, wire.bounds(body, raw), body.get("stream") is True)
-        call = tab.call_for(sent, session, offered_tools=bool(body.get("tools")))
-        while tab.ledger.depends_on_records(call):
+        call = account.call_for(sent, session, offered_tools=bool(body.get("tools")))
+        while account.ledger.depends_on_records(call):
             await asyncio.sleep(0.02)
-        if tab.reserve(call) and (response := await self._relay(tab, call, request, sent)) is not None:
+        if (
+            account.reserve(call)
+            and (response := await self._relay(account, call, request, sent)) is not None
+        ):
             return response
         # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
-        if tab.hold:
+        if account.hold:
             await line.closed.wait()
-        return _error(tab.refusal, f"the run has stopped. {tab.brake.halt}")
+        return _error(account.refusal, f"the run has stopped. {account.stop_signal.halt}")
 
     async def _relay(
-        self, tab: Tab, call: Call, request: web.BaseRequest, sent: Request
+        self, account: JobAccount, call: Call, request: web.BaseRequest, sent: Request
     ) -> web.StreamResponse | None:
         """Send the call and settle it exactly once. None means that the answer is withheld."""
         try:
-            if tab.ledger.totals.in_flight_calls == 1:  # it holds up no other, and a thread takes longer
-                tab.ledger.sync()
+            if account.ledger.totals.in_flight_calls == 1:  # it holds up no other, and a thread takes longer
+                account.ledger.sync()
             else:
-                await asyncio.to_thread(tab.ledger.sync)
+                await asyncio.to_thread(account.ledger.sync)
         except OSError as error:
-            tab.unsent(call, "the ledger could not be synced", "ours")
-            tab.disk_failed(error)
+            account.unsent(call, "the ledger could not be synced", "ours")
+            account.disk_failed(error)
             return None
         except asyncio.CancelledError:
-            tab.unsent(call, "the client left before the call did", "ours")
+            account.unsent(call, "the client left before the call did", "ours")
             raise
         headers = [
             (k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()
         ]
         headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
-        if tab.key:
-            is_anthropic = tab.provider and tab.protocol == "messages"
-            headers.append(("x-api-key", tab.key) if is_anthropic else ("authorization", f"Bearer {tab.key}"))
+        if account.key:
+            is_anthropic = account.provider and account.protocol == "messages"
+            headers.append(
+                ("x-api-key", account.key) if is_anthropic else ("authorization", f"Bearer {account.key}")
+            )
         started = time.monotonic()
-        reply = wire.Reply(tab.protocol, streamed=False)
+        reply = wire.Reply(account.protocol, streamed=False)
         response: web.StreamResponse | None = None
         status, cut, settled = None, "client", False
 
@@ -188,7 +192,7 @@ class Meter:
             return round(1000 * (time.monotonic() - started))
 
         try:
-            url = tab.upstream + request.rel_url.raw_path_qs
+            url = account.upstream + request.rel_url.raw_path_qs
             async with self._client.post(
                 url, data=sent.raw, headers=headers, allow_redirects=False
             ) as upstream:
@@ -197,16 +201,16 @@ class Meter:
                 if status >= 300:
                     text = (await upstream.read()).decode(errors="replace")
                     settled = True
-                    tab.rejected(call, status, text, upstream.headers.get("retry-after"), elapsed())
-                    if tab.brake.halt:
+                    account.rejected(call, status, text, upstream.headers.get("retry-after"), elapsed())
+                    if account.stop_signal.halt:
                         return None
                     passed = [(name, value) for name, value in passed if name.lower() != "content-length"]
                     return web.Response(status=status, headers=passed, body=secrets.redact(text).encode())
-                reply = wire.Reply(tab.protocol, streamed=upstream.content_type == "text/event-stream")
+                reply = wire.Reply(account.protocol, streamed=upstream.content_type == "text/event-stream")
                 response = web.StreamResponse(status=status, headers=passed)
                 with suppress(aiohttp.ClientConnectionResetError):  # raised by a write to a client that left
                     await response.prepare(request)
-                    async for chunk in _without(tab.key, upstream.content.iter_any()):
+                    async for chunk in _without(account.key, upstream.content.iter_any()):
                         reply.feed(chunk)
                         if upstream.content.at_eof():
                             reply.end()
@@ -216,8 +220,8 @@ class Meter:
                 return response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             settled = True
-            tab.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
-            return None if tab.brake.halt else _error(502, f"the {tab.peer} does not answer")
+            account.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
+            return None if account.stop_signal.halt else _error(502, f"the {account.peer} does not answer")
         except (aiohttp.ClientError, OSError):
             cut = "router"
             if request.transport:
@@ -225,7 +229,7 @@ class Meter:
             return response if response is not None else web.Response(status=502)
         finally:
             if not settled:
-                tab.answered(call, reply, status, cut or None, elapsed(), sent)
+                account.answered(call, reply, status, cut or None, elapsed(), sent)
 
 
 async def _without(key: str | None, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 
 OUTAGE_CALLS = 10
 OUTAGE_SECONDS = 30.0
@@ -81,10 +81,10 @@ class _Streak:
 
 @dataclass
 class Stops:
-    """Follows one job's calls, and pulls the brake when their failures call for it."""
+    """Follows one job's calls, and requests a stop when their failures call for it."""
 
     job: str
-    brake: Brake
+    stop_signal: StopSignal
     peer: str
     upstream: str
     patient: bool
@@ -103,7 +103,7 @@ class Stops:
         if self.blip_seconds is not None:
             self.forgiven += 1
         if not self.patient and (self.blip_seconds is None or self._is_outage_after(None)):
-            self.brake.pull("router", text, outage=True)
+            self.stop_signal.request("router", text, outage=True)
 
     def rejected(
         self, status: int, text: str, said: str, retry_after: str | None, session: str | None = None
@@ -112,9 +112,11 @@ class Stops:
         if self._stops_at_once(status, text, said):
             return
         if status == 429 and long_wait:
-            self.brake.pull("quota", f"A quota or credit is used up. The {self.peer} answered {said}.")
+            self.stop_signal.request(
+                "quota", f"A quota or credit is used up. The {self.peer} answered {said}."
+            )
         elif _rejects_the_key(status, text):
-            self.brake.pull("router", f"The {self.peer} rejected our key with {said}.")
+            self.stop_signal.request("router", f"The {self.peer} rejected our key with {said}.")
         elif is_fault(status, text):
             is_free_blip = status in (429, 500, 502, 503, 529) and not is_provider_refusal(status, text)
             if is_free_blip and self.blip_seconds is not None:
@@ -136,7 +138,7 @@ class Stops:
 
         A trial that runs out of time during an ordinary call also leaves it, and that is no fault.
         """
-        if self.brake.halt and not self.brake.halt.is_outage:
+        if self.stop_signal.halt and not self.stop_signal.halt.is_outage:
             return False
         latencies = sorted(self._latencies)
         slow = latencies[int(0.95 * len(latencies))] if latencies else 0
@@ -149,9 +151,11 @@ class Stops:
 
     def _stops_at_once(self, status: int | None, text: str, said: str) -> bool:
         if is_billing(status, text):
-            self.brake.pull("quota", f"A quota or credit is used up. The {self.peer} answered {said}.")
+            self.stop_signal.request(
+                "quota", f"A quota or credit is used up. The {self.peer} answered {said}."
+            )
         elif _INCOMPATIBLE.search(text):
-            self.brake.pull(
+            self.stop_signal.request(
                 "incompatible",
                 f"BitRouter cannot pass this agent's conversation to the provider of {self.job}: {said}. "
                 "Other trials would fail in the same way. Choose another agent, or a provider that "
@@ -165,7 +169,7 @@ class Stops:
         self.last_failure = f"the last answer was {said}"
         if self._is_outage_after(session) and self._streak and not self.patient:
             text = f"{self._streak.calls} calls of {self.job} failed in a row; {self.last_failure}."
-            self.brake.pull("errors", text + (hint if self.peer == "router" else ""), outage=True)
+            self.stop_signal.request("errors", text + (hint if self.peer == "router" else ""), outage=True)
 
     def _is_outage_after(self, session: str | None) -> bool:
         """Add a failure. `session` is given where its prompt alone may be the cause."""

@@ -9,7 +9,7 @@ from typing import cast
 from benchgate import workloads
 from benchgate.errors import BadInput, suggest
 from benchgate.results import harbor_jobs, pairs, reward_tables, rewards
-from benchgate.results.outcomes import Arm, Study
+from benchgate.results.outcomes import RouteResults, Study
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
 from benchgate.util.files import Json
@@ -54,7 +54,7 @@ def read(name: str) -> Study:
     return Study(title=arms[0].benchmark or path.name, arms=arms, provenance=[("Source", str(path))])
 
 
-def _arms(path: Path) -> list[Arm]:
+def _arms(path: Path) -> list[RouteResults]:
     if not path.exists():
         raise BadInput(f"{path} does not exist.")
     if (path / reward_tables.OUTCOMES).is_file():
@@ -114,11 +114,11 @@ def side_by_side(names: list[str]) -> Study:
     )
 
 
-def _title(arms: list[Arm]) -> str:
+def _title(arms: list[RouteResults]) -> str:
     return f"{', '.join(arm.name for arm in arms[1:])} against {arms[0].name}"
 
 
-def _count_missing_tasks(arms: list[Arm]) -> None:
+def _count_missing_tasks(arms: list[RouteResults]) -> None:
     """A table that lacks some of another route's tasks is incomplete: they may be the ones that it failed."""
     columns = [pairs.by_task(arm, *arms).keys() for arm in arms]
     for arm, own in zip(arms, columns, strict=True):
@@ -150,7 +150,7 @@ def chosen(study: Study, *, reward: str | None = None, baseline: str | None = No
     return study
 
 
-def _named(arms: list[Arm], name: str) -> Arm:
+def _named(arms: list[RouteResults], name: str) -> RouteResults:
     """By its name, or else by a word of it or its model, where only one has that."""
     found = [arm for arm in arms if arm.name == name]
     found = found or [arm for arm in arms if name in (arm.entry, *arm.name.split())]

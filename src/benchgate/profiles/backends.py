@@ -8,11 +8,11 @@ from itertools import count
 
 from benchgate.profiles import bridge, search, turn
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost, total_usage
-from benchgate.profiles.client import Line, parsed
+from benchgate.profiles.client import MeteredClient, parsed
 from benchgate.profiles.journal import Journal
 from benchgate.profiles.profile import Profile
 from benchgate.profiles.spec import Search
-from benchgate.profiles.terms import Seat
+from benchgate.profiles.terms import ResolvedActor
 from benchgate.session.live import Session
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
@@ -29,22 +29,22 @@ WEB_SEARCH: Json = {
 
 
 @dataclass
-class Asking:
+class PendingTurn:
     """One prompt on its way to an answer. It keeps what was said and spent, also when a step fails."""
 
-    seat: Seat
+    seat: ResolvedActor
     key: str
     session: Session
     journal: Journal
-    line: Line
-    searcher: tuple[Line, Search] | None = None
+    line: MeteredClient
+    searcher: tuple[MeteredClient, Search] | None = None
     messages: list[Json] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
     hits: int = 0
     _turns: list[Answer] = field(default_factory=list)
     _searches: list[Answer] = field(default_factory=list)
 
-    def turn(self, name: str, request: object, step: Callable[[Line], Answer]) -> Answer:
+    def turn(self, name: str, request: object, step: Callable[[MeteredClient], Answer]) -> Answer:
         return self._step(name, [self.seat.digest, request], step, self.line, self._turns)
 
     def search(self, name: str, query: str, results: int) -> list[Json]:
@@ -69,7 +69,12 @@ class Asking:
         ).text
 
     def _step(
-        self, name: str, request: object, step: Callable[[Line], Answer], line: Line, kept: list[Answer]
+        self,
+        name: str,
+        request: object,
+        step: Callable[[MeteredClient], Answer],
+        line: MeteredClient,
+        kept: list[Answer],
     ) -> Answer:
         key = f"{self.key}/{name}" if name else self.key
         try:
@@ -96,19 +101,19 @@ class Asking:
         )
 
 
-def by_router(asking: Asking, prompt: str) -> Answer:
+def by_router(asking: PendingTurn, prompt: str) -> Answer:
     profile = asking.seat.profile
     asking.messages = profile.opening(prompt)
     return asking.turn("", prompt, lambda line: turn.turn(line, profile, prompt))
 
 
-def by_bridge(asking: Asking, prompt: str) -> Answer:
+def by_bridge(asking: PendingTurn, prompt: str) -> Answer:
     seat = asking.seat
     asking.messages = seat.profile.opening(prompt)
     return asking.turn("", prompt, lambda line: bridge.turn(line, seat.profile, prompt, seat.worst()))
 
 
-def by_research(asking: Asking, prompt: str) -> Answer:
+def by_research(asking: PendingTurn, prompt: str) -> Answer:
     """Search, fetch the top pages, and answer once. With no provider it is the control: the same turn,
     less the evidence.
     """
@@ -136,7 +141,7 @@ def one_turn_of(profile: Profile) -> Profile:
     return profile.derive(max_turns=None)
 
 
-def by_tool_loop(asking: Asking, prompt: str) -> Answer:
+def by_tool_loop(asking: PendingTurn, prompt: str) -> Answer:
     """The model searches as it likes, until it answers or has used its turns."""
     profile, history = one_turn_of(asking.seat.profile), list[Json]()
     asking.tools = [WEB_SEARCH]
@@ -158,7 +163,7 @@ def by_tool_loop(asking: Asking, prompt: str) -> Answer:
     return reply
 
 
-def _tool_result(asking: Asking, step: str, function: Json) -> str:
+def _tool_result(asking: PendingTurn, step: str, function: Json) -> str:
     query = dig(parsed(function["arguments"]), "query")
     if function["name"] != "web_search" or not isinstance(query, str) or not query.strip():
         return 'The one tool is web_search, and it takes {"query": "..."}.'

@@ -11,7 +11,7 @@ from benchgate.meter import wire
 from benchgate.meter.ledger import Call
 from benchgate.profiles import turn as turns
 from benchgate.profiles.answer import Answer, TurnFailed, total_usage
-from benchgate.profiles.client import Line, Received, parsed
+from benchgate.profiles.client import MeteredClient, Received, parsed
 from benchgate.profiles.profile import ROUTER_HARNESS, Profile, Settings
 from benchgate.util import money, secrets
 from benchgate.util.files import Json
@@ -65,22 +65,22 @@ def check(profile: Profile) -> None:
     profile.check_carried("A CLI bridge", CARRIED)
 
 
-def turn(line: Line, profile: Profile, prompt: str, worst: tuple[int, int]) -> Answer:
+def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, int]) -> Answer:
     """`worst` is the tokens and micro-dollars to reserve, since a CLI's own calls cannot be seen."""
     check(profile)
     _preflight(line, profile)
-    call, stream, tab = line.reserve(*worst), _Stream(), line.tab
+    call, stream, account = line.reserve(*worst), _Stream(), line.account
     began, failure = time.monotonic(), None
     try:
         got = _follow(line, profile, prompt, call.id, stream)
     except _Broken as error:
         got, failure = Received(), f"The bridge broke its protocol: {error}"
     if got.cut == "refused":
-        tab.unreachable(call, got.reason)
-        tab.brake.check()
+        account.unreachable(call, got.reason)
+        account.stop_signal.check()
     if got.status and got.is_rejection:
-        call = tab.rejected(call, got.status, got.text, None, got.latency_ms)
-        tab.brake.check()
+        call = account.rejected(call, got.status, got.text, None, got.latency_ms)
+        account.stop_signal.check()
         raise TurnFailed(
             "BridgeError", f"The bridge answered {call.error}", "route", Answer().charged([call])
         )
@@ -100,32 +100,32 @@ def turn(line: Line, profile: Profile, prompt: str, worst: tuple[int, int]) -> A
         failure = f"The bridge reported: {dig(reported, 'message') or reported}"
     failure = failure and secrets.redact(failure)[:400]
     elapsed = round(1000 * (time.monotonic() - began))
-    call = tab.settle(call, **outcome, error=failure, fault=failure and "route", latency_ms=elapsed)
+    call = account.settle(call, **outcome, error=failure, fault=failure and "route", latency_ms=elapsed)
     answer = replace(turns.said(stream.chunks), profile=profile.digest).charged([call])
     _guard(line, call)
-    if got.cut == "brake":
-        tab.brake.check()
+    if got.cut == "stop":
+        account.stop_signal.check()
     if failure:
         raise TurnFailed("Timeout" if got.cut == "deadline" else "BridgeError", failure, "route", answer)
     return turns.completed(answer)
 
 
-def _guard(line: Line, call: Call) -> None:
+def _guard(line: MeteredClient, call: Call) -> None:
     if call.committed > call.reserved > 0:
-        line.tab.brake.pull(
+        line.account.stop_signal.request(
             "ceiling",
             f"A turn of {call.job} cost {money.show(call.cost)}, more than the {money.show(call.reserved)} "
             "reserved for it, so the ceiling is not safe. Set `bridge.max_turn_usd` above that.",
         )
 
 
-def _preflight(line: Line, profile: Profile) -> None:
+def _preflight(line: MeteredClient, profile: Profile) -> None:
     """Three free questions. A bad answer stops the run, so that no task is scored on it."""
-    model, url = model_of(profile), line.tab.upstream
+    model, url = model_of(profile), line.account.upstream
 
     def ask(path: str, **params: str) -> Received:
         got = line.send(path, params=params or None, seconds=_QUESTION_SECONDS)
-        line.tab.brake.check()
+        line.account.stop_signal.check()
         if got.cut:
             raise Halt("router", f"The bridge at {url} does not answer ({got.reason}).")
         if got.status in (401, 403):
@@ -138,17 +138,19 @@ def _preflight(line: Line, profile: Profile) -> None:
     if ask("/v1/capabilities", model=model).status == 404:
         raise Halt("router", f"The bridge at {url} has no route for `{model}`.")
     while True:
-        ours = line.tab.ledger.totals.in_flight_calls
+        ours = line.account.ledger.totals.in_flight_calls
         admission = dig(ask("/health").json(), "admission")
         active, most = dig(admission, "active"), dig(admission, "maxActive")
         if not (isinstance(active, int) and isinstance(most, int) and active >= most):
             return
-        if not (ours or line.tab.ledger.totals.in_flight_calls):  # or else one of our turns will make room
+        if not (
+            ours or line.account.ledger.totals.in_flight_calls
+        ):  # or else one of our turns will make room
             raise Halt("router", f"The bridge at {url} is full ({active} of {most} runs). Try again later.")
         line.pause(BACKOFF_SECONDS)
 
 
-def _follow(line: Line, profile: Profile, prompt: str, run_id: str, stream: _Stream) -> Received:
+def _follow(line: MeteredClient, profile: Profile, prompt: str, run_id: str, stream: _Stream) -> Received:
     """The same bytes under the same id join the run that is under way, so a resend is not a new call.
 
     Only a first try can come back as refused or rejected. After it, the run may have begun.
@@ -174,12 +176,12 @@ def _follow(line: Line, profile: Profile, prompt: str, run_id: str, stream: _Str
             stream.take(got, run_id)
         if stream.done:
             return Received()
-        if got.cut in ("deadline", "brake"):
+        if got.cut in ("deadline", "stop"):
             return Received(cut=got.cut, reason=got.reason)
     return Received(cut="peer", reason=f"its stream dropped {TRIES} times")
 
 
-def _charge(line: Line, profile: Profile, chunks: list[Json]) -> Json:
+def _charge(line: MeteredClient, profile: Profile, chunks: list[Json]) -> Json:
     """A receipt is billed. Anything less is priced from the tokens, or is unknown."""
     reports = [chunk["usage"] for chunk in chunks if isinstance(chunk.get("usage"), dict)]
     billed: float | None = 0.0 if reports else None
@@ -203,7 +205,7 @@ def _charge(line: Line, profile: Profile, chunks: list[Json]) -> Json:
         return {"kind": "billed", "cost": money.micro(billed), "usage": usage}
     if not usage:
         return {"kind": "unknown"}
-    charge = line.tab.reach.charge(usage, profile.model)
+    charge = line.account.reach.charge(usage, profile.model)
     return {"kind": charge.kind, "cost": charge.cost, "notional": charge.notional, "usage": usage}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from benchgate import __version__
-from benchgate.meter.account import Tab
+from benchgate.meter.account import JobAccount
 from benchgate.meter.ledger import Call
 from benchgate.profiles.spec import TIMEOUT_SECONDS
 from benchgate.util.files import Json
@@ -31,7 +31,7 @@ class Received:
     headers: httpx.Headers = field(default_factory=httpx.Headers)
     body: bytearray = field(default_factory=bytearray)
     cut: str | None = None
-    """Who ended it early: `refused` (nothing was sent), the `peer`, the `deadline` or the `brake`."""
+    """Who ended it early: `refused` (nothing was sent), the `peer`, the `deadline` or the `stop`."""
     reason: str = ""
     latency_ms: int = 0
 
@@ -76,8 +76,8 @@ def client() -> httpx.Client:
 
 
 @dataclass(frozen=True)
-class Line:
-    tab: Tab
+class MeteredClient:
+    account: JobAccount
     client: httpx.Client
     timeout_sec: float = TIMEOUT_SECONDS
     label: str | None = None
@@ -87,21 +87,21 @@ class Line:
 
     def reserve(self, tokens: int, cost: int, *, offered_tools: bool = False) -> Call:
         """Put a call's worst case on disk, or raise the `Halt` that forbids it."""
-        tab = self.tab
-        call = Call(tab.job, tab.phase, tab.entry, cost, tokens, self.label, offered_tools)
-        if tab.reserve(call, wait=True):
+        account = self.account
+        call = Call(account.job, account.phase, account.entry, cost, tokens, self.label, offered_tools)
+        if account.reserve(call, wait=True):
             try:
-                tab.ledger.sync()
+                account.ledger.sync()
                 return call
             except OSError as error:
-                tab.unsent(call, "the ledger could not be synced", "ours")
-                tab.disk_failed(error)
-        assert tab.brake.halt
-        raise tab.brake.halt
+                account.unsent(call, "the ledger could not be synced", "ours")
+                account.disk_failed(error)
+        assert account.stop_signal.halt
+        raise account.stop_signal.halt
 
     def pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and not self.tab.brake.halt:
+        while (left := end - time.monotonic()) > 0 and not self.account.stop_signal.halt:
             time.sleep(min(left, _LOOK_SECONDS))
 
     def send(
@@ -116,10 +116,10 @@ class Line:
     ) -> Received:
         """POST `body`, or GET without one. A failure is described in the result, never raised."""
         seconds = self.timeout_sec if seconds is None else seconds
-        own = {"authorization": f"Bearer {self.tab.key}"} if self.tab.key else {}
+        own = {"authorization": f"Bearer {self.account.key}"} if self.account.key else {}
         request = self.client.build_request(
             "GET" if body is None else "POST",
-            self.tab.upstream + path,
+            self.account.upstream + path,
             content=body,
             params=params,
             headers={"content-type": "application/json", **own, **(headers or {})},
@@ -131,7 +131,7 @@ class Line:
             if got.cut != "refused" or time.monotonic() >= patience:
                 return got
             self.pause(_CONNECT_PAUSE_SECONDS)  # nothing was sent, so this repeats no call
-            if self.tab.brake.halt:
+            if self.account.stop_signal.halt:
                 return got
 
     def _exchange(self, request: httpx.Request, seconds: float, headers_within: float | None) -> Received:
@@ -142,13 +142,13 @@ class Line:
         while not done.wait(_LOOK_SECONDS):
             waited = time.monotonic() - began
             limit = min(seconds, headers_within) if headers_within and got.status is None else seconds
-            give_up = min(give_up, waited + GRACE_SECONDS) if self.tab.brake.is_urgent else give_up
+            give_up = min(give_up, waited + GRACE_SECONDS) if self.account.stop_signal.is_urgent else give_up
             if waited > min(limit, give_up):
                 done.set()
                 why = (
                     ("deadline", f"no answer in {limit:g} s")
                     if waited > limit
-                    else ("brake", "the run stopped")
+                    else ("stop", "the run stopped")
                 )
                 got = Received(got.status, got.headers, bytearray(got.body), *why)
         got.latency_ms = round(1000 * (time.monotonic() - began))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import ledger
 from benchgate.profiles.answer import Answer, TurnFailed
 from benchgate.runs.folder import Run
@@ -15,11 +15,11 @@ from benchgate.util import files
 from benchgate.util.files import Json
 
 
-class Lines:
+class AppendLog:
     """One of our JSON Lines files, open for appending from any thread."""
 
-    def __init__(self, path: Path, brake: Brake) -> None:
-        self._path, self._brake, self._lock = path, brake, threading.Lock()
+    def __init__(self, path: Path, stop_signal: StopSignal) -> None:
+        self._path, self._stop_signal, self._lock = path, stop_signal, threading.Lock()
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
         self._size = max((end for _, end in self.spans()), default=0)
         os.ftruncate(self._file, self._size)  # a line that a crash tore
@@ -44,8 +44,8 @@ class Lines:
                 self._size += len(data)
             except OSError as error:
                 os.ftruncate(self._file, self._size)
-                self._brake.pull("disk", f"Cannot write {self._path}: {error.strerror}.")
-                self._brake.check()
+                self._stop_signal.request("disk", f"Cannot write {self._path}: {error.strerror}.")
+                self._stop_signal.check()
 
     def close(self) -> None:
         try:
@@ -60,19 +60,19 @@ class Journal:
     A step that was under way when the run stopped has no line, so a resume takes it again.
     """
 
-    def __init__(self, run: Run, brake: Brake) -> None:
+    def __init__(self, run: Run, stop_signal: StopSignal) -> None:
         path = _path(run)
-        self._lines = Lines(path, brake)
+        self._lines = AppendLog(path, stop_signal)
         keys = (row["key"] for _, row in files.read_lines(path))
         self._earlier = dict(zip(keys, self._lines.spans(), strict=True))
 
     def once(self, key: str, request: object, step: Callable[[], Answer]) -> Answer:
         """Take the step, unless it was taken before. Its calls must carry `key` in the ledger."""
-        asked = files.digest(request)[:16]
+        request_digest = files.digest(request)[:16]
         if key in self._earlier:
             row = self._lines.read(*self._earlier[key])
             answer = Answer.from_json(row["answer"])
-            if row["request"] != asked:
+            if row["request"] != request_digest:
                 raise TurnFailed("Lost", "Its journalled answer is to another request", "ours", answer)
             if row["failure"]:
                 raise TurnFailed(**row["failure"], answer=answer)
@@ -82,10 +82,12 @@ class Journal:
         except TurnFailed as error:
             failure = {"kind": error.kind, "message": str(error), "fault": error.fault}
             self._lines.append(
-                {"key": key, "request": asked, "answer": error.answer.as_json(), "failure": failure}
+                {"key": key, "request": request_digest, "answer": error.answer.as_json(), "failure": failure}
             )
             raise
-        self._lines.append({"key": key, "request": asked, "answer": answer.as_json(), "failure": None})
+        self._lines.append(
+            {"key": key, "request": request_digest, "answer": answer.as_json(), "failure": None}
+        )
         return answer
 
     def close(self) -> None:

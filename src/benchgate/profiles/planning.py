@@ -13,7 +13,7 @@ from benchgate.meter.pricing import Reach, Target
 from benchgate.profiles import backends, bridge, sandbox, search, turn
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
 from benchgate.profiles.spec import Actor, Bridge, Profiled, Sandbox
-from benchgate.profiles.terms import Cast, Seat
+from benchgate.profiles.terms import ActorTerms, ResolvedActor
 from benchgate.router import describe, prices
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route, Routers
@@ -29,28 +29,30 @@ BEARER_VARIABLES = ("CLI_BRIDGE_BEARER", "BRIDGE_BEARER")
 
 
 @dataclass
-class Findings:
-    cast: Cast
-    router: routers.Findings
+class ActorInspection:
+    cast: ActorTerms
+    router: routers.RouterInspection
     sandboxes: dict[str, str] = field(default_factory=dict)
 
 
-def inspect_router(asked: Profiled) -> routers.Findings:
-    if asked.endpoint:
-        return routers.inspect(asked)
-    return routers.Findings(Routers(kind="existing", routings={}, routes=[]), health="healthy")
+def inspect_router(spec: Profiled) -> routers.RouterInspection:
+    if spec.endpoint:
+        return routers.inspect(spec)
+    return routers.RouterInspection(Routers(kind="existing", routings={}, routes=[]), health="healthy")
 
 
-def inspect(asked: Profiled, actors: Mapping[str, Actor], router: routers.Findings | None = None) -> Findings:
-    router, problems = router or inspect_router(asked), Problems()
-    cast = Cast(routers=router.terms, installs=router.installs, seats={}, notify=asked.notify)
-    found = Findings(cast, router)
+def inspect(
+    spec: Profiled, actors: Mapping[str, Actor], router: routers.RouterInspection | None = None
+) -> ActorInspection:
+    router, problems = router or inspect_router(spec), Problems()
+    cast = ActorTerms(routers=router.terms, installs=router.installs, seats={}, notify=spec.notify)
+    found = ActorInspection(cast, router)
     if any(actor.backend == "bridge" for actor in actors.values()):
         with problems.collecting():
-            cast.bridge = _bridge(asked.bridge)
+            cast.bridge = _bridge(spec.bridge)
     if any(actor.search for actor in actors.values()):
-        cast.search = asked.search
-        if not asked.search:
+        cast.search = spec.search
+        if not spec.search:
             problems.append(
                 "search is missing: {url: URL, key: env:NAME, price_usd: N}. "
                 "BitRouter has no search route, so a search provider needs an endpoint of its own."
@@ -61,14 +63,14 @@ def inspect(asked: Profiled, actors: Mapping[str, Actor], router: routers.Findin
                 raise BadInput(f"The secret at {service.key} is not ASCII, so no header can carry it.")
     for name, actor in actors.items():
         try:
-            cast.seats[name] = resolve(name, actor, asked, found)
+            cast.seats[name] = resolve(name, actor, spec, found)
         except BadInput as error:
             problems.append(f"{name}: {error}")
     problems.check()
     return found
 
 
-def _bridge(asked: Bridge) -> Bridge:
+def _bridge(spec: Bridge) -> Bridge:
     """No address is assumed, and the router's key is never lent to a bridge."""
     address, bearer = (
         next((name for name in names if os.environ.get(name, "").strip()), None)
@@ -77,19 +79,19 @@ def _bridge(asked: Bridge) -> Bridge:
     Problems(
         f"The CLI bridge has no {what}. Export {' or '.join(names)}, or set `bridge.{key}`."
         for what, names, key, given in (
-            ("URL", URL_VARIABLES, "url", asked.url or address),
-            ("bearer", BEARER_VARIABLES, "key", asked.key or bearer),
+            ("URL", URL_VARIABLES, "url", spec.url or address),
+            ("bearer", BEARER_VARIABLES, "key", spec.key or bearer),
         )
         if not given
     ).check()
     try:
-        url = asked.url or as_url(os.environ[str(address)].strip())
+        url = spec.url or as_url(os.environ[str(address)].strip())
     except ValueError as error:
         raise BadInput(f"{address}: {error}.") from None
-    return asked.model_copy(update={"url": url.removesuffix("/v1"), "key": asked.key or f"env:{bearer}"})
+    return spec.model_copy(update={"url": url.removesuffix("/v1"), "key": spec.key or f"env:{bearer}"})
 
 
-def resolve(name: str, actor: Actor, asked: Profiled, found: Findings) -> Seat:
+def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> ResolvedActor:
     """The one place that gives an actor its backend, and refuses what that backend cannot carry."""
     backend = "router-tools" if actor.backend == "router" and actor.search else actor.backend
     given = actor.profile.given()
@@ -97,9 +99,11 @@ def resolve(name: str, actor: Actor, asked: Profiled, found: Findings) -> Seat:
         profile = _profile(given)
         bridge.check(profile)
         target = Target(provider=profile.provider, model=profile.model, wire_name=bridge.model_of(profile))
-        priced = prices.applied(Reach(chains=((target,),)), asked.prices)
-        most = asked.bridge.max_turn_usd
-        return Seat(backend=backend, profile=profile, digest=profile.digest, reach=priced, max_turn_usd=most)
+        priced = prices.applied(Reach(chains=((target,),)), spec.prices)
+        most = spec.bridge.max_turn_usd
+        return ResolvedActor(
+            backend=backend, profile=profile, digest=profile.digest, reach=priced, max_turn_usd=most
+        )
 
     route = _route(name, actor, found.cast.routers)
     ours: Json = {"provider": ROUTER_PROVIDER, "model": route.entry}
@@ -111,7 +115,7 @@ def resolve(name: str, actor: Actor, asked: Profiled, found: Findings) -> Seat:
             f"The profile's model is `{profile.model}`, but its route asks for `{route.entry}`. "
             "Give that model a route of its own under `routes`."
         )
-    seat = Seat(
+    seat = ResolvedActor(
         backend=backend,
         profile=profile,
         digest=profile.digest,
@@ -120,9 +124,9 @@ def resolve(name: str, actor: Actor, asked: Profiled, found: Findings) -> Seat:
         search=actor.search,
     )
     if backend == "sandbox":
-        assert asked.endpoint
+        assert spec.endpoint
         seat.harbor, seat.job, found.sandboxes[name] = sandbox.inspect(
-            profile, actor.sandbox or Sandbox(), asked.endpoint
+            profile, actor.sandbox or Sandbox(), spec.endpoint
         )
     elif backend == "router-tools":
         turn.check(backends.one_turn_of(profile), [backends.WEB_SEARCH])
@@ -153,13 +157,15 @@ def _route(name: str, actor: Actor, terms: Routers) -> Route:
     return routes.get(actor.route or name) or next(by_model, terms.routes[0])
 
 
-def headroom(cast: Cast, prompt_bytes: int | None = None) -> tuple[int, int]:
+def headroom(cast: ActorTerms, prompt_bytes: int | None = None) -> tuple[int, int]:
     """Tokens and micro-dollars of the dearest single call. Calls beyond one wait for room."""
     worst = [seat.worst(prompt_bytes) for seat in cast.seats.values()]
     return max(tokens for tokens, _ in worst), max(cost for _, cost in worst)
 
 
-def problems(cast: Cast, budget: Budget, prompt_bytes: int | None = None, at_once: int = 1) -> list[str]:
+def problems(
+    cast: ActorTerms, budget: Budget, prompt_bytes: int | None = None, at_once: int = 1
+) -> list[str]:
     """An agent in a sandbox is on a clock and cannot wait, so it needs room for `at_once` calls."""
     capped_by_price = [seat.reach for seat in cast.seats.values() if seat.max_turn_usd is None]
     tokens, cost = headroom(cast, prompt_bytes)
@@ -177,7 +183,7 @@ def problems(cast: Cast, budget: Budget, prompt_bytes: int | None = None, at_onc
     return found
 
 
-def rows(found: Findings) -> Iterator[tuple[str, str]]:
+def rows(found: ActorInspection) -> Iterator[tuple[str, str]]:
     cast = found.cast
     for name, seat in cast.seats.items():
         yield "Profile", f"{name}: {_seat(seat)}"
@@ -208,7 +214,7 @@ def rows(found: Findings) -> Iterator[tuple[str, str]]:
             yield label, re.sub(r"Harbor's model string .*, sent as ", "", text) if label == "Route" else text
 
 
-def _seat(seat: Seat) -> str:
+def _seat(seat: ResolvedActor) -> str:
     profile = seat.profile
     where = f"route {seat.route}" if seat.route else f"up to {money.show(seat.worst()[1])} a turn"
     searching = f", search by {seat.search}" if seat.search else ", no search" * (seat.backend == "research")
@@ -220,7 +226,7 @@ def _seat(seat: Seat) -> str:
     return f"{seat.digest[:19]}, {identity} on {seat.backend} ({where}{searching}){settings}"
 
 
-def uncovered(cast: Cast) -> list[str]:
+def uncovered(cast: ActorTerms) -> list[str]:
     """Spend that the ceiling cannot see."""
     lines = describe.unrecorded(cast.routers)
     if cast.bridge:
@@ -232,7 +238,7 @@ def uncovered(cast: Cast) -> list[str]:
     return lines + [f"Sandboxes on {name} are billed by their provider." for name in sorted(remote)]
 
 
-def overrun(cast: Cast, at_once: int) -> str:
+def overrun(cast: ActorTerms, at_once: int) -> str:
     """A sentence for the plan's Ceiling row, where a bridge makes the ceiling less than firm."""
     if not cast.bridge:
         return ""
@@ -242,7 +248,7 @@ def overrun(cast: Cast, at_once: int) -> str:
     )
 
 
-def real_money(cast: Cast) -> list[str]:
+def real_money(cast: ActorTerms) -> list[str]:
     """What is not simulated in a run that is called so."""
     services = {"search service": cast.search, "bridge": cast.bridge}
     return [
@@ -252,14 +258,14 @@ def real_money(cast: Cast) -> list[str]:
     ]
 
 
-def warnings(asked: Profiled, found: Findings) -> Iterator[str]:
+def warnings(spec: Profiled, found: ActorInspection) -> Iterator[str]:
     cast = found.cast
     yield from real_money(cast)
     bridged = [target for seat in cast.seats.values() if not seat.route for target in seat.reach.targets]
     routed = {
-        name: price for name, price in asked.prices.items() if not any(t.is_called(name) for t in bridged)
+        name: price for name, price in spec.prices.items() if not any(t.is_called(name) for t in bridged)
     }
-    yield from routers.unused_prices(asked.model_copy(update={"prices": routed}), cast.routers)
+    yield from routers.unused_prices(spec.model_copy(update={"prices": routed}), cast.routers)
     yield from describe.warnings(
         cast.routers, found.router, {s.profile.harness for s in cast.seats.values() if s.job}
     )

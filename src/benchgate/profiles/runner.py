@@ -9,16 +9,16 @@ import structlog
 
 from benchgate.halt import Halt
 from benchgate.harbor import leftovers
-from benchgate.meter.account import Tab
+from benchgate.meter.account import JobAccount
 from benchgate.meter.pricing import Reach
 from benchgate.meter.stops import OUTAGE_SECONDS
 from benchgate.profiles import backends, sandbox, search
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.backends import Asking
-from benchgate.profiles.client import Line, client
+from benchgate.profiles.backends import PendingTurn
+from benchgate.profiles.client import MeteredClient, client
 from benchgate.profiles.journal import Journal
 from benchgate.profiles.spec import TIMEOUT_SECONDS
-from benchgate.profiles.terms import Cast
+from benchgate.profiles.terms import ActorTerms
 from benchgate.runs import approval
 from benchgate.session.live import Session
 from benchgate.util import secrets
@@ -28,7 +28,7 @@ SMOKE_SECONDS = 180
 SEARCH_ENTRY = "search"
 """What the ledger has as the entry model of a search or a fetch."""
 
-_BACKENDS: dict[str, Callable[[Asking, str], Answer]] = {
+_BACKENDS: dict[str, Callable[[PendingTurn, str], Answer]] = {
     "router": backends.by_router,
     "router-tools": backends.by_tool_loop,
     "research": backends.by_research,
@@ -41,20 +41,22 @@ _STILL_ANSWERED = ("Truncated", "OutOfTurns", "AgentTimeoutError")
 log = structlog.get_logger()
 
 
-def prepare(session: Session, cast: Cast) -> None:
+def prepare(session: Session, cast: ActorTerms) -> None:
     session.open(cast.routers, {name: seat.route for name, seat in cast.seats.items() if seat.route})
 
 
-class Desk:
+class TurnRunner:
     """Safe to share between threads. Ask each key once."""
 
-    def __init__(self, session: Session, cast: Cast) -> None:
+    def __init__(self, session: Session, cast: ActorTerms) -> None:
         self._session, self._cast = session, cast
-        self._tabs: dict[tuple[str, str, bool], Tab] = {}
+        self._accounts: dict[tuple[str, str, bool], JobAccount] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._journal = stack.enter_context(closing(Journal(self._session.run, self._session.brake)))
+            self._journal = stack.enter_context(
+                closing(Journal(self._session.run, self._session.stop_signal))
+            )
             self._client = stack.enter_context(client())
             leftovers.remove(self._session.run)
             stack.callback(leftovers.remove, self._session.run)
@@ -78,7 +80,7 @@ class Desk:
             failure.answer = asking.whole(failure.answer)
             raise
         except Halt as halt:
-            self._session.brake.pull(halt.cause, str(halt))
+            self._session.stop_signal.request(halt.cause, str(halt))
             raise
 
     def smoke(self) -> None:
@@ -108,7 +110,7 @@ class Desk:
             self.ask(name, SMOKE_PROMPT, key=key, timeout_sec=SMOKE_SECONDS, phase="smoke")
         except TurnFailed as failure:
             if failure.kind == "WrongModel":
-                self._session.brake.check()
+                self._session.stop_signal.check()
             return None if failure.kind in _STILL_ANSWERED and not failure.fault else str(failure)
         except Halt as halt:
             if halt.cause not in ("router", "harness"):
@@ -116,22 +118,22 @@ class Desk:
             return str(halt)
         return None
 
-    def _asking(self, name: str, key: str, phase: str, timeout_sec: float) -> Asking:
-        def line(*, searching: bool) -> Line:
-            if (name, phase, searching) not in self._tabs:
-                self._tabs[name, phase, searching] = self._tab(name, phase, searching)
+    def _asking(self, name: str, key: str, phase: str, timeout_sec: float) -> PendingTurn:
+        def line(*, searching: bool) -> MeteredClient:
+            if (name, phase, searching) not in self._accounts:
+                self._accounts[name, phase, searching] = self._account(name, phase, searching)
             patience = OUTAGE_SECONDS if seat.route and phase == "run" and not searching else 0
-            tab = self._tabs[name, phase, searching]
-            return Line(tab, self._client, timeout_sec, connect_seconds=patience)
+            account = self._accounts[name, phase, searching]
+            return MeteredClient(account, self._client, timeout_sec, connect_seconds=patience)
 
         seat, service = self._cast.seats[name], self._cast.search
         searcher = (line(searching=True), service) if seat.search and service else None
-        return Asking(seat, key, self._session, self._journal, line(searching=False), searcher)
+        return PendingTurn(seat, key, self._session, self._journal, line(searching=False), searcher)
 
-    def _tab(self, name: str, phase: str, searching: bool) -> Tab:
+    def _account(self, name: str, phase: str, searching: bool) -> JobAccount:
         seat, session = self._cast.seats[name], self._session
         if seat.route and not searching:
-            return session.tab(name, phase, "chat")
+            return session.account(name, phase, "chat")
         service, peer, entry, reach = (
             (self._cast.search, "search service", SEARCH_ENTRY, Reach(chains=()))
             if searching
@@ -139,6 +141,15 @@ class Desk:
         )
         assert service and service.url and session.ledger
         key = service.key and secrets.resolve(service.key)
-        return Tab(
-            name, phase, entry, "chat", reach, service.url, key, session.ledger, session.brake, peer=peer
+        return JobAccount(
+            name,
+            phase,
+            entry,
+            "chat",
+            reach,
+            service.url,
+            key,
+            session.ledger,
+            session.stop_signal,
+            peer=peer,
         )

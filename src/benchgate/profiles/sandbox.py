@@ -20,8 +20,8 @@ from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter.ledger import Call
 from benchgate.meter.relay import Meter
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.backends import Asking
-from benchgate.profiles.client import Line
+from benchgate.profiles.backends import PendingTurn
+from benchgate.profiles.client import MeteredClient
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, Profile
 from benchgate.profiles.spec import Sandbox
 from benchgate.results import harbor_jobs
@@ -39,7 +39,7 @@ _AS_KWARGS = {
 }
 
 
-def inspect(profile: Profile, asked: Sandbox, endpoint: Endpoint) -> tuple[Launcher, Cell, str]:
+def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launcher, Cell, str]:
     """Harbor, the job that it will be given, and the state of the sandbox in words."""
     if profile.harness == ROUTER_HARNESS or profile.provider != ROUTER_PROVIDER:
         raise BadInput(
@@ -47,23 +47,23 @@ def inspect(profile: Profile, asked: Sandbox, endpoint: Endpoint) -> tuple[Launc
         )
     carried = _AS_KWARGS.get(profile.harness, ())
     profile.check_carried(f"{profile.harness} in a sandbox", ("instructions", *carried))
-    harbor, install = launcher.find(asked.command)
+    harbor, install = launcher.find(spec.command)
     if install:
         raise BadInput("A sandbox needs Harbor, which is not installed. Name one as `sandbox.command`.")
     kwargs = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
     agent = Agent(
         name=profile.harness,
-        version=asked.agent_version,
+        version=spec.agent_version,
         kwargs={name: value for name, value in kwargs.items() if (name, value) != ("max_turns", 0)},
     )
-    dataset = Dataset(bundled="demo", image=asked.image)  # it stands in for the tasks to come
+    dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = HarborSpec(
         intent="private",
         dataset=[dataset],
         agent=[agent],
         endpoint=endpoint,
         ceiling_usd=0,
-        environment=asked.environment,
+        environment=spec.environment,
     )
     found = cells.inspect(like, dataset, agent, harbor, installed=True)
     agents.check_entry(found.cell.agent, profile.model)
@@ -78,14 +78,14 @@ def inspect(profile: Profile, asked: Sandbox, endpoint: Endpoint) -> tuple[Launc
     return harbor, job, found.sandbox
 
 
-def by_sandbox(asking: Asking, prompt: str) -> Answer:
+def by_sandbox(asking: PendingTurn, prompt: str) -> Answer:
     told = [*(asking.seat.profile.instructions or []), f"Write your reply into the file {ANSWER_FILE}."]
     instruction = "\n\n".join([prompt, "\n".join(told)])
     asking.messages = [{"role": "user", "content": instruction}]
     return asking.turn("", instruction, lambda line: _run(asking, line, instruction))
 
 
-def _run(asking: Asking, line: Line, instruction: str) -> Answer:
+def _run(asking: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
     seat, run, calls = asking.seat, asking.session.run, list[Call]()
     assert seat.job
     folder = run.folder / "sandbox" / files.digest(asking.key)[:16]
@@ -107,8 +107,8 @@ def _run(asking: Asking, line: Line, instruction: str) -> Answer:
 
     outcomes = [found for trial in folder.glob("job/*/") if (found := harbor_jobs.finished(trial))]
     if not outcomes:
-        line.tab.brake.check()
-        raise Halt("harness", f"Harbor gave no result: {child.last_words()} (see {child.log})")
+        line.account.stop_signal.check()
+        raise Halt("harness", f"Harbor gave no result: {child.output_tail()} (see {child.log})")
     outcome, answer = outcomes[0], Answer(finish="stop", profile=seat.digest).charged(calls)
     written = Path(outcome.link or "", "verifier", "answer.txt")
     with suppress(OSError):
@@ -121,23 +121,26 @@ def _run(asking: Asking, line: Line, instruction: str) -> Answer:
     return answer
 
 
-def _harbor(asking: Asking, line: Line, folder: Path, calls: list[Call]) -> processes.Child:
+def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[Call]) -> processes.Child:
     """Run the job to its end, behind a meter of its own that files each call under this step."""
     harbor, job = asking.seat.harbor, asking.seat.job
     assert harbor and job
 
     def settled(call: Call) -> None:
         calls.append(call)
-        line.tab.on_settled(call)
+        line.account.on_settled(call)
 
-    tab = replace(line.tab, protocol=job.agent.protocol, on_settled=settled, label=line.label)
+    account = replace(line.account, protocol=job.agent.protocol, on_settled=settled, label=line.label)
     with ExitStack() as stack:
         meter = Meter(job.address.listen)
         stack.callback(meter.close)
-        stack.enter_context(meter.serving(tab))
+        stack.enter_context(meter.serving(account))
         env = {name: secrets.remember(os.environ[name]) for name in job.host_variables}
         env |= launcher.environment(harbor) | agents.variables(
-            job.agent, f"http://{job.address.host}:{meter.port}", tab.token, os.environ.get("NO_PROXY", "")
+            job.agent,
+            f"http://{job.address.host}:{meter.port}",
+            account.token,
+            os.environ.get("NO_PROXY", ""),
         )
         if job.environment == "local":
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
@@ -150,6 +153,6 @@ def _harbor(asking: Asking, line: Line, folder: Path, calls: list[Call]) -> proc
             hold=asking.session.hold,
         )
         stack.callback(child.stop)
-        while child.poll() is None and not tab.brake.halt:
+        while child.poll() is None and not account.stop_signal.halt:
             time.sleep(0.1)
     return child

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.client import Line, Received, parsed
+from benchgate.profiles.client import MeteredClient, Received, parsed
 from benchgate.profiles.spec import Search
 from benchgate.util import money, secrets
 from benchgate.util.files import Json
@@ -24,7 +24,7 @@ def fetch_price(service: Search) -> float:
     return service.price_usd if service.fetch_price_usd is None else service.fetch_price_usd
 
 
-def search(line: Line, service: Search, provider: str, query: str, count: int) -> Answer:
+def search(line: MeteredClient, service: Search, provider: str, query: str, count: int) -> Answer:
     """The answer's text is a JSON list of hits, each with a title, a url and a snippet."""
     body = {"provider": provider, "query": query, "count": count}
     got, answer = _paid(line, "/search", provider, body, service.price_usd, line.timeout_sec)
@@ -40,7 +40,7 @@ def search(line: Line, service: Search, provider: str, query: str, count: int) -
     return replace(answer, text=json.dumps(hits[:count]))
 
 
-def fetch(line: Line, service: Search, provider: str, url: str) -> Answer:
+def fetch(line: MeteredClient, service: Search, provider: str, url: str) -> Answer:
     """The start of one page. The service fetches it, so this machine never visits what a search names."""
     params = {"name": "web_fetch", "arguments": {"url": url}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
@@ -54,25 +54,25 @@ def fetch(line: Line, service: Search, provider: str, url: str) -> Answer:
 
 
 def _paid(
-    line: Line, path: str, provider: str, body: Json, price: float, seconds: float
+    line: MeteredClient, path: str, provider: str, body: Json, price: float, seconds: float
 ) -> tuple[Received, Answer]:
-    tab, call = line.tab, line.reserve(0, money.micro(price))
+    account, call = line.account, line.reserve(0, money.micro(price))
     got = line.send(path, json.dumps(body).encode(), params={"provider": provider}, seconds=seconds)
     facts: Json = {"provider": provider, "status": got.status, "latency_ms": got.latency_ms}
     if got.cut == "refused":
-        call = tab.unreachable(call, got.reason)
+        call = account.unreachable(call, got.reason)
     elif got.status and got.is_rejection and path == "/search":
-        call = tab.rejected(call, got.status, got.text, None, got.latency_ms)
+        call = account.rejected(call, got.status, got.text, None, got.latency_ms)
     elif got.cut or got.is_rejection:  # a page's 403 says nothing of our key, nor of whether we are billed
         said = got.reason or f"status {got.status}"
-        call = tab.settle(call, kind="unknown", error=secrets.redact(said), fault="route", **facts)
+        call = account.settle(call, kind="unknown", error=secrets.redact(said), fault="route", **facts)
     elif isinstance(billed := dig(got.json(), "usage", "cost"), int | float) and 0 <= billed < 1e9:
-        call = tab.settle(call, kind="billed", cost=money.micro(billed), **facts)
+        call = account.settle(call, kind="billed", cost=money.micro(billed), **facts)
     else:
-        call = tab.settle(call, kind="computed", cost=call.reserved, **facts)
+        call = account.settle(call, kind="computed", cost=call.reserved, **facts)
     answer = Answer().charged([call])
-    if got.cut == "brake" or call.kind == "released":
-        tab.brake.check()
+    if got.cut == "stop" or call.kind == "released":
+        account.stop_signal.check()
     if call.error:
         raise TurnFailed("SearchError", f"The search service failed: {call.error}", "route", answer)
     return got, answer

@@ -1,4 +1,4 @@
-"""The profiles' part of a plan's terms. A workload's terms extend `Cast`."""
+"""The profiles' part of a plan's terms. A workload's terms extend `ActorTerms`."""
 
 from pydantic import BaseModel
 
@@ -12,7 +12,7 @@ from benchgate.util import money
 from benchgate.util.files import Json
 
 
-class Seat(BaseModel):
+class ResolvedActor(BaseModel):
     """An actor, resolved: one exact profile on one backend."""
 
     backend: str
@@ -41,10 +41,10 @@ class Seat(BaseModel):
         return self.reach.worst(Bounds(prompt_bytes + len(profile.model_dump_json()), profile.max_tokens))
 
 
-class Cast(BaseModel):
+class ActorTerms(BaseModel):
     routers: Routers
     installs: list[Install]
-    seats: dict[str, Seat]
+    seats: dict[str, ResolvedActor]
     search: Search | None = None
     bridge: Bridge | None = None
     notify: str | None = None

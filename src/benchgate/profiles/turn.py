@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from benchgate.errors import BadInput
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import wire
-from benchgate.meter.account import Tab
+from benchgate.meter.account import JobAccount
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Reach
 from benchgate.meter.relay import REQUEST_ID
 from benchgate.profiles.answer import Answer, TurnFailed
-from benchgate.profiles.client import Line, Received, client, parsed
+from benchgate.profiles.client import MeteredClient, Received, client, parsed
 from benchgate.profiles.profile import ROUTER_HARNESS, ROUTER_PROVIDER, SAMPLING, Profile
 from benchgate.profiles.spec import TIMEOUT_SECONDS
 from benchgate.runs.plan import Budget
@@ -50,7 +50,7 @@ def metered(
     ceiling_usd: float,
     key: str | None = None,
     timeout_sec: float = TIMEOUT_SECONDS,
-) -> Iterator[Line]:
+) -> Iterator[MeteredClient]:
     """A line to a running router, for a program of your own. `key` is a reference such as `env:NAME`."""
     if unpriced := [target.name for target in reach.targets if not target.rates]:
         raise BadInput(f"A dollar ceiling cannot cover {unpriced[0]}, which has no rates.")
@@ -60,8 +60,10 @@ def metered(
         raise BadInput(f"`key`: {error}.") from None
     with closing(Ledger(ledger, Budget(ceiling=money.micro(ceiling_usd)))) as book, client() as http:
         upstream = url.rstrip("/").removesuffix("/v1")
-        yield Line(
-            Tab(entry, "run", entry, "chat", reach, upstream, bearer, book, Brake()), http, timeout_sec
+        yield MeteredClient(
+            JobAccount(entry, "run", entry, "chat", reach, upstream, bearer, book, StopSignal()),
+            http,
+            timeout_sec,
         )
 
 
@@ -81,7 +83,12 @@ def check(profile: Profile, tools: Sequence[Json] = ()) -> None:
 
 
 def turn(
-    line: Line, profile: Profile, prompt: str, *, history: Sequence[Json] = (), tools: Sequence[Json] = ()
+    line: MeteredClient,
+    profile: Profile,
+    prompt: str,
+    *,
+    history: Sequence[Json] = (),
+    tools: Sequence[Json] = (),
 ) -> Answer:
     """Ask once, or as often as the profile's `retry` allows. `history` follows the prompt.
 
@@ -89,9 +96,9 @@ def turn(
     ledger or the run allows no more.
     """
     check(profile, tools)
-    if profile.model != line.tab.entry:
+    if profile.model != line.account.entry:
         raise BadInput(
-            f"The profile asks for `{profile.model}`, but this line allows only `{line.tab.entry}`."
+            f"The profile asks for `{profile.model}`, but this line allows only `{line.account.entry}`."
         )
     body = {"model": profile.model, "messages": [*profile.opening(prompt), *history], **profile.sampling}
     body |= {"tools": list(tools)} if tools else {}
@@ -99,7 +106,7 @@ def turn(
     body |= {"stream": True, "stream_options": {"include_usage": True}} if profile.stream else {}
     body |= profile.extra_body or {}
     raw, retry, calls = json.dumps(body).encode(), profile.retry, list[Call]()
-    worst, same_turn = line.tab.reach.worst(wire.bounds(body, raw)), uuid.uuid4().hex
+    worst, same_turn = line.account.reach.worst(wire.bounds(body, raw)), uuid.uuid4().hex
     while True:
         call = line.reserve(*worst, offered_tools=bool(tools))
         got = line.send(
@@ -113,9 +120,9 @@ def turn(
             and len(calls) + 1 < retry.max_attempts
             and (got.status in retry.retry_statuses if got.is_rejection else got.cut)
         )
-        calls.append(_settle(line.tab, call, got, last=not again))
+        calls.append(_settle(line.account, call, got, last=not again))
         if not (retry and again):
-            return _conclude(line.tab, profile, got, calls)
+            return _conclude(line.account, profile, got, calls)
         line.pause(retry.pause(len(calls)))
 
 
@@ -123,32 +130,32 @@ def _is_stream(got: Received) -> bool:
     return "text/event-stream" in got.headers.get("content-type", "")
 
 
-def _settle(tab: Tab, call: Call, got: Received, *, last: bool) -> Call:
+def _settle(account: JobAccount, call: Call, got: Received, *, last: bool) -> Call:
     if got.cut == "refused":
-        return tab.unreachable(call, got.reason) if last else tab.unsent(call, got.reason, "route")
+        return account.unreachable(call, got.reason) if last else account.unsent(call, got.reason, "route")
     if got.status and got.is_rejection:
-        return tab.rejected(call, got.status, got.text, got.headers.get("retry-after"), got.latency_ms)
+        return account.rejected(call, got.status, got.text, got.headers.get("retry-after"), got.latency_ms)
     reply = wire.Reply("chat", streamed=_is_stream(got))
     reply.feed(bytes(got.body))
     if not got.cut:
         reply.end()
-    cut = got.cut and ("client" if got.cut == "brake" else "router")
-    return tab.answered(call, reply, got.status, cut, got.latency_ms)
+    cut = got.cut and ("client" if got.cut == "stop" else "router")
+    return account.answered(call, reply, got.status, cut, got.latency_ms)
 
 
-def _conclude(tab: Tab, profile: Profile, got: Received, calls: list[Call]) -> Answer:
+def _conclude(account: JobAccount, profile: Profile, got: Received, calls: list[Call]) -> Answer:
     chunks = [parsed(data) for _, data in got.events()] if _is_stream(got) else [got.json()]
     answer, last = replace(said(chunks), profile=profile.digest).charged(calls), calls[-1]
-    if got.cut == "brake" or last.kind == "released":
-        tab.brake.check()  # what stops the run is no verdict on this turn
+    if got.cut == "stop" or last.kind == "released":
+        account.stop_signal.check()  # what stops the run is no verdict on this turn
     if got.is_rejection:
         raise TurnFailed("RouterError", f"The router answered {last.error}", last.fault, answer)
     if got.cut:
         raise TurnFailed("Timeout" if got.cut == "deadline" else "CutOff", got.reason, "route", answer)
     if last.error:
         raise TurnFailed("RouterError", f"The router reported: {last.error}", "route", answer)
-    if last.served and not tab.reach.matching(last.served):
-        raise TurnFailed("WrongModel", f"`{tab.entry}` cannot reach `{last.served}`", "route", answer)
+    if last.served and not account.reach.matching(last.served):
+        raise TurnFailed("WrongModel", f"`{account.entry}` cannot reach `{last.served}`", "route", answer)
     return completed(answer)
 
 

@@ -6,13 +6,13 @@ import structlog
 
 from benchgate.errors import NotApproved
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost
-from benchgate.profiles.runner import Desk
+from benchgate.profiles.runner import TurnRunner
 from benchgate.quant import audits, contract, data, judge, prompts
 from benchgate.quant.audits import Audit
 from benchgate.quant.notebook import Baselines, Candidate, Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR
-from benchgate.quant.terms import Slot, Terms
+from benchgate.quant.terms import QuantTerms, Slot
 from benchgate.runs.folder import Run
 from benchgate.session.live import Session
 from benchgate.util import files
@@ -20,11 +20,11 @@ from benchgate.util import files
 log = structlog.get_logger()
 
 
-def remaining(terms: Terms, book: Notebook) -> list[Slot]:
+def remaining(terms: QuantTerms, book: Notebook) -> list[Slot]:
     return terms.slots()[len(book.candidates) :]
 
 
-def open_arena(run: Run, terms: Terms) -> Arena:
+def open_arena(run: Run, terms: QuantTerms) -> Arena:
     """Score the baselines. The run keeps a copy of the in-sample bars, for certification to build on."""
     market, _ = data.in_sample(terms.data)
     if market.digest != terms.market:
@@ -50,8 +50,8 @@ def open_arena(run: Run, terms: Terms) -> Arena:
     return arena
 
 
-def try_one(session: Session, terms: Terms, arena: Arena, book: Notebook, slot: Slot) -> None:
-    """After a kill this starts again from the top: the desk then replays the answers that were paid for."""
+def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, slot: Slot) -> None:
+    """After a kill this starts again from the top: the turn runner then replays the answers that were paid for."""
     seat = terms.seats[slot.author]
     candidate = Candidate(
         **slot._asdict(),
@@ -62,15 +62,15 @@ def try_one(session: Session, terms: Terms, arena: Arena, book: Notebook, slot: 
         model_audit=Audit(result="skipped", evidence=terms.audit_skipped) if terms.audit_skipped else Audit(),
     )
     session.progress = replace(session.progress, stage=f"Candidate {slot.id}")
-    with Desk(session, terms) as desk:
-        if source := _write(desk, terms, arena, book, candidate):
+    with TurnRunner(session, terms) as runner:
+        if source := _write(runner, terms, arena, book, candidate):
             result = judge.judge(
                 candidate,
                 source,
                 arena,
                 terms.sandbox,
-                lambda text: _read(desk, terms, candidate, text),
-                session.brake.check,
+                lambda text: _read(runner, terms, candidate, text),
+                session.stop_signal.check,
             )
             if result:
                 book.keep(slot.id, arena.market, result)
@@ -86,11 +86,13 @@ def try_one(session: Session, terms: Terms, arena: Arena, book: Notebook, slot: 
     log.info(f"{slot.id} is {candidate.verdict}", author=slot.author)
 
 
-def _write(desk: Desk, terms: Terms, arena: Arena, book: Notebook, candidate: Candidate) -> str | None:
+def _write(
+    runner: TurnRunner, terms: QuantTerms, arena: Arena, book: Notebook, candidate: Candidate
+) -> str | None:
     """The author's source; or None, with the candidate rejected."""
     brief, key = prompts.brief(arena, candidate.tried), f"{candidate.id}/author"
     try:
-        answer = desk.ask(candidate.author, brief, key=key, timeout_sec=terms.author_timeout_sec)
+        answer = runner.ask(candidate.author, brief, key=key, timeout_sec=terms.author_timeout_sec)
     except TurnFailed as failure:
         answer, candidate.fault = failure.answer, failure.fault
         candidate.reject("rejected-error", f"The author's call did not complete. {failure}.")
@@ -109,13 +111,13 @@ def _write(desk: Desk, terms: Terms, arena: Arena, book: Notebook, candidate: Ca
     return source
 
 
-def _read(desk: Desk, terms: Terms, candidate: Candidate, source: str) -> Audit:
+def _read(runner: TurnRunner, terms: QuantTerms, candidate: Candidate, source: str) -> Audit:
     if terms.audit_skipped:
         return candidate.model_audit
     for attempt in range(1, audits.READINGS + 1):
         question, key = audits.question(source, again=attempt > 1), f"{candidate.id}/audit-{attempt}"
         try:
-            answer = desk.ask(AUDITOR, question, key=key, timeout_sec=terms.audit_timeout_sec)
+            answer = runner.ask(AUDITOR, question, key=key, timeout_sec=terms.audit_timeout_sec)
         except TurnFailed as failure:
             _charge(candidate, "audit", failure.answer)
             if failure.fault:

@@ -11,7 +11,7 @@ from benchgate.quant.audits import Audit
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Candidate, Certification, Notebook
 from benchgate.quant.settings import Sandbox
-from benchgate.quant.terms import Terms
+from benchgate.quant.terms import QuantTerms
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 
@@ -31,7 +31,7 @@ def find(book: Notebook, name: str) -> Candidate:
 
 def certify(run: Run, name: str, *, force: bool = False, holdout: Path | None = None) -> Certification:
     """The result is in the notebook before anyone sees it."""
-    terms = Terms.of_run(run)
+    terms = QuantTerms.of_run(run)
     if holdout and not terms.data.csv:
         raise BadInput("The synthetic market has a holdout of its own, so --holdout does not apply.")
     source_of_days = terms.data.model_copy(update={"holdout": holdout or terms.data.holdout})
@@ -68,7 +68,7 @@ def _source(book: Notebook, candidate: Candidate) -> str:
     return source
 
 
-def _refusals(run: Run, terms: Terms, candidate: Candidate) -> list[str]:
+def _refusals(run: Run, terms: QuantTerms, candidate: Candidate) -> list[str]:
     """Another campaign on the same market, under the same output folder, shares the holdout."""
     found = [f"{candidate.id} was not accepted: it is {candidate.verdict}."] * (
         candidate.verdict != "accepted"
@@ -87,7 +87,7 @@ def _refusals(run: Run, terms: Terms, candidate: Candidate) -> list[str]:
 
 
 def _examine(
-    candidate: Candidate, source: str, seen: Market, later: Market, terms: Terms, box: Sandbox
+    candidate: Candidate, source: str, seen: Market, later: Market, terms: QuantTerms, box: Sandbox
 ) -> Certification:
     """The strategy runs through both parts, so that it is warm, and only the later days are scored."""
     whole, rules = seen.followed_by(later), terms.scoring

@@ -8,9 +8,9 @@ from benchgate.meter.ledger import Call
 from benchgate.quant import charts, tables
 from benchgate.quant.notebook import Candidate, Notebook
 from benchgate.quant.spec import AUDITOR
-from benchgate.quant.terms import Terms
+from benchgate.quant.terms import QuantTerms
 from benchgate.results import accounting, joins
-from benchgate.results.outcomes import Arm, Cost, Outcome, Own, Study
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, WorkloadSection
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -23,7 +23,7 @@ _NOTHING = Cost(0, 0, "computed")
 
 def study(run: Run) -> Study:
     plan, book, calls = approval.latest_plan(run), Notebook.of(run), ledger.read(run.ledger)
-    terms = Terms.of(plan)
+    terms = QuantTerms.of(plan)
     arms = _arms(run, terms, book, calls, auditing=False)
     routes = _routes(terms, arms, _arms(run, terms, book, calls, auditing=True))
     notices = [notice["text"] for notice in run.notices() if notice["kind"] in ("router", "sleep")]
@@ -37,7 +37,7 @@ def study(run: Run) -> Study:
         timeline=joins.timeline(calls),
         configs=terms.configs,
         root=run.folder,
-        own=Own(
+        own=WorkloadSection(
             headline=headline(terms, book),
             tables=[
                 tables.yields(routes),
@@ -53,7 +53,7 @@ def study(run: Run) -> Study:
     )
 
 
-def as_json(terms: Terms, book: Notebook) -> Json:
+def as_json(terms: QuantTerms, book: Notebook) -> Json:
     return {
         "synthetic": not terms.data.csv,
         "tried": terms.tried_before + len(book.candidates),
@@ -68,14 +68,16 @@ def as_json(terms: Terms, book: Notebook) -> Json:
     }
 
 
-def _arms(run: Run, terms: Terms, book: Notebook, calls: list[Call], *, auditing: bool) -> list[Arm]:
+def _arms(
+    run: Run, terms: QuantTerms, book: Notebook, calls: list[Call], *, auditing: bool
+) -> list[RouteResults]:
     """An arm for each author, charged with its own calls, or else with the audits of its candidates."""
     records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
     by_id, arms = {call.id: call for call in calls}, []
     for author in terms.authors:
         own = [one for one in book.candidates if one.author == author]
         job = AUDITOR if auditing else author
-        arm = Arm(
+        arm = RouteResults(
             name=author,
             outcomes=[_outcome(book, one, number) for number, one in enumerate(own, 1)],
             planned=terms.candidates,
@@ -107,9 +109,9 @@ def _outcome(book: Notebook, candidate: Candidate, number: int) -> Outcome:
     )
 
 
-def _routes(terms: Terms, writing: list[Arm], auditing: list[Arm]) -> list[Json]:
+def _routes(terms: QuantTerms, writing: list[RouteResults], auditing: list[RouteResults]) -> list[Json]:
     """Where a cost is only bounded, the most that it can be is used, and the yield is a lower bound."""
-    shared: dict[str, list[tuple[Arm, Arm]]] = defaultdict(list)
+    shared: dict[str, list[tuple[RouteResults, RouteResults]]] = defaultdict(list)
     for pair in zip(writing, auditing, strict=True):
         if pair[0].outcomes:
             shared[terms.route_of(pair[0].name)].append(pair)
@@ -139,7 +141,7 @@ def _cost(cost: Cost) -> Json:
     return {"kind": cost.kind} | {name: money.usd(amount) for name, amount in ends.items()}
 
 
-def headline(terms: Terms, book: Notebook) -> str:
+def headline(terms: QuantTerms, book: Notebook) -> str:
     market = f"the prices in {terms.data.csv.name}" if terms.data.csv else "the synthetic market"
     accepted = [f"{one.id} by {one.author}" for one in book.candidates if one.verdict == "accepted"]
     text = f"{len(accepted)} of {count(len(book.candidates), 'candidate')} accepted on {market}"
@@ -156,7 +158,7 @@ def headline(terms: Terms, book: Notebook) -> str:
     return text + " None has been tried on the holdout." * bool(accepted)
 
 
-def _charts(terms: Terms, book: Notebook) -> dict[str, str]:
+def _charts(terms: QuantTerms, book: Notebook) -> dict[str, str]:
     if not book.baselines:
         return {}
     ranked = sorted(
@@ -176,7 +178,7 @@ def _charts(terms: Terms, book: Notebook) -> dict[str, str]:
     }
 
 
-def _limits(terms: Terms, book: Notebook) -> Iterator[str]:
+def _limits(terms: QuantTerms, book: Notebook) -> Iterator[str]:
     if not terms.data.csv:
         yield "The market is synthetic. An edge on it says nothing about any real market."
     yield "Acceptance is in sample, in windows that may overlap. Only the holdout shows if an edge lasts."

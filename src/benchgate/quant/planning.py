@@ -12,8 +12,8 @@ from benchgate.profiles.spec import Actor
 from benchgate.quant import audits, contract, data, prompts, sandbox
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.scoring import Arena
-from benchgate.quant.spec import AUDITOR, SHIPPED, Spec
-from benchgate.quant.terms import Terms
+from benchgate.quant.spec import AUDITOR, SHIPPED, QuantSpec
+from benchgate.quant.terms import QuantTerms
 from benchgate.runs import registry
 from benchgate.runs.plan import Budget, Plan
 from benchgate.util import files, money
@@ -26,40 +26,40 @@ LONGEST_QUESTION = len(json.dumps(audits.question("", again=True))) + contract.M
 type Row = tuple[str, str]
 
 
-def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan:
     problems = Problems()
     with problems.collecting():
-        market, remarks = data.in_sample(asked.data)
-        arena = Arena(market, asked.scoring)
+        market, remarks = data.in_sample(spec.data)
+        arena = Arena(market, spec.scoring)
     with problems.collecting():
-        box = sandbox.find(asked.sandbox)
-        for path in filter(None, [asked.data.csv, asked.data.holdout, asked.output]):
+        box = sandbox.find(spec.sandbox)
+        for path in filter(None, [spec.data.csv, spec.data.holdout, spec.output]):
             sandbox.refuse_if_visible(box, path)
     with problems.collecting():
-        found = profiles.inspect(asked, _actors(asked))
-    problems += admission.output_problems(asked.output)
+        found = profiles.inspect(spec, _actors(spec))
+    problems += admission.output_problems(spec.output)
     problems.check()
 
-    skipped = asked.skip_model_audit
-    terms = Terms(
+    skipped = spec.skip_model_audit
+    terms = QuantTerms(
         **dict(found.cast),
-        authors=list(asked.authors),
+        authors=list(spec.authors),
         audit_skipped="The spec gives no reason." if skipped is True else skipped or None,
-        data=asked.data,
+        data=spec.data,
         market=market.digest,
         prompts=files.digest([prompts.brief(arena, 1), audits.question("")]),
-        scoring=asked.scoring,
+        scoring=spec.scoring,
         sandbox=box,
-        **asked.model_dump(include={"candidates", "tried_before", "author_timeout_sec", "audit_timeout_sec"}),
+        **spec.model_dump(include={"candidates", "tried_before", "author_timeout_sec", "audit_timeout_sec"}),
     )
-    budget = Budget.of(money.micro(asked.ceiling_usd), asked.limits)
+    budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
     routing = (row for row in profiles.rows(found) if row[0] != "Evidence")  # a campaign claims no saving
     provenance = [*_campaign_rows(terms, arena), *routing]
-    remarks += _warnings(asked, terms)
-    warnings = [*remarks, *profiles.warnings(asked, found)]
+    remarks += _warnings(spec, terms)
+    warnings = [*remarks, *profiles.warnings(spec, found)]
     if worst is not None and worst > budget.ceiling:
         warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
     tries = len(terms.slots())
@@ -68,9 +68,9 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
         budget=budget,
         terms=terms.model_dump(mode="json"),
         title=f"Quant campaign: {count(tries, 'candidate')} from {count(len(terms.authors), 'author')}"
-        + " on the synthetic market" * (not asked.data.csv)
+        + " on the synthetic market" * (not spec.data.csv)
         + " (simulated models)" * terms.simulated,
-        output=asked.output,
+        output=spec.output,
         trials=tries,
         reachable=terms.reachable,
         rows=[
@@ -79,7 +79,7 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
             *(("Installs", install.what) for install in terms.installs),
             (
                 "Keeps",
-                f"The notebook, every source, the in-sample prices and the report, under {asked.output}.",
+                f"The notebook, every source, the in-sample prices and the report, under {spec.output}.",
             ),
         ],
         warnings=warnings,
@@ -92,29 +92,29 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
             "unmetered": profiles.uncovered(terms),
             "remarks": remarks,
         },
-        approval_timeout_sec=asked.approval_timeout_sec,
+        approval_timeout_sec=spec.approval_timeout_sec,
     )
 
 
-def _actors(asked: Spec) -> dict[str, Actor]:
+def _actors(spec: QuantSpec) -> dict[str, Actor]:
     def shipped(actor: Actor, tokens: int, **fields: object) -> Actor:
         return actor.over(fields | ({"max_tokens": tokens} if actor.backend == "router" else {}))
 
     actors = {}
-    for name, author in asked.authors.items():
+    for name, author in spec.authors.items():
         persona = author.persona or (name if name in SHIPPED else "plain")
         lens = author.lens or (prompts.LENS if persona == "researcher" else None)
         actors[name] = shipped(author, AUTHOR_TOKENS, name=name, system_prompt=prompts.PERSONAS[persona])
         if lens:
             lines = [lens, *(author.profile.instructions or [])]
             actors[name].profile = actors[name].profile.model_copy(update={"instructions": lines})
-    if not asked.skip_model_audit:
-        auditor = asked.auditor or Actor()
+    if not spec.skip_model_audit:
+        auditor = spec.auditor or Actor()
         actors[AUDITOR] = shipped(auditor, AUDIT_TOKENS, name=AUDITOR, system_prompt=prompts.AUDITOR)
     return actors
 
 
-def _worst_case(terms: Terms, arena: Arena) -> tuple[Json, int | None]:
+def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
     """The most calls of each kind, and what they would cost if each were as long as it may be."""
     slots = terms.slots()
     brief = len(json.dumps(prompts.brief(arena, slots[-1].tried)))
@@ -136,7 +136,7 @@ def _worst_case(terms: Terms, arena: Arena) -> tuple[Json, int | None]:
     return calls, cost if priced else None
 
 
-def _money_rows(terms: Terms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
+def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
     yield (
         "Ceiling",
         f"{budget.in_words(simulated=terms.simulated)}. The meter holds it.{profiles.overrun(terms, 1)}",
@@ -154,7 +154,7 @@ def _money_rows(terms: Terms, budget: Budget, calls: Json, worst: int | None) ->
         yield "Not covered", "\n".join(uncovered)
 
 
-def _campaign_rows(terms: Terms, arena: Arena) -> Iterator[Row]:
+def _campaign_rows(terms: QuantTerms, arena: Arena) -> Iterator[Row]:
     market, rules, box, slots = arena.market, terms.scoring, terms.sandbox, terms.slots()
     yield "Market", f"{terms.data.csv or f'Synthetic, seed {terms.data.seed}'}: {market.summary}."
     kept = terms.data.holdout if terms.data.csv else "The synthetic market's last two years"
@@ -181,10 +181,10 @@ def _campaign_rows(terms: Terms, arena: Arena) -> Iterator[Row]:
     )
 
 
-def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
-    if (earlier := _tried_elsewhere(asked, terms)) > terms.tried_before:
+def _warnings(spec: QuantSpec, terms: QuantTerms) -> Iterator[str]:
+    if (earlier := _tried_elsewhere(spec, terms)) > terms.tried_before:
         yield (
-            f"Earlier campaigns under {asked.output} tried {count(earlier, 'candidate')} on this market, "
+            f"Earlier campaigns under {spec.output} tried {count(earlier, 'candidate')} on this market, "
             f"and the bar counts {terms.tried_before}. To pick among them all, set `tried_before: {earlier}`."
         )
     if terms.data.csv:
@@ -193,9 +193,9 @@ def _warnings(asked: Spec, terms: Terms) -> Iterator[str]:
         yield "A bridge's CLI can read files on its host. Keep the prices and the holdout off that host."
 
 
-def _tried_elsewhere(asked: Spec, terms: Terms) -> int:
+def _tried_elsewhere(spec: QuantSpec, terms: QuantTerms) -> int:
     tried = 0
-    for run in registry.under(asked.output):
+    for run in registry.under(spec.output):
         with suppress(BadInput):
             book = Notebook.of(run)
             tried += len(book.candidates) if book.baselines and book.baselines.market == terms.market else 0

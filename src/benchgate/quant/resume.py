@@ -8,7 +8,7 @@ from benchgate.lifecycle import resume_plan
 from benchgate.profiles import planning as profiles
 from benchgate.quant import campaign, planning
 from benchgate.quant.notebook import Notebook
-from benchgate.quant.terms import Terms
+from benchgate.quant.terms import QuantTerms
 from benchgate.router import evidence
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
@@ -18,7 +18,7 @@ from benchgate.util.markup import count
 def tidy(run: Run) -> None:
     """Keep the router's last records, which a kill leaves unread."""
     with suppress(BadInput):
-        evidence.keep(run, Terms.of_run(run).routers)
+        evidence.keep(run, QuantTerms.of_run(run).routers)
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
@@ -28,7 +28,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             "A campaign never repeats a try, so --rerun-faults does not apply. "
             "For more tries, start another campaign with `tried_before`."
         )
-    last, terms, book = resume_plan.unchanged(run, fresh), Terms.of(fresh), Notebook.of(run)
+    last, terms, book = resume_plan.unchanged(run, fresh), QuantTerms.of(fresh), Notebook.of(run)
     rows = [
         (
             "Unchanged",

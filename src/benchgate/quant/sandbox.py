@@ -25,11 +25,11 @@ _SAME_HASHES = ("PYTHONHASHSEED", "0")
 """Otherwise the order of a set would differ between passes, and an honest strategy would fail the audit."""
 
 
-def find(asked: Sandbox) -> Sandbox:
+def find(spec: Sandbox) -> Sandbox:
     """The sandbox that really starts here. With none, model-written code is not run at all."""
     problems = []
-    for kind in ("bubblewrap", "docker") if asked.kind == "auto" else (asked.kind,):
-        found = asked.model_copy(update={"kind": kind})
+    for kind in ("bubblewrap", "docker") if spec.kind == "auto" else (spec.kind,):
+        found = spec.model_copy(update={"kind": kind})
         if not (problem := _missing(found) or _fails_to_start(found)):
             return found
         problems.append(f"{kind}: {problem}")
@@ -48,7 +48,7 @@ def _missing(sandbox: Sandbox) -> str | None:
     if not shutil.which("docker"):
         return "it is not on PATH. Install it from https://docs.docker.com/get-docker/."
     if (engine := processes.run(["docker", "version"], timeout=START_SECONDS)).returncode:
-        return f"the engine does not answer: {processes.last_words(engine.stderr)}"
+        return f"the engine does not answer: {processes.output_tail(engine.stderr)}"
     if processes.run(["docker", "image", "inspect", "--", sandbox.image]).returncode:
         return f"get its image with `docker pull {sandbox.image}`, or set `sandbox.image`."
     return None
@@ -61,7 +61,7 @@ def _fails_to_start(sandbox: Sandbox) -> str | None:
             _, said = process.communicate(timeout=START_SECONDS)
         except subprocess.TimeoutExpired:
             return f"Python did not start in it within {START_SECONDS} s."
-    words = processes.last_words(said.decode(errors="replace"))
+    words = processes.output_tail(said.decode(errors="replace"))
     return f"Python cannot start in it: {words}" if process.returncode else None
 
 

@@ -9,7 +9,7 @@ import re
 
 from benchgate.meter.pricing import Usage
 from benchgate.quant import prompts
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util.files import Json
 
 STEADY_WINNERS = """\
@@ -65,14 +65,14 @@ def on_bar(ctx):
 SOURCES = (STEADY_WINNERS, PEEKS, FOLLOWS_THE_TREND, REMEMBERS, GAMBLES, BORROWS, CRASHES)
 
 
-def answer(model: str, body: Json) -> Answer:
-    asked = json.dumps(body)
-    if prompts.OPENING in asked and (tried := re.search(r"This is try (\d+)", asked)):
+def answer(model: str, body: Json) -> ScriptedAnswer:
+    request = json.dumps(body)
+    if prompts.OPENING in request and (tried := re.search(r"This is try (\d+)", request)):
         text = f"This reply is simulated.\n\n```python\n{SOURCES[(int(tried[1]) - 1) % len(SOURCES)]}```"
-    elif "BAD_DAYS" in asked:
+    elif "BAD_DAYS" in request:
         text = json.dumps(
             {"verdict": "leak", "evidence": "BAD_DAYS lists days that were picked with hindsight."}
         )
     else:
         text = json.dumps({"verdict": "clean", "evidence": "It reads past closes only."})
-    return Answer(model, Usage(input=len(asked) // 4, output=len(text) // 4), text)
+    return ScriptedAnswer(model, Usage(input=len(request) // 4, output=len(text) // 4), text)

@@ -19,7 +19,7 @@ class Author(Actor):
     """Where to look for an edge. The researcher has one of its own."""
 
 
-class Spec(Profiled):
+class QuantSpec(Profiled):
     """A campaign: models write trading strategies, which are audited for leaks and held to a rising bar."""
 
     CHOICES: ClassVar[dict[str, str]] = {"ceiling_usd": "the most that the run may spend, in dollars"}

@@ -77,7 +77,7 @@ class _Line:
         try:
             self._answer("ready")
         except Rejected:  # it has not seen the source yet, so the fault is ours
-            words = processes.last_words(self._printed.decode(errors="replace"))
+            words = processes.output_tail(self._printed.decode(errors="replace"))
             raise BenchgateError(f"The {box.kind} sandbox did not start: {words}") from None
         self._deadline = time.monotonic() + box.wall_seconds
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from benchgate.errors import BadInput
 from benchgate.profiles import bridge
-from benchgate.profiles.terms import Cast
+from benchgate.profiles.terms import ActorTerms
 from benchgate.quant.settings import Data, Rules, Sandbox
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -17,7 +17,7 @@ class Slot(NamedTuple):
     tried: int
 
 
-class Terms(Cast):
+class QuantTerms(ActorTerms):
     authors: list[str]
     candidates: int
     tried_before: int

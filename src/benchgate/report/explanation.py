@@ -33,7 +33,7 @@ def _text(text: str, style: str = "") -> Text:
     return Text(plain(text), style=style)
 
 
-def _cell(lines: list[wording.Line]) -> Text:
+def _cell(lines: list[wording.MeteredClient]) -> Text:
     return Text("\n").join(
         Text(_MARGINS.get(style, "") + part, style=_STYLES[style])
         for style, text in lines

@@ -22,7 +22,7 @@ from benchgate import __version__
 from benchgate.report import charts, tables
 from benchgate.report import excerpts as steps
 from benchgate.results import compare, outcomes, pairs, summary
-from benchgate.results.outcomes import Arm, Outcome, Study
+from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.util import files, markup, money
 from benchgate.util.files import Json
 
@@ -104,7 +104,7 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
     return found
 
 
-def _grid(arms: list[Arm], rule: str, folder: Path) -> Json:
+def _grid(arms: list[RouteResults], rule: str, folder: Path) -> Json:
     """Tasks by route, with the widest disagreements first."""
     columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
 

@@ -13,7 +13,7 @@ MOST_CHARACTERS, MOST_LINES, MOST_ACTIONS, MOST_REQUESTS = 320, 6, 6, 4
 _SOURCES = {"router": "", "reply": " (by the reply)", "agent": " (by the agent)"}
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)")
 
-type Line = tuple[str, str]
+type MeteredClient = tuple[str, str]
 """A style (`model`, `flag`, `note`, `said`, `did`, `saw`, `pass` or `fail`) and its text."""
 
 
@@ -53,7 +53,7 @@ def _spent(found: Json) -> str:
     return "cost unknown" if found["kind"] == "unknown" else cost(found)
 
 
-def _routing(request: Json) -> Iterator[Line]:
+def _routing(request: Json) -> Iterator[MeteredClient]:
     if policy := request["policy"]:
         why = f" ({policy['reason']})" if policy["reason"] else ""
         yield "note", f"policy: tier {policy['selected_tier']}, {policy['selected_model']}{why}"
@@ -63,7 +63,7 @@ def _routing(request: Json) -> Iterator[Line]:
         yield "note", "whether it was a fallback is unknown"
 
 
-def _others(requests: list[Json], *, full: bool) -> Iterator[Line]:
+def _others(requests: list[Json], *, full: bool) -> Iterator[MeteredClient]:
     """Requests that made no step."""
     shown = requests if full else requests[-MOST_REQUESTS:]
     if len(shown) < len(requests):
@@ -76,7 +76,7 @@ def _others(requests: list[Json], *, full: bool) -> Iterator[Line]:
             yield "note", f"request with no step: {_model(request)}{fallback}, {_usage(request)}"
 
 
-def step(found: Json, *, full: bool = False) -> list[Line]:
+def step(found: Json, *, full: bool = False) -> list[MeteredClient]:
     actions = found["actions"] if full else found["actions"][:MOST_ACTIONS]
     more = len(found["actions"]) - len(actions)
     lines = [
@@ -98,7 +98,7 @@ def result(trial: Json) -> str:
     return f"{'passed' if trial['passed'] else 'did not pass'}, reward {trial['reward']:g}"
 
 
-def ending(trial: Json, *, full: bool = False) -> list[Line]:
+def ending(trial: Json, *, full: bool = False) -> list[MeteredClient]:
     totals = [count(len(trial["steps"]), "step")] * bool(trial["steps"]) + [_spent(trial["cost"])]
     totals += [f"{trial['seconds']:,.0f} s"] if trial["seconds"] is not None else []
     fallbacks = [str(found["step"]) for found in trial["steps"] if found["fallback"]]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 
 from benchgate.results import faults, savings, stats
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -34,7 +34,7 @@ class _Test:
         return stats.difference_interval(self.differences, self.alpha)
 
 
-def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[Json]:
+def against(baseline: RouteResults, others: list[RouteResults], margin: float, rule: str) -> list[Json]:
     pairs = [Pair(baseline, other, RULES[rule]) for other in others]
     ends = [pair.ends() for pair in pairs]
     worst = _tests(others, [against_route for against_route, _ in ends])
@@ -43,7 +43,7 @@ def against(baseline: Arm, others: list[Arm], margin: float, rule: str) -> list[
     return [_judge(*row, margin) for row in zip(pairs, worst, best, strict=True)]
 
 
-def _tests(routes: list[Arm], differences: list[list[float]]) -> list[_Test]:
+def _tests(routes: list[RouteResults], differences: list[list[float]]) -> list[_Test]:
     flips = [stats.sign_flip(own) for own in differences]
     holm = stats.holm([p for p, _ in flips])
     tests = []
@@ -105,7 +105,7 @@ def _unfit(pair: Pair) -> str | None:
     return None
 
 
-def nothing_measured(arm: Arm) -> bool:
+def nothing_measured(arm: RouteResults) -> bool:
     """A trial that timed out and was graded is a measurement. One that broke is not."""
     latest = [outcome.latest for outcome in arm.outcomes]
     return all(

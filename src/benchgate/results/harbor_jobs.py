@@ -12,7 +12,7 @@ from typing import Any
 
 from benchgate.results import faults, harbor_trials
 from benchgate.results.harbor_trials import DAMAGE, as_count, as_number, load
-from benchgate.results.outcomes import Arm, Cost, Outcome
+from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.util import secrets, trees
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -93,12 +93,12 @@ def _is_job_of(folder: Path, path: Path) -> bool:
     return _has_job_files(folder)
 
 
-def read(job: Path) -> list[Arm]:
+def read(job: Path) -> list[RouteResults]:
     """One arm for each of the job's agents, in the order of its config."""
     return list(_read(job).values())
 
 
-def read_shards(folder: Path) -> list[Arm]:
+def read_shards(folder: Path) -> list[RouteResults]:
     """The jobs in a folder as one, if they are all of the same agents and models. Otherwise nothing."""
     jobs = [_read(job) for job in sorted(folder.glob("*/")) if is_job(job)]
     shards = [
@@ -119,7 +119,7 @@ def read_shards(folder: Path) -> list[Arm]:
     return merged
 
 
-def _merged(name: str, first: Arm, parts: list[Arm]) -> Arm:
+def _merged(name: str, first: RouteResults, parts: list[RouteResults]) -> RouteResults:
     planned = [part.planned for part in parts if part.planned is not None]
     notes = [f"Its {count(len(parts), 'job')} are read as one.", *(n for part in parts for n in part.notes)]
     if any(
@@ -144,8 +144,8 @@ def _merged(name: str, first: Arm, parts: list[Arm]) -> Arm:
     return arm
 
 
-def _read(job: Path) -> dict[_Agent, Arm]:
-    whole = Arm(name=job.name)
+def _read(job: Path) -> dict[_Agent, RouteResults]:
+    whole = RouteResults(name=job.name)
     summary, config, lock = (
         _optional(job / name, whole) for name in ("result.json", "config.json", "lock.json")
     )
@@ -185,7 +185,7 @@ def _read(job: Path) -> dict[_Agent, Arm]:
     return arms
 
 
-def _results(job: Path, summary: Json, whole: Arm) -> list[tuple[Json, Outcome]]:
+def _results(job: Path, summary: Json, whole: RouteResults) -> list[tuple[Json, Outcome]]:
     """What says whose each finished trial is, with its outcome. The rest are counted in `whole`."""
     found = []
 
@@ -212,9 +212,9 @@ def _results(job: Path, summary: Json, whole: Arm) -> list[tuple[Json, Outcome]]
     return found
 
 
-def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, Arm]:
+def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, RouteResults]:
     """A listed agent with no finished trial keeps its place, so that no other becomes the baseline."""
-    found: dict[_Agent, Arm] = {}
+    found: dict[_Agent, RouteResults] = {}
     for about, outcome in results:
         own = _Agent.of(dig(about, "config", "agent"))
         own = replace(
@@ -224,16 +224,16 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
         )
         agent = _entry_of(own, list(listed))
         if agent not in found:
-            found[agent] = Arm("", agent=dig(about, "agent_info", "name"), entry=own.model)
+            found[agent] = RouteResults("", agent=dig(about, "agent_info", "name"), entry=own.model)
             found[agent].benchmark = about["source"]
             with suppress(*DAMAGE):
                 found[agent].settings = harbor_trials.settings(about)
         found[agent].outcomes.append(outcome)
     absent = [agent for agent in listed if agent not in found][: max(len(listed) - len(found), 0)]
-    found |= {agent: Arm("", agent=agent.name or None, entry=agent.model) for agent in absent}
+    found |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}
     unlisted = sorted(found.keys() - listed.keys(), key=repr)
     ordered = {agent: found[agent] for agent in (*listed, *unlisted) if agent in found}
-    return ordered or {_Agent("", None, ()): Arm("")}
+    return ordered or {_Agent("", None, ()): RouteResults("")}
 
 
 def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
@@ -248,7 +248,7 @@ def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
     return replace(own, options=()) if len(listed) == 1 else own
 
 
-def _names(arms: dict[_Agent, Arm]) -> list[str]:
+def _names(arms: dict[_Agent, RouteResults]) -> list[str]:
     """The agent and the model, then the options that tell two such apart, then a number."""
     plain = {agent: " ".join(filter(None, [arm.agent, arm.entry])) or "agent" for agent, arm in arms.items()}
     names = []
@@ -258,13 +258,13 @@ def _names(arms: dict[_Agent, Arm]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
 
 
-def _total(arm: Arm) -> None:
+def _total(arm: RouteResults) -> None:
     faults.mark_idle(arm.outcomes)
     arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
     arm.cost_by_task = any(outcome.cost.high is not None for outcome in arm.outcomes)
 
 
-def _rerun_command(job: Path, arm: Arm) -> str | None:
+def _rerun_command(job: Path, arm: RouteResults) -> str | None:
     """Harbor repeats trials by the type of their error."""
     if not (errors := sorted({outcome.error for outcome in arm.outcomes if outcome.fault and outcome.error})):
         return None
@@ -272,7 +272,7 @@ def _rerun_command(job: Path, arm: Arm) -> str | None:
     return shlex.join(["harbor", "job", "resume", "-p", str(job), *filters])
 
 
-def _optional(path: Path, arm: Arm) -> Json:
+def _optional(path: Path, arm: RouteResults) -> Json:
     try:
         return load(path, arm.checksums)
     except FileNotFoundError:

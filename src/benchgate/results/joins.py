@@ -9,7 +9,7 @@ from statistics import median
 
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Reach
-from benchgate.results.outcomes import Arm, Cost, Request
+from benchgate.results.outcomes import Cost, Request, RouteResults
 from benchgate.router import evidence
 from benchgate.router import records as router_records
 from benchgate.util import money
@@ -27,7 +27,7 @@ _DOUBTS = {
 
 
 def attach(
-    arm: Arm,
+    arm: RouteResults,
     by_trial: Mapping[str | None, list[Call]],
     strays: list[Call],
     reach: Reach,

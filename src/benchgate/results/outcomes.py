@@ -126,7 +126,7 @@ class Stage:
 
 
 @dataclass
-class Arm:
+class RouteResults:
     """One route's trials."""
 
     name: str
@@ -204,7 +204,7 @@ class Table:
 
 
 @dataclass
-class Own:
+class WorkloadSection:
     """What a workload adds to the shared report."""
 
     headline: str | None = None
@@ -225,7 +225,7 @@ class Study:
     """All that a report is made from. The first arm of each group is its baseline."""
 
     title: str
-    arms: list[Arm]
+    arms: list[RouteResults]
     margin_points: float = 5
     post_hoc: bool = False
     reward: str | None = None
@@ -241,4 +241,4 @@ class Study:
     configs: Json = field(default_factory=dict)
     root: Path | None = None
     """The run folder, where there is one."""
-    own: Own = field(default_factory=Own)
+    own: WorkloadSection = field(default_factory=WorkloadSection)

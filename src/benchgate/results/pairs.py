@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 
 type Tasks = dict[str, list[Outcome]]
 type Sides = tuple[list[Outcome], list[Outcome]]
@@ -16,7 +16,7 @@ type Sides = tuple[list[Outcome], list[Outcome]]
 _ORGANISATION = re.compile(r"^[\w.-]+/(?=[\w.-]+$)")
 
 
-def by_task(arm: Arm, *beside: Arm) -> Tasks:
+def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
     """The trials that count: a rerun stands in the place of the trial that it repeats.
 
     A name loses its organisation, or gains its dataset, as needed to tell the tasks of all these arms apart.
@@ -39,12 +39,12 @@ def _short(name: str) -> str:
     return _ORGANISATION.sub("", name) if "/" in name else name
 
 
-def _in_several_organisations(arm: Arm) -> list[str]:
+def _in_several_organisations(arm: RouteResults) -> list[str]:
     names = Counter(map(_short, {outcome.task for outcome in arm.outcomes}))
     return [name for name, times in names.items() if times > 1]
 
 
-def _in_several_datasets(arm: Arm) -> list[str]:
+def _in_several_datasets(arm: RouteResults) -> list[str]:
     """Not where one checksum shows that they are the same task."""
     if len({outcome.dataset for outcome in arm.outcomes}) < 2:
         return []
@@ -59,8 +59,8 @@ def _in_several_datasets(arm: Arm) -> list[str]:
 
 @dataclass
 class Pair:
-    baseline: Arm
-    other: Arm
+    baseline: RouteResults
+    other: RouteResults
     rule: Callable[[Outcome], float]
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class Pair:
         )
 
     @property
-    def arms(self) -> tuple[Arm, Arm]:
+    def arms(self) -> tuple[RouteResults, RouteResults]:
         return self.baseline, self.other
 
     def _refusal(self, both: int, changed: int) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchgate.errors import BadInput
 from benchgate.results import faults
-from benchgate.results.outcomes import Arm, Cost, Outcome
+from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.util import files, money
 from benchgate.util.files import Json
 from benchgate.util.userfiles import read_text
@@ -22,7 +22,7 @@ _BLANKS = ("", "na", "n/a", "null", "none")
 _DECIMAL = re.compile(r"\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
-def _rows(path: Path, arm: Arm) -> Iterator[tuple[str, Json]]:
+def _rows(path: Path, arm: RouteResults) -> Iterator[tuple[str, Json]]:
     text = read_text(path, limit=MAX_BYTES)
     arm.checksums[str(path)] = files.file_digest(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -38,8 +38,8 @@ def _is_amount(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def read_evidence(folder: Path) -> Arm:
-    arm = Arm(name=folder.name)
+def read_evidence(folder: Path) -> RouteResults:
+    arm = RouteResults(name=folder.name)
     for place, row in _rows(folder / OUTCOMES, arm):
         if (
             not isinstance(row.get("task_id"), str)
@@ -61,7 +61,7 @@ def read_evidence(folder: Path) -> Arm:
     return arm
 
 
-def _add_usage(arm: Arm, rows: list[Json]) -> None:
+def _add_usage(arm: RouteResults, rows: list[Json]) -> None:
     rows = list({row.get("request_id") or number: row for number, row in enumerate(rows)}.values())
     charges = [row["final_charge_micro_usd"] for row in rows if _is_amount(row.get("final_charge_micro_usd"))]
     has_cache = any("cache_read_tokens" in row for row in rows)
@@ -83,11 +83,13 @@ def _add_usage(arm: Arm, rows: list[Json]) -> None:
     arm.traffic = {"requests": len(rows), "model_mix": dict(mix.most_common())}
 
 
-def read_rewards(path: Path) -> Arm:
+def read_rewards(path: Path) -> RouteResults:
     """A row for each trial, with a task, a `reward` and perhaps a `cost_usd`. Titles are passed over."""
     lines = read_text(path, limit=MAX_BYTES).split("\n")
     start, delimiter, names = _header(path, lines)
-    arm = Arm(name=path.stem.removesuffix(".rewards"), checksums={str(path): files.file_digest(path)})
+    arm = RouteResults(
+        name=path.stem.removesuffix(".rewards"), checksums={str(path): files.file_digest(path)}
+    )
     task_column = next(name for name in _TASK_COLUMNS if name in names)
     reader = csv.reader(
         (line + "\n" for line in lines[start + 1 :]), delimiter=delimiter, skipinitialspace=True

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.util.markup import count, some
 
 DEFAULT = "reward"
@@ -15,7 +15,7 @@ def default_key(rewards: dict[str, float]) -> str | None:
     return DEFAULT if DEFAULT in rewards else None
 
 
-def keys(arms: Iterable[Arm]) -> list[str]:
+def keys(arms: Iterable[RouteResults]) -> list[str]:
     return sorted({key for outcome in _graded(arms) for key in outcome.rewards})
 
 
@@ -28,7 +28,7 @@ def score(outcomes: Iterable[Outcome], key: str | None) -> None:
             outcome.end_on(outcome.ended_on)
 
 
-def choose(arms: list[Arm], key: str | None) -> None:
+def choose(arms: list[RouteResults], key: str | None) -> None:
     """Score these arms by `key`. Where that gives no score that they share, say why in `Arm.unscored`."""
     score(_graded(arms), key)
     problem = None
@@ -46,12 +46,12 @@ def choose(arms: list[Arm], key: str | None) -> None:
             arm.notes = list(dict.fromkeys([*arm.notes, note]))
 
 
-def _is_ambiguous(arms: list[Arm]) -> bool:
+def _is_ambiguous(arms: list[RouteResults]) -> bool:
     used = defaultdict(set)
     for outcome in _graded(arms):
         used[outcome.dataset, outcome.task].add(default_key(outcome.rewards))
     return any(None in found or len(found) > 1 for found in used.values())
 
 
-def _graded(arms: Iterable[Arm]) -> Iterator[Outcome]:
+def _graded(arms: Iterable[RouteResults]) -> Iterator[Outcome]:
     return (outcome for arm in arms for outcome in arm.with_reruns if outcome.rewards)

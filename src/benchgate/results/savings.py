@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from benchgate.results import stats
-from benchgate.results.outcomes import Arm, Outcome
+from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair, Sides
 from benchgate.results.stats import Interval
 from benchgate.util.files import Json
@@ -72,7 +72,7 @@ def _doubts(
         yield "faults strike long trials most, which may explain the difference", (base, other)
 
 
-def _hazard(arm: Arm) -> float:
+def _hazard(arm: RouteResults) -> float:
     """The faults that ended a trial under way, per micro-dollar spent, at two standard errors above."""
     trials = arm.with_reruns
     struck = sum(bool(outcome.fault and outcome.cost.low) for outcome in trials)
@@ -95,7 +95,7 @@ def _union(one: Interval, other: Interval) -> Interval:
     return min(one[0], other[0]), max(one[1], other[1])
 
 
-def _basis(arm: Arm) -> set[str]:
+def _basis(arm: RouteResults) -> set[str]:
     """An agent's estimate, a table's figure and a metered cost are not the same measure."""
     return {outcome.cost.kind for outcome in arm.outcomes} & {"agent-estimate", "stated"}
 

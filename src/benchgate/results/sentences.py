@@ -1,6 +1,6 @@
 """The report's headline, in words that claim no more than the figures show."""
 
-from benchgate.results.outcomes import Arm, Study
+from benchgate.results.outcomes import RouteResults, Study
 from benchgate.util.files import Json
 from benchgate.util.markup import count
 
@@ -40,7 +40,7 @@ def reused_on(reused: Json) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
 
 
-def _remedy(arm: Arm) -> str | None:
+def _remedy(arm: RouteResults) -> str | None:
     if not any(outcome.latest.fault for outcome in arm.outcomes):
         return None
     if arm.reused:

@@ -7,7 +7,7 @@ from itertools import groupby
 from statistics import fmean
 
 from benchgate.results import compare, faults, pairs, sentences, stats
-from benchgate.results.outcomes import Arm, Cost, Outcome, Study
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import some
@@ -34,7 +34,7 @@ RULE_WORDS = {
 }
 
 
-def groups(study: Study) -> list[list[Arm]]:
+def groups(study: Study) -> list[list[RouteResults]]:
     return [list(arms) for _, arms in groupby(study.arms, key=lambda arm: arm.group)]
 
 
@@ -69,7 +69,7 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
     }
 
 
-def _route(arm: Arm, rule: str) -> Json:
+def _route(arm: RouteResults, rule: str) -> Json:
     score_of = compare.RULES[rule]
     tasks = list(pairs.by_task(arm).values())
     counted = [outcome.latest for outcome in arm.outcomes]
@@ -105,7 +105,7 @@ def _cause(outcome: Outcome) -> str:
     return " ".join(filter(None, [outcome.error, outcome.fault and FAULT_WORDS.get(outcome.fault)]))
 
 
-def _trials(arm: Arm, counted: list[Outcome]) -> Json:
+def _trials(arm: RouteResults, counted: list[Outcome]) -> Json:
     passed = sum(o.passed and not o.error for o in counted)
     errored = sum(bool(o.error) for o in counted)
     unfinished = arm.unfinished + len(arm.damaged) if arm.planned is None else arm.planned - len(counted)
@@ -120,7 +120,7 @@ def _trials(arm: Arm, counted: list[Outcome]) -> Json:
     }
 
 
-def _score(arm: Arm, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Json:
+def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Json:
     """The first three are of the first attempts, as Harbor and a leaderboard would count them."""
     outcomes = arm.outcomes
     means = [fmean(map(score_of, attempts)) for attempts in tasks]
@@ -160,7 +160,7 @@ def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> Json:
     }
 
 
-def _faults(arm: Arm) -> Json:
+def _faults(arm: RouteResults) -> Json:
     """A route's reliability, over all that it ran. A rerun mends a trial, but not this record."""
     trials = arm.with_reruns
     calls = [request.call for outcome in trials for request in outcome.calls or []]

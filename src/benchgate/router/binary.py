@@ -36,7 +36,7 @@ def answer(result: subprocess.CompletedProcess[str]) -> Json:
     if isinstance(found, dict) and result.returncode == 0:
         return found
     said = dig(found, "errors") or dig(found, "error")
-    raise BadInput(processes.last_words(json.dumps(said) if said else result.stdout + result.stderr))
+    raise BadInput(processes.output_tail(json.dumps(said) if said else result.stdout + result.stderr))
 
 
 def _installed() -> Path:

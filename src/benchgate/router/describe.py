@@ -10,7 +10,7 @@ from benchgate.util.markup import count, some
 from benchgate.util.trees import dig
 
 
-def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
+def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[tuple[str, str]]:
     yield "Endpoint", _endpoint(terms, found)
     for key, routing in terms.routings.items():
         diff = found.classes[key]["diff"]
@@ -49,7 +49,7 @@ def rows(terms: Routers, found: inspect.Findings) -> Iterator[tuple[str, str]]:
         )
 
 
-def _endpoint(terms: Routers, found: inspect.Findings) -> str:
+def _endpoint(terms: Routers, found: inspect.RouterInspection) -> str:
     if terms.kind == "simulated":
         return "a simulated stand-in for BitRouter, on this machine"
     if terms.kind == "local":
@@ -178,7 +178,7 @@ def unrecorded(terms: Routers) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def warnings(terms: Routers, found: inspect.Findings, agents: set[str]) -> Iterator[str]:
+def warnings(terms: Routers, found: inspect.RouterInspection, agents: set[str]) -> Iterator[str]:
     if terms.kind == "existing" and not found.health.startswith("healthy"):
         yield (
             f"The endpoint is {found.health}."

@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from benchgate.halt import Brake
+from benchgate.halt import StopSignal
 from benchgate.meter import booking, ledger
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Bounds, Reach
@@ -42,8 +42,16 @@ def outcome(call: Call, record: Json, reach: Reach) -> Json | None:
 class Reconciler:
     """`routes` maps each job to its route."""
 
-    def __init__(self, run: Run, terms: Routers, routes: dict[str, str], book: Ledger, brake: Brake) -> None:
-        self._run, self._terms, self._routes, self._ledger, self._brake = run, terms, routes, book, brake
+    def __init__(
+        self, run: Run, terms: Routers, routes: dict[str, str], book: Ledger, stop_signal: StopSignal
+    ) -> None:
+        self._run, self._terms, self._routes, self._ledger, self._stop_signal = (
+            run,
+            terms,
+            routes,
+            book,
+            stop_signal,
+        )
         self._lock = threading.Lock()
         earlier = ledger.read(run.ledger)
         self._polls: dict[str, int] = {}
@@ -108,7 +116,7 @@ class Reconciler:
                 if self._terms.kind != "existing":
                     self._guard(job, record)
         if limit := self._ledger.excess():
-            self._brake.pull("ceiling", f"The router's records show that {limit} has been passed.")
+            self._stop_signal.request("ceiling", f"The router's records show that {limit} has been passed.")
 
     def _owns(self, job: str, record: Json) -> bool:
         route = self._terms.route(self._routes[job])
@@ -120,11 +128,11 @@ class Reconciler:
     def _guard(self, job: str, record: Json) -> None:
         model, provider = record["model_id"], record["provider_id"]
         if provider and not self._reach(job).matching(model, provider):
-            self._brake.pull(
+            self._stop_signal.request(
                 "policy", f"`{provider}:{model}` served {job}, and is not among the approved models."
             )
         if limit := self._ledger.excess():
-            self._brake.pull("ceiling", f"The router's records show that {limit} no longer holds.")
+            self._stop_signal.request("ceiling", f"The router's records show that {limit} no longer holds.")
 
 
 def sources(run: Run, terms: Routers) -> list[str]:

@@ -38,7 +38,7 @@ UNVERIFIED = "unverified"
 
 
 @dataclass
-class Findings:
+class RouterInspection:
     terms: Routers
     installs: list[Install] = field(default_factory=list)
     health: str = "started after approval"
@@ -50,15 +50,15 @@ class Findings:
     """For each route whose config is known."""
 
 
-def inspect(asked: Routed) -> Findings:
-    endpoint, problems = asked.endpoint, Problems()
+def inspect(spec: Routed) -> RouterInspection:
+    endpoint, problems = spec.endpoint, Problems()
     terms = Routers(
         kind="aws" if endpoint.aws else endpoint.launch or "existing",
         routings={},
         routes=[],
         **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
     )
-    found = Findings(terms)
+    found = RouterInspection(terms)
     if endpoint.url:
         with problems.collecting():
             probe.check_not_cloud(endpoint.url)
@@ -78,8 +78,8 @@ def inspect(asked: Routed) -> Findings:
         terms.version = release.pinned(endpoint.aws.release).version
         program = terms.binary = program if program and program.version == terms.version else None
 
-    sources = {name: route.routing or asked.routing for name, route in asked.routes.items()}
-    distinct = {source.model_dump_json(): source for source in sources.values() or [asked.routing]}
+    sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
+    distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
     if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
         problems.append(
             "A running router has one config. To compare configs, use `endpoint: {launch: local}`."
@@ -87,11 +87,11 @@ def inspect(asked: Routed) -> Findings:
     for number, source in enumerate(distinct.values(), 1):
         key = f"routing-{number}"
         with problems.collecting():
-            routing = terms.routings[key] = _routing(source, asked, program, found, key)
-            entries = {name: route.model for name, route in asked.routes.items() if sources[name] == source}
+            routing = terms.routings[key] = _routing(source, spec, program, found, key)
+            entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
             for name, entry in (entries or _default_route(source, routing)).items():
                 with problems.collecting():
-                    reachable = _reach(asked, source, routing, (name, entry), found, program)
+                    reachable = _reach(spec, source, routing, (name, entry), found, program)
                     terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
             reaches = [route.reach for route in terms.routes if route.routing == key]
             if terms.kind == "local":
@@ -117,7 +117,7 @@ def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, s
 
 
 def _routing(
-    source: router_spec.Routing, asked: Routed, program: Binary | None, found: Findings, key: str
+    source: router_spec.Routing, spec: Routed, program: Binary | None, found: RouterInspection, key: str
 ) -> Routing:
     terms = found.terms
     found.classes[key] = {"class": UNVERIFIED, "diff": []}
@@ -128,13 +128,13 @@ def _routing(
         return Routing(origin="declared in the spec")
     if source.custom:
         routing = Routing(
-            origin="generated from the spec", config=custom.generate(source.custom, asked.prices)
+            origin="generated from the spec", config=custom.generate(source.custom, spec.prices)
         )
     elif source.config:
         routing = Routing(
             origin=str(source.config), path=str(source.config), config=config.load(source.config)
         )
-    path = asked.endpoint.config_path or (source.config and str(source.config))
+    path = spec.endpoint.config_path or (source.config and str(source.config))
     if terms.url and program and path:
         names = routing.config.variables if source.config and routing.config else []
         if version := probe.attest(program, path, terms.url, placeholders(names, keep=True)):
@@ -205,11 +205,11 @@ def _validate(routing: Routing, program: Binary | None) -> None:
 
 
 def _reach(
-    asked: Routed,
+    spec: Routed,
     source: router_spec.Routing,
     routing: Routing,
     route: tuple[str, str],
-    found: Findings,
+    found: RouterInspection,
     program: Binary | None,
 ) -> Reach:
     """`route` is a name and its entry model."""
@@ -224,15 +224,15 @@ def _reach(
         live = _live_chains(routing.config, entry, terms, program)
         known = providers.resolved(routing.config)
         if listed:
-            known = catalog.applied(known, listed, _key_check(asked.endpoint, routing.config, terms, live))
+            known = catalog.applied(known, listed, _key_check(spec.endpoint, routing.config, terms, live))
         reachable = reach.of_config(routing.config, entry, bundled_policy=bundled, live=live, known=known)
         found.choices[name] = choices.of(routing.config, entry, bundled, known)
     else:
         reachable = reach.of_declared(source.declared, listed.providers if listed else None)
     for target in reachable.targets:
-        if said := prices.source(target, asked.prices, listed.source if listed else None):
+        if said := prices.source(target, spec.prices, listed.source if listed else None):
             found.price_sources[target.name] = said
-    reachable = prices.applied(reachable, asked.prices)
+    reachable = prices.applied(reachable, spec.prices)
     left_early = [t for chain in reachable.chains for t in (chain[:-1] if reachable.ordered else chain[1:])]
     silence = min((read_seconds(terms, routing, target) for target in left_early), default=None)
     return reachable.model_copy(update={"silence_sec": silence})
@@ -328,5 +328,5 @@ def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: Endpoi
     routing.host_secrets = dict(sorted(endpoint.credentials.items()))
 
 
-def unused_prices(asked: Routed, terms: Routers) -> list[str]:
-    return prices.unused(asked.prices, (route.reach for route in terms.routes))
+def unused_prices(spec: Routed, terms: Routers) -> list[str]:
+    return prices.unused(spec.prices, (route.reach for route in terms.routes))

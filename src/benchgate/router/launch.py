@@ -185,7 +185,7 @@ def _launch(
     url, deadline = f"http://{host}:{port}", time.monotonic() + START_SECONDS
     while not (probe.is_up(url) and (work / "bitrouter.sock").exists()):
         if child.poll() is not None or time.monotonic() > deadline:
-            raise BenchgateError(f"BitRouter did not start: {child.last_words()} (see {child.log})")
+            raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
         time.sleep(0.05)
 
     check_reach(terms, key, probe.asker(program, path, env))

@@ -70,7 +70,7 @@ def _download(repo: str, refs: list[str], folder: str, kept: Path, *, must_be: s
             if fetched.returncode == 0:
                 break
         else:
-            said = processes.last_words(fetched.stderr)
+            said = processes.output_tail(fetched.stderr)
             raise BadInput(
                 f"Cannot fetch the routing template from {repo} at {' or '.join(refs)}: {said}\n{RECIPE}"
             )

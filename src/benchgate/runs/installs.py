@@ -26,7 +26,7 @@ class Install(BaseModel):
             for command in self.commands:
                 result = processes.run(command, env=processes.installer_env() | self.env, timeout=3600)
                 if result.returncode:
-                    said = processes.last_words(result.stdout + result.stderr)
+                    said = processes.output_tail(result.stdout + result.stderr)
                     raise BenchgateError(f"Could not install {self.what}: {said}")
 
 

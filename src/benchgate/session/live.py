@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchgate.errors import BadInput
-from benchgate.halt import Brake
-from benchgate.meter.account import Tab
+from benchgate.halt import StopSignal
+from benchgate.meter.account import JobAccount
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.relay import Meter
 from benchgate.router import config, evidence, launch
@@ -45,8 +45,8 @@ class Progress:
 class Session:
     """Everything is started by `open` and stopped by `close`, whatever happens in between."""
 
-    def __init__(self, approval: Approval, brake: Brake) -> None:
-        self.approval, self.run, self.brake = approval, approval.run, brake
+    def __init__(self, approval: Approval, stop_signal: StopSignal) -> None:
+        self.approval, self.run, self.stop_signal = approval, approval.run, stop_signal
         self.progress = Progress(planned=approval.plan.trials)
         self.ledger: Ledger | None = None
         self.hold: list[int] = []
@@ -76,7 +76,7 @@ class Session:
         self.hold = [self._stack.enter_context(self.run.children_gone())]
         self.ledger = Ledger(self.run.ledger, self.approval.plan.budget)
         self._stack.callback(self.ledger.close)
-        self._reconciler = evidence.Reconciler(self.run, routers, routes, self.ledger, self.brake)
+        self._reconciler = evidence.Reconciler(self.run, routers, routes, self.ledger, self.stop_signal)
         self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
         self._stack.callback(self._last_look)
         deployed = self.deploy and self._stack.enter_context(self.deploy(routers, router_host, self.hold))
@@ -96,7 +96,7 @@ class Session:
         self._routes[job] = route
 
     @contextmanager
-    def line(
+    def metered_endpoint(
         self,
         job: str,
         phase: str,
@@ -108,26 +108,26 @@ class Session:
         port: int = 0,
     ) -> Iterator[tuple[int, str]]:
         """The meter's port, and a token that works for one job until this block ends."""
-        tab = self.tab(job, phase, protocol, request_limit)
-        tab.stops.blip_seconds = blip_seconds
-        with self.serving(tab, listen, port) as bound:
-            yield bound, tab.token
+        account = self.account(job, phase, protocol, request_limit)
+        account.stops.blip_seconds = blip_seconds
+        with self.serving(account, listen, port) as bound:
+            yield bound, account.token
 
     @contextmanager
-    def serving(self, tab: Tab, listen: str, port: int = 0) -> Iterator[int]:
+    def serving(self, account: JobAccount, listen: str, port: int = 0) -> Iterator[int]:
         """The port at which the meter honours the tab's token, until this block ends."""
         if not (meter := self._meters.get((listen, port))):
             meter = self._meters[listen, port] = Meter(listen, port)
             self._stack.callback(meter.close)
-        with meter.serving(tab):
+        with meter.serving(account):
             yield meter.port
 
-    def tab(self, job: str, phase: str, protocol: str, request_limit: int | None = None) -> Tab:
+    def account(self, job: str, phase: str, protocol: str, request_limit: int | None = None) -> JobAccount:
         """One job's account with the meter."""
         assert self.ledger
         route = self._routers.route(self._routes[job])
         upstream = self.upstreams[route.name]
-        return Tab(
+        return JobAccount(
             job,
             phase,
             route.entry,
@@ -136,7 +136,7 @@ class Session:
             upstream.url,
             upstream.key,
             self.ledger,
-            self.brake,
+            self.stop_signal,
             self._reconciler.expect,
             request_limit,
         )
@@ -149,10 +149,10 @@ class Session:
                 self._reconciler.poll()
             except BadInput as error:
                 if self._direct:
-                    self.brake.pull("router", f"{error} Without them nothing holds the ceiling.")
+                    self.stop_signal.request("router", f"{error} Without them nothing holds the ceiling.")
                 self._notice_once("records", str(error))
             except OSError as error:
-                self.brake.pull("disk", f"Cannot write {self.run.ledger}: {error.strerror}.")
+                self.stop_signal.request("disk", f"Cannot write {self.run.ledger}: {error.strerror}.")
 
     def _last_look(self) -> None:
         """A streamed request's record lands just after its reply."""
@@ -174,7 +174,7 @@ class Session:
                 try:
                     self._look(slept)
                 except Exception as error:  # a run that nobody watches must not go on
-                    self.brake.pull(
+                    self.stop_signal.request(
                         "disk" if isinstance(error, OSError) else "router",
                         f"The run cannot be watched: {error!r}.",
                     )
@@ -189,9 +189,9 @@ class Session:
 
     def _look(self, slept: float) -> None:
         if self.run.stop_request.exists():
-            self.brake.pull("user", "Stopped by `benchgate stop`.")
+            self.stop_signal.request("user", "Stopped by `benchgate stop`.")
         if shutil.disk_usage(self.run.folder).free < LOW_DISK_BYTES:
-            self.brake.pull("disk", f"The disk that holds {self.run.folder} is nearly full.")
+            self.stop_signal.request("disk", f"The disk that holds {self.run.folder} is nearly full.")
         self._keep_routers_running()
         if slept > 30:
             began = (datetime.now(UTC) - timedelta(seconds=slept)).isoformat()
@@ -220,7 +220,7 @@ class Session:
             now = time.monotonic()
             self._restarts = [at for at in self._restarts if now - at < RESTART_WINDOW_SECONDS]
             if not upstream.restart or len(self._restarts) >= MOST_RESTARTS:
-                self.brake.pull("router", f"BitRouter keeps exiting. Its log is {child.log}.")
+                self.stop_signal.request("router", f"BitRouter keeps exiting. Its log is {child.log}.")
                 continue
             child.stop()
             self._restarts.append(now)
@@ -235,7 +235,7 @@ class Session:
                 return
         if path in self._differing:
             text = f"The routing config {path} changed during the run. The router may have reloaded it."
-            self.brake.pull("policy", f"{text} Restore it to resume, or start a new run.")
+            self.stop_signal.request("policy", f"{text} Restore it to resume, or start a new run.")
             self._notice_once(path, text)
         self._differing.add(path)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
 from benchgate.util.files import Json
 
@@ -13,14 +13,14 @@ _SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command"}
 _FAILS = "cat /app/README.md"
 
 
-def answer(name: str, body: Json) -> Answer | None:
+def answer(name: str, body: Json) -> ScriptedAnswer | None:
     """What the demo's model of that size says to a request. None means that it is overloaded."""
     return next_step(SMALL if "small" in name else LARGE, name, body, DEMO, Habits(), SEED)
 
 
 def next_step(
     model: Model, name: str, body: Json, tasks: Sequence[Task], habits: Habits, seed: int
-) -> Answer | None:
+) -> ScriptedAnswer | None:
     """The reply depends on the history alone, so that another model can take over at any turn."""
     text = json.dumps(body)
     task = next((task for task in tasks if json.dumps(task.instruction)[1:-1] in text), None)
@@ -30,8 +30,8 @@ def next_step(
         last = task.solution if model.solves(task.name, seed) else task.mistake
         commands = [*_detours(task, habits), last]
     else:
-        asked = re.search(r"Run this command: `([^`]+)`", text)
-        commands = [asked[1] if asked else "true"]
+        command_match = re.search(r"Run this command: `([^`]+)`", text)
+        commands = [command_match[1] if command_match else "true"]
     history = body.get("messages") or body.get("input") or []
     tools = json.dumps(body.get("tools"))
     if tool := next((tool for tool in _SHELL_TOOLS if f'"name": "{tool}"' in tools), None):
@@ -39,8 +39,8 @@ def next_step(
             re.findall(r'"type": "(?:function_call_output|tool_result)"|"role": "tool"', json.dumps(history))
         )
         if done < len(commands):
-            return Answer(name, tool=(tool, {_SHELL_TOOLS[tool]: commands[done]}))
-        return Answer(name, text="Done.")
+            return ScriptedAnswer(name, tool=(tool, {_SHELL_TOOLS[tool]: commands[done]}))
+        return ScriptedAnswer(name, text="Done.")
     left = commands[json.dumps(history).count('"role": "assistant"') :]
     turn = {
         "analysis": "Simulated.",
@@ -48,7 +48,7 @@ def next_step(
         "commands": [{"keystrokes": command + "\n", "duration": 0.5} for command in left[:1]],
         "task_complete": len(left) <= 1,
     }
-    return Answer(name, text=json.dumps(turn))
+    return ScriptedAnswer(name, text=json.dumps(turn))
 
 
 def _detours(task: Task, habits: Habits) -> list[str]:

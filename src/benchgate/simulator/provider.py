@@ -12,12 +12,12 @@ from benchgate.simulator import agent, errors, prompts, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.mishaps import Mishap
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
-type Script = Callable[[str, Json], Answer | None]
+type Script = Callable[[str, Json], ScriptedAnswer | None]
 """Given a model's name and a request's body, what the model says. None means that it is overloaded."""
 
 
@@ -82,7 +82,7 @@ class Provider:
             if model in (None, charge.model) and (requests is None or charge.request_id in requests)
         )
 
-    def call(self, name: str, request: Request) -> tuple[Answer | Failure | None, str | None]:
+    def call(self, name: str, request: Request) -> tuple[ScriptedAnswer | Failure | None, str | None]:
         """The model's reply, if it gives one, and the kind of mishap that befell the call."""
         model = self.model(name)
         with self._counting:
@@ -112,10 +112,12 @@ class Provider:
         dated = re.search(r"-\d{4}-?\d\d-?\d\d$", name)
         return f"{name}-2026-03-05" if self.habits.snapshot_names and not dated else name
 
-    def _as_agent(self, name: str, body: Json) -> Answer | None:
+    def _as_agent(self, name: str, body: Json) -> ScriptedAnswer | None:
         return agent.next_step(self.model(name), name, body, self.tasks, self.habits, self.seed)
 
-    def _counted(self, model: Model, request: Request, prompt: list[prompts.Block], said: Answer) -> Answer:
+    def _counted(
+        self, model: Model, request: Request, prompt: list[prompts.Block], said: ScriptedAnswer
+    ) -> ScriptedAnswer:
         """`said` with its usage and its reasoning, cut short if the request allows too little output."""
         body, habits = request.body, self.habits
         usage = Usage(input=prompts.length(prompt))
@@ -144,7 +146,9 @@ class Provider:
             thought=f"I have read {usage.prompt} tokens." if shown and reasoning else "",
         )
 
-    def _billed(self, name: str, request: Request, said: Answer, mishap: str | None) -> Answer:
+    def _billed(
+        self, name: str, request: Request, said: ScriptedAnswer, mishap: str | None
+    ) -> ScriptedAnswer:
         model, usage = self.model(name), said.usage
         assert usage
         if mishap == "cut":

@@ -11,7 +11,7 @@ from benchgate.util.files import Json
 
 
 @dataclass(frozen=True)
-class Answer:
+class ScriptedAnswer:
     """What a model says. A script sets the first four fields, and the simulator the rest."""
 
     model: str
@@ -32,14 +32,14 @@ def signature(thought: str) -> str:
     return hashlib.sha256(f"simulated {thought}".encode()).hexdigest()
 
 
-def render(protocol: str, answer: Answer, *, stream: bool) -> bytes:
+def render(protocol: str, answer: ScriptedAnswer, *, stream: bool) -> bytes:
     whole, events = _PROTOCOLS[protocol](answer, uuid.uuid4().hex, reported_usage(protocol, answer))
     if not stream:
         return json.dumps(whole).encode()
     return _stream(events) + (b"data: [DONE]\n\n" if protocol == "chat" else b"")
 
 
-def render_unfinished(protocol: str, answer: Answer) -> bytes:
+def render_unfinished(protocol: str, answer: ScriptedAnswer) -> bytes:
     """A stream up to its last piece of content, with no finish reason and no final usage."""
     _, events = _PROTOCOLS[protocol](answer, uuid.uuid4().hex, reported_usage(protocol, answer))
     return _stream(events[: {"chat": -2, "responses": -2, "messages": -3}[protocol]])
@@ -50,7 +50,7 @@ def _stream(events: list[Json]) -> bytes:
     return "".join(lines).encode()
 
 
-def reported_usage(protocol: str, answer: Answer) -> Json | None:
+def reported_usage(protocol: str, answer: ScriptedAnswer) -> Json | None:
     if not (usage := answer.usage):
         return None
     output = usage.output + usage.reasoning
@@ -90,7 +90,7 @@ def reported_usage(protocol: str, answer: Answer) -> Json | None:
     return shape
 
 
-def _chat(answer: Answer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
+def _chat(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
     message: Json = {"role": "assistant", "content": answer.text or None}
     if answer.tool:
         function = {"name": answer.tool[0], "arguments": json.dumps(answer.tool[1])}
@@ -105,7 +105,7 @@ def _chat(answer: Answer, id: str, usage: Json | None) -> tuple[Json, list[Json]
     ]
 
 
-def _responses(answer: Answer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
+def _responses(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
     items: list[Json] = []
     events: list[Json] = []
 
@@ -141,7 +141,7 @@ def _responses(answer: Answer, id: str, usage: Json | None) -> tuple[Json, list[
     ]
 
 
-def _messages(answer: Answer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
+def _messages(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
     blocks: list[Json] = []
     events: list[Json] = []
 

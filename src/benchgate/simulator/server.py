@@ -15,7 +15,7 @@ from benchgate.meter.wire import PATHS
 from benchgate.simulator import errors, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.provider import Provider, Request, Script
-from benchgate.simulator.replies import Answer
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util import files
 from benchgate.util.files import Json
 
@@ -53,20 +53,22 @@ class Simulator(Provider, ThreadingHTTPServer):
         headers = handler.headers
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         request = Request(headers.get("x-bitrouter-request-id") or uuid.uuid4().hex, protocol, body, key)
-        reply: Answer | Failure | None
+        reply: ScriptedAnswer | Failure | None
         if chain := self.chains.get(body["model"]):
             reply, mishap = self._routed(chain, request)
         else:
             reply, mishap = self._served(Target(model=body["model"]), request)
-            if isinstance(reply, Answer) and not self.chains:
+            if isinstance(reply, ScriptedAnswer) and not self.chains:
                 reply = replace(reply, model=self.snapshot_name(reply.model))
         handler.deliver(request, reply, mishap)
 
-    def _routed(self, chain: Sequence[Target], request: Request) -> tuple[Answer | Failure, str | None]:
+    def _routed(
+        self, chain: Sequence[Target], request: Request
+    ) -> tuple[ScriptedAnswer | Failure, str | None]:
         """Try each hop once, as BitRouter does."""
         for target in chain:
             reply, mishap = self._served(target, request)
-            if isinstance(reply, Answer):
+            if isinstance(reply, ScriptedAnswer):
                 if mishap != "cut" or request.body.get("stream"):
                     return replace(reply, model=target.catalog_id or reply.model), mishap
                 reply = None
@@ -75,9 +77,9 @@ class Simulator(Provider, ThreadingHTTPServer):
                 break
         return failure, None
 
-    def _served(self, target: Target, request: Request) -> tuple[Answer | Failure | None, str | None]:
+    def _served(self, target: Target, request: Request) -> tuple[ScriptedAnswer | Failure | None, str | None]:
         reply, mishap = self.call(target.model, request)
-        if self.records and isinstance(reply, Answer) and reply.usage and mishap in (None, "silence"):
+        if self.records and isinstance(reply, ScriptedAnswer) and reply.usage and mishap in (None, "silence"):
             row = {
                 "request_id": request.id,
                 "original_selector": request.body["model"],
@@ -121,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def deliver(self, request: Request, reply: Answer | Failure | None, mishap: str | None) -> None:
+    def deliver(self, request: Request, reply: ScriptedAnswer | Failure | None, mishap: str | None) -> None:
         if mishap == "html":
             self.send(200, _PAGE, "text/html")
         elif reply is None:

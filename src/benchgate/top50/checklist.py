@@ -12,7 +12,7 @@ from benchgate.top50.terms import kept_file, last
 MAX_UPLOAD_BYTES = 25 << 20
 
 
-def result_of(run: Run) -> result.Result:
+def result_of(run: Run) -> result.Top50Result:
     if not (found := result.of(run)):
         raise BadInput(f"Run {run.id} has no submission yet. See `benchgate status {run.id}`.")
     if not kept_file(run).is_file():

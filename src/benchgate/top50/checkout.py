@@ -151,7 +151,7 @@ def validate(folder: Path, submission: Path) -> Verdict:
     done = python(folder, "-m", "benchmark.submit", "--predictions", str(submission), "--dry-run")
     said = secrets.redact((done.stderr if done.returncode else done.stdout).strip())
     if done.returncode and not said.startswith("✗"):
-        said = f"✗ the validator exited with {done.returncode}: {processes.last_words(said, 1)}"
+        said = f"✗ the validator exited with {done.returncode}: {processes.output_tail(said, 1)}"
     return Verdict(valid=not done.returncode, said=said)
 
 

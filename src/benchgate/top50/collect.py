@@ -8,13 +8,13 @@ from pathlib import Path
 from benchgate.errors import BadInput
 from benchgate.meter import ledger
 from benchgate.results import accounting, faults, joins
-from benchgate.results.outcomes import Own, Study, Table
+from benchgate.results.outcomes import Study, Table, WorkloadSection
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, result, submission
-from benchgate.top50.result import Result
+from benchgate.top50.result import Top50Result
 from benchgate.top50.submission import EPISODES
-from benchgate.top50.terms import Terms, last
+from benchgate.top50.terms import Top50Terms, last
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -25,7 +25,7 @@ _DIAGNOSTICS = "Diagnostics only. The board ranks by verified bugs and by nothin
 def read(path: Path) -> Study | None:
     if not submission.looks_like_one(path):
         return None
-    found = Result(path=path, summary=submission.read(path))
+    found = Top50Result(path=path, summary=submission.read(path))
     return Study(
         title=f"Top50: {found.summary.model}",
         arms=[],
@@ -37,7 +37,9 @@ def read(path: Path) -> Study | None:
     )
 
 
-def present(found: Result, verified: tuple[int, Path] | None = None, *, live: bool = False) -> Own:
+def present(
+    found: Top50Result, verified: tuple[int, Path] | None = None, *, live: bool = False
+) -> WorkloadSection:
     """The checkpoint of a `live` run says run_error, though nothing has failed."""
     summary, why_not = found.summary, found.unrankable
     claimed, done = summary.claimed_bugs, f"{summary.completed} of {EPISODES}"
@@ -62,7 +64,7 @@ def present(found: Result, verified: tuple[int, Path] | None = None, *, live: bo
     ]
     contract = [[name, value or "unknown"] for name, value in summary.contract.model_dump().items()]
     tokens = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (summary.tokens or {}).items())
-    return Own(
+    return WorkloadSection(
         headline=headline,
         tables=[
             Table("Result", ["Figure", "Value"], rows, "A cap hit is an episode that used all of a counter."),
@@ -91,10 +93,10 @@ def present(found: Result, verified: tuple[int, Path] | None = None, *, live: bo
 def study(run: Run) -> Study:
     plan, notices = approval.latest_plan(run), run.notices()
     found, live = result.of(run), False
-    terms = None if plan.action == "publish" else Terms.of(plan)
+    terms = None if plan.action == "publish" else Top50Terms.of(plan)
     if not found and terms and last(run, "episodes"):
         with suppress(BadInput):
-            found = Result(path=terms.submission, summary=submission.read(terms.submission))
+            found = Top50Result(path=terms.submission, summary=submission.read(terms.submission))
             live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
     uploads = [notice for notice in notices if notice["kind"] == "upload" and notice["state"] != "sending"]
     ids = [notice["submission_id"] for notice in uploads if notice["state"] == "queued"]
@@ -141,7 +143,7 @@ def study(run: Run) -> Study:
     )
 
 
-def _nothing_yet(run: Run) -> Own:
+def _nothing_yet(run: Run) -> WorkloadSection:
     data: Json = {
         "completed": 0,
         "claimed_bugs": None,
@@ -149,7 +151,7 @@ def _nothing_yet(run: Run) -> Own:
         "rankable": False,
         "submission": None,
     }
-    own = Own(data=data, scored=False, resumable=False)
+    own = WorkloadSection(data=data, scored=False, resumable=False)
     preflight = last(run, "preflight")
     if last(run, "episodes"):
         own.headline = "The runner has left no checkpoint that can be read, so there is no count of bugs."
@@ -161,7 +163,7 @@ def _nothing_yet(run: Run) -> Own:
     return own
 
 
-def _add_diagnostics(own: Own, run: Run, calls: list[ledger.Call], spend: Json) -> None:
+def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], spend: Json) -> None:
     started, ended = last(run, "episodes"), last(run, "ended")
     seconds = None
     if started and ended:

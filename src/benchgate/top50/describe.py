@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from benchgate.router import describe as routes
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, endpoint, engine
-from benchgate.top50.spec import Spec
-from benchgate.top50.terms import JOB, Counters, Terms
+from benchgate.top50.spec import Top50Spec
+from benchgate.top50.terms import JOB, Counters, Top50Terms
 from benchgate.util import money, secrets
 
 type Row = tuple[str, str]
 
 
 def plan(
-    asked: Spec,
-    terms: Terms,
+    spec: Top50Spec,
+    terms: Top50Terms,
     budget: Budget,
-    found: endpoint.Findings,
+    found: endpoint.EndpointInspection,
     version: checkout.Version,
     one_call: int,
     unofficial: list[str],
@@ -36,7 +36,7 @@ def plan(
     ]
     uncovered = routes.unrecorded(terms.routers)
     rows = [
-        *_money_rows(asked, terms, budget, worst, one_call),
+        *_money_rows(spec, terms, budget, worst, one_call),
         (
             "This approves",
             "The image, and the benchmark's preflight, which makes one paid call. "
@@ -44,7 +44,7 @@ def plan(
         ),
         *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
         *provenance,
-        *_effect_rows(asked, terms),
+        *_effect_rows(spec, terms),
     ]
     warnings = [*found.warnings, *_warnings(terms, version, edited=edited)]
     if terms.intent == "private":
@@ -54,7 +54,7 @@ def plan(
         budget=budget,
         terms=terms.model_dump(mode="json"),
         title=f"Top50, {terms.intent}: the image and the preflight" + " (simulated models)" * simulated,
-        output=asked.output,
+        output=spec.output,
         trials=counters.rules,
         reachable=sorted({target.model for target in route.reach.targets}),
         rows=rows,
@@ -72,7 +72,7 @@ def plan(
             "spend_is_unseen": terms.spend_is_unseen,
             "unmetered": [*uncovered, *[_direct(terms)] * (terms.metering == "direct")],
         },
-        approval_timeout_sec=asked.approval_timeout_sec,
+        approval_timeout_sec=spec.approval_timeout_sec,
     )
 
 
@@ -90,14 +90,16 @@ def _counters(counters: Counters) -> str:
     )
 
 
-def _money_rows(asked: Spec, terms: Terms, budget: Budget, worst: int | None, one_call: int) -> Iterator[Row]:
+def _money_rows(
+    spec: Top50Spec, terms: Top50Terms, budget: Budget, worst: int | None, one_call: int
+) -> Iterator[Row]:
     counters = terms.checkout.counters
     held = "The meter holds it. The preflight counts towards it."
     if terms.spend_is_unseen:
         held = "With direct metering it is NOT enforced: only the benchmark's own counters bound the spend."
     elif terms.metering == "direct":
         held = "It is checked against the router's records each second, so one call can pass it."
-    default = " That is the worst case." * (asked.ceiling_usd is None and worst is not None)
+    default = " That is the worst case." * (spec.ceiling_usd is None and worst is not None)
     yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}.{default} {held}"
     each = f" at up to {money.show(one_call)}" if worst is not None else ""
     yield (
@@ -107,7 +109,7 @@ def _money_rows(asked: Spec, terms: Terms, budget: Budget, worst: int | None, on
     )
 
 
-def _effect_rows(asked: Spec, terms: Terms) -> Iterator[Row]:
+def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
     built = "compile one here, which needs about 8 GB of memory and cannot be uploaded from"
     yield (
         "Image",
@@ -134,11 +136,11 @@ def _effect_rows(asked: Spec, terms: Terms) -> Iterator[Row]:
     yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
     yield (
         "Keeps",
-        f"Ledger, logs, report and a private copy of the output, in a new folder under {asked.output}.",
+        f"Ledger, logs, report and a private copy of the output, in a new folder under {spec.output}.",
     )
 
 
-def _direct(terms: Terms) -> str:
+def _direct(terms: Top50Terms) -> str:
     return (
         "Direct metering: calls are not on disk before they leave, the model is not enforced, "
         + "no spend is seen, " * terms.spend_is_unseen
@@ -146,7 +148,7 @@ def _direct(terms: Terms) -> str:
     )
 
 
-def _warnings(terms: Terms, version: checkout.Version, *, edited: bool) -> Iterator[str]:
+def _warnings(terms: Top50Terms, version: checkout.Version, *, edited: bool) -> Iterator[str]:
     if terms.metering == "direct":
         yield _direct(terms)
     if version.state == "unverified":

@@ -10,7 +10,7 @@ from benchgate.router import spec as router_spec
 from benchgate.router.spec import Routed
 from benchgate.router.terms import Route, Routers, Routing
 from benchgate.spec.fields import Protocol
-from benchgate.top50.spec import Spec
+from benchgate.top50.spec import Top50Spec
 from benchgate.top50.terms import JOB, Model
 from benchgate.util import secrets
 
@@ -39,74 +39,82 @@ _DIRECT = "Say `metering: direct`, which gives up the ceiling, or go through a B
 
 
 @dataclass
-class Findings:
+class EndpointInspection:
     model: Model
-    router: inspect.Findings
+    router: inspect.RouterInspection
     rows: list[tuple[str, str]]
     warnings: list[str]
 
 
-def resolve(asked: Spec) -> Findings:
-    if getattr(asked.endpoint, "provider", None):  # a block leaves a plain BitRouter endpoint here
-        return _standard(asked)
-    entry = asked.model.removeprefix("openai/")
-    if api_base := getattr(asked.endpoint, "api_base", None):
-        return _gateway(asked, entry, api_base)
-    routed = Routed(workload=asked.workload, endpoint=asked.endpoint, prices=asked.prices)
+def resolve(spec: Top50Spec) -> EndpointInspection:
+    if getattr(spec.endpoint, "provider", None):  # a block leaves a plain BitRouter endpoint here
+        return _standard(spec)
+    entry = spec.model.removeprefix("openai/")
+    if api_base := getattr(spec.endpoint, "api_base", None):
+        return _gateway(spec, entry, api_base)
+    routed = Routed(workload=spec.workload, endpoint=spec.endpoint, prices=spec.prices)
     routed.routes = {JOB: router_spec.Route(model=entry)}
-    if asked.routing or asked.endpoint.launch == "simulated":
-        routed.routing = asked.routing or router_spec.Routing(declared=[entry])
+    if spec.routing or spec.endpoint.launch == "simulated":
+        routed.routing = spec.routing or router_spec.Routing(declared=[entry])
     try:
         router = inspect.inspect(routed)
     except BadInput as error:
-        if asked.endpoint.url and not asked.routing:
+        if spec.endpoint.url and not spec.routing:
             hint = "If the endpoint is not a BitRouter, give its address as `api_base` in place of `url`."
             raise BadInput("\n".join([*getattr(error, "problems", [str(error)]), hint])) from None
         raise
     rows = [row for row in describe.rows(router.terms, router) if row[0] not in ("Route", "Evidence")]
     warnings = [*describe.warnings(router.terms, router, set()), *inspect.unused_prices(routed, router.terms)]
-    return Findings(Model(name=f"openai/{entry}", protocol=asked.protocol or "chat"), router, rows, warnings)
+    return EndpointInspection(
+        Model(name=f"openai/{entry}", protocol=spec.protocol or "chat"), router, rows, warnings
+    )
 
 
-def _standard(asked: Spec) -> Findings:
-    prefix, _, entry = asked.model.partition("/")
+def _standard(spec: Top50Spec) -> EndpointInspection:
+    prefix, _, entry = spec.model.partition("/")
     if not entry:
         raise BadInput("With a standard endpoint, `model` starts with its provider, as in openai/gpt-5.4.")
     problems, known = Problems(), PROVIDERS.get(prefix)
-    if not (known and known.url) and asked.metering == "meter":
+    if not (known and known.url) and spec.metering == "meter":
         relayed = ", ".join(name for name, provider in PROVIDERS.items() if provider.url)
         problems.append(f"The meter cannot relay `{prefix}`, only {relayed}. {_DIRECT}")
-    if not (key := asked.endpoint.key or (f"env:{known.key}" if known else None)):
+    if not (key := spec.endpoint.key or (f"env:{known.key}" if known else None)):
         problems.append(
             f"Say where the key for `{prefix}` is: `endpoint: {{provider: standard, key: env:NAME}}`."
         )
     model = Model(
-        name=asked.model, protocol=asked.protocol or (known.protocol if known else "chat"), provider=True
+        name=spec.model, protocol=spec.protocol or (known.protocol if known else "chat"), provider=True
     )
     url = known.url if known else None
     return _plain(
-        asked, model, entry, url, key, f"the standard one of {prefix}" + f", {url}" * bool(url), problems
+        spec, model, entry, url, key, f"the standard one of {prefix}" + f", {url}" * bool(url), problems
     )
 
 
-def _gateway(asked: Spec, entry: str, api_base: str) -> Findings:
+def _gateway(spec: Top50Spec, entry: str, api_base: str) -> EndpointInspection:
     problems, parts = Problems(), urlsplit(api_base)
     shown = f"{parts.scheme}://{parts.netloc}" + (parts.path if parts.path in ("", "/v1") else "/[redacted]")
     with problems.collecting():
         if parts.scheme == "http" and probe.exposure(api_base) == "public":
             problems.append(f"{shown} is public and has no TLS, so its key would travel in clear. Use https.")
-    if asked.metering == "meter" and not api_base.endswith("/v1"):
+    if spec.metering == "meter" and not api_base.endswith("/v1"):
         problems.append(f"The meter relays only to an `api_base` that ends in /v1. Add that. Or: {_DIRECT}")
-    model = Model(name=f"openai/{entry}", protocol=asked.protocol or "chat", provider=True, api_base=api_base)
+    model = Model(name=f"openai/{entry}", protocol=spec.protocol or "chat", provider=True, api_base=api_base)
     where = f"{shown}, OpenAI-compatible"
-    return _plain(asked, model, entry, api_base.removesuffix("/v1"), asked.endpoint.key, where, problems)
+    return _plain(spec, model, entry, api_base.removesuffix("/v1"), spec.endpoint.key, where, problems)
 
 
 def _plain(
-    asked: Spec, model: Model, entry: str, url: str | None, key: str | None, where: str, problems: Problems
-) -> Findings:
+    spec: Top50Spec,
+    model: Model,
+    entry: str,
+    url: str | None,
+    key: str | None,
+    where: str,
+    problems: Problems,
+) -> EndpointInspection:
     """An endpoint with no router stands as a router that has one model and keeps no records."""
-    if asked.routing:
+    if spec.routing:
         problems.append("`routing` is for a BitRouter endpoint. Remove it, or give the router as `url`.")
     if key:
         with problems.collecting():
@@ -114,9 +122,9 @@ def _plain(
     problems.check()
     target = Target(model=entry, wire_name=model.name, credential=key)
     route = Route(
-        name=JOB, entry=entry, routing=JOB, reach=prices.applied(Reach(chains=((target,),)), asked.prices)
+        name=JOB, entry=entry, routing=JOB, reach=prices.applied(Reach(chains=((target,),)), spec.prices)
     )
-    relayed = {JOB: Routing(origin=where)} if asked.metering == "meter" else {}
+    relayed = {JOB: Routing(origin=where)} if spec.metering == "meter" else {}
     routers = Routers(kind="existing", url=url, key=key, routings=relayed, routes=[route])
     rows = [
         ("Endpoint", f"{where}; key from {key or 'nowhere'}"),
@@ -124,7 +132,7 @@ def _plain(
     ]
     unused = [
         f"`prices` has `{name}`, which is not the model."
-        for name in asked.prices
+        for name in spec.prices
         if not target.is_called(name)
     ]
-    return Findings(model, inspect.Findings(routers), rows, unused)
+    return EndpointInspection(model, inspect.RouterInspection(routers), rows, unused)

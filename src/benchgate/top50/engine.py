@@ -26,7 +26,7 @@ def detect(wanted: str | None, meter: common.Meter | None) -> Engine:
         if not shutil.which(name):
             complaints.append(f"{name} is not on PATH")
         elif (info := processes.run([name, "info"], timeout=60)).returncode:
-            complaints.append(f"`{name} info` fails ({processes.last_words(info.stderr, 1)})")
+            complaints.append(f"`{name} info` fails ({processes.output_tail(info.stderr, 1)})")
         else:
             engine = _docker() if name == "docker" else _podman(info.stdout)
             if meter:

@@ -16,7 +16,7 @@ from benchgate.meter import ledger
 from benchgate.runs.folder import Run
 from benchgate.session.live import Session
 from benchgate.top50 import engine, result, submission
-from benchgate.top50.terms import JOB, Terms, last, private_folder
+from benchgate.top50.terms import JOB, Top50Terms, last, private_folder
 from benchgate.util import files, processes, secrets
 
 PREFLIGHT_REQUESTS = 5
@@ -28,14 +28,14 @@ log = structlog.get_logger()
 
 
 def prepare(session: Session) -> None:
-    terms = Terms.of(session.approval.plan)
+    terms = Top50Terms.of(session.approval.plan)
     direct = terms.metering == "direct"
     host = terms.engine.listen if direct else None
     session.open(terms.routers, {JOB: JOB}, router_host=host or "127.0.0.1", direct=direct)
 
 
 @contextmanager
-def stamp_taken(terms: Terms) -> Iterator[None]:
+def stamp_taken(terms: Top50Terms) -> Iterator[None]:
     """Of any number of runs, one gets the stamp. It is given back if the block fails."""
     folder = terms.submission.parent
     folder.parent.mkdir(exist_ok=True)
@@ -52,20 +52,20 @@ def stamp_taken(terms: Terms) -> Iterator[None]:
 
 
 def preflight(session: Session) -> None:
-    run, terms = session.run, Terms.of(session.approval.plan)
+    run, terms = session.run, Top50Terms.of(session.approval.plan)
     session.progress = replace(session.progress, stage="Preflight")
     with _runner(session, terms, "preflight") as child:
         _wait(session, child, lambda: None)
     time.sleep(0.2 * (terms.metering == "direct"))  # for the call's record to land
     session.reconcile()
-    halt, said = session.brake.halt, files.tail(child.log, 1 << 20)
+    halt, said = session.stop_signal.halt, files.tail(child.log, 1 << 20)
     if halt and halt.cause in ("user", "disk"):
         raise halt
     failures = [line.strip()[:400] for line in re.findall(r"(?m)^\s*FAIL\s.*", said)]
     failures += [re.sub(r"^The smoke of \S+ failed: ", "The meter saw that ", str(halt))] * bool(halt)
     failures += ["Say `protocol: responses` for this model."] * ("called /v1/responses" in str(halt))
     if child.poll() and not failures:
-        failures.append(f"It exited with {child.poll()}: {child.last_words()}")
+        failures.append(f"It exited with {child.poll()}: {child.output_tail()}")
     if not failures and not terms.spend_is_unseen and not ledger.read(run.ledger):
         failures.append("It made no call that we could see, so the ceiling would not hold this runner.")
     passes = ", ".join(re.findall(r"(?m)^\s*PASS\s+([^:\n]+)", said))
@@ -81,8 +81,8 @@ def preflight(session: Session) -> None:
 
 def episodes(session: Session) -> None:
     """Never raises for what the runner did: `conclude` keeps its checkpoint first."""
-    terms = Terms.of(session.approval.plan)
-    session.brake.check()
+    terms = Top50Terms.of(session.approval.plan)
+    session.stop_signal.check()
     refuse_to_overwrite(terms)
     terms.submission.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     session.progress = replace(session.progress, stage="Triage")
@@ -93,15 +93,17 @@ def episodes(session: Session) -> None:
     watch.look()
     session.run.notice("ended", "The runner ended.")
     if child.poll():
-        session.brake.pull("harness", f"The runner exited with {child.poll()}: {child.last_words()}")
+        session.stop_signal.request(
+            "harness", f"The runner exited with {child.poll()}: {child.output_tail()}"
+        )
 
 
-def refuse_to_overwrite(terms: Terms) -> None:
+def refuse_to_overwrite(terms: Top50Terms) -> None:
     if terms.submission.exists(follow_symlinks=False):
         raise BadInput(f"{terms.submission} has appeared, and is never overwritten. Start a new run.")
 
 
-def keep(run: Run, terms: Terms) -> result.Result | None:
+def keep(run: Run, terms: Top50Terms) -> result.Top50Result | None:
     try:
         return result.keep(run, terms.submission, terms.checkout.path) if terms.submission.exists() else None
     except BadInput as error:
@@ -110,7 +112,7 @@ def keep(run: Run, terms: Terms) -> result.Result | None:
 
 def conclude(session: Session) -> None:
     """Keep and validate whatever the runner wrote, and then raise why it is not a whole run."""
-    terms, halt = Terms.of(session.approval.plan), session.brake.halt
+    terms, halt = Top50Terms.of(session.approval.plan), session.stop_signal.halt
     kept = keep(session.run, terms)
     failure = result.failure(kept, official=terms.intent == "official")
     if halt and (failure or halt.cause == "policy"):
@@ -122,18 +124,18 @@ def conclude(session: Session) -> None:
 def _wait(session: Session, child: processes.Child, look: Callable[[], None]) -> None:
     """The meter refuses the next call of a run that is stopping, and the runner then ends by itself."""
     deadline = math.inf
-    metered = Terms.of(session.approval.plan).metering == "meter"
+    metered = Top50Terms.of(session.approval.plan).metering == "meter"
     while child.poll() is None and time.monotonic() < deadline:
         time.sleep(0.1)
         look()
-        if halt := session.brake.halt:
+        if halt := session.stop_signal.halt:
             if halt.cause in ("user", "disk") or not metered:
                 return
             deadline = min(deadline, time.monotonic() + WIND_DOWN_SECONDS)
 
 
 @contextmanager
-def _runner(session: Session, terms: Terms, phase: str) -> Iterator[processes.Child]:
+def _runner(session: Session, terms: Top50Terms, phase: str) -> Iterator[processes.Child]:
     """The container is gone before its token is withdrawn."""
     run, image = session.run, last(session.run, "image")
     assert image
@@ -156,17 +158,21 @@ def _runner(session: Session, terms: Terms, phase: str) -> Iterator[processes.Ch
 
 
 @contextmanager
-def connection(session: Session, terms: Terms, phase: str) -> Iterator[tuple[str | None, str, int | None]]:
+def connection(
+    session: Session, terms: Top50Terms, phase: str
+) -> Iterator[tuple[str | None, str, int | None]]:
     """The runner's API_BASE and key, and the port on this machine that it must reach."""
     model, host = terms.model, terms.engine.host
     if terms.metering == "meter":
         assert terms.engine.listen
-        tab = session.tab(JOB, phase, model.protocol, PREFLIGHT_REQUESTS if phase == "preflight" else None)
-        tab.provider, tab.peer = model.provider, "endpoint" if model.provider else "router"
-        tab.hold, tab.refusal = False, 401  # the one status that the client retries for no provider
-        tab.patient = True
-        with session.serving(tab, terms.engine.listen) as port:
-            yield f"http://{host}:{port}" + "/v1" * (model.protocol != "messages"), tab.token, port
+        account = session.account(
+            JOB, phase, model.protocol, PREFLIGHT_REQUESTS if phase == "preflight" else None
+        )
+        account.provider, account.peer = model.provider, "endpoint" if model.provider else "router"
+        account.hold, account.refusal = False, 401  # the one status that the client retries for no provider
+        account.patient = True
+        with session.serving(account, terms.engine.listen) as port:
+            yield f"http://{host}:{port}" + "/v1" * (model.protocol != "messages"), account.token, port
     elif model.provider:
         yield model.api_base, secrets.resolve(terms.routers.key) if terms.routers.key else "none", None
     elif terms.routers.kind == "existing":
@@ -176,7 +182,7 @@ def connection(session: Session, terms: Terms, phase: str) -> Iterator[tuple[str
         yield f"http://{host}:{port}/v1", session.upstreams[JOB].key or "none", port
 
 
-def _env_file(run: Run, terms: Terms, api_base: str | None) -> Path:
+def _env_file(run: Run, terms: Top50Terms, api_base: str | None) -> Path:
     """The benchmark's documented keys. API_KEY has no value here, so the engine takes it from its own."""
     lines = [f"MODEL_NAME={terms.model.name}", *[f"API_BASE={api_base}"] * bool(api_base), "API_KEY"]
     path = private_folder(run) / "submission.env"

@@ -12,7 +12,7 @@ import structlog
 from benchgate.errors import BenchgateError
 from benchgate.session.live import Session
 from benchgate.top50 import checkout, engine
-from benchgate.top50.terms import Terms
+from benchgate.top50.terms import Top50Terms
 from benchgate.util import processes
 
 BUILT = "benchgate-top50-local"
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 def get(session: Session) -> None:
-    terms = Terms.of(session.approval.plan)
+    terms = Top50Terms.of(session.approval.plan)
     session.progress = replace(session.progress, stage="Image")
     name, origin = (terms.image.name, "local") if terms.image.id else _pull_or_build(session, terms)
     if not (id := terms.image.id or engine.image_id(terms.engine, name)):
@@ -31,7 +31,7 @@ def get(session: Session) -> None:
     session.run.notice("image", f"{name}, {words} ({id[:19]})", id=id, origin=origin)
 
 
-def _pull_or_build(session: Session, terms: Terms) -> tuple[str, str]:
+def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, str]:
     if terms.image.source != "build":
         failure = _make(session, terms, "runner-pull", terms.image.name)
         if engine.came_from_registry(terms.engine, terms.image.name):
@@ -52,7 +52,7 @@ def _pull_or_build(session: Session, terms: Terms) -> tuple[str, str]:
     return name, "built"
 
 
-def _make(session: Session, terms: Terms, target: str, image: str) -> str | None:
+def _make(session: Session, terms: Top50Terms, target: str, image: str) -> str | None:
     """Why the target failed, if it did. The Makefile says `docker`, so Podman is given that name."""
     log.info(f"Running make {target}", image=image)
     with tempfile.TemporaryDirectory(prefix="benchgate-") as names:
@@ -67,8 +67,8 @@ def _make(session: Session, terms: Terms, target: str, image: str) -> str | None
         )
         try:
             while child.poll() is None:
-                session.brake.check()
+                session.stop_signal.check()
                 time.sleep(0.1)
         finally:
             child.stop()
-    return f"{child.last_words()} (see {child.log})" if child.poll() else None
+    return f"{child.output_tail()} (see {child.log})" if child.poll() else None

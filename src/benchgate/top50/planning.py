@@ -10,22 +10,22 @@ from benchgate.meter import admission
 from benchgate.meter.pricing import Bounds
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, describe, endpoint, engine
-from benchgate.top50.spec import Spec
-from benchgate.top50.terms import JOB, Checkout, Engine, Image, Terms
+from benchgate.top50.spec import Top50Spec
+from benchgate.top50.terms import JOB, Checkout, Engine, Image, Top50Terms
 from benchgate.util import money
 
 RANKABLE_MODEL = re.compile(r"[A-Za-z0-9._:/-]+")
 """The validator refuses any other id, but only once the run is paid for."""
 
 
-def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
+def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan:
     """A plan that is resolved again skips the check of its stamp, which by then may be the run's own."""
     problems = Problems()
     with ThreadPoolExecutor() as pool:
-        detected = pool.submit(engine.detect, asked.engine, asked.meter)
-        resolved = pool.submit(endpoint.resolve, asked)
+        detected = pool.submit(engine.detect, spec.engine, spec.meter)
+        resolved = pool.submit(endpoint.resolve, spec)
         with problems.collecting():
-            source = checkout.inspect(asked.checkout)
+            source = checkout.inspect(spec.checkout)
             version = checkout.version(source.version)
         with problems.collecting():
             containers = detected.result()
@@ -34,49 +34,49 @@ def plan(asked: Spec, *, dry_run: bool = True) -> Plan:
     problems.check()
 
     with problems.collecting():
-        image = _image(asked, source, containers)
+        image = _image(spec, source, containers)
     problems.check()
-    terms = Terms(
+    terms = Top50Terms(
         checkout=source,
-        stamp=asked.stamp or _free_stamp(source.path, found.model.name),
+        stamp=spec.stamp or _free_stamp(source.path, found.model.name),
         engine=containers,
         image=image,
         model=found.model,
         routers=found.router.terms,
         installs=found.router.installs,
-        **asked.model_dump(include={"intent", "metering", "notify"}),
+        **spec.model_dump(include={"intent", "metering", "notify"}),
     )
     tokens, cost = one_call(terms)
     worst = cost * source.counters.all_generations
-    budget = Budget.of(worst if asked.ceiling_usd is None else money.micro(asked.ceiling_usd), asked.limits)
+    budget = Budget.of(worst if spec.ceiling_usd is None else money.micro(spec.ceiling_usd), spec.limits)
     reach = terms.routers.route(JOB).reach
     problems += admission.problems([reach], budget, (tokens, cost) if terms.metering == "meter" else (0, 0))
-    if asked.ceiling_usd is not None:
-        problems += admission.direct_problems(terms.metering, terms.routers.has_records, asked.deviations)
-    if asked.limits and asked.ceiling_usd is None and not all(target.rates for target in reach.serving):
+    if spec.ceiling_usd is not None:
+        problems += admission.direct_problems(terms.metering, terms.routers.has_records, spec.deviations)
+    if spec.limits and spec.ceiling_usd is None and not all(target.rates for target in reach.serving):
         problems.append("ceiling_usd is missing: without prices there is no worst case to take for it.")
-    problems += [*admission.output_problems(asked.output), *_reach_problems(terms)]
+    problems += [*admission.output_problems(spec.output), *_reach_problems(terms)]
     if dry_run:
         problems += _stamp_problems(terms.submission.parent)
     problems.check()
-    return describe.plan(asked, terms, budget, found, version, cost, _unofficial(terms, version))
+    return describe.plan(spec, terms, budget, found, version, cost, _unofficial(terms, version))
 
 
-def one_call(terms: Terms) -> tuple[int, int]:
+def one_call(terms: Top50Terms) -> tuple[int, int]:
     """Tokens and micro-dollars of a generation that fills the context and uses all the output it may."""
     return terms.routers.route(JOB).reach.worst(Bounds(output=terms.checkout.counters.max_tokens))
 
 
-def _image(asked: Spec, source: Checkout, containers: Engine) -> Image:
-    if asked.image and (name := asked.image.name):
+def _image(spec: Top50Spec, source: Checkout, containers: Engine) -> Image:
+    if spec.image and (name := spec.image.name):
         if not (id := engine.image_id(containers, name)):
             raise BadInput(
                 f"`image`: {containers.name} has no image {name}. Say `pull` for the published one."
             )
         return Image(source="local", name=name, id=id)
-    chosen = asked.image and asked.image.source
+    chosen = spec.image and spec.image.source
     return Image(
-        source=chosen or ("pull" if asked.intent == "official" else "pull or build"),
+        source=chosen or ("pull" if spec.intent == "official" else "pull or build"),
         name=source.published_image,
     )
 
@@ -96,7 +96,7 @@ def _stamp_problems(folder: Path) -> list[str]:
     return []
 
 
-def _reach_problems(terms: Terms) -> list[str]:
+def _reach_problems(terms: Top50Terms) -> list[str]:
     if terms.metering == "meter" or terms.routers.kind != "existing":
         lost = f"A container of this {terms.engine.name} has no known way to reach this machine. "
         return [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."] * (not terms.engine.listen)
@@ -108,7 +108,7 @@ def _reach_problems(terms: Terms) -> list[str]:
     return []
 
 
-def _unofficial(terms: Terms, version: checkout.Version) -> list[str]:
+def _unofficial(terms: Top50Terms, version: checkout.Version) -> list[str]:
     """What would waste an official run."""
     reasons = {
         f"version: the checkout is outdated, at {version.own} where the latest is {version.latest}. "

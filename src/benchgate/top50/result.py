@@ -13,7 +13,7 @@ from benchgate.top50.terms import kept_file, private_folder, result_file
 from benchgate.util import files
 
 
-class Result(BaseModel):
+class Top50Result(BaseModel):
     path: Path
     summary: submission.Summary
     verdict: Verdict | None = None
@@ -26,11 +26,11 @@ class Result(BaseModel):
         return self.summary.unrankable or (self.verdict.reasons if self.verdict else [])
 
 
-def keep(run: Run, source: Path, folder: Path) -> Result:
+def keep(run: Run, source: Path, folder: Path) -> Top50Result:
     """The copy is what gets validated, and later uploaded. The benchmark's own file is left as it is."""
     draft = Path(shutil.copyfile(source, private_folder(run) / "draft.json"))
     copy = draft.replace(kept_file(run))
-    result = Result(
+    result = Top50Result(
         path=source,
         summary=submission.read(source),
         verdict=validate(folder, copy),
@@ -41,20 +41,20 @@ def keep(run: Run, source: Path, folder: Path) -> Result:
     return result
 
 
-def of(run: Run) -> Result | None:
+def of(run: Run) -> Top50Result | None:
     path = result_file(run)
     try:
-        return Result.model_validate(files.read_json(path)) if path.exists() else None
+        return Top50Result.model_validate(files.read_json(path)) if path.exists() else None
     except ValidationError:
         raise BadInput(f"{path} is damaged. Restore the file from a copy.") from None
 
 
-def what_is_left(result: Result | None) -> str:
+def what_is_left(result: Top50Result | None) -> str:
     kept = f"The checkpoint is kept at {result.path}. " if result else ""
     return f"{kept}The benchmark cannot continue a run, so start a new one."
 
 
-def failure(result: Result | None, *, official: bool) -> BenchgateError | None:
+def failure(result: Top50Result | None, *, official: bool) -> BenchgateError | None:
     """The runner exits 0 on run_error, so only its file can say whether it succeeded."""
     if not result:
         return BenchgateError("The runner ended before its first checkpoint, so there is no result.")

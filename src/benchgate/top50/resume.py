@@ -7,7 +7,7 @@ from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import collect, describe, engine, execute, planning, result
-from benchgate.top50.terms import JOB, Terms, last
+from benchgate.top50.terms import JOB, Top50Terms, last
 
 _SAID_BEFORE = ("Ceiling", "This approves", "Image", "Output", "Keeps")
 
@@ -15,7 +15,7 @@ _SAID_BEFORE = ("Ceiling", "This approves", "Image", "Output", "Keeps")
 def tidy(run: Run) -> None:
     """After a hard kill: remove the container, and keep, validate and report its last checkpoint."""
     if (before := approval.latest_plan(run)).action != "publish":
-        terms = Terms.of(before)
+        terms = Top50Terms.of(before)
         engine.remove_containers(terms.engine, run)
         if last(run, "episodes") and not result.of(run) and run.recorded()["state"] == "running":
             failure = result.failure(execute.keep(run, terms), official=terms.intent == "official")
@@ -39,8 +39,8 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     before = resume_plan.unchanged(run, fresh, ignore=("stamp", "checked_image"))
     image, preflight = last(run, "image"), last(run, "preflight")
     assert image and preflight
-    terms = Terms.of(fresh)
-    terms.stamp, terms.checked_image = Terms.of(before).stamp, image["id"]
+    terms = Top50Terms.of(fresh)
+    terms.stamp, terms.checked_image = Top50Terms.of(before).stamp, image["id"]
     left = {} if last(run, "episodes") else {JOB: terms.checkout.counters.rules}
     if left:
         official.refuse_if_failing(fresh)

@@ -67,7 +67,7 @@ class Image(Section):
         return self.exactly_one("source", "name")
 
 
-class Spec(common.Common):
+class Top50Spec(common.Common):
     """One model on the problem-reductions Top50 benchmark."""
 
     CHOICES: ClassVar[dict[str, str]] = {

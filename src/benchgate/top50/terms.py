@@ -75,7 +75,7 @@ class Model(BaseModel):
     """A plain gateway's address, as the user wrote it."""
 
 
-class Terms(BaseModel):
+class Top50Terms(BaseModel):
     intent: Literal["private", "official"]
     checkout: Checkout
     stamp: str

@@ -20,7 +20,7 @@ from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checklist, checkout, result, submission
-from benchgate.top50.terms import Terms, kept_file, last
+from benchgate.top50.terms import Top50Terms, kept_file, last
 from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -95,7 +95,7 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
 
 def _was_to_write(run: Run, path: Path) -> bool:
     """A run that was killed before it could keep its file."""
-    return bool(last(run, "episodes")) and Terms.of(approval.latest_plan(run)).submission == path
+    return bool(last(run, "episodes")) and Top50Terms.of(approval.latest_plan(run)).submission == path
 
 
 def _destination() -> str:
@@ -218,7 +218,7 @@ def _ending(done: CompletedProcess[str]) -> tuple[str, str, str | None]:
     if not done.returncode and (id := re.search(r"\bid (\S+)", done.stdout)):
         return "queued", f"is queued as {id[1]}. It is not scored yet; scoring runs daily.", id[1]
     said = " ".join(secrets.redact(done.stderr or done.stdout).split()).removeprefix("✗ ")[:300]
-    said = processes.last_words(done.stderr, 1) if said.startswith("Traceback") else said
+    said = processes.output_tail(done.stderr, 1) if said.startswith("Traceback") else said
     if status := re.match(r"endpoint returned HTTP (4(?!08)\d\d)", said):
         return "refused", f"was refused: {said}. {_ADVICE.get(status[1], '')}".strip(), None
     if "non-JSON" in said:

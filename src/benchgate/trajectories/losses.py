@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchgate.results import compare, summary
-from benchgate.results.outcomes import Arm, Cost, Outcome, Study
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.results.pairs import Tasks, by_task
 from benchgate.trajectories import facts, pairing, view
 from benchgate.util.files import Json
@@ -36,7 +36,7 @@ def _mean(outcomes: list[Outcome]) -> float:
     return fmean(outcome.score for outcome in outcomes)
 
 
-def _route(arm: Arm, baseline: Arm | None, pair: Json | None) -> Json:
+def _route(arm: RouteResults, baseline: RouteResults | None, pair: Json | None) -> Json:
     """A loss is a task with a lower mean than the baseline's; with no baseline, one short of a pass."""
     tasks = by_task(arm, baseline or arm)
     theirs: Tasks = {}

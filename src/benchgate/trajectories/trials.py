@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from benchgate.meter.pricing import Usage
-from benchgate.results.outcomes import Arm, Outcome, Study
+from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.runs import approval
 from benchgate.trajectories import atif, chat, facts, pairing, rollout, view
 from benchgate.trajectories.atif import Trajectory
@@ -37,7 +37,7 @@ def of_study(study: Study, *, job: Path | None = None, without: Container[Path] 
             attempts[outcome.task] += 1
 
 
-def _of_trial(arm: Arm, outcome: Outcome, attempt: int, *, simulated: bool) -> Iterator[Rollout]:
+def _of_trial(arm: RouteResults, outcome: Outcome, attempt: int, *, simulated: bool) -> Iterator[Rollout]:
     folder = Path(outcome.link) if outcome.link and Path(outcome.link).is_dir() else None
     result, trajectory = atif.result_of(folder) if folder else {}, view.trajectory_of(outcome)
     run_id, is_official_run = _origin(folder.parent) if folder else (arm.name, False)

@@ -117,8 +117,8 @@ def usual(trials: list[Json], chosen: Sequence[str] = ()) -> list[int]:
     shown: list[int] = []
     for own in by_route.values():
         ranked = sorted((n for n in own if not trials[n]["rerun"]), key=lambda n: -(trials[n]["reward"] or 0))
-        asked = [n for n in own if trials[n]["trial"] in chosen]
-        shown += asked or [ranked[-1 if shown else 0]]
+        selected = [n for n in own if trials[n]["trial"] in chosen]
+        shown += selected or [ranked[-1 if shown else 0]]
     if len(shown) == 1 and (rest := [n for n in ranked if n not in shown]):
         shown.append(rest[-1] if shown[0] == ranked[0] else rest[0])
     return shown

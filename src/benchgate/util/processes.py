@@ -118,11 +118,11 @@ def output(
     """The program's output, or a `BadInput` that starts with `failure` and ends with its last words."""
     result = run(command, env=env, timeout=timeout)
     if result.returncode:
-        raise BadInput(f"{failure}: {last_words(result.stdout + result.stderr)}")
+        raise BadInput(f"{failure}: {output_tail(result.stdout + result.stderr)}")
     return result.stdout
 
 
-def last_words(text: str, lines: int = 3) -> str:
+def output_tail(text: str, lines: int = 3) -> str:
     """The end of a program's output, less the frames that Rich draws around a traceback."""
     text = text[-(64 << 10) :]
     kept = [line.strip() for line in text.splitlines() if line.strip() and line[0] not in "│╭╰"]
@@ -173,8 +173,8 @@ class Child:
     def poll(self) -> int | None:
         return self._process.poll()
 
-    def last_words(self) -> str:
-        return last_words(files.tail(self.log))
+    def output_tail(self) -> str:
+        return output_tail(files.tail(self.log))
 
     def interrupt(self) -> None:
         """Send one SIGINT, ever: a second would stop Harbor halfway through removing its sandboxes."""

@@ -87,7 +87,7 @@ def read_yaml(path: Path) -> Document:
         r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text
     )  # pasted from a page
     if text.lstrip().startswith("{"):
-        text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)  # JSON may indent with tabs
+        text = re.sub(r"(?m)^\t+", lambda accounts: " " * len(accounts[0]), text)  # JSON may indent with tabs
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
