@@ -51,7 +51,7 @@ def open_arena(run: Run, terms: QuantTerms) -> Arena:
 
 
 def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, slot: Slot) -> None:
-    """After a kill this starts again from the top: the turn runner then replays the answers that were paid for."""
+    """Have one candidate written and judged. After a kill, the answers that were paid for are replayed."""
     seat = terms.seats[slot.author]
     candidate = Candidate(
         **slot._asdict(),
