@@ -16,6 +16,7 @@ from benchgate.harbor import agents, jobconfig, launcher
 from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Usage
+from benchgate.runs.events import Invocation, Smoke
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.simulator.tasks import TASKS
@@ -94,8 +95,8 @@ def plan(folder: Path) -> Iterator[Row]:
 
 def _smoke_seconds(run: Run) -> float:
     """From the smoke's launch to its verdict."""
-    notices = [notice for notice in run.notices() if "smoke" in (notice["kind"], notice.get("phase"))]
-    began, ended = (datetime.fromisoformat(notice["at"]) for notice in notices)
+    launch = next(event for event in run.events.of(Invocation) if event.phase == "smoke")
+    began, ended = (datetime.fromisoformat(event.at) for event in (launch, *run.events.of(Smoke)))
     return (ended - began).total_seconds()
 
 

@@ -20,12 +20,14 @@ from pathlib import Path
 import psutil
 
 from benchgate.benchmark import collect
+from benchgate.benchmark.terms import JobAdded
 from benchgate.harbor import launcher
 from benchgate.harbor.terms import Launcher
 from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Totals
 from benchgate.results import harbor_jobs
 from benchgate.runs import approval
+from benchgate.runs.events import RouterNotice
 from benchgate.simulator.models import Habits
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
@@ -177,7 +179,7 @@ def _night(folder: Path, harbor: list[str], seed: int, *, streaming: bool) -> It
 def _judge(night: Night, expected: Scores) -> tuple[Counter[str], Counter[str]]:
     """What was found wrong with a night that has ended, and what happened in it."""
     bench, provider = night.bench, night.provider
-    notices, calls = bench.last.notices(), bench.calls
+    events, calls = bench.last.events, bench.calls
     finished = night.process.returncode == 0 and len(approval.history(bench.last)) == 1
     found = {
         "nights that did not finish by themselves": not finished,
@@ -189,8 +191,8 @@ def _judge(night: Night, expected: Scores) -> tuple[Counter[str], Counter[str]]:
     }
     happened = {
         "nights": 1,
-        "outages waited out": sum("waited_seconds" in notice for notice in notices),
-        "trials rerun": sum(notice["added"]["trials"] for notice in notices if "added" in notice),
+        "outages waited out": sum(event.waited_seconds is not None for event in events.of(RouterNotice)),
+        "trials rerun": sum(event.added.trials for event in events.of(JobAdded)),
     }
     return Counter(found), Counter(happened | dict.fromkeys(night.struck, 1))
 

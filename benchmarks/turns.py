@@ -39,7 +39,7 @@ def metered(folder: Path) -> dict[str, float]:
 
     def watch() -> None:
         while not done.wait(0.05):
-            finished = matrix.session.progress.finished if matrix.session else 0
+            finished = matrix.execution.progress.current.finished if matrix.execution else 0
             if plan.trials // 10 <= finished < plan.trials:
                 seen[1:] = [(finished, resident_mb(), time.perf_counter())]  # the first and the latest
 

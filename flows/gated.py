@@ -1,48 +1,57 @@
-"""The course that flows share: plan, pass the gate, install, and then the workload's own `stages`."""
+"""The stages of a run, in order. Nothing before the gate has an effect, and all after it need approval."""
 
-import importlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import cast
 
-from prefect import runtime
-from prefect.exceptions import Pause
-
+from benchgate import workloads
 from benchgate.errors import BadInput
 from benchgate.infra import plans
-from benchgate.infra.prefect import schedules
-from benchgate.runs.approval import Approval, end_for_pause
+from benchgate.infra.prefect import flow_runs, gate, internals, schedules, supervision
+from benchgate.runs import installs
+from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
-from benchgate.session.live import Session
-from benchgate.tasks import gate, lifecycle
-
-
-def inspect(make: Callable[[], Plan]) -> Plan:
-    """A plan of any workload that has `stages`."""
-    _stages(plan := lifecycle.inspect(make))
-    return plan
-
-
-def _stages(plan: Plan) -> Callable[[Session], None]:
-    if not (found := getattr(importlib.import_module(f"benchgate.flows.{plan.workload}"), "stages", None)):
-        raise BadInput(
-            f"A {plan.workload} run has gates of its own, so this flow cannot carry it. "
-            f"Use `{plan.workload}-{plan.action}`."
-        )
-    return cast(Callable[[Session], None], found)
+from benchgate.session.execution import Execution
+from benchgate.tasks import stages
 
 
 def start(spec: str) -> str:
-    if paused := lifecycle.paused_run():
+    """Plan a spec, ask, and run it."""
+    if paused := flow_runs.paused_run():
         return resume(paused)
     path = Path(spec).expanduser().absolute()
     with schedules.reporting_failure(path):
         plan = inspect(partial(plans.for_run, path))
     resolve = partial(plans.for_run, path, dry_run=False)
-    with gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval:
+    with gate.passed(flow_runs.open_run(path, plan), plan, resolve) as approval:
         return carry_out(approval, resolve)
+
+
+def carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
+    """Run an approved plan. `resolve` makes the plan again."""
+    with supervision.supervised(approval) as execution:
+        with supervision.spending(execution):
+            if installs.named_by(approval.plan):
+                stages.install(approval, resolve)
+            run_trials(execution)
+        finish(execution)
+    return f"The report is {approval.run.report / 'report.html'}"
+
+
+def run_trials(execution: Execution) -> None:
+    for part in stages.prepare(execution):
+        with execution.independent_part():
+            stages.smoke(part)
+            for batch in part.batches:
+                stages.trials(batch)
+
+
+def finish(execution: Execution) -> None:
+    stages.clean_up(execution)
+    internals.disconnect_if_server_is_gone()
+    study = stages.collect(execution.run)
+    stages.report(execution, study)
 
 
 def resume(
@@ -58,13 +67,12 @@ def resume(
         return carry_out(approval, resolve)
 
 
-def carry_out(approval: Approval, resolve: Callable[[], Plan]) -> str:
-    try:
-        with lifecycle.spending(approval) as session:
-            if approval.plan.terms["installs"]:
-                lifecycle.install(session, resolve)
-            _stages(approval.plan)(session)
-    except Pause:  # Resume starts this flow run from the top, and it then asks about what remains
-        end_for_pause(approval.run, runtime.flow_run.id)
-        raise
-    return f"The report is {approval.run.report / 'report.html'}"
+def inspect(make: Callable[[], Plan]) -> Plan:
+    """Make the plan, and refuse one whose workload has flows of its own."""
+    plan = stages.inspect(make)
+    if not workloads.get(plan.workload).prepare:
+        raise BadInput(
+            f"A {plan.workload} run has gates of its own, so this flow cannot carry it. "
+            f"Use `{plan.workload}-{plan.action}`."
+        )
+    return plan

@@ -1,19 +1,15 @@
-"""Run a Harbor benchmark through BitRouter. These flows also carry any other workload that has `stages`."""
+"""Run a Harbor benchmark through BitRouter. These flows also carry every other workload but Top50."""
 
 from functools import partial
 from pathlib import Path
 
-from benchgate.benchmark import rounds
-from benchgate.benchmark.terms import HarborTerms
 from benchgate.flows import gated
-from benchgate.halt import Halt
 from benchgate.infra import plans
-from benchgate.infra.prefect import schedules
+from benchgate.infra.prefect import flow_runs, schedules
+from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.lifecycle import standing
 from benchgate.runs import registry
-from benchgate.session.live import Session
-from benchgate.tasks import gate, harbor, lifecycle
 
 
 @workflow("benchgate-run")
@@ -33,15 +29,15 @@ def sweep(spec: str) -> str:
     Args:
         spec: The absolute path of a spec file.
     """
-    if paused := lifecycle.paused_run():
+    if paused := flow_runs.paused_run():
         return gated.resume(paused)
     path, due = Path(spec).expanduser().absolute(), schedules.next_due()
     with schedules.reporting_failure(path):
         plan = gated.inspect(partial(plans.for_run, path))
     with schedules.alone(path, plan):
-        folder = lifecycle.open_run(path, plan)
+        folder = flow_runs.open_run(path, plan)
     resolve = partial(plans.for_run, path, dry_run=False)
-    with gate.passed(
+    with prefect_gate.passed(
         folder, plan, resolve, until=due, in_advance=partial(standing.debit, folder)
     ) as approval:
         return gated.carry_out(approval, resolve)
@@ -65,27 +61,5 @@ def resume(
         rerun_faults: Also repeat the trials that an infrastructure fault decided.
     """
     return gated.resume(
-        lifecycle.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults
+        flow_runs.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults
     )
-
-
-def stages(session: Session) -> None:
-    terms, failures = HarborTerms.of(session.approval.plan), []
-    if terms.installs:
-        harbor.check(session)
-    harbor.prepare(session)
-    for cell in terms.cells:
-        session.stop_signal.check()
-        try:
-            harbor.smoke(session, cell)
-            harbor.trials(session, cell)
-            for number in rounds.due(session.run, terms, cell):
-                harbor.round_and_look(session, cell, number)
-        except Halt as halt:
-            if halt.ends_everything:
-                raise
-            failures.append(halt)
-        session.stop_signal.release()
-        session.stop_signal.release_outages()  # if one goes on, the next cell's smoke meets it
-    if failures:
-        raise failures[0]

@@ -2,8 +2,6 @@
 
 from benchgate.flows import gated
 from benchgate.infra.prefect.decorators import workflow
-from benchgate.session.live import Session
-from benchgate.tasks import matrix
 
 
 @workflow("benchgate-matrix")
@@ -14,9 +12,3 @@ def run(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     return gated.start(spec)
-
-
-def stages(session: Session) -> None:
-    matrix.prepare(session)
-    matrix.smoke(session)
-    matrix.trials(session)

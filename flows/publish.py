@@ -5,9 +5,10 @@ from typing import Literal
 
 from benchgate.benchmark import upload
 from benchgate.benchmark.spec import Publish
+from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.runs import registry
-from benchgate.tasks import gate, publishing
+from benchgate.tasks import publishing
 
 
 @workflow("benchgate-publish")
@@ -35,6 +36,8 @@ def publish(
     )
     resolve = partial(upload.plan, found, to, redact=redact)
     plan = publishing.audit(resolve)
-    with gate.passed(found, plan, resolve, in_advance=partial(upload.already_approved_by, found)) as approval:
+    with prefect_gate.passed(
+        found, plan, resolve, in_advance=partial(upload.already_approved_by, found)
+    ) as approval:
         publishing.send(approval)
     return "The upload is complete. It is not an official result."

@@ -4,13 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchgate.benchmark import official
 from benchgate.errors import BadInput
+from benchgate.flows import gated
 from benchgate.infra import plans
+from benchgate.infra.prefect import flow_runs, supervision
+from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.runs import registry
 from benchgate.runs.plan import Plan
-from benchgate.tasks import gate, lifecycle, publishing, top50
+from benchgate.tasks import publishing, stages, top50
 from benchgate.top50 import execute, upload
 from benchgate.top50.terms import Top50Terms
 
@@ -26,16 +28,18 @@ def run(spec: str) -> str:
     plan = _inspect(partial(plans.for_run, path))
     resolve = partial(_still_allowed, partial(plans.for_run, path, dry_run=False))
     with (
-        gate.passed(lifecycle.open_run(path, plan), plan, resolve) as approval,
-        lifecycle.spending(approval) as session,
+        prefect_gate.passed(flow_runs.open_run(path, plan), plan, resolve) as approval,
+        supervision.supervised(approval) as execution,
     ):
-        terms = Top50Terms.of(approval.plan)
-        if terms.installs:
-            lifecycle.install(session, resolve)
-        with execute.stamp_taken(terms):
-            top50.prepare(session)
-            top50.image(session)
-            top50.preflight(session)
+        with supervision.spending(execution):
+            terms = Top50Terms.of(approval.plan)
+            if terms.installs:
+                stages.install(approval, resolve)
+            with execute.stamp_taken(terms):
+                session = top50.prepare(execution)
+                top50.image(session)
+                top50.preflight(session)
+        gated.finish(execution)
     return f"The preflight passed. For the episodes: {approval.run.resume_command}"
 
 
@@ -60,10 +64,12 @@ def resume(
     resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
     if not (plan := _inspect(resolve)).trials:
         return f"Nothing remains of run {found.id}."
-    with gate.passed(found, plan, resolve) as approval, lifecycle.spending(approval) as session:
-        top50.prepare(session)
-        top50.episodes(session)
-        top50.validate(session)
+    with prefect_gate.passed(found, plan, resolve) as approval, supervision.supervised(approval) as execution:
+        with supervision.spending(execution):
+            session = top50.prepare(execution)
+            top50.episodes(session)
+            top50.validate(session)
+        gated.finish(execution)
     return f"The report is {found.report / 'report.html'}"
 
 
@@ -77,18 +83,18 @@ def publish(run: str, options: upload.Options | None = None) -> str:
     """
     found = registry.find(run)
     resolve = partial(upload.plan, found, options or upload.Options())
-    with gate.passed(found, publishing.audit(resolve), resolve) as approval:
+    with prefect_gate.passed(found, publishing.audit(resolve), resolve) as approval:
         top50.send(approval)
     return "The upload is queued. It is not scored yet."
 
 
 def _still_allowed(resolve: Callable[[], Plan]) -> Plan:
     """Upstream's version is no term, and may have moved while the question waited."""
-    official.refuse_if_failing(plan := resolve())
+    (plan := resolve()).refuse_if_failing()
     return plan
 
 
 def _inspect(make: Callable[[], Plan]) -> Plan:
-    if (plan := lifecycle.inspect(make)).workload != "top50":
+    if (plan := stages.inspect(make)).workload != "top50":
         raise BadInput(f"This is a {plan.workload} run, and the flow is Top50's. Use `{plan.action}`.")
     return plan

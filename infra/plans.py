@@ -2,13 +2,12 @@
 
 import socket
 from pathlib import Path
-from typing import cast
 
 from benchgate import workloads
 from benchgate.errors import BadInput, Problems
 from benchgate.infra.aws import planning
 from benchgate.infra.prefect import references, server
-from benchgate.operations import specs as operations_specs
+from benchgate.operations import specs
 from benchgate.router.spec import Endpoint
 from benchgate.runs import approval, trust
 from benchgate.runs.folder import Run
@@ -25,7 +24,7 @@ def load(path: Path, base: Path | None = None, *, trusted: bool = False) -> Comm
             f"There is no spec at {path} on {socket.gethostname()}. "
             "A worker needs an absolute path that it can see."
         )
-    spec = operations_specs.load(path, base=base)
+    spec = specs.load(path, base=base)
     if not trusted:
         trust.require(path, list(trust.commands_in(spec)))
     if isinstance(endpoint := getattr(spec, "endpoint", None), Endpoint):
@@ -34,7 +33,7 @@ def load(path: Path, base: Path | None = None, *, trusted: bool = False) -> Comm
 
 
 def _plan(spec: Common, *, dry_run: bool) -> Plan:
-    return cast(Plan, workloads.part(spec.workload, "planning", "plan")(spec, dry_run=dry_run))
+    return workloads.get(spec.workload).plan(spec, dry_run=dry_run)
 
 
 def for_run(path: Path, *, dry_run: bool = True, trusted: bool = False) -> Plan:
@@ -53,7 +52,7 @@ def _check_notify(spec: Common) -> None:
         server.connect()()
         from benchgate.infra.prefect import notifications
 
-        notifications.load(path.notify)
+        notifications.load(spec.notify)
 
 
 def aws_policies(path: Path) -> Json:
@@ -73,11 +72,10 @@ def for_resume(
         tokens=tokens or before.tokens,
     )
     spec = planning.pinned(load(run.spec, Path(run.state()["spec"]).parent, trusted=trust.is_own(run)), last)
-    if narrowed := workloads.optional(spec.workload, "resume", "still_asked"):
-        spec = narrowed(spec)
+    workload = workloads.get(spec.workload)
+    spec = workload.spec_for_resume(spec)
     fresh = planning.as_before(_plan(spec, dry_run=False), last)
-    resumed = workloads.part(fresh.workload, "resume", "plan")
-    rest = cast(Plan, resumed(run, fresh, raised=budget, rerun_faults=rerun_faults))
+    rest = workload.plan_resume(run, fresh, raised=budget, rerun_faults=rerun_faults)
     try:
         _check_notify(spec)
     except BadInput as error:  # no reason to strand a run that is partly paid for

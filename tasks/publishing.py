@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from benchgate.benchmark import upload
+from benchgate.benchmark.events import Uploaded
 from benchgate.infra.prefect import hooks
 from benchgate.infra.prefect.decorators import stage
 from benchgate.lifecycle import finish_run
+from benchgate.operations import sources
 from benchgate.runs.approval import Approval
 from benchgate.runs.plan import Plan
 
@@ -17,11 +19,11 @@ def audit(make: Callable[[], Plan]) -> Plan:
 
 @stage("Upload")
 def send(approval: Approval) -> None:
-    before = len(approval.run.notices())
+    before = len(approval.run.events.of(Uploaded))
     try:
         upload.send(approval)
     finally:
         if (
-            len(approval.run.notices()) > before
+            len(approval.run.events.of(Uploaded)) > before
         ):  # never for a job that changed: a new inventory would bless it
-            finish_run.refresh(approval.run)
+            finish_run.refresh(approval.run, sources.of_run)

@@ -2,13 +2,14 @@
 
 from benchgate.infra.prefect.decorators import stage
 from benchgate.runs.approval import Approval
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 from benchgate.top50 import execute, images, upload
 
 
 @stage("Start the router and the meter")
-def prepare(session: Session) -> None:
-    execute.prepare(session)
+def prepare(execution: Execution) -> Session:
+    return execute.prepare(execution)
 
 
 @stage("Get the image")

@@ -23,7 +23,7 @@ def test_a_shipped_spec_plans_with_no_key(name):
     if environment() != "local":
         pytest.skip("the shipped specs use bubblewrap")
     plan = plans.for_run(ROOT / name, dry_run=False)
-    assert plan.trials and plan.notes["simulated"]
+    assert plan.trials and plan.notes.simulated
 
 
 @pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "aws.md"])
@@ -49,7 +49,7 @@ def test_every_command_has_an_example_and_every_option_in_the_docs_exists():
         assert {word for word in words if word.startswith("--")} <= offered, line
 
 
-@pytest.mark.parametrize("workload", workloads.names())
+@pytest.mark.parametrize("workload", workloads.TABLE)
 def test_every_setting_is_documented(workload):
     page = (ROOT / "docs" / f"{'spec' if workload == 'harbor' else workload}.md").read_text()
     settings = {name for name, field in model_of(workload).model_fields.items() if not field.exclude}

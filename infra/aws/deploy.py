@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from benchgate.aws import journal
+from benchgate.aws import describe, journal
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX, AwsTerms, Host, Sandboxes
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.halt import StopSignal
@@ -19,6 +19,7 @@ from benchgate.router.launch import Upstream
 from benchgate.router.terms import Routers
 from benchgate.runs import approval
 from benchgate.runs.approval import Approval
+from benchgate.runs.events import Canary, RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, money
 from benchgate.util.markup import some
@@ -46,7 +47,7 @@ def deployed(
             stack.enter_context(janitor.watching(run, hold))
         if left := _remove_all(run, hold, stop_signal)[1]:
             raise BenchgateError(f"What this run left in AWS before could not be removed: {in_words(left)}")
-        files.write_json(run.folder / "aws" / "policies.json", granted.plan.notes["aws_policies"])
+        files.write_json(run.folder / "aws" / "policies.json", describe.documents(terms))
         stack.callback(_clean_up, run, list(clouds.values()))
         if host:
             cloud = clouds[type(host)]
@@ -118,13 +119,13 @@ def _clean_up(run: Run, clouds: list[Cloud]) -> None:
             f"itself at {entry.facts['deadline']}. `benchgate aws destroy {run.id}` removes it with its "
             "group, role and parameter, which cost nothing."
         )
-        run.notice("router", text)
+        run.events.append(RouterNotice(text=text))
         log.warning(text)
     if left:
         text = (
             f"Clean-up in AWS failed. Finish it with `benchgate aws destroy {run.id}`. Left: {in_words(left)}"
         )
-        run.notice("router", text)
+        run.events.append(RouterNotice(text=text))
         log.error(text)
 
 
@@ -155,7 +156,7 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
             hosting.abandon(run)
         outcome = _remove_all(run, [hold], StopSignal())
         with suppress(BadInput):
-            if routers := approval.latest_plan(run).terms.get("routers"):
+            if routers := approval.latest_plan(run).terms.as_json().get("routers"):
                 evidence.keep(run, Routers.model_validate(routers))
         return outcome
 
@@ -178,5 +179,7 @@ def canary(granted: Approval) -> str | None:
     if left:
         return f"Harbor did not remove {some(left)} after its canary"
     ids = [found["InstanceId"] for found in launched]
-    run.notice("canary", f"Harbor launched {some(ids)}, and removed it with its volume.", instances=ids)
+    run.events.append(
+        Canary(text=f"Harbor launched {some(ids)}, and removed it with its volume.", instances=ids)
+    )
     return None

@@ -21,6 +21,7 @@ from benchgate.infra.aws.tunnel import Tunnel
 from benchgate.meter import ledger
 from benchgate.router import launch, probe
 from benchgate.router.terms import Routers
+from benchgate.runs.events import RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, secrets
 from benchgate.util.files import Json
@@ -204,7 +205,9 @@ def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> N
             _unfetched(run).unlink()
             return
     if missing := _missing(run, mirrors):
-        run.notice("router", f"The router's host fell silent with the records of {missing} calls.")
+        run.events.append(
+            RouterNotice(text=f"The router's host fell silent with the records of {missing} calls.")
+        )
 
 
 def rescue(run: Run, hold: list[int], stop_signal: StopSignal) -> None:

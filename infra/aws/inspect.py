@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from botocore.exceptions import ClientError
 
-from benchgate.aws import bootstrap, policies, release, sources
+from benchgate.aws import bootstrap, policies, sources
 from benchgate.aws.terms import (
     DEADLINE_TAG,
     HOST_TAG,
@@ -24,6 +24,7 @@ from benchgate.errors import BadInput, Problems
 from benchgate.infra.aws import expiry, survey
 from benchgate.infra.aws.cloud import Cloud, code, group_of, tags_of
 from benchgate.infra.aws.tunnel import PLUGIN
+from benchgate.router import release as router_release
 from benchgate.router.terms import Routers
 from benchgate.spec.aws import ENVIRONMENT, Authority, Aws, Ec2
 from benchgate.util import processes
@@ -53,7 +54,7 @@ def host(spec: Aws, routers: Routers, secrets: dict[str, str], run_id: str | Non
     )
     built_for = survey.architecture(cloud, instance_type)
     with problems.collecting():
-        archive = release.archive(release.pinned(spec.release), built_for)
+        archive = router_release.archive(router_release.pinned(spec.release), built_for)
     with problems.collecting():
         image = survey.image(cloud, found.get("ImageId", spec.image), built_for, HOST, notes.warnings)
         disk_gb = _disk_of(cloud, found) if found else spec.disk_gb

@@ -1,23 +1,17 @@
 """Where AWS joins the plan and the session of any workload. Only a spec that asks for it imports boto3."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
 
 from benchgate.aws import journal, policies
 from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra.prefect import references
-from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
+from benchgate.session.execution import Cloud
 from benchgate.spec.aws import Aws, Ec2, Release
 from benchgate.spec.common import Common
 from benchgate.util.files import Json
-from benchgate.util.trees import dig
-
-if TYPE_CHECKING:
-    from benchgate.session.live import Session
 
 
 def _asked(spec: Common) -> tuple[Aws | None, Ec2 | None]:
@@ -33,10 +27,10 @@ def pinned(spec: Common, earlier: Plan | None = None) -> Common:
     if host or boxes:
         spec = spec.model_copy(deep=True)
     if host:
-        from benchgate.aws import release
+        from benchgate.router import release as router_release
 
         host = references.expand_authority(host)
-        host.release = release.pinned(
+        host.release = router_release.pinned(
             host.release or (Release(version=before.archive.version) if before else None)
         )
         getattr(spec, "endpoint").aws = host  # noqa: B009
@@ -52,15 +46,19 @@ def _secrets(spec: Common) -> dict[str, str]:
 def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
     """Harbor's EC2 options, and how many sandboxes may run at one time."""
     from benchgate.benchmark import describe
-    from benchgate.benchmark import terms as benchmark_terms
+    from benchgate.benchmark.terms import HarborTerms
     from benchgate.harbor import ec2
 
     if plan.workload != "harbor":
         raise BadInput(f"`harbor.ec2` is for the Harbor workload, not for {plan.workload}.")
-    own = benchmark_terms.HarborTerms.of(plan)
+    own = HarborTerms.of(plan)
+    if any(install.what.startswith("Harbor") for install in own.installs):
+        raise BadInput("EC2 settings are checked against an installed Harbor. Install `harbor[ec2]` first.")
     cells = [cell for cell in own.cells if cell.environment == "ec2"]
     most = max((describe.at_once(own, cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
-    return ec2.managed(boxes, own), most * (len(own.routers.routes) if own.order == "parallel" else 1)
+    return ec2.managed(boxes, own.harbor, own.cells), most * (
+        len(own.routers.routes) if own.order == "parallel" else 1
+    )
 
 
 def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
@@ -78,11 +76,11 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
     sandboxes = boxes and _sandboxes(boxes, plan)
     with cloud.explained(BadInput):
         if host:
-            if not dig(plan.terms, "routers", "routes"):
+            routers = Routers.model_validate(plan.terms.as_json()["routers"])
+            if not routers.routes:
                 raise BadInput(
                     "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
                 )
-            routers = Routers.model_validate(plan.terms["routers"])
             terms.host = inspect.host(host, routers, _secrets(spec), run_id, notes)
         if boxes and sandboxes:
             together = (
@@ -90,14 +88,13 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
             )
             beside = [host.instance_type] if host and together else []
             terms.sandboxes = inspect.sandboxes(boxes, *sandboxes, beside, run_id, notes)
-            notes.warnings += ec2.warnings(boxes, HarborTerms.of(plan))
+            notes.warnings += ec2.warnings(boxes, HarborTerms.of(plan).cells)
     return describe.added(plan, terms, notes.quotas, notes.warnings, journal.unremoved(run) if run else [])
 
 
 def as_before(fresh: Plan, earlier: Plan) -> Plan:
     """A resume may differ in AWS, where it deploys anew and asks anew, though in nothing else."""
-    before = {key: value for key, value in earlier.terms.items() if key == "aws"}
-    return fresh.model_copy(update={"terms": fresh.terms | before})
+    return fresh.model_copy(update={"terms": fresh.terms.model_copy(update={"aws": earlier.terms.aws})})
 
 
 def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
@@ -127,20 +124,13 @@ def scopes(spec: Common) -> list[journal.Scope]:
     )
 
 
-def attach(session: "Session") -> None:
-    """Have the session deploy when it opens, and clean up when it closes."""
-    if session.approval.plan.terms.get("aws"):
-        from benchgate.infra.aws import deploy
-
-        session.deploy = partial(deploy.deployed, session.approval, stop_signal=session.stop_signal)
-
-
-def canary(granted: Approval, environment: str) -> str | None:
-    if environment != "ec2" or not AwsTerms.of(granted.plan).sandboxes:
+def cloud_of(plan: Plan) -> Cloud | None:
+    """The calls that deploy and check what the plan has in AWS, if it has anything there."""
+    if not plan.terms.aws:
         return None
     from benchgate.infra.aws import deploy
 
-    return deploy.canary(granted)
+    return Cloud(deploy.deployed, deploy.canary if AwsTerms.of(plan).sandboxes else lambda _: None)
 
 
 def left_behind(run: Run) -> BenchgateError | None:

@@ -8,7 +8,7 @@ import structlog
 from benchgate.errors import BenchgateError
 from benchgate.infra.prefect import notifications
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
+from benchgate.runs.plan import Plan, Terms
 from benchgate.util import secrets
 
 PAUSES_SEC = (0, 1, 4)
@@ -17,8 +17,12 @@ PAUSES_SEC = (0, 1, 4)
 log = structlog.get_logger()
 
 
+class _Announced(Terms):
+    notify: str | None = None
+
+
 def announce(run: Run, plan: Plan, event: str, text: str, link: str) -> None:
-    send(plan.terms.get("notify"), run, event, text, link)
+    send(_Announced.of(plan).notify, run, event, text, link)
 
 
 def send(block: str | None, run: Run, event: str, text: str, link: str) -> None:

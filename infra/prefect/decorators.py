@@ -16,13 +16,13 @@ from benchgate.infra.prefect import hooks, internals
 from benchgate.util import secrets
 
 
-def stage[**P, R](name: str) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A retry could pay twice, and a cache hit could skip a step in silence.
+def stage[**P, R](name: str, shown_as: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """Define a Prefect task with no retry and no cache, whatever the defaults are.
 
-    Both are off, whatever the defaults.
+    A retry could pay twice, and a cache hit could skip a step in silence.
     """
     return lambda function: task(
-        name=name, task_run_name=name, retries=0, cache_policy=NO_CACHE, persist_result=False
+        name=name, task_run_name=shown_as or name, retries=0, cache_policy=NO_CACHE, persist_result=False
     )(function)
 
 

@@ -13,11 +13,10 @@ from prefect.context import FlowRunContext
 
 from benchgate import __version__
 from benchgate.errors import BadInput, BenchgateError, Skipped
-from benchgate.infra.prefect import announce, hooks
+from benchgate.infra.prefect import announce, flow_runs, hooks
 from benchgate.runs import registry
 from benchgate.runs.folder import STATES, Run
 from benchgate.runs.plan import Plan
-from benchgate.tasks import gate
 from benchgate.util import files, secrets
 from benchgate.util.userfiles import read_yaml
 
@@ -87,9 +86,9 @@ def _report_failure(spec: Path, error: Exception) -> None:
             Run(folder).register()
             run.question_file.unlink(missing_ok=True)
             break
-    gate.name_flow_run(run)
+    flow_runs.name_flow_run(run)
     announce.send(
-        block, run, "could not be planned", f"{spec}: {reason}\nNothing was spent.", gate.run_link()
+        block, run, "could not be planned", f"{spec}: {reason}\nNothing was spent.", flow_runs.run_link()
     )
 
 
@@ -105,7 +104,7 @@ def _output_and_block(spec: Path) -> tuple[Path | None, str | None]:
             return (spec.parent / output).resolve(), str(block).strip() if block else None
     for run in reversed(registry.known()):
         if run.recorded().get("spec") == str(spec) and run.plan.exists():
-            return run.folder.parent, Plan.read(run.plan).terms.get("notify")
+            return run.folder.parent, Plan.read(run.plan).terms.as_json().get("notify")
     return None, None
 
 

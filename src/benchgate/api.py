@@ -100,7 +100,7 @@ def compare(
 def _figures(study: Study, names: list[str], rule: Rule, output: Source | None, *, excerpts: bool) -> Json:
     if excerpts and not output:
         raise BadInput("`excerpts` writes a file, so it needs `output`.")
-    figures = finish_run.figures_of(study, rule)
+    figures = finish_run.figures_of(study, sources.of_run, rule)
     page = output and finish_run.write_elsewhere(study, figures, Path(output), names, excerpts=excerpts)
     steps_page = str(Path(page).with_name(steps.FILE)) if page and excerpts else None
     return figures | {"report": str(page) if page else None, "excerpts": steps_page}

@@ -50,9 +50,9 @@ class StopSignal:
         return self._halts[0] if self._halts else None
 
     @property
-    def is_urgent(self) -> bool:
-        """Whether the work under way should be given up, and not left to finish."""
-        return any(halt.cause in ("user", "disk") for halt in self._halts)
+    def urgent(self) -> Halt | None:
+        """The first reason to stop, if the work under way should be given up and not left to finish."""
+        return self.halt if any(halt.cause in ("user", "disk") for halt in self._halts) else None
 
     def check(self) -> None:
         if self.halt:

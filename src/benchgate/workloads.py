@@ -1,45 +1,31 @@
-"""Workloads are found by convention, so a new one adds files and edits none.
+"""The table of workloads. Each is imported when it is first needed, so that a command loads only its own."""
 
-| Module | Has |
-|---|---|
-| `benchgate.NAME.spec` | `Spec`, a `spec.Common` |
-| `benchgate.NAME.planning` | `plan(asked, *, dry_run)` |
-| `benchgate.NAME.resume` | `plan(run, fresh, *, raised, rerun_faults)` |
-| `benchgate.NAME.collect` | `study(run)`, and perhaps `read(path)` for files of its own |
-| `benchgate.NAME.simulated` | perhaps `answer(model, body)`, its scripted models |
-| `benchgate.NAME.checklist` | perhaps `items(run)`, the conditions of an upload |
-| `benchgate.flows.NAME` | the flow `run`, and `stages` for `gated` or else a `resume` of its own |
-| `benchgate.cli.NAME` | perhaps `app`, its own commands, and `publish(run, *, approve, wait, as_json)` |
-"""
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-import importlib
-from pathlib import Path
-from typing import Any
-
+from benchgate import benchmark, matrix, quant, top50
 from benchgate.errors import BadInput, suggest
 
+if TYPE_CHECKING:
+    from benchgate.lifecycle.workload import Workload
+    from benchgate.runs.folder import Run
+
 DEFAULT = "harbor"
-_PACKAGE = Path(__file__).parent
+TABLE: "dict[str, Callable[[], Workload[Any]]]" = {
+    "harbor": benchmark.load,
+    "matrix": matrix.load,
+    "quant": quant.load,
+    "top50": top50.load,
+}
 
 
-def names() -> list[str]:
-    return sorted(
-        path.parent.name for path in _PACKAGE.glob("*/planning.py") if (path.parent / "collect.py").is_file()
-    )
+def get(name: str) -> "Workload[Any]":
+    if name not in TABLE:
+        raise BadInput(f"`{name}` is not a workload. There are {', '.join(TABLE)}.{suggest(name, TABLE)}")
+    return TABLE[name]()
 
 
-def check(name: str) -> str:
-    if name not in names():
-        raise BadInput(f"`{name}` is not a workload. There are {', '.join(names())}.{suggest(name, names())}")
-    return name
+def of(run: "Run") -> "Workload[Any]":
+    from benchgate.runs import approval
 
-
-def part(workload: str, module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"benchgate.{check(workload)}.{module}"), name)
-
-
-def optional(workload: str, module: str, name: str) -> Any:
-    """As `part`, or None where the workload does without."""
-    if not (_PACKAGE / check(workload) / f"{module}.py").is_file():
-        return None
-    return getattr(importlib.import_module(f"benchgate.{workload}.{module}"), name, None)
+    return get(approval.latest_plan(run).workload)

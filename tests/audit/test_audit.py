@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 from benchgate.audit import checklist, checks, scan
 from benchgate.errors import BadInput
+from benchgate.operations import sources
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
 from benchgate.util import files, secrets
 from support import jobs
-from support.bench import cli
+from support.bench import cli, texts
 
 KEY = "pl4nted/k3y+with=0dd&signs_0123456789"
 GITHUB = "ghp_" + "a1B2" * 9
@@ -169,7 +170,9 @@ def test_the_url_of_the_routers_database_is_one_of_a_runs_own_secrets(
     monkeypatch.setenv("RECORDS", url)
     run = approved(tmp_path, routers={"records": "env:RECORDS"})
     files.write_text(run.jobs / "job/log", leaked)
-    assert [finding.level for finding in checks.audit(run.jobs / "job").blocking] == ["own"] * own
+    assert [finding.level for finding in checks.audit(run.jobs / "job", sources.of_run).blocking] == [
+        "own"
+    ] * own
 
 
 def test_a_runs_own_secrets_are_found_wherever_its_workload_keeps_them(tmp_path, monkeypatch):
@@ -197,15 +200,19 @@ def test_offline_a_secret_that_a_server_holds_is_left_unchecked(tmp_path, monkey
 def test_one_file_of_json_lines_is_audited_without_its_neighbours(tmp_path):
     for name in ("rollouts.jsonl", "beside.txt"):
         (tmp_path / name).write_text(f"{{}}\n{GITHUB}\n")
-    found = checks.audit(tmp_path / "rollouts.jsonl")
+    found = checks.audit(tmp_path / "rollouts.jsonl", sources.of_run)
     assert [(finding.file, finding.line) for finding in found.blocking] == [("rollouts.jsonl", 2)]
     for name in ("beside.txt", "missing.jsonl"):
         with pytest.raises(BadInput, match="is not a folder"):
-            checks.audit(tmp_path / name)
+            checks.audit(tmp_path / name, sources.of_run)
 
 
 def test_clean_real_jobs_raise_nothing_that_blocks(shared):
-    assert [checks.audit(job).blocking for job in (shared / "harbor-jobs").iterdir()] == [[], [], []]
+    assert [checks.audit(job, sources.of_run).blocking for job in (shared / "harbor-jobs").iterdir()] == [
+        [],
+        [],
+        [],
+    ]
 
 
 def test_experiment_001_fails_the_checklist(shared):
@@ -247,15 +254,13 @@ def test_an_official_run_that_breaks_a_rule_stops_before_the_gate(bench, warmed,
     bench.write("rules.yaml", rules)
     bench.spec(intent="official", rules="rules.yaml", deviations=["dataset revision"])
     plan = bench.plan()
-    assert "fail: dataset revision" in dict(plan.rows)["Checklist"] and any(
+    assert "fail: dataset revision" in texts(plan)["Checklist"] and any(
         "days ago" in warning for warning in plan.warnings
     )
     result = bench.run()
     assert result.code == 4 and not bench.provider.seen and not bench.output.exists()
 
     bench.write("rules.yaml", rules | {"private_adaptation_allowed": True})
-    assert not bench.plan().notes["failing_rules"] and dict(bench.plan().rows)["Benchmark"].endswith(
-        "unofficial"
-    )
+    assert not bench.plan().failing_rules and texts(bench.plan())["Benchmark"].endswith("unofficial")
     bench.write("rules.yaml", rules | {"private_adaptation_allowed": True, "routed_endpoint_allowed": False})
-    assert bench.plan().notes["failing_rules"] == ["routed endpoint: the rules forbid a router"]
+    assert bench.plan().failing_rules == ["routed endpoint: the rules forbid a router"]

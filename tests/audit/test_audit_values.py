@@ -8,7 +8,7 @@ import pytest
 
 from benchgate.audit import checks, listing, scan, task_files
 from benchgate.errors import BadInput
-from benchgate.operations import bundle
+from benchgate.operations import bundle, sources
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
@@ -35,7 +35,7 @@ def trial_with(tmp_path, text, task=None):
 
 
 def credentials(folder, **options):
-    found = listing.by_value(checks.audit(folder, **options).findings)
+    found = listing.by_value(checks.audit(folder, sources.of_run, **options).findings)
     return [(value.level, value.harmless, value.count) for value in found if value.fingerprint]
 
 
@@ -113,7 +113,7 @@ def test_only_examples_placeholders_and_local_passwords_are_for_review(tmp_path,
 
 def test_a_local_password_blocks_where_it_is_also_used_elsewhere_or_is_a_token(tmp_path):
     text = f"http://a:hunter2@localhost\nhttp://a:hunter2@db.test\nhttp://a:{GITHUB}@localhost"
-    blocking = checks.audit(trial_with(tmp_path, text).parent).blocking
+    blocking = checks.audit(trial_with(tmp_path, text).parent, sources.of_run).blocking
     assert [(finding.line, finding.kind) for finding in blocking] == [
         (2, "Basic Auth Credentials"),
         (3, "GitHub Token"),
@@ -155,7 +155,9 @@ def test_an_agent_cannot_name_another_task(tmp_path):
 def test_the_runs_own_secret_blocks_wherever_else_it_is(tmp_path, monkeypatch, text, secret):
     monkeypatch.setenv("OWN", secret)
     task = task_with(tmp_path / "task", "instruction.md", text)
-    found = checks.audit(trial_with(tmp_path, text, {"path": str(task)}).parent, extra_secrets=["env:OWN"])
+    found = checks.audit(
+        trial_with(tmp_path, text, {"path": str(task)}).parent, sources.of_run, extra_secrets=["env:OWN"]
+    )
     assert [(value.level, value.waive) for value in listing.by_value(found.blocking)] == [("own", None)]
 
 
@@ -203,6 +205,6 @@ def test_somebody_elses_run_has_no_server_asked_for_a_secret(tmp_path, monkeypat
     monkeypatch.setenv("BENCHGATE_HOME", str(tmp_path / "home"))
     monkeypatch.setitem(secrets.readers, "aws-ssm", lambda name: "held-by-a-server")
     run = run_with_key(tmp_path, "aws-ssm:/key")
-    assert checks.audit(run.jobs, any_run=False).unchecked == ["aws-ssm:/key"]
+    assert checks.audit(run.jobs, sources.of_run, any_run=False).unchecked == ["aws-ssm:/key"]
     run.register()
-    assert checks.audit(run.jobs, any_run=False).unchecked == []
+    assert checks.audit(run.jobs, sources.of_run, any_run=False).unchecked == []

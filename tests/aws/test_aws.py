@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchgate.aws import bootstrap, host, policies, release, sources
+from benchgate.aws import bootstrap, host, policies, sources
 from benchgate.aws.link import Mirror
 from benchgate.aws.terms import Rule
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.operations.specs import load
 from benchgate.router import launch, records
+from benchgate.router import release as router_release
 from benchgate.runs.folder import Run
 from benchgate.spec.aws import Aws, Ec2, Release
 from support import aws_reference
@@ -216,10 +217,10 @@ def test_our_address_is_never_asked_through_a_proxy(provider, monkeypatch):
 )
 def test_releases_are_ordered_as_versions(version, usable):
     if usable:
-        assert release.pinned(Release(version=version)).version == version.removeprefix("v")
+        assert router_release.pinned(Release(version=version)).version == version.removeprefix("v")
     else:
         with pytest.raises(BadInput, match="older than benchgate can operate"):
-            release.pinned(Release(version=version))
+            router_release.pinned(Release(version=version))
 
 
 def test_a_configs_text_stays_text_in_the_bootstrap():

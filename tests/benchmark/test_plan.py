@@ -13,7 +13,7 @@ from benchgate.harbor.terms import Agent
 from benchgate.operations.specs import load
 from benchgate.runs import plan_view
 from benchgate.simulator import tasks
-from support.bench import cli, environment
+from support.bench import cli, environment, texts
 from support.configs import git_daemon, repository
 
 pytestmark = pytest.mark.usefixtures("warmed")
@@ -55,8 +55,8 @@ def test_the_plan_leads_with_money_and_says_what_it_cannot_do(bench):
         endpoint={"url": bench.provider.url},
     )
     plan = bench.plan()
-    rows = dict(plan.rows)
-    assert plan.rows[0][0] == "Ceiling" and (plan.trials, plan.reachable) == (4, ["large", "small"])
+    rows = texts(plan)
+    assert plan.rows[0].key == "ceiling" and (plan.trials, plan.reachable) == (4, ["large", "small"])
     assert (
         "no earlier run" in rows["Estimate"]
         and "No savings claim" in rows["Evidence"]
@@ -108,9 +108,7 @@ def test_a_plan_that_cannot_keep_its_promises_is_refused(bench, changes, said):
 
 def test_unpriced_models_can_be_bounded_by_limits_and_assumed_limits_are_shown(bench):
     bench.spec(prices=None, limits={"requests": 50, "tokens": 5_000_000})
-    assert (
-        "no price; assumed limits of 200,000 context and 64,000 output" in dict(bench.plan().rows)["Models"]
-    )
+    assert "no price; assumed limits of 200,000 context and 64,000 output" in texts(bench.plan())["Models"]
 
 
 def test_a_task_that_harbor_would_drop_in_silence_is_named(bench):
@@ -128,7 +126,7 @@ def test_a_tasks_host_variables_are_named_and_a_router_key_stays_out_of_the_sand
     bench.spec()
     settings = bench.folder / "tasks/count-words/task.toml"
     settings.write_text(settings.read_text() + '\n[verifier.env]\nK = "${JUDGE_KEY}"\n')
-    assert "JUDGE_KEY" in dict(bench.plan().rows)["Not covered"]
+    assert "JUDGE_KEY" in texts(bench.plan())["Not covered"]
     text = settings.read_text().replace("verifier.env", "environment.env")
     bench.spec(endpoint={"url": bench.provider.url, "key": "env:JUDGE_KEY"})
     settings.write_text(text)
@@ -154,14 +152,13 @@ def test_a_benchmarks_job_config_wins_unless_the_deviation_is_named(bench):
     )
     bench.spec(**owned)
     plan = bench.plan()
-    assert plan.trials == 6 and "from the job config" in dict(plan.rows)["Sandbox"]
-    assert 'agents[0].kwargs.api_base: "http://old" -> unset' in dict(plan.rows)["Job config"]
+    assert plan.trials == 6 and "from the job config" in texts(plan)["Sandbox"]
+    assert 'agents[0].kwargs.api_base: "http://old" -> unset' in texts(plan)["Job config"]
     assert (
-        "agent.max_turns=9" in dict(plan.rows)["Settings"]
-        and "Harbor ignores `max_retries`" in plan.warnings[0]
+        "agent.max_turns=9" in texts(plan)["Settings"] and "Harbor ignores `max_retries`" in plan.warnings[0]
     )
     bench.spec(**owned, attempts=1, deviations=["attempts"])
-    assert bench.plan().trials == 2 and dict(bench.plan().rows)["Deviations"] == "attempts"
+    assert bench.plan().trials == 2 and texts(bench.plan())["Deviations"] == "attempts"
 
 
 def test_real_job_configs_are_read_in_todays_form(shared):

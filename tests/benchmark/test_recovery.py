@@ -1,6 +1,7 @@
 """Whole runs that meet an outage: real Prefect and Harbor, with a scripted router."""
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import replace
 from http.server import ThreadingHTTPServer
 
@@ -8,9 +9,9 @@ import httpx
 import pytest
 import yaml
 
-from benchgate.benchmark import collect, recovery
+from benchgate.benchmark import collect, execute, recovery
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.halt import Halt, StopSignal
+from benchgate.halt import Halt
 from benchgate.infra.prefect import server
 from benchgate.meter.pricing import Reach
 from benchgate.operations import init
@@ -18,11 +19,11 @@ from benchgate.operations.specs import load
 from benchgate.profiles import turn
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.session.live import Session
+from benchgate.session.execution import Execution
 from benchgate.simulator.server import Handler
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
-from support.bench import cli, router_config
+from support.bench import cli, router_config, texts
 from support.provider import LARGE, RATES, until
 
 whole_run = pytest.mark.usefixtures("warmed", "prefect")
@@ -53,10 +54,10 @@ def test_recover_is_a_term_and_the_plan_bounds_what_it_repeats(bench):
     bench.spec(TASKS[:6], concurrency=1, recover={"times": 3})
     plan = bench.plan()
     assert "recover" not in without.terms
-    assert "recover: {" in dict(without.rows)["Outages"]
+    assert "recover: {" in texts(without)["Outages"]
     assert plan.digest != without.digest
-    assert "at most 3 times" in dict(plan.rows)["Recovery"]
-    assert "up to 3 trials" in dict(plan.rows)["Recovery"]
+    assert "at most 3 times" in texts(plan)["Recovery"]
+    assert "up to 3 trials" in texts(plan)["Recovery"]
 
 
 def test_init_writes_recover(tmp_path):
@@ -198,14 +199,13 @@ def test_status_gives_the_reason_when_the_disk_had_no_room_for_the_state(tmp_pat
 @pytest.mark.parametrize(("intent", "added"), [("private", ["strong.rerun-1"]), ("official", [])])
 def test_an_official_run_is_never_rerun(bench, monkeypatch, intent, added):
     bench.spec(recover=QUICK)
-    (plan := bench.plan()).terms["intent"] = intent
+    (plan := bench.plan()).terms.intent = intent
     run = Run(bench.output / "only")
-    session = Session(approval.claim(run, plan, flow_run="flow", approver="test"), StopSignal())
-    monkeypatch.setattr(session, "add_job", lambda job, route: None)
     monkeypatch.setattr(collect, "fault_decided", lambda run, terms: [(terms.jobs[0], {"trial": "task"})])
-    recovery.add_reruns(session, HarborTerms.of(plan).cells[0])
+    with closing(Execution(approval.claim(run, plan, flow_run="flow", approver="test"))) as execution:
+        recovery.add_reruns(execute.prepare(execution), plan.terms.cells[0])
     recorded = approval.latest_plan(run)
-    assert [job.name for job in HarborTerms.of(recorded).jobs] == ["strong", *added]
+    assert [job.name for job in HarborTerms.of(recorded, run).jobs] == ["strong", *added]
     assert recorded.digest == plan.digest
 
 

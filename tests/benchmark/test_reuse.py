@@ -8,7 +8,7 @@ import pytest
 from dirhash import dirhash
 
 from benchgate.benchmark import reuse
-from benchgate.benchmark.terms import HarborTerms
+from benchgate.benchmark.terms import HarborTerms, reused_by
 from benchgate.errors import BadInput, NotApproved
 from benchgate.infra import plans
 from benchgate.operations import sources
@@ -16,6 +16,7 @@ from benchgate.results import summary
 from benchgate.runs import approval, folder
 from benchgate.simulator import tasks
 from support import jobs
+from support.bench import texts
 
 NAMES = [task.name for task in tasks.TASKS[2:4]]
 LAST = {"model": "@strong", "from": "last", "max_age_days": 7}
@@ -51,7 +52,7 @@ def against(bench, baseline, **changes):
 def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, earlier):
     plan = against(bench, {"from": "runs/earlier/strong"})
     assert [job.route for job in HarborTerms.of(plan).jobs] == ["thrifty"] and plan.trials == 2
-    assert "3 days old. The two sides did not run at the same time" in dict(plan.rows)["Reuses"]
+    assert "3 days old. The two sides did not run at the same time" in texts(plan)["Reuses"]
     run, granted = approve(bench, "later")
     reuse.keep(granted)
     results(run.jobs / "thrifty", days_old=0)
@@ -71,10 +72,10 @@ def test_a_run_in_rounds_resumes_after_its_source_has_gone(bench, earlier):
     shutil.copy(bench.path, run.spec)
     shutil.rmtree(earlier.folder)
     rest = plans.for_resume(run, None, None, None, False)
-    assert rest.terms["resume"]["remaining"] == {"thrifty.round-1": 1, "thrifty.round-2": 1}
-    assert (rest.terms["reuse"], rest.notes["reused"]) == (
-        granted.plan.terms["reuse"],
-        granted.plan.notes["reused"],
+    assert rest.terms.resume.remaining == {"thrifty.round-1": 1, "thrifty.round-2": 1}
+    assert (rest.terms.reuse, reused_by(rest)) == (
+        granted.plan.terms.reuse,
+        reused_by(granted.plan),
     )
 
 
@@ -171,17 +172,17 @@ def test_a_source_that_cannot_be_used_is_explained(bench, earlier, baseline, sai
 
 def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(bench):
     first = against(bench, LAST)
-    assert first.trials == 4 and "no earlier results" in dict(first.rows)["Reuses"]
+    assert first.trials == 4 and "no earlier results" in texts(first)["Reuses"]
     results(approve(bench, "night-1")[0].jobs / "strong", days_old=6)
     second = bench.plan()
     assert second.trials == 2 and [job.route for job in HarborTerms.of(second).jobs] == ["thrifty"]
     assert second.digest == first.digest
     reuse.keep(approve(bench, "night-2")[1])
-    assert "night-1/strong, 6 days old" in dict(bench.plan().rows)["Reuses"]
+    assert "night-1/strong, 6 days old" in texts(bench.plan())["Reuses"]
 
     for changed, said in (
         (LAST | {"max_age_days": 5}, "age: 6 days"),
         (LAST | {"model": "@other"}, "entry:"),
     ):
         plan = against(bench, changed)
-        assert plan.trials == 4 and said in dict(plan.rows)["Reuses"]
+        assert plan.trials == 4 and said in texts(plan)["Reuses"]

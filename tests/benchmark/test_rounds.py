@@ -15,7 +15,7 @@ from benchgate.results import sequential, summary
 from benchgate.runs import approval, folder
 from benchgate.simulator.tasks import Task
 from support import jobs
-from support.bench import ROOT
+from support.bench import ROOT, texts
 
 measure, pass_rates = map(runpy.run_path(str(ROOT / "benchmarks/rounds.py")).get, ("measure", "pass_rates"))
 TASKS = [Task(f"task-{n:02}", "Do it.", "true", "true") for n in range(40)]
@@ -55,7 +55,7 @@ def test_the_plan_deals_every_task_once_by_its_seed_and_shows_the_looks(bench):
     plan, first = dealt(3)
     assert sorted(name for names in first for name in names) == [task.name for task in TASKS]
     assert [job.trials for job in HarborTerms.of(plan).jobs] == [14, 13, 13] * 3
-    assert plan.trials == 120 and "14 (at" in dict(plan.rows)["Rounds"]
+    assert plan.trials == 120 and "14 (at" in texts(plan)["Rounds"]
     other, second = dealt({"count": 3, "seed": 1})
     assert second != first and other.digest != plan.digest == dealt(3)[0].digest
 

@@ -15,6 +15,7 @@ import yaml
 
 from benchgate.audit import checks
 from benchgate.harbor import leftovers
+from benchgate.operations import sources
 from benchgate.router import evidence
 from benchgate.simulator.models import Habits
 from benchgate.simulator.tasks import TASKS
@@ -108,7 +109,7 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
         for path in bench.output.rglob("*")
         if path.is_file() and b"planted-provider-key" in path.read_bytes()
     ]
-    assert not leftovers.find(bench.last) and not checks.audit(bench.last.folder).blocking
+    assert not leftovers.find(bench.last) and not checks.audit(bench.last.folder, sources.of_run).blocking
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from benchgate.infra.aws import deploy, hosting, leftovers, planning, resources
 from benchgate.infra.aws.cloud import Cloud
 from benchgate.router import evidence
 from benchgate.router.binary import PINNED
+from benchgate.runs.events import RouterNotice
 from benchgate.util import files
 from support.aws import EVERYTHING, PROVIDER_KEY
 from support.aws_bench import (
@@ -34,7 +35,7 @@ from support.aws_bench import (
     servers,
 )
 from support.aws_machines import HOST_PORT, Machines, forwarders
-from support.bench import cli
+from support.bench import cli, texts
 from support.provider import until
 
 pytestmark = pytest.mark.xdist_group("machines")  # two at once would want the same address
@@ -178,7 +179,7 @@ def test_a_kept_host_loses_its_rule_and_serves_a_later_run_that_never_removes_it
     id, kept = host_of(first), moto.inventory()
     assert moto.rules() == [] and id in kept and planning.left_behind(first) is None
     assert not [call for call in moto.mutations() if call.service == "iam"]
-    assert f"{id} stays, at $0.0220 an hour" in first.notices()[-1]["text"]
+    assert f"{id} stays, at $0.0220 an hour" in first.events.last(RouterNotice).text
     shown = cli("aws", "status", first.folder, "--json").json
     assert (shown["hourly_usd"], shown["resources"][0]["ids"][0]) == (0.022, id)
 
@@ -272,7 +273,7 @@ def test_after_a_kill_the_records_are_fetched_before_the_host_goes(bench, moto, 
     with run.children_gone():
         assert moto.rules() == []
     resumed = plans.for_resume(run, None, None, None, False)
-    assert host_of(run) in dict(resumed.rows)["Removes first"] and "aws" in resumed.terms
+    assert host_of(run) in texts(resumed)["Removes first"] and resumed.terms.aws
 
     moto.refuses = lambda call: call.action == "GetParameter"
     with pytest.raises(BenchgateError, match=r"only records of 1 call.*--without-records"):
@@ -298,7 +299,7 @@ def test_a_clean_up_that_fails_is_reported_with_its_cost_and_spares_what_is_not_
         moto.machines.exec(host_of(run), "sh", "-c", "kill $(ps -C bro -o pid=)")
         assert "BitRouter exited on its host" in str(until(lambda: session.stop_signal.halt))
     assert moto.rules() == [] and host_of(run) in str(planning.left_behind(run))
-    assert f"instance {host_of(run)}, at $0.0220 an hour (AWS refused" in run.notices()[-1]["text"]
+    assert f"instance {host_of(run)}, at $0.0220 an hour (AWS refused" in run.events.last(RouterNotice).text
     assert cli("aws", "destroy", run.folder).code == 1
     moto.refuses = lambda call: False
     assert cli("aws", "destroy", run.folder).code == 0
@@ -339,7 +340,7 @@ def test_nothing_is_made_by_another_principal_or_over_a_name_that_is_taken(bench
     before = moto.inventory()
     with pytest.raises(BenchgateError, match="is not this run's"), opened(run, plan):
         pass
-    plan.terms["aws"]["host"]["principal"] += "-of-yesterday"
+    plan.terms.aws["host"]["principal"] += "-of-yesterday"
     with pytest.raises(NotApproved, match="was approved for"), opened(new_run(bench), plan):
         pass
     assert moto.inventory() == before

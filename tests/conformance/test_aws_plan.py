@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
+from benchgate.aws import describe
 from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.harbor import ec2
@@ -20,7 +21,7 @@ from benchgate.util import secrets
 from support.aws import ACCOUNT, CANONICAL, EVERYTHING, PROVIDER_KEY
 from support.aws_bench import PUBLIC, actions, grant, host_spec, planned, sandbox_spec, servers
 from support.aws_machines import SSH_PORT, script
-from support.bench import ROOT, cli, router_config
+from support.bench import ROOT, cli, router_config, texts
 from support.configs import repository
 
 
@@ -49,8 +50,8 @@ def test_a_plan_shows_what_will_be_made_and_what_it_costs(bench, moto):
     host_spec(bench, moto, **PUBLIC, hours=2, tags={"team": "evals"})
     plan = planned(bench, moto)
     assert AwsTerms.of(plan).host.price.hourly == 20_000 + 73_000 * 20 / 730 + 5_000
-    assert plan.title.endswith("plus up to $0.0540 on AWS") and plan.notes["aws_usd"] == 0.054
-    text = "\n".join(text for _, text in plan.rows)
+    assert plan.title.endswith("plus up to $0.0540 on AWS") and AwsTerms.of(plan).most == 54_000
+    text = "\n".join(row.text for row in plan.rows)
     for expected in (
         f"arn:aws:iam::{ACCOUNT}:user/operator",
         f"t3.small in {moto.public}",
@@ -69,7 +70,7 @@ def test_a_plan_shows_what_will_be_made_and_what_it_costs(bench, moto):
     ):
         assert expected in text
     assert PROVIDER_KEY not in plan.model_dump_json() + plan_view.as_markdown(plan)
-    assert cli("aws", "policy", bench.path).json == plan.notes["aws_policies"]
+    assert cli("aws", "policy", bench.path).json == describe.documents(AwsTerms.of(plan))
 
 
 def test_a_changed_identity_scope_or_cost_changes_the_digest_and_nothing_else_does(bench, moto):
@@ -121,8 +122,8 @@ def test_the_default_template_is_that_of_the_latest_stable_release(bench, moto, 
         moto.releases.publish(path, "1.1.0")
     host_spec(bench, moto, spec={"routing": None})
     plan = planned(bench, moto)
-    assert AwsTerms.of(plan).host.archive.version == plan.terms["routers"]["version"] == "1.1.0"
-    assert plan.terms["routers"]["routes"][0]["reach"]["chains"][0][0]["url"].endswith("/1.1.0/v1")
+    assert AwsTerms.of(plan).host.archive.version == plan.terms.routers.version == "1.1.0"
+    assert plan.terms.routers.routes[0].reach.chains[0][0].url.endswith("/1.1.0/v1")
 
 
 def test_another_workload_gets_the_same_host(bench, moto):
@@ -343,7 +344,7 @@ def test_the_sandbox_rule_admits_the_controller_as_its_own_transport_shows_it(be
         plan = planned(bench, moto)
         found = AwsTerms.of(plan).sandboxes.rule
         assert (found.group, found.port) == (group, SSH_PORT)
-        assert "your SSH session from 198.51.100.9" in dict(plan.rows)["SSH"]
+        assert "your SSH session from 198.51.100.9" in texts(plan)["SSH"]
         return found.source
 
     monkeypatch.setenv("SSH_CONNECTION", "198.51.100.9 50000 127.0.0.1 22")
@@ -364,7 +365,7 @@ def test_the_sandbox_rule_admits_the_controller_as_its_own_transport_shows_it(be
 
 def test_harbor_has_its_own_identity_and_passes_a_role_only_when_one_is_confirmed(bench, moto):
     sandbox_spec(bench, moto)
-    documents = planned(bench, moto).notes["aws_policies"]
+    documents = describe.documents(AwsTerms.of(planned(bench, moto)))
     assert set(documents) == {"operator", "controller"}
     assert "iam:PassRole" not in actions(documents["controller"]) | actions(documents["operator"])
     assert "ec2:RunInstances" not in actions(documents["operator"])
@@ -373,7 +374,7 @@ def test_harbor_has_its_own_identity_and_passes_a_role_only_when_one_is_confirme
 
     role = moto.role("benchmark", EVERYTHING)
     sandbox_spec(bench, moto, sandbox_role=role, options={"iam_instance_profile": "benchmark"})
-    passing = planned(bench, moto).notes["aws_policies"]["controller"]["Statement"][-1]
+    passing = describe.documents(AwsTerms.of(planned(bench, moto)))["controller"]["Statement"][-1]
     assert (passing["Action"], passing["Resource"]) == (["iam:PassRole"], [role])
 
 
@@ -411,7 +412,7 @@ def test_sandboxes_plan_without_authority_but_not_without_harbors_extra(bench, m
 
 def test_a_plan_without_aws_never_imports_boto3(bench):
     code = (
-        "import sys, pathlib, benchgate.cli, benchgate.flows.harbor; from benchgate.tasks import plans;"
+        "import sys, pathlib, benchgate.cli, benchgate.flows.harbor; from benchgate.infra import plans;"
         "plans.for_run(pathlib.Path(sys.argv[1]), dry_run=False);"
         "print([name for name in sys.modules if name.startswith(('boto', 'benchgate.infra.aws'))])"
     )

@@ -14,6 +14,7 @@ from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BenchgateError
 from benchgate.halt import Halt
 from benchgate.infra.aws import cleanup, deploy, planning
+from benchgate.runs.events import Canary
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
 from support.aws_bench import (
@@ -98,8 +99,8 @@ def test_a_canary_comes_and_goes_before_the_scored_job(bench, moto, prefect):
         ("operator", "RevokeSecurityGroupIngress"),
     ]
     assert not any(call.values("IamInstanceProfile*") for call in launches(moto))
-    [canary] = [notice for notice in bench.last.notices() if notice["kind"] == "canary"]
-    assert len(canary["instances"]) == 1 and any(seen.is_smoke for seen in bench.provider.seen)
+    [canary] = bench.last.events.of(Canary)
+    assert len(canary.instances) == 1 and any(seen.is_smoke for seen in bench.provider.seen)
     [rule] = [entry for entry in journal.entries(bench.last) if entry.kind == "rule"]
     assert (rule.id[:4], rule.facts["source"], rule.facts["purpose"][:3]) == ("sgr-", SOURCE, "SSH")
     assert rule.at < rule.removed_at and moto.inventory() == moto.before

@@ -16,6 +16,7 @@ from benchgate.router import catalog, launch, template
 from benchgate.router.config import Config
 from benchgate.simulator import tasks
 from benchgate.util import processes
+from support.bench import texts
 from support.metered import metered
 
 OPUS, HAIKU, SOL = "anthropic:claude-opus-5", "anthropic:claude-haiku-4-5", "openai:gpt-5.6-sol"
@@ -47,10 +48,10 @@ def test_the_config_of_bro_init_plans_with_no_price_typed(bench, bro, initialise
     routes = {"wire": "@strong", "catalog": "anthropic/claude-opus-5", "small": HAIKU}
     bench.launched(initialised, intent="comparison", routes=routes, ceiling_usd=100, deviations="same-routes")
     plan = bench.plan()
-    opus, _ = dict(plan.rows)["Models"].splitlines()
+    opus, _ = texts(plan)["Models"].splitlines()
     assert opus.startswith(f"{OPUS}: $5 in, $25 out, $0.5 cache read, $6.25 cache write per million tokens")
     assert f"from the catalog of BitRouter {bro.version}, dated" in opus and "1,000,000 context" in opus
-    assert "ambient:ANTHROPIC_API_KEY to https://api.anthropic.com/v1" in dict(plan.rows)["Sends"]
+    assert "ambient:ANTHROPIC_API_KEY to https://api.anthropic.com/v1" in texts(plan)["Sends"]
     assert plan.reachable == ["claude-haiku-4-5", "claude-opus-5"]
     assert not any("silent" in warning for warning in plan.warnings)
 
@@ -80,7 +81,7 @@ def test_a_trial_run_with_real_limits_needs_a_small_ceiling(bench, model, concur
     bench.launched(
         config, chosen=tasks.TASKS, intent="comparison", routes={"a": model, "b": model}, **options
     )
-    assert ceiling / 2 < bench.plan().notes["headroom_usd"] < ceiling
+    assert ceiling / 2 < bench.plan().notes.headroom_usd < ceiling
 
 
 def test_restated_rates_keep_the_catalogs_tiers_and_limits(bench):
@@ -90,7 +91,7 @@ def test_restated_rates_keep_the_catalogs_tiers_and_limits(bench):
     reach = HarborTerms.of(plan).routers.route("sol").reach
     assert reach.charge(Usage(input=300_000, output=2_000), "openai/gpt-5.6-sol").cost == 3_090_000
     assert (reach.serving[0].context_tokens, reach.serving[0].max_output_tokens) == (1_000_000, 8_000)
-    assert "from the spec, over the catalog" in dict(plan.rows)["Models"]
+    assert "from the spec, over the catalog" in texts(plan)["Models"]
 
 
 def test_a_model_that_the_config_lists_keeps_the_catalogs_price_unless_it_gives_one(bench):
@@ -101,7 +102,7 @@ def test_a_model_that_the_config_lists_keeps_the_catalogs_price_unless_it_gives_
         {"id": "claude-haiku-4-5", "pricing": own},
     ]
     bench.launched(config, intent="comparison", routes={"a": "anthropic:opus", "b": HAIKU}, ceiling_usd=50)
-    opus, haiku = dict(bench.plan().rows)["Models"].splitlines()
+    opus, haiku = texts(bench.plan())["Models"].splitlines()
     assert "$5 in, $25 out" in opus and "from the catalog" in opus
     assert "$2 in, $3 out per million tokens, from the routing config; limits of 200,000" in haiku
 

@@ -97,10 +97,10 @@ def test_a_missing_harbor_is_installed_only_after_approval(bench, prefect, tmp_p
     (old := bench.folder / "harbor").write_text("#!/bin/sh\necho 0.23.0\n")
     old.chmod(0o755)
     bench.spec(tasks.TASKS[:1], harbor={"command": "./harbor"})
-    assert bench.plan().terms["installs"] and not (tmp_path / "cache/tools").exists()
+    assert bench.plan().terms.installs and not (tmp_path / "cache/tools").exists()
     result = bench.run()
     assert result.code == 0 and result.json["routes"][0]["trials"]["passed"] == 1, result.err
-    assert not bench.plan().terms["installs"]
+    assert not bench.plan().terms.installs
 
 
 def test_the_local_environment_works_for_a_user_who_is_not_root():

@@ -18,7 +18,7 @@ from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.simulator.tasks import TASKS
 from support import postgres
-from support.bench import PRICES, router_config
+from support.bench import PRICES, router_config, texts
 from support.configs import git_daemon, lock, repository, running
 from support.provider import until
 
@@ -134,7 +134,7 @@ def test_the_template_of_the_binarys_release_is_used_or_refused(bench, bro, tmp_
         monkeypatch.setenv("BENCHGATE_TEMPLATE_REPO", f"{url}/good")
         bench.spec(endpoint=endpoint, routing=None, routes=None)
         plan = bench.plan()
-        assert dict(plan.rows)["Routing"].startswith("official unchanged") and plan.reachable == [
+        assert texts(plan)["Routing"].startswith("official unchanged") and plan.reachable == [
             "large",
             "small",
         ]
@@ -146,7 +146,7 @@ def test_the_template_of_the_binarys_release_is_used_or_refused(bench, bro, tmp_
             endpoint=endpoint,
             routing={"config": "bitrouter.yaml"},
         )
-        assert dict(bench.plan().rows)["Routing"].startswith("deployment patch")
+        assert texts(bench.plan())["Routing"].startswith("deployment patch")
 
         bench.spec(endpoint={"launch": "local"}, routing=None, routes=None)
         with pytest.raises(BadInput, match="binary was built from"):
@@ -169,7 +169,7 @@ def test_an_existing_router_is_attested_and_other_traffic_stays_out(bench, bro, 
         with pytest.raises(BadInput, match="rejects the key at env:ROUTER_KEY"):
             bench.plan()
         monkeypatch.setenv("ROUTER_KEY", key)
-        assert f"BitRouter {bro.version}, attested" in dict(bench.plan().rows)["Endpoint"]
+        assert f"BitRouter {bro.version}, attested" in texts(bench.plan())["Endpoint"]
         assert not records.fetch(str(short / "router.db"))
 
         bench.provider.hold_after(1)
@@ -210,7 +210,7 @@ def test_records_are_read_from_postgresql_and_from_an_export(bro, provider, shor
 
 def test_direct_metering_stops_at_the_ceiling_from_the_records(bench, prefect):
     bench.launched(chosen=TASKS, metering="direct", ceiling_usd=0.015, concurrency=1)
-    assert "can be passed" in dict(bench.plan().rows)["Ceiling"]
+    assert "can be passed" in texts(bench.plan())["Ceiling"]
     result = bench.run()
     assert result.code == 4 and result.json["routes"][0]["trials"]["finished"] < 12, result.err
     assert 15_000 < round(result.json["spend_usd"] * 1e6) == bench.provider.tally
@@ -250,7 +250,7 @@ def test_a_trial_that_a_fault_decided_is_marked_and_can_be_rerun(bench, prefect)
 
 def test_a_ceiling_of_true_cost_plus_headroom_is_enough_through_a_burst_of_500s(bench, prefect):
     bench.launched(chosen=TASKS[:6])
-    headroom = bench.plan().notes["headroom_usd"]
+    headroom = bench.plan().notes.headroom_usd
     true_cost = bench.run().json["spend_usd"]
     bench.launched(chosen=TASKS[:6], ceiling_usd=round(true_cost + headroom, 6))
     bench.provider.seen.clear()

@@ -92,8 +92,8 @@ def test_a_prefect_cloud_login_is_followed_with_clouds_own_links(tmp_path, monke
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     code = (
         "from benchgate.infra.prefect import server; server.connect()\n"
-        "from benchgate.tasks import gate; from prefect.settings import get_current_settings\n"
-        "print(gate.ui_link('runs'), get_current_settings().api.key.get_secret_value())"
+        "from benchgate.infra.prefect import flow_runs; from prefect.settings import get_current_settings\n"
+        "print(flow_runs.ui_link('runs'), get_current_settings().api.key.get_secret_value())"
     )
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert said.split() == ["https://app.prefect.cloud/account/a/workspace/w/runs", "pnu_x"]

@@ -66,7 +66,7 @@ def test_terminus_gets_limits_that_all_of_a_routes_models_accept(targets, contex
 def test_the_users_own_value_wins_and_is_what_the_plan_shows():
     own = cell("terminus-2", "messages", llm_call_kwargs={"max_tokens": 500})
     assert options(own, route("@strong", OPUS))["llm_call_kwargs"]["max_tokens"] == 500
-    assert "@strong: a context of 1000000 tokens; replies of up to 500 tokens" in next(fitting.rows(own))[1]
+    assert "@strong: a context of 1000000 tokens; replies of up to 500 tokens" in next(fitting.rows(own)).text
 
 
 def test_claude_on_chat_keeps_its_output_limit_and_the_plan_says_that_nothing_is_cached():

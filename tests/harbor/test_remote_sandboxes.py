@@ -16,7 +16,7 @@ from benchgate.meter.relay import Meter
 from benchgate.operations import init
 from benchgate.operations.specs import load
 from benchgate.util import processes
-from support.bench import ROOT
+from support.bench import ROOT, texts
 
 TASK = {"agent": {"timeout_sec": 900}}
 """With Harbor's defaults for the build, the setup and the verifier, a trial of 41 minutes."""
@@ -117,8 +117,7 @@ def test_the_plan_shows_the_lifetime_and_binds_it(bench):
     plan = bench.plan()
     minutes = HarborTerms.of(plan).cells[0].config["environment"]["kwargs"]["ttl_minutes"]
     assert (
-        f"ends within {minutes} minutes (`ttl_minutes`, from the tasks' timeouts)"
-        in dict(plan.rows)["Sandbox"]
+        f"ends within {minutes} minutes (`ttl_minutes`, from the tasks' timeouts)" in texts(plan)["Sandbox"]
     )
 
 
@@ -190,7 +189,7 @@ def test_a_meter_that_strangers_could_read_or_that_cannot_work_is_refused(bench,
     ],
 )
 def test_a_private_address_or_a_tls_tunnel_is_a_term(bench, names, meter, address):
-    assert remote_codex(bench, meter).terms["cells"][0]["address"] == meter | address
+    assert remote_codex(bench, meter).terms.cells[0].address.model_dump() == meter | address
 
 
 def test_a_meter_takes_its_port_and_names_one_that_is_in_use():

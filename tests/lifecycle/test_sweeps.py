@@ -10,6 +10,7 @@ import httpx
 import pytest
 from moto.server import ThreadedMotoServer
 
+from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import references
 from benchgate.lifecycle import standing, trend
@@ -43,8 +44,9 @@ def test_racing_runs_never_overdraw_a_standing_approval(tmp_path, runs, dollars,
     assert answers.count("someone (standing approval)") == granted
 
 
-def test_a_standing_total_covers_what_aws_may_bill_too(tmp_path):
-    hosted = plan(tmp_path).model_copy(update={"notes": {"aws_usd": 3}})
+def test_a_standing_total_covers_what_aws_may_bill_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(AwsTerms, "most", 3_000_000)
+    hosted = plan(tmp_path)
     standing.grant(hosted, runs=9, total=11_000_000, until=date.max, approver="someone")
     assert [bool(standing.debit(Run(tmp_path / str(n)), hosted)) for n in range(3)] == [True, True, False]
 

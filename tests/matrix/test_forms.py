@@ -9,6 +9,7 @@ from benchgate.errors import BadInput
 from benchgate.matrix import adapters
 from benchgate.matrix.spec import Benchmark
 from benchgate.runs.plan import Budget
+from support.bench import texts
 from support.matrices import prompt_of
 
 
@@ -205,7 +206,7 @@ def test_a_sample_is_seeded_spread_out_and_part_of_any_larger_one(load):
 
 def test_the_plan_shows_the_first_prompt_its_gold_and_the_grading(matrix):
     (matrix.folder / "quiz.json").write_text(CHOICE_FILES["aqua.json"])
-    rows = dict(matrix.spec(benchmarks="quiz.json").plan().rows)
+    rows = texts(matrix.spec(benchmarks="quiz.json").plan())
     assert "graded by choice" in rows["Benchmark"]
     assert rows["First task"] == (
         f"quiz, task 1:\n{ASKED}\nGold: C\nColumns that no cell is shown: rationale.\n"
@@ -243,7 +244,7 @@ def test_one_pass_keeps_a_run_going(matrix):
 
 def test_a_run_of_an_earlier_release_resumes_under_the_grading_that_it_began_with(matrix):
     plan = matrix.spec(2, concurrency=1, limits={"requests": 2, "tokens": 10**6}).plan()
-    plan.terms["benchmarks"][0]["grading"] = "exact"
+    plan.terms.benchmarks[0].grading = "exact"
     matrix.models.override = lambda body: "FINAL ANSWER: 8002 dollars"
     assert matrix.go(plan).cause == "ceiling"
     matrix.run.update(version="0.0.1")

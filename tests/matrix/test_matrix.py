@@ -46,7 +46,7 @@ def test_errors_and_empty_answers_stay_in_the_denominator(matrix):
     assert report["routes"][0]["score"]["by_task"] == 0.6
     assert report["comparisons"][0]["wins"] == 3  # the task that the router's 500 decided is no evidence
     assert (row["cost_usd"], best["cost_usd"]) == (9 * 450 / 1e6, 10 * 56 / 1e6)
-    seats = matrix.plan().terms["seats"]
+    seats = matrix.plan().terms.model_dump(mode="json")["seats"]
     for trial in records.trials(matrix.run):
         assert trial.profile == trial.best.reply.profile == seats[trial.cell]["digest"]
 
@@ -65,7 +65,10 @@ def test_every_job_runs_once_within_the_concurrency(matrix):
     plan = matrix.spec(benchmarks=paths, routes=BOTH, repetitions=2, concurrency=3).plan()
     assert not matrix.go(plan)
     assert len({shot.id for shot in matrix.shots}) == len(matrix.models.asked) == plan.trials == 12
-    assert max(most) == 3 and matrix.session.progress.finished == matrix.session.progress.planned == 12
+    assert (
+        max(most) == 3
+        and matrix.execution.progress.current.finished == matrix.execution.progress.current.planned == 12
+    )
     assert [(pair["group"], pair["shared_tasks"]) for pair in matrix.report["comparisons"]] == [
         ("a", 2),
         ("b", 1),
@@ -267,7 +270,7 @@ def test_a_bad_spec_names_the_cause(matrix, change, said):
 
 def test_the_example_runs_with_no_key(matrix):
     plan = plans.for_run(ROOT / "examples" / "matrix.yaml")
-    assert not matrix.go(plan) and plan.notes["simulated"]
+    assert not matrix.go(plan) and plan.notes.simulated
     assert [pair["verdict"] for pair in matrix.report["comparisons"]] == ["worse", "no-worse"]
 
 

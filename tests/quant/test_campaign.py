@@ -13,7 +13,7 @@ from benchgate.meter import ledger
 from benchgate.quant import certify, contract, data, judge, scoring, simulated
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Rules
-from support.bench import ROOT
+from support.bench import ROOT, texts
 from support.peers import Bridge
 from support.quant import CLEAN, LOSER, SCORING, WINNER, fenced, small_market
 
@@ -42,7 +42,7 @@ def test_each_bad_strategy_gets_its_verdict_and_the_campaign_goes_on(arena):
 
     last, calls = found[-1], ledger.read(arena.run.ledger)
     assert (last.source_hash, last.model) == (contract.source_hash(WINNER), "large")
-    assert last.profile == arena.plan().terms["seats"]["plain"]["digest"]
+    assert last.profile == arena.plan().terms.seats["plain"].digest
     assert (last.mechanical_audit.result, last.model_audit.result, last.score.wins) == ("clean", "clean", 4)
     assert last.cost == {"author": WRITING, "audit": AUDITING}
     assert [call.id for call in calls] == [name for one in found for name in one.calls]
@@ -78,7 +78,7 @@ def test_the_models_reading_can_reject_and_an_unreadable_one_does(arena):
 
 def test_a_skipped_reading_is_on_record_and_costs_nothing(arena):
     plan = arena.spec(auditor=None, skip_model_audit="Too dear.").plan()
-    assert "SKIPPED. Too dear." in dict(plan.rows)["Audits"] and plan.notes["calls"]["audit"] == 0
+    assert "SKIPPED. Too dear." in texts(plan)["Audits"] and plan.notes.calls["audit"] == 0
     (one,) = arena.start()
     assert (one.verdict, one.model_audit.result, one.model_audit.evidence) == (
         "accepted",
@@ -158,8 +158,8 @@ def test_the_plans_worst_case_covers_the_longest_source_read_twice(arena):
     arena.models.readings = ["?", "?"]
     arena.start()
     reserved = [call.reserved for call in ledger.read(arena.run.ledger)]
-    assert (plan.notes["calls"], len(reserved)) == ({"author": 1, "audit": 2, "smoke": 2}, 3)
-    assert sum(reserved) <= 1e6 * plan.notes["worst_case_usd"] < 3 * sum(reserved)
+    assert (plan.notes.calls, len(reserved)) == ({"author": 1, "audit": 2, "smoke": 2}, 3)
+    assert sum(reserved) <= 1e6 * plan.notes.worst_case_usd < 3 * sum(reserved)
 
 
 def test_a_campaign_stopped_while_judging_repeats_no_call(arena, monkeypatch):
@@ -266,5 +266,5 @@ def test_a_bad_spec_is_refused_before_any_call(arena, changes, words):
 
 def test_the_shipped_example_plans_with_no_key_and_is_called_synthetic():
     plan = plans.for_run(ROOT / "examples/quant.yaml")
-    assert (plan.trials, plan.notes["calls"]) == (4, {"author": 4, "audit": 8, "smoke": 3})
-    assert "synthetic" in plan.title and plan.notes["worst_case_usd"] < 2
+    assert (plan.trials, plan.notes.calls) == (4, {"author": 4, "audit": 8, "smoke": 3})
+    assert "synthetic" in plan.title and plan.notes.worst_case_usd < 2

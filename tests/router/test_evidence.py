@@ -18,6 +18,7 @@ from benchgate.results import joins, summary
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.router import evidence, records
 from benchgate.runs import approval, folder
+from benchgate.runs.events import Sleep
 from support import jobs
 from support.provider import RATES
 
@@ -111,7 +112,9 @@ def test_honest_looking_zeros_that_a_fault_decided_are_marked(approved):
     book.observe(answered("a", kind="released", cost=0, fault="route"))
     for n in (2, 3):
         book.observe(answered(f"b{n}", session=f"t{n}__0__agent"))
-    run.notice("sleep", "Slept.", began="2026-01-01T10:30:00+00:00", ended="2026-01-01T11:30:00+00:00")
+    run.events.append(
+        Sleep(text="Slept.", began="2026-01-01T10:30:00+00:00", ended="2026-01-01T11:30:00+00:00")
+    )
     study = sources.of_run(run)
     assert [outcome.fault for outcome in study.arms[0].outcomes] == ["route", "ours", "ours", None]
     assert summary.summarize(study)["routes"][0]["trials"]["fault_decided"] == 3

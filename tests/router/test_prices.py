@@ -7,8 +7,8 @@ from benchgate.errors import BadInput
 from benchgate.meter import admission
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
 from benchgate.router import prices
-from benchgate.router.spec import Price
 from benchgate.runs.plan import Budget
+from benchgate.spec.prices import Price
 
 SOL = Target(
     provider="openai",

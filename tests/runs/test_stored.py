@@ -27,7 +27,7 @@ def test_a_run_of_format_1_gives_every_figure_that_it_gave_then(tmp_path):
 def test_its_terms_keep_their_digest_so_that_it_can_resume_and_its_standing_approval_holds():
     run = Run(STORED / "format-1")
     plan = approval.latest_plan(run)
-    assert HarborTerms.of(plan).model_dump(mode="json") == plan.terms
+    assert HarborTerms.of(plan).model_dump(mode="json") == approval.history(run)[-1]["plan"]["terms"]
 
 
 def test_a_run_whose_baseline_ran_out_of_credit_no_longer_has_a_winner(tmp_path):

@@ -3,7 +3,7 @@ import codecs
 import pytest
 
 from benchgate.errors import BadInput
-from benchgate.operations import specs as operations_specs
+from benchgate.operations import specs
 from support import jobs
 from support.bench import cli
 
@@ -22,7 +22,7 @@ ceiling_usd: 25
 def load(tmp_path):
     def read(text):
         (path := tmp_path / "spec.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return operations_specs.load(path)
+        return specs.load(path)
 
     return read
 
@@ -131,7 +131,7 @@ def test_init_writes_a_spec_that_loads_and_never_overwrites(tmp_path):
         "$40",
     ]
     assert cli("init", stdin="\n".join(answers), cwd=tmp_path).code == 0
-    spec = operations_specs.load(tmp_path / "benchgate.yaml")
+    spec = specs.load(tmp_path / "benchgate.yaml")
     assert {name: route.model for name, route in spec.routes.items()} == {
         "strong": "@strong",
         "auto": "bitrouter/auto",

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from typer.testing import CliRunner
@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.cli import aws as commands
 from benchgate.errors import BenchgateError
-from benchgate.halt import StopSignal
 from benchgate.infra import plans
 from benchgate.infra.aws import cleanup, hosting, planning
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 from benchgate.util import files
 from support.aws import ACCOUNT, REGION, Moto
@@ -113,14 +113,9 @@ def new_run(bench):
 def opened(run, plan):
     """The session of an approved plan, as a flow would open and close it."""
     granted = approval.claim(run, plan, flow_run=uuid.uuid4().hex, approver="the test")
-    session, terms = Session(granted, StopSignal()), HarborTerms.of(plan)
-    planning.attach(session)
-    with run.owned():
-        try:
-            session.open(terms.routers, {job.name: job.route for job in terms.jobs})
-            yield session
-        finally:
-            session.close()
+    terms = HarborTerms.of(plan)
+    with run.owned(), closing(Execution(granted, planning.cloud_of(plan))) as execution:
+        yield Session(execution, terms.routers, {job.name: job.route for job in terms.jobs})
 
 
 def driven(bench, run, plan):

@@ -6,19 +6,19 @@ from pathlib import Path
 import httpx
 
 from benchgate.aws.terms import AwsTerms
-from benchgate.halt import StopSignal
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor import ec2
 from benchgate.infra.aws import cleanup, cloud, hosting, janitor, planning
-from benchgate.router.terms import Routers
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 
 
 def launch_sandbox(client, plan, run_id):
     """An instance with the tags that a job config of this run gives Harbor."""
-    options = ec2.tagged(plan.terms["cells"][0]["config"], plan, run_id)["environment"]["kwargs"]
+    options = ec2.tagged(HarborTerms.of(plan).cells[0].config, plan, run_id)["environment"]["kwargs"]
     tags = [{"Key": key, "Value": value} for key, value in options["tags"].items()]
     shape = {"ImageId": options["ami_id"], "SubnetId": options["subnet_id"], "MinCount": 1, "MaxCount": 1}
     shape["TagSpecifications"] = [{"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")]
@@ -31,9 +31,9 @@ if __name__ == "__main__":
     cleanup.SETTLE_SECONDS, janitor.HARBOR_EXIT_SECONDS = float(sys.argv[2]), 0
     run = Run(Path(sys.argv[1]))
     plan = Plan.read(run.plan)
-    session = Session(approval.claim(run, plan, flow_run="driven", approver="the test"), StopSignal())
-    planning.attach(session)
-    session.open(Routers.model_validate(plan.terms["routers"]), {"strong": "strong"})
+    granted = approval.claim(run, plan, flow_run="driven", approver="the test")
+    execution = Execution(granted, planning.cloud_of(plan))
+    session = Session(execution, HarborTerms.of(plan).routers, {"strong": "strong"})
     with session.metered_endpoint("strong", "run", "chat", "127.0.0.1") as (port, token):
         body = {"model": "@strong", "messages": [{"role": "user", "content": "hi"}]}
         headers = {"authorization": f"Bearer {token}"}
@@ -41,4 +41,4 @@ if __name__ == "__main__":
     if boxes := AwsTerms.of(plan).sandboxes:  # as Harbor would, but with no trial
         client = cloud.session(boxes.asked.region, boxes.options["aws_profile"], None).client("ec2")
         client.terminate_instances(InstanceIds=[launch_sandbox(client, plan, run.id)])
-    session.close()
+    execution.close()

@@ -173,3 +173,8 @@ class Bench:
         """Each finished trial's folder, with a hash of all its bytes."""
         trials = self.last.jobs.glob("*/*/")
         return {trial: files.tree_digest(trial) for trial in trials if harbor_jobs.finished(trial)}
+
+
+def texts(plan):
+    """The text of each of a plan's rows, by its label."""
+    return {row.label: row.text for row in plan.rows}

@@ -2,22 +2,20 @@
 
 import csv
 import uuid
-from contextlib import closing
 
 import yaml
 
-from benchgate.errors import BenchgateError
-from benchgate.halt import StopSignal
-from benchgate.matrix import collect, execute, planning, records, resume, simulated
+from benchgate.matrix import collect, planning, records, resume, simulated
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.profiles.runner import SMOKE_PROMPT
 from benchgate.results import summary
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.session.live import Session
+from benchgate.session.execution import Execution
 from benchgate.simulator.server import Simulator
 from benchgate.util import files
+from support import flow
 from support.bench import PRICES
 from support.provider import LARGE, SMALL
 
@@ -66,7 +64,7 @@ class Matrix:
     def __init__(self, folder, models):
         self.folder, self.models, self.path = folder, models, folder / "spec.yaml"
         self.run = Run(folder / "runs" / "only")
-        self.session = None
+        self.execution = None
 
     def spec(self, questions=4, **changes):
         """A value of None removes a key."""
@@ -90,13 +88,9 @@ class Matrix:
         """Carry the plan out, and give the error that ended it, if one did."""
         self.run.update(state="running", spec=str(self.path))
         approved = approval.claim(self.run, plan or self.plan(), flow_run=uuid.uuid4().hex, approver="test")
-        with closing(Session(approved, StopSignal())) as self.session:
-            try:
-                for stage in (execute.prepare, execute.smoke, execute.trials):
-                    stage(self.session)
-            except BenchgateError as error:
-                return error
-        return None
+        self.execution = Execution(approved)
+        flow.run_trials(self.execution)
+        return self.execution.failure
 
     def rest(self, **options):
         return resume.plan(self.run, self.plan(), **options)

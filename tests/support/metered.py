@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
-from benchgate.halt import StopSignal
 from benchgate.meter import ledger, wire
 from benchgate.operations.specs import load
 from benchgate.results import joins
@@ -17,18 +16,18 @@ from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.router import evidence, inspect
 from benchgate.runs import approval, folder
 from benchgate.runs.plan import Budget, Plan
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 
 
 class Metered:
     def __init__(self, bench, ceiling):
         self.routers = inspect.inspect(load(bench.path)).terms
-        self.run, self.stop_signal = folder.Run(bench.output / uuid.uuid4().hex), StopSignal()
+        self.run = folder.Run(bench.output / uuid.uuid4().hex)
         notes = {"title": "", "output": bench.output, "trials": 0, "reachable": [], "rows": []}
         plan = Plan(workload="harbor", budget=Budget(ceiling=ceiling), terms={}, **notes)
-        self.session = Session(
-            approval.claim(self.run, plan, flow_run="one", approver="the test"), self.stop_signal
-        )
+        self.execution = Execution(approval.claim(self.run, plan, flow_run="one", approver="the test"))
+        self.stop_signal = self.execution.stop_signal
         self.lines = {}
 
     def post(self, route, protocol="chat", text="Say hello.", **body):
@@ -60,8 +59,10 @@ def metered(bench, ceiling=10**9):
     """Open the routes of the bench's spec."""
     live = Metered(bench, ceiling)
     with ExitStack() as stack:
-        stack.callback(live.session.close)
-        live.session.open(live.routers, {route.name: route.name for route in live.routers.routes})
+        stack.callback(live.execution.close)
+        live.session = Session(
+            live.execution, live.routers, {route.name: route.name for route in live.routers.routes}
+        )
         for route in live.routers.routes:
             for protocol in wire.PATHS:
                 account = live.session.account(route.name, "run", protocol)

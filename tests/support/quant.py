@@ -13,23 +13,22 @@ from functools import cache
 import numpy as np
 import yaml
 
-from benchgate.halt import StopSignal
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run
 from benchgate.meter.pricing import Usage
 from benchgate.operations import sources
 from benchgate.profiles import runner
-from benchgate.quant import backtest, campaign, data, sandbox, strategy
+from benchgate.quant import backtest, data, sandbox, strategy
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Sandbox
-from benchgate.quant.terms import QuantTerms
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
-from benchgate.session.live import Session
+from benchgate.session.execution import Execution
 from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.server import Simulator
 from benchgate.util import files
+from support import flow
 from support.bench import PRICES
 from support.provider import LARGE, SMALL
 
@@ -144,17 +143,11 @@ class Campaign:
         return self._carry_out(plans.for_resume(self.run, None, requests, None, False))
 
     def _carry_out(self, plan):
-        """The stages of flows/quant.py, in its order."""
         approved = approval.claim(self.run, plan, flow_run=uuid.uuid4().hex, approver="a test")
-        session, terms = Session(approved, StopSignal()), QuantTerms.of(plan)
-        try:
-            arena = campaign.open_arena(self.run, terms)
-            runner.prepare(session, terms)
-            for slot in campaign.remaining(terms, self.book):
-                campaign.try_one(session, terms, arena, self.book, slot)
-        finally:
-            session.close()
-            finish_run.record(self.run, sources.of_run(self.run))
+        flow.run_trials(execution := Execution(approved))
+        finish_run.record(self.run, sources.of_run(self.run), sources.of_run)
+        if execution.failure:
+            raise execution.failure
         return self.book.candidates
 
     @property

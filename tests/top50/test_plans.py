@@ -2,23 +2,25 @@
 
 import json
 import re
+from contextlib import closing
 
 import httpx
 import pytest
 
 from benchgate.benchmark import official
 from benchgate.errors import BadInput, GuardStop
-from benchgate.halt import Halt, StopSignal
+from benchgate.halt import Halt
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.session.live import Session
+from benchgate.session.execution import Execution
 from benchgate.top50 import checkout, endpoint, engine, execute, images, planning, simulated
+from benchgate.top50.events import ImageReady
 from benchgate.top50.terms import Top50Terms
 from benchgate.util import files
 from support import top50
-from support.bench import ROOT
+from support.bench import ROOT, texts
 from support.top50 import CALL, KEY, ONE_CALL, PRICE
 
 
@@ -44,7 +46,7 @@ def test_the_spec_in_the_docs_loads_and_every_key_is_there(tmp_path):
 def test_the_plan_shows_the_contract_and_its_worst_case_is_the_ceiling(site):
     before = files.tree_digest(site.folder / site.checkout.name)
     made = plan(site, endpoint={"api_base": f"{site.model_url}/tenant-4711/v1", "key": "env:GATEWAY_KEY"})
-    rows = dict(made.rows)
+    rows = texts(made)
     assert made.budget.ceiling == 508 * ONE_CALL and rows["Worst case"].startswith("$61.94: 508 generations")
     assert re.findall(r"\d[\d,]*", rows["Counters"]) == ["8", "50", "10", "12", "24", "10", "10,000", "2"]
     assert (rows["Version"], rows["Target ref"]) == ("v0.6.0 (latest version: v0.6.0)", "v0.6.0")
@@ -79,15 +81,15 @@ def test_the_worst_case_follows_the_checkouts_own_limits(site):
 def test_only_a_mismatch_stops_an_official_run_and_silence_is_never_a_match(site, page, state):
     site.upstream.pages["/VERSION"] = page
     made = plan(site, intent="official")
-    assert made.notes["version"]["state"] == state
+    assert made.notes.version["state"] == state
     if state == "mismatch":
         with pytest.raises(GuardStop, match="outdated"):
-            official.refuse_if_failing(made)
+            made.refuse_if_failing()
         official.refuse_if_failing(private := plan(site))
         assert "outdated" in private.warnings[-1]
     else:
-        official.refuse_if_failing(made)
-        assert "unverified" in dict(made.rows)["Version"] and "unverified" in made.warnings[0]
+        made.refuse_if_failing()
+        assert "unverified" in texts(made)["Version"] and "unverified" in made.warnings[0]
 
 
 def test_an_upstream_that_is_down_is_unverified(site):
@@ -142,14 +144,14 @@ def test_what_cannot_work_is_refused_with_its_cause(site, monkeypatch, changes, 
 def test_a_provider_that_the_meter_cannot_relay_runs_direct_with_its_disclosure(site, monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     made = plan(site, endpoint="standard", model="gemini/large", metering="direct")
-    assert "NOT enforced" in dict(made.rows)["Ceiling"] and made.warnings[0].startswith("Direct metering")
+    assert "NOT enforced" in texts(made)["Ceiling"] and made.warnings[0].startswith("Direct metering")
     assert Top50Terms.of(made).routers.key == "env:GEMINI_API_KEY"
 
 
 def test_a_running_bitrouter_is_planned_by_its_dearest_path_and_a_gateway_is_not_taken_for_one(site):
     routing, prices = {"declared": ["a:large", "b:large"]}, {"large": PRICE}
     made = plan(site, model="bitrouter/auto", endpoint=site.model_url, routing=routing, prices=prices)
-    assert dict(made.rows)["Model"] == "openai/bitrouter/auto, sent as bitrouter/auto"
+    assert texts(made)["Model"] == "openai/bitrouter/auto, sent as bitrouter/auto"
     assert made.budget.ceiling == 508 * 2 * ONE_CALL
     with pytest.raises(BadInput, match="give its address as `api_base`"):
         plan(site, endpoint=site.model_url)
@@ -159,8 +161,11 @@ def test_podman_pulls_through_the_checkouts_makefile_which_says_docker(site, pro
     said = site.folder / "podman.log"
     program("podman", f'echo "$*" >> {said}; echo "{site.published}@sha256:1"')
     made, run = plan(site, engine="podman", meter={"listen": "127.0.0.1"}), Run(site.output / "one")
-    images.get(Session(approval.claim(run, made, flow_run="1", approver="test"), StopSignal()))
-    assert f"pull {site.published}:v0.6.0" in said.read_text() and run.notices()[0]["origin"] == "pulled"
+    with closing(Execution(approval.claim(run, made, flow_run="1", approver="test"))) as execution:
+        images.get(execute.prepare(execution))
+    assert (
+        f"pull {site.published}:v0.6.0" in said.read_text() and run.events.last(ImageReady).origin == "pulled"
+    )
 
 
 def test_a_stamp_is_never_used_twice(site):
@@ -218,8 +223,8 @@ def test_a_standard_provider_gets_its_key_in_its_own_header_and_the_runner_only_
         monkeypatch.setitem(endpoint.PROVIDERS, "anthropic", provider)
         made = plan(site, endpoint="standard", model="anthropic/large", meter={"listen": "127.0.0.1"})
         run = Run(site.output / "one")
-        session = Session(approval.claim(run, made, flow_run="1", approver="test"), StopSignal())
-        execute.prepare(session)
+        execution = Execution(approval.claim(run, made, flow_run="1", approver="test"))
+        session = execute.prepare(execution)
         try:
             with execute.connection(session, Top50Terms.of(made), "run") as (api_base, token, _):
                 body = {"model": "large", "max_tokens": 8192, "messages": [{"role": "user", "content": "hi"}]}
@@ -227,7 +232,7 @@ def test_a_standard_provider_gets_its_key_in_its_own_header_and_the_runner_only_
                     f"{api_base}/v1/messages", json=body, headers={"x-api-key": token}, trust_env=False
                 )
         finally:
-            session.close()
+            execution.close()
     assert reply.status_code == 200 and token != KEY and model.seen[0][1]["x-api-key"] == KEY
     assert [call.cost for call in ledger.read(run.ledger)] == [CALL] and not session.stop_signal.halt
 

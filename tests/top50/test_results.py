@@ -198,7 +198,7 @@ def test_a_failed_upload_is_sent_once_and_only_a_clear_refusal_may_be_repeated(
     run, site.upstream.intake = adopted(site), answer
     with pytest.raises(BenchgateError, match=words) as failure:
         send(run)
-    assert len(site.upstream.uploads) == 1 and TOKEN not in str(failure.value) + str(run.notices())
+    assert len(site.upstream.uploads) == 1 and TOKEN not in str(failure.value) + run.events.path.read_text()
     if may_repeat:
         assert not any("duplicate" in warning for warning in granted(run).plan.warnings)
     else:

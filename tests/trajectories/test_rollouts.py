@@ -321,7 +321,7 @@ def test_a_matrix_leaves_out_a_trial_with_a_finding_and_a_file_called_test(tmp_p
         matrix = Matrix(tmp_path, models).spec(questions=3, benchmarks=benchmarks)
         models.override = lambda body: f"{KEY}\nFINAL ANSWER: 8002" if "1002" in prompt_of(body) else None
         assert matrix.go() is None
-    finish_run.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run), sources.of_run)
 
     lines, _, tally = exported(matrix.run.folder)
 
@@ -336,7 +336,7 @@ def test_a_run_whose_own_secret_cannot_be_read_is_not_exported(tmp_path, exporte
         endpoint = {"url": models.url, "records": str(records), "key": "env:ROUTER_KEY"}
         matrix = Matrix(tmp_path, models).spec(questions=1, endpoint=endpoint)
         assert matrix.go() is None
-    finish_run.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run), sources.of_run)
     monkeypatch.delenv("ROUTER_KEY")
     with pytest.raises(BadInput, match="cannot read env:ROUTER_KEY"):
         exported(matrix.run.folder)
@@ -359,7 +359,7 @@ def test_a_matrix_gives_a_line_for_each_shot_and_explains_it_as_a_step(tmp_path,
             None if "FINAL ANSWER: 1" in prompt_of(body) else first_try.get(prompt_of(body)[8:12])
         )
         assert matrix.go() is None
-    finish_run.record(matrix.run, sources.of_run(matrix.run))
+    finish_run.record(matrix.run, sources.of_run(matrix.run), sources.of_run)
 
     lines, rows, tally = exported(matrix.run.folder, holdout=["q3"])
 

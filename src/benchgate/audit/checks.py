@@ -12,12 +12,11 @@ from benchgate.audit import task_files
 from benchgate.audit.scan import Finding, Scanner
 from benchgate.errors import BadInput
 from benchgate.meter import ledger
-from benchgate.operations import sources
-from benchgate.report import render
 from benchgate.results import summary
+from benchgate.results.outcomes import Collect
 from benchgate.router import config, evidence, records
 from benchgate.runs import approval, trust
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import INVENTORY, Run
 from benchgate.util import files, secrets, trees
 from benchgate.util.files import Json
 
@@ -64,7 +63,7 @@ def own_secrets(
     run: Run | None, extra: list[str], *, offline: bool = False
 ) -> tuple[dict[str, str], list[str]]:
     """Values by reference, and the references that cannot be read. `offline` asks no server for one."""
-    terms = approval.latest_plan(run).terms if run else {}
+    terms = approval.latest_plan(run).terms.as_json() if run else {}
     routers = terms.get("routers") or {}
     routings = (routers.get("routings") or {}).values()
     named = {
@@ -107,8 +106,10 @@ def _database_secrets(reference: str, url: str) -> dict[str, str]:
     return {reference: url, f"{reference} (its password)": password}
 
 
-def audit(folder: Path, *, extra_secrets: list[str] | None = None, any_run: bool = True) -> Audit:
-    """`folder` may also be one file of JSON Lines.
+def audit(
+    folder: Path, collect: Collect, *, extra_secrets: list[str] | None = None, any_run: bool = True
+) -> Audit:
+    """Search a folder, or one file of JSON Lines, and hold a run's report against what `collect` reads.
 
     Without `any_run`, only the plan of the user's own run can have a server asked for a secret.
     """
@@ -133,7 +134,7 @@ def audit(folder: Path, *, extra_secrets: list[str] | None = None, any_run: bool
     if run and run.folder == folder:
         findings += [
             Finding(scanner.shown(name), None, why, "integrity")
-            for name, why in _disagreements(run, scan.checksums)
+            for name, why in _disagreements(run, scan.checksums, collect)
         ]
     return Audit(sorted(findings, key=lambda finding: not finding.blocks), scan.checksums, scanner, unchecked)
 
@@ -155,8 +156,8 @@ def require_own_secrets(found: Audit) -> None:
         )
 
 
-def _disagreements(run: Run, checksums: dict[str, str]) -> Iterator[tuple[str, str]]:
-    inventory = run.report / render.INVENTORY
+def _disagreements(run: Run, checksums: dict[str, str], collect: Collect) -> Iterator[tuple[str, str]]:
+    inventory = run.report / INVENTORY
     if not inventory.is_file():
         yield "report", "there is no report yet, so nothing can be verified; run `benchgate report`"
         return
@@ -184,7 +185,7 @@ def _disagreements(run: Run, checksums: dict[str, str]) -> Iterator[tuple[str, s
                 yield "router/records.jsonl", f"the record {id} has no call in the ledger"
             elif (usage := records.usage(record)) and calls[id].usage and usage != calls[id].usage:
                 yield "ledger.jsonl", f"the call {id} has other token counts than the router's record"
-        written, fresh = files.read_json(run.report / "report.json"), summary.summarize(sources.of_run(run))
+        written, fresh = files.read_json(run.report / "report.json"), summary.summarize(collect(run))
     except BadInput as error:
         yield "ledger.jsonl", str(error)
         return

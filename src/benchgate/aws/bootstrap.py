@@ -13,9 +13,9 @@ from pathlib import Path
 
 from benchgate.aws import host
 from benchgate.aws.policies import Secret
-from benchgate.aws.terms import Archive
 from benchgate.errors import BenchgateError
 from benchgate.router import inspect, launch
+from benchgate.router.release import Archive
 from benchgate.router.terms import Routers
 from benchgate.spec.aws import Aws
 from benchgate.util import files, processes

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from benchgate.aws import policies, sources
 from benchgate.aws.journal import Entry
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, AwsTerms, Host, Machines, Rule, Sandboxes
-from benchgate.runs.plan import Plan
+from benchgate.runs.plan import Plan, Row
 from benchgate.spec.aws import Authority
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
-
-type Row = tuple[str, str]
 
 _IDENTITIES = {"operator": "Operator", "instance": "Instance role", "controller": "Controller"}
 
@@ -30,27 +28,37 @@ def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], e
     """`earlier` is what a run that is resumed may still have in AWS."""
     granted = documents(terms)
     rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
-    rows += [("AWS quota", "; ".join(quotas))] * bool(quotas)
-    rows += [(f"{_IDENTITIES[name]} policy", _actions(document)) for name, document in granted.items()]
+    rows += [Row("aws", "AWS quota", "; ".join(quotas))] * bool(quotas)
+    rows += [
+        Row("aws", f"{_IDENTITIES[name]} policy", _actions(document)) for name, document in granted.items()
+    ]
     rows.append(
-        ("AWS policies", "`benchgate aws policy SPEC` prints them whole, with resources and conditions.")
+        Row(
+            "aws",
+            "AWS policies",
+            "`benchgate aws policy SPEC` prints them whole, with resources and conditions.",
+        )
     )
     if earlier:
         named = some([entry.id or entry.name for entry in earlier], 8)
-        rows.append(("Removes first", f"What this run still has in AWS, after fetching its records: {named}"))
-    notes: Json = plan.notes | {"aws_policies": granted, "aws_usd": money.usd(terms.most)}
-    if (
-        "unmetered" in notes
-        and (line := "AWS bills its machines apart from the models.") not in notes["unmetered"]
-    ):
-        notes["unmetered"] = [*notes["unmetered"], line]
+        rows.append(
+            Row(
+                "aws", "Removes first", f"What this run still has in AWS, after fetching its records: {named}"
+            )
+        )
+    unmetered = dict.fromkeys([*plan.notes.unmetered, "AWS bills its machines apart from the models."])
     return plan.model_copy(
         update={
-            "terms": plan.terms | {"aws": terms.model_dump(mode="json")},
+            "terms": plan.terms.model_copy(update={"aws": terms.model_dump(mode="json")}),
             "title": plan.title + f", plus up to {money.show(terms.most)} on AWS" * bool(terms.most),
-            "rows": [*plan.rows[:1], ("AWS cost", "\n".join(_costs(terms))), *plan.rows[1:], *rows],
+            "rows": [
+                *plan.rows[:1],
+                Row("cost", "AWS cost", "\n".join(_costs(terms))),
+                *plan.rows[1:],
+                *rows,
+            ],
             "warnings": [*plan.warnings, *warnings, *_warnings(terms)],
-            "notes": notes,
+            "notes": plan.notes.model_copy(update={"unmetered": list(unmetered)}),
         }
     )
 
@@ -97,10 +105,13 @@ def _tags(spec: Authority) -> str:
 
 def _host_rows(host: Host) -> Iterator[Row]:
     spec, kept = host.asked, host.kept
-    yield "AWS account", _identity(spec, host.principal)
+    yield Row("aws", "AWS account", _identity(spec, host.principal))
     which = f"Reused: {kept.instance}, a" if kept else "New: one"
-    yield "Host", f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required."
-    yield (
+    yield Row(
+        "aws", "Host", f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required."
+    )
+    yield Row(
+        "aws",
         "Release",
         f"{host.archive.version} from {host.archive.url}, verified as SHA-256 {host.archive.sha256}",
     )
@@ -110,24 +121,32 @@ def _host_rows(host: Host) -> Iterator[Row]:
         "bastion": f"Private, by an SSH tunnel through {spec.bastion}",
         "public": "PUBLIC, at its public address",
     }
-    yield (
+    yield Row(
+        "aws",
         "Reached",
         f"{paths[spec.access]}. TLS 1.3, verified against a certificate that the host makes and "
         "AWS hands over. Each route has its own inbound key, for its entry model alone.",
     )
-    yield "Host rules", f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it."
+    yield Row(
+        "aws", "Host rules", f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it."
+    )
     named = "\n".join(f"{variable} from {reference}" for variable, reference in host.secrets.items())
-    yield "Secrets", f"{named or 'No provider key'}. The host reads them itself; none is in its user data."
+    yield Row(
+        "aws",
+        "Secrets",
+        f"{named or 'No provider key'}. The host reads them itself; none is in its user data.",
+    )
     if not kept:
         creates = policies.creates_role(spec, host.secrets)
         role = f"your instance profile {spec.instance_profile}" if spec.instance_profile else "no role"
-        yield (
+        yield Row(
+            "aws",
             "Creates",
             f"A security group, the instance with {'a new role and its profile' if creates else role}, "
             "and an SSM SecureString with the host's control token. "
             "The host installs the AWS CLI if it needs and lacks it.",
         )
-    yield "Tags", _tags(spec)
+    yield Row("aws", "Tags", _tags(spec))
     if kept:
         end = f"The host stays, and ends itself at {kept.deadline}."
     else:
@@ -135,29 +154,41 @@ def _host_rows(host: Host) -> Iterator[Row]:
         end = f"{stays} It ends itself {spec.hours:g} hours after its launch, even with this machine off."
     if host.rule and not host.rule.minutes:
         end += " After a kill, `aws destroy` or a resume opens the rule once more, to fetch the last records."
-    yield "Clean-up", f"However the run ends, the records are copied back and each rule is revoked. {end}"
+    yield Row(
+        "aws",
+        "Clean-up",
+        f"However the run ends, the records are copied back and each rule is revoked. {end}",
+    )
 
 
 def _sandbox_rows(boxes: Sandboxes | None) -> Iterator[Row]:
     if not boxes:
         return
-    yield "EC2 account", f"{_identity(boxes.asked, boxes.principal)}; Harbor as {boxes.controller_principal}"
+    yield Row(
+        "aws",
+        "EC2 account",
+        f"{_identity(boxes.asked, boxes.principal)}; Harbor as {boxes.controller_principal}",
+    )
     role = f"the role {boxes.asked.sandbox_role}" if boxes.asked.sandbox_role else "no role"
-    yield (
+    yield Row(
+        "aws",
         "EC2 sandboxes",
         f"Up to {boxes.at_once} at once, with {role}, each a {_machine(boxes)} "
         f"Disk: {boxes.disk_gb} GB, encrypted. IMDSv2 is required.",
     )
-    yield (
+    yield Row(
+        "aws",
         "SSH",
         f"You to the controller: {sources.operator_path()}.\nController to sandbox: {_rule(boxes.rule)}",
     )
-    yield (
+    yield Row(
+        "aws",
         "Canary",
         "The smoke, which must launch, bootstrap and call a model, and leave no instance or volume.",
     )
-    yield "EC2 tags", _tags(boxes.asked)
-    yield (
+    yield Row("aws", "EC2 tags", _tags(boxes.asked))
+    yield Row(
+        "aws",
         "EC2 clean-up",
         "However the run ends, the rule is revoked, and sandboxes with its tags are removed. "
         "Each ends itself when its lifetime or "

@@ -4,6 +4,7 @@ import math
 
 from pydantic import BaseModel
 
+from benchgate.router.release import Archive
 from benchgate.runs.plan import Plan
 from benchgate.spec.aws import Aws, Ec2
 from benchgate.util.files import Json
@@ -23,12 +24,6 @@ class Image(BaseModel):
     owner: str
     root_device: str
     disk_gb: int
-
-
-class Archive(BaseModel):
-    version: str
-    url: str
-    sha256: str
 
 
 class Rule(BaseModel):
@@ -105,7 +100,7 @@ class AwsTerms(BaseModel):
 
     @classmethod
     def of(cls, plan: Plan) -> "AwsTerms":
-        return cls.model_validate(plan.terms.get("aws") or {})
+        return cls.model_validate(plan.terms.aws or {})
 
     @property
     def most(self) -> int:

@@ -10,14 +10,16 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from benchgate.audit.checklist import Rules
-from benchgate.benchmark import official, reuse, rounds
-from benchgate.benchmark.terms import HarborTerms, Job, reused_by
+from benchgate.benchmark import official, reused_results, rounds
+from benchgate.benchmark.events import Look, TasksChanged, TrialsBroke, Uploaded
+from benchgate.benchmark.terms import HarborNotes, HarborTerms, Job, reused_by
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.results import accounting, caching, faults, harbor_jobs, joins, rewards
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.router import evidence
 from benchgate.runs import approval
+from benchgate.runs.events import DISTURBANCES, ConfigChanged, Invocation, Sleep
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.util import files
@@ -67,17 +69,14 @@ class _Events:
 
     @classmethod
     def of(cls, run: Run, restarts: list[str]) -> "_Events":
-        notices = run.notices()
-        changes = (
-            n["at"] for n in notices if n["kind"] == "router" and "changed during the run" in n["text"]
-        )
+        changes = (event.at for event in run.events.of(ConfigChanged))
         return cls(
-            [_span(notice["began"], notice["ended"]) for notice in notices if notice["kind"] == "sleep"],
+            [_span(sleep.began, sleep.ended) for sleep in run.events.of(Sleep)],
             [
                 _span(at, min((later for later in restarts if later > at), default=files.now()))
                 for at in changes
             ],
-            {trial for notice in notices if notice["kind"] == "fault" for trial in notice["trials"]},
+            {trial for event in run.events.of(TrialsBroke) for trial in event.trials},
         )
 
 
@@ -170,7 +169,7 @@ def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str
 
 def arms(run: Run, plan: Plan) -> list[RouteResults]:
     """Cell by cell, in the order of the spec's routes, each as far as its last round."""
-    terms, last = HarborTerms.of(plan), rounds.last_rounds(run)
+    terms, last = HarborTerms.of(plan, run), rounds.last_rounds(run)
     ran: dict[tuple[str, str], RouteResults] = {}
     for job, arm in arms_by_job(run, terms):
         if job.reruns:
@@ -183,7 +182,7 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
     for cell in terms.cells:
         own = [arm for arm in ran.values() if arm.group == cell.name]
         for item in (item for item in reused_by(plan) if item.cell == cell.name):
-            own.insert(item.position, reuse.kept(run, item))
+            own.insert(item.position, reused_results.kept(run, item))
         rewards.choose(own, terms.reward)
         if cell.rounds:
             own = [
@@ -196,18 +195,16 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
 
 def study(run: Run) -> Study:
     plan = approval.latest_plan(run)
-    terms, notices, calls = HarborTerms.of(plan), run.notices(), ledger.read(run.ledger)
+    terms, calls = HarborTerms.of(plan, run), ledger.read(run.ledger)
     sides = arms(run, plan)
-    invocations = [
-        notice["text"] for notice in notices if notice["kind"] == "invocation" and notice["phase"] == "run"
-    ]
+    invocations = [event.text for event in run.events.of(Invocation) if event.phase == "run"]
     agents = sorted({arm.settings["agent"] for arm in sides if "agent" in arm.settings})
     provenance = [
         *accounting.provenance(run, plan, f"Harbor {terms.harbor.version}", *agents),
         ("Invocations", "\n".join(invocations) or "none"),
         (
             "Uploaded",
-            "\n".join(notice["text"] for notice in notices if notice["kind"] == "upload") or "nothing",
+            "\n".join(run.events.texts(Uploaded)) or "nothing",
         ),
     ]
     provenance.append(("Status", official.state(run, terms, complete=all(arm.complete for arm in sides))))
@@ -217,15 +214,13 @@ def study(run: Run) -> Study:
             provenance.append(
                 ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items))
             )
-    if taken := [notice["text"] for notice in notices if notice["kind"] == "look"]:
+    if taken := run.events.texts(Look):
         provenance.append(("Looks", "\n".join(taken)))
     began = datetime.fromisoformat(approval.history(run)[0]["at"])
     limits = [
-        *plan.notes["unmetered"],
-        *dict.fromkeys(
-            notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "tasks")
-        ),
-        *(f"{item.route} reuses {reuse.in_words(item, began)}" for item in reused_by(plan)),
+        *plan.notes.unmetered,
+        *dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged)),
+        *(f"{item.route} reuses {reused_results.in_words(item, began)}" for item in reused_by(plan)),
     ]
     limits += [f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."] * bool(
         terms.deviations
@@ -244,10 +239,10 @@ def study(run: Run) -> Study:
         configs |= {f"Routing config: {routing.origin}": routing.config.main} if routing.config else {}
         configs |= (
             {f"Difference from the template: {routing.origin}": diff}
-            if (diff := plan.notes["config_classes"][key]["diff"])
+            if (diff := HarborNotes.of(plan).config_classes[key]["diff"])
             else {}
         )
-    return Study(
+    whole = Study(
         title=", ".join(cell.name for cell in terms.cells),
         arms=sides,
         margin_points=terms.margin_points,
@@ -260,3 +255,4 @@ def study(run: Run) -> Study:
         configs=configs,
         root=run.folder,
     )
+    return accounting.attributed(run, whole)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from benchgate.audit import checklist
-from benchgate.benchmark import cells, official, recovery_plan, rounds, smoke
+from benchgate.benchmark import official, recovery_plan, rounds, smoke
 from benchgate.benchmark.spec import HarborSpec
-from benchgate.benchmark.terms import HarborTerms, Reused
+from benchgate.benchmark.terms import HarborNotes, HarborTerms, Reused
+from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor import fitting, sandbox
 from benchgate.harbor.terms import Cell
 from benchgate.meter import admission
@@ -13,11 +14,9 @@ from benchgate.meter.pricing import Bounds
 from benchgate.results import history, stats
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import money, trees
 from benchgate.util.markup import count, some
-
-type Row = tuple[str, str]
 
 DOCKER_NETWORKS = 28
 """About as many as Docker's default address pools hold. Each running trial takes one."""
@@ -52,12 +51,12 @@ def plan(
     spec: HarborSpec,
     terms: HarborTerms,
     budget: Budget,
-    found: list[cells.CellInspection],
+    found: list[harbor_cells.CellInspection],
     router: routers.RouterInspection,
     reused: list[Reused],
     reuse_rows: list[Row],
-) -> Plan:
-    binding, terms = terms.model_dump(mode="json"), terms.less(reused)
+) -> Plan[HarborTerms, HarborNotes]:
+    binding, terms = terms, terms.less(reused)
     trials = sum(job.trials for job in terms.jobs)
     estimate, basis = history.estimate(
         spec.output,
@@ -104,23 +103,22 @@ def plan(
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
         rows=rows,
         warnings=warnings,
-        notes={
-            "estimate_usd": money.usd(estimate),
-            "headroom_usd": money.usd(headroom(terms)[1]),
-            "health": router.health,
-            "config_classes": router.classes,
-            "provenance": [row for row in provenance if row[0] not in ("Power", "Checklist")],
-            "failing_rules": [
-                f"{item.name}: {item.detail}"
-                for cell in terms.cells
-                if cell.rules
-                for item in official.blocking(terms, cell)
-            ],
-            "simulated": terms.routers.simulated,
-            "spend_is_unseen": terms.metering == "direct" and not terms.routers.has_records,
-            "unmetered": _uncovered(terms),
-            "reused": [item.model_dump(mode="json") for item in reused],
-        },
+        failing_rules=[
+            f"{item.name}: {item.detail}"
+            for cell in terms.cells
+            if cell.rules
+            for item in official.blocking(terms, cell)
+        ],
+        notes=HarborNotes(
+            estimate_usd=money.usd(estimate),
+            headroom_usd=money.usd(headroom(terms)[1]),
+            health=router.health,
+            config_classes=router.classes,
+            provenance=[row[1:] for row in provenance if row.key not in ("power", "checklist")],
+            simulated=terms.routers.simulated,
+            unmetered=_uncovered(terms),
+            reused=reused,
+        ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
 
@@ -141,14 +139,15 @@ def _money_rows(terms: HarborTerms, budget: Budget, estimate: int | None, basis:
         )
     elif terms.metering == "direct":
         held = "With direct metering it is NOT enforced, since the router has no records that we can read."
-    yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}. {held}"
-    yield "Estimate", f"{money.show(estimate)}: {basis}."
+    yield Row("ceiling", "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}. {held}")
+    yield Row("estimate", "Estimate", f"{money.show(estimate)}: {basis}.")
     check = terms.cells[0].smoke
     worst = (
         sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs if job.is_first)
         * check.requests
     )
-    yield (
+    yield Row(
+        "cost",
         "Smoke",
         (
             "First, for each route, one unscored task: "
@@ -158,7 +157,7 @@ def _money_rows(terms: HarborTerms, budget: Budget, estimate: int | None, basis:
         ),
     )
     if uncovered := _uncovered(terms):
-        yield "Not covered", "\n".join(uncovered)
+        yield Row("uncovered", "Not covered", "\n".join(uncovered))
 
 
 def _uncovered(terms: HarborTerms) -> list[str]:
@@ -175,7 +174,7 @@ def _uncovered(terms: HarborTerms) -> list[str]:
     return lines
 
 
-def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[Row]:
+def _cell_rows(terms: HarborTerms, findings: harbor_cells.CellInspection) -> Iterator[Row]:
     cell = findings.cell
     tasks = len(cell.benchmark.tasks)
     status = (
@@ -188,9 +187,14 @@ def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[R
         if tasks
         else "tasks unknown until Harbor is installed"
     )
-    yield "Benchmark", f"{cell.benchmark.name}, {listed} x {count(cell.attempts, 'attempt')}; {status}"
-    yield "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
-    yield (
+    yield Row(
+        "setup", "Benchmark", f"{cell.benchmark.name}, {listed} x {count(cell.attempts, 'attempt')}; {status}"
+    )
+    yield Row(
+        "setup", "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
+    )
+    yield Row(
+        "setup",
         "Sandbox",
         f"{cell.environment}: {findings.sandbox}. "
         f"Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
@@ -205,19 +209,22 @@ def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[R
         if k not in ("version", "session_id_headers")
     }
     settings = [f"{trees.dotted(place)}={value}" for place, value in trees.leaves(own)]
-    yield (
+    yield Row(
+        "setup",
         "Settings",
         (some(settings, 12) + "; all else" if settings else "Timeouts, resources and verifiers")
         + " as the tasks set them",
     )
     yield from fitting.rows(cell)
     if findings.diff:
-        yield (
+        yield Row(
+            "setup",
             "Job config",
             "\n".join(["The benchmark's own, with each route's model and these changes:", *findings.diff]),
         )
     if cell.rules:
-        yield (
+        yield Row(
+            "checklist",
             "Checklist",
             "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
         )
@@ -230,7 +237,8 @@ def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[R
             else "unlimited tasks"
         )
         detectable = min(100 * stats.detectable(tasks, cell.attempts), 100)
-        yield (
+        yield Row(
+            "power",
             "Power",
             f"Margin {terms.margin_points:g} points. This run can detect "
             f"about {detectable:.0f} points; the margin needs {need}.",
@@ -239,13 +247,13 @@ def _cell_rows(terms: HarborTerms, findings: cells.CellInspection) -> Iterator[R
 
 
 def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
-    yield "Harbor", f"{terms.harbor.version}, {terms.harbor.source}"
+    yield Row("setup", "Harbor", f"{terms.harbor.version}, {terms.harbor.source}")
     if spec.chosen:
-        yield "We chose", "; ".join(spec.chosen)
+        yield Row("setup", "We chose", "; ".join(spec.chosen))
     if terms.notify:
-        yield "Notifies", f"{terms.notify}, with the headline and a link"
+        yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
     if terms.deviations:
-        yield "Deviations", ", ".join(terms.deviations)
+        yield Row("setup", "Deviations", ", ".join(terms.deviations))
     installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
     if any(cell.environment != "local" for cell in terms.cells):
         installs.append(
@@ -253,7 +261,8 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         )
     if to := terms.publish:
         shared = f", shared with {', '.join([*to.share, *to.share_users])}" * bool(to.share or to.share_users)
-        yield (
+        yield Row(
+            "effects",
             "Upload",
             (
                 "When you run `benchgate publish`, and if the audit is clean: "
@@ -261,7 +270,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
                 "It holds prompts, model output, logs and artifacts."
             ),
         )
-    yield "Installs", "\n".join(installs) or "Nothing"
+    yield Row("installs", "Installs", "\n".join(installs) or "Nothing")
     meters = [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})] * (
         terms.metering == "meter"
     )
@@ -271,8 +280,9 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         f"{count(len(terms.jobs), 'Harbor job')}, "
         f"routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
     ]
-    yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
-    yield (
+    yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
+    yield Row(
+        "output",
         "Keeps",
         f"Jobs, ledger, evidence and report, in a new folder under {spec.output}."
         + " Nothing is uploaded." * (not terms.publish),

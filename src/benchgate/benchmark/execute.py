@@ -5,14 +5,15 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
 from benchgate.benchmark import outages, resume, reuse, rounds, smoke
+from benchgate.benchmark.events import TasksChanged
 from benchgate.benchmark.terms import HarborTerms, Job
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
@@ -21,13 +22,12 @@ from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
 from benchgate.results import harbor_jobs, rewards
 from benchgate.results.outcomes import Outcome
+from benchgate.runs.events import Invocation, Smoke
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
 from benchgate.util.markup import some
-
-GRACE_SECONDS = 20
-"""For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
 
 log = structlog.get_logger()
 
@@ -40,25 +40,24 @@ class _Launch:
     phase: str
 
 
-def prepare(session: Session) -> None:
-    terms = HarborTerms.of(session.approval.plan)
-    reuse.keep(session.approval)
+def prepare(execution: Execution) -> Session:
+    terms = HarborTerms.of(execution.approval.plan, execution.run)
+    reuse.keep(execution.approval)
     for cell in terms.cells:
         datasets.fill_cache(cell.config, terms.harbor, cell.host_variables)
     direct = terms.metering == "direct"
     host = terms.cells[0].address.listen if direct else "127.0.0.1"
-    session.open(terms.routers, {job.name: job.route for job in terms.jobs}, router_host=host, direct=direct)
+    routes = {job.name: job.route for job in terms.jobs}
+    session = Session(execution, terms.routers, routes, router_host=host, direct=direct)
     if removed := leftovers.remove(session.run):
         log.info("Removed sandboxes that were left behind", count=len(removed))
+    return session
 
 
-def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = lambda: None) -> None:
-    """A job whose smoke has passed, or that has nothing left to do, needs none.
-
-    `canary` says what is wrong with the way in which the smoke's sandboxes came and went, if anything is.
-    """
-    run, terms = session.run, HarborTerms.of(session.approval.plan)
-    passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
+def run_smokes(session: Session, cell: Cell) -> None:
+    """Run the smoke of each job that has trials left, and has not passed one."""
+    run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
+    passed = {event.job for event in run.events.of(Smoke) if event.passed}
     jobs = [
         job
         for job in terms.jobs_of(cell)
@@ -69,11 +68,11 @@ def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = 
         return
     config, before = smoke.config(cell, attempt / "task"), len(ledger.read(run.ledger))
     launches = [_Launch(job, attempt / "jobs" / job.name, config, "smoke") for job in jobs]
-    session.progress = replace(session.progress, stage="Smoke")
+    session.progress.begin("Smoke")
     for batch in _batches(terms, launches):
         _supervise(session, terms, cell, batch)
     time.sleep(0.2 * (terms.metering == "direct"))  # for the last record to land
-    session.reconcile()
+    session.watch.reconcile()
 
     calls = ledger.read(run.ledger)[before:]
     visible = terms.metering == "meter" or terms.routers.has_records
@@ -83,10 +82,11 @@ def run_smokes(session: Session, cell: Cell, canary: Callable[[], str | None] = 
     for launch in launches:
         own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
         failure = str(halt) if halt else smoke.failure(launch.folder, own if visible else None)
-        failure = failure or (canary() if launch is launches[0] else None)
+        if not failure and launch is launches[0] and session.cloud and cell.environment == "ec2":
+            failure = session.cloud.canary(session.approval)
         text = f"The smoke of {launch.job.name} " + (f"failed: {failure}" if failure else "passed")
         text = str(halt) if halt and halt.cause == "smoke" else text
-        run.notice("smoke", text, job=launch.job.name, passed=not failure, requests=len(own))
+        run.events.append(Smoke(text=text, job=launch.job.name, passed=not failure, requests=len(own)))
         if failure:
             raise Halt(
                 "policy" if halt and halt.cause == "policy" else "smoke",
@@ -105,7 +105,7 @@ def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
 
 def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
     """The jobs of one round, or else those that belong to none."""
-    run, terms = session.run, HarborTerms.of(session.approval.plan)
+    run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     launches = []
     for job in (job for job in terms.jobs_of(cell) if job.round == round):
         config = cell.config
@@ -116,14 +116,14 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
         if resume.remaining(run, job):
             resume.set_aside(run, job)
             launches.append(_Launch(job, run.jobs / job.name, config, "run"))
-    session.progress = replace(session.progress, stage=f"Round {round}" if round else "Trials")
+    session.progress.begin(f"Round {round}" if round else "Trials")
     for supplementary in (False, True):  # never both at once, which would double the concurrency
         for batch in _batches(
             terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
         ):
             _supervise(session, terms, cell, batch)
     if changed := _changed_tasks(cell):
-        run.notice("tasks", f"These tasks changed while the run went on: {some(changed)}.")
+        run.events.append(TasksChanged(text=f"These tasks changed while the run went on: {some(changed)}."))
     halt = session.stop_signal.halt
     if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
         raise halt
@@ -145,7 +145,7 @@ def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]
 def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
     if session.stop_signal.halt:
         return
-    session.direct_phase = launches[0].phase
+    session.watch.direct_phase = launches[0].phase
     tally = _Tally(session, terms, launches)
     with ExitStack() as everything:
         everything.callback(tally.update)
@@ -231,15 +231,15 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
             stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)
         shown = [*(terms.harbor.command or ["harbor"]), *args]
-        run.notice(
-            "invocation", " ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env)
+        run.events.append(
+            Invocation(text=" ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env))
         )
         log.info("Starting Harbor", job=launch.job.name, phase=launch.phase)
         child = processes.Child(
             [*launcher.command(terms.harbor), *args],
             env=env,
             log=run.folder / "logs" / f"{name}.log",
-            grace=GRACE_SECONDS,
+            grace=launcher.GRACE_SECONDS,
             hold=session.hold,
         )
         stack.callback(child.stop)
@@ -256,8 +256,8 @@ class _Tally:
         self._seen: dict[Path, Outcome] = {}
         self._broken = outages.BrokenTrials(session, outages.blip_seconds(terms))
         self._reward, self._told_of_rewards = terms.reward, False
-        self._began = self._updated = time.monotonic()
-        self._at_start: int | None = None
+        self._updated = time.monotonic()
+        self._has_read_earlier_trials = False
         self.update()
 
     def update(self, every: float = 0) -> None:
@@ -268,18 +268,14 @@ class _Tally:
             if result not in self._seen and (outcome := harbor_jobs.finished(result.parent)):
                 self._seen[result] = outcome
                 self._score(outcome)
-                if self._at_start is not None:
+                if self._has_read_earlier_trials:
                     self._broken.add(result.parent.parent.name, outcome)
-        done, planned = len(self._seen), self._planned
-        self._at_start = done if self._at_start is None else self._at_start
-        new = done - self._at_start
-        self._session.progress = replace(
-            self._session.progress,
-            planned=planned,
-            finished=done,
+        self._has_read_earlier_trials = True
+        self._session.progress.count(
+            planned=self._planned,
+            finished=len(self._seen),
             passed=sum(outcome.passed and not outcome.error for outcome in self._seen.values()),
             errored=sum(bool(outcome.error) for outcome in self._seen.values()),
-            seconds_left=(planned - done) * (self._updated - self._began) / new if new else None,
         )
 
     def _score(self, outcome: Outcome) -> None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from benchgate.audit import checklist
 from benchgate.audit.checklist import Item, Rules
 from benchgate.benchmark import rounds
+from benchgate.benchmark.events import Accepted, Submitted, Uploaded
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, GuardStop
 from benchgate.harbor.terms import Cell
 from benchgate.results import harbor_jobs
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
 from benchgate.util.files import Json
 
 
@@ -49,35 +49,20 @@ def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
     ]
 
 
-def refuse_if_failing(plan: Plan) -> None:
-    if failing := plan.notes.get("failing_rules"):
-        raise GuardStop(
-            "\n  ".join(
-                [
-                    "This run cannot be official, so nothing was spent. "
-                    "Correct these, or say `intent: private`:",
-                    *failing,
-                ]
-            )
-        )
-
-
 def state(run: Run, terms: HarborTerms, *, complete: bool) -> str:
     """Only a recorded acceptance makes a result official."""
-    notices = run.notices()
-    last = {notice["kind"]: notice["text"] for notice in notices}
-    uploads = {notice["job"]: notice["state"] for notice in notices if notice["kind"] == "upload"}
-    if "accepted" in last:
-        return f"accepted ({last['accepted']}); official"
-    if "submitted" in last:
-        return f"submission pending ({last['submitted']}); unofficial"
+    uploads = {upload.job: upload.state for upload in run.events.of(Uploaded)}
+    if accepted := run.events.last(Accepted):
+        return f"accepted ({accepted.text}); official"
+    if submitted := run.events.last(Submitted):
+        return f"submission pending ({submitted.text}); unofficial"
     if all(uploads.get(job.name) == "complete" for job in rounds.kept_jobs(run, terms.jobs)):
         return "Hub upload complete; unofficial"
     return f"local job {'complete' if complete else 'incomplete'}; unofficial"
 
 
-def record(run: Run, terms: HarborTerms, kind: str, reference: str) -> None:
-    """Note that the user has `submitted` the run, or that a board has `accepted` it."""
+def record(run: Run, terms: HarborTerms, event: Submitted | Accepted) -> None:
+    """Note that the user has submitted the run, or that a board has accepted it."""
     if terms.intent != "official" or terms.deviations or terms.routers.simulated:
         raise BadInput(
             f"Run {run.id} was not planned as an official run on real models, so it stays unofficial."
@@ -93,4 +78,4 @@ def record(run: Run, terms: HarborTerms, kind: str, reference: str) -> None:
                 f"The finished job fails the rules on {', '.join(failing)}. "
                 f"See `benchgate checklist {run.id}`."
             )
-    run.notice(kind, reference)
+    run.events.append(event)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from benchgate.benchmark.events import TrialsBroke
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.meter.stops import OUTAGE_SECONDS
 from benchgate.results.outcomes import Outcome
@@ -37,7 +38,6 @@ def watching_routers(session: Session, urls: set[str], seconds: float) -> Iterat
     done = threading.Event()
 
     def answered() -> int:
-        assert session.ledger
         return session.ledger.totals.cash + session.ledger.totals.notional
 
     def watch(url: str) -> None:
@@ -81,5 +81,5 @@ class BrokenTrials:
         last = f"{outcome.error} (see {outcome.link})"  # its message may quote the agent's commands
         text = f"{len(streak)} trials of {job} broke in a row, the last with {last}."
         self._session.stop_signal.request("errors", text, outage=is_outage)
-        self._session.run.notice("fault", text, trials=[broken.trial for broken in streak])
+        self._session.run.events.append(TrialsBroke(text=text, trials=[broken.trial for broken in streak]))
         streak.clear()

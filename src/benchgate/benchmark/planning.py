@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchgate.benchmark import cells, describe, reuse, rounds
+from benchgate.benchmark import describe, reuse, rounds
 from benchgate.benchmark.spec import HarborSpec
-from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.benchmark.terms import HarborNotes, HarborTerms, Job
 from benchgate.errors import BadInput, Problems
 from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher
+from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor.terms import Cell
 from benchgate.meter import admission
 from benchgate.router import choices
@@ -19,10 +20,10 @@ from benchgate.runs.plan import Budget, Plan
 from benchgate.util import money
 
 
-def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan:
+def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
     """Harbor's dry run adds nothing to the terms, so resolving them a second time can skip it."""
     problems = Problems()
-    found: list[cells.CellInspection] = []
+    found: list[harbor_cells.CellInspection] = []
     running = {name: route for name, route in spec.routes.items() if route.model}
     with ThreadPoolExecutor() as pool:
         router_findings = pool.submit(routers.inspect, spec.model_copy(update={"routes": running}))
@@ -31,7 +32,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan:
             flags = None if install else pool.submit(launcher.check_flags, harbor)
             for dataset, agent in product(spec.dataset, spec.agent):
                 with problems.collecting():
-                    found.append(cells.inspect(spec, dataset, agent, harbor, installed=not install))
+                    found.append(harbor_cells.inspect(spec, dataset, agent, harbor, installed=not install))
             if flags:
                 flags.result()
         with problems.collecting():
@@ -43,7 +44,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan:
         cell = found[n].cell
         if not agent.protocol and (protocol := fitting.protocol(cell, routes)) != cell.agent.protocol:
             agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
-            found[n] = cells.inspect(spec, dataset, agent, harbor, installed=not install)
+            found[n] = harbor_cells.inspect(spec, dataset, agent, harbor, installed=not install)
     for findings, name in zip(found, _distinct([findings.cell.name for findings in found], " "), strict=True):
         findings.cell.name = name
         findings.cell.rounds = rounds.deal(findings.cell, spec.rounds) if spec.rounds else None
@@ -113,7 +114,7 @@ def _distinct(names: list[str], separator: str) -> list[str]:
     ]
 
 
-def _exposure_problems(terms: HarborTerms, found: list[cells.CellInspection]) -> list[str]:
+def _exposure_problems(terms: HarborTerms, found: list[harbor_cells.CellInspection]) -> list[str]:
     sources = [
         terms.routers.key or "",
         *(t.credential or "" for route in terms.routers.routes for t in route.reach.targets),

@@ -3,18 +3,17 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
 
 import httpx
 import structlog
 
 from benchgate.benchmark import outages, resume
-from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.benchmark.terms import HarborTerms, Job, JobAdded
 from benchgate.halt import Halt
 from benchgate.harbor.terms import Cell
 from benchgate.meter import stops, wire
 from benchgate.router import probe
-from benchgate.runs import approval
+from benchgate.runs.events import RouterNotice
 from benchgate.session.live import Session
 from benchgate.util import secrets
 from benchgate.util.files import Json
@@ -32,7 +31,7 @@ log = structlog.get_logger()
 
 def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> None:
     """Do `work`, which must continue where it was stopped. Wait out each outage that the approval covers."""
-    terms = HarborTerms.of(session.approval.plan)
+    terms = HarborTerms.of(session.approval.plan, session.run)
     while True:
         try:
             return work()
@@ -50,13 +49,13 @@ def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> N
 
 def add_reruns(session: Session, cell: Cell) -> bool:
     """Add jobs that repeat the cell's trials that a fault decided. A rerun is never repeated in its turn."""
-    terms = HarborTerms.of(session.approval.plan)
+    terms = HarborTerms.of(session.approval.plan, session.run)
     if not terms.recover or terms.intent == "official":
         return False
     jobs = resume.reruns(session.run, terms, lambda job: job.cell == cell.name and not job.reruns)
     for job in jobs:
         text = f"{job.name} reruns {count(job.trials, 'trial')} that a fault decided."
-        approval.add_job(session.approval, job.model_dump(mode="json"), text)
+        session.run.events.append(JobAdded(text=text, added=job))
         session.add_job(job.name, job.route)
         log.info(text)
     return bool(jobs)
@@ -70,7 +69,7 @@ def _wait_out(session: Session, terms: HarborTerms, cell: Cell, halt: Halt) -> N
     assert terms.recover
     began, limit = time.monotonic(), 60 * terms.recover.wait_minutes
     pause = outages.blip_seconds(terms) / 6 * 2 ** (session.outages - 1)
-    session.progress = replace(session.progress, stage="Waiting out an outage", seconds_left=None)
+    session.progress.begin("Waiting out an outage")
     log.warning(f"{halt} Waiting up to {terms.recover.wait_minutes:g} min for it to end.")
     jobs = {job.route: job for job in terms.jobs_of(cell) if resume.remaining(session.run, job)}
     while True:
@@ -84,7 +83,7 @@ def _wait_out(session: Session, terms: HarborTerms, cell: Cell, halt: Halt) -> N
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
     seconds = round(time.monotonic() - began)
     text = f"The run continued by itself, {seconds} s after an outage stopped it. {halt}"
-    session.run.notice("router", text, waited_seconds=seconds)
+    session.run.events.append(RouterNotice(text=text, waited_seconds=seconds))
     log.info("The outage is over", waited_seconds=seconds)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from benchgate.benchmark.terms import HarborTerms
+from benchgate.runs.plan import Row
 from benchgate.util import money
 from benchgate.util.markup import count
 
@@ -11,12 +12,16 @@ LONG_RUN_TRIALS_IN_TURN = 5
 SUGGESTED = "recover: {wait_minutes: 60, times: 5}"
 
 
-def rows(terms: HarborTerms, estimate: int | None) -> Iterator[tuple[str, str]]:
+def rows(terms: HarborTerms, estimate: int | None) -> Iterator[Row]:
     """`estimate` is the whole run's, in micro-dollars."""
     if not (recover := terms.recover):
         in_turn = sum(len(cell.benchmark.tasks) * cell.attempts / cell.concurrency for cell in terms.cells)
         if in_turn >= LONG_RUN_TRIALS_IN_TURN:
-            yield "Outages", f"An outage stops this run until you resume it. With `{SUGGESTED}` it continues."
+            yield Row(
+                "recovery",
+                "Outages",
+                f"An outage stops this run until you resume it. With `{SUGGESTED}` it continues.",
+            )
         return
     trials = sum(job.trials for job in terms.jobs)
     routes = len({job.route for job in terms.jobs}) if terms.order == "parallel" else 1
@@ -34,4 +39,4 @@ def rows(terms: HarborTerms, estimate: int | None) -> Iterator[tuple[str, str]]:
         lines.append("No finished trial is rerun, since the run is official.")
     else:
         lines.append("Each trial that a fault decided is rerun once, which at worst doubles the cost.")
-    yield "Recovery", " ".join([*lines, "All of this stays inside the ceiling."])
+    yield Row("recovery", "Recovery", " ".join([*lines, "All of this stays inside the ceiling."]))

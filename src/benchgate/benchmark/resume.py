@@ -16,7 +16,7 @@ from benchgate.results import harbor_jobs
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import files
 
 
@@ -58,11 +58,11 @@ def _parses(path: Path) -> bool:
         return False
 
 
-def tidy(run: Run) -> None:
+def clean_up_after_crash(run: Run) -> None:
     """Remove the sandboxes of a killed run, and keep the router's last records."""
     leftovers.remove(run)
     with suppress(BadInput):
-        evidence.keep(run, HarborTerms.of(approval.latest_plan(run)).routers)
+        evidence.keep(run, HarborTerms.of(approval.latest_plan(run), run).routers)
 
 
 def spec_for_resume(spec: HarborSpec) -> HarborSpec:
@@ -93,21 +93,19 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     last = resume_plan.unchanged(
         run, fresh, ignore=("jobs", "reuse"), derived=_kept_settings(HarborTerms.of(fresh))
     )
-    terms = HarborTerms.of(last)
+    terms = HarborTerms.of(last, run)
     terms.installs, terms.routers = HarborTerms.of(fresh).installs, HarborTerms.of(fresh).routers
     if rerun_faults:
         terms.jobs += reruns(run, terms)
     rows = [
-        (
+        Row(
+            "scope",
             "Unchanged",
             "Tasks, agent, routing and versions are as first approved. Finished trials are kept as they are.",
         ),
-        *(
-            row
-            for row in fresh.rows
-            if row[0] in ("Recovery", "Not covered", "Route", "Endpoint", "Installs")
-        ),
-        (
+        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
+        Row(
+            "output",
             "Keeps",
             f"Everything in {run.folder}. Cancelled trials are "
             "copied to set-aside/ before Harbor deletes them.",
@@ -117,7 +115,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     return resume_plan.plan(
         run,
         last,
-        terms.model_dump(mode="json"),
+        terms,
         left,
         raised=raised,
         headroom=describe.headroom(terms)[1],

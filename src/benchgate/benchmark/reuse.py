@@ -6,23 +6,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
+from benchgate.benchmark import collect, reused_results
 from benchgate.benchmark.spec import LAST, HarborSpec, Side
 from benchgate.benchmark.terms import HarborTerms, Reused, reused_by
 from benchgate.errors import BadInput, NotApproved, Problems, suggest
 from benchgate.harbor import agents, datasets, fitting
 from benchgate.harbor.terms import Cell
-from benchgate.meter.ledger import Call
-from benchgate.operations import sources
-from benchgate.results import caching, harbor_jobs, harbor_trials
+from benchgate.results import harbor_jobs, harbor_trials
 from benchgate.results.outcomes import RouteResults
 from benchgate.runs import approval, registry
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
+from benchgate.runs.plan import Row
 from benchgate.util import files, trees
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
@@ -49,7 +46,7 @@ class _Earlier:
         return files.digest(sorted([o.trial, o.task, o.checksum, o.reward, o.error] for o in latest))
 
 
-def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[tuple[str, str]]]:
+def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[Row]]:
     """The results that will be reused, and the plan's rows about them."""
     problems, reused, rows = Problems(), [], []
     for position, (name, route) in enumerate(spec.routes.items()):
@@ -59,7 +56,7 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[tu
                 if route.source == LAST:
                     earlier, why_not = _last(spec.output, name, route, cell, terms)
                     if not earlier:
-                        rows.append(("Reuses", f"{lead}: nothing, so it runs. {why_not}"))
+                        rows.append(Row("reuse", "Reuses", f"{lead}: nothing, so it runs. {why_not}"))
                         continue
                 else:
                     earlier = _named(str(route.source), cell)
@@ -76,8 +73,9 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[tu
                 )
                 reused.append(item)
                 otherwise = " This digest also lets it run, once they are too old." * (route.source == LAST)
-                text = f"{lead}: {in_words(item, datetime.now(UTC))} It gets no request and no budget."
-                rows.append(("Reuses", text + otherwise))
+                what = reused_results.in_words(item, datetime.now(UTC))
+                text = f"{lead}: {what} It gets no request and no budget."
+                rows.append(Row("reuse", "Reuses", text + otherwise))
     problems.check()
     return reused, rows
 
@@ -89,21 +87,6 @@ def as_terms(spec: HarborSpec, reused: list[Reused]) -> dict[str, Json] | None:
         for position, (name, route) in enumerate(spec.routes.items())
         if route.source
     } or None
-
-
-def in_words(item: Reused, now: datetime) -> str:
-    age = f"{_age(now - item.ended)} old" if item.ended else "of unknown age"
-    return (
-        f"the results of {item.source}, {age}. The two sides did not run at the same time, "
-        "so a model, provider or price that has changed since is part of the difference."
-    )
-
-
-def _age(span: timedelta) -> str:
-    minutes = max(int(span.total_seconds() // 60), 0)
-    if minutes < 120:
-        return count(minutes, "minute")
-    return count(minutes // 60, "hour") if minutes < 48 * 60 else count(minutes // (24 * 60), "day")
 
 
 def _named(source: str, cell: Cell) -> _Earlier:
@@ -128,11 +111,11 @@ def _named(source: str, cell: Cell) -> _Earlier:
 def _terms(run: Run) -> HarborTerms:
     if (plan := approval.latest_plan(run)).workload != "harbor":
         raise BadInput(f"`from`: {run.id} is a {plan.workload} run, and has no Harbor jobs.")
-    return HarborTerms.of(plan)
+    return HarborTerms.of(plan, run)
 
 
 def _of_run(run: Run, route: str, cell: Cell) -> _Earlier:
-    terms, arms = _terms(run), sources.of_run(run).arms
+    terms, arms = _terms(run), collect.study(run).arms
     names = list(dict.fromkeys(arm.name for arm in arms))
     route = names[0] if not route and len(names) == 1 else route
     if not (found := [arm for arm in arms if arm.name == route]):
@@ -214,7 +197,7 @@ def _differences(earlier: _Earlier, cell: Cell, terms: HarborTerms, max_age_days
     ]
     found += ["settings: the job has no readable config.json"] * (not config)
     if _too_old(earlier, max_age_days):
-        age = _age(datetime.now(UTC) - earlier.ended) if earlier.ended else "unknown"
+        age = reused_results.age_in_words(datetime.now(UTC) - earlier.ended) if earlier.ended else "unknown"
         found.append(f"age: {age}, and `max_age_days` is {max_age_days:g}")
     return found
 
@@ -288,22 +271,11 @@ def _job_file(job: Path, name: str) -> Json:
     return {}
 
 
-@cache
-def _codec() -> TypeAdapter[RouteResults]:
-    codec = TypeAdapter(RouteResults)
-    codec.rebuild(_types_namespace={"Call": Call})
-    return codec
-
-
-def _copy(run: Run, item: Reused) -> Path:
-    return run.folder / "reused" / f"{files.digest([item.cell, item.route])[:12]}.json"
-
-
 def keep(granted: Approval) -> None:
     """Copy the results into the run, so that its report no longer needs their source."""
     terms = HarborTerms.of(granted.plan)
     for item in reused_by(granted.plan):
-        if _copy(granted.run, item).exists():
+        if reused_results.is_kept(granted.run, item):
             continue
         cell = terms.cell(item.cell)
         earlier = _of_run(Run(item.folder), item.arm[1], cell) if item.arm else _named(str(item.folder), cell)
@@ -311,18 +283,4 @@ def keep(granted: Approval) -> None:
             raise NotApproved(
                 f"The results of {item.source} changed after the plan was shown. Nothing was spent."
             )
-        files.write_json(_copy(granted.run, item), {"arm": _codec().dump_python(earlier.arm, mode="json")})
-
-
-def kept(run: Run, item: Reused) -> RouteResults:
-    """No outcomes, if the run stopped before it had copied them."""
-    path = _copy(run, item)
-    arm = (
-        _codec().validate_python(files.read_json(path)["arm"])
-        if path.exists()
-        else RouteResults("", planned=1)
-    )
-    arm.name, arm.group, arm.stage = item.route, item.cell, None
-    caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
-    arm.reused = {"source": item.source, "ended": item.ended and item.ended.isoformat()}
-    return arm
+        reused_results.keep(granted.run, item, earlier.arm)

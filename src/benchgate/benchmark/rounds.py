@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import structlog
 
+from benchgate.benchmark.events import Look
 from benchgate.benchmark.spec import Rounds
 from benchgate.benchmark.terms import HarborTerms, Job
 from benchgate.errors import BadInput
@@ -14,6 +15,7 @@ from benchgate.results import compare, sequential
 from benchgate.results.outcomes import Cost, RouteResults, Stage
 from benchgate.results.pairs import Pair
 from benchgate.runs.folder import Run
+from benchgate.runs.plan import Row
 from benchgate.util.markup import count
 
 log = structlog.get_logger()
@@ -48,7 +50,7 @@ def _schedule(terms: HarborTerms, cell: Cell) -> list[sequential.Look]:
     return sequential.schedule([len(tasks) for tasks in cell.rounds or []], max(len(routes) - 1, 1))
 
 
-def rows(terms: HarborTerms, cell: Cell) -> Iterator[tuple[str, str]]:
+def rows(terms: HarborTerms, cell: Cell) -> Iterator[Row]:
     if not cell.rounds:
         return
     planned, margin = _schedule(terms, cell), terms.margin_points / 100
@@ -57,7 +59,8 @@ def rows(terms: HarborTerms, cell: Cell) -> Iterator[tuple[str, str]]:
         points: sequential.expected_saving(planned, points / 100, attempts=cell.attempts, margin=margin)
         for points in (0, 10, 20, 30)
     }
-    yield (
+    yield Row(
+        "setup",
         "Rounds",
         f"It looks after these numbers of tasks, each time with an interval: {when}. "
         "Alpha spending splits the error rate over the looks. "
@@ -70,8 +73,7 @@ def rows(terms: HarborTerms, cell: Cell) -> Iterator[tuple[str, str]]:
 
 def last_rounds(run: Run) -> dict[tuple[str, str], int]:
     """For each cell and route that a look has stopped: the last round in which it took part."""
-    seen = (notice for notice in run.notices() if notice["kind"] == "look")
-    return {(notice["cell"], route): notice["round"] for notice in seen for route in notice["stopped"]}
+    return {(look.cell, route): look.round for look in run.events.of(Look) for route in look.stopped}
 
 
 def kept_jobs(run: Run, jobs: list[Job]) -> list[Job]:
@@ -96,7 +98,7 @@ def up_to(arm: RouteResults, number: int, terms: HarborTerms, cell: Cell) -> Rou
 
 def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[RouteResults]) -> None:
     """Record which routes end here. A look is taken once, whatever is resumed or rerun later."""
-    taken = {(notice["cell"], notice["round"]) for notice in run.notices() if notice["kind"] == "look"}
+    taken = {(earlier.cell, earlier.round) for earlier in run.events.of(Look)}
     if (cell.name, number) in taken:
         return
     ended, margin, later = last_rounds(run), terms.margin_points / 100, _schedule(terms, cell)[number:]
@@ -113,7 +115,7 @@ def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Route
         )
     stopped += [baseline.name] * (len(stopped) == len(others))
     text = f"After round {number} of {len(cell.rounds or [])}: {'; '.join(said)}"
-    run.notice("look", text, cell=cell.name, round=number, stopped=stopped)
+    run.events.append(Look(text=text, cell=cell.name, round=number, stopped=stopped))
     log.info(text)
 
 

@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     ValidationInfo,
     model_validator,
 )
 
-from benchgate.harbor.spec import Agent, Dataset, Harbor, ReachableMeter, Smoke, Tasks
-from benchgate.router.spec import Route, Routed
+from benchgate.harbor.spec import Agent, Dataset, JobSpec
+from benchgate.router.spec import Route
 from benchgate.spec.fields import (
     Count,
     Dollars,
@@ -27,10 +26,6 @@ from benchgate.spec.fields import (
 from benchgate.util.trees import dig
 
 LAST = "last"
-
-
-def _rules(value: str, info: ValidationInfo) -> str:
-    return str(beside_spec(Path(value), info)) if value.endswith((".yaml", ".yml", ".json")) else value
 
 
 class Publish(Section):
@@ -101,7 +96,7 @@ class Recover(Section):
     """How long failures last before they are an outage. By default 90, and 30 in an official run."""
 
 
-class HarborSpec(Routed):
+class HarborSpec(JobSpec):
     """A Harbor run: one score, a comparison, or a sweep of comparisons."""
 
     CHOICES: ClassVar[dict[str, str]] = {
@@ -114,7 +109,6 @@ class HarborSpec(Routed):
     }
 
     workload: Annotated[Literal["harbor"], Word] = "harbor"
-    intent: Annotated[Literal["private", "comparison", "official"], Word]
     dataset: Annotated[list[Dataset], Field(min_length=1), BeforeValidator(listed)]
     """One dataset, or a list for a sweep."""
     agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
@@ -124,29 +118,14 @@ class HarborSpec(Routed):
     ceiling_usd: Dollars
     """The most that the run may spend."""
 
-    tasks: Tasks | None = None
-    environment: Annotated[Text, Word] | None = None
-    attempts: Count | None = None
-    concurrency: Count | None = None
-    """Trials at once, for each route."""
     order: Annotated[Literal["parallel", "sequential"], Word] = "parallel"
     margin_points: Annotated[float, Field(ge=0, le=100), BeforeValidator(not_bool)] = 5
     """How many points worse still counts as no worse."""
-    reward: Text | None = None
-    """The key to score, where the tasks give several rewards and none is called `reward`."""
     rounds: Rounds | None = None
     """Run a comparison in this many rounds, and stop when the answer is known."""
     recover: Recover | None = None
     """Continue after outages. Without it, nothing that was paid for is repeated."""
-    metering: Annotated[Literal["meter", "direct"], Word] = "meter"
-    meter: ReachableMeter | None = None
-    smoke: Smoke = Field(default_factory=Smoke)
-    harbor: Harbor = Field(default_factory=Harbor)
-    deviations: Annotated[list[Text], BeforeValidator(listed)] = []
-    """The settings of a benchmark's job config that this spec may override."""
     publish: Publish | None = None
-    rules: Annotated[Text, AfterValidator(_rules)] | None = None
-    """For an official run: a rules file, or the name of shipped ones. By default, those for the dataset."""
 
     chosen: list[str] = Field(default=[], exclude=True)
     """Filled in for each `any`."""

@@ -9,8 +9,10 @@ from pydantic import BaseModel
 from benchgate.benchmark.spec import Publish, Recover
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.router.terms import Routers
+from benchgate.runs.events import Event
+from benchgate.runs.folder import Run
 from benchgate.runs.installs import Install
-from benchgate.runs.plan import Plan, when_set
+from benchgate.runs.plan import Notes, Plan, Terms, when_set
 from benchgate.util.files import Json
 
 
@@ -27,6 +29,13 @@ class Job(BaseModel):
     def is_first(self) -> bool:
         """Of its route's jobs in its cell."""
         return not self.reruns and (self.round or 1) == 1
+
+
+class JobAdded(Event):
+    """A job that the approved terms allow, but could not name in advance."""
+
+    kind: Literal["added-job"] = "added-job"
+    added: Job
 
 
 class Reused(BaseModel):
@@ -48,7 +57,7 @@ class Reused(BaseModel):
         return f"{self.folder.name}/{self.arm[1]}" if self.arm else str(self.folder)
 
 
-class HarborTerms(BaseModel):
+class HarborTerms(Terms):
     intent: Literal["private", "comparison", "official"]
     harbor: Launcher
     routers: Routers
@@ -72,11 +81,12 @@ class HarborTerms(BaseModel):
     """
 
     @classmethod
-    def of(cls, plan: Plan) -> "HarborTerms":
-        """With the jobs that `recover` has added since the approval."""
-        terms = cls.model_validate(plan.terms).less(reused_by(plan))
+    def of(cls, plan: Plan, run: Run | None = None) -> "HarborTerms":
+        """Read the terms less the reused jobs, and with those that `recover` has added to `run`."""
+        terms = super().of(plan).less(reused_by(plan))
         planned = {job.name for job in terms.jobs}
-        terms.jobs += [Job(**job) for job in plan.notes.get("added_jobs", []) if job["name"] not in planned]
+        added = [event.added for event in run.events.of(JobAdded)] if run else []
+        terms.jobs += [job for job in added if job.name not in planned]
         return terms
 
     def less(self, reused: list[Reused]) -> "HarborTerms":
@@ -93,5 +103,11 @@ class HarborTerms(BaseModel):
         return [job for job in self.jobs if job.cell == cell.name]
 
 
+class HarborNotes(Notes):
+    config_classes: dict[str, Json] = {}
+    """How each routing config stands to the official template."""
+    reused: list[Reused] = []
+
+
 def reused_by(plan: Plan) -> list[Reused]:
-    return [Reused.model_validate(item) for item in plan.notes.get("reused", [])]
+    return HarborNotes.of(plan).reused

@@ -6,11 +6,11 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from benchgate.audit import checks
 from benchgate.audit.listing import describe
 from benchgate.audit.scan import Finding, Scanner
+from benchgate.benchmark import collect
+from benchgate.benchmark.events import Uploaded, UploadState
 from benchgate.benchmark.spec import Publish
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
@@ -19,7 +19,7 @@ from benchgate.harbor.terms import Launcher
 from benchgate.runs import approval, trust
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row, Terms, when_set
 from benchgate.util import files, processes, secrets
 from benchgate.util.markup import count, some
 
@@ -27,7 +27,7 @@ TIMEOUT_SECONDS = 3600
 _HUB_VARIABLES = ("HARBOR_API_KEY", "HARBOR_SUPABASE_URL", "HARBOR_SUPABASE_PUBLISHABLE_KEY")
 
 
-class Upload(BaseModel):
+class Upload(Terms):
     """The terms of an upload."""
 
     run: str
@@ -39,6 +39,8 @@ class Upload(BaseModel):
     redact: bool
     waivers: list[str]
     earlier_uploads: int
+    values_for_review: int | None = when_set()
+    """How many values are sent that look like credentials, though the audit takes them to be harmless."""
 
 
 def _under(checksums: dict[str, str], prefix: str) -> str:
@@ -51,10 +53,10 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     last = approval.latest_plan(run)
     if last.workload != "harbor":
         raise BadInput(f"Run {run.id} has no Harbor job to upload. See `benchgate publish {run.id}`.")
-    terms = HarborTerms.of(last)
+    terms = HarborTerms.of(last, run)
     if not (jobs := [job.name for job in terms.jobs if (run.jobs / job.name / "result.json").is_file()]):
         raise BadInput(f"Run {run.id} has no job to upload.")
-    found = checks.audit(run.folder)
+    found = checks.audit(run.folder, collect.study)
     checks.require_own_secrets(found)
     sent = [
         finding
@@ -85,14 +87,22 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
         if finding.level == "review"
     )
     excused = {finding.fingerprint for finding in sent if finding.level == "review" and finding.harmless}
+    upload.values_for_review = len(excused) or None
     changed = sorted({finding.file for finding in sent if finding.blocks})
     rows = [
-        ("Visibility", "PUBLIC: anyone can read it" if to.visibility == "public" else "private"),
-        ("Destination", upload.hub + (f", under {to.org}" if to.org else ", under your own account")),
-        ("Shared with", ", ".join([*to.share, *to.share_users]) or "nobody"),
-        ("Sends", f"{some(jobs)}: configs, results, logs, trajectories and artifacts"),
-        ("Sensitivity", "; ".join(review) or "nothing was flagged"),
-        (
+        Row(
+            "effects", "Visibility", "PUBLIC: anyone can read it" if to.visibility == "public" else "private"
+        ),
+        Row(
+            "effects",
+            "Destination",
+            upload.hub + (f", under {to.org}" if to.org else ", under your own account"),
+        ),
+        Row("effects", "Shared with", ", ".join([*to.share, *to.share_users]) or "nobody"),
+        Row("effects", "Sends", f"{some(jobs)}: configs, results, logs, trajectories and artifacts"),
+        Row("effects", "Sensitivity", "; ".join(review) or "nothing was flagged"),
+        Row(
+            "effects",
             "Audit",
             (
                 f"No credential is sent but the {count(len(excused), 'value')} under Sensitivity."
@@ -102,19 +112,18 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
             + f" {count(len(upload.waivers), 'waiver')}."
             + (f" Redacted in a copy: {some(changed)}." if changed else ""),
         ),
-        ("Status", "An upload is not an official result."),
+        Row("effects", "Status", "An upload is not an official result."),
     ]
     return Plan(
         workload=last.workload,
         action="publish",
         budget=Budget(ceiling=0),
-        terms=upload.model_dump(mode="json"),
+        terms=upload,
         title=f"Upload {count(len(jobs), 'job')} of {run.id}, {to.visibility}",
         output=run.folder.parent,
         trials=sum(job.trials for job in terms.jobs if job.name in jobs),
         reachable=[],
         rows=rows,
-        notes={"values_for_review": len(excused)},
         warnings=["The run did not complete."] * (run.recorded()["state"] != "completed")
         + ["The models were simulated."] * terms.routers.simulated,
     )
@@ -125,13 +134,12 @@ def already_approved_by(run: Run, offered: Plan) -> str | None:
 
     That holds once, and never for a standing approval.
     """
-    upload, first = Upload.model_validate(offered.terms), approval.history(run)[0]
+    upload, first = Upload.of(offered), approval.history(run)[0]
     terms = HarborTerms.model_validate(first["plan"]["terms"])
     as_named = (
         terms.publish == upload.to
         and upload.hub == terms.hub
-        and not (upload.redact or upload.waivers or upload.earlier_uploads)
-        and not offered.notes.get("values_for_review")
+        and not (upload.redact or upload.waivers or upload.values_for_review or upload.earlier_uploads)
     )
     by = str(first["approver_claimed"])
     return f"{by} (with the run's plan)" if as_named and not by.endswith("(standing approval)") else None
@@ -151,7 +159,7 @@ def arguments(job: Path, to: Publish) -> list[str]:
 
 
 def send(granted: Approval) -> None:
-    run, upload = granted.run, Upload.model_validate(granted.plan.terms)
+    run, upload = granted.run, Upload.of(granted.plan)
     staging = run.folder / ".upload"
     shutil.rmtree(staging, ignore_errors=True)
     try:
@@ -169,7 +177,7 @@ def send(granted: Approval) -> None:
                 timeout=TIMEOUT_SECONDS,
             )
             link = found[1] if (found := re.search(r"View at (\S+)", result.stdout)) else None
-            state = (
+            state: UploadState = (
                 "complete"
                 if link and not result.returncode
                 else "partial"
@@ -187,12 +195,13 @@ def send(granted: Approval) -> None:
                 f"Upload of {job} ({upload.to.visibility}) {state}: "
                 f"{detail.get(state) or processes.output_tail(result.stdout + result.stderr)}"
             )
-            run.notice(
-                "upload",
-                text + f" Redacted: {some(changes[job], 20)}." * bool(changes[job]),
-                job=job,
-                state=state,
-                redacted=changes[job],
+            run.events.append(
+                Uploaded(
+                    text=text + f" Redacted: {some(changes[job], 20)}." * bool(changes[job]),
+                    job=job,
+                    state=state,
+                    redacted=changes[job],
+                )
             )
             failures += [text] * (state != "complete")
         if failures:

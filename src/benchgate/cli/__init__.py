@@ -2,15 +2,26 @@
 
 import atexit
 import gc
-import importlib.util
 import io
 import os
 import sys
 
 import typer
 
-from benchgate import __version__, workloads
-from benchgate.cli import explain, exporting, manage, results, setup, sharing, start, sweeps
+from benchgate import __version__
+from benchgate.cli import (
+    aws,
+    explain,
+    exporting,
+    manage,
+    quant,
+    results,
+    setup,
+    sharing,
+    start,
+    sweeps,
+    top50,
+)
 from benchgate.cli.output import LOG_FORMAT, fail
 
 app = typer.Typer(
@@ -47,9 +58,9 @@ for command in (
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 app.add_typer(sweeps.block, name="block")
-for subject in ("aws", *workloads.names()):
-    if importlib.util.find_spec(module := f"{__name__}.{subject}"):
-        app.add_typer(importlib.import_module(module).app, name=subject)
+app.add_typer(aws.app, name="aws")
+app.add_typer(quant.app, name="quant")
+app.add_typer(top50.app, name="top50")
 
 
 @app.callback(invoke_without_command=True)

@@ -30,11 +30,13 @@ def user() -> str:
 def send(question: Json, *, code: str | None, approver: str) -> None:
     """Approve with `code`, or with none reject."""
     server.as_client(question["api_url"])
-    from benchgate.tasks import gate
+    from benchgate.infra.prefect import gate as prefect_gate
 
-    gate.answer(
+    prefect_gate.answer(
         question,
-        gate.GateAnswer(decision="reject" if code is None else "approve", code=code or "", approver=approver),
+        prefect_gate.GateAnswer(
+            decision="reject" if code is None else "approve", code=code or "", approver=approver
+        ),
     )
 
 

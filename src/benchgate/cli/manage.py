@@ -49,7 +49,6 @@ def _sandboxes(run: "Run") -> list[str]:
 
 def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
     """`answered` says what an answer did, where the run's state does not show it."""
-    from benchgate.lifecycle import run_status
     from benchgate.util.money import show_usd
 
     found = _status(run)
@@ -73,7 +72,7 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
         for name in found["sandboxes_left"]
     ]
     lines += [f"It may still have resources in AWS: benchgate aws status {run.id}"] * found["left_in_aws"]
-    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and run_status.is_resumable(run):
+    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and _is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
 
@@ -248,3 +247,11 @@ def stop(name: RunName, as_json: AsJson = False) -> None:
         for project in leftovers.remove(run):
             output.say(f"Removed the sandbox {project}.")
     _print(run, as_json=as_json)
+
+
+def _is_resumable(run: "Run") -> bool:
+    from benchgate import workloads
+    from benchgate.lifecycle import run_status
+
+    plan = run_status.last_spending_plan(run)
+    return plan is not None and workloads.get(plan.workload).resumable

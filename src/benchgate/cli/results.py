@@ -111,10 +111,11 @@ def _present(
 ) -> "Json":
     """With --json, files are written only when --output or --excerpts asks for them."""
     from benchgate.lifecycle import finish_run
+    from benchgate.operations import sources
     from benchgate.report import excerpts as steps
     from benchgate.report import render as forms
 
-    figures = finish_run.figures_of(study, rule.value)
+    figures = finish_run.figures_of(study, sources.of_run, rule.value)
     if not folder and (excerpts or not as_json):
         as_planned = rule is Rule.REWARD_KEPT and study.as_planned
         folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")

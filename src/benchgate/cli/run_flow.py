@@ -1,6 +1,5 @@
 """Run a flow in this process: give it a Prefect server, answer its gate, and print how it ended."""
 
-import importlib
 import os
 import sys
 import threading
@@ -12,7 +11,6 @@ from typing import Any
 
 import typer
 
-from benchgate import workloads
 from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
@@ -93,9 +91,10 @@ def through_gate(
     return beside
 
 
-def flow(workload: str, name: str) -> Any:
-    own = getattr(importlib.import_module(f"benchgate.flows.{workload}"), name, None)
-    return own or flow(workloads.DEFAULT, name)
+def flow(workload: str, action: str) -> Any:
+    from benchgate.flows import catalog  # it imports Prefect, which must wait for the server's address
+
+    return catalog.flow(workload, action)
 
 
 def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = None) -> None:
@@ -160,8 +159,8 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
     ready = not error and ending.get("state") == finish_run.READY
     ending |= {} if ready else {"state": STATES[code], "reason": error and str(error)}
     ending |= {"exit_code": code, "digest": plan and plan.digest}
-    if plan and plan.action == "resume":
-        ending["remaining"] = plan.terms["resume"]["remaining"] if code == 3 else None
+    if plan and plan.terms.resume:
+        ending["remaining"] = plan.terms.resume.remaining if code == 3 else None
     figures = files.read_json(run.report / "report.json") if run and ending["report"] and code != 3 else None
     if as_json:
         output.emit(

@@ -105,7 +105,7 @@ def doctor(
 
     def planned(path: Path) -> str:
         plan = plans.for_run(path.absolute())
-        return "\n".join(f"{label}: {text}" for label, text in plan.notes.get("provenance", plan.rows))
+        return "\n".join(f"{label}: {text}" for label, text in plan.notes.provenance)
 
     checks: dict[str, Callable[[], str]] = {
         "Harbor": harbor,

@@ -4,7 +4,6 @@ A workload that has a board of its own brings `benchgate.NAME.checklist.items(ru
 `benchgate.cli.NAME.publish(run, *, approve, wait, as_json)`.
 """
 
-import importlib.util
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from benchgate import workloads
-from benchgate.cli import output, trusting
+from benchgate.cli import output, top50, trusting
 from benchgate.cli.output import AsJson, RunName
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
@@ -69,10 +68,10 @@ def audit(
 
     Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
     """
-    from benchgate.audit import checks as auditing
-    from benchgate.audit import listing
+    from benchgate.audit import checks, listing
     from benchgate.cli import asking
     from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
+    from benchgate.operations import sources
     from benchgate.util import secrets
 
     try:
@@ -81,15 +80,17 @@ def audit(
         raise BadInput(f"--secret: {error}.") from None
     if waive and not reason:
         raise BadInput("--waive needs a --reason.")
-    if short := [name for name in extra if len(secrets.resolve(name)) < auditing.SHORTEST_SECRET]:
+    if short := [name for name in extra if len(secrets.resolve(name)) < checks.SHORTEST_SECRET]:
         raise BadInput(
-            f"--secret: {short[0]} holds fewer than {auditing.SHORTEST_SECRET} characters, "
+            f"--secret: {short[0]} holds fewer than {checks.SHORTEST_SECRET} characters, "
             "which would match by chance, so it cannot be searched for."
         )
-    search = partial(auditing.audit, folder := _folder(source), extra_secrets=extra, any_run=False)
+    search = partial(
+        checks.audit, folder := _folder(source), sources.of_run, extra_secrets=extra, any_run=False
+    )
     found = search()
     if waive and reason:
-        auditing.waive(folder, found, waive, reason=reason, by=asking.user())
+        checks.waive(folder, found, waive, reason=reason, by=asking.user())
         found = search()
     if as_json:
         output.emit(
@@ -137,12 +138,12 @@ def checklist(
     from benchgate.runs.folder import Run
 
     if (run := Run(path := _folder(source))).exists and (workload := _workload(run)) != workloads.DEFAULT:
-        if not (own_items := workloads.optional(workload, "checklist", "items")):
+        if not (own_items := workloads.get(workload).checklist):
             raise _has_no_board(run, workload)
         _refuse_options(workload, {"--rules": rules})
         _show_checklist(f"The rules of {workload}", None, own_items(run), [], as_json=as_json)
     if run.exists:
-        terms = HarborTerms.of(approval.latest_plan(run))
+        terms = HarborTerms.of(approval.latest_plan(run), run)
         cell = terms.cells[0]
         used = (
             lists.Rules.model_validate(cell.rules)
@@ -197,31 +198,29 @@ def publish(
     Example: benchgate publish 20261225-120000-3f9a1c --share my-team
     """
     from benchgate.benchmark import official, upload
+    from benchgate.benchmark.events import Accepted, Submitted, Uploaded
     from benchgate.benchmark.spec import Publish
     from benchgate.benchmark.terms import HarborTerms
     from benchgate.cli import asking, run_flow
     from benchgate.errors import BenchgateError
     from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.lifecycle import finish_run
+    from benchgate.operations import sources
     from benchgate.runs import approval, plan_view, registry
 
     run = registry.find(name)
     if not (submitted or accepted):
         trusting.confirm_run(run, trusted=trust_commands)
     if (workload := _workload(run)) != workloads.DEFAULT:
-        module = f"benchgate.cli.{workloads.check(workload)}"
-        if not (
-            own := importlib.util.find_spec(module)
-            and getattr(importlib.import_module(module), "publish", None)
-        ):
+        if workload != "top50":
             raise _has_no_board(run, workload)
         sharing = {"--public": public, "--org": org, "--share": share, "--share-user": share_user}
         _refuse_options(
             workload, sharing | {"--redact": redact, "--submitted": submitted, "--accepted": accepted}
         )
-        own(run, approve=approve, wait=wait, as_json=as_json)
+        top50.publish(run, approve=approve, wait=wait, as_json=as_json)
         return
-    terms, before = HarborTerms.of(approval.latest_plan(run)), len(run.notices())
+    terms, before = HarborTerms.of(approval.latest_plan(run), run), len(run.events.of(Uploaded))
     given = {
         "visibility": {True: "public", False: "private", None: None}[public],
         "org": org,
@@ -241,8 +240,8 @@ def publish(
     try:
         if reference := accepted or submitted:
             with run.owned():
-                official.record(run, terms, "accepted" if accepted else "submitted", reference)
-                finish_run.refresh(run)
+                official.record(run, terms, (Accepted if accepted else Submitted)(text=reference))
+                finish_run.refresh(run, sources.of_run)
         else:
             plan = offered = upload.plan(run, to, redact=redact)
             if not (approve or wait or asking.is_terminal() or upload.already_approved_by(run, offered)):
@@ -257,7 +256,7 @@ def publish(
         raise
     except BenchgateError as refusal:
         error = refusal
-    uploads = [notice for notice in run.notices()[before:] if notice["kind"] == "upload"]
+    uploads = run.events.of(Uploaded)[before:]
     state = official.state(run, terms, complete=run.recorded()["state"] == "completed")
     if as_json:
         output.emit(
@@ -265,7 +264,7 @@ def publish(
                 "run_id": run.id,
                 "digest": plan and plan.digest,
                 "state": state,
-                "uploads": uploads,
+                "uploads": [sent.model_dump() for sent in uploads],
                 "reason": error and str(error),
             }
         )
@@ -273,7 +272,7 @@ def publish(
         output.result(
             "\n".join(
                 [
-                    *(notice["text"] for notice in uploads if notice["state"] == "complete"),
+                    *(sent.text for sent in uploads if sent.state == "complete"),
                     f"{run.id}: {state}.",
                 ]
             )

@@ -28,7 +28,6 @@ def plan(
     Example: benchgate plan benchgate.yaml
     """
     trusting.confirm(spec, trusted=trust_commands)
-    from benchgate.benchmark import official
     from benchgate.infra import plans
     from benchgate.runs import plan_view
 
@@ -39,7 +38,7 @@ def plan(
         output.result(plan_view.as_markdown(made))
     else:
         output.show(plan_view.terminal(made))
-    official.refuse_if_failing(made)
+    made.refuse_if_failing()
 
 
 def run(
@@ -128,7 +127,7 @@ def resume(
     from benchgate.infra import plans
     from benchgate.lifecycle import finish_run
     from benchgate.operations import sources
-    from benchgate.runs import approval, plan_view, registry
+    from benchgate.runs import plan_view, registry
     from benchgate.util import money
 
     found = registry.find(name)
@@ -140,12 +139,16 @@ def resume(
         rerun_faults,
     )
     with found.owned(), found.children_gone():
-        if tidy := workloads.optional(approval.latest_plan(found).workload, "resume", "tidy"):
-            tidy(found)
+        workloads.of(found).clean_up_after_crash(found)
         rest = plans.for_resume(found, *choices)
         if not rest.trials:
             output.say(f"Nothing remains of run {found.id}.")
-            run_flow.finish(found, rest, finish_run.record(found, sources.of_run(found))[1], as_json=as_json)
+            run_flow.finish(
+                found,
+                rest,
+                finish_run.record(found, sources.of_run(found), sources.of_run)[1],
+                as_json=as_json,
+            )
     if not (approve or wait or asking.is_terminal()):
         output.show(plan_view.terminal(rest), stderr=as_json)
         run_flow.finish(

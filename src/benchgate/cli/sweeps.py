@@ -81,9 +81,10 @@ def serve(
         stack.enter_context(
             server.started(host, port, chosen | {"PREFECT_SERVER_UI_API_URL": f"{ui_url}/api"})
         )()
+        from benchgate.flows import catalog
         from benchgate.infra.prefect import deployments
 
-        deployments.register([spec.absolute() for spec in sweep or []], cron)
+        deployments.register(catalog.DEPLOYED, [spec.absolute() for spec in sweep or []], cron)
         # The worker stands in for this shell, so it keeps the variables that specs refer to.
         command = [
             sys.executable,

@@ -92,8 +92,9 @@ def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **cho
     from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.runs import plan_view
     from benchgate.top50 import upload as uploading
+    from benchgate.top50.events import Uploaded
 
-    options, before = uploading.Options.model_validate(choices), len(run.notices())
+    options, before = uploading.Options.model_validate(choices), len(run.events.of(Uploaded))
     plan, error = None, None
 
     def start_flow() -> None:
@@ -110,18 +111,18 @@ def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **cho
         raise
     except BenchgateError as refusal:
         error = refusal
-    sent = next((notice for notice in reversed(run.notices()[before:]) if notice["kind"] == "upload"), {})
+    sent = next(reversed(run.events.of(Uploaded)[before:]), None)
     if as_json:
         output.emit(
             {
                 "run_id": run.id,
                 "run_dir": str(run.folder),
                 "digest": plan and plan.digest,
-                "state": sent.get("state", "not sent"),
-                "submission_id": sent.get("submission_id"),
+                "state": sent.state if sent else "not sent",
+                "submission_id": sent and sent.submission_id,
                 "reason": error and str(error),
             }
         )
-    elif not error:
-        output.result(sent["text"])
+    elif sent and not error:
+        output.result(sent.text)
     raise typer.Exit(output.fail(error) if error else 0)

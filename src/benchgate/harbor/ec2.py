@@ -8,10 +8,9 @@ from pathlib import Path
 
 from benchgate.aws import journal
 from benchgate.aws import terms as aws
-from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, Problems, suggest
 from benchgate.harbor import launcher
-from benchgate.harbor.terms import Launcher
+from benchgate.harbor.terms import Cell, Launcher
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.spec.aws import Ec2
@@ -96,14 +95,12 @@ def self_ending(config: Json, tasks: dict[str, Json]) -> Json:
     return trees.merge(config, {"environment": ours})
 
 
-def managed(spec: Ec2, terms: HarborTerms) -> Json:
+def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
     """The options of this plan's EC2 sandboxes, if benchgate can answer for them."""
-    cells = [cell for cell in terms.cells if cell.environment == "ec2"]
+    cells = [cell for cell in cells if cell.environment == "ec2"]
     if not cells:
         raise BadInput("`harbor.ec2` goes with `environment: ec2`.")
-    if any(install.what.startswith("Harbor") for install in terms.installs):
-        raise BadInput("EC2 settings are checked against an installed Harbor. Install `harbor[ec2]` first.")
-    found, *others = (_options(terms.harbor, cell.config) for cell in cells)
+    found, *others = (_options(harbor, cell.config) for cell in cells)
     problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not found[name])
     found["root_volume_size_gb"] = max(own["root_volume_size_gb"] or 0 for own in (found, *others))
     if any(other | {"root_volume_size_gb": found["root_volume_size_gb"]} != found for other in others):
@@ -131,8 +128,8 @@ def managed(spec: Ec2, terms: HarborTerms) -> Json:
     return found
 
 
-def warnings(spec: Ec2, terms: HarborTerms) -> list[str]:
-    longest = max(dig(cell.config, "environment", "kwargs", "lifetime_minutes") or 0 for cell in terms.cells)
+def warnings(spec: Ec2, cells: list[Cell]) -> list[str]:
+    longest = max(dig(cell.config, "environment", "kwargs", "lifetime_minutes") or 0 for cell in cells)
     if longest <= spec.hours * 60:
         return []
     return [

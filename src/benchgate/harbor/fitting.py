@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from benchgate.harbor.terms import Cell
 from benchgate.meter.pricing import Target
 from benchgate.router.terms import Route
+from benchgate.runs.plan import Row
 from benchgate.spec.fields import Protocol
 from benchgate.util import trees
 from benchgate.util.files import Json
@@ -148,7 +149,7 @@ _PLACES = [
 ]
 
 
-def rows(cell: Cell) -> Iterator[tuple[str, str]]:
+def rows(cell: Cell) -> Iterator[Row]:
     """The plan's row on what each route's agent is told."""
     lines = []
     for route in cell.route_settings or {}:
@@ -161,7 +162,11 @@ def rows(cell: Cell) -> Iterator[tuple[str, str]]:
         if told:
             lines.append(f"{route}: {'; '.join(told)}")
     if lines:
-        yield "Agent setup", "\n".join(["Set from each route's models, and not from its name:", *lines])
+        yield Row(
+            "setup",
+            "Agent setup",
+            "\n".join(["Set from each route's models, and not from its name:", *lines]),
+        )
 
 
 _WORDS = {

@@ -6,10 +6,9 @@ Harbor's own merging of flags and files has too many surprises.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput, Problems, suggest
 from benchgate.harbor import agents, ec2, launcher
-from benchgate.harbor.spec import Agent
+from benchgate.harbor.spec import Agent, JobSpec
 from benchgate.harbor.terms import Launcher
 from benchgate.spec import validation
 from benchgate.util import trees
@@ -103,7 +102,7 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     }, warnings + ambiguous
 
 
-def draft(base: Json, spec: HarborSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
+def draft(base: Json, spec: JobSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
     """Lay the spec over `base`. Where a benchmark owns `base`, a conflict must be named as a deviation."""
     problems = Problems(
         f"`harbor.config.{key}` cannot be set there. Use the spec's own keys, which the plan accounts for."

@@ -22,6 +22,8 @@ PINNED = "0.26.0"
 SUPPORTED = "0.26."
 """0.25 first had the endpoint settings that we need, and 0.26 changed what the mean counts."""
 _FLAGS = ("--config", "--dry-run", "--yes")
+GRACE_SECONDS = 20
+"""For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
 
 
 def command(harbor: Launcher) -> list[str]:

@@ -6,12 +6,14 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationInfo,
     model_validator,
 )
 
+from benchgate.router.spec import Routed
 from benchgate.spec.aws import Ec2
 from benchgate.spec.common import Meter
 from benchgate.spec.fields import (
@@ -132,3 +134,28 @@ class ReachableMeter(Meter):
         if not self.url and "listen" not in self.model_fields_set:
             raise ValueError("give `listen`, or a tunnel's `url`")
         return self
+
+
+def _rules(value: str, info: ValidationInfo) -> str:
+    return str(beside_spec(Path(value), info)) if value.endswith((".yaml", ".yml", ".json")) else value
+
+
+class JobSpec(Routed):
+    """The settings from which Harbor job configs are made."""
+
+    intent: Annotated[Literal["private", "comparison", "official"], Word]
+    tasks: Tasks | None = None
+    environment: Annotated[Text, Word] | None = None
+    attempts: Count | None = None
+    concurrency: Count | None = None
+    """Trials at once, for each route."""
+    reward: Text | None = None
+    """The key to score, where the tasks give several rewards and none is called `reward`."""
+    metering: Annotated[Literal["meter", "direct"], Word] = "meter"
+    meter: ReachableMeter | None = None
+    smoke: Smoke = Field(default_factory=Smoke)
+    harbor: Harbor = Field(default_factory=Harbor)
+    deviations: Annotated[list[Text], BeforeValidator(listed)] = []
+    """The settings of a benchmark's job config that this spec may override."""
+    rules: Annotated[Text, AfterValidator(_rules)] | None = None
+    """For an official run: a rules file, or the name of shipped ones. By default, those for the dataset."""

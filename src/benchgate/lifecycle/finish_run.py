@@ -5,10 +5,9 @@ from pathlib import Path
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.lifecycle import trend
-from benchgate.operations import sources
 from benchgate.report import render
-from benchgate.results import compare, summary
-from benchgate.results.outcomes import Study
+from benchgate.results import accounting, compare, summary
+from benchgate.results.outcomes import Collect, Study
 from benchgate.runs.folder import STATES, Run
 from benchgate.util.files import Json
 
@@ -16,7 +15,7 @@ READY = "ready"
 
 
 def record(
-    run: Run, study: Study, failure: BenchgateError | None = None
+    run: Run, study: Study, collect: Collect, failure: BenchgateError | None = None
 ) -> tuple[Json, BenchgateError | None]:
     """Write the report and the run's state.
 
@@ -35,8 +34,8 @@ def record(
     state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}
     if study.own.ready and not failure:
         state |= {"state": READY, "reason": study.own.ready}
-    study = sources.with_state(study, run.id, state)
-    figures = figures_of(study)
+    study = accounting.with_state(study, run.id, state)
+    figures = figures_of(study, collect)
     try:
         render.write(study, figures, run.report)
     except OSError as error:
@@ -49,15 +48,15 @@ def record(
     return figures, failure
 
 
-def refresh(run: Run) -> None:
+def refresh(run: Run, collect: Collect) -> None:
     """Write the report again, after something has been added to the run's record."""
-    study = sources.with_state(sources.of_run(run), run.id, run.recorded())
-    render.write(study, figures_of(study), run.report)
+    study = accounting.with_state(collect(run), run.id, run.recorded())
+    render.write(study, figures_of(study, collect), run.report)
 
 
-def figures_of(study: Study, rule: str = "reward-kept") -> Json:
+def figures_of(study: Study, collect: Collect, rule: str = "reward-kept") -> Json:
     figures = summary.summarize(study, rule)
-    return figures | ({"history": trend.of(Run(study.root), study, figures)} if study.root else {})
+    return figures | ({"history": trend.of(Run(study.root), study, figures, collect)} if study.root else {})
 
 
 def write_elsewhere(

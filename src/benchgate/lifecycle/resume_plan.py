@@ -5,13 +5,14 @@ from benchgate.errors import BadInput, NotApproved
 from benchgate.meter import ledger
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Resume, Row, RowKey, Terms
 from benchgate.util import money
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 SET_BY_INSTALLS = ("installs", "routers.binary")
 """The terms that an approved install is expected to change."""
+SHOWN_AGAIN: tuple[RowKey, ...] = ("uncovered", "recovery", "actor", "route", "endpoint", "installs")
+"""The rows of a run's first plan that its resume repeats."""
 _REACHES = ("routers.routes.*.reach", "seats.*.reach")
 
 
@@ -34,12 +35,12 @@ def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: t
 def plan(
     run: Run,
     last: Plan,
-    terms: Json,
+    terms: Terms,
     left: dict[str, int],
     *,
     raised: Budget | None,
     headroom: int,
-    rows: list[tuple[str, str]],
+    rows: list[Row],
     unit: str = "trial",
 ) -> Plan:
     """`left` counts what remains of each unfinished job. `rows` follow those about money."""
@@ -58,21 +59,29 @@ def plan(
         f"What is left is below the headroom of {money.show(headroom)}, "
         "so the run may stop at the ceiling again. --ceiling raises it."
     )
+    resume = Resume(run=run.id, approvals=len(approval.history(run)), remaining=left)
     return last.model_copy(
         update={
             "action": "resume",
             "budget": budget,
-            "terms": terms
-            | {"resume": {"run": run.id, "approvals": len(approval.history(run)), "remaining": left}},
+            "terms": terms.model_copy(update={"resume": resume}),
             "title": f"Resume {run.id}: {count(sum(left.values()), unit)} left"
-            + " (simulated models)" * bool(last.notes.get("simulated")),
+            + " (simulated models)" * last.notes.simulated,
             "trials": sum(left.values()),
             "rows": [
-                ("Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
-                ("Left", f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}"),
-                *[("Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
+                Row("ceiling", "Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
+                Row(
+                    "cost",
+                    "Left",
+                    f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}",
+                ),
+                *[Row("cost", "Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
                 * bool(budget.requests),
-                ("Remaining", "; ".join(f"{job}: {count(n, unit)}" for job, n in left.items()) or "Nothing"),
+                Row(
+                    "scope",
+                    "Remaining",
+                    "; ".join(f"{job}: {count(n, unit)}" for job, n in left.items()) or "Nothing",
+                ),
                 *rows,
             ],
             "warnings": [tight] if left and available < headroom else [],

@@ -1,23 +1,24 @@
 """Where a run stands, from its folder alone."""
 
 from benchgate.meter import ledger
+from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
+from benchgate.util import money
 from benchgate.util.files import Json
 
 
-def _approved(run: Run) -> list[Json]:
-    return [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
-
-
-def is_resumable(run: Run) -> bool:
-    return bool((approved := _approved(run)) and approved[-1]["notes"].get("resumable", True))
+def last_spending_plan(run: Run) -> Plan | None:
+    """The plan of the run's last approval to spend, if it has had one."""
+    plans = [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
+    return Plan.model_validate(plans[-1]) if plans else None
 
 
 def of(run: Run) -> Json:
-    state, totals, approved = run.state(), ledger.Totals.of(ledger.read(run.ledger)), _approved(run)
+    state, totals, plan = run.state(), ledger.Totals.of(ledger.read(run.ledger)), last_spending_plan(run)
     spend = totals.as_json()
-    if approved and approved[-1]["notes"].get("spend_is_unseen"):
+    if plan and spend_is_unseen(plan):
         spend = dict.fromkeys(spend)
     page = run.report / "report.html"
     return {
@@ -25,6 +26,6 @@ def of(run: Run) -> Json:
         "run_dir": str(run.folder),
         **{key: state.get(key) for key in ("state", "reason", "exit_code")},
         **spend,
-        "ceiling_usd": approved[-1]["ceiling_usd"] if approved else None,
+        "ceiling_usd": money.usd(plan.budget.ceiling) if plan else None,
         "report": str(page) if page.exists() else None,
     }

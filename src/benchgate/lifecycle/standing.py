@@ -5,8 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.meter import ledger
+from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
@@ -21,7 +23,7 @@ def _path(plan: Plan) -> Path:
 
 def _machines(plan: Plan) -> int:
     """The most that AWS can bill for a run. It is outside the ceiling, but not outside a standing total."""
-    return money.micro(plan.notes.get("aws_usd") or 0)
+    return AwsTerms.of(plan).most
 
 
 def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> Json:
@@ -75,7 +77,7 @@ def _used(record: Json) -> int:
         if (
             not run.exists
             or run.state()["state"] != "completed"
-            or approval.latest_plan(run).notes.get("spend_is_unseen")
+            or spend_is_unseen(approval.latest_plan(run))
         ):
             return int(entry["ceiling"])
         return ledger.Totals.of(ledger.read(run.ledger)).committed

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from benchgate.errors import BadInput
-from benchgate.operations import sources
 from benchgate.results import compare, history
-from benchgate.results.outcomes import RouteResults, Study
+from benchgate.results.outcomes import Collect, RouteResults, Study
 from benchgate.results.summary import points
+from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.util.files import Json
 
@@ -33,7 +33,7 @@ def rows(run: Run, report: Json, flags: dict[tuple[str, str], list[str]]) -> lis
     ]
 
 
-def of(run: Run, study: Study, report: Json) -> list[Json]:
+def of(run: Run, study: Study, report: Json, collect: Collect) -> list[Json]:
     """This run's rows, after those of the earlier runs of its spec."""
     own = run.recorded()
     earlier = [
@@ -46,7 +46,9 @@ def of(run: Run, study: Study, report: Json) -> list[Json]:
     flags: dict[tuple[str, str], list[str]] = {}
     complete = [other for other, figures in earlier if all(route["complete"] for route in figures["routes"])]
     with suppress(BadInput):
-        before = {(arm.group, arm.name): arm for other in complete[-1:] for arm in sources.of_run(other).arms}
+        workload = approval.latest_plan(run).workload
+        last = [other for other in complete[-1:] if approval.latest_plan(other).workload == workload]
+        before = {(arm.group, arm.name): arm for other in last for arm in collect(other).arms}
         flags = {
             key: _flags(before[key], arm, study.margin_points)
             for arm in study.arms

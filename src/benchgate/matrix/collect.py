@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from statistics import fmean
 
-from benchgate.matrix import records
+from benchgate.matrix import records, shots
 from benchgate.matrix.planning import method
 from benchgate.matrix.records import AGAIN, MODEL_LABELLED, Trial
 from benchgate.matrix.spec import ANALYST, JUDGE
@@ -19,6 +20,7 @@ from benchgate.results import accounting, caching, joins
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, Table, WorkloadSection
 from benchgate.router import evidence
 from benchgate.runs import approval
+from benchgate.runs.events import DISTURBANCES
 from benchgate.runs.folder import Run
 from benchgate.util import money
 from benchgate.util.files import Json
@@ -237,7 +239,7 @@ def study(run: Run) -> Study:
             )
         ),
     }
-    return Study(
+    whole = Study(
         title=", ".join(benchmark.name for benchmark in benchmarks),
         arms=arms,
         margin_points=terms.margin_points,
@@ -246,14 +248,16 @@ def study(run: Run) -> Study:
         limits=[
             *(f"{name} is unavailable, and did not run. {why}" for name, why in unavailable.items()),
             *_limits(terms, benchmarks, [result for own in results.values() for result in own]),
-            *plan.notes["unmetered"],
-            *(notice["text"] for notice in run.notices() if notice["kind"] in ("router", "sleep")),
+            *plan.notes.unmetered,
+            *run.events.texts(*DISTURBANCES),
         ],
         spend=spend,
         timeline=joins.timeline(calls),
         configs=terms.configs,
         root=run.folder,
+        trajectories=partial(shots.trajectories, run),
         own=WorkloadSection(
             tables=[_table(terms, rows, judge_cost)], data={"matrix": rows, "unavailable": unavailable}
         ),
     )
+    return accounting.attributed(run, whole)

@@ -1,7 +1,6 @@
 """Run an approved matrix: the smokes, the check of each model judge, and the trials that remain."""
 
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,15 +13,16 @@ import structlog
 from benchgate.errors import BadInput, NotApproved
 from benchgate.halt import Halt
 from benchgate.matrix import adapters, grading, records, trial
+from benchgate.matrix.events import AllWrong, JudgeChecked
 from benchgate.matrix.records import Trial
 from benchgate.matrix.suite import Suite
 from benchgate.matrix.terms import Benchmark, MatrixTerms
 from benchgate.matrix.trial import Job
-from benchgate.profiles import runner
+from benchgate.profiles import journal, runner
 from benchgate.profiles.answer import TurnFailed
-from benchgate.profiles.journal import AppendLog
 from benchgate.runs import approval
-from benchgate.session.live import Progress, Session
+from benchgate.session.live import Session
+from benchgate.util.jsonl import AppendLog
 
 FAULTS_IN_A_ROW = 10
 ALL_WRONG_TRIALS, ALL_WRONG_TASKS = 30, 10
@@ -31,14 +31,10 @@ ALL_WRONG_TRIALS, ALL_WRONG_TASKS = 30, 10
 log = structlog.get_logger()
 
 
-def prepare(session: Session) -> None:
-    runner.prepare(session, MatrixTerms.of(session.approval.plan))
-
-
 def smoke(session: Session) -> None:
     """Try each backend, then have the model judge grade a right and a wrong answer of each benchmark."""
     run, terms = session.run, MatrixTerms.of(session.approval.plan)
-    checked = {notice["benchmark"] for notice in run.notices() if notice["kind"] == "gold"}
+    checked = {check.benchmark for check in run.events.of(JudgeChecked)}
     with runner.TurnRunner(session, terms) as turns:
         turns.smoke()
         for benchmark in terms.benchmarks:
@@ -58,7 +54,7 @@ def _check_judge(
     except TurnFailed as failure:  # that says nothing of the benchmark, so a resume asks again
         raise Halt("smoke", f"The judge did not answer for {benchmark.name}: {failure}") from None
     text = objection or "The judge accepts a gold answer, and rejects a wrong one."
-    session.run.notice("gold", text, benchmark=benchmark.name, passed=not objection)
+    session.run.events.append(JudgeChecked(text=text, benchmark=benchmark.name, passed=not objection))
     if objection:
         log.warning("A benchmark is unavailable", benchmark=benchmark.name, reason=objection)
 
@@ -103,7 +99,7 @@ def trials(session: Session) -> None:
                 if not job:
                     return
                 finished = trial.run(turns, terms, job)
-                results.append(finished.model_dump(mode="json"))
+                journal.append(results, finished.model_dump(mode="json"), stop_signal)
                 with taking:
                     tally.add(finished)
                     all_wrong.add(finished)
@@ -115,7 +111,7 @@ def trials(session: Session) -> None:
 
     with (
         runner.TurnRunner(session, terms) as turns,
-        closing(AppendLog(records.path(run), stop_signal)) as results,
+        closing(AppendLog(records.path(run))) as results,
         ThreadPoolExecutor(terms.concurrency, "trial") as pool,
     ):
         try:
@@ -124,7 +120,7 @@ def trials(session: Session) -> None:
         except BaseException:
             stop_signal.request("user", "The run was ended from outside.")
             raise
-    progress = session.progress
+    progress = session.progress.current
     if stop_signal.halt and (stop_signal.halt.cause == "policy" or progress.finished < progress.planned):
         raise stop_signal.halt
 
@@ -135,7 +131,7 @@ class _AllWrong:
     def __init__(self, session: Session, terms: MatrixTerms, suites: dict[str, Suite]) -> None:
         self._session, self._suites = session, suites
         self._trials_per_task = len(terms.cells) * terms.repetitions
-        stopped = {notice["benchmark"] for notice in session.run.notices() if notice["kind"] == "all-wrong"}
+        stopped = {event.benchmark for event in session.run.events.of(AllWrong)}
         self._failed_tasks = {name: list[str]() for name in suites if name not in stopped}
         for finished in records.trials(session.run):
             self._count(finished)
@@ -160,7 +156,7 @@ class _AllWrong:
                 "Check the file and its grading. If they are right, `resume` goes on."
             )
             del self._failed_tasks[name]
-            self._session.run.notice("all-wrong", reason, benchmark=name)
+            self._session.run.events.append(AllWrong(text=reason, benchmark=name))
             self._session.stop_signal.request("smoke", reason)
 
 
@@ -168,18 +164,22 @@ class _Tally:
     """Keeps the progress line, and notices a cell whose trials keep breaking."""
 
     def __init__(self, session: Session, planned: int) -> None:
-        self._session, self._broken, self._began = session, Counter[str](), time.monotonic()
-        self.earlier: set[str] = set()
-        session.progress = Progress("Trials", planned)
-        for finished in records.trials(session.run):
-            self.earlier.add(finished.id)
-            self._count(finished)
+        self._session, self._broken = session, Counter[str]()
+        earlier = {
+            done.id: (done.best.resolved, bool(done.best.error)) for done in records.trials(session.run)
+        }
+        self.earlier = set(earlier)
+        session.progress.begin("Trials")
+        session.progress.count(
+            planned=planned,
+            finished=len(earlier),
+            passed=sum(passed for passed, _ in earlier.values()),
+            errored=sum(errored for _, errored in earlier.values()),
+        )
 
     def add(self, finished: Trial) -> None:
-        self._count(finished)
-        now, best = self._session.progress, finished.best
-        pace = (time.monotonic() - self._began) / (now.finished - len(self.earlier))
-        self._session.progress = replace(now, seconds_left=pace * (now.planned - now.finished))
+        best = finished.best
+        self._session.progress.add(passed=best.resolved, errored=bool(best.error))
         self._broken[finished.cell] = (
             self._broken[finished.cell] + 1 if best.fault and best.error != "Lost" else 0
         )
@@ -189,12 +189,3 @@ class _Tally:
                 f"{FAULTS_IN_A_ROW} trials of {finished.cell} broke in a row, the last with "
                 f"{best.error}: {best.message}. `resume --rerun-faults` repeats them.",
             )
-
-    def _count(self, finished: Trial) -> None:
-        now, best = self._session.progress, finished.best
-        self._session.progress = replace(
-            now,
-            finished=now.finished + 1,
-            passed=now.passed + best.resolved,
-            errored=now.errored + bool(best.error),
-        )

@@ -16,16 +16,14 @@ from benchgate.profiles import runner
 from benchgate.profiles.spec import Actor
 from benchgate.results import history, stats
 from benchgate.router import describe
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Notes, Plan, Row
 from benchgate.util import money
 from benchgate.util.markup import count, plain, some
 
 SHOWN_CHARS = 800
 
-type Row = tuple[str, str]
 
-
-def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan:
+def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
     problems = Problems()
     suites, unavailable = _suites(spec, problems)
     judged = [name for name, suite in suites.items() if suite.needs_judge]
@@ -115,7 +113,7 @@ def _described(
     found: profiles.ActorInspection,
     suites: dict[str, Suite],
     longest: int,
-) -> Plan:
+) -> Plan[MatrixTerms]:
     estimate, basis = history.estimate(
         spec.output,
         [
@@ -136,38 +134,50 @@ def _described(
     provenance = [*_matrix_rows(terms), *profiles.rows(found)]
     searches = ", a search where it has a provider," * bool(terms.search)
     rows = [
-        (
+        Row(
+            "ceiling",
             "Ceiling",
             f"{budget.in_words(simulated=for_nothing)}. "
             "The meter holds it: each call is reserved at its worst case, "
             f"about {money.show(room)} for the dearest, and waits for room.{overrun}",
         ),
-        (
+        Row(
+            "estimate",
             "Estimate",
             "unknown: there is no earlier run of these cells and benchmarks in the output folder."
             if estimate is None
             else f"{money.show(estimate)}{', besides the judge' * (JUDGE in terms.seats)}: "
             f"{basis.replace('this agent and dataset', 'these cells and benchmarks')}.",
         ),
-        ("Calls", _calls(terms)),
-        (
+        Row("cost", "Calls", _calls(terms)),
+        Row(
+            "cost",
             "Smoke",
             f'First, for each profile{searches} one unscored question: "{runner.SMOKE_PROMPT}"'
             + " Then the judge grades one right and one wrong answer for each benchmark."
             * (JUDGE in terms.seats)
             + " All inside the ceiling.",
         ),
-        *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *[Row("uncovered", "Not covered", "\n".join(uncovered))] * bool(uncovered),
         *provenance,
-        *(("First task", _first_task(name, suite, spec.benchmarks[name])) for name, suite in suites.items()),
+        *(
+            Row("setup", "First task", _first_task(name, suite, spec.benchmarks[name]))
+            for name, suite in suites.items()
+        ),
         *_power_rows(terms),
-        *[("Notifies", f"{terms.notify}, with the headline and a link")] * bool(terms.notify),
-        ("Installs", "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing"),
-        (
+        *[Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")] * bool(terms.notify),
+        Row(
+            "installs",
+            "Installs",
+            "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing",
+        ),
+        Row(
+            "effects",
             "Starts",
             "; ".join(["the meter", *describe.starts(terms.routers)]) + ". All are stopped afterwards.",
         ),
-        (
+        Row(
+            "output",
             "Keeps",
             f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is uploaded.",
         ),
@@ -178,7 +188,7 @@ def _described(
     return Plan(
         workload="matrix",
         budget=budget,
-        terms=terms.model_dump(mode="json"),
+        terms=terms,
         title=f"Matrix: {count(terms.trials, 'trial')} on {count(len(terms.cells), 'cell')}"
         + " (simulated models)" * terms.simulated,
         output=spec.output,
@@ -186,14 +196,14 @@ def _described(
         reachable=terms.reachable,
         rows=rows,
         warnings=warnings,
-        notes={
-            "estimate_usd": money.usd(estimate),
-            "headroom_usd": money.usd(room),
-            "health": found.router.health,
-            "provenance": provenance,
-            "simulated": terms.simulated,
-            "unmetered": uncovered,
-        },
+        notes=Notes(
+            estimate_usd=money.usd(estimate),
+            headroom_usd=money.usd(room),
+            health=found.router.health,
+            provenance=[row[1:] for row in provenance],
+            simulated=terms.simulated,
+            unmetered=uncovered,
+        ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
 
@@ -235,15 +245,16 @@ def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
             f"{MODEL_LABELLED} by the judge" if benchmark.needs_judge else f"graded by {benchmark.grading}"
         )
         drawn = f" (a sample, seed {source.seed or 0})" if source.sample else ""
-        yield (
+        yield Row(
+            "setup",
             "Benchmark",
             f"{benchmark.name}: {source.path or 'no file'} ({source.adapter}{plugin}), "
             f"revision {benchmark.digest[:12]}, {count(benchmark.tasks, 'task')}{drawn} x "
             f"{count(terms.repetitions, 'repetition')}, {grades}; unofficial",
         )
     for name, why in terms.unavailable.items():
-        yield "Unavailable", f"{name}: {why}"
-    yield "Cells", "\n".join(f"{cell.name}: {method(terms, cell)}" for cell in terms.cells)
+        yield Row("setup", "Unavailable", f"{name}: {why}")
+    yield Row("setup", "Cells", "\n".join(f"{cell.name}: {method(terms, cell)}" for cell in terms.cells))
 
 
 def _first_task(name: str, suite: Suite, source: spec.Benchmark) -> str:
@@ -274,7 +285,9 @@ def _power_rows(terms: MatrixTerms) -> Iterator[Row]:
             f"on {benchmark.name}"
             for benchmark in terms.benchmarks
         )
-        yield "Power", f"Margin {terms.margin_points:g} points. This run can detect about {sizes}."
+        yield Row(
+            "power", "Power", f"Margin {terms.margin_points:g} points. This run can detect about {sizes}."
+        )
 
 
 def _warnings(spec: MatrixSpec, terms: MatrixTerms) -> Iterator[str]:

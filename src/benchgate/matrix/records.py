@@ -8,6 +8,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ValidationError
 
 from benchgate.errors import BadInput
+from benchgate.matrix.events import JudgeChecked
 from benchgate.matrix.terms import MatrixTerms
 from benchgate.meter import ledger
 from benchgate.meter.pricing import Usage
@@ -126,8 +127,8 @@ def trials(run: Run) -> Iterator[Trial]:
 
 def unavailable(run: Run, terms: MatrixTerms) -> dict[str, str]:
     """Each benchmark that the plan or the model judge has ruled out, and why."""
-    checks = (notice for notice in run.notices() if notice["kind"] == "gold" and not notice["passed"])
-    return terms.unavailable | {notice["benchmark"]: notice["text"] for notice in checks}
+    failed = {check.benchmark: check.text for check in run.events.of(JudgeChecked) if not check.passed}
+    return terms.unavailable | failed
 
 
 def shots(run: Run) -> Iterator[Shot]:

@@ -11,12 +11,12 @@ from benchgate.matrix.terms import MatrixTerms
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import money
 from benchgate.util.markup import count
 
 
-def tidy(run: Run) -> None:
+def clean_up_after_crash(run: Run) -> None:
     """Remove the sandboxes of a killed run, and keep the router's last records."""
     leftovers.remove(run)
     with suppress(BadInput):
@@ -39,21 +39,23 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         left[trial.cell] += (trial.id in reruns) - 1
     added, terms.reruns = len(reruns) - len(terms.reruns), list(reruns)
     rows = [
-        (
+        Row(
+            "scope",
             "Unchanged",
             "Tasks, profiles and routing are as first approved. Replies that were paid for are read from the "
             "journal, and a call that was under way when the run stopped is sent, and paid for, again.",
         ),
-        *[("Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")] * bool(added),
-        *(row for row in fresh.rows if row[0] in ("Not covered", "Profile", "Route", "Endpoint", "Installs")),
-        ("Keeps", f"Everything in {run.folder}."),
+        *[Row("scope", "Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")]
+        * bool(added),
+        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
+        Row("output", "Keeps", f"Everything in {run.folder}."),
     ]
     return resume_plan.plan(
         run,
         last,
-        terms.model_dump(mode="json"),
+        terms,
         dict(+left),
         raised=raised,
-        headroom=money.micro(fresh.notes["headroom_usd"]),
+        headroom=money.micro(fresh.notes.headroom_usd or 0),
         rows=rows,
     )

@@ -4,7 +4,6 @@ from pydantic import BaseModel
 
 from benchgate.matrix.spec import Benchmark as Source
 from benchgate.profiles.terms import ActorTerms
-from benchgate.runs.plan import Plan
 
 
 class Benchmark(BaseModel):
@@ -38,10 +37,6 @@ class MatrixTerms(ActorTerms):
     margin_points: float
     reruns: list[str] = []
     """Trials that a fault decided, and that a resume was approved to repeat."""
-
-    @classmethod
-    def of(cls, plan: Plan) -> "MatrixTerms":
-        return cls.model_validate(plan.terms)
 
     @property
     def trials(self) -> int:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from benchgate.audit import checks, listing
 from benchgate.errors import BadInput, GuardStop
-from benchgate.report import render
+from benchgate.operations import sources
+from benchgate.runs import folder
 from benchgate.runs.folder import Run
 from benchgate.util import files
 
@@ -15,14 +16,14 @@ def export(run: Run, target: Path) -> str:
     if target.exists() or target.resolve().is_relative_to(run.folder):
         raise BadInput(f"{target} already exists, or is inside the run. Name another file with --output.")
     with run.owned():
-        found = checks.audit(run.folder)
+        found = checks.audit(run.folder, sources.of_run)
         checks.require_own_secrets(found)
         if found.blocking:
             raise GuardStop(
                 f"The audit blocks this export:{listing.describe(found.blocking, folder=run.folder)}"
             )
         listed = [
-            line.partition("  ")[2] for line in (run.report / render.INVENTORY).read_text().splitlines()
+            line.partition("  ")[2] for line in (run.report / folder.INVENTORY).read_text().splitlines()
         ]
         rest = [
             name

@@ -147,9 +147,9 @@ def _study(origin: Path, tally: Tally) -> Study | None:
 def _lines_of(origin: Path, study: Study | None, flagged: export_audit.Flagged) -> Iterator[Rollout]:
     if study:
         return trials.of_study(study, job=None if Run(origin).exists else origin, without=flagged.folders)
-    from benchgate.trajectories import shots
+    from benchgate.matrix import shots as matrix_shots
 
-    return shots.of_run(Run(origin), flagged.matrix_trials)
+    return matrix_shots.of_run(Run(origin), flagged.matrix_trials)
 
 
 def _admitted(lines: Iterator[Rollout], choices: Choices, tally: Tally) -> Iterator[Rollout]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchgate.audit import checks, listing
 from benchgate.errors import GuardStop
+from benchgate.operations import sources
 from benchgate.util import files
 
 _MATRIX_TRIALS, _MATRIX_JOURNAL = "trials.jsonl", "turns.jsonl"
@@ -32,7 +33,7 @@ def audited(places: Sequence[Path], trial_folders: set[Path], secrets: Sequence[
     """Raises `GuardStop` for a finding that is not confined to a trial."""
     flagged = Flagged()
     for place in places:
-        found = checks.audit(place, extra_secrets=list(secrets))
+        found = checks.audit(place, sources.of_run, extra_secrets=list(secrets))
         checks.require_own_secrets(found)
         matrix_ids = _matrix_ids(place) if found.blocking else {}
         unconfined = []

@@ -62,7 +62,7 @@ class _AsWritten(GenerateJsonSchema):
 
 def of(names: list[str] | None = None) -> Json:
     """One schema for these workloads, chosen by the spec's `workload` key."""
-    models = {name: model_of(name) for name in names or workloads.names()}
+    models = {name: model_of(name) for name in names or workloads.TABLE}
     roots, shared = models_json_schema(
         [(model, "validation") for model in models.values()], schema_generator=_AsWritten
     )

@@ -4,30 +4,18 @@ import shlex
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import cast
 
 from benchgate import workloads
 from benchgate.errors import BadInput, suggest
-from benchgate.results import harbor_jobs, pairs, reward_tables, rewards
+from benchgate.results import accounting, harbor_jobs, pairs, reward_tables, rewards
 from benchgate.results.outcomes import RouteResults, Study
-from benchgate.runs import approval, registry
+from benchgate.runs import registry
 from benchgate.runs.folder import Run
-from benchgate.util.files import Json
 from benchgate.util.markup import count, some
 
 
 def of_run(run: Run) -> Study:
-    study: Study = workloads.part(approval.latest_plan(run).workload, "collect", "study")(run)
-    for arm in study.arms:
-        arm.source = str(run.folder)
-        if study.own.scored:
-            arm.rerun_command = f"{run.resume_command} --rerun-faults"
-    return study
-
-
-def with_state(study: Study, run_id: str, state: Json) -> Study:
-    row = ("Run", f"{run_id}, {state['state']}" + (f": {state['reason']}" if state.get("reason") else ""))
-    return replace(study, provenance=[row, *study.provenance])
+    return workloads.of(run).collect(run)
 
 
 def read(name: str) -> Study:
@@ -36,7 +24,7 @@ def read(name: str) -> Study:
     if not path.exists() and "/" not in name and any(run.id == name for run in registry.known()):
         path = registry.find(name).folder
     if (run := Run(path)).exists:
-        return with_state(of_run(run), run.id, run.state())
+        return accounting.with_state(of_run(run), run.id, run.state())
     if path.parent.name == "jobs" and (run := Run(path.parents[1])).exists:
         study = of_run(run)
         if arms := [
@@ -44,9 +32,9 @@ def read(name: str) -> Study:
         ]:
             return replace(study, arms=arms, root=None, spend=None, timeline={})
     if path.is_file():
-        for workload in workloads.names():
-            if (reader := workloads.optional(workload, "collect", "read")) and (own := reader(path)):
-                return cast(Study, own)
+        for workload in workloads.TABLE:
+            if own := workloads.get(workload).read(path):
+                return own
     arms = _arms(path)
     for arm in arms:
         arm.source = str(path)

@@ -1,7 +1,6 @@
 """Read the spec of any workload, or give one message that lists all that is missing or wrong."""
 
 from pathlib import Path
-from typing import cast
 
 from pydantic import ValidationError
 
@@ -47,11 +46,7 @@ def load(path: Path, *, base: Path | None = None) -> Common:
 
 
 def model_of(workload: str) -> type[Common]:
-    return (
-        HarborSpec
-        if workload == workloads.DEFAULT
-        else cast(type[Common], workloads.part(workload, "spec", "Spec"))
-    )
+    return workloads.get(workload).spec
 
 
 def _choose(data: Json) -> Json:

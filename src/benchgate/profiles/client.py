@@ -142,7 +142,7 @@ class MeteredClient:
         while not done.wait(_LOOK_SECONDS):
             waited = time.monotonic() - began
             limit = min(seconds, headers_within) if headers_within and got.status is None else seconds
-            give_up = min(give_up, waited + GRACE_SECONDS) if self.account.stop_signal.is_urgent else give_up
+            give_up = min(give_up, waited + GRACE_SECONDS) if self.account.stop_signal.urgent else give_up
             if waited > min(limit, give_up):
                 done.set()
                 why = (

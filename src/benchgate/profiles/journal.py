@@ -1,10 +1,7 @@
 """The result of every paid step, so that a resumed run replays it and does not pay for it again."""
 
-import json
-import os
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from benchgate.halt import StopSignal
@@ -13,45 +10,16 @@ from benchgate.profiles.answer import Answer, TurnFailed
 from benchgate.runs.folder import Run
 from benchgate.util import files
 from benchgate.util.files import Json
+from benchgate.util.jsonl import AppendLog
 
 
-class AppendLog:
-    """One of our JSON Lines files, open for appending from any thread."""
-
-    def __init__(self, path: Path, stop_signal: StopSignal) -> None:
-        self._path, self._stop_signal, self._lock = path, stop_signal, threading.Lock()
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
-        self._size = max((end for _, end in self.spans()), default=0)
-        os.ftruncate(self._file, self._size)  # a line that a crash tore
-
-    def spans(self) -> Iterator[tuple[int, int]]:
-        """Where each whole line starts and ends."""
-        start = 0
-        with self._path.open("rb") as file:
-            for line in file:
-                if line.endswith(b"\n"):
-                    yield start, (start := start + len(line))
-
-    def read(self, start: int, end: int) -> Json:
-        return files.checked_format(json.loads(os.pread(self._file, end - start, start)), str(self._path))
-
-    def append(self, row: Json) -> None:
-        data = rest = (json.dumps({"format": files.FORMAT, **row}) + "\n").encode()
-        with self._lock:
-            try:
-                while rest:
-                    rest = rest[os.write(self._file, rest) :]
-                self._size += len(data)
-            except OSError as error:
-                os.ftruncate(self._file, self._size)
-                self._stop_signal.request("disk", f"Cannot write {self._path}: {error.strerror}.")
-                self._stop_signal.check()
-
-    def close(self) -> None:
-        try:
-            os.fsync(self._file)
-        finally:
-            os.close(self._file)
+def append(log: AppendLog, row: Json, stop_signal: StopSignal) -> None:
+    """Append a result that was paid for, or stop the run if the disk refuses it."""
+    try:
+        log.append(row)
+    except OSError as error:
+        stop_signal.request("disk", f"Cannot write {log.path}: {error.strerror}.")
+        stop_signal.check()
 
 
 class Journal:
@@ -62,15 +30,15 @@ class Journal:
 
     def __init__(self, run: Run, stop_signal: StopSignal) -> None:
         path = _path(run)
-        self._lines = AppendLog(path, stop_signal)
+        self._log, self._stop_signal = AppendLog(path), stop_signal
         keys = (row["key"] for _, row in files.read_lines(path))
-        self._earlier = dict(zip(keys, self._lines.spans(), strict=True))
+        self._earlier = dict(zip(keys, self._log.spans(), strict=True))
 
     def once(self, key: str, request: object, step: Callable[[], Answer]) -> Answer:
         """Take the step, unless it was taken before. Its calls must carry `key` in the ledger."""
         request_digest = files.digest(request)[:16]
         if key in self._earlier:
-            row = self._lines.read(*self._earlier[key])
+            row = self._log.read(*self._earlier[key])
             answer = Answer.from_json(row["answer"])
             if row["request"] != request_digest:
                 raise TurnFailed("Lost", "Its journalled answer is to another request", "ours", answer)
@@ -81,17 +49,21 @@ class Journal:
             answer = step()
         except TurnFailed as error:
             failure = {"kind": error.kind, "message": str(error), "fault": error.fault}
-            self._lines.append(
-                {"key": key, "request": request_digest, "answer": error.answer.as_json(), "failure": failure}
+            append(
+                self._log,
+                {"key": key, "request": request_digest, "answer": error.answer.as_json(), "failure": failure},
+                self._stop_signal,
             )
             raise
-        self._lines.append(
-            {"key": key, "request": request_digest, "answer": answer.as_json(), "failure": None}
+        append(
+            self._log,
+            {"key": key, "request": request_digest, "answer": answer.as_json(), "failure": None},
+            self._stop_signal,
         )
         return answer
 
     def close(self) -> None:
-        self._lines.close()
+        self._log.close()
 
 
 def abandoned(run: Run, calls: list[ledger.Call]) -> set[str]:

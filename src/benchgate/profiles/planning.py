@@ -17,7 +17,7 @@ from benchgate.profiles.terms import ActorTerms, ResolvedActor
 from benchgate.router import describe, prices
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route, Routers
-from benchgate.runs.plan import Budget
+from benchgate.runs.plan import Budget, Row
 from benchgate.spec.fields import as_url
 from benchgate.util import money, secrets
 from benchgate.util.files import Json
@@ -183,12 +183,13 @@ def problems(
     return found
 
 
-def rows(found: ActorInspection) -> Iterator[tuple[str, str]]:
+def rows(found: ActorInspection) -> Iterator[Row]:
     cast = found.cast
     for name, seat in cast.seats.items():
-        yield "Profile", f"{name}: {_seat(seat)}"
+        yield Row("actor", "Profile", f"{name}: {_seat(seat)}")
     if service := cast.search:
-        yield (
+        yield Row(
+            "actor",
             "Search",
             f"{service.url}, key from {service.key or 'nowhere'}; "
             f"{money.show_usd(service.price_usd)} a search "
@@ -197,21 +198,22 @@ def rows(found: ActorInspection) -> Iterator[tuple[str, str]]:
             "The service is sent the questions.",
         )
     if cast.bridge:
-        yield (
+        yield Row(
+            "actor",
             "Bridge",
             f"{cast.bridge.url}, bearer from {cast.bridge.key}. Its CLIs run on the bridge's host.",
         )
     for name, state in found.sandboxes.items():
         job, harbor = cast.seats[name].job, cast.seats[name].harbor
         assert job and harbor
-        yield (
+        yield Row(
+            "setup",
             "Sandbox",
             f"{name}: {job.agent.name} {job.agent.version}, one job of Harbor {harbor.version} "
             f"for each answer; {job.environment}: {state}",
         )
     if cast.routers.routes:
-        for label, text in describe.rows(cast.routers, found.router):
-            yield label, re.sub(r"Harbor's model string .*, sent as ", "", text) if label == "Route" else text
+        yield from describe.rows(cast.routers, found.router)
 
 
 def _seat(seat: ResolvedActor) -> str:

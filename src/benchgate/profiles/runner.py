@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Self
 
 import structlog
@@ -20,7 +19,10 @@ from benchgate.profiles.journal import Journal
 from benchgate.profiles.spec import TIMEOUT_SECONDS
 from benchgate.profiles.terms import ActorTerms
 from benchgate.runs import approval
+from benchgate.runs.events import Smoke
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
+from benchgate.simulator.provider import Script
 from benchgate.util import secrets
 
 SMOKE_PROMPT = "What is the capital of France?"
@@ -41,8 +43,9 @@ _STILL_ANSWERED = ("Truncated", "OutOfTurns", "AgentTimeoutError")
 log = structlog.get_logger()
 
 
-def prepare(session: Session, cast: ActorTerms) -> None:
-    session.open(cast.routers, {name: seat.route for name, seat in cast.seats.items() if seat.route})
+def prepare(execution: Execution, terms: ActorTerms, script: Script | None = None) -> Session:
+    routes = {name: actor.route for name, actor in terms.seats.items() if actor.route}
+    return Session(execution, terms.routers, routes, script=script)
 
 
 class TurnRunner:
@@ -86,15 +89,14 @@ class TurnRunner:
     def smoke(self) -> None:
         """One small question for each seat that has not yet answered one, and a search for each that may."""
         run, session = self._session.run, self._session
-        passed = {notice["job"] for notice in run.notices() if notice["kind"] == "smoke" and notice["passed"]}
-        session.progress = replace(session.progress, stage="Smoke")
+        passed = {event.job for event in run.events.of(Smoke) if event.passed}
+        session.progress.begin("Smoke")
         for name in (name for name in self._cast.seats if name not in passed):
-            assert session.ledger
             before = session.ledger.totals.requests
             failure = self._try(name, f"smoke-{len(approval.history(run))}/{name}")
             text = f"The smoke of {name} " + (f"failed: {failure}" if failure else "passed")
             requests = session.ledger.totals.requests - before
-            run.notice("smoke", text, job=name, passed=not failure, requests=requests)
+            run.events.append(Smoke(text=text, job=name, passed=not failure, requests=requests))
             if failure:
                 raise Halt("smoke", text)
             log.info("Smoke passed", job=name, requests=requests)
@@ -139,7 +141,7 @@ class TurnRunner:
             if searching
             else (self._cast.bridge, "bridge", seat.profile.model, seat.reach)
         )
-        assert service and service.url and session.ledger
+        assert service and service.url
         key = service.key and secrets.resolve(service.key)
         return JobAccount(
             name,

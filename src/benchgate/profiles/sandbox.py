@@ -9,13 +9,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from benchgate.benchmark import cells
-from benchgate.benchmark.execute import GRACE_SECONDS
-from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.harbor import agents, jobconfig, launcher, leftovers
-from benchgate.harbor.spec import Agent, Dataset
+from benchgate.harbor import cells as harbor_cells
+from benchgate.harbor.spec import Agent, Dataset, JobSpec
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter.ledger import Call
 from benchgate.meter.relay import Meter
@@ -57,15 +55,8 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
         kwargs={name: value for name, value in kwargs.items() if (name, value) != ("max_turns", 0)},
     )
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
-    like = HarborSpec(
-        intent="private",
-        dataset=[dataset],
-        agent=[agent],
-        endpoint=endpoint,
-        ceiling_usd=0,
-        environment=spec.environment,
-    )
-    found = cells.inspect(like, dataset, agent, harbor, installed=True)
+    like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
+    found = harbor_cells.inspect(like, dataset, agent, harbor, installed=True)
     agents.check_entry(found.cell.agent, profile.model)
     job = found.cell.model_copy(
         update={
@@ -149,7 +140,7 @@ def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[
             [*launcher.command(harbor), "run", "--config", folder / "job.json", "--yes"],
             env=env,
             log=folder / "harbor.log",
-            grace=GRACE_SECONDS,
+            grace=launcher.GRACE_SECONDS,
             hold=asking.session.hold,
         )
         stack.callback(child.stop)

@@ -8,6 +8,7 @@ from benchgate.profiles.profile import Profile
 from benchgate.profiles.spec import Bridge, Search
 from benchgate.router.terms import Routers
 from benchgate.runs.installs import Install
+from benchgate.runs.plan import Terms
 from benchgate.util import money
 from benchgate.util.files import Json
 
@@ -41,7 +42,7 @@ class ResolvedActor(BaseModel):
         return self.reach.worst(Bounds(prompt_bytes + len(profile.model_dump_json()), profile.max_tokens))
 
 
-class ActorTerms(BaseModel):
+class ActorTerms(Terms):
     routers: Routers
     installs: list[Install]
     seats: dict[str, ResolvedActor]

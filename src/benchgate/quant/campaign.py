@@ -1,7 +1,5 @@
 """Carry out an approved campaign, one candidate at a time."""
 
-from dataclasses import replace
-
 import structlog
 
 from benchgate.errors import NotApproved
@@ -61,7 +59,7 @@ def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, s
         cost={"author": 0, "audit": 0},
         model_audit=Audit(result="skipped", evidence=terms.audit_skipped) if terms.audit_skipped else Audit(),
     )
-    session.progress = replace(session.progress, stage=f"Candidate {slot.id}")
+    session.progress.begin(f"Candidate {slot.id}")
     with TurnRunner(session, terms) as runner:
         if source := _write(runner, terms, arena, book, candidate):
             result = judge.judge(
@@ -76,13 +74,7 @@ def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, s
                 book.keep(slot.id, arena.market, result)
     candidate.at = files.now()
     book.append(candidate)
-    so_far = session.progress
-    session.progress = replace(
-        so_far,
-        finished=so_far.finished + 1,
-        passed=so_far.passed + (candidate.verdict == "accepted"),
-        errored=so_far.errored + bool(candidate.fault),
-    )
+    session.progress.add(passed=candidate.verdict == "accepted", errored=bool(candidate.fault))
     log.info(f"{slot.id} is {candidate.verdict}", author=slot.author)
 
 

@@ -6,7 +6,7 @@ from filelock import FileLock
 
 from benchgate.errors import BadInput, GuardStop, suggest
 from benchgate.lifecycle import finish_run
-from benchgate.quant import baselines, contract, data, judge, sandbox
+from benchgate.quant import baselines, collect, contract, data, judge, sandbox
 from benchgate.quant.audits import Audit
 from benchgate.quant.market import Market
 from benchgate.quant.notebook import Candidate, Certification, Notebook
@@ -54,7 +54,7 @@ def certify(run: Run, name: str, *, force: bool = False, holdout: Path | None = 
         result = _examine(candidate, source, seen, later, terms, box)
         result.forced, result.remarks = refusals, remarks
         book.append(result)
-        finish_run.refresh(run)
+        finish_run.refresh(run, collect.study)
     return result
 
 

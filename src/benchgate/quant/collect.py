@@ -8,11 +8,12 @@ from benchgate.meter.ledger import Call
 from benchgate.quant import charts, tables
 from benchgate.quant.notebook import Candidate, Notebook
 from benchgate.quant.spec import AUDITOR
-from benchgate.quant.terms import QuantTerms
+from benchgate.quant.terms import QuantNotes, QuantTerms
 from benchgate.results import accounting, joins
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, WorkloadSection
 from benchgate.router import evidence
 from benchgate.runs import approval
+from benchgate.runs.events import DISTURBANCES
 from benchgate.runs.folder import Run
 from benchgate.util import money
 from benchgate.util.files import Json
@@ -26,13 +27,13 @@ def study(run: Run) -> Study:
     terms = QuantTerms.of(plan)
     arms = _arms(run, terms, book, calls, auditing=False)
     routes = _routes(terms, arms, _arms(run, terms, book, calls, auditing=True))
-    notices = [notice["text"] for notice in run.notices() if notice["kind"] in ("router", "sleep")]
-    return Study(
+    notices = run.events.texts(*DISTURBANCES)
+    whole = Study(
         title=f"Quant arena, {terms.data.csv.name if terms.data.csv else 'synthetic market'}",
         arms=arms,
         simulated=terms.simulated,
         provenance=accounting.provenance(run, plan),
-        limits=[*_limits(terms, book), *plan.notes["remarks"], *plan.notes["unmetered"], *notices],
+        limits=[*_limits(terms, book), *QuantNotes.of(plan).remarks, *plan.notes.unmetered, *notices],
         spend=accounting.spend(plan, calls),
         timeline=joins.timeline(calls),
         configs=terms.configs,
@@ -51,6 +52,7 @@ def study(run: Run) -> Study:
             scored=False,
         ),
     )
+    return accounting.attributed(run, whole)
 
 
 def as_json(terms: QuantTerms, book: Notebook) -> Json:

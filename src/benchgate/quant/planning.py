@@ -13,9 +13,9 @@ from benchgate.quant import audits, contract, data, prompts, sandbox
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR, SHIPPED, QuantSpec
-from benchgate.quant.terms import QuantTerms
+from benchgate.quant.terms import QuantNotes, QuantTerms
 from benchgate.runs import registry
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import files, money
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -23,10 +23,8 @@ from benchgate.util.markup import count
 AUTHOR_TOKENS, AUDIT_TOKENS = 16_000, 4_000
 LONGEST_QUESTION = len(json.dumps(audits.question("", again=True))) + contract.MAX_SOURCE_BYTES
 
-type Row = tuple[str, str]
 
-
-def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan:
+def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNotes]:
     problems = Problems()
     with problems.collecting():
         market, remarks = data.in_sample(spec.data)
@@ -56,7 +54,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan:
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
-    routing = (row for row in profiles.rows(found) if row[0] != "Evidence")  # a campaign claims no saving
+    routing = (row for row in profiles.rows(found) if row.key != "evidence")  # a campaign claims no saving
     provenance = [*_campaign_rows(terms, arena), *routing]
     remarks += _warnings(spec, terms)
     warnings = [*remarks, *profiles.warnings(spec, found)]
@@ -66,7 +64,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan:
     return Plan(
         workload="quant",
         budget=budget,
-        terms=terms.model_dump(mode="json"),
+        terms=terms,
         title=f"Quant campaign: {count(tries, 'candidate')} from {count(len(terms.authors), 'author')}"
         + " on the synthetic market" * (not spec.data.csv)
         + " (simulated models)" * terms.simulated,
@@ -76,22 +74,23 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan:
         rows=[
             *_money_rows(terms, budget, calls, worst),
             *provenance,
-            *(("Installs", install.what) for install in terms.installs),
-            (
+            *(Row("installs", "Installs", install.what) for install in terms.installs),
+            Row(
+                "output",
                 "Keeps",
                 f"The notebook, every source, the in-sample prices and the report, under {spec.output}.",
             ),
         ],
         warnings=warnings,
-        notes={
-            "calls": calls,
-            "worst_case_usd": money.usd(worst),
-            "health": found.router.health,
-            "provenance": provenance,
-            "simulated": terms.simulated,
-            "unmetered": profiles.uncovered(terms),
-            "remarks": remarks,
-        },
+        notes=QuantNotes(
+            calls=calls,
+            worst_case_usd=money.usd(worst),
+            health=found.router.health,
+            provenance=[row[1:] for row in provenance],
+            simulated=terms.simulated,
+            unmetered=profiles.uncovered(terms),
+            remarks=remarks,
+        ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
 
@@ -137,11 +136,13 @@ def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
 
 
 def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
-    yield (
+    yield Row(
+        "ceiling",
         "Ceiling",
         f"{budget.in_words(simulated=terms.simulated)}. The meter holds it.{profiles.overrun(terms, 1)}",
     )
-    yield (
+    yield Row(
+        "cost",
         "Calls",
         f"At most {sum(calls.values()):,}: {calls['author']:,} to write, {calls['audit']:,} to audit, "
         f"and {calls['smoke']:,} first to prove each profile.",
@@ -149,32 +150,49 @@ def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | Non
     basis = (
         "since a model has no price" if worst is None else "if every call is made and is as long as it may be"
     )
-    yield "Worst case", f"{money.show(worst)}, {basis}."
+    yield Row("cost", "Worst case", f"{money.show(worst)}, {basis}.")
     if uncovered := profiles.uncovered(terms):
-        yield "Not covered", "\n".join(uncovered)
+        yield Row("uncovered", "Not covered", "\n".join(uncovered))
 
 
 def _campaign_rows(terms: QuantTerms, arena: Arena) -> Iterator[Row]:
     market, rules, box, slots = arena.market, terms.scoring, terms.sandbox, terms.slots()
-    yield "Market", f"{terms.data.csv or f'Synthetic, seed {terms.data.seed}'}: {market.summary}."
+    yield Row(
+        "setup", "Market", f"{terms.data.csv or f'Synthetic, seed {terms.data.seed}'}: {market.summary}."
+    )
     kept = terms.data.holdout if terms.data.csv else "The synthetic market's last two years"
-    yield "Holdout", f"{kept}, which only `benchgate quant certify` reads." if kept else "None is named."
-    yield "Authors", f"{', '.join(terms.authors)}: {count(terms.candidates, 'candidate')} each, in turns."
-    yield (
+    yield Row(
+        "setup",
+        "Holdout",
+        f"{kept}, which only `benchgate quant certify` reads." if kept else "None is named.",
+    )
+    yield Row(
+        "setup",
+        "Authors",
+        f"{', '.join(terms.authors)}: {count(terms.candidates, 'candidate')} each, in turns.",
+    )
+    yield Row(
+        "setup",
         "Scoring",
         f"Fills at the next open, with {rules.fee_bps:g} + {rules.slippage_bps:g} bps of fees and slippage. "
         f"{count(rules.windows, 'window')} of {rules.window_days:,} days (seed {rules.seed}), "
         f"each against the best of {', '.join(arena.baselines)}.",
     )
     ends = [f"{arena.bar(n):.3f} at try {n}" for n in sorted({slots[0].tried, slots[-1].tried})]
-    yield (
+    yield Row(
+        "setup",
         "Bar",
         f"Positive excess Sharpe in {rules.wins_needed} of them, and a mean of {', rising to '.join(ends)}. "
         "Failures count. Random weights clear it at most one time in 20 on these prices.",
     )
     reading = f"SKIPPED. {terms.audit_skipped}" if terms.audit_skipped else f"by {terms.route_of(AUDITOR)}."
-    yield "Audits", f"Reruns on data cut at {audits.CUTS} days. A model's reading of the source: {reading}"
-    yield (
+    yield Row(
+        "setup",
+        "Audits",
+        f"Reruns on data cut at {audits.CUTS} days. A model's reading of the source: {reading}",
+    )
+    yield Row(
+        "setup",
         "Sandbox",
         f"{box.kind}{f' ({box.image})' * (box.kind == 'docker')}, with no network, secrets or data files; "
         f"{box.cpu_seconds} s of CPU, {box.memory_mb:,} MB and {box.output_kb:,} KB of output a pass.",

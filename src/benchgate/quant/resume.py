@@ -11,11 +11,11 @@ from benchgate.quant.notebook import Notebook
 from benchgate.quant.terms import QuantTerms
 from benchgate.router import evidence
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util.markup import count
 
 
-def tidy(run: Run) -> None:
+def clean_up_after_crash(run: Run) -> None:
     """Keep the router's last records, which a kill leaves unread."""
     with suppress(BadInput):
         evidence.keep(run, QuantTerms.of_run(run).routers)
@@ -30,12 +30,13 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         )
     last, terms, book = resume_plan.unchanged(run, fresh), QuantTerms.of(fresh), Notebook.of(run)
     rows = [
-        (
+        Row(
+            "scope",
             "Unchanged",
             f"The bar counts the notebook's {count(len(book.candidates), 'candidate')}. "
             "A call that was under way when the run stopped is sent, and paid for, again.",
         ),
-        *(row for row in fresh.rows if row[0] in ("Not covered", "Route", "Endpoint", "Bridge", "Installs")),
+        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
     ]
     return resume_plan.plan(
         run,

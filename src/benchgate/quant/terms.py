@@ -8,7 +8,7 @@ from benchgate.profiles.terms import ActorTerms
 from benchgate.quant.settings import Data, Rules, Sandbox
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
+from benchgate.runs.plan import Notes
 
 
 class Slot(NamedTuple):
@@ -34,10 +34,6 @@ class QuantTerms(ActorTerms):
     audit_timeout_sec: int
 
     @classmethod
-    def of(cls, plan: Plan) -> Self:
-        return cls.model_validate(plan.terms)
-
-    @classmethod
     def of_run(cls, run: Run) -> Self:
         plan = approval.latest_plan(run)
         if plan.workload != "quant":
@@ -52,3 +48,10 @@ class QuantTerms(ActorTerms):
     def route_of(self, author: str) -> str:
         seat = self.seats[author]
         return seat.route or f"bridge {bridge.model_of(seat.profile)}"
+
+
+class QuantNotes(Notes):
+    calls: dict[str, int]
+    """The most calls of each kind."""
+    remarks: list[str]
+    """The warnings that the report repeats."""

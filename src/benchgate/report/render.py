@@ -23,10 +23,10 @@ from benchgate.report import charts, tables
 from benchgate.report import excerpts as steps
 from benchgate.results import compare, outcomes, pairs, summary
 from benchgate.results.outcomes import Outcome, RouteResults, Study
+from benchgate.runs.folder import INVENTORY
 from benchgate.util import files, markup, money
 from benchgate.util.files import Json
 
-INVENTORY = "inventory.sha256"
 _LISTED_FILES = 300
 _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""

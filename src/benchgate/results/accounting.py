@@ -1,7 +1,12 @@
 """What the report of any workload says about a run's approvals, smokes and money."""
 
+from dataclasses import replace
+
 from benchgate.meter.ledger import Call, Totals
+from benchgate.results.outcomes import Study
+from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
+from benchgate.runs.events import Smoke
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.util import money
@@ -19,10 +24,10 @@ def approvals(run: Run) -> tuple[str, str]:
 
 def provenance(run: Run, plan: Plan, *versions: str) -> list[tuple[str, str]]:
     """The rows that the plan kept as `provenance` in its notes, then versions, smokes and approvals."""
-    smokes = {notice["job"]: notice for notice in run.notices() if notice["kind"] == "smoke"}
-    tried = [f"{notice['text']} ({count(notice['requests'], 'request')})" for notice in smokes.values()]
+    smokes = {smoke.job: smoke for smoke in run.events.of(Smoke)}
+    tried = [f"{smoke.text} ({count(smoke.requests, 'request')})" for smoke in smokes.values()]
     return [
-        *((label, text) for label, text in plan.notes.get("provenance", [])),
+        *plan.notes.provenance,
         ("Versions", ", ".join([f"benchgate {run.recorded().get('version')}", *versions])),
         ("Smoke", "\n".join(tried) or "not run"),
         approvals(run),
@@ -33,5 +38,19 @@ def spend(plan: Plan, calls: list[Call], **more: int) -> Json:
     """`more` names parts of the total, in micro-dollars. Where no spend could be seen, all are unknown."""
     parts = {"smoke": sum(call.committed for call in calls if call.phase == "smoke"), **more}
     found = Totals.of(calls).as_json() | {f"{name}_usd": money.usd(amount) for name, amount in parts.items()}
-    found = dict.fromkeys(found) if plan.notes.get("spend_is_unseen") else found
+    found = dict.fromkeys(found) if spend_is_unseen(plan) else found
     return found | {"ceiling_usd": money.usd(plan.budget.ceiling)}
+
+
+def attributed(run: Run, study: Study) -> Study:
+    """Mark the study's routes as this run's, with the command that repeats their faulted trials."""
+    for arm in study.arms:
+        arm.source = str(run.folder)
+        if study.own.scored:
+            arm.rerun_command = f"{run.resume_command} --rerun-faults"
+    return study
+
+
+def with_state(study: Study, run_id: str, state: Json) -> Study:
+    row = ("Run", f"{run_id}, {state['state']}" + (f": {state['reason']}" if state.get("reason") else ""))
+    return replace(study, provenance=[row, *study.provenance])

@@ -1,5 +1,6 @@
 """The rows that every workload yields, and from which all statistics are made."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ from benchgate.util.files import Json
 
 if TYPE_CHECKING:
     from benchgate.meter.ledger import Call
+    from benchgate.runs.folder import Run
 
 type Subsidy = tuple[int, int | None]
 """The least and the most, in micro-dollars. The most is None where nothing bounds it."""
@@ -241,4 +243,10 @@ class Study:
     configs: Json = field(default_factory=dict)
     root: Path | None = None
     """The run folder, where there is one."""
+    trajectories: Callable[[set[str]], Mapping[str, object]] | None = None
+    """Reads the trajectories of the named trials, where they have no folders of their own."""
     own: WorkloadSection = field(default_factory=WorkloadSection)
+
+
+type Collect = Callable[["Run"], Study]
+"""Reads a run's folder. Each workload has its own."""

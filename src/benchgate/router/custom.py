@@ -5,7 +5,8 @@ import hashlib
 from benchgate.meter.pricing import BUCKETS
 from benchgate.router.config import Config
 from benchgate.router.lint import PROTOCOLS
-from benchgate.router.spec import Custom, LongContext, Price
+from benchgate.router.spec import Custom
+from benchgate.spec.prices import LongContext, Price
 from benchgate.util.files import Json
 
 _NO_EVIDENCE = "sha256:" + hashlib.sha256().hexdigest()

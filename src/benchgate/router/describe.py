@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
 from benchgate.router import choices, inspect, probe, providers, reach, records
 from benchgate.router.terms import Routers
+from benchgate.runs.plan import Row
 from benchgate.util import secrets
 from benchgate.util.markup import count, some
 from benchgate.util.trees import dig
 
 
-def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[tuple[str, str]]:
-    yield "Endpoint", _endpoint(terms, found)
+def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
+    yield Row("endpoint", "Endpoint", _endpoint(terms, found))
     for key, routing in terms.routings.items():
         diff = found.classes[key]["diff"]
         users = f" ({', '.join(r.name for r in terms.routes if r.routing == key)})" * (
             len(terms.routings) > 1
         )
-        yield (
+        yield Row(
+            "routing",
             "Routing",
             f"{found.classes[key]['class']}: {routing.origin}{users}"
             + f"; {count(len(diff), 'change')} from the template" * bool(diff),
@@ -28,21 +30,30 @@ def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[tuple[str,
         side = f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}" * bool(
             route.reach.side_calls
         )
-        yield (
+        yield Row(
+            "route",
             "Route",
-            f"{route.name}: Harbor's model string {route.entry}, "
-            f"sent as entry model {route.entry}, reaches {chains}{side}",
+            f"{route.name}: {route.entry} -> {chains}{side}",
         )
     targets = list(dict.fromkeys(target for route in terms.routes for target in route.reach.targets))
-    yield "Models", "\n".join(model(target, found.price_sources.get(target.name)) for target in targets)
+    yield Row(
+        "routing",
+        "Models",
+        "\n".join(model(target, found.price_sources.get(target.name)) for target in targets),
+    )
     if sent := _sent_after_approval(terms):
-        yield "Sends", sent
+        yield Row("routing", "Sends", sent)
     if beyond := _beyond(terms):
-        yield "Beyond that", beyond
+        yield Row("routing", "Beyond that", beyond)
     if terms.has_records:
-        yield "Evidence", "Each call is joined to the router's own record, so a savings claim is possible."
+        yield Row(
+            "evidence",
+            "Evidence",
+            "Each call is joined to the router's own record, so a savings claim is possible.",
+        )
     else:
-        yield (
+        yield Row(
+            "evidence",
             "Evidence",
             "No savings claim is possible: this run gives scores only. "
             "Name the router's database as `endpoint.records`.",

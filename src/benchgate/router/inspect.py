@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchgate.aws import release
 from benchgate.errors import BadInput, Problems
 from benchgate.meter.pricing import Reach, Target
 from benchgate.router import (
@@ -23,6 +22,7 @@ from benchgate.router import (
     records,
     template,
 )
+from benchgate.router import release as router_release
 from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
@@ -75,7 +75,7 @@ def inspect(spec: Routed) -> RouterInspection:
             terms.binary, terms.version = program, program.version if program else binary.PINNED
             found.installs += [] if program else [binary.install()]
     if endpoint.aws:  # an executable here can check the config only if it is of the host's release
-        terms.version = release.pinned(endpoint.aws.release).version
+        terms.version = router_release.pinned(endpoint.aws.release).version
         program = terms.binary = program if program and program.version == terms.version else None
 
     sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import yaml
 
-from benchgate import workloads
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.halt import Halt
 from benchgate.router import binary, config, inspect, probe, providers, reach, records
@@ -18,6 +17,7 @@ from benchgate.router.config import SIMULATED_URL
 from benchgate.router.terms import Route, Routers
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
+from benchgate.simulator.provider import Script
 from benchgate.simulator.server import Simulator
 from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
@@ -59,10 +59,10 @@ def started(
     host: str,
     hold: list[int],
     deployed: Mapping[str, Upstream] | None = None,
+    script: Script | None = None,
 ) -> Iterator[dict[str, Upstream]]:
     """Where each route's requests go. A launched router listens on `host`; one on AWS is `deployed`."""
     upstreams: dict[str, Upstream] = {}
-    script = workloads.optional(approval.plan.workload, "simulated", "answer")
     with ExitStack() as stack:
         for key, routing in terms.routings.items():
             routes = [route for route in terms.routes if route.routing == key]
@@ -88,7 +88,7 @@ def started(
                 )
                 upstreams |= {route.name: Upstream(stand_in.url, None) for route in routes}
             else:
-                upstreams |= _launch(stack, approval, terms, key, routes, host, hold)
+                upstreams |= _launch(stack, approval, terms, key, routes, host, hold, script)
         yield upstreams
 
 
@@ -139,6 +139,7 @@ def _launch(
     routes: list[Route],
     host: str,
     hold: list[int],
+    script: Script | None,
 ) -> dict[str, Upstream]:
     run, routing, program = approval.run, terms.routings[key], terms.binary or binary.find()
     assert routing.config and program
@@ -157,7 +158,6 @@ def _launch(
     env |= {"BITROUTER_POLICY_DECISION_JSONL": str(decision_log(run, key)), "NO_COLOR": "1"}
     env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
     if SIMULATED_URL in env:
-        script = workloads.optional(approval.plan.workload, "simulated", "answer")
         env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=script)).url
     keys = {
         route.name: secrets.remember(

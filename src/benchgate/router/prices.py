@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from benchgate.errors import BadInput, suggest
 from benchgate.meter.pricing import BUCKETS, Rates, Reach, Target
-from benchgate.router.spec import Price
+from benchgate.spec.prices import Price
 from benchgate.util import trees
 from benchgate.util.files import Json
 

@@ -15,8 +15,6 @@ from benchgate.spec.aws import Aws
 from benchgate.spec.common import Common
 from benchgate.spec.fields import (
     Command,
-    Count,
-    Dollars,
     LocalPath,
     Protocol,
     Reference,
@@ -155,28 +153,6 @@ class Route(Section):
     @classmethod
     def shorthand(cls, value: object) -> object:
         return {"model": value}
-
-
-class _Rates(Section):
-    input: Dollars | None = None
-    output: Dollars | None = None
-    cache_read: Dollars | None = None
-    cache_write: Dollars | None = None
-
-
-class LongContext(_Rates):
-    above_tokens: Count
-    """A call with a longer prompt is billed wholly at these rates."""
-
-
-class Price(_Rates):
-    """Dollars per million tokens. A field that is left out keeps the router's value."""
-
-    long_context: Annotated[list[LongContext], BeforeValidator(listed)] = []
-    max_output_tokens: Count | None = None
-    context_tokens: Count | None = None
-    subscription: bool = False
-    """A plan pays for this model, so its dollars are notional."""
 
 
 class Routed(Common):

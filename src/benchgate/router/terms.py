@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from benchgate.meter.pricing import Reach
 from benchgate.router.binary import Binary
 from benchgate.router.config import SIMULATED_URL, Config
-from benchgate.runs.plan import when_set
+from benchgate.runs.plan import Plan, Terms, when_set
 
 
 class Routing(BaseModel):
@@ -59,3 +59,14 @@ class Routers(BaseModel):
 
     def route(self, name: str) -> Route:
         return next(route for route in self.routes if route.name == name)
+
+
+class _Metering(Terms):
+    metering: Literal["meter", "direct"] = "meter"
+    routers: Routers | None = None
+
+
+def spend_is_unseen(plan: Plan) -> bool:
+    """Whether the plan's calls pass by the meter, to a router whose records we cannot read."""
+    terms = _Metering.of(plan)
+    return terms.metering == "direct" and not (terms.routers and terms.routers.has_records)

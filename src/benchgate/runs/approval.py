@@ -57,7 +57,7 @@ def history(run: Run) -> list[files.Json]:
 
 
 def latest_plan(run: Run) -> Plan:
-    """The plan under which the run last spent, with any jobs and budget that a resume added."""
+    """The plan under which the run last spent, with the jobs and budget of its last resume."""
     plans = [record["plan"] for record in history(run)]
     plans = [
         plan for plan in plans if plan["action"] in ("run", "resume")
@@ -66,16 +66,7 @@ def latest_plan(run: Run) -> Plan:
         raise BadInput(
             f"Run {run.id} was never approved, so it has done nothing. Start one with `benchgate run`."
         )
-    plan = Plan.model_validate(plans[-1])
-    if added := [notice["added"] for notice in run.notices() if notice["kind"] == "added-job"]:
-        plan.notes["added_jobs"] = added
-    return plan
-
-
-def add_job(approval: Approval, job: files.Json, reason: str) -> None:
-    """Record a job that the approved terms allow, but could not name in advance."""
-    approval.run.notice("added-job", reason, added=job)
-    approval.plan.notes["added_jobs"] = [*approval.plan.notes.get("added_jobs", []), job]
+    return Plan.model_validate(plans[-1])
 
 
 def is_claimed(run: Run, flow_run: str) -> bool:

@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import shlex
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from benchgate.errors import BadInput, BenchgateError
+from benchgate.runs.events import EventLog
 from benchgate.util import files
 from benchgate.util.files import Json
 
 STATES = {0: "completed", 1: "failed", 2: "failed", 3: "declined", 4: "stopped", 130: "interrupted"}
 """The state that each exit code leaves."""
+INVENTORY = "inventory.sha256"
 ENDING_BYTES = 4096
-_NOTICING = threading.Lock()
 
 
 class Busy(BenchgateError):
@@ -38,9 +38,9 @@ class Run:
         self.stop_request = folder / ".stop"
         self.question_file = folder / ".question.json"
         self.progress_file = folder / ".progress.json"
+        self.events = EventLog(folder / "notices.jsonl")
         self._state = folder / "state.json"
         self._ending = folder / ".ending.json"
-        self._notices = folder / "notices.jsonl"
 
     @property
     def exists(self) -> bool:
@@ -97,15 +97,6 @@ class Run:
         ending = {"state": STATES[error.exit_code], "exit_code": error.exit_code, "reason": str(error)[:600]}
         with self._ending.open("r+b") as file:
             file.write(json.dumps(ending).encode())
-
-    def notice(self, kind: str, text: str, **facts: Any) -> None:
-        """Keep something that the report must mention."""
-        row = {"at": files.now(), "kind": kind, "text": text, **facts}
-        with _NOTICING:
-            files.write_lines(self._notices, [*self.notices(), row])
-
-    def notices(self) -> list[Json]:
-        return [row for _, row in files.read_lines(self._notices)]
 
     def is_owned(self) -> bool:
         try:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from benchgate.errors import BenchgateError
 from benchgate.runs.approval import Approval
+from benchgate.runs.plan import Plan, Terms
 from benchgate.util import processes
 
 log = structlog.get_logger()
@@ -30,8 +31,16 @@ class Install(BaseModel):
                     raise BenchgateError(f"Could not install {self.what}: {said}")
 
 
+class _Named(Terms):
+    installs: list[Install] = []
+
+
+def named_by(plan: Plan) -> list[Install]:
+    return _Named.of(plan).installs
+
+
 def carry_out(approval: Approval) -> None:
     """Make the installs that the approved plan names."""
-    for install in map(Install.model_validate, approval.plan.terms["installs"]):
+    for install in named_by(approval.plan):
         log.info("Installing", what=install.what)
         install.run()

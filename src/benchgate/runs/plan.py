@@ -1,15 +1,41 @@
 """What a person approves. The digest covers the terms; the notes may drift."""
 
 import hmac
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializeAsAny, model_validator
+from typing_extensions import TypeVar
 
+from benchgate.errors import GuardStop
 from benchgate.util import files, money, trees
 from benchgate.util.files import Json
 
 CODE_LENGTH = 6
+
+type RowKey = Literal[
+    "ceiling",
+    "estimate",
+    "cost",  # calls, worst cases, smokes, and what a resume has left
+    "uncovered",  # spending that the ceiling does not hold
+    "recovery",
+    "reuse",
+    "scope",  # what this approval is for
+    "setup",  # benchmark, agent, sandbox and settings
+    "actor",  # profiles, and the services that they call
+    "endpoint",
+    "route",
+    "routing",  # configs, models and prices
+    "evidence",
+    "power",
+    "checklist",
+    "image",
+    "installs",
+    "effects",  # what is started, sent and announced
+    "output",
+    "aws",
+]
 
 
 def when_set() -> Any:
@@ -37,26 +63,91 @@ class Budget(BaseModel, frozen=True):
         return cls(ceiling=ceiling, **(limits.model_dump() if limits else {}))
 
 
-class Plan(BaseModel):
+class Row(NamedTuple):
+    """One line of a plan as a person reads it. Code goes by the key, so a label may be reworded freely."""
+
+    key: RowKey
+    label: str
+    text: str
+
+
+class Resume(BaseModel):
+    run: str
+    approvals: int
+    """How many the run has had, so that each resume has a digest of its own."""
+    remaining: dict[str, int]
+    """The trials that are left of each unfinished job."""
+
+
+class Terms(BaseModel, extra="allow"):
+    """The base of every workload's terms. It keeps the fields that it does not know, for the digest."""
+
+    resume: Resume | None = when_set()
+    aws: Json | None = when_set()
+
+    @classmethod
+    def of(cls, plan: "Plan") -> Self:
+        """Read a copy of the plan's terms as this type."""
+        return cls.model_validate(plan.terms.as_json())
+
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json")
+
+
+class Notes(BaseModel, extra="allow"):
+    """What a plan shows besides its terms. Notes may drift, so nothing is decided from one."""
+
+    simulated: bool = False
+    estimate_usd: float | None = None
+    headroom_usd: float | None = None
+    worst_case_usd: float | None = None
+    health: str | None = None
+    provenance: list[tuple[str, str]] = []
+    """The labels and texts that the report repeats."""
+    unmetered: list[str] = []
+    """The spending that the ceiling does not cover."""
+
+    @classmethod
+    def of(cls, plan: "Plan") -> Self:
+        """Read a copy of the plan's notes as this type."""
+        return cls.model_validate(plan.notes.model_dump(mode="json"))
+
+
+T = TypeVar("T", bound=Terms, default=Terms, covariant=True)
+N = TypeVar("N", bound=Notes, default=Notes, covariant=True)
+
+
+class Plan(BaseModel, Generic[T, N]):
     workload: str
-    action: str = "run"
-    """What the approval is for: to run, to resume or to publish."""
+    action: Literal["run", "resume", "publish"] = "run"
     budget: Budget
-    terms: Json
+    terms: SerializeAsAny[T]
     """All else that decides what is run, reached, spent or published. The workload runs from these alone."""
 
     title: str
     output: Path
     trials: int
     reachable: list[str]
-    rows: list[tuple[str, str]]
-    """The plan as a person reads it: a label and its text, money first."""
+    rows: list[Row]
+    """Money comes first."""
     warnings: list[str] = []
-    notes: Json = {}
+    failing_rules: list[str] = []
+    """The rules that keep an official run from being approved."""
+    notes: SerializeAsAny[N] = Field(default={}, validate_default=True)
     approval_timeout_sec: int = 3600
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_json(cls, data: Json) -> Json:
+        """Join the stored rows with their keys. The first releases stored none."""
+        if "digest" not in data:
+            return data
+        keys = data.get("row_keys") or repeat("setup")
+        return data | {"rows": [(key, *row) for key, row in zip(keys, data["rows"], strict=False)]}
+
     def _binding(self) -> Json:
-        return {"workload": self.workload, "action": self.action, **self.budget.model_dump(), **self.terms}
+        terms = self.terms.as_json()
+        return {"workload": self.workload, "action": self.action, **self.budget.model_dump(), **terms}
 
     @property
     def digest(self) -> str:
@@ -91,7 +182,16 @@ class Plan(BaseModel):
             "digest": self.digest,
             "ceiling_usd": money.usd(self.budget.ceiling),
             **self.model_dump(mode="json"),
+            "rows": [[row.label, row.text] for row in self.rows],
+            "row_keys": [row.key for row in self.rows],
         }
+
+    def refuse_if_failing(self) -> None:
+        """Raise a `GuardStop` for an official run that breaks its board's rules."""
+        if self.failing_rules:
+            lead = "This run cannot be official, so nothing was spent."
+            remedy = "Correct these, or say `intent: private`:"
+            raise GuardStop("\n  ".join([f"{lead} {remedy}", *self.failing_rules]))
 
     @classmethod
     def read(cls, path: Path) -> "Plan":

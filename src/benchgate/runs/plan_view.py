@@ -13,7 +13,7 @@ def terminal(plan: Plan) -> Group:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold cyan", no_wrap=True)
     table.add_column(overflow="fold")
-    for label, text in plan.rows:
+    for _, label, text in plan.rows:
         table.add_row(Text(plain(label)), Text(plain(text)))
     for warning in plan.warnings:
         table.add_row(Text("Warning", style="yellow"), Text(plain(warning)))
@@ -21,7 +21,7 @@ def terminal(plan: Plan) -> Group:
 
 
 def as_markdown(plan: Plan) -> str:
-    rows = [*plan.rows, *(("Warning", warning) for warning in plan.warnings)]
+    rows = [*(row[1:] for row in plan.rows), *(("Warning", warning) for warning in plan.warnings)]
     table = [f"| **{markdown(label)}** | {markdown(text)} |" for label, text in rows]
     lines = [f"# {markdown(plan.title)}", "", "| | |", "|---|---|", *table, "", f"Digest `{plan.digest}`", ""]
     return "\n".join(lines)
@@ -38,7 +38,7 @@ def dialog(plan: Plan, *, link: str | None, remarks: list[str]) -> str:
         *(
             spending
             if plan.action != "publish"
-            else [f"**{markdown(label)}**: {markdown(text)}" for label, text in plan.rows[:3]]
+            else [f"**{markdown(label)}**: {markdown(text)}" for _, label, text in plan.rows[:3]]
         ),
         markdown(plan.title),
         *(f"**Warning:** {markdown(warning)}" for warning in plan.warnings),

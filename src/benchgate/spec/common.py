@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from benchgate.router.spec import Price
 from benchgate.spec.fields import (
     Count,
     LocalPath,
@@ -13,6 +12,7 @@ from benchgate.spec.fields import (
     Text,
     Word,
 )
+from benchgate.spec.prices import Price
 
 
 class Limits(Section):

@@ -7,7 +7,8 @@ from benchgate.errors import BadInput
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, result
-from benchgate.top50.terms import kept_file, last
+from benchgate.top50.events import ImageReady
+from benchgate.top50.terms import Top50Terms, kept_file
 
 MAX_UPLOAD_BYTES = 25 << 20
 
@@ -26,7 +27,7 @@ def items(run: Run, folder: Path | None = None) -> list[Item]:
     assert found.checkout
     source = checkout.inspect(folder or found.checkout)
     verdict, version = checkout.validate(source.path, kept_file(run)), checkout.version(source.version)
-    summary, image = found.summary, last(run, "image")
+    summary, image = found.summary, run.events.last(ImageReady)
 
     def item(name: str, passes: bool, detail: str) -> Item:
         return Item(name, "pass" if passes else "fail", detail)
@@ -48,11 +49,12 @@ def items(run: Run, folder: Path | None = None) -> list[Item]:
     if not image:
         unknown = "benchgate did not make this file. Upload it only if the published image made it."
         return [*listed, Item("image", PERSON, unknown)]
-    simulated, state = bool(approval.latest_plan(run).notes["simulated"]), run.recorded()["state"]
-    local = "; only the published image's results are uploaded" * (image["origin"] != "pulled")
+    terms = Top50Terms.of(approval.latest_plan(run))
+    simulated, state = terms.routers.simulated, run.recorded()["state"]
+    local = "; only the published image's results are uploaded" * (image.origin != "pulled")
     return [
         *listed,
-        item("image", not local, image["text"] + local),
+        item("image", not local, image.text + local),
         item("models", not simulated, "simulated" if simulated else "not simulated by benchgate"),
         item("run", state == "completed", f"its state is {state}"),
     ]

@@ -10,11 +10,13 @@ from benchgate.meter import ledger
 from benchgate.results import accounting, faults, joins
 from benchgate.results.outcomes import Study, Table, WorkloadSection
 from benchgate.runs import approval
+from benchgate.runs.events import DISTURBANCES, Event, Invocation
 from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, result, submission
+from benchgate.top50.events import EpisodesStarted, ImageReady, Preflight, PullFailed, RunnerEnded, Uploaded
 from benchgate.top50.result import Top50Result
 from benchgate.top50.submission import EPISODES
-from benchgate.top50.terms import Top50Terms, last
+from benchgate.top50.terms import Top50Terms
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -91,49 +93,49 @@ def present(
 
 
 def study(run: Run) -> Study:
-    plan, notices = approval.latest_plan(run), run.notices()
+    plan = approval.latest_plan(run)
     found, live = result.of(run), False
     terms = None if plan.action == "publish" else Top50Terms.of(plan)
-    if not found and terms and last(run, "episodes"):
+    if not found and terms and run.events.last(EpisodesStarted):
         with suppress(BadInput):
             found = Top50Result(path=terms.submission, summary=submission.read(terms.submission))
             live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
-    uploads = [notice for notice in notices if notice["kind"] == "upload" and notice["state"] != "sending"]
-    ids = [notice["submission_id"] for notice in uploads if notice["state"] == "queued"]
+    uploads = [upload for upload in run.events.of(Uploaded) if upload.state != "sending"]
+    ids = [upload.submission_id for upload in uploads if upload.submission_id]
     verified = (
         checkout.verified(found.checkout, found.summary.digest, ids) if found and found.checkout else None
     )
     own = present(found, verified, live=live) if found else _nothing_yet(run)
 
-    image = last(run, "image")
-    limits = [*plan.notes.get("unmetered", [])]
-    limits += [notice["text"] for notice in notices if notice["kind"] in ("router", "sleep", "fallback")]
-    if image and image["origin"] != "pulled":
+    image = run.events.last(ImageReady)
+    limits = [*plan.notes.unmetered]
+    limits += run.events.texts(*DISTURBANCES, PullFailed)
+    if image and image.origin != "pulled":
         own.headline = "Local image, not for upload: " * bool(found) + str(own.headline)
         limits.append(
             "The image is not the published one, whatever the runner certifies. It is never uploaded."
         )
-    own.data |= {"image": image and image["origin"], "upload": uploads[-1]["state"] if uploads else None}
+    own.data |= {"image": image and image.origin, "upload": uploads[-1].state if uploads else None}
 
-    def told(kind: str) -> str:
-        return "\n".join(notice["text"] for notice in notices if notice["kind"] == kind)
+    def told(kind: type[Event]) -> str:
+        return "\n".join(run.events.texts(kind))
 
     provenance = [
-        *((label, text) for label, text in plan.notes.get("provenance", [])),
-        ("Image", told("image")),
-        ("Preflight", told("preflight")),
+        *plan.notes.provenance,
+        ("Image", told(ImageReady)),
+        ("Preflight", told(Preflight)),
         accounting.approvals(run),
-        ("Invocations", told("invocation")),
-        ("Uploaded", "\n".join(notice["text"] for notice in uploads) or "nothing"),
+        ("Invocations", told(Invocation)),
+        ("Uploaded", "\n".join(upload.text for upload in uploads) or "nothing"),
     ]
     calls, spend = ledger.read(run.ledger), None
     if terms:
         spend = accounting.spend(plan, calls)
         _add_diagnostics(own, run, calls, spend)
-    return Study(
+    whole = Study(
         title=f"Top50: {terms.model.name if terms else own.data['model']}",
         arms=[],
-        simulated=bool(plan.notes.get("simulated")),
+        simulated=plan.notes.simulated,
         provenance=[(label, text) for label, text in provenance if text],
         limits=limits,
         spend=spend,
@@ -141,6 +143,7 @@ def study(run: Run) -> Study:
         root=run.folder,
         own=own,
     )
+    return accounting.attributed(run, whole)
 
 
 def _nothing_yet(run: Run) -> WorkloadSection:
@@ -152,10 +155,10 @@ def _nothing_yet(run: Run) -> WorkloadSection:
         "submission": None,
     }
     own = WorkloadSection(data=data, scored=False, resumable=False)
-    preflight = last(run, "preflight")
-    if last(run, "episodes"):
+    preflight = run.events.last(Preflight)
+    if run.events.last(EpisodesStarted):
         own.headline = "The runner has left no checkpoint that can be read, so there is no count of bugs."
-    elif preflight and preflight["passed"]:
+    elif preflight and preflight.passed:
         own.headline = "The preflight passed. No episode has run."
         own.ready = f"The episodes need an approval of their own: {run.resume_command}"
     else:
@@ -164,11 +167,11 @@ def _nothing_yet(run: Run) -> WorkloadSection:
 
 
 def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], spend: Json) -> None:
-    started, ended = last(run, "episodes"), last(run, "ended")
+    started, ended = run.events.last(EpisodesStarted), run.events.last(RunnerEnded)
     seconds = None
     if started and ended:
         seconds = round(
-            (datetime.fromisoformat(ended["at"]) - datetime.fromisoformat(started["at"])).total_seconds()
+            (datetime.fromisoformat(ended.at) - datetime.fromisoformat(started.at)).total_seconds()
         )
     served = Counter(f"{call.provider}:" * bool(call.provider) + call.served for call in calls if call.served)
     sent = [call for call in calls if call.phase == "run"]

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from benchgate.router import describe as routes
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.top50 import checkout, endpoint, engine
 from benchgate.top50.spec import Top50Spec
-from benchgate.top50.terms import JOB, Counters, Top50Terms
+from benchgate.top50.terms import JOB, Counters, Top50Notes, Top50Terms
 from benchgate.util import money, secrets
-
-type Row = tuple[str, str]
 
 
 def plan(
@@ -20,29 +18,34 @@ def plan(
     version: checkout.Version,
     one_call: int,
     unofficial: list[str],
-) -> Plan:
+) -> Plan[Top50Terms, Top50Notes]:
     counters, route, simulated = terms.checkout.counters, terms.routers.route(JOB), terms.routers.simulated
     priced = all(target.rates for target in route.reach.serving)
     worst = one_call * counters.all_generations if priced else None
     commit, edited = checkout.history(terms.checkout.path)
     provenance = [
-        ("Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
+        Row("setup", "Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
         *found.rows,
-        ("Version", str(version)),
-        ("Checkout", f"{terms.checkout.path}" + f", at {commit}" * bool(commit)),
-        ("Target ref", terms.checkout.ref),
-        ("Counters", _counters(counters)),
-        ("Engine", " ".join([terms.engine.name, *terms.engine.flags]) + ", with :z" * terms.engine.relabel),
+        Row("setup", "Version", str(version)),
+        Row("setup", "Checkout", f"{terms.checkout.path}" + f", at {commit}" * bool(commit)),
+        Row("setup", "Target ref", terms.checkout.ref),
+        Row("setup", "Counters", _counters(counters)),
+        Row(
+            "setup",
+            "Engine",
+            " ".join([terms.engine.name, *terms.engine.flags]) + ", with :z" * terms.engine.relabel,
+        ),
     ]
     uncovered = routes.unrecorded(terms.routers)
     rows = [
         *_money_rows(spec, terms, budget, worst, one_call),
-        (
+        Row(
+            "scope",
             "This approves",
             "The image, and the benchmark's preflight, which makes one paid call. "
             f"The {counters.rules} episodes need a second approval.",
         ),
-        *[("Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *[Row("uncovered", "Not covered", "\n".join(uncovered))] * bool(uncovered),
         *provenance,
         *_effect_rows(spec, terms),
     ]
@@ -52,26 +55,24 @@ def plan(
     return Plan(
         workload="top50",
         budget=budget,
-        terms=terms.model_dump(mode="json"),
+        terms=terms,
         title=f"Top50, {terms.intent}: the image and the preflight" + " (simulated models)" * simulated,
         output=spec.output,
         trials=counters.rules,
         reachable=sorted({target.model for target in route.reach.targets}),
         rows=rows,
         warnings=[*warnings, *below_worst_case(budget, money.usd(worst))],
-        notes={
-            "worst_case_usd": money.usd(worst),
-            "generations": counters.all_generations,
-            "version": {"checkout": version.own, "latest": version.latest, "state": version.state},
-            "submission": str(terms.submission),
-            "warnings": warnings,
-            "provenance": provenance,
-            "failing_rules": unofficial if terms.intent == "official" else [],
-            "simulated": simulated,
-            "resumable": False,
-            "spend_is_unseen": terms.spend_is_unseen,
-            "unmetered": [*uncovered, *[_direct(terms)] * (terms.metering == "direct")],
-        },
+        failing_rules=unofficial if terms.intent == "official" else [],
+        notes=Top50Notes(
+            worst_case_usd=money.usd(worst),
+            generations=counters.all_generations,
+            version={"checkout": version.own, "latest": version.latest, "state": version.state},
+            submission=str(terms.submission),
+            warnings=warnings,
+            provenance=[row[1:] for row in provenance],
+            simulated=simulated,
+            unmetered=[*uncovered, *[_direct(terms)] * (terms.metering == "direct")],
+        ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
 
@@ -100,9 +101,10 @@ def _money_rows(
     elif terms.metering == "direct":
         held = "It is checked against the router's records each second, so one call can pass it."
     default = " That is the worst case." * (spec.ceiling_usd is None and worst is not None)
-    yield "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}.{default} {held}"
+    yield Row("ceiling", "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}.{default} {held}")
     each = f" at up to {money.show(one_call)}" if worst is not None else ""
-    yield (
+    yield Row(
+        "cost",
         "Worst case",
         f"{money.show(worst)}: {counters.all_generations} generations{each}, "
         f"each with a full context and {counters.max_tokens:,} tokens of output.",
@@ -111,7 +113,8 @@ def _money_rows(
 
 def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
     built = "compile one here, which needs about 8 GB of memory and cannot be uploaded from"
-    yield (
+    yield Row(
+        "image",
         "Image",
         {
             "pull": f"Pull {terms.image.name}.",
@@ -120,21 +123,27 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
             "local": f"The local image {terms.image.name}, which cannot be uploaded from.",
         }[terms.image.source],
     )
-    yield "Output", str(terms.submission)
-    yield (
+    yield Row("output", "Output", str(terms.submission))
+    yield Row(
+        "effects",
         "Upload goal",
         "Official. Finishing uploads nothing: `benchgate publish` audits the result and asks again."
         if terms.intent == "official"
         else "Keep it here. Nothing is uploaded.",
     )
     if terms.installs:
-        yield "Installs", "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs)
+        yield Row(
+            "installs",
+            "Installs",
+            "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs),
+        )
     if terms.notify:
-        yield "Notifies", f"{terms.notify}, with the headline and a link"
+        yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
     meter = [f"the meter on {terms.engine.listen}"] * (terms.metering == "meter")
     starts = [*meter, *routes.starts(terms.routers), "one container"]
-    yield "Starts", "; ".join(starts) + ". All are stopped afterwards."
-    yield (
+    yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
+    yield Row(
+        "output",
         "Keeps",
         f"Ledger, logs, report and a private copy of the output, in a new folder under {spec.output}.",
     )

@@ -9,6 +9,7 @@ from benchgate.router import describe, inspect, prices, probe
 from benchgate.router import spec as router_spec
 from benchgate.router.spec import Routed
 from benchgate.router.terms import Route, Routers, Routing
+from benchgate.runs.plan import Row
 from benchgate.spec.fields import Protocol
 from benchgate.top50.spec import Top50Spec
 from benchgate.top50.terms import JOB, Model
@@ -42,7 +43,7 @@ _DIRECT = "Say `metering: direct`, which gives up the ceiling, or go through a B
 class EndpointInspection:
     model: Model
     router: inspect.RouterInspection
-    rows: list[tuple[str, str]]
+    rows: list[Row]
     warnings: list[str]
 
 
@@ -63,7 +64,7 @@ def resolve(spec: Top50Spec) -> EndpointInspection:
             hint = "If the endpoint is not a BitRouter, give its address as `api_base` in place of `url`."
             raise BadInput("\n".join([*getattr(error, "problems", [str(error)]), hint])) from None
         raise
-    rows = [row for row in describe.rows(router.terms, router) if row[0] not in ("Route", "Evidence")]
+    rows = [row for row in describe.rows(router.terms, router) if row.key not in ("route", "evidence")]
     warnings = [*describe.warnings(router.terms, router, set()), *inspect.unused_prices(routed, router.terms)]
     return EndpointInspection(
         Model(name=f"openai/{entry}", protocol=spec.protocol or "chat"), router, rows, warnings
@@ -127,8 +128,8 @@ def _plain(
     relayed = {JOB: Routing(origin=where)} if spec.metering == "meter" else {}
     routers = Routers(kind="existing", url=url, key=key, routings=relayed, routes=[route])
     rows = [
-        ("Endpoint", f"{where}; key from {key or 'nowhere'}"),
-        ("Models", describe.model(route.reach.targets[0])),
+        Row("endpoint", "Endpoint", f"{where}; key from {key or 'nowhere'}"),
+        Row("routing", "Models", describe.model(route.reach.targets[0])),
     ]
     unused = [
         f"`prices` has `{name}`, which is not the model."

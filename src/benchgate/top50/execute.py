@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -13,10 +12,13 @@ import structlog
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.halt import Halt
 from benchgate.meter import ledger
+from benchgate.runs.events import Invocation
 from benchgate.runs.folder import Run
+from benchgate.session.execution import Execution
 from benchgate.session.live import Session
-from benchgate.top50 import engine, result, submission
-from benchgate.top50.terms import JOB, Top50Terms, last, private_folder
+from benchgate.top50 import engine, result, simulated, submission
+from benchgate.top50.events import EpisodesStarted, ImageReady, Preflight, RunnerEnded
+from benchgate.top50.terms import JOB, Top50Terms, private_folder
 from benchgate.util import files, processes, secrets
 
 PREFLIGHT_REQUESTS = 5
@@ -27,11 +29,18 @@ WIND_DOWN_SECONDS = 60
 log = structlog.get_logger()
 
 
-def prepare(session: Session) -> None:
-    terms = Top50Terms.of(session.approval.plan)
+def prepare(execution: Execution) -> Session:
+    terms = Top50Terms.of(execution.approval.plan)
     direct = terms.metering == "direct"
     host = terms.engine.listen if direct else None
-    session.open(terms.routers, {JOB: JOB}, router_host=host or "127.0.0.1", direct=direct)
+    return Session(
+        execution,
+        terms.routers,
+        {JOB: JOB},
+        router_host=host or "127.0.0.1",
+        direct=direct,
+        script=simulated.answer,
+    )
 
 
 @contextmanager
@@ -53,11 +62,11 @@ def stamp_taken(terms: Top50Terms) -> Iterator[None]:
 
 def preflight(session: Session) -> None:
     run, terms = session.run, Top50Terms.of(session.approval.plan)
-    session.progress = replace(session.progress, stage="Preflight")
+    session.progress.begin("Preflight")
     with _runner(session, terms, "preflight") as child:
         _wait(session, child, lambda: None)
     time.sleep(0.2 * (terms.metering == "direct"))  # for the call's record to land
-    session.reconcile()
+    session.watch.reconcile()
     halt, said = session.stop_signal.halt, files.tail(child.log, 1 << 20)
     if halt and halt.cause in ("user", "disk"):
         raise halt
@@ -70,7 +79,7 @@ def preflight(session: Session) -> None:
         failures.append("It made no call that we could see, so the ceiling would not hold this runner.")
     passes = ", ".join(re.findall(r"(?m)^\s*PASS\s+([^:\n]+)", said))
     text = "\n  ".join(["failed:", *failures]) if failures else f"passed: {passes or 'it exited with 0'}"
-    run.notice("preflight", text, passed=not failures)
+    run.events.append(Preflight(text=text, passed=not failures))
     if failures:
         raise Halt(
             halt.cause if halt and halt.cause in ("ceiling", "policy", "quota") else "smoke",
@@ -85,13 +94,13 @@ def episodes(session: Session) -> None:
     session.stop_signal.check()
     refuse_to_overwrite(terms)
     terms.submission.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    session.progress = replace(session.progress, stage="Triage")
-    session.run.notice("episodes", "The episodes started.")
+    session.progress.begin("Triage")
+    session.run.events.append(EpisodesStarted(text="The episodes started."))
     watch = _Checkpoints(session, terms.submission)
     with _runner(session, terms, "run") as child:
         _wait(session, child, watch.look)
     watch.look()
-    session.run.notice("ended", "The runner ended.")
+    session.run.events.append(RunnerEnded(text="The runner ended."))
     if child.poll():
         session.stop_signal.request(
             "harness", f"The runner exited with {child.poll()}: {child.output_tail()}"
@@ -137,17 +146,17 @@ def _wait(session: Session, child: processes.Child, look: Callable[[], None]) ->
 @contextmanager
 def _runner(session: Session, terms: Top50Terms, phase: str) -> Iterator[processes.Child]:
     """The container is gone before its token is withdrawn."""
-    run, image = session.run, last(session.run, "image")
+    run, image = session.run, session.run.events.last(ImageReady)
     assert image
-    session.direct_phase = phase
+    session.watch.direct_phase = phase
     with ExitStack() as stack:
         api_base, key, port = stack.enter_context(connection(session, terms, phase))
         argv = engine.command(terms.engine, run, _env_file(run, terms, api_base), port)
         if phase == "preflight":
-            argv += [image["id"], "--preflight"]
+            argv += [image.id, "--preflight"]
         else:
-            argv += [*engine.output_flags(terms.engine, terms.submission.parent), image["id"]]
-        run.notice("invocation", " ".join(argv), job=JOB, phase=phase)
+            argv += [*engine.output_flags(terms.engine, terms.submission.parent), image.id]
+        run.events.append(Invocation(text=" ".join(argv), job=JOB, phase=phase))
         log.info("Starting the runner", phase=phase)
         path = run.folder / "logs" / f"{phase}.log"
         child = processes.Child(argv, env={"API_KEY": key}, log=path, grace=5, hold=session.hold)
@@ -197,20 +206,14 @@ class _Checkpoints:
     def __init__(self, session: Session, path: Path) -> None:
         self._session, self._path = session, path
         self._seen: tuple[int, int] | None = None
-        self._first: tuple[float, int] | None = None
 
     def look(self) -> None:
         with suppress(OSError, BadInput):
             stat = self._path.stat()
             if (now := (stat.st_mtime_ns, stat.st_size)) == self._seen:
                 return
-            self._seen, summary = now, submission.read(self._path)
-            began, before = self._first = self._first or (time.monotonic(), summary.completed)
-            new, left = summary.completed - before, self._session.progress.planned - summary.completed
-            self._session.progress = replace(
-                self._session.progress,
-                stage="Episodes",
-                finished=summary.completed,
-                passed=len(summary.claims),
-                seconds_left=left * (time.monotonic() - began) / new if new else None,
-            )
+            summary, progress = submission.read(self._path), self._session.progress
+            if progress.current.stage != "Episodes":
+                progress.begin("Episodes")
+            progress.count(finished=summary.completed, passed=len(summary.claims))
+            self._seen = now

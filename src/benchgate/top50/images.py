@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -12,6 +11,7 @@ import structlog
 from benchgate.errors import BenchgateError
 from benchgate.session.live import Session
 from benchgate.top50 import checkout, engine
+from benchgate.top50.events import ImageOrigin, ImageReady, PullFailed
 from benchgate.top50.terms import Top50Terms
 from benchgate.util import processes
 
@@ -23,20 +23,23 @@ log = structlog.get_logger()
 
 def get(session: Session) -> None:
     terms = Top50Terms.of(session.approval.plan)
-    session.progress = replace(session.progress, stage="Image")
+    session.progress.begin("Image")
+    origin: ImageOrigin
     name, origin = (terms.image.name, "local") if terms.image.id else _pull_or_build(session, terms)
     if not (id := terms.image.id or engine.image_id(terms.engine, name)):
         raise BenchgateError(f"`make` succeeded, but {terms.engine.name} has no image {name}.")
     words = {"pulled": "pulled", "built": "built here", "local": "a local image"}[origin]
-    session.run.notice("image", f"{name}, {words} ({id[:19]})", id=id, origin=origin)
+    session.run.events.append(ImageReady(text=f"{name}, {words} ({id[:19]})", id=id, origin=origin))
 
 
-def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, str]:
+def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, ImageOrigin]:
     if terms.image.source != "build":
         failure = _make(session, terms, "runner-pull", terms.image.name)
         if engine.came_from_registry(terms.engine, terms.image.name):
             if failure:
-                session.run.notice("fallback", "The pull failed, so the copy from an earlier pull was used.")
+                session.run.events.append(
+                    PullFailed(text="The pull failed, so the copy from an earlier pull was used.")
+                )
             return terms.image.name, "pulled"
         failure = failure or "the image of that name did not come from its registry"
         if terms.image.source == "pull":

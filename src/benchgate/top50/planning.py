@@ -11,14 +11,14 @@ from benchgate.meter.pricing import Bounds
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, describe, endpoint, engine
 from benchgate.top50.spec import Top50Spec
-from benchgate.top50.terms import JOB, Checkout, Engine, Image, Top50Terms
+from benchgate.top50.terms import JOB, Checkout, Engine, Image, Top50Notes, Top50Terms
 from benchgate.util import money
 
 RANKABLE_MODEL = re.compile(r"[A-Za-z0-9._:/-]+")
 """The validator refuses any other id, but only once the run is paid for."""
 
 
-def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan:
+def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Notes]:
     """A plan that is resolved again skips the check of its stamp, which by then may be the run's own."""
     problems = Problems()
     with ThreadPoolExecutor() as pool:

@@ -1,14 +1,14 @@
 """The terms of a Top50 plan, and where a run keeps what is Top50's own."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import BaseModel
 
 from benchgate.router.terms import Routers
 from benchgate.runs.folder import Run
 from benchgate.runs.installs import Install
-from benchgate.runs.plan import Plan
+from benchgate.runs.plan import Notes, Terms
 from benchgate.spec.fields import Protocol
 from benchgate.util import files
 from benchgate.util.files import Json
@@ -75,7 +75,7 @@ class Model(BaseModel):
     """A plain gateway's address, as the user wrote it."""
 
 
-class Top50Terms(BaseModel):
+class Top50Terms(Terms):
     intent: Literal["private", "official"]
     checkout: Checkout
     stamp: str
@@ -89,10 +89,6 @@ class Top50Terms(BaseModel):
     checked_image: str | None = None
     """In the second plan: the id of the image that passed the preflight."""
 
-    @classmethod
-    def of(cls, plan: Plan) -> Self:
-        return cls.model_validate(plan.terms)
-
     @property
     def submission(self) -> Path:
         return self.checkout.path / "out" / self.stamp / "submission.json"
@@ -102,9 +98,12 @@ class Top50Terms(BaseModel):
         return self.metering == "direct" and not self.routers.has_records
 
 
-def last(run: Run, kind: str) -> Json | None:
-    """The run's latest notice of this kind: `image`, `preflight`, `episodes` or `upload`."""
-    return next((notice for notice in reversed(run.notices()) if notice["kind"] == kind), None)
+class Top50Notes(Notes):
+    generations: int
+    version: Json
+    submission: str
+    warnings: list[str]
+    """Those that the second plan repeats."""
 
 
 def result_file(run: Run) -> Path:

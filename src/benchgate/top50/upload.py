@@ -18,11 +18,11 @@ from benchgate.runs import approval, registry
 from benchgate.runs import folder as runs
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
-from benchgate.top50 import checklist, checkout, result, submission
-from benchgate.top50.terms import Top50Terms, kept_file, last
+from benchgate.runs.plan import Budget, Plan, Row, Terms
+from benchgate.top50 import checklist, checkout, collect, result, submission
+from benchgate.top50.events import EpisodesStarted, Uploaded, UploadState
+from benchgate.top50.terms import Top50Terms, kept_file
 from benchgate.util import files, processes, secrets
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 INTAKE = "https://intake.prb-bench.workers.dev/submit"
@@ -48,7 +48,7 @@ class Options(BaseModel):
     checkout: Path | None = None
 
 
-class Upload(BaseModel):
+class Upload(Terms):
     """The terms of an upload."""
 
     run: str
@@ -95,7 +95,9 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
 
 def _was_to_write(run: Run, path: Path) -> bool:
     """A run that was killed before it could keep its file."""
-    return bool(last(run, "episodes")) and Top50Terms.of(approval.latest_plan(run)).submission == path
+    return (
+        bool(run.events.last(EpisodesStarted)) and Top50Terms.of(approval.latest_plan(run)).submission == path
+    )
 
 
 def _destination() -> str:
@@ -123,12 +125,12 @@ def plan(run: Run, options: Options) -> Plan:
         raise GuardStop("\n  ".join([f"{found.path} cannot be uploaded:", *failing]))
     if (earlier := _standing(run, test=options.test)) and not options.again:
         raise GuardStop(
-            f"{earlier['text']}\nIt is not sent twice. `benchgate top50 upload --again` overrides that."
+            f"{earlier.text}\nIt is not sent twice. `benchgate top50 upload --again` overrides that."
         )
     _token(options, url)
 
     audited, name = (
-        checks.audit(run.folder, extra_secrets=[options.token]),
+        checks.audit(run.folder, collect.study, extra_secrets=[options.token]),
         str(kept_file(run).relative_to(run.folder)),
     )
     checks.require_own_secrets(audited)
@@ -153,49 +155,60 @@ def plan(run: Run, options: Options) -> Plan:
     review = sorted({finding.kind for finding in sent if finding.level == "review"})
     kind = "A test, which stays off the board" if options.test else "Official"
     rows = [
-        ("Destination", f"{url}, the benchmark's private store; token from {options.token}"),
-        ("File", f"{found.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
-        (
+        Row("effects", "Destination", f"{url}, the benchmark's private store; token from {options.token}"),
+        Row("effects", "File", f"{found.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
+        Row(
+            "effects",
             "Claims",
             f"{count(len(summary.claims), 'bug')} by {summary.model}, in {summary.completed} episodes",
         ),
-        ("Kind", f"{kind}. It is sent once. The intake only queues it; scoring comes later."),
-        ("Sends", "The whole file, with its certificates and transcripts"),
-        ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items)),
-        ("Audit", f"No credential is sent. {count(len(upload.waivers), 'waiver')}."),
-        ("Sensitivity", "; ".join(review) or "nothing was flagged"),
+        Row("effects", "Kind", f"{kind}. It is sent once. The intake only queues it; scoring comes later."),
+        Row("effects", "Sends", "The whole file, with its certificates and transcripts"),
+        Row(
+            "checklist",
+            "Checklist",
+            "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items),
+        ),
+        Row("effects", "Audit", f"No credential is sent. {count(len(upload.waivers), 'waiver')}."),
+        Row("effects", "Sensitivity", "; ".join(review) or "nothing was flagged"),
     ]
     return Plan(
         workload="top50",
         action="publish",
         budget=Budget(ceiling=0),
-        terms=upload.model_dump(mode="json"),
+        terms=upload,
         title=f"Upload the Top50 result of {summary.model}" + ", as a test" * options.test,
         output=run.folder.parent,
         trials=summary.completed,
         reachable=[],
         rows=rows,
         warnings=[item.detail for item in items if item.result == PERSON]
-        + ([f"This may make a duplicate. {earlier['text']}"] if earlier else []),
-        notes={"resumable": False},
+        + ([f"This may make a duplicate. {earlier.text}"] if earlier else []),
     )
 
 
-def _standing(run: Run, *, test: bool) -> Json | None:
+def _standing(run: Run, *, test: bool) -> Uploaded | None:
     """An earlier upload that the intake has, or may have. One that never ended is among them."""
-    endings = {n["attempt"]: n for n in run.notices() if n["kind"] == "upload" and n["test"] == test}
-    return next((notice for notice in reversed(endings.values()) if notice["state"] != "refused"), None)
+    endings = {upload.attempt: upload for upload in run.events.of(Uploaded) if upload.test == test}
+    return next((upload for upload in reversed(endings.values()) if upload.state != "refused"), None)
 
 
 def send(granted: Approval) -> None:
-    run, upload = granted.run, Upload.model_validate(granted.plan.terms)
+    run, upload = granted.run, Upload.of(granted.plan)
     options, file = upload.options, kept_file(run)
     if files.file_digest(file) != upload.sha256:
         raise NotApproved(f"{file} changed after it was audited, which voids the approval. Nothing was sent.")
     env = {"PRB_SUBMIT_URL": upload.url, "PRB_ACCESS_TOKEN": _token(options, upload.url)}
-    facts = {"attempt": upload.earlier_uploads + 1, "test": options.test}
-    run.notice("upload", "An upload began and never ended, so it may be queued.", state="sending", **facts)
-    finish_run.refresh(run)  # so that the audit still passes after a crash here
+    attempt = upload.earlier_uploads + 1
+    run.events.append(
+        Uploaded(
+            text="An upload began and never ended, so it may be queued.",
+            state="sending",
+            attempt=attempt,
+            test=options.test,
+        )
+    )
+    finish_run.refresh(run, collect.study)  # so that the audit still passes after a crash here
     done = checkout.python(
         upload.client,
         *("-m", "benchmark.submit", "--predictions", str(file), "--timeout", f"{options.timeout_sec:g}"),
@@ -204,16 +217,24 @@ def send(granted: Approval) -> None:
         timeout=10 * options.timeout_sec + 60,
     )
     state, text, id = _ending(done)
-    run.notice("upload", f"The {'test ' * options.test}upload {text}", state=state, submission_id=id, **facts)
-    if not last(run, "episodes"):  # the upload is all that an adopted file's run does
+    run.events.append(
+        Uploaded(
+            text=f"The {'test ' * options.test}upload {text}",
+            state=state,
+            submission_id=id,
+            attempt=attempt,
+            test=options.test,
+        )
+    )
+    if not run.events.last(EpisodesStarted):  # the upload is all that an adopted file's run does
         code = int(state != "queued")
         run.update(state=runs.STATES[code], exit_code=code, reason=f"The upload {text}")
-    finish_run.refresh(run)
+    finish_run.refresh(run, collect.study)
     if state != "queued":
         raise BenchgateError(f"The upload {text}")
 
 
-def _ending(done: CompletedProcess[str]) -> tuple[str, str, str | None]:
+def _ending(done: CompletedProcess[str]) -> tuple[UploadState, str, str | None]:
     """Only a clear refusal, or a connection that was never made, shows that the intake does not have it."""
     if not done.returncode and (id := re.search(r"\bid (\S+)", done.stdout)):
         return "queued", f"is queued as {id[1]}. It is not scored yet; scoring runs daily.", id[1]

@@ -170,7 +170,7 @@ def _cost(outcome: Outcome, result: Json) -> Json:
 def _origin(job: Path) -> tuple[str, bool]:
     """The id of the job's run, or else its own name; and whether it was planned as an official run."""
     if run := run_of(job):
-        return run.id, approval.latest_plan(run).terms.get("intent") == "official"
+        return run.id, approval.latest_plan(run).terms.as_json().get("intent") == "official"
     return job.name, False
 
 

@@ -5,12 +5,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import cast
 
 from benchgate.errors import BadInput, suggest
 from benchgate.results import pairs, summary
 from benchgate.results.outcomes import Cost, Outcome, Request, Study
-from benchgate.runs import approval
-from benchgate.runs.folder import Run
 from benchgate.trajectories import atif, facts, pairing
 from benchgate.trajectories.atif import Step, ToolCall, Trajectory
 from benchgate.trajectories.redaction import Redactor
@@ -144,14 +143,12 @@ def difference(first: Json, other: Json) -> Json:
 
 
 def reader(study: Study, tasks: list[Routes]) -> Reader:
-    """A Harbor trial has a folder of its own. A matrix's are in one file, which is read once for `tasks`."""
-    if not tasks or not study.root or approval.latest_plan(run := Run(study.root)).workload != "matrix":
+    """Choose how trajectories are read. Those that share one file are read once, for all of `tasks`."""
+    if not tasks or not study.trajectories:
         return trajectory_of
-    from benchgate.trajectories import shots
-
     wanted = {outcome.trial for routes in tasks for own in routes.values() for outcome in every(own)}
-    found = shots.trajectories(run, wanted)
-    return lambda outcome: found[outcome.trial]
+    found = study.trajectories(wanted)
+    return lambda outcome: cast(Trajectory, found[outcome.trial])
 
 
 def trajectory_of(outcome: Outcome) -> Trajectory:

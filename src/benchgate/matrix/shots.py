@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
 from benchgate.matrix import records
+from benchgate.matrix.terms import MatrixTerms
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.trajectories import chat, trials
@@ -15,7 +16,7 @@ from benchgate.util.files import Json
 
 def of_run(run: Run, without: Container[tuple[Path, str]] = ()) -> Iterator[Rollout]:
     """`without` holds trials, each as its run's folder and its id."""
-    simulated = bool(approval.latest_plan(run).notes.get("simulated"))
+    simulated = MatrixTerms.of(approval.latest_plan(run)).simulated
     for shot in records.shots(run):
         if (run.folder, shot.trial) in without:
             continue

@@ -4,8 +4,8 @@ import os
 import re
 
 import httpx
+from pydantic import BaseModel
 
-from benchgate.aws.terms import Archive
 from benchgate.errors import BadInput
 from benchgate.router.binary import PINNED
 from benchgate.spec.aws import Release
@@ -14,6 +14,12 @@ from benchgate.util.files import Json
 OFFICIAL_RELEASES = "https://api.github.com/repos/bitrouter/bitrouter/releases"
 _TARGETS = {"x86_64": "x86_64-unknown-linux-gnu", "arm64": "aarch64-unknown-linux-gnu"}
 _ASK = "Name one as `endpoint.aws.release: {version: V, url: URL, sha256: SUM}`."
+
+
+class Archive(BaseModel):
+    version: str
+    url: str
+    sha256: str
 
 
 def _get(url: str) -> httpx.Response:

@@ -5,13 +5,12 @@ import re
 from dataclasses import dataclass
 
 from benchgate.audit import checklist
-from benchgate.benchmark import reward_keys
-from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput, Problems, suggest
 from benchgate.harbor import agents, datasets, jobconfig, launcher, lifetimes, remote, sandbox
+from benchgate.harbor import reward_keys as harbor_reward_keys
 from benchgate.harbor import spec as harbor_spec
 from benchgate.harbor.datasets import Found
-from benchgate.harbor.spec import Dataset, Tasks
+from benchgate.harbor.spec import Dataset, JobSpec, Tasks
 from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
 from benchgate.simulator import tasks as demo_tasks
 from benchgate.util import files, secrets, trees
@@ -32,7 +31,7 @@ class CellInspection:
 
 
 def inspect(
-    spec: HarborSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
+    spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
 ) -> CellInspection:
     usable, problems = harbor if installed else None, Problems()
     base: Json = {}
@@ -95,7 +94,7 @@ def inspect(
             f"({some(restricted, 3)}). Docker needs an image registry "
             "for that, and Harbor aborts the whole job without one."
         )
-    warnings += reward_keys.warnings(tasks, spec.reward)
+    warnings += harbor_reward_keys.warnings(tasks, spec.reward)
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
     name = datasets.label(config)
     cell = Cell(
@@ -205,7 +204,7 @@ def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
     return agent.model_copy(update={"version": version})
 
 
-def _host_variables(spec: HarborSpec, tasks: list[Found], config: Json) -> list[str]:
+def _host_variables(spec: JobSpec, tasks: list[Found], config: Json) -> list[str]:
     """The variables of this machine that Harbor is given, since a task, the config or the spec asks."""
     required = dict.fromkeys(spec.harbor.env, True)
     texts = (value for _, value in trees.leaves(config) if isinstance(value, str))

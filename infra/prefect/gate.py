@@ -3,18 +3,16 @@
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, cast
 
-import httpx
 import structlog
-from prefect import get_client, get_run_logger, runtime
+from prefect import get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.responses import SetStateStatus
-from prefect.context import FlowRunContext
 from prefect.exceptions import FlowPauseTimeout, Pause, PrefectHTTPStatusError
 from prefect.flow_runs import pause_flow_run, suspend_flow_run
 from prefect.input import RunInput
@@ -22,8 +20,9 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from pydantic import Field, ValidationError
 
-from benchgate.errors import BadInput, BenchgateError, NotApproved
+from benchgate.errors import BenchgateError, NotApproved
 from benchgate.infra.prefect import announce, hooks, server
+from benchgate.infra.prefect.flow_runs import name_flow_run, run_link, ui_link
 from benchgate.runs import approval, plan_view
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import STATES, Run
@@ -45,36 +44,6 @@ class GateAnswer(RunInput):
     @property
     def by(self) -> str:
         return self.approver.strip() or "someone in the Prefect UI"
-
-
-def ui_link(page: str) -> str:
-    """Empty where the server has no UI."""
-    if not server.has_ui():
-        return ""
-    settings = get_current_settings()
-    root = (settings.ui_url or "").rstrip("/")
-    return f"{root}/{page}" if server.is_cloud(settings.api.url or "") else f"{root}/v2/{page}"
-
-
-def run_link() -> str:
-    return ui_link(f"runs/flow-run/{runtime.flow_run.id}")
-
-
-def name_flow_run(run: Run) -> None:
-    """Give the flow run the id by which the command line, the folder and notifications know the run."""
-    if runtime.flow_run.name != run.id:
-        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-            client.set_flow_run_name(runtime.flow_run.id, run.id)
-
-
-def refuse_if_asked_elsewhere(folder: Path) -> None:
-    """A flow run that has already asked, and finds no trace of it, is on a worker with another disk."""
-    context = FlowRunContext.get()
-    if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
-        raise BadInput(
-            f"This worker ({socket.gethostname()}) cannot see the run's folder "
-            f"under {folder}. Every worker must have that folder at the same path."
-        )
 
 
 @contextmanager

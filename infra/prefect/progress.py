@@ -1,0 +1,79 @@
+"""Show a run's progress in the terminal, in its folder and in Prefect."""
+
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import cast
+from uuid import UUID
+
+import httpx
+from prefect import get_client, runtime
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+
+from benchgate.infra.prefect import hooks
+from benchgate.session.execution import Execution
+from benchgate.util import files, money
+from benchgate.util.files import Json
+
+PAUSED = "Paused in Prefect."
+
+
+def snapshot(execution: Execution) -> Json:
+    plan = execution.approval.plan
+    return asdict(execution.progress.current) | {
+        "spend_usd": money.usd(execution.spent),
+        "ceiling_usd": money.usd(plan.budget.ceiling),
+        "simulated": plan.notes.simulated,
+    }
+
+
+@contextmanager
+def published(execution: Execution) -> Iterator[None]:
+    """Publish progress until the block ends, and stop the run if Prefect cancels or pauses it.
+
+    There are two threads, so that a Prefect server that hangs holds up neither the terminal nor the run.
+    """
+    done, cli = threading.Event(), hooks.current()
+
+    def locally() -> None:
+        last = None
+        while not done.wait(0.5):
+            cli.on_progress(now := snapshot(execution))
+            if now != last:
+                with suppress(OSError):
+                    files.write_json(execution.run.progress_file, last := now)
+
+    def in_prefect() -> None:
+        artifact, shown = None, None
+        while not done.wait(2):
+            now = snapshot(execution)
+            text = (
+                f"{now['finished']} of {now['planned']} trials; "
+                f"{money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
+            )
+            with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
+                state = client.read_flow_run(runtime.flow_run.id).state
+                if state and (state.is_cancelling() or state.is_cancelled()):
+                    execution.stop_signal.request("user", "Cancelled in Prefect.")
+                if state and state.is_paused():
+                    execution.stop_signal.request("user", PAUSED)
+                if text != shown:
+                    artifact = artifact or cast(UUID, create_progress_artifact(0, description=text))
+                    update_progress_artifact(
+                        artifact, 100 * now["finished"] / max(now["planned"], 1), description=(shown := text)
+                    )
+
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(loop,), daemon=True)
+        for loop in (locally, in_prefect)
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        threads[0].join()
+        cli.on_progress(None)

@@ -1,0 +1,32 @@
+"""Show a finished run in Prefect, and announce it."""
+
+import base64
+from contextlib import suppress
+
+import httpx
+from prefect.artifacts import create_markdown_artifact
+
+from benchgate.errors import BenchgateError
+from benchgate.infra.prefect import announce, flow_runs
+from benchgate.report import charts, render
+from benchgate.runs.approval import latest_plan
+from benchgate.runs.folder import Run
+from benchgate.util.files import Json
+
+
+def publish(run: Run, figures: Json, failure: BenchgateError | None) -> None:
+    with suppress(httpx.HTTPError, RuntimeError):  # the folder is the record; Prefect's copy is a view
+        create_markdown_artifact(_with_chart(figures), key="report", description=f"Run {run.id}")
+    event, text = ("stopped", str(failure)) if failure else ("finished", figures["headline"])
+    flags = [flag for row in figures["history"] if row["run"] == run.id for flag in row["flags"]]
+    announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), flow_runs.run_link())
+
+
+def _with_chart(figures: Json) -> str:
+    title, _, rest = render.as_markdown(figures).partition("\n## ")
+    picture = ""
+    if figures["scored"] and (chart := charts.score_against_cost(figures)):
+        chart = chart.replace("currentColor", "#7b8494").replace("<svg ", '<svg width="560" ')
+        encoded = base64.b64encode(chart.encode()).decode()
+        picture = f"![Score against cost](data:image/svg+xml;base64,{encoded})\n"
+    return f"{title}\n{picture}\n## {rest}"

@@ -1,0 +1,63 @@
+"""A run's own copy of the earlier results that it reuses."""
+
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from benchgate.benchmark.terms import Reused
+from benchgate.meter.ledger import Call
+from benchgate.results import caching
+from benchgate.results.outcomes import RouteResults
+from benchgate.runs.folder import Run
+from benchgate.util import files
+from benchgate.util.markup import count
+
+
+@cache
+def _codec() -> TypeAdapter[RouteResults]:
+    codec = TypeAdapter(RouteResults)
+    codec.rebuild(_types_namespace={"Call": Call})
+    return codec
+
+
+def _copy(run: Run, item: Reused) -> Path:
+    return run.folder / "reused" / f"{files.digest([item.cell, item.route])[:12]}.json"
+
+
+def kept(run: Run, item: Reused) -> RouteResults:
+    """No outcomes, if the run stopped before it had copied them."""
+    path = _copy(run, item)
+    arm = (
+        _codec().validate_python(files.read_json(path)["arm"])
+        if path.exists()
+        else RouteResults("", planned=1)
+    )
+    arm.name, arm.group, arm.stage = item.route, item.cell, None
+    caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
+    arm.reused = {"source": item.source, "ended": item.ended and item.ended.isoformat()}
+    return arm
+
+
+def in_words(item: Reused, now: datetime) -> str:
+    age = f"{age_in_words(now - item.ended)} old" if item.ended else "of unknown age"
+    return (
+        f"the results of {item.source}, {age}. The two sides did not run at the same time, "
+        "so a model, provider or price that has changed since is part of the difference."
+    )
+
+
+def age_in_words(span: timedelta) -> str:
+    minutes = max(int(span.total_seconds() // 60), 0)
+    if minutes < 120:
+        return count(minutes, "minute")
+    return count(minutes // 60, "hour") if minutes < 48 * 60 else count(minutes // (24 * 60), "day")
+
+
+def is_kept(run: Run, item: Reused) -> bool:
+    return _copy(run, item).exists()
+
+
+def keep(run: Run, item: Reused, results: RouteResults) -> None:
+    files.write_json(_copy(run, item), {"arm": _codec().dump_python(results, mode="json")})

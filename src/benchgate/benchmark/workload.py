@@ -1,0 +1,54 @@
+"""The Harbor workload, as the shared flow runs it: one part for each pair of dataset and agent."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from benchgate.benchmark import collect, execute, planning, recovery, resume, rounds
+from benchgate.benchmark.spec import HarborSpec
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.harbor.terms import Cell
+from benchgate.lifecycle.workload import Batch, Part, Workload
+from benchgate.session.execution import Execution
+from benchgate.session.live import Session
+
+
+def _prepare(execution: Execution) -> list[Part]:
+    terms = HarborTerms.of(execution.approval.plan, execution.run)
+    if terms.installs:
+        planning.check_with_harbor(terms)
+    session = execute.prepare(execution)
+    return [Part(partial(_smoke, session, cell), _batches(session, terms, cell)) for cell in terms.cells]
+
+
+def _smoke(session: Session, cell: Cell) -> None:
+    recovery.through_outages(session, cell, partial(execute.run_smokes, session, cell))
+
+
+def _batches(session: Session, terms: HarborTerms, cell: Cell) -> Iterator[Batch]:
+    yield Batch("Run the trials", partial(_run_jobs, session, cell))
+    for number in rounds.due(session.run, terms, cell):
+        yield Batch(f"Run round {number}, and look", partial(_run_round, session, cell, number))
+
+
+def _run_round(session: Session, cell: Cell, number: int) -> None:
+    _run_jobs(session, cell, number)
+    run, plan = session.run, session.approval.plan
+    arms = [arm for arm in collect.arms(run, plan) if arm.group == cell.name]
+    rounds.look(run, HarborTerms.of(plan, run), cell, number, arms)
+
+
+def _run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
+    recovery.through_outages(session, cell, partial(execute.run_jobs, session, cell, round))
+    if recovery.add_reruns(session, cell):
+        recovery.through_outages(session, cell, partial(execute.run_jobs, session, cell))
+
+
+WORKLOAD = Workload(
+    spec=HarborSpec,
+    plan=planning.plan,
+    prepare=_prepare,
+    collect=collect.study,
+    plan_resume=resume.plan,
+    spec_for_resume=resume.spec_for_resume,
+    clean_up_after_crash=resume.clean_up_after_crash,
+)

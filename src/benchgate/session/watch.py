@@ -1,0 +1,155 @@
+"""Look each second at what may stop a live run: the user, the disk, the routers and their records."""
+
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from benchgate.errors import BadInput
+from benchgate.halt import StopSignal
+from benchgate.router import config, evidence, launch
+from benchgate.router.terms import Routers
+from benchgate.runs.events import ConfigChanged, Event, RouterNotice, Sleep
+from benchgate.runs.folder import Run
+from benchgate.util import files, processes
+
+WATCH_SECONDS = 1.0
+LOW_DISK_BYTES = 32 << 20
+"""Stop while there is still room to cancel trials and write the report."""
+MOST_RESTARTS = 10
+RESTART_WINDOW_SECONDS = 600
+"""A launched router that exits more often than that in this time is given up."""
+
+
+class Watch:
+    def __init__(
+        self,
+        run: Run,
+        routers: Routers,
+        upstreams: dict[str, launch.Upstream],
+        reconciler: evidence.Reconciler,
+        stop_signal: StopSignal,
+        *,
+        direct: bool,
+    ) -> None:
+        self._run, self._routers, self._upstreams = run, routers, upstreams
+        self._reconciler, self._stop_signal, self._direct = reconciler, stop_signal, direct
+        self.direct_phase: str | None = None
+        """With direct metering: the phase under which the router's new records are booked."""
+        self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
+        self._reconciling = threading.Lock()
+        self._noticed: set[str] = set()
+        self._differing: set[str] = set()
+        self._restarted: dict[str, processes.Child] = {}
+        self._restarts: list[float] = []
+
+    def reconcile(self) -> None:
+        """Hold the ledger against the records that the router has written since the last time."""
+        with self._reconciling:
+            try:
+                if self._direct and self.direct_phase:
+                    self._reconciler.watch_direct(self._since, self.direct_phase)
+                self._reconciler.poll()
+            except BadInput as error:
+                if self._direct:
+                    self._stop_signal.request("router", f"{error} Without them nothing holds the ceiling.")
+                self._record_once("records", RouterNotice(text=str(error)))
+            except OSError as error:
+                self._stop_signal.request("disk", f"Cannot write {self._run.ledger}: {error.strerror}.")
+
+    def finish(self) -> None:
+        """Book the last records, of which a streamed request's lands just after its reply."""
+        if self._reconciler.is_waiting or self._direct:
+            time.sleep(0.2)
+        self.reconcile()
+        with suppress(BadInput):  # `reconcile` has left a notice
+            evidence.keep(self._run, self._routers)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def loop() -> None:
+            wall, awake = time.time(), time.monotonic()
+            while not done.wait(WATCH_SECONDS):
+                slept = (time.time() - wall) - (time.monotonic() - awake)
+                wall, awake = time.time(), time.monotonic()
+                try:
+                    self._look(slept)
+                except Exception as error:  # a run that nobody watches must not go on
+                    self._stop_signal.request(
+                        "disk" if isinstance(error, OSError) else "router",
+                        f"The run cannot be watched: {error!r}.",
+                    )
+
+        thread = threading.Thread(target=loop, name="watch", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _look(self, slept: float) -> None:
+        if self._run.stop_request.exists():
+            self._stop_signal.request("user", "Stopped by `benchgate stop`.")
+        if shutil.disk_usage(self._run.folder).free < LOW_DISK_BYTES:
+            self._stop_signal.request("disk", f"The disk that holds {self._run.folder} is nearly full.")
+        self._keep_routers_running()
+        if slept > 30:
+            began = (datetime.now(UTC) - timedelta(seconds=slept)).isoformat()
+            self._run.events.append(
+                Sleep(
+                    text=f"This machine slept for {slept:.0f} s, "
+                    "which may have decided the trials then running.",
+                    began=began,
+                    ended=files.now(),
+                )
+            )
+        for routing in self._routers.routings.values():
+            if (
+                self._routers.kind == "existing"
+                and routing.path
+                and routing.config
+                and routing.path not in self._noticed
+            ):
+                self._check_config(routing.path, routing.config)
+        self.reconcile()
+
+    def _keep_routers_running(self) -> None:
+        """Start a launched router again if it has exited. Its clients see a short blip."""
+        for url, upstream in {upstream.url: upstream for upstream in self._upstreams.values()}.items():
+            child = self._restarted.get(url, upstream.child)
+            if not child or child.poll() is None:
+                continue
+            now = time.monotonic()
+            self._restarts = [at for at in self._restarts if now - at < RESTART_WINDOW_SECONDS]
+            if not upstream.restart or len(self._restarts) >= MOST_RESTARTS:
+                self._stop_signal.request("router", f"BitRouter keeps exiting. Its log is {child.log}.")
+                continue
+            child.stop()
+            self._restarts.append(now)
+            self._restarted[url] = upstream.restart()
+            self._run.events.append(
+                RouterNotice(text=f"BitRouter exited, and was started again. Its log is {child.log}.")
+            )
+
+    def _check_config(self, path: str, approved: config.Config) -> None:
+        """Stop if a config differs on two looks in a row. One that is being saved is empty for a moment."""
+        with suppress(BadInput):
+            if config.load(Path(path)) == approved:
+                self._differing.discard(path)
+                return
+        if path in self._differing:
+            text = f"The routing config {path} changed during the run. The router may have reloaded it."
+            self._stop_signal.request("policy", f"{text} Restore it to resume, or start a new run.")
+            self._record_once(path, ConfigChanged(text=text))
+        self._differing.add(path)
+
+    def _record_once(self, subject: str, event: Event) -> None:
+        if subject not in self._noticed:
+            self._noticed.add(subject)
+            self._run.events.append(event)
