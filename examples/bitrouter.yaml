@@ -1,1 +1,1 @@
-../src/benchgate/demo/bitrouter.yaml
+../src/benchgate/simulator/bitrouter.yaml
