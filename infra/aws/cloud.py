@@ -52,7 +52,7 @@ def explained(kind: type[BenchgateError] = BenchgateError) -> Iterator[None]:
         yield
     except ClientError as error:
         said = str(error.response.get("Error", {}).get("Message", "")).partition(" Encoded authorization")[0]
-        advice = " `benchgate aws policy SPEC` prints what is needed." * (code(error) in _DENIED)
+        advice = " `benchgate aws policy SPEC` prints what is needed." if code(error) in _DENIED else ""
         text = f"AWS refused {error.operation_name} ({code(error)}): {said.rstrip('. ')}.{advice}"
         raise kind(secrets.redact(text)) from None
     except (BotoCoreError, ResponseParserError) as error:

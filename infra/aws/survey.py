@@ -187,7 +187,9 @@ def price(cloud: Cloud, setting: str, instance_type: str, disk: tuple[str, int],
     storage = _listed_price(cloud, setting, volumeApiName=disk[0], productFamily="Storage")
     hourly = machine + storage * disk[1] / HOURS_IN_A_MONTH + PUBLIC_ADDRESS_USD * public_ip
     address = (
-        f"; and ${PUBLIC_ADDRESS_USD:g} an hour, AWS's published rate, for its public address" * public_ip
+        f"; and ${PUBLIC_ADDRESS_USD:g} an hour, AWS's published rate, for its public address"
+        if public_ip
+        else ""
     )
     return Price(
         hourly=math.ceil(round(hourly * money.MICRO, 3)),

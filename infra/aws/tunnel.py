@@ -48,7 +48,7 @@ class Tunnel:
     def complaint(self) -> str:
         if self._log.exists():
             return f" The tunnel said: {processes.output_tail(files.tail(self._log))}"
-        return " Its SSM agent has not connected." * (self._asked.access == "ssm")
+        return " Its SSM agent has not connected." if self._asked.access == "ssm" else ""
 
     def close(self) -> None:
         if self._child:

@@ -42,7 +42,7 @@ def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool
         "run",
         "--json",
         f"--approve={approve}",
-        *["--again"] * again,
+        *(["--again"] if again else []),
     ]
     if trust_commands:
         command.append("--trust-commands")

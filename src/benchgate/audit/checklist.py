@@ -116,12 +116,14 @@ def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: i
     datasets, agents = config.get("datasets") or [], config.get("agents") or []
     dataset = datasets[0] if datasets else {}
     version = as_text(dig(dataset, "ref") or dig(dataset, "version"))
-    wrong = [f"it must be exactly one dataset, {rules.dataset}"] * (
-        len(datasets) != 1 or dig(dataset, "name") != rules.dataset or bool(config.get("tasks"))
+    wrong = (
+        [f"it must be exactly one dataset, {rules.dataset}"]
+        if len(datasets) != 1 or dig(dataset, "name") != rules.dataset or bool(config.get("tasks"))
+        else []
     )
-    wrong += _set(dataset, ["path", "repo", "registry_path"]) + [
-        f"version {version} is not {rules.version}"
-    ] * bool(rules.version and version != rules.version)
+    wrong += _set(dataset, ["path", "repo", "registry_path"]) + (
+        [f"version {version} is not {rules.version}"] if rules.version and version != rules.version else []
+    )
     if wrong or rules.version:
         yield _judged("dataset revision", wrong, f"{rules.dataset}@{version}")
     else:
@@ -140,19 +142,25 @@ def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: i
     else:
         yield _judged(
             "task count",
-            [f"{tasks} of the {rules.tasks} tasks"] * (tasks not in (None, rules.tasks)),
+            ([f"{tasks} of the {rules.tasks} tasks"] if tasks not in (None, rules.tasks) else []),
             f"all {rules.tasks} tasks",
         )
     attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
     yield _judged(
         "attempts",
-        [f"{attempts} for each task, and {rules.attempts} are required"] * (attempts < rules.attempts),
+        (
+            [f"{attempts} for each task, and {rules.attempts} are required"]
+            if attempts < rules.attempts
+            else []
+        ),
         f"{attempts} for each task",
     )
 
     limits = ["override_timeout_sec", "override_setup_timeout_sec", "max_timeout_sec"]
-    timeouts = [f"timeout_multiplier is {config.get('timeout_multiplier')}"] * (
-        config.get("timeout_multiplier") not in (None, 1)
+    timeouts = (
+        [f"timeout_multiplier is {config.get('timeout_multiplier')}"]
+        if config.get("timeout_multiplier") not in (None, 1)
+        else []
     )
     timeouts += (
         _set(config, _MULTIPLIERS)
@@ -172,7 +180,8 @@ def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: i
     extras = _set(
         config, ["extra_instructions", "extra_instruction_paths", "override_error_policy", "user_agent"]
     ) + _set(config.get("retry"), ["max_retries"], "retry.")
-    extras += ["compare it with the board's own job config"] * rules.own_job_config
+    if rules.own_job_config:
+        extras.append("compare it with the board's own job config")
     yield _judged("job config", extras, "nothing is added to the tasks", ruled=None)
     hosts = [
         line
@@ -192,14 +201,14 @@ def _process_items(config: Json, rules: Rules, routed: bool, visibility: str | N
     allowed = rules.routed_endpoint_allowed
     yield _judged(
         "routed endpoint",
-        [stance[allowed]] * routed,
+        ([stance[allowed]] if routed else []),
         "no router",
         ruled=None if allowed is None else not allowed,
     )
     if visibility and rules.visibility:
         yield _judged(
             "visibility",
-            [f"{visibility}, and must be {rules.visibility}"] * (visibility != rules.visibility),
+            ([f"{visibility}, and must be {rules.visibility}"] if visibility != rules.visibility else []),
             visibility,
         )
     else:
@@ -214,7 +223,9 @@ def _process_items(config: Json, rules: Rules, routed: bool, visibility: str | N
 def warnings(rules: Rules) -> list[str]:
     age = (datetime.now(UTC).date() - rules.retrieved).days
     board = {"closed": "is closed to community entries", "unknown": "may or may not be open"}.get(rules.board)
-    found = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] * bool(board)
-    return found + [f"These rules were read {age} days ago. Check them against {rules.source}."] * (
-        age > OLD_AFTER_DAYS
+    found = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] if board else []
+    return found + (
+        [f"These rules were read {age} days ago. Check them against {rules.source}."]
+        if age > OLD_AFTER_DAYS
+        else []
     )

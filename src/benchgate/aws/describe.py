@@ -28,7 +28,8 @@ def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], e
     """`earlier` is what a run that is resumed may still have in AWS."""
     granted = documents(terms)
     rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
-    rows += [Row("aws", "AWS quota", "; ".join(quotas))] * bool(quotas)
+    if quotas:
+        rows.append(Row("aws", "AWS quota", "; ".join(quotas)))
     rows += [
         Row("aws", f"{_IDENTITIES[name]} policy", _actions(document)) for name, document in granted.items()
     ]
@@ -50,7 +51,7 @@ def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], e
     return plan.model_copy(
         update={
             "terms": plan.terms.model_copy(update={"aws": terms.model_dump(mode="json")}),
-            "title": plan.title + f", plus up to {money.show(terms.most)} on AWS" * bool(terms.most),
+            "title": plan.title + (f", plus up to {money.show(terms.most)} on AWS" if terms.most else ""),
             "rows": [
                 *plan.rows[:1],
                 Row("cost", "AWS cost", "\n".join(_costs(terms))),
@@ -81,7 +82,9 @@ def _rate(part: Machines) -> str:
 
 
 def _identity(spec: Authority, principal: str) -> str:
-    how = [f"profile {spec.profile}"] * bool(spec.profile) + [f"role {spec.role_arn}"] * bool(spec.role_arn)
+    how = ([f"profile {spec.profile}"] if spec.profile else []) + (
+        [f"role {spec.role_arn}"] if spec.role_arn else []
+    )
     return f"{spec.account} in {spec.region}, as {principal} ({', '.join(how)})"
 
 

@@ -87,8 +87,8 @@ def _secrets(spec: Aws, references: Mapping[str, str], service: str) -> list[str
 def instance(spec: Aws, secrets: Mapping[str, str]) -> list[Grant]:
     """Empty when the host needs no role."""
     channels = "CreateControlChannel CreateDataChannel OpenControlChannel OpenDataChannel"
-    by_ssm = ["*"] * (spec.access == "ssm")
-    logs = [spec.arn("logs", f"log-group:{spec.log_group}:*")] * bool(spec.log_group)
+    by_ssm = ["*"] if spec.access == "ssm" else []
+    logs = [spec.arn("logs", f"log-group:{spec.log_group}:*")] if spec.log_group else []
     grants = [
         _grant("ReadSecrets", "secretsmanager GetSecretValue", _secrets(spec, secrets, "secretsmanager")),
         _grant("ReadParameters", "ssm GetParameter", _secrets(spec, secrets, "ssm")),

@@ -222,16 +222,15 @@ def study(run: Run) -> Study:
         *dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged)),
         *(f"{item.route} reuses {reused_results.in_words(item, began)}" for item in reused_by(plan)),
     ]
-    limits += [f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."] * bool(
-        terms.deviations
-    )
-    limits += [
-        "A route that stopped early has a verdict on a sample of the tasks, and no benchmark score. "
-        "Stopping at a clear result tends to overstate the size of the difference."
-    ] * any(arm.is_sample for arm in sides)
-    limits += ["The routes ran in turn, not side by side."] * (
-        terms.order == "sequential" and len(terms.routers.routes) > 1
-    )
+    if terms.deviations:
+        limits.append(f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial.")
+    if any(arm.is_sample for arm in sides):
+        limits.append(
+            "A route that stopped early has a verdict on a sample of the tasks, and no benchmark score. "
+            "Stopping at a clear result tends to overstate the size of the difference."
+        )
+    if terms.order == "sequential" and len(terms.routers.routes) > 1:
+        limits.append("The routes ran in turn, not side by side.")
     in_routes = sum(arm.cost.high or 0 for arm in sides if not arm.reused)
     in_trials = sum(call.committed for call in calls if call.phase == "run")
     configs: Json = {f"Harbor job config: {cell.name}": cell.config for cell in terms.cells}

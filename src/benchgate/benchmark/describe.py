@@ -94,10 +94,9 @@ def plan(
         workload="harbor",
         budget=budget,
         terms=binding,
-        title=f"{kind}: {'up to ' * bool(spec.rounds)}{count(trials, 'trial')} "
+        title=f"{kind}: {'up to ' if spec.rounds else ''}{count(trials, 'trial')} "
         f"on {count(len({job.route for job in terms.jobs}), 'route')}"
-        + " (simulated models)"
-        * terms.routers.simulated,
+        + (" (simulated models)" if terms.routers.simulated else ""),
         output=spec.output,
         trials=trials,
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
@@ -260,7 +259,9 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
             "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"
         )
     if to := terms.publish:
-        shared = f", shared with {', '.join([*to.share, *to.share_users])}" * bool(to.share or to.share_users)
+        shared = (
+            f", shared with {', '.join([*to.share, *to.share_users])}" if to.share or to.share_users else ""
+        )
         yield Row(
             "effects",
             "Upload",
@@ -271,8 +272,10 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
             ),
         )
     yield Row("installs", "Installs", "\n".join(installs) or "Nothing")
-    meters = [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})] * (
-        terms.metering == "meter"
+    meters = (
+        [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})]
+        if terms.metering == "meter"
+        else []
     )
     starts = [
         *meters,
@@ -285,7 +288,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         "output",
         "Keeps",
         f"Jobs, ledger, evidence and report, in a new folder under {spec.output}."
-        + " Nothing is uploaded." * (not terms.publish),
+        + (" Nothing is uploaded." if not terms.publish else ""),
     )
 
 

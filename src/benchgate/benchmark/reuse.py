@@ -51,7 +51,7 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[Ro
     problems, reused, rows = Problems(), [], []
     for position, (name, route) in enumerate(spec.routes.items()):
         for cell in terms.cells if route.source else ():
-            lead = name + f" ({cell.name})" * (len(terms.cells) > 1)
+            lead = name + (f" ({cell.name})" if len(terms.cells) > 1 else "")
             with problems.collecting():
                 if route.source == LAST:
                     earlier, why_not = _last(spec.output, name, route, cell, terms)
@@ -72,7 +72,9 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[Ro
                     ended=earlier.ended,
                 )
                 reused.append(item)
-                otherwise = " This digest also lets it run, once they are too old." * (route.source == LAST)
+                otherwise = (
+                    " This digest also lets it run, once they are too old." if route.source == LAST else ""
+                )
                 what = reused_results.in_words(item, datetime.now(UTC))
                 text = f"{lead}: {what} It gets no request and no budget."
                 rows.append(Row("reuse", "Reuses", text + otherwise))
@@ -195,7 +197,8 @@ def _differences(earlier: _Earlier, cell: Cell, terms: HarborTerms, max_age_days
         for name in theirs | ours
         if theirs.get(name) != ours.get(name)
     ]
-    found += ["settings: the job has no readable config.json"] * (not config)
+    if not config:
+        found.append("settings: the job has no readable config.json")
     if _too_old(earlier, max_age_days):
         age = reused_results.age_in_words(datetime.now(UTC) - earlier.ended) if earlier.ended else "unknown"
         found.append(f"age: {age}, and `max_age_days` is {max_age_days:g}")

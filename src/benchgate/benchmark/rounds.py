@@ -109,11 +109,13 @@ def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Route
     for other, pair in zip(others, compare.against(baseline, others, margin, "reward-kept"), strict=True):
         decided = pair["verdict"] != "inconclusive"
         stuck = not decided and bool(later) and _is_stuck(baseline, other, later, margin)
-        stopped += [other.name] * (decided or stuck)
+        if decided or stuck:
+            stopped.append(other.name)
         said.append(
             f"{other.name} " + ("can no longer reach a verdict" if stuck else f"is {pair['verdict']}")
         )
-    stopped += [baseline.name] * (len(stopped) == len(others))
+    if len(stopped) == len(others):
+        stopped.append(baseline.name)
     text = f"After round {number} of {len(cell.rounds or [])}: {'; '.join(said)}"
     run.events.append(Look(text=text, cell=cell.name, round=number, stopped=stopped))
     log.info(text)

@@ -124,8 +124,8 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
         trials=sum(job.trials for job in terms.jobs if job.name in jobs),
         reachable=[],
         rows=rows,
-        warnings=["The run did not complete."] * (run.recorded()["state"] != "completed")
-        + ["The models were simulated."] * terms.routers.simulated,
+        warnings=(["The run did not complete."] if run.recorded()["state"] != "completed" else [])
+        + (["The models were simulated."] if terms.routers.simulated else []),
     )
 
 
@@ -197,13 +197,14 @@ def send(granted: Approval) -> None:
             )
             run.events.append(
                 Uploaded(
-                    text=text + f" Redacted: {some(changes[job], 20)}." * bool(changes[job]),
+                    text=text + (f" Redacted: {some(changes[job], 20)}." if changes[job] else ""),
                     job=job,
                     state=state,
                     redacted=changes[job],
                 )
             )
-            failures += [text] * (state != "complete")
+            if state != "complete":
+                failures.append(text)
         if failures:
             raise BenchgateError(
                 "\n".join([*failures, "Nothing is retried by itself. Publishing again continues the upload."])

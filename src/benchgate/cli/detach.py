@@ -19,7 +19,7 @@ def run(spec: Path, folder: Path, how: run_flow.Answering, *, as_json: bool) -> 
     log = files.home() / "logs" / f"{run.id}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "benchgate", "run", str(spec), "--json", "--run-id", run.id]
-    command += ["--approve", how.digest, *["--again"] * how.again] if how.digest else ["--wait"]
+    command += ["--approve", how.digest, *(["--again"] if how.again else [])] if how.digest else ["--wait"]
     with log.open("wb") as errors, log.with_suffix(".json").open("wb") as ending:
         flow = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=ending, stderr=errors, start_new_session=True

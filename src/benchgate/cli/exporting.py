@@ -107,7 +107,10 @@ def _lines(
     origins = [exports.locate(name) for name in names]
     like = (target or Path(origins[0].name)).expanduser().absolute()
     stem = like.name.removesuffix(".jsonl").removesuffix(".ndjson").removesuffix(".rollouts")
-    paths = {kind: like.parent / f"{stem}.{kind}.jsonl" for kind in ["rollouts"] * rollouts + ["sft"] * sft}
+    paths = {
+        kind: like.parent / f"{stem}.{kind}.jsonl"
+        for kind in (["rollouts"] if rollouts else []) + (["sft"] if sft else [])
+    }
     paths |= {next(iter(paths)): like} if target else {}
     try:
         tally = exports.write(origins, choices, rollouts=paths.get("rollouts"), sft=paths.get("sft"))

@@ -65,13 +65,16 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
         lines.append(progress.words(found["progress"]))
     elif found["ceiling_usd"] is not None:
         lines.append(f"Spent: {show_usd(found['spend_usd'])} of {show_usd(found['ceiling_usd'])}")
-    lines += [f"Report: {found['report']}"] * bool(found["report"])
-    lines += [f"To read the plan and answer: benchgate approve {run.id}"] * bool(found["digest"])
+    if found["report"]:
+        lines.append(f"Report: {found['report']}")
+    if found["digest"]:
+        lines.append(f"To read the plan and answer: benchgate approve {run.id}")
     lines += [
         f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
         for name in found["sandboxes_left"]
     ]
-    lines += [f"It may still have resources in AWS: benchgate aws status {run.id}"] * found["left_in_aws"]
+    if found["left_in_aws"]:
+        lines.append(f"It may still have resources in AWS: benchgate aws status {run.id}")
     if found["state"] in ("crashed", "interrupted", "stopped", "failed") and _is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
@@ -96,8 +99,9 @@ def status(
         output.emit({"runs": found})
         return
     for run in found:
-        left = f"  sandboxes left: {len(run['sandboxes_left'])}" * bool(run["sandboxes_left"])
-        left += "  may have resources in AWS" * run["left_in_aws"]
+        left = f"  sandboxes left: {len(run['sandboxes_left'])}" if run["sandboxes_left"] else ""
+        if run["left_in_aws"]:
+            left += "  may have resources in AWS"
         output.result(
             f"{run['run_id']}  {run['state']:<11}  {show_usd(run['spend_usd']):>10}  {run['run_dir']}{left}"
         )

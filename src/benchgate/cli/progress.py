@@ -17,8 +17,7 @@ def words(progress: Json) -> str:
         f"{progress['stage']}: {progress['finished']}/{progress['planned']} trials, "
         f"{progress['passed']} passed, {progress['errored']} errored, "
         f"{show_usd(progress['spend_usd'])} of {show_usd(progress['ceiling_usd'])}"
-        + " (simulated)"
-        * progress["simulated"]
+        + (" (simulated)" if progress["simulated"] else "")
     )
     if not (seconds := progress["seconds_left"]):
         return text

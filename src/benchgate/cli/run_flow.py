@@ -182,8 +182,8 @@ def _next_step(run: Run, figures: Json, error: BenchgateError) -> str:
     if not figures.get("resumable", True):
         return ""
     if any(not route["complete"] for route in figures["routes"]):
-        return f" To continue: {run.resume_command}" + " --ceiling DOLLARS" * (
-            getattr(error, "cause", "") == "ceiling"
+        return f" To continue: {run.resume_command}" + (
+            " --ceiling DOLLARS" if getattr(error, "cause", "") == "ceiling" else ""
         )
     if any(route.get("faults", {}).get("unknown_trials") for route in figures["routes"]):
         return f" To repeat the trials that faults decided: {run.resume_command} --rerun-faults"

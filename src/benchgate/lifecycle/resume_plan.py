@@ -51,9 +51,13 @@ def plan(
             f"{money.show(totals.committed)} is spent. Raise it with --ceiling."
         )
     available = budget.ceiling - totals.committed
-    change = f", changed from {money.show(last.budget.ceiling)}" * (budget.ceiling != last.budget.ceiling)
-    unsure = f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case" * bool(
-        totals.unknown_calls
+    change = (
+        f", changed from {money.show(last.budget.ceiling)}" if budget.ceiling != last.budget.ceiling else ""
+    )
+    unsure = (
+        f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case"
+        if totals.unknown_calls
+        else ""
     )
     tight = (
         f"What is left is below the headroom of {money.show(headroom)}, "
@@ -66,7 +70,7 @@ def plan(
             "budget": budget,
             "terms": terms.model_copy(update={"resume": resume}),
             "title": f"Resume {run.id}: {count(sum(left.values()), unit)} left"
-            + " (simulated models)" * last.notes.simulated,
+            + (" (simulated models)" if last.notes.simulated else ""),
             "trials": sum(left.values()),
             "rows": [
                 Row("ceiling", "Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
@@ -75,8 +79,11 @@ def plan(
                     "Left",
                     f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}",
                 ),
-                *[Row("cost", "Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
-                * bool(budget.requests),
+                *(
+                    [Row("cost", "Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
+                    if budget.requests
+                    else []
+                ),
                 Row(
                     "scope",
                     "Remaining",

@@ -32,7 +32,7 @@ def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> J
     if total < (most := plan.budget.ceiling + _machines(plan)):
         raise BadInput(
             f"{money.show(total)} in all does not cover one "
-            f"run's ceiling{' and machines' * bool(_machines(plan))} of {money.show(most)}."
+            f"run's ceiling{' and machines' if _machines(plan) else ''} of {money.show(most)}."
         )
     record = {
         "digest": plan.digest,

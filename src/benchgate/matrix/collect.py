@@ -168,7 +168,7 @@ def _table(terms: MatrixTerms, rows: list[Json], judge_cost: int) -> Table:
     shares |= {"Exact match": "exact_match"} if any(row["exact_match"] is not None for row in rows) else {}
     cells = [
         [
-            row["benchmark"] + f" ({MODEL_LABELLED})" * row["model_labelled"],
+            row["benchmark"] + (f" ({MODEL_LABELLED})" if row["model_labelled"] else ""),
             row["cell"],
             row["profile"].removeprefix("sha256:")[:8],
             f"{row['resolved']} / {row['errored']} of {row['n']}",
@@ -178,12 +178,12 @@ def _table(terms: MatrixTerms, rows: list[Json], judge_cost: int) -> Table:
         for row in rows
     ]
     note = "Errors and empty answers count as wrong."
-    note += " A cell's cost includes its searches and its analyst." * bool(
-        terms.search or ANALYST in terms.seats
-    )
-    note += f" The judge cost {money.show(judge_cost)}, which is in no cell's cost." * (JUDGE in terms.seats)
+    if terms.search or ANALYST in terms.seats:
+        note += " A cell's cost includes its searches and its analyst."
+    if JUDGE in terms.seats:
+        note += f" The judge cost {money.show(judge_cost)}, which is in no cell's cost."
     head = ["Benchmark", "Cell", "Profile", "Resolved / errored", *shares, "Cost"]
-    return Table("Matrix" + " (simulated)" * terms.simulated, head, cells, note)
+    return Table("Matrix" + (" (simulated)" if terms.simulated else ""), head, cells, note)
 
 
 def _limits(terms: MatrixTerms, benchmarks: list[Benchmark], results: list[CellResult]) -> list[str]:

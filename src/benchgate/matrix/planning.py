@@ -132,7 +132,7 @@ def _described(
     for_nothing = terms.simulated and not profiles.real_money(terms)
     overrun = profiles.overrun(terms, min(terms.concurrency, terms.trials))
     provenance = [*_matrix_rows(terms), *profiles.rows(found)]
-    searches = ", a search where it has a provider," * bool(terms.search)
+    searches = ", a search where it has a provider," if terms.search else ""
     rows = [
         Row(
             "ceiling",
@@ -146,7 +146,7 @@ def _described(
             "Estimate",
             "unknown: there is no earlier run of these cells and benchmarks in the output folder."
             if estimate is None
-            else f"{money.show(estimate)}{', besides the judge' * (JUDGE in terms.seats)}: "
+            else f"{money.show(estimate)}{', besides the judge' if JUDGE in terms.seats else ''}: "
             f"{basis.replace('this agent and dataset', 'these cells and benchmarks')}.",
         ),
         Row("cost", "Calls", _calls(terms)),
@@ -154,18 +154,25 @@ def _described(
             "cost",
             "Smoke",
             f'First, for each profile{searches} one unscored question: "{runner.SMOKE_PROMPT}"'
-            + " Then the judge grades one right and one wrong answer for each benchmark."
-            * (JUDGE in terms.seats)
+            + (
+                " Then the judge grades one right and one wrong answer for each benchmark."
+                if JUDGE in terms.seats
+                else ""
+            )
             + " All inside the ceiling.",
         ),
-        *[Row("uncovered", "Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *([Row("uncovered", "Not covered", "\n".join(uncovered))] if uncovered else []),
         *provenance,
         *(
             Row("setup", "First task", _first_task(name, suite, spec.benchmarks[name]))
             for name, suite in suites.items()
         ),
         *_power_rows(terms),
-        *[Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")] * bool(terms.notify),
+        *(
+            [Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")]
+            if terms.notify
+            else []
+        ),
         Row(
             "installs",
             "Installs",
@@ -190,7 +197,7 @@ def _described(
         budget=budget,
         terms=terms,
         title=f"Matrix: {count(terms.trials, 'trial')} on {count(len(terms.cells), 'cell')}"
-        + " (simulated models)" * terms.simulated,
+        + (" (simulated models)" if terms.simulated else ""),
         output=spec.output,
         trials=terms.trials,
         reachable=terms.reachable,
@@ -211,11 +218,11 @@ def _described(
 def method(terms: MatrixTerms, cell: Cell) -> str:
     """How a cell goes about a task, apart from its model."""
     seat = terms.seats[cell.name]
-    parts = [seat.backend + f" by {seat.search}" * bool(seat.search)]
-    parts += [f"best of {cell.best_of}"] * (cell.best_of > 1)
-    parts += [f"up to {cell.rounds} rounds" + " with an analyst" * (ANALYST in terms.seats)] * (
-        cell.rounds > 1
-    )
+    parts = [seat.backend + (f" by {seat.search}" if seat.search else "")]
+    if cell.best_of > 1:
+        parts.append(f"best of {cell.best_of}")
+    if cell.rounds > 1:
+        parts.append(f"up to {cell.rounds} rounds" + (" with an analyst" if ANALYST in terms.seats else ""))
     return ", ".join(parts)
 
 
@@ -226,21 +233,26 @@ def _calls(terms: MatrixTerms) -> str:
     )
     samples = sum(cell.best_of for cell in terms.cells)
     shots = sum(cell.best_of * cell.rounds for cell in terms.cells)
-    parts = [f"{'Up to ' * (shots > samples)}{count(each * shots, 'answer')}"]
-    parts += [count(judged * shots, "grade") + " by the judge"] * bool(judged)
-    parts += [count(each * (shots - samples), "reading") + " by the analyst"] * (ANALYST in terms.seats)
+    parts = [f"{'Up to ' if shots > samples else ''}{count(each * shots, 'answer')}"]
+    if judged:
+        parts.append(count(judged * shots, "grade") + " by the judge")
+    if ANALYST in terms.seats:
+        parts.append(count(each * (shots - samples), "reading") + " by the analyst")
     several = any(seat.search or seat.job or seat.profile.retry for seat in terms.seats.values())
     return (
         f"{', '.join(parts)}. {count(terms.concurrency, 'trial')} at once, "
         f"and {terms.timeout_sec} s for each call."
-        + " Searches, tool loops, sandboxes and retries make several calls for one answer."
-        * several
+        + (
+            " Searches, tool loops, sandboxes and retries make several calls for one answer."
+            if several
+            else ""
+        )
     )
 
 
 def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
     for benchmark in terms.benchmarks:
-        source, plugin = benchmark.source, f" of {benchmark.plugin}" * bool(benchmark.plugin)
+        source, plugin = benchmark.source, (f" of {benchmark.plugin}" if benchmark.plugin else "")
         grades = (
             f"{MODEL_LABELLED} by the judge" if benchmark.needs_judge else f"graded by {benchmark.grading}"
         )

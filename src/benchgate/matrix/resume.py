@@ -45,8 +45,11 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             "Tasks, profiles and routing are as first approved. Replies that were paid for are read from the "
             "journal, and a call that was under way when the run stopped is sent, and paid for, again.",
         ),
-        *[Row("scope", "Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")]
-        * bool(added),
+        *(
+            [Row("scope", "Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")]
+            if added
+            else []
+        ),
         *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
         Row("output", "Keeps", f"Everything in {run.folder}."),
     ]

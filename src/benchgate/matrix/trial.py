@@ -81,7 +81,8 @@ def _attempt(
         except TurnFailed as failure:
             return failed("Lost" if failure.kind == "Lost" else "AnalystError", failure, failure.fault)
         parts.append(f"An analyst's advice:\n{advice[:SHOWN_CHARS]}")
-    parts += ["Try again."] * bool(earlier)
+    if earlier:
+        parts.append("Try again.")
 
     try:
         attempt.reply = runner.ask(job.cell.name, "\n\n".join(parts), key=key, timeout_sec=terms.timeout_sec)

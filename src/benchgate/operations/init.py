@@ -116,8 +116,8 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
         "routing": "{template: auto-router}, {config: FILE}, {custom: ...} or {declared: [MODELS]}",
         "routes": "a name for each entry model; the first is the baseline",
     }
-    missing = [key for key, value in chosen.items() if not value and value != 0] + ["dataset"] * (
-        "dataset" not in chosen
+    missing = [key for key, value in chosen.items() if not value and value != 0] + (
+        ["dataset"] if "dataset" not in chosen else []
     )
     order = ("intent", "dataset", "agent", "endpoint", "routing", "routes", "ceiling_usd")
     lines = [f"# {hints[key]}\n{key}:{'' if key in missing else ' ' + _flow(chosen[key])}\n" for key in order]

@@ -75,7 +75,7 @@ def of(names: list[str] | None = None) -> Json:
             {
                 "if": {
                     "properties": {"workload": {"const": name}},
-                    "required": ["workload"] * (name != workloads.DEFAULT),
+                    "required": (["workload"] if name != workloads.DEFAULT else []),
                 },
                 "then": roots[model, "validation"],
             }

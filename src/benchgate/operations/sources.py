@@ -93,8 +93,11 @@ def side_by_side(names: list[str]) -> Study:
         limits=list(
             dict.fromkeys(
                 [
-                    *["benchgate did not run these side by side, under one plan."]
-                    * (len({str(study.provenance[:2]) for study in studies}) > 1),
+                    *(
+                        ["benchgate did not run these side by side, under one plan."]
+                        if len({str(study.provenance[:2]) for study in studies}) > 1
+                        else []
+                    ),
                     *(limit for study in studies for limit in study.limits),
                 ]
             )

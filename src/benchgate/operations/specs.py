@@ -40,7 +40,7 @@ def load(path: Path, *, base: Path | None = None) -> Common:
     except ValidationError as error:
         problems += explain(error, document, ignore=set(missing))
     if problems:
-        hint = " (`benchgate init` can write a spec)" * (model is HarborSpec)
+        hint = " (`benchgate init` can write a spec)" if model is HarborSpec else ""
         raise Unresolved(list(dict.fromkeys(problems)), f"{path} is not ready{hint}:")
     return spec
 

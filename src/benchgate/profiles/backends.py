@@ -88,7 +88,7 @@ class PendingTurn:
     def whole(self, last: Answer) -> Answer:
         """The last step's answer, with the transcript and the cost of them all."""
         steps = [*self._searches, *self._turns]
-        reply = [{"role": "assistant", "content": last.text}] * bool(last.text)
+        reply = [{"role": "assistant", "content": last.text}] if last.text else []
         return replace(
             last,
             usage=total_usage([step.usage for step in self._turns]),

@@ -219,7 +219,9 @@ def rows(found: ActorInspection) -> Iterator[Row]:
 def _seat(seat: ResolvedActor) -> str:
     profile = seat.profile
     where = f"route {seat.route}" if seat.route else f"up to {money.show(seat.worst()[1])} a turn"
-    searching = f", search by {seat.search}" if seat.search else ", no search" * (seat.backend == "research")
+    searching = (
+        f", search by {seat.search}" if seat.search else (", no search" if seat.backend == "research" else "")
+    )
     shown = {name: json.dumps(value, ensure_ascii=False) for name, value in profile.behaviour.items()}
     settings = "".join(
         f"; {name} {text[:57] + '...' if len(text) > 60 else text}" for name, text in shown.items()

@@ -145,7 +145,10 @@ class Profile(Settings):
     def opening(self, prompt: str) -> list[Json]:
         """The messages that put `prompt` to this profile."""
         system = "\n".join(filter(None, [self.system_prompt, *(self.instructions or [])]))
-        return [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": prompt}]
+        return [
+            *([{"role": "system", "content": system}] if system else []),
+            {"role": "user", "content": prompt},
+        ]
 
     def check_carried(self, backend: str, carried: Collection[str]) -> None:
         if dropped := [f"`{name}`" for name in self.behaviour if name not in carried]:

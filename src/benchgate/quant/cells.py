@@ -39,7 +39,7 @@ def dates(cells: list[Cell], order: str | None, problems: list[str]) -> list[dat
     for cell in cells:
         fitting: dict[str, date | None] = {name: day for name in readings if (day := _date(cell.text, name))}
         if not fitting:
-            like = f" in the order {' or '.join(readings)}" * (len(readings) < 3)
+            like = f" in the order {' or '.join(readings)}" if len(readings) < 3 else ""
             what = f"`{cell.text[:40]}` is not a date{like}" if cell.text else "the date is empty"
             problems.append(f"{cell.place}: {what}. Write it like 2024-01-31, or remove the row.")
             fitting = dict.fromkeys(readings)

@@ -70,8 +70,10 @@ def _source(book: Notebook, candidate: Candidate) -> str:
 
 def _refusals(run: Run, terms: QuantTerms, candidate: Candidate) -> list[str]:
     """Another campaign on the same market, under the same output folder, shares the holdout."""
-    found = [f"{candidate.id} was not accepted: it is {candidate.verdict}."] * (
-        candidate.verdict != "accepted"
+    found = (
+        [f"{candidate.id} was not accepted: it is {candidate.verdict}."]
+        if candidate.verdict != "accepted"
+        else []
     )
     earlier = [
         (row.at, other.id, row.candidate)
@@ -99,7 +101,7 @@ def _examine(
         audit = Audit(result="leak", evidence=str(rejection)) if rejection.fault == "leak" else Audit()
     else:
         figures = result.figures(len(seen))
-        reasons = [audit.evidence] * (audit.result != "clean")
+        reasons = [audit.evidence] if audit.result != "clean" else []
         if unbeaten := [name for name, rival in rivals.items() if not figures["sharpe"] > rival["sharpe"]]:
             reasons.append(f"Its Sharpe does not beat that of {', '.join(unbeaten)}.")
     return Certification(

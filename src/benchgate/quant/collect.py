@@ -152,12 +152,12 @@ def headline(terms: QuantTerms, book: Notebook) -> str:
         text += f" The campaign is incomplete: {left} more to try."
     looks = [
         f"{one.candidate} is {'certified' if one.certified else 'not certified'}"
-        + " (forced)" * bool(one.forced)
+        + (" (forced)" if one.forced else "")
         for one in book.certifications
     ]
     if looks:
         return f"{text} On the holdout, {some(looks, 3)}."
-    return text + " None has been tried on the holdout." * bool(accepted)
+    return text + (" None has been tried on the holdout." if accepted else "")
 
 
 def _charts(terms: QuantTerms, book: Notebook) -> dict[str, str]:
@@ -170,10 +170,10 @@ def _charts(terms: QuantTerms, book: Notebook) -> dict[str, str]:
     )
     best = {rank[-1] for rank in ranked[: charts.MOST]}
     shown = [one for one in book.candidates if one.tried in best]
-    which = f", the best {len(shown)} of {len(ranked)}" * (len(ranked) > len(shown))
+    which = f", the best {len(shown)} of {len(ranked)}" if len(ranked) > len(shown) else ""
     curves = {f"{one.id}: {one.verdict}": book.curve(one.id) for one in shown}
     rivals = {name: book.curve(name) for name in book.baselines.figures}
-    caption = "in sample" + ", on the synthetic market" * (not terms.data.csv)
+    caption = "in sample" + (", on the synthetic market" if not terms.data.csv else "")
     return {
         f"Equity{which}": charts.equity(curves, rivals, caption),
         f"Excess against the bar{which}": charts.excess(shown),

@@ -66,8 +66,8 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         budget=budget,
         terms=terms,
         title=f"Quant campaign: {count(tries, 'candidate')} from {count(len(terms.authors), 'author')}"
-        + " on the synthetic market" * (not spec.data.csv)
-        + " (simulated models)" * terms.simulated,
+        + (" on the synthetic market" if not spec.data.csv else "")
+        + (" (simulated models)" if terms.simulated else ""),
         output=spec.output,
         trials=tries,
         reachable=terms.reachable,
@@ -194,7 +194,7 @@ def _campaign_rows(terms: QuantTerms, arena: Arena) -> Iterator[Row]:
     yield Row(
         "setup",
         "Sandbox",
-        f"{box.kind}{f' ({box.image})' * (box.kind == 'docker')}, with no network, secrets or data files; "
+        f"{box.kind}{f' ({box.image})' if box.kind == 'docker' else ''}, with no network, secrets or data files; "
         f"{box.cpu_seconds} s of CPU, {box.memory_mb:,} MB and {box.output_kb:,} KB of output a pass.",
     )
 

@@ -18,7 +18,7 @@ def yields(routes: list[Json]) -> Table:
             cost_text(route["auditing"]),
             "unknown"
             if route["accepted_per_usd"] is None
-            else "at least " * route["lower_bound"] + f"{route['accepted_per_usd']:,.2f}",
+            else ("at least " if route["lower_bound"] else "") + f"{route['accepted_per_usd']:,.2f}",
         ]
         for route in routes
     ]
@@ -72,7 +72,7 @@ def certifications(found: list[Certification]) -> Table:
     rows = [
         [
             one.candidate,
-            ("certified" if one.certified else "not certified") + " (forced)" * bool(one.forced),
+            ("certified" if one.certified else "not certified") + (" (forced)" if one.forced else ""),
             f"{one.first_day} to {one.last_day}",
             *_cells(one.figures),
             "{1} {0:.3f}".format(*max((own["sharpe"], name) for name, own in one.baselines.items())),

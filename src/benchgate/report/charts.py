@@ -24,9 +24,9 @@ def score_against_cost(report: Json) -> str:
     x = svg.axis(0, 1.1 * max(route["cost"]["high_usd"] for _, route in routes), LEFT, RIGHT)
     ends = [end for _, route in routes for end in route["score"]["interval"]]
     y = svg.axis(min(ends), max(ends), 218, 14)
-    bound = " (upper bounds)" * any(route["cost"]["kind"] == "upper-bound" for _, route in routes)
+    bound = " (upper bounds)" if any(route["cost"]["kind"] == "upper-bound" for _, route in routes) else ""
     parts = svg.grid(
-        x, y, _dollars, lambda v: f"{v:.0%}", f"cost{bound}" + " (simulated)" * report["simulated"]
+        x, y, _dollars, lambda v: f"{v:.0%}", f"cost{bound}" + (" (simulated)" if report["simulated"] else "")
     )
     places = {n: (x[0](route["cost"]["high_usd"]), y[0](route["score"]["by_task"])) for n, route in routes}
     for group in {route["group"] for _, route in routes}:
@@ -44,9 +44,8 @@ def score_against_cost(report: Json) -> str:
             svg.line(cx, low, cx, high, stroke),
             f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="5" fill="{svg.colour(n)}"/>',
         ]
-        parts += [svg.line(x[0](route["cost"]["low_usd"]), cy, cx, cy, stroke)] * (
-            route["cost"]["kind"] == "range"
-        )
+        if route["cost"]["kind"] == "range":
+            parts.append(svg.line(x[0](route["cost"]["low_usd"]), cy, cx, cy, stroke))
         leftward = cx > RIGHT - 90
         parts.append(
             svg.text(
@@ -84,7 +83,7 @@ def difference_against_margin(report: Json) -> str:
         svg.text(
             WIDTH / 2,
             bottom + 34,
-            "points, against the baseline" + " (simulated)" * report["simulated"],
+            "points, against the baseline" + (" (simulated)" if report["simulated"] else ""),
             extra='opacity=".7"',
         )
     )
@@ -120,7 +119,8 @@ def model_mix(report: Json) -> str:
             parts.append(
                 f'<rect x="{x:.1f}" y="{y + 6}" width="{width:.1f}" height="20" fill="{colours[model]}"/>'
             )
-            parts += [svg.text(x + width / 2, y + 20, f"{share:.0%}", extra='fill="#fff"')] * (width > 32)
+            if width > 32:
+                parts.append(svg.text(x + width / 2, y + 20, f"{share:.0%}", extra='fill="#fff"'))
             x += width
         y += 46
     for model in models:

@@ -39,7 +39,8 @@ def embed(study: Study, tasks: Iterable[tuple[str, str, view.Routes]]) -> Embedd
             break
         own = [outcome for outcomes in routes.values() for outcome in outcomes]
         room -= len(own)
-        chosen += [(group, task, routes)] * any(map(_has_records, own))
+        if any(map(_has_records, own)):
+            chosen.append((group, task, routes))
     redact, read = Redactor(study), view.reader(study, [routes for _, _, routes in chosen])
     embedded, bytes_left = Embedded(is_partial=is_partial), MOST_BYTES
     for group, task, routes in chosen:

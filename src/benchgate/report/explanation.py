@@ -42,7 +42,7 @@ def _cell(lines: list[wording.MeteredClient]) -> Text:
 
 
 def _heading(found: Json, name: str, group: str, groups: set[str]) -> str:
-    return name + f" ({group})" * (len(groups) > 1) + " (simulated)" * bool(found["simulated"])
+    return name + (f" ({group})" if len(groups) > 1 else "") + (" (simulated)" if found["simulated"] else "")
 
 
 def task(found: Json, *, full: bool) -> Group:
@@ -78,7 +78,7 @@ def _view(view: Json, *, full: bool) -> Iterator[RenderableType]:
         rows = [
             [
                 trial["route"],
-                trial["trial"] + " (rerun)" * trial["rerun"],
+                trial["trial"] + (" (rerun)" if trial["rerun"] else ""),
                 wording.result(trial),
                 str(len(trial["steps"]) or "unknown"),
                 wording.cost(trial["cost"]),
@@ -121,7 +121,7 @@ def _remarks(route: Json) -> Iterator[str]:
     if route["reused"]:
         yield f"These are the results of {route['reused']['source']}, which ran at another time."
     if not route["joined"]:
-        named = " Models are the agent's own word." * bool(route["by_model"])
+        named = " Models are the agent's own word." if route["by_model"] else ""
         yield f"No requests are joined to its trials, so tiers and fallbacks are unknown.{named}"
     if route["tasks_of_unknown_cost"]:
         yield f"The cost of {count(route['tasks_of_unknown_cost'], 'task')} is unknown."
@@ -145,7 +145,7 @@ def _tables(route: Json) -> Iterator[Table]:
             ]
             for row in route["by_fact"]
         ],
-        "A trial may be in several rows." * (len(route["by_fact"]) > 1),
+        ("A trial may be in several rows." if len(route["by_fact"]) > 1 else ""),
     )
     for noun in ("tier", "model") if lost else ():
         yield Table(
@@ -164,7 +164,7 @@ def _tables(route: Json) -> Iterator[Table]:
             "Share",
             "Trials",
             "Score",
-            *[f"Cost on {route['baseline']}"] * bool(route["baseline"]),
+            *([f"Cost on {route['baseline']}"] if route["baseline"] else []),
         ],
         [
             [
@@ -173,8 +173,11 @@ def _tables(route: Json) -> Iterator[Table]:
                 "unknown" if row["share"] is None else _share(row["share"]),
                 str(row["trials"]),
                 _share(row["score"]),
-                *[wording.cost(row["baseline_cost"]) if row["baseline_cost"] else ""]
-                * bool(route["baseline"]),
+                *(
+                    [wording.cost(row["baseline_cost"]) if row["baseline_cost"] else ""]
+                    if route["baseline"]
+                    else []
+                ),
             ]
             for row in route["dearest"]
         ],

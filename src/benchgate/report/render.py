@@ -115,7 +115,9 @@ def _grid(arms: list[RouteResults], rule: str, folder: Path) -> Json:
         if parent not in bases:
             bases[parent] = "./" + quote(os.path.relpath(parent, folder), errors="replace")
         has_trajectory = os.path.isfile(f"{outcome.link}/agent/trajectory.json")  # noqa: PTH113 (once for each trial)
-        return f"{bases[parent]}/{quote(trial, errors='replace')}/" + "agent/trajectory.json" * has_trajectory
+        return f"{bases[parent]}/{quote(trial, errors='replace')}/" + (
+            "agent/trajectory.json" if has_trajectory else ""
+        )
 
     def mark(outcome: Outcome) -> tuple[str, str, str | None, str]:
         score = compare.RULES[rule](outcome)
@@ -233,11 +235,12 @@ def as_markdown(report: Json) -> str:
                 *("| " + " | ".join(map(text, row)) + " |" for row in rows),
                 "",
             ]
-            lines += [text(table.note), ""] * bool(table.note)
-    lines += [text(tables.spend(report)), ""] * bool(report["spend"])
-    lines += ["## Limits", "", *(f"- {text(limit)}" for limit in report["limits"]), ""] * bool(
-        report["limits"]
-    )
+            if table.note:
+                lines += [text(table.note), ""]
+    if report["spend"]:
+        lines += [text(tables.spend(report)), ""]
+    if report["limits"]:
+        lines += ["## Limits", "", *(f"- {text(limit)}" for limit in report["limits"]), ""]
     lines += [
         "## Provenance",
         "",

@@ -72,7 +72,7 @@ def _others(requests: list[Json], *, full: bool) -> Iterator[MeteredClient]:
         if request["error"]:
             yield "flag", f"failed request: {_excerpt(request['error'], full=full)}"
         else:
-            fallback = f", a fallback from {', '.join(request['passed_over'])}" * bool(request["fallback"])
+            fallback = f", a fallback from {', '.join(request['passed_over'])}" if request["fallback"] else ""
             yield "note", f"request with no step: {_model(request)}{fallback}, {_usage(request)}"
 
 
@@ -99,19 +99,21 @@ def result(trial: Json) -> str:
 
 
 def ending(trial: Json, *, full: bool = False) -> list[MeteredClient]:
-    totals = [count(len(trial["steps"]), "step")] * bool(trial["steps"]) + [_spent(trial["cost"])]
+    totals = ([count(len(trial["steps"]), "step")] if trial["steps"] else []) + [_spent(trial["cost"])]
     totals += [f"{trial['seconds']:,.0f} s"] if trial["seconds"] is not None else []
     fallbacks = [str(found["step"]) for found in trial["steps"] if found["fallback"]]
     remarks = {name: facts.WORDS[name] for name in trial["facts"]}
     if fallbacks:
-        remarks["fallback"] = f"a fallback served step{'s' * (len(fallbacks) > 1)} {', '.join(fallbacks)}"
+        remarks["fallback"] = (
+            f"a fallback served step{'s' if len(fallbacks) > 1 else ''} {', '.join(fallbacks)}"
+        )
     lines = [
         ("pass" if trial["passed"] else "fail", result(trial)),
         ("note", ", ".join(totals)),
         *(("flag", _excerpt(remark, full=full)) for remark in remarks.values()),
         ("saw", ": ".join(filter(None, (trial["error"], trial["message"])))),
         *_others(trial["requests_after"], full=full),
-        ("note", "the verifier's last lines:" * bool(trial["verifier_output"])),
+        ("note", ("the verifier's last lines:" if trial["verifier_output"] else "")),
         ("saw", _excerpt(trial["verifier_output"], full=full)),
     ]
     return [(style, plain(text)) for style, text in lines if text]

@@ -35,7 +35,7 @@ def label(report: Json, item: Json, key: str = "name") -> str:
 
 
 def _titled(report: Json, title: str) -> str:
-    return title + " (simulated)" * bool(report["simulated"])
+    return title + (" (simulated)" if report["simulated"] else "")
 
 
 def _saving(pair: Json) -> str:
@@ -73,12 +73,12 @@ def verdicts(report: Json) -> Table:
             ]
         )
     level = next((pair["level"] for pair in report["comparisons"] if pair["level"]), 0.95)
-    several = ", and p is Holm-adjusted" * (level > 0.951)
+    several = ", and p is Holm-adjusted" if level > 0.951 else ""
     intervals = f"Intervals are at {100 * level:.3g}%{several}."
     if any(pair.get("stage") for pair in report["comparisons"]):
         intervals = "Intervals and p allow for every look and route, so that all hold together at 95%."
     note = (
-        f"Margin {report['margin_points']:g} points{' (post hoc)' * bool(report['margin_post_hoc'])}. "
+        f"Margin {report['margin_points']:g} points{' (post hoc)' if report['margin_post_hoc'] else ''}. "
         f"{intervals} "
         "Inconclusive does not mean equal."
     )
@@ -110,7 +110,7 @@ def scores(report: Json) -> Table:
             shown_score = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
         rows.append(
             [
-                label(report, route) + " (reused)" * bool(route.get("reused")),
+                label(report, route) + (" (reused)" if route.get("reused") else ""),
                 shown_score,
                 f"{trials['finished']} of {trials['planned'] or '?'}",
                 " / ".join(_number(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
@@ -133,9 +133,10 @@ def scores(report: Json) -> Table:
             else {}
         )
         shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
-        remarks += [
-            f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
-        ] * bool(shown)
+        if shown:
+            remarks.append(
+                f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
+            )
         if route["faults"]["unknown_trials"] and score["at_most"] is not None:
             remarks.append(f"{route['name']} could score up to {score['at_most']:.1%} without its faults.")
     remarks += _about_costs(report)
@@ -193,7 +194,7 @@ def traffic(report: Json) -> Table:
             [
                 label(report, route),
                 f"{seen['requests']:,}",
-                mix + f" (tiers: {tiers})" * bool(tiers),
+                mix + (f" (tiers: {tiers})" if tiers else ""),
                 "unknown" if seen.get("fallbacks") is None else str(seen["fallbacks"]),
                 _share(seen.get("cache_share")),
                 f"{latency['median']:,.0f} / {latency['p95']:,} ms" if latency else "unknown",
@@ -249,9 +250,9 @@ def over_time(rows: list[Json]) -> Table:
     cells = [
         [
             row["run"],
-            row["name"] + f" ({row['group']})" * several,
+            row["name"] + (f" ({row['group']})" if several else ""),
             _past_score(row),
-            cost_text(row["cost"]) + " (simulated)" * row["simulated"],
+            cost_text(row["cost"]) + (" (simulated)" if row["simulated"] else ""),
             "; ".join(row["flags"]),
         ]
         for row in rows
@@ -267,7 +268,7 @@ def spend(report: Json) -> str:
     if not (spent := report["spend"]):
         return ""
     text = (
-        f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' * bool(report['simulated'])}, "
+        f"Spent {show_usd(spent['spend_usd'])}{' of simulated money' if report['simulated'] else ''}, "
         f"of a ceiling of {show_usd(spent['ceiling_usd'])}."
     )
     parts = {
@@ -278,6 +279,10 @@ def spend(report: Json) -> str:
     if named := [f"{show_usd(spent[key])} {what}" for what, key in parts.items() if spent.get(key)]:
         text += f" That includes {' and '.join(named)}."
     return text + (
-        f" Calls of unknown cost: {spent['unknown_calls']}, "
-        "counted at their worst case where they have a price."
-    ) * bool(spent["unknown_calls"])
+        (
+            f" Calls of unknown cost: {spent['unknown_calls']}, "
+            "counted at their worst case where they have a price."
+        )
+        if spent["unknown_calls"]
+        else ""
+    )

@@ -54,7 +54,7 @@ def estimate(
             / sum(route["trials"]["finished"] for route in basis)
         )
         used |= {route["run"] for route in basis}
-    rough = ", in part on other routes" * borrowed
+    rough = ", in part on other routes" if borrowed else ""
     return money.micro(
         total
     ), f"the mean cost of a trial in {count(len(used), 'earlier run')} of this agent and dataset{rough}"

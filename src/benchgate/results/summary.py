@@ -203,24 +203,24 @@ def points(fraction: float) -> str:
 
 
 def _limits(study: Study, comparisons: list[Json]) -> list[str]:
-    limits = [
-        "The models are simulated. These figures say nothing about any real model."
-    ] * study.simulated + study.limits
-    limits += ["The margin was chosen after the results existed (post hoc)."] * (
-        study.post_hoc and bool(comparisons)
-    )
+    limits = (
+        ["The models are simulated. These figures say nothing about any real model."]
+        if study.simulated
+        else []
+    ) + study.limits
+    if study.post_hoc and bool(comparisons):
+        limits.append("The margin was chosen after the results existed (post hoc).")
     shared: dict[str, list[str]] = {}
     for arm in study.arms:
         notes = [*arm.notes, *(f"A damaged trial was left out. {item}." for item in arm.damaged)]
-        notes += [
-            "The cost is the agent's own estimate for the model that it asked for, not the router's."
-        ] * any(o.cost.kind == "agent-estimate" for o in arm.outcomes)
-        notes += ["Nothing says how many trials were planned, so it may be incomplete."] * (
-            arm.complete is None
-        )
-        notes += ["Some rewards lie outside 0 to 1, so a point is 0.01 of reward."] * any(
-            not 0 <= o.score <= 1 for o in arm.outcomes
-        )
+        if any(o.cost.kind == "agent-estimate" for o in arm.outcomes):
+            notes.append(
+                "The cost is the agent's own estimate for the model that it asked for, not the router's."
+            )
+        if arm.complete is None:
+            notes.append("Nothing says how many trials were planned, so it may be incomplete.")
+        if any(not 0 <= o.score <= 1 for o in arm.outcomes):
+            notes.append("Some rewards lie outside 0 to 1, so a point is 0.01 of reward.")
         for note in notes:
             shared.setdefault(note, []).append(arm.name)
     limits += [f"{some(list(dict.fromkeys(names)))}: {note}" for note, names in shared.items()]
@@ -234,5 +234,6 @@ def _limits(study: Study, comparisons: list[Json]) -> list[str]:
         limits += [f"{lead}: more than the route differs. {setting}." for setting in pair["unequal_settings"]]
         if pair["cost_reason"]:
             limits.append(f"{lead}: the cost is unclear, since {pair['cost_reason']}.")
-        limits += [f"{lead}: p is sampled, not exact."] * (pair["p_exact"] is False)
+        if pair["p_exact"] is False:
+            limits.append(f"{lead}: p is sampled, not exact.")
     return limits

@@ -15,20 +15,24 @@ def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
     yield Row("endpoint", "Endpoint", _endpoint(terms, found))
     for key, routing in terms.routings.items():
         diff = found.classes[key]["diff"]
-        users = f" ({', '.join(r.name for r in terms.routes if r.routing == key)})" * (
-            len(terms.routings) > 1
+        users = (
+            f" ({', '.join(r.name for r in terms.routes if r.routing == key)})"
+            if len(terms.routings) > 1
+            else ""
         )
         yield Row(
             "routing",
             "Routing",
             f"{found.classes[key]['class']}: {routing.origin}{users}"
-            + f"; {count(len(diff), 'change')} from the template" * bool(diff),
+            + (f"; {count(len(diff), 'change')} from the template" if diff else ""),
         )
     for route in terms.routes:
         joiner = " -> " if route.reach.ordered else ", "
         chains = " | ".join(joiner.join(_name(target) for target in chain) for chain in route.reach.chains)
-        side = f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}" * bool(
-            route.reach.side_calls
+        side = (
+            f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}"
+            if route.reach.side_calls
+            else ""
         )
         yield Row(
             "route",
@@ -77,8 +81,8 @@ def _endpoint(terms: Routers, found: inspect.RouterInspection) -> str:
         if terms.binary
         else f"version and config {inspect.UNVERIFIED}"
     )
-    sources = f"; sources said to be restricted to {', '.join(terms.restricted_to)}" * bool(
-        terms.restricted_to
+    sources = (
+        f"; sources said to be restricted to {', '.join(terms.restricted_to)}" if terms.restricted_to else ""
     )
     return f"{terms.url} ({found.health}); {attested}; key from {terms.key or 'nowhere'}{sources}"
 
@@ -126,11 +130,13 @@ def model(target: Target, price_source: str | None = None) -> str:
         parts.append(
             f"limits of {target.context_tokens:,} context and {target.max_output_tokens:,} output tokens"
         )
-    assumed = [f"{ASSUMED_CONTEXT:,} context"] * (not target.context_tokens) + [
-        f"{ASSUMED_OUTPUT:,} output"
-    ] * (not target.max_output_tokens)
-    parts += [f"assumed limits of {' and '.join(assumed)} tokens"] * bool(assumed)
-    parts += [f"credential {target.credential}"] * bool(target.credential)
+    assumed = ([f"{ASSUMED_CONTEXT:,} context"] if not target.context_tokens else []) + (
+        [f"{ASSUMED_OUTPUT:,} output"] if not target.max_output_tokens else []
+    )
+    if assumed:
+        parts.append(f"assumed limits of {' and '.join(assumed)} tokens")
+    if target.credential:
+        parts.append(f"credential {target.credential}")
     return f"{_name(target)}: {'; '.join(parts)}"
 
 
@@ -143,7 +149,8 @@ def _beyond(terms: Routers) -> str:
         unreached = set.intersection(
             *(set(reach.others(routing.config, r.reach)) for r in terms.routes if r.routing == key)
         )
-        lines += [f"The config also has {some(sorted(unreached))}."] * bool(unreached)
+        if unreached:
+            lines.append(f"The config also has {some(sorted(unreached))}.")
         if routing.config.has_catalog and terms.kind == "existing":
             lines.append(
                 "It inherits BitRouter's catalog, "
@@ -152,7 +159,7 @@ def _beyond(terms: Routers) -> str:
         elif routing.config.has_catalog:
             given = [*routing.credentials, *(routing.host_secrets or ())]
             given += [f"the {name} login" for name in routing.logins]
-            logins = ", and can read your other stored logins" * bool(routing.logins)
+            logins = ", and can read your other stored logins" if routing.logins else ""
             lines.append(
                 "It inherits BitRouter's catalog, "
                 f"but gets only {', '.join(given) or 'no credential'}{logins}."
@@ -163,7 +170,7 @@ def _beyond(terms: Routers) -> str:
 def starts(terms: Routers) -> list[str]:
     routers = count(len(terms.routings), "BitRouter")
     started = {"local": [routers], "simulated": ["the stand-in router"]}.get(terms.kind, [])
-    return started + ["the simulated provider"] * (terms.simulated and terms.kind == "local")
+    return started + (["the simulated provider"] if terms.simulated and terms.kind == "local" else [])
 
 
 def unrecorded(terms: Routers) -> list[str]:

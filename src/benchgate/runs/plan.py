@@ -55,7 +55,7 @@ class Budget(BaseModel, frozen=True):
             if self.requests and self.tokens
             else ""
         )
-        return money.show(self.ceiling) + " of simulated money" * simulated + limits
+        return money.show(self.ceiling) + (" of simulated money" if simulated else "") + limits
 
     @classmethod
     def of(cls, ceiling: int, limits: BaseModel | None) -> "Budget":

@@ -84,7 +84,8 @@ class Authority(Section):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         missing = [f"`{name}`" for name in ("account", "region") if not getattr(self, name)]
-        missing += ["`profile` or `role_arn`"] * (not self.profile and not self.role_arn)
+        if not self.profile and not self.role_arn:
+            missing.append("`profile` or `role_arn`")
         if missing and not self.block:
             raise ValueError(f"give {', '.join(missing)}, or an AWS `block` that has them")
         return self

@@ -51,7 +51,7 @@ def items(run: Run, folder: Path | None = None) -> list[Item]:
         return [*listed, Item("image", PERSON, unknown)]
     terms = Top50Terms.of(approval.latest_plan(run))
     simulated, state = terms.routers.simulated, run.recorded()["state"]
-    local = "; only the published image's results are uploaded" * (image.origin != "pulled")
+    local = "; only the published image's results are uploaded" if image.origin != "pulled" else ""
     return [
         *listed,
         item("image", not local, image.text + local),

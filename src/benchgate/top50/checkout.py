@@ -121,7 +121,9 @@ class Version:
 
     def __str__(self) -> str:
         latest = self.latest or f"unverified, since {self.why}"
-        return f"{self.own} (latest version: {latest})" + "; they differ" * (self.state == "mismatch")
+        return f"{self.own} (latest version: {latest})" + (
+            "; they differ" if self.state == "mismatch" else ""
+        )
 
 
 def version(own: str) -> Version:

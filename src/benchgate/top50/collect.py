@@ -45,7 +45,7 @@ def present(
     """The checkpoint of a `live` run says run_error, though nothing has failed."""
     summary, why_not = found.summary, found.unrankable
     claimed, done = summary.claimed_bugs, f"{summary.completed} of {EPISODES}"
-    partial = f" ({len(summary.claims)} so far in the checkpoint)" * bool(summary.claims)
+    partial = f" ({len(summary.claims)} so far in the checkpoint)" if summary.claims else ""
     if claimed is None:
         ended = "is still running," if live else "ended in run_error" if summary.run_error else "stopped"
         headline = f"{summary.model} {ended} after {done} episodes, so it has no count of bugs."
@@ -57,7 +57,7 @@ def present(
     rows = [
         ["Completed episodes", done],
         ["Rankable", "not yet" if live else f"no: {'; '.join(why_not)}" if why_not else "yes"],
-        *[["Run error", str(summary.run_error)]] * (bool(summary.run_error) and not live),
+        *([["Run error", str(summary.run_error)]] if bool(summary.run_error) and not live else []),
         ["Claimed bugs", f"unknown{partial}" if claimed is None else str(claimed)],
         ["Verified bugs", f"{verified[0]}, by {verified[1]}" if verified else "unknown until it is scored"],
         ["Cap hits", ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in summary.cap_hits.items())],
@@ -111,7 +111,7 @@ def study(run: Run) -> Study:
     limits = [*plan.notes.unmetered]
     limits += run.events.texts(*DISTURBANCES, PullFailed)
     if image and image.origin != "pulled":
-        own.headline = "Local image, not for upload: " * bool(found) + str(own.headline)
+        own.headline = ("Local image, not for upload: " if found else "") + str(own.headline)
         limits.append(
             "The image is not the published one, whatever the runner certifies. It is never uploaded."
         )
@@ -173,7 +173,9 @@ def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], s
         seconds = round(
             (datetime.fromisoformat(ended.at) - datetime.fromisoformat(started.at)).total_seconds()
         )
-    served = Counter(f"{call.provider}:" * bool(call.provider) + call.served for call in calls if call.served)
+    served = Counter(
+        (f"{call.provider}:" if call.provider else "") + call.served for call in calls if call.served
+    )
     sent = [call for call in calls if call.phase == "run"]
     failed = sum(bool(faults.of_call(call)) for call in sent)
     own.data |= {"seconds": seconds, "served": dict(served.most_common()), "failed_requests": failed}

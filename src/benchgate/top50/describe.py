@@ -27,13 +27,14 @@ def plan(
         Row("setup", "Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
         *found.rows,
         Row("setup", "Version", str(version)),
-        Row("setup", "Checkout", f"{terms.checkout.path}" + f", at {commit}" * bool(commit)),
+        Row("setup", "Checkout", f"{terms.checkout.path}" + (f", at {commit}" if commit else "")),
         Row("setup", "Target ref", terms.checkout.ref),
         Row("setup", "Counters", _counters(counters)),
         Row(
             "setup",
             "Engine",
-            " ".join([terms.engine.name, *terms.engine.flags]) + ", with :z" * terms.engine.relabel,
+            " ".join([terms.engine.name, *terms.engine.flags])
+            + (", with :z" if terms.engine.relabel else ""),
         ),
     ]
     uncovered = routes.unrecorded(terms.routers)
@@ -45,7 +46,7 @@ def plan(
             "The image, and the benchmark's preflight, which makes one paid call. "
             f"The {counters.rules} episodes need a second approval.",
         ),
-        *[Row("uncovered", "Not covered", "\n".join(uncovered))] * bool(uncovered),
+        *([Row("uncovered", "Not covered", "\n".join(uncovered))] if uncovered else []),
         *provenance,
         *_effect_rows(spec, terms),
     ]
@@ -56,7 +57,8 @@ def plan(
         workload="top50",
         budget=budget,
         terms=terms,
-        title=f"Top50, {terms.intent}: the image and the preflight" + " (simulated models)" * simulated,
+        title=f"Top50, {terms.intent}: the image and the preflight"
+        + (" (simulated models)" if simulated else ""),
         output=spec.output,
         trials=counters.rules,
         reachable=sorted({target.model for target in route.reach.targets}),
@@ -71,7 +73,7 @@ def plan(
             warnings=warnings,
             provenance=[row[1:] for row in provenance],
             simulated=simulated,
-            unmetered=[*uncovered, *[_direct(terms)] * (terms.metering == "direct")],
+            unmetered=[*uncovered, *([_direct(terms)] if terms.metering == "direct" else [])],
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
@@ -79,7 +81,7 @@ def plan(
 
 def below_worst_case(budget: Budget, worst_usd: float | None) -> list[str]:
     warning = "The ceiling is below the worst case. A run that reaches it cannot be continued or ranked."
-    return [warning] * (budget.ceiling < money.micro(worst_usd or 0))
+    return [warning] if budget.ceiling < money.micro(worst_usd or 0) else []
 
 
 def _counters(counters: Counters) -> str:
@@ -100,7 +102,7 @@ def _money_rows(
         held = "With direct metering it is NOT enforced: only the benchmark's own counters bound the spend."
     elif terms.metering == "direct":
         held = "It is checked against the router's records each second, so one call can pass it."
-    default = " That is the worst case." * (spec.ceiling_usd is None and worst is not None)
+    default = " That is the worst case." if spec.ceiling_usd is None and worst is not None else ""
     yield Row("ceiling", "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}.{default} {held}")
     each = f" at up to {money.show(one_call)}" if worst is not None else ""
     yield Row(
@@ -139,7 +141,7 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
         )
     if terms.notify:
         yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
-    meter = [f"the meter on {terms.engine.listen}"] * (terms.metering == "meter")
+    meter = [f"the meter on {terms.engine.listen}"] if terms.metering == "meter" else []
     starts = [*meter, *routes.starts(terms.routers), "one container"]
     yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
     yield Row(
@@ -152,7 +154,7 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
 def _direct(terms: Top50Terms) -> str:
     return (
         "Direct metering: calls are not on disk before they leave, the model is not enforced, "
-        + "no spend is seen, " * terms.spend_is_unseen
+        + ("no spend is seen, " if terms.spend_is_unseen else "")
         + "and the key is in the runner's environment, where any user of the container engine can read it."
     )
 

@@ -88,7 +88,7 @@ def _standard(spec: Top50Spec) -> EndpointInspection:
     )
     url = known.url if known else None
     return _plain(
-        spec, model, entry, url, key, f"the standard one of {prefix}" + f", {url}" * bool(url), problems
+        spec, model, entry, url, key, f"the standard one of {prefix}" + (f", {url}" if url else ""), problems
     )
 
 

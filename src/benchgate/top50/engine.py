@@ -85,7 +85,8 @@ def command(engine: Engine, run: Run, env_file: Path, port: int | None) -> list[
     """The Makefile's `run`, with a label by which a container that a hard kill left can be found."""
     argv = [engine.name, "run", "--rm", "--pull=never", f"--label={LABEL}={run.id}", *engine.flags]
     if port:
-        argv += [f"--network=pasta:-T,{port}"] * engine.forward
+        if engine.forward:
+            argv.append(f"--network=pasta:-T,{port}")
         argv += [f"--env={name}={engine.host}" for name in ("NO_PROXY", "no_proxy")]
     return [*argv, f"--env-file={env_file}"]
 
@@ -95,7 +96,7 @@ def output_flags(engine: Engine, stamp_folder: Path) -> list[str]:
     inside = f"/out/{stamp_folder.name}"
     return [
         f"--env=OUTPUT={inside}/submission.json",
-        f"--volume={stamp_folder}:{inside}" + ":z" * engine.relabel,
+        f"--volume={stamp_folder}:{inside}" + (":z" if engine.relabel else ""),
     ]
 
 

@@ -71,8 +71,10 @@ def preflight(session: Session) -> None:
     if halt and halt.cause in ("user", "disk"):
         raise halt
     failures = [line.strip()[:400] for line in re.findall(r"(?m)^\s*FAIL\s.*", said)]
-    failures += [re.sub(r"^The smoke of \S+ failed: ", "The meter saw that ", str(halt))] * bool(halt)
-    failures += ["Say `protocol: responses` for this model."] * ("called /v1/responses" in str(halt))
+    if halt:
+        failures.append(re.sub(r"^The smoke of \S+ failed: ", "The meter saw that ", str(halt)))
+    if "called /v1/responses" in str(halt):
+        failures.append("Say `protocol: responses` for this model.")
     if child.poll() and not failures:
         failures.append(f"It exited with {child.poll()}: {child.output_tail()}")
     if not failures and not terms.spend_is_unseen and not ledger.read(run.ledger):
@@ -181,7 +183,11 @@ def connection(
         account.hold, account.refusal = False, 401  # the one status that the client retries for no provider
         account.patient = True
         with session.serving(account, terms.engine.listen) as port:
-            yield f"http://{host}:{port}" + "/v1" * (model.protocol != "messages"), account.token, port
+            yield (
+                f"http://{host}:{port}" + ("/v1" if model.protocol != "messages" else ""),
+                account.token,
+                port,
+            )
     elif model.provider:
         yield model.api_base, secrets.resolve(terms.routers.key) if terms.routers.key else "none", None
     elif terms.routers.kind == "existing":
@@ -193,7 +199,7 @@ def connection(
 
 def _env_file(run: Run, terms: Top50Terms, api_base: str | None) -> Path:
     """The benchmark's documented keys. API_KEY has no value here, so the engine takes it from its own."""
-    lines = [f"MODEL_NAME={terms.model.name}", *[f"API_BASE={api_base}"] * bool(api_base), "API_KEY"]
+    lines = [f"MODEL_NAME={terms.model.name}", *([f"API_BASE={api_base}"] if api_base else []), "API_KEY"]
     path = private_folder(run) / "submission.env"
     files.write_text(path, "\n".join([*lines, "MSWEA_COST_TRACKING=ignore_errors", ""]))
     path.chmod(0o600)

@@ -50,7 +50,7 @@ def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, ImageOrigi
         log.warning("The pull failed, so the image is built here", reason=failure)
     name = f"{BUILT}:{terms.checkout.ref}"
     if failure := _make(session, terms, "runner-build", name):
-        memory = " Exit 137 means too little memory: give the engine 8 GB." * (" 137" in failure)
+        memory = " Exit 137 means too little memory: give the engine 8 GB." if " 137" in failure else ""
         raise BenchgateError(f"Cannot build the image: {failure}\nNothing was spent.{memory}")
     return name, "built"
 

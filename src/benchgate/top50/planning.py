@@ -99,7 +99,11 @@ def _stamp_problems(folder: Path) -> list[str]:
 def _reach_problems(terms: Top50Terms) -> list[str]:
     if terms.metering == "meter" or terms.routers.kind != "existing":
         lost = f"A container of this {terms.engine.name} has no known way to reach this machine. "
-        return [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."] * (not terms.engine.listen)
+        return (
+            [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."]
+            if not terms.engine.listen
+            else []
+        )
     if re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or ""):
         return [
             "With `metering: direct` the container itself calls the endpoint, and there a loopback "

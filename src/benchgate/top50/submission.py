@@ -87,7 +87,7 @@ class Summary(BaseModel):
     def unrankable(self) -> list[str]:
         if not self.whole:
             return [f"it {'ended in run_error after' if self.run_error else 'has'} {self.completed} episodes"]
-        return ["the runner did not certify it"] * (not self.certified)
+        return ["the runner did not certify it"] if not self.certified else []
 
 
 def looks_like_one(path: Path) -> bool:
@@ -111,7 +111,7 @@ def read(path: Path) -> Summary:
             if first["type"] == "missing"
             else first["msg"].replace("Input should be", "expected")
         )
-        place = f"`{trees.dotted(first['loc'])[:80]}`: " * bool(first["loc"])
+        place = f"`{trees.dotted(first['loc'])[:80]}`: " if first["loc"] else ""
         said = "expected a JSON object" if first["type"] == "model_type" else said
         raise BadInput(f"{path} is not a Top50 submission: {place}{said}.") from None
     except json.JSONDecodeError as error:

@@ -177,7 +177,7 @@ def plan(run: Run, options: Options) -> Plan:
         action="publish",
         budget=Budget(ceiling=0),
         terms=upload,
-        title=f"Upload the Top50 result of {summary.model}" + ", as a test" * options.test,
+        title=f"Upload the Top50 result of {summary.model}" + (", as a test" if options.test else ""),
         output=run.folder.parent,
         trials=summary.completed,
         reachable=[],
@@ -212,14 +212,14 @@ def send(granted: Approval) -> None:
     done = checkout.python(
         upload.client,
         *("-m", "benchmark.submit", "--predictions", str(file), "--timeout", f"{options.timeout_sec:g}"),
-        *["--test"] * options.test,
+        *(["--test"] if options.test else []),
         env=env,
         timeout=10 * options.timeout_sec + 60,
     )
     state, text, id = _ending(done)
     run.events.append(
         Uploaded(
-            text=f"The {'test ' * options.test}upload {text}",
+            text=f"The {'test ' if options.test else ''}upload {text}",
             state=state,
             submission_id=id,
             attempt=attempt,

@@ -91,8 +91,11 @@ def notes(routes: Routes) -> list[str]:
     checksums = {outcome.checksum for own in routes.values() for outcome in own} - {None}
     return [
         *(f"{route} has no finished trial of this task." for route, own in routes.items() if not own),
-        *["The trials' checksums differ, so they ran different versions of this task."]
-        * (len(checksums) > 1),
+        *(
+            ["The trials' checksums differ, so they ran different versions of this task."]
+            if len(checksums) > 1
+            else []
+        ),
     ]
 
 
