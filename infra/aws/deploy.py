@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-import structlog
-
 from benchgate.aws import describe, journal
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX, AwsTerms, Host, Sandboxes
 from benchgate.errors import BadInput, BenchgateError, NotApproved
@@ -16,12 +14,13 @@ from benchgate.infra.aws.cleanup import Left
 from benchgate.infra.aws.cloud import Cloud, explained
 from benchgate.router import evidence
 from benchgate.router.launch import Upstream
-from benchgate.router.terms import Routers
+from benchgate.router.terms import Routers, routers_of
 from benchgate.runs import approval
 from benchgate.runs.approval import Approval
 from benchgate.runs.events import Canary, RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, money
+from benchgate.util.logs import log
 from benchgate.util.markup import some
 
 STOP_AHEAD = timedelta(minutes=3)
@@ -29,8 +28,6 @@ STOP_AHEAD = timedelta(minutes=3)
 LOGINS_END_AHEAD = timedelta(minutes=6)
 """systemd refuses logins in the five minutes before a timed shutdown, whose timer counts whole minutes."""
 CANARY_SECONDS = 120
-
-log = structlog.get_logger()
 
 
 @contextmanager
@@ -47,7 +44,7 @@ def deployed(
             stack.enter_context(janitor.watching(run, hold))
         if left := _remove_all(run, hold, stop_signal)[1]:
             raise BenchgateError(f"What this run left in AWS before could not be removed: {in_words(left)}")
-        files.write_json(run.folder / "aws" / "policies.json", describe.documents(terms))
+        files.write_json(run.aws / "policies.json", describe.documents(terms))
         stack.callback(_clean_up, run, list(clouds.values()))
         if host:
             cloud = clouds[type(host)]
@@ -156,8 +153,8 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
             hosting.abandon(run)
         outcome = _remove_all(run, [hold], StopSignal())
         with suppress(BadInput):
-            if routers := approval.latest_plan(run).terms.as_json().get("routers"):
-                evidence.keep(run, Routers.model_validate(routers))
+            if routers := routers_of(approval.latest_plan(run)):
+                evidence.keep(run, routers)
         return outcome
 
 

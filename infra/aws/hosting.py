@@ -8,8 +8,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from secrets import token_urlsafe
 
-import structlog
-
 from benchgate.aws import bootstrap
 from benchgate.aws.link import Link, Mirror, Unreachable
 from benchgate.aws.terms import DEADLINE_TAG, Host
@@ -25,6 +23,7 @@ from benchgate.runs.events import RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, secrets
 from benchgate.util.files import Json
+from benchgate.util.logs import log
 
 BOOT_SECONDS = 900
 CONNECT_SECONDS = 180
@@ -34,12 +33,10 @@ POLL_SECONDS = 1.0
 HEALTH_TRIES = 3
 """A host that has just booted may miss the probe's short timeout."""
 
-log = structlog.get_logger()
-
 
 def _unfetched(run: Run) -> Path:
     """Exists from the first connection until the host's last records are here."""
-    return run.folder / "aws" / "connection.json"
+    return run.aws / "connection.json"
 
 
 def launched(
@@ -61,7 +58,7 @@ def launched(
 
 
 def _announced(cloud: Cloud, run: Run, id: str, stop_signal: StopSignal) -> str:
-    console, limit = run.folder / "logs" / "aws-console.log", time.monotonic() + BOOT_SECONDS
+    console, limit = run.log("aws-console"), time.monotonic() + BOOT_SECONDS
     while time.monotonic() < limit:
         stop_signal.check()
         found = cloud.instance(id) or {"State": {"Name": "pending"}}

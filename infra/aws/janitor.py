@@ -6,7 +6,6 @@ It waits as a child of the run, whose guard sends it SIGINT when the run is gone
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +27,7 @@ def watching(run: Run, hold: list[int]) -> Iterator[None]:
     """Enter before the first rule is made, and leave after the last rule and sandbox are gone."""
     from benchgate.infra.aws import cleanup
 
-    log = run.folder / "logs" / "aws-janitor.log"
+    log = run.log("aws-janitor")
     before = log.read_text().count(_READY) if log.exists() else 0
     inherited = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, the operator may be the machine's role
     inherited |= {
@@ -38,10 +37,8 @@ def watching(run: Run, hold: list[int]) -> Iterator[None]:
     command = [sys.executable, "-m", __name__, str(run.folder), *map(str, waits)]
     child = processes.Child(command, env=inherited, log=log, grace=GRACE_SECONDS, hold=hold)
     try:
-        while log.read_text().count(_READY) == before:
-            if child.poll() is not None:
-                raise BenchgateError(f"The watcher of temporary rules did not start: {child.output_tail()}")
-            time.sleep(0.05)
+        if not child.wait_until(lambda: log.read_text().count(_READY) > before):
+            raise BenchgateError(f"The watcher of temporary rules did not start: {child.output_tail()}")
         yield
     finally:
         child.stop()

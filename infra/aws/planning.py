@@ -52,8 +52,6 @@ def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
     if plan.workload != "harbor":
         raise BadInput(f"`harbor.ec2` is for the Harbor workload, not for {plan.workload}.")
     own = HarborTerms.of(plan)
-    if any(install.what.startswith("Harbor") for install in own.installs):
-        raise BadInput("EC2 settings are checked against an installed Harbor. Install `harbor[ec2]` first.")
     cells = [cell for cell in own.cells if cell.environment == "ec2"]
     most = max((describe.at_once(own, cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
     return ec2.managed(boxes, own.harbor, own.cells), most * (
@@ -70,14 +68,14 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
     from benchgate.benchmark.terms import HarborTerms
     from benchgate.harbor import ec2
     from benchgate.infra.aws import cloud, inspect
-    from benchgate.router.terms import Routers
+    from benchgate.router.terms import routers_of
 
     terms, notes, run_id = AwsTerms(), inspect.Notes(), run.id if run else None
     sandboxes = boxes and _sandboxes(boxes, plan)
     with cloud.explained(BadInput):
         if host:
-            routers = Routers.model_validate(plan.terms.as_json()["routers"])
-            if not routers.routes:
+            routers = routers_of(plan)
+            if not (routers and routers.routes):
                 raise BadInput(
                     "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
                 )

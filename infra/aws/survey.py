@@ -43,16 +43,20 @@ class Network:
     """The services that a subnet with no route out can reach, such as `s3` and `ssm`."""
 
 
+def _route_table(tables: list[Json], subnet: str) -> Json:
+    """Return the subnet's own table, or else the VPC's main one."""
+    uses = [(table, use) for table in tables for use in table["Associations"]]
+    own = [table for table, use in uses if use.get("SubnetId") == subnet]
+    return (own or [table for table, use in uses if use.get("Main")] or [{}])[0]
+
+
 def network(cloud: Cloud, subnet: str, *, addresses: int) -> Network:
     if not (found := cloud.listed("describe_subnets", "Subnets", {"subnet-id": [subnet]})):
         raise BadInput(f"There is no subnet {subnet} in {cloud.region}.")
     if found[0]["AvailableIpAddressCount"] < addresses:
         raise BadInput(f"{subnet} has fewer than the {addresses} free addresses that this run needs.")
     vpc = {"vpc-id": [found[0]["VpcId"]]}
-    tables = cloud.listed("describe_route_tables", "RouteTables", vpc)
-    uses = [(table, use) for table in tables for use in table["Associations"]]
-    own = [table for table, use in uses if use.get("SubnetId") == subnet]
-    table = (own or [table for table, use in uses if use.get("Main")] or [{}])[0]
+    table = _route_table(cloud.listed("describe_route_tables", "RouteTables", vpc), subnet)
     routes = table.get("Routes", [])
     out = [
         r for r in routes if r.get("DestinationCidrBlock") == "0.0.0.0/0" and r.get("State") != "blackhole"

@@ -22,7 +22,7 @@ _SESSION_VARIABLE = "AWS_SSM_START_SESSION_RESPONSE"
 class Tunnel:
     def __init__(self, cloud: Cloud, run: Run, spec: Aws, instance: Json, hold: list[int]) -> None:
         self._cloud, self._asked, self._instance, self._hold = cloud, spec, instance, hold
-        self._log = run.folder / "logs" / "aws-tunnel.log"
+        self._log = run.log("aws-tunnel")
         self._child: processes.Child | None = None
         self._session: str | None = None
         self.address = ("127.0.0.1", processes.free_port())

@@ -3,26 +3,27 @@
 import socket
 import time
 
-import structlog
-
 from benchgate.errors import BenchgateError
 from benchgate.infra.prefect import notifications
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan, Terms
 from benchgate.util import secrets
+from benchgate.util.logs import log
 
 PAUSES_SEC = (0, 1, 4)
 """Before each try."""
-
-log = structlog.get_logger()
 
 
 class _Announced(Terms):
     notify: str | None = None
 
 
+def block_of(plan: Plan) -> str | None:
+    return _Announced.of(plan).notify
+
+
 def announce(run: Run, plan: Plan, event: str, text: str, link: str) -> None:
-    send(_Announced.of(plan).notify, run, event, text, link)
+    send(block_of(plan), run, event, text, link)
 
 
 def send(block: str | None, run: Run, event: str, text: str, link: str) -> None:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, cast
+from uuid import UUID
 
-import structlog
 from prefect import get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
 from prefect.client.orchestration import SyncPrefectClient
@@ -25,12 +25,10 @@ from benchgate.infra.prefect import announce, hooks, server
 from benchgate.infra.prefect.flow_runs import name_flow_run, run_link, ui_link
 from benchgate.runs import approval, plan_view
 from benchgate.runs.approval import Approval
-from benchgate.runs.folder import STATES, Run
+from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
 from benchgate.util import files, money
-from benchgate.util.files import Json
-
-log = structlog.get_logger()
+from benchgate.util.logs import log
 
 
 class GateAnswer(RunInput):
@@ -60,14 +58,16 @@ def passed(
     `resolve` makes the plan afresh, just before spending. `until` replaces the plan's own deadline
     for an answer, and `in_advance` names a person who has given it already.
     """
-    hooks.current().run = run
+    hooks.current().on_run(run)
     name_flow_run(run)
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     with run.owned():
         if (waiting := run.question()) and waiting["flow_run"] != runtime.flow_run.id:
             raise NotApproved(f"Run {run.id} is waiting for another answer. `benchgate reject` ends that.")
         try:
-            if not run.question_file.exists() and (approver := in_advance(plan)):
+            approver = None if run.question_file.exists() else in_advance(plan)
+            was_in_advance = bool(approver)
+            if approver:
                 approved = plan  # resolved a moment ago, by this same process
                 _publish(run, plan)
             else:
@@ -77,6 +77,7 @@ def passed(
                 approved,
                 flow_run=runtime.flow_run.id,
                 approver=approver,
+                in_advance=was_in_advance,
                 first_use_only=hooks.current().first_use_only,
             )
         except Pause:
@@ -103,8 +104,8 @@ def _until_answered(
     run: Run, plan: Plan, resolve: Callable[[], Plan], until: datetime | None
 ) -> tuple[Plan, str]:
     # A suspended flow starts again from the top, and finds here the question that it had asked.
-    question = files.read_json(run.question_file) if run.question_file.exists() else {}
-    if question.get("asker") != _asker():
+    question = run.last_question()
+    if not question or question["asker"] != _asker():
         question = _ask(
             run, plan, number=0, remarks=[], expires_at=until.astimezone(UTC).isoformat() if until else None
         )
@@ -153,12 +154,12 @@ def _publish(run: Run, plan: Plan) -> str:
     return ui_link(f"artifacts/artifact/{artifact}")
 
 
-def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Json:
-    question = {
+def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Question:
+    question: Question = {
         "asker": _asker(),
         "number": number,
         "key": f"gate-{runtime.flow_run.run_count}-{len(approval.history(run))}-{number}",
-        "api_url": get_current_settings().api.url,
+        "api_url": str(get_current_settings().api.url),
         "flow_run": runtime.flow_run.id,
         "suspended": runtime.deployment.id is not None,
         "expires_at": expires_at
@@ -186,7 +187,7 @@ def _where_to_answer(run: Run, page: str) -> str:
     return f"To answer, open the three-dot menu {page}, choose Resume and type the code. Or {command}."
 
 
-def _wait(run: Run, question: Json) -> GateAnswer | None:
+def _wait(run: Run, question: Question) -> GateAnswer | None:
     """A deployed run suspends and holds no process. Any other can only pause."""
     description = plan_view.dialog(
         Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
@@ -209,14 +210,14 @@ def _wait(run: Run, question: Json) -> GateAnswer | None:
         return None
 
 
-def answer(question: Json, given: GateAnswer) -> None:
+def answer(question: Question, given: GateAnswer) -> None:
     """Answer the pause from any thread or process. Of several answers at once, Prefect takes one."""
     api = get_current_settings().api
     auth, key = (secret.get_secret_value() if secret else None for secret in (api.auth_string, api.key))
     deadline = time.monotonic() + 60
     with SyncPrefectClient(question["api_url"], auth_string=auth, api_key=key) as client:
         while time.monotonic() < deadline:
-            flow_run = client.read_flow_run(question["flow_run"])
+            flow_run = client.read_flow_run(UUID(question["flow_run"]))
             if (
                 flow_run.state
                 and flow_run.state.is_paused()
@@ -248,11 +249,11 @@ def answer(question: Json, given: GateAnswer) -> None:
     )
 
 
-def _decline(client: SyncPrefectClient, question: Json, reason: str) -> None:
+def _decline(client: SyncPrefectClient, question: Question, reason: str) -> None:
     """End a suspended run here and now. Resuming it would need a worker, and a spec that still plans."""
     run = Run(Path(question["run_dir"]))
     with run.owned(patience=30):  # the process that asked may still be on its way out
-        if (run.question() or {}).get("key") != question["key"]:
+        if not run.is_asking(question):
             raise NotApproved("Someone else has answered this question.")
         client.set_flow_run_state(question["flow_run"], Cancelled(name="Declined", message=reason))
         if not approval.history(run):

@@ -1,16 +1,17 @@
-"""The command line's place beside a flow that it runs. A deployed flow has nobody there."""
+"""How the command line takes part in a flow that it runs. A deployed flow has no hooks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from benchgate.errors import BenchgateError
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import Question, Run
 from benchgate.runs.plan import Plan
+from benchgate.session.progress import Snapshot
 from benchgate.util.files import Json
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class CliHooks:
     plan: Plan | None = None
     """Made while the Prefect server was starting."""
@@ -18,21 +19,30 @@ class CliHooks:
     first_use_only: bool = False
     answered: bool = False
     """Whether the answer is known already, and will come as soon as the gate asks."""
-    on_question: Callable[[Run, Json], None] = lambda run, question: None
-    on_progress: Callable[[Json | None], None] = lambda progress: None
+    on_run: Callable[[Run], None] = lambda run: None
+    on_question: Callable[[Run, Question], None] = lambda run, question: None
+    on_progress: Callable[[Snapshot | None], None] = lambda progress: None
     on_event: Callable[[str, str, Json], None] = lambda text, level, facts: None
-
-    # The flow fills these in, so that the answer does not depend on Prefect's server surviving.
-    run: Run | None = None
-    error: BenchgateError | None = None
-    crash: Exception | None = None
-    """A fault of ours. Prefect keeps it in the flow's state, and does not raise it."""
-    done: bool = False
-    server_gone: bool = False
+    on_end: Callable[[Exception | None], None] = lambda error: None
+    """Tells how the flow ended, so that the command does not depend on Prefect's server surviving."""
 
 
-attending: ContextVar[CliHooks | None] = ContextVar("attendant", default=None)
+_installed: ContextVar[CliHooks | None] = ContextVar("cli_hooks", default=None)
+
+
+@contextmanager
+def installed(hooks: CliHooks) -> Iterator[None]:
+    token = _installed.set(hooks)
+    try:
+        yield
+    finally:
+        _installed.reset(token)
 
 
 def current() -> CliHooks:
-    return attending.get() or CliHooks()
+    return _installed.get() or CliHooks()
+
+
+def is_unattended() -> bool:
+    """Say whether the flow runs with no command waiting for it."""
+    return _installed.get() is None

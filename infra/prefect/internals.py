@@ -1,11 +1,11 @@
-"""Let a command end promptly when its Prefect server has gone. The run folder has the whole record."""
+"""The only use of Prefect's private names: it lets a command end promptly when its server has gone."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 
 import httpx
-import structlog
 from prefect._internal.concurrency.threads import get_global_loop
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import FlowRunContext
@@ -13,13 +13,14 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from benchgate.infra.prefect import hooks as attendant
+from benchgate.infra.prefect import hooks
+from benchgate.util.logs import log
 
 PATIENCE_SECONDS = 15
 """Long enough for our own server to be started again."""
 FLUSH_SECONDS = 5
 
-log = structlog.get_logger()
+_server_gone = threading.Event()
 
 
 def disconnect_if_server_is_gone() -> None:
@@ -27,12 +28,12 @@ def disconnect_if_server_is_gone() -> None:
 
     A deployed flow keeps trying, since nobody waits for it.
     """
-    hooks, context = attendant.attending.get(), FlowRunContext.get()
-    if not (hooks and context and isinstance(client := context.client, SyncPrefectClient)):
+    context = FlowRunContext.get()
+    if hooks.is_unattended() or not (context and isinstance(client := context.client, SyncPrefectClient)):
         return
-    if not hooks.server_gone and not _comes_back(client):
+    if not _server_gone.is_set() and not _comes_back(client):
         log.warning("Prefect's server does not answer, so only the run's folder records how this ended.")
-        hooks.server_gone = True
+        _server_gone.set()
         client._client.close()
 
 
@@ -50,7 +51,7 @@ def _comes_back(client: SyncPrefectClient) -> bool:
 def flush() -> None:
     """Send the last events and logs. With the server gone, drop them, or Python would wait at exit."""
     with suppress(Exception):
-        if attendant.current().server_gone and (loop := get_global_loop().loop):
+        if _server_gone.is_set() and (loop := get_global_loop().loop):
             for task in asyncio.all_tasks(loop):
                 if getattr(task.get_coro(), "__name__", "") == "_run":  # each of Prefect's queue services
                     loop.call_soon_threadsafe(task.cancel)

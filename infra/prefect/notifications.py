@@ -7,10 +7,7 @@ from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.infra.prefect import (
-    blocks,
-    references,  # noqa: F401 (adds the readers for AWS)
-)
+from benchgate.infra.prefect import blocks
 
 
 def load(name: str) -> Block:

@@ -4,7 +4,6 @@ import contextvars
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from typing import cast
 from uuid import UUID
 
@@ -14,19 +13,25 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from benchgate.infra.prefect import hooks
 from benchgate.session.execution import Execution
+from benchgate.session.progress import Snapshot
 from benchgate.util import files, money
-from benchgate.util.files import Json
 
 PAUSED = "Paused in Prefect."
 
 
-def snapshot(execution: Execution) -> Json:
-    plan = execution.approval.plan
-    return asdict(execution.progress.current) | {
-        "spend_usd": money.usd(execution.spent),
-        "ceiling_usd": money.usd(plan.budget.ceiling),
-        "simulated": plan.notes.simulated,
-    }
+def snapshot(execution: Execution) -> Snapshot:
+    plan, now = execution.approval.plan, execution.progress.current
+    return Snapshot(
+        stage=now.stage,
+        planned=now.planned,
+        finished=now.finished,
+        passed=now.passed,
+        errored=now.errored,
+        seconds_left=now.seconds_left,
+        spend_usd=money.usd(execution.spent),
+        ceiling_usd=money.usd(plan.budget.ceiling),
+        simulated=plan.notes.simulated,
+    )
 
 
 @contextmanager

@@ -4,7 +4,6 @@ Prefect and boto3 are imported only for a spec that needs them.
 """
 
 import json
-from functools import partial
 from urllib.parse import parse_qsl, urlencode
 
 from pydantic import ValidationError
@@ -78,11 +77,22 @@ def _expand(reference: str) -> str:
     return f"{block.source}:{location}" + (f"?{query}" if query else "")
 
 
-def _from_block(name: str) -> str:
+def from_block(name: str) -> str:
+    """Read `block:NAME`, which is a Prefect Secret as `secret/NAME`, or else a block that refers to one."""
+    if not name.startswith("secret/"):
+        return secrets.resolve(_expand(f"block:{name}"))
     server.connect()()
     from benchgate.infra.prefect import blocks
 
     return blocks.secret_value(name.removeprefix("secret/"))
+
+
+def from_secrets_manager(location: str) -> str:
+    return _from_aws("secretsmanager", location)
+
+
+def from_parameter_store(location: str) -> str:
+    return _from_aws("ssm", location)
 
 
 def _from_aws(service: str, location: str) -> str:
@@ -123,10 +133,3 @@ def _one_key(text: str, key: str, name: str) -> str:
     if not isinstance(value, str):
         raise BadInput(f"The secret {name} has no key {key} that holds text.")
     return value
-
-
-secrets.readers |= {
-    "block": _from_block,
-    "aws-secret": partial(_from_aws, "secretsmanager"),
-    "aws-ssm": partial(_from_aws, "ssm"),
-}

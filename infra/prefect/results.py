@@ -9,12 +9,12 @@ from prefect.artifacts import create_markdown_artifact
 from benchgate.errors import BenchgateError
 from benchgate.infra.prefect import announce, flow_runs
 from benchgate.report import charts, render
+from benchgate.results.figures import Report
 from benchgate.runs.approval import latest_plan
 from benchgate.runs.folder import Run
-from benchgate.util.files import Json
 
 
-def publish(run: Run, figures: Json, failure: BenchgateError | None) -> None:
+def publish(run: Run, figures: Report, failure: BenchgateError | None) -> None:
     with suppress(httpx.HTTPError, RuntimeError):  # the folder is the record; Prefect's copy is a view
         create_markdown_artifact(_with_chart(figures), key="report", description=f"Run {run.id}")
     event, text = ("stopped", str(failure)) if failure else ("finished", figures["headline"])
@@ -22,7 +22,7 @@ def publish(run: Run, figures: Json, failure: BenchgateError | None) -> None:
     announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), flow_runs.run_link())
 
 
-def _with_chart(figures: Json) -> str:
+def _with_chart(figures: Report) -> str:
     title, _, rest = render.as_markdown(figures).partition("\n## ")
     picture = ""
     if figures["scored"] and (chart := charts.score_against_cost(figures)):

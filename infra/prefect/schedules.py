@@ -15,7 +15,7 @@ from benchgate import __version__
 from benchgate.errors import BadInput, BenchgateError, Skipped
 from benchgate.infra.prefect import announce, flow_runs, hooks
 from benchgate.runs import registry
-from benchgate.runs.folder import STATES, Run
+from benchgate.runs.folder import STATES, Run, RunState
 from benchgate.runs.plan import Plan
 from benchgate.util import files, secrets
 from benchgate.util.userfiles import read_yaml
@@ -62,7 +62,7 @@ def reporting_failure(spec: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if hooks.attending.get() is None:
+        if hooks.is_unattended():
             _report_failure(spec, error)
         raise
 
@@ -77,7 +77,11 @@ def _report_failure(spec: Path, error: Exception) -> None:
     run = next(earlier, None) or Run((output or fallback) / registry.new_id())
     if run.approvals.exists():  # a retry of a run that has its own ending
         return
-    state = {"state": STATES[code], "exit_code": code, "reason": f"It could not be planned. {reason}"}
+    state: RunState = {
+        "state": STATES[code],
+        "exit_code": code,
+        "reason": f"It could not be planned. {reason}",
+    }
     if not run.exists:
         state |= {"version": __version__, "spec": str(spec), "flow_run": flow_run, "created_at": files.now()}
     for folder in (run.folder, fallback / run.id):  # the output folder may be the very problem
@@ -104,7 +108,7 @@ def _output_and_block(spec: Path) -> tuple[Path | None, str | None]:
             return (spec.parent / output).resolve(), str(block).strip() if block else None
     for run in reversed(registry.known()):
         if run.recorded().get("spec") == str(spec) and run.plan.exists():
-            return run.folder.parent, Plan.read(run.plan).terms.as_json().get("notify")
+            return run.folder.parent, announce.block_of(Plan.read(run.plan))
     return None, None
 
 

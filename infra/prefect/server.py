@@ -7,8 +7,8 @@ import atexit
 import functools
 import os
 import socket
+import sys
 import threading
-import time
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -40,7 +40,6 @@ UNATTENDED = {
 }
 """For a server that lives for one command."""
 _OWN_SERVER = "BENCHGATE_OWN_SERVER"
-_PREFECT = "from prefect.cli import app; app()"
 _SERVER = {
     # With the default batches, SQLite locks stall about every other flow for two seconds.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
@@ -128,7 +127,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
             raise BadInput(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
             ) from None
-        command = [*processes.python(_PREFECT), "server", "start", "--host", host, "--port", str(port)]
+        command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
         env = settings(api_url) | _SERVER | _own_pages_only(api_url, extra) | extra
         launch = functools.partial(processes.Child, command, env=env, log=log, grace=8)
         children, closing = [launch()], threading.Event()
@@ -146,14 +145,14 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
         stack.callback(closing.set)
 
         def wait() -> None:
-            deadline, child = time.monotonic() + START_SECONDS, children[0]
-            while not keeper.ident and not is_up(api_url):
-                if child.poll() is not None or time.monotonic() > deadline:
-                    raise BenchgateError(f"Prefect's server did not start: {child.output_tail()} (see {log})")
-                time.sleep(0.1)
-            if not keeper.ident:
-                starting.close()
-                keeper.start()
+            if keeper.ident:
+                return
+            if not children[0].wait_until(lambda: is_up(api_url), START_SECONDS):
+                raise BenchgateError(
+                    f"Prefect's server did not start: {children[0].output_tail()} (see {log})"
+                )
+            starting.close()
+            keeper.start()
 
         yield wait
 

@@ -5,24 +5,24 @@ import subprocess
 import sys
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run, run_status
+from benchgate.lifecycle.run_status import Ending, Status
 from benchgate.operations import sources
 from benchgate.report import excerpts as steps
+from benchgate.results.figures import Rule, WrittenReport
 from benchgate.results.outcomes import Study
 from benchgate.runs import registry
-from benchgate.util.files import Json
+from benchgate.runs.plan import PlanJson
 
 __all__ = ["BadInput", "BenchgateError", "compare", "plan", "report", "run", "status"]
 
 type Source = str | PathLike[str]
-type Rule = Literal["reward-kept", "errors-zeroed"]
 
 
-def plan(spec: Source, *, trust_commands: bool = False) -> Json:
+def plan(spec: Source, *, trust_commands: bool = False) -> PlanJson:
     """Inspect a spec, and change nothing. The result's `digest` is what `run` takes.
 
     A spec's own commands run only with `trust_commands`, or once they have been trusted in a terminal.
@@ -30,7 +30,7 @@ def plan(spec: Source, *, trust_commands: bool = False) -> Json:
     return plans.for_run(Path(spec).expanduser().absolute(), trusted=trust_commands).as_json()
 
 
-def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool = False) -> Json:
+def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool = False) -> Ending:
     """Run the plan whose digest is `approve`, and wait for it. See `exit_code` for how it ended.
 
     The run has a process of its own, since it takes over signals and Prefect's settings.
@@ -57,12 +57,12 @@ def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool
     if not printed:
         kind = BadInput if child.returncode == BadInput.exit_code else BenchgateError
         raise kind(f"The run ended with exit code {child.returncode}. Its reason is on stderr.")
-    ending: Json = json.loads(printed)
+    ending: Ending = json.loads(printed)
     return ending
 
 
-def status(run: Source) -> Json:
-    """A run's state and spend, by its id or folder."""
+def status(run: Source) -> Status:
+    """Read a run's state and spend, by its id or folder."""
     return run_status.of(registry.find(str(run)))
 
 
@@ -74,7 +74,7 @@ def report(
     baseline: str | None = None,
     output: Source | None = None,
     excerpts: bool = False,
-) -> Json:
+) -> WrittenReport:
     """The figures of a run, a Harbor job, an evidence folder or a reward table."""
     study = sources.chosen(sources.read(str(source)), reward=reward, baseline=baseline)
     return _figures(study, [str(source)], rule, output, excerpts=excerpts)
@@ -88,7 +88,7 @@ def compare(
     baseline: str | None = None,
     output: Source | None = None,
     excerpts: bool = False,
-) -> Json:
+) -> WrittenReport:
     """Routes against the first, or the one that `baseline` names. A later margin is marked post hoc."""
     if not results:
         raise BadInput('Give the results to compare, as in compare("jobs/strong", "jobs/auto").')
@@ -97,10 +97,12 @@ def compare(
     return _figures(study, names, rule, output, excerpts=excerpts)
 
 
-def _figures(study: Study, names: list[str], rule: Rule, output: Source | None, *, excerpts: bool) -> Json:
+def _figures(
+    study: Study, names: list[str], rule: Rule, output: Source | None, *, excerpts: bool
+) -> WrittenReport:
     if excerpts and not output:
         raise BadInput("`excerpts` writes a file, so it needs `output`.")
     figures = finish_run.figures_of(study, sources.of_run, rule)
     page = output and finish_run.write_elsewhere(study, figures, Path(output), names, excerpts=excerpts)
     steps_page = str(Path(page).with_name(steps.FILE)) if page and excerpts else None
-    return figures | {"report": str(page) if page else None, "excerpts": steps_page}
+    return {**figures, "report": str(page) if page else None, "excerpts": steps_page}

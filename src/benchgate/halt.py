@@ -23,12 +23,19 @@ _EXIT_CODES: dict[Cause, int] = {
 
 
 class Halt(BenchgateError):
-    def __init__(self, cause: Cause, reason: str, *, outage: bool = False) -> None:
+    def __init__(self, cause: Cause, reason: str, *, outage: bool = False, detail: str | None = None) -> None:
         super().__init__(reason)
         self.cause = cause
+        self.detail = detail or reason
+        """The reason without its lead, for a message that has a lead of its own."""
         self.is_outage = outage
         """Whether the cause may end by itself, so that waiting can help."""
         self.exit_code = _EXIT_CODES.get(cause, 1)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the work under way should be given up, and not left to finish."""
+        return self.cause in ("user", "disk")
 
     @property
     def ends_everything(self) -> bool:
@@ -42,8 +49,8 @@ class StopSignal:
     def __init__(self) -> None:
         self._halts: list[Halt] = []
 
-    def request(self, cause: Cause, reason: str, *, outage: bool = False) -> None:
-        self._halts.append(Halt(cause, reason, outage=outage))
+    def request(self, cause: Cause, reason: str, *, outage: bool = False, detail: str | None = None) -> None:
+        self._halts.append(Halt(cause, reason, outage=outage, detail=detail))
 
     @property
     def halt(self) -> Halt | None:
@@ -52,11 +59,21 @@ class StopSignal:
     @property
     def urgent(self) -> Halt | None:
         """The first reason to stop, if the work under way should be given up and not left to finish."""
-        return self.halt if any(halt.cause in ("user", "disk") for halt in self._halts) else None
+        return self.halt if any(halt.is_urgent for halt in self._halts) else None
 
     def check(self) -> None:
         if self.halt:
             raise self.halt
+
+    def after_work(self, *, finished: bool) -> Halt | None:
+        """Return the halt that still matters. One that came too late to stop the work does not, unless
+        it casts doubt on the results.
+        """
+        return self.halt if self.halt and (self.halt.cause == "policy" or not finished) else None
+
+    def smoke_cause(self) -> Cause:
+        """Name the cause of a failed smoke. A guard that stopped it comes before the smoke itself."""
+        return self.halt.cause if self.halt and self.halt.cause in ("ceiling", "policy", "quota") else "smoke"
 
     def release(self) -> None:
         """Forget the reasons that concerned only the work that has just ended."""

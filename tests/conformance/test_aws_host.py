@@ -60,7 +60,8 @@ def moto(running, provider):
 
 
 def chat(session):
-    with session.metered_endpoint("strong", "run", "chat", "127.0.0.1") as (port, token):
+    with session.serving(account := session.account("strong", "run", "chat"), "127.0.0.1") as port:
+        token = account.token
         url = f"http://127.0.0.1:{port}/v1/chat/completions"
         return httpx.post(
             url, json=CHAT, headers={"authorization": f"Bearer {token}"}, timeout=60

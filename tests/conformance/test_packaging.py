@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchgate.errors import BadInput
 from benchgate.harbor import launcher
 from benchgate.simulator import tasks
 from support.bench import ROOT
@@ -92,15 +93,12 @@ def test_the_build_fails_when_a_link_is_not_a_folder(checkout):
     assert built.returncode and "src/benchgate/flows is not a folder" in built.stderr
 
 
-def test_a_missing_harbor_is_installed_only_after_approval(bench, prefect, tmp_path, monkeypatch):
-    monkeypatch.setenv("BENCHGATE_CACHE", str(tmp_path / "cache"))
+def test_a_harbor_of_another_release_is_refused(bench):
     (old := bench.folder / "harbor").write_text("#!/bin/sh\necho 0.23.0\n")
     old.chmod(0o755)
     bench.spec(tasks.TASKS[:1], harbor={"command": "./harbor"})
-    assert bench.plan().terms.installs and not (tmp_path / "cache/tools").exists()
-    result = bench.run()
-    assert result.code == 0 and result.json["routes"][0]["trials"]["passed"] == 1, result.err
-    assert not bench.plan().terms.installs
+    with pytest.raises(BadInput, match=r"Harbor 0\.23\.0 is not supported"):
+        bench.plan()
 
 
 def test_the_local_environment_works_for_a_user_who_is_not_root():
@@ -132,7 +130,7 @@ asyncio.run(main())
 """
         done = subprocess.run(
             [sys.executable, "-c", script],
-            env=os.environ | launcher.environment(launcher.find(None)[0]),
+            env=os.environ | launcher.environment(launcher.find(None)),
             cwd=folder,
             capture_output=True,
             text=True,

@@ -77,12 +77,12 @@ def test_a_comparison_runs_behind_one_approval_and_leaks_no_key(bench, prefect):
 
 
 def test_nothing_happens_before_approval_or_after_rejection(bench):
-    old = bench.folder / "old-harbor"
-    old.write_text("#!/bin/sh\necho 0.23.0\n")
-    old.chmod(0o755)
-    bench.spec(harbor={"command": "./old-harbor"})
-    process = bench.start("run", bench.path, "--wait", "--json")
-    assert "Harbor 0.26.0, since Harbor 0.23.0" in dict(bench.question()["plan"]["rows"])["Installs"]
+    (tools := bench.folder / "tools").mkdir()
+    (tools / "cargo").write_text("#!/bin/sh\nexit 1\n")
+    (tools / "cargo").chmod(0o755)
+    env = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+    process = bench.start("run", bench.launched(), "--wait", "--json", env=env)
+    assert "built with cargo" in dict(bench.question()["plan"]["rows"])["Installs"]
     assert untouched(bench)
 
     assert cli("approve", bench.last.id, "0" * 12).code == 3

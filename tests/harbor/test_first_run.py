@@ -59,7 +59,7 @@ def test_a_private_dataset_gets_the_variables_that_the_spec_allows(served_tasks,
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     config = {"datasets": [{"repo": settings["GIT_CONFIG_VALUE_0"], "path": "suite"}]}
-    harbor, _ = launcher.find(None)
+    harbor = launcher.find(None)
     with pytest.raises(BadInput, match=r"list its variables under `harbor\.env`"):
         datasets.listing(config, harbor)
     assert len(datasets.listing(config, harbor, variables=settings)) == 2

@@ -56,7 +56,7 @@ def metered(tmp_path, provider):
     meter = relay.Meter()
 
     @contextmanager
-    def line(protocol="chat", targets=(LARGE,), **changes):
+    def line(protocol="chat", targets=(LARGE,), upstream=None, **settings):
         book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
         account = accounts.JobAccount(
             "job",
@@ -64,12 +64,12 @@ def metered(tmp_path, provider):
             "@strong",
             protocol,
             Reach(chains=(targets,)),
-            provider.url,
+            upstream or provider.url,
             "router-key",
             book,
             StopSignal(),
         )
-        with meter.serving(account := replace(account, **changes)):
+        with meter.serving(account := replace(account, settings=accounts.AccountSettings(**settings))):
             yield MeteredClient(account, meter.port)
         book.close()
 
@@ -307,7 +307,7 @@ def test_long_prompts_take_their_tiers_price_and_a_missing_cache_rate_gives_a_bo
 
 def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(metered, provider):
     provider.script = lambda seen: "large-2026-03-05"
-    with metered("messages", provider=True) as line:
+    with metered("messages", is_provider=True) as line:
         assert line.post().status_code == 200 and line.settled()[0].served == "large-2026-03-05"
     headers = provider.seen[0].headers
     assert (
@@ -317,9 +317,9 @@ def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(m
     )
 
 
-def test_a_patient_tab_outlasts_an_upstream_that_is_away_and_refuses_with_its_own_status(metered):
+def test_a_client_that_retries_outlasts_an_upstream_that_is_away_and_refuses_with_its_own_status(metered):
     away = f"http://127.0.0.1:{processes.free_port()}"
-    with metered(upstream=away, patient=True, hold=False, refusal=401) as line:
+    with metered(upstream=away, client_retries=True, hold_on_stop=False, stop_status=401) as line:
         assert line.post().status_code == 502 and not line.account.stop_signal.halt
         line.account.stop_signal.request("user", "Stopped.")
         assert line.post().status_code == 401 and [call.kind for call in line.settled()] == ["released"]
@@ -371,7 +371,7 @@ def test_a_cut_call_is_bounded_by_the_last_prompt_and_what_was_streamed(metered,
 def test_a_call_waits_for_a_record_that_could_take_its_room(metered, monkeypatch):
     monkeypatch.setattr(ledger, "RECORD_SECONDS", 60)
     dear = Target(model="large", rates=(Rates(input=0, output=600),), max_output_tokens=1000)
-    with ThreadPoolExecutor() as pool, metered(targets=(dear,), hold=False) as line:
+    with ThreadPoolExecutor() as pool, metered(targets=(dear,), hold_on_stop=False) as line:
         line.post()
         (first,) = line.settled()
         line.account.ledger.expect_record(first)

@@ -34,7 +34,8 @@ if __name__ == "__main__":
     granted = approval.claim(run, plan, flow_run="driven", approver="the test")
     execution = Execution(granted, planning.cloud_of(plan))
     session = Session(execution, HarborTerms.of(plan).routers, {"strong": "strong"})
-    with session.metered_endpoint("strong", "run", "chat", "127.0.0.1") as (port, token):
+    with session.serving(account := session.account("strong", "run", "chat"), "127.0.0.1") as port:
+        token = account.token
         body = {"model": "@strong", "messages": [{"role": "user", "content": "hi"}]}
         headers = {"authorization": f"Bearer {token}"}
         httpx.post(f"http://127.0.0.1:{port}/v1/chat/completions", json=body, headers=headers, timeout=60)

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 
 from benchgate.meter import ledger, wire
+from benchgate.meter.account import AccountSettings
 from benchgate.operations.specs import load
 from benchgate.results import joins
 from benchgate.results.outcomes import Outcome, RouteResults
@@ -65,8 +66,9 @@ def metered(bench, ceiling=10**9):
         )
         for route in live.routers.routes:
             for protocol in wire.PATHS:
-                account = live.session.account(route.name, "run", protocol)
-                account.hold = False
+                account = live.session.account(
+                    route.name, "run", protocol, AccountSettings(hold_on_stop=False)
+                )
                 port = stack.enter_context(live.session.serving(account, "127.0.0.1"))
                 live.lines[route.name, protocol] = port, account.token
         yield live

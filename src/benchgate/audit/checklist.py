@@ -113,7 +113,15 @@ def check(
 
 
 def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: int | None) -> Iterator[Item]:
-    datasets, agents = config.get("datasets") or [], config.get("agents") or []
+    yield from _dataset_items(config, rules, tasks)
+    attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
+    too_few = f"{attempts} for each task, and {rules.attempts} are required"
+    yield _judged("attempts", [too_few] if attempts < rules.attempts else [], f"{attempts} for each task")
+    yield from _setting_items(config, rules)
+
+
+def _dataset_items(config: Json, rules: Rules, tasks: int | None) -> Iterator[Item]:
+    datasets = config.get("datasets") or []
     dataset = datasets[0] if datasets else {}
     version = as_text(dig(dataset, "ref") or dig(dataset, "version"))
     wrong = (
@@ -133,6 +141,10 @@ def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: i
             f"check that {version or 'the unpinned revision'} is the revision that the board pins",
         )
 
+    yield from _task_items(dataset, rules, tasks)
+
+
+def _task_items(dataset: Json, rules: Rules, tasks: int | None) -> Iterator[Item]:
     named = dig(dataset, "task_names") or []
     if tasks is None and named and not any(set("*?[") & set(str(name)) for name in named):
         tasks = len(set(named))
@@ -145,17 +157,10 @@ def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: i
             ([f"{tasks} of the {rules.tasks} tasks"] if tasks not in (None, rules.tasks) else []),
             f"all {rules.tasks} tasks",
         )
-    attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
-    yield _judged(
-        "attempts",
-        (
-            [f"{attempts} for each task, and {rules.attempts} are required"]
-            if attempts < rules.attempts
-            else []
-        ),
-        f"{attempts} for each task",
-    )
 
+
+def _setting_items(config: Json, rules: Rules) -> Iterator[Item]:
+    agents = config.get("agents") or []
     limits = ["override_timeout_sec", "override_setup_timeout_sec", "max_timeout_sec"]
     timeouts = (
         [f"timeout_multiplier is {config.get('timeout_multiplier')}"]

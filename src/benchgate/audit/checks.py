@@ -70,7 +70,7 @@ def own_secrets(
         str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
     }
     found = {reference: secrets.resolve(reference) for reference in extra}
-    found |= {f"env:{name}": os.environ[name] for name in named if name in os.environ}
+    found |= {f"env:{name}": os.environ[name] for name in named & os.environ.keys()}
     unchecked = []
     for reference in dict.fromkeys(_references(terms)):
         if offline and not reference.startswith(("env:", "file:")):
@@ -84,15 +84,16 @@ def own_secrets(
             is_database = reference == routers.get("records")
             found |= _database_secrets(reference, value) if is_database else {reference: value}
     for routing in (routing for routing in routings if routing["path"]):
-        held = config.Config.model_validate(routing["config"])
         try:
-            literals = (
-                config.literals(Path(routing["path"]), held) if config.LITERAL in str(held.variables) else {}
-            )
-            found |= {f"{routing['path']} ({n})": value for n, value in enumerate(literals.values(), 1)}
+            found |= _written_secrets(Path(routing["path"]), config.Config.model_validate(routing["config"]))
         except BadInput:
             unchecked.append(routing["path"])
     return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}, unchecked
+
+
+def _written_secrets(path: Path, held: config.Config) -> dict[str, str]:
+    literals = config.literals(path, held) if config.LITERAL in str(held.variables) else {}
+    return {f"{path} ({n})": value for n, value in enumerate(literals.values(), 1)}
 
 
 def _database_secrets(reference: str, url: str) -> dict[str, str]:
@@ -178,6 +179,11 @@ def _disagreements(run: Run, checksums: dict[str, str], collect: Collect) -> Ite
     for name in checksums.keys() - listed.keys():
         if name.startswith("jobs/") and not (run.folder / name).is_symlink():
             yield name, "it was added after the report"
+    yield from _unfounded_figures(run, collect)
+
+
+def _unfounded_figures(run: Run, collect: Collect) -> Iterator[tuple[str, str]]:
+    """Hold the report against the ledger and the records. A later release's new figures are no difference."""
     try:
         calls = {call.id: call for call in ledger.read(run.ledger)}
         for id, record in evidence.kept(run, "records").items():
@@ -190,15 +196,16 @@ def _disagreements(run: Run, checksums: dict[str, str], collect: Collect) -> Ite
         yield "ledger.jsonl", str(error)
         return
     for part in ("routes", "comparisons", "spend"):
-        rounded = (
-            trees.rewrite(side.get(part), lambda _, v: round(v, 9) if isinstance(v, float) else v)
-            for side in (written, fresh)
-        )
-        if difference := trees.difference(*rounded, most=2):
+        then, now = (trees.rewrite(side.get(part), _rounded) for side in (written, fresh))
+        if difference := trees.difference(then, trees.with_keys_of(then, now), most=2):
             yield (
                 "report/report.json",
                 f"its {part} do not follow from the trials, ledger and records: {'; '.join(difference)}",
             )
+
+
+def _rounded(_: trees.Place, value: object) -> object:
+    return round(value, 9) if isinstance(value, float) else value
 
 
 def _waiver_file(folder: Path) -> Path:

@@ -3,7 +3,6 @@
 Clean-up needs no other file, so every entry names the authority under which it was made.
 """
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,14 +10,13 @@ from typing import Any, Literal
 from benchgate.aws import policies
 from benchgate.runs.folder import Run
 from benchgate.spec.aws import Authority, Aws, Ec2
-from benchgate.util import files
+from benchgate.util import files, jsonl
 from benchgate.util.files import Json
 
 type Kind = Literal["rule", "sandboxes", "instance", "parameter", "group", "profile", "role"]
 
 KINDS: tuple[Kind, ...] = ("rule", "sandboxes", "instance", "parameter", "group", "profile", "role")
 """In the order of their removal."""
-_WRITING = threading.Lock()
 
 
 @dataclass
@@ -62,11 +60,8 @@ def scopes(host: Aws | None, secrets: Mapping[str, str], sandboxes: Ec2 | None) 
     return found
 
 
-def _write(run: Run, event: str, name: str, **facts: Any) -> None:
-    path = run.folder / "aws" / "journal.jsonl"
-    with _WRITING:
-        rows = [row for _, row in files.read_lines(path)]
-        files.write_lines(path, [*rows, {"at": files.now(), "event": event, "name": name, **facts}])
+def _write(run: Run, event: Literal["intent", "created", "kept", "removed"], name: str, **facts: Any) -> None:
+    jsonl.append(run.aws / "journal.jsonl", {"at": files.now(), "event": event, "name": name, **facts})
 
 
 def authority(spec: Authority) -> Authority:
@@ -100,7 +95,7 @@ def removed(run: Run, entry: Entry, ids: list[str]) -> None:
 
 def entries(run: Run) -> list[Entry]:
     found: dict[str, Entry] = {}
-    for _, row in files.read_lines(run.folder / "aws" / "journal.jsonl"):
+    for _, row in files.read_lines(run.aws / "journal.jsonl"):
         if row["event"] == "intent":
             under = Authority.model_validate(row["authority"])
             found[row["name"]] = Entry(row["kind"], row["name"], under, row["at"], row["facts"])

@@ -1,7 +1,6 @@
 """Our end of the TLS connection to a router's host, which trusts that host's certificate and no other."""
 
 import asyncio
-import json
 import ssl
 import subprocess
 import threading
@@ -16,7 +15,7 @@ from benchgate.aws import host
 from benchgate.errors import BenchgateError
 from benchgate.router import binary, launch, records
 from benchgate.runs.folder import Run
-from benchgate.util import files, secrets
+from benchgate.util import files, jsonl, secrets
 from benchgate.util.files import Json
 
 RECONNECT_SECONDS = 30.0
@@ -115,7 +114,7 @@ class Mirror:
     def __init__(self, run: Run, routing: str, cursor: Json) -> None:
         self._routing, self._cursor = routing, cursor
         self._records, self._decisions = launch.mirror(run, routing), launch.decision_log(run, routing)
-        self._log = run.folder / "logs" / f"{routing}.log"
+        self._log = run.log(routing)
         self._records.parent.mkdir(parents=True, exist_ok=True)
         for path in (self._records, self._decisions):  # a kill may have torn the last line
             whole = path.read_text().rpartition("\n") if path.exists() else ("", "", "")
@@ -128,8 +127,8 @@ class Mirror:
         while True:
             page = link.call(self._routing, "records", self._cursor)
             rows = [row for row in page["rows"] if row["request_id"] not in self.ids]
-            with self._records.open("a") as file:
-                file.writelines(json.dumps(row) + "\n" for row in rows)
+            if rows:
+                jsonl.append(self._records, *rows)
             with self._decisions.open("a") as file:
                 file.writelines(f"{s}\n" for s in page["decisions"].splitlines() if s not in self._decided)
             self.ids |= {row["request_id"] for row in rows}

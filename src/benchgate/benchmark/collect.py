@@ -9,21 +9,19 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from benchgate.audit.checklist import Rules
-from benchgate.benchmark import official, reused_results, rounds
-from benchgate.benchmark.events import Look, TasksChanged, TrialsBroke, Uploaded
-from benchgate.benchmark.terms import HarborNotes, HarborTerms, Job, reused_by
+from benchgate.benchmark import reused_results, rounds
+from benchgate.benchmark.events import TrialsBroke
+from benchgate.benchmark.terms import HarborTerms, Job, reused_by
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
-from benchgate.results import accounting, caching, faults, harbor_jobs, joins, rewards
-from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
+from benchgate.results import caching, faults, harbor_jobs, joins, rewards
+from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.router import evidence
 from benchgate.runs import approval
-from benchgate.runs.events import DISTURBANCES, ConfigChanged, Invocation, Sleep
+from benchgate.runs.events import ConfigChanged, Sleep
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.util import files
-from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 type _Span = tuple[datetime, datetime]
@@ -98,63 +96,87 @@ def _mark_fault(outcome: Outcome, calls: list[Call], events: _Events, *, missed_
         outcome.fault, outcome.late_fault = "route", None
 
 
-def _series(job: str) -> str:
+def series(job: str) -> str:
     return job.partition(".round-")[0]
 
 
-def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, RouteResults]]:
-    """A route's rounds make one arm, which comes with the first of their jobs."""
-    everything = ledger.read(run.ledger)
-    records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
-    restarts = [record["at"] for record in approval.history(run)]
-    events = _Events.of(run, restarts)
-    together = defaultdict(list)
-    for job in rounds.kept_jobs(run, terms.jobs):
-        together[_series(job.name)].append(job)
-    for jobs in together.values():
-        job, names, planned = jobs[0], {job.name for job in jobs}, sum(job.trials for job in jobs)
-        cell, route = terms.cell(job.cell), terms.routers.route(job.route)
-        folders = [run.jobs / job.name for job in jobs if (run.jobs / job.name).is_dir()]
-        parts = [part for folder in folders for part in harbor_jobs.read(folder)]
-        outcomes = [outcome for part in parts for outcome in part.outcomes]
-        arm = replace(
-            parts[0] if parts else RouteResults(name=""),
-            name=route.name,
-            outcomes=outcomes,
-            planned=planned,
-            damaged=[item for part in parts for item in part.damaged if len(outcomes) < planned],
-            entry=route.entry,
-            group=cell.name,
-            agent=cell.agent.name,
-            benchmark=cell.benchmark.name,
-            versions={},
-            knows_its_tasks=True,
-        )
-        rewards.score(outcomes, terms.reward)
-        calls = [call for call in everything if call.job in names and call.phase == "run"]
-        trials = [
-            path
-            for parent in (run.folder / "set-aside", run.jobs)
-            for name in names
-            for path in (parent / name).glob("*/")
-        ]
-        by_trial = _assign(calls, trials)
-        # A killed trial loses its link. But when every finished trial has its calls,
-        # a session that is left over can only be that of a discarded one.
-        all_linked = all(by_trial[outcome.trial] or outcome.error for outcome in arm.outcomes)
-        cut_at = restarts[-1] if len(arm.outcomes) >= planned else files.now()
-        strays = [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
-        joinable = terms.metering == "meter" and not strays
+class _Evidence:
+    """What a run has recorded of its calls, read once for all its jobs."""
+
+    def __init__(self, run: Run, terms: HarborTerms) -> None:
+        self._run, self._terms = run, terms
+        self._calls = [call for call in ledger.read(run.ledger) if call.phase == "run"]
+        self._records, self._decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
+        self._restarts = [record["at"] for record in approval.history(run)]
+        self._events = _Events.of(run, self._restarts)
+
+    def attach(self, arm: RouteResults, jobs: list[Job]) -> None:
+        """Give the trials of these jobs their calls, costs and faults."""
+        terms, names = self._terms, {job.name for job in jobs}
+        calls = [call for call in self._calls if call.job in names]
+        folders = [parent / name for parent in (self._run.set_aside, self._run.jobs) for name in names]
+        by_trial = _assign(calls, [trial for folder in folders for trial in folder.glob("*/")])
+        strays, metered = self._strays(arm, by_trial), terms.metering == "meter"
         for outcome in arm.outcomes:
             own = by_trial[outcome.trial]
-            missed = joinable and not own and bool(outcome.error or calls)
-            _mark_fault(outcome, own, events, missed_the_meter=missed)
-        isolated = terms.metering == "meter" and terms.routers.has_records
-        joins.attach(arm, by_trial, strays, route.reach, records if isolated else None, decisions)
-        caching.add_subsidies(arm.outcomes, route.reach)
-        if terms.metering == "direct" and not terms.routers.has_records:
+            missed = metered and not strays and not own and bool(outcome.error or calls)
+            _mark_fault(outcome, own, self._events, missed_the_meter=missed)
+        reach, has_records = terms.routers.route(jobs[0].route).reach, terms.routers.has_records
+        joins.attach(
+            arm, by_trial, strays, reach, self._records if metered and has_records else None, self._decisions
+        )
+        caching.add_subsidies(arm.outcomes, reach)
+        if not metered and not has_records:
             arm.cost = Cost()
-        yield job, arm
+
+    def _strays(self, arm: RouteResults, by_trial: dict[str | None, list[Call]]) -> list[Call]:
+        """Return the calls that may belong to a finished trial, though nothing links them to one.
+
+        A killed trial loses its link. But when every finished trial has its calls, a session that is
+        left over can only be that of a discarded one.
+        """
+        all_linked = all(by_trial[outcome.trial] or outcome.error for outcome in arm.outcomes)
+        cut_at = self._restarts[-1] if arm.complete else files.now()
+        return [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
+
+
+def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, RouteResults]]:
+    """Read each job. A route's rounds make one arm, which comes with the first of their jobs."""
+    recorded, together = _Evidence(run, terms), defaultdict(list)
+    for job in rounds.kept_jobs(run, terms.jobs):
+        together[series(job.name)].append(job)
+    for jobs in together.values():
+        recorded.attach(arm := _read(run, terms, jobs), jobs)
+        yield jobs[0], arm
+
+
+def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
+    cell, route, planned = (
+        terms.cell(jobs[0].cell),
+        terms.routers.route(jobs[0].route),
+        sum(job.trials for job in jobs),
+    )
+    parts = [
+        part
+        for job in jobs
+        if (run.jobs / job.name).is_dir()
+        for part in harbor_jobs.read(run.jobs / job.name)
+    ]
+    outcomes = [outcome for part in parts for outcome in part.outcomes]
+    rewards.score(outcomes, terms.reward)
+    return replace(
+        parts[0] if parts else RouteResults(name=""),
+        name=route.name,
+        outcomes=outcomes,
+        planned=planned,
+        damaged=[item for part in parts for item in part.damaged if len(outcomes) < planned],
+        entry=route.entry,
+        group=cell.name,
+        agent=cell.agent.name,
+        benchmark=cell.benchmark.name,
+        versions={},
+        knows_its_tasks=True,
+    )
 
 
 def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str]]]:
@@ -191,67 +213,3 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
             ]
         found += own
     return found
-
-
-def study(run: Run) -> Study:
-    plan = approval.latest_plan(run)
-    terms, calls = HarborTerms.of(plan, run), ledger.read(run.ledger)
-    sides = arms(run, plan)
-    invocations = [event.text for event in run.events.of(Invocation) if event.phase == "run"]
-    agents = sorted({arm.settings["agent"] for arm in sides if "agent" in arm.settings})
-    provenance = [
-        *accounting.provenance(run, plan, f"Harbor {terms.harbor.version}", *agents),
-        ("Invocations", "\n".join(invocations) or "none"),
-        (
-            "Uploaded",
-            "\n".join(run.events.texts(Uploaded)) or "nothing",
-        ),
-    ]
-    provenance.append(("Status", official.state(run, terms, complete=all(arm.complete for arm in sides))))
-    for job in terms.jobs:
-        if (cell := terms.cell(job.cell)).rules and not job.reruns:
-            items = official.after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
-            provenance.append(
-                ("Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items))
-            )
-    if taken := run.events.texts(Look):
-        provenance.append(("Looks", "\n".join(taken)))
-    began = datetime.fromisoformat(approval.history(run)[0]["at"])
-    limits = [
-        *plan.notes.unmetered,
-        *dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged)),
-        *(f"{item.route} reuses {reused_results.in_words(item, began)}" for item in reused_by(plan)),
-    ]
-    if terms.deviations:
-        limits.append(f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial.")
-    if any(arm.is_sample for arm in sides):
-        limits.append(
-            "A route that stopped early has a verdict on a sample of the tasks, and no benchmark score. "
-            "Stopping at a clear result tends to overstate the size of the difference."
-        )
-    if terms.order == "sequential" and len(terms.routers.routes) > 1:
-        limits.append("The routes ran in turn, not side by side.")
-    in_routes = sum(arm.cost.high or 0 for arm in sides if not arm.reused)
-    in_trials = sum(call.committed for call in calls if call.phase == "run")
-    configs: Json = {f"Harbor job config: {cell.name}": cell.config for cell in terms.cells}
-    for key, routing in terms.routers.routings.items():
-        configs |= {f"Routing config: {routing.origin}": routing.config.main} if routing.config else {}
-        configs |= (
-            {f"Difference from the template: {routing.origin}": diff}
-            if (diff := HarborNotes.of(plan).config_classes[key]["diff"])
-            else {}
-        )
-    whole = Study(
-        title=", ".join(cell.name for cell in terms.cells),
-        arms=sides,
-        margin_points=terms.margin_points,
-        reward=terms.reward,
-        simulated=terms.routers.simulated,
-        provenance=provenance,
-        limits=limits,
-        spend=accounting.spend(plan, calls, discarded=max(in_trials - in_routes, 0)),
-        timeline=joins.timeline([replace(call, job=_series(call.job)) for call in calls]),
-        configs=configs,
-        root=run.folder,
-    )
-    return accounting.attributed(run, whole)

@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from benchgate.benchmark import outages, resume, reuse, rounds, smoke
 from benchgate.benchmark.events import TasksChanged
 from benchgate.benchmark.terms import HarborTerms, Job
@@ -20,16 +18,17 @@ from benchgate.halt import Halt
 from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
+from benchgate.meter.account import AccountSettings
 from benchgate.results import harbor_jobs, rewards
 from benchgate.results.outcomes import Outcome
-from benchgate.runs.events import Invocation, Smoke
+from benchgate.runs.events import Invocation
+from benchgate.session import smokes
 from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
+from benchgate.util.logs import log
 from benchgate.util.markup import some
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -57,43 +56,44 @@ def prepare(execution: Execution) -> Session:
 def run_smokes(session: Session, cell: Cell) -> None:
     """Run the smoke of each job that has trials left, and has not passed one."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
-    passed = {event.job for event in run.events.of(Smoke) if event.passed}
-    jobs = [
-        job
-        for job in terms.jobs_of(cell)
-        if job.name not in passed and job.is_first and resume.remaining(run, job)
-    ]
-    attempt = run.folder / "smoke" / str(1 + len(list(run.folder.glob("smoke/*"))))
-    if not jobs:
+    first = {job.name: job for job in terms.jobs_of(cell) if job.is_first and resume.remaining(run, job)}
+    if not (names := smokes.still_needed(run, first)):
         return
+    attempt = run.smoke / str(1 + len(list(run.smoke.glob("*"))))
     config, before = smoke.config(cell, attempt / "task"), len(ledger.read(run.ledger))
-    launches = [_Launch(job, attempt / "jobs" / job.name, config, "smoke") for job in jobs]
+    launches = [_Launch(first[name], attempt / "jobs" / name, config, "smoke") for name in names]
     session.progress.begin("Smoke")
     for batch in _batches(terms, launches):
         _supervise(session, terms, cell, batch)
-    time.sleep(0.2 * (terms.metering == "direct"))  # for the last record to land
+    if terms.metering == "direct":
+        time.sleep(0.2)  # for the last record to land
     session.watch.reconcile()
 
-    calls = ledger.read(run.ledger)[before:]
-    visible = terms.metering == "meter" or terms.routers.has_records
-    halt = session.stop_signal.halt
-    if halt and halt.cause in ("user", "disk", "ceiling"):
+    if (halt := session.stop_signal.halt) and (halt.is_urgent or halt.cause == "ceiling"):
         raise halt
+    calls = ledger.read(run.ledger)[before:]
     for launch in launches:
         own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
-        failure = str(halt) if halt else smoke.failure(launch.folder, own if visible else None)
-        if not failure and launch is launches[0] and session.cloud and cell.environment == "ec2":
-            failure = session.cloud.canary(session.approval)
-        text = f"The smoke of {launch.job.name} " + (f"failed: {failure}" if failure else "passed")
-        text = str(halt) if halt and halt.cause == "smoke" else text
-        run.events.append(Smoke(text=text, job=launch.job.name, passed=not failure, requests=len(own)))
-        if failure:
-            raise Halt(
-                "policy" if halt and halt.cause == "policy" else "smoke",
-                f"{text}\nIts logs are in {launch.folder}.",
-                outage=halt.is_outage if halt else _ended_in_a_blip(own),
-            )
-        log.info("Smoke passed", job=launch.job.name, requests=len(own))
+        _judge_smoke(
+            session, terms, launch, own, check_cloud=launch is launches[0] and cell.environment == "ec2"
+        )
+
+
+def _judge_smoke(
+    session: Session, terms: HarborTerms, launch: _Launch, calls: list[ledger.Call], *, check_cloud: bool
+) -> None:
+    halt, visible = session.stop_signal.halt, terms.metering == "meter" or terms.routers.has_records
+    failure = halt.detail if halt else smoke.failure(launch.folder, calls if visible else None)
+    if not failure and check_cloud and session.cloud:
+        failure = session.cloud.canary(session.approval)
+    text = smokes.record(session.run, launch.job.name, failure, len(calls))
+    if failure:
+        text = str(halt) if halt and halt.cause == "smoke" else text  # it names the job that failed
+        raise Halt(
+            session.stop_signal.smoke_cause(),
+            f"{text}\nIts logs are in {launch.folder}.",
+            outage=halt.is_outage if halt else _ended_in_a_blip(calls),
+        )
 
 
 def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
@@ -124,8 +124,8 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
             _supervise(session, terms, cell, batch)
     if changed := _changed_tasks(cell):
         run.events.append(TasksChanged(text=f"These tasks changed while the run went on: {some(changed)}."))
-    halt = session.stop_signal.halt
-    if halt and (halt.cause == "policy" or any(resume.remaining(run, launch.job) for launch in launches)):
+    finished = not any(resume.remaining(run, launch.job) for launch in launches)
+    if halt := session.stop_signal.after_work(finished=finished):
         raise halt
 
 
@@ -186,7 +186,7 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
     args = ["job", "resume", "--job-path", str(launch.folder)]
     if not launch.folder.exists():
         overlay = leftovers.overlay(run) if cell.environment == "docker" else None
-        path = run.folder / "harbor" / f"{name}.json"
+        path = run.harbor / f"{name}.json"
         config = jobconfig.for_job(
             cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
         )
@@ -209,18 +209,10 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
             blip = outages.blip_seconds(terms)
             if launch.phase == "smoke" or launch.job.reruns:  # stop before the agent gives up its only try
                 blip = min(blip, stops.OUTAGE_SECONDS)
-            protocol, listen = cell.agent.protocol, cell.address.listen
-            port, token = stack.enter_context(
-                session.metered_endpoint(
-                    launch.job.name,
-                    launch.phase,
-                    protocol,
-                    listen,
-                    limit,
-                    blip_seconds=blip,
-                    port=cell.address.port or 0,
-                )
-            )
+            settings = AccountSettings(request_limit=limit, blip_seconds=blip)
+            account = session.account(launch.job.name, launch.phase, cell.agent.protocol, settings)
+            port = stack.enter_context(session.serving(account, cell.address.listen, cell.address.port or 0))
+            token = account.token
             url = cell.address.url or f"http://{cell.address.host}:{port}"
         env = {variable: secrets.remember(os.environ[variable]) for variable in cell.host_variables}
         env |= launcher.environment(terms.harbor) | agents.variables(
@@ -238,7 +230,7 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
         child = processes.Child(
             [*launcher.command(terms.harbor), *args],
             env=env,
-            log=run.folder / "logs" / f"{name}.log",
+            log=run.log(name),
             grace=launcher.GRACE_SECONDS,
             hold=session.hold,
         )

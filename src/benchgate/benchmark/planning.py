@@ -12,7 +12,7 @@ from benchgate.benchmark.terms import HarborNotes, HarborTerms, Job
 from benchgate.errors import BadInput, Problems
 from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher
 from benchgate.harbor import cells as harbor_cells
-from benchgate.harbor.terms import Cell
+from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
 from benchgate.router import choices
 from benchgate.router import inspect as routers
@@ -21,62 +21,27 @@ from benchgate.util import money
 
 
 def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
-    """Harbor's dry run adds nothing to the terms, so resolving them a second time can skip it."""
-    problems = Problems()
-    found: list[harbor_cells.CellInspection] = []
-    running = {name: route for name, route in spec.routes.items() if route.model}
-    with ThreadPoolExecutor() as pool:
-        router_findings = pool.submit(routers.inspect, spec.model_copy(update={"routes": running}))
-        with problems.collecting():
-            harbor, install = launcher.find(spec.harbor.command)
-            flags = None if install else pool.submit(launcher.check_flags, harbor)
-            for dataset, agent in product(spec.dataset, spec.agent):
-                with problems.collecting():
-                    found.append(harbor_cells.inspect(spec, dataset, agent, harbor, installed=not install))
-            if flags:
-                flags.result()
-        with problems.collecting():
-            router = router_findings.result()
-    problems.check()
-
-    routes = router.terms.routes
-    for n, (dataset, agent) in enumerate(product(spec.dataset, spec.agent)):
-        cell = found[n].cell
-        if not agent.protocol and (protocol := fitting.protocol(cell, routes)) != cell.agent.protocol:
-            agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
-            found[n] = harbor_cells.inspect(spec, dataset, agent, harbor, installed=not install)
-    for findings, name in zip(found, _distinct([findings.cell.name for findings in found], " "), strict=True):
-        findings.cell.name = name
-        findings.cell.rounds = rounds.deal(findings.cell, spec.rounds) if spec.rounds else None
-        findings.cell.route_settings = fitting.settings(findings.cell, routes)
-        findings.warnings += compatibility.warnings(findings.cell, routes)
-        problems += compatibility.problems(findings.cell, routes, spec.deviations)
-    pairs = list(product((findings.cell for findings in found), router.terms.routes))
-    names = _distinct(
-        [_slug(route.name if len(found) == 1 else f"{cell.name} {route.name}") for cell, route in pairs], "-"
-    )
+    """Inspect the spec, and plan it. Harbor's dry run adds nothing to the terms, so it can be skipped."""
+    harbor, inspections, router = _inspect(spec)
+    problems, routes = Problems(), router.terms.routes
+    cells = [inspection.cell for inspection in inspections]
+    for inspection, name in zip(inspections, _distinct([cell.name for cell in cells], " "), strict=True):
+        cell = inspection.cell
+        cell.name = name
+        cell.rounds = rounds.deal(cell, spec.rounds) if spec.rounds else None
+        cell.route_settings = fitting.settings(cell, routes)
+        inspection.warnings += compatibility.warnings(cell, routes)
+        problems += compatibility.problems(cell, routes, spec.deviations)
     terms = HarborTerms(
         harbor=harbor,
         routers=router.terms,
-        cells=[findings.cell for findings in found],
-        jobs=[
-            job
-            for name, (cell, route) in zip(names, pairs, strict=True)
-            for job in rounds.split(
-                Job(
-                    name=name,
-                    cell=cell.name,
-                    route=route.name,
-                    trials=len(cell.benchmark.tasks) * cell.attempts,
-                ),
-                cell,
-            )
-        ],
+        cells=cells,
+        jobs=_jobs(cells, [route.name for route in routes]),
         publish=spec.publish,
         recover=spec.recover,
         reward=spec.reward,
         hub=launcher.hub() if spec.publish else None,
-        installs=[*filter(None, [install]), *router.installs],
+        installs=router.installs,
         **spec.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
     )
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
@@ -84,21 +49,71 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
     with problems.collecting():
         reused, reuse_rows = reuse.inspect(spec, terms)
         terms.reuse = reuse.as_terms(spec, reused)
-    for cell, route in pairs:
+    problems += _admission_problems(terms, budget)
+    if choices.SAME_ROUTES not in terms.deviations:
+        problems += choices.problems(router.choices)
+    problems += [*_leaked_keys(terms, inspections), *_unreachable_router(terms)]
+    problems += admission.output_problems(spec.output)
+    if dry_run:
+        with problems.collecting():
+            _check_with_harbor(terms)
+    problems.check()
+    return describe.plan(spec, terms, budget, inspections, router, reused, reuse_rows)
+
+
+def _inspect(
+    spec: HarborSpec,
+) -> tuple[Launcher, list[harbor_cells.CellInspection], routers.RouterInspection]:
+    """Inspect Harbor, each cell and the router, and raise all their problems together."""
+    problems, inspections = Problems(), []
+    running = {name: route for name, route in spec.routes.items() if route.model}
+    with ThreadPoolExecutor() as pool:
+        inspecting = pool.submit(routers.inspect, spec.model_copy(update={"routes": running}))
+        with problems.collecting():
+            harbor = launcher.find(spec.harbor.command)
+            flags = pool.submit(launcher.check_flags, harbor)
+            for dataset, agent in product(spec.dataset, spec.agent):
+                with problems.collecting():
+                    inspections.append(harbor_cells.inspect(spec, dataset, agent, harbor))
+            flags.result()
+        with problems.collecting():
+            router = inspecting.result()
+    problems.check()
+
+    for n, (dataset, agent) in enumerate(product(spec.dataset, spec.agent)):
+        cell = inspections[n].cell
+        if (
+            not agent.protocol
+            and (protocol := fitting.protocol(cell, router.terms.routes)) != cell.agent.protocol
+        ):
+            agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
+            inspections[n] = harbor_cells.inspect(spec, dataset, agent, harbor)
+    return harbor, inspections, router
+
+
+def _jobs(cells: list[Cell], routes: list[str]) -> list[Job]:
+    pairs = list(product(cells, routes))
+    names = _distinct(
+        [_slug(route if len(cells) == 1 else f"{cell.name} {route}") for cell, route in pairs], "-"
+    )
+    return [
+        job
+        for name, (cell, route) in zip(names, pairs, strict=True)
+        for job in rounds.split(
+            Job(name=name, cell=cell.name, route=route, trials=len(cell.benchmark.tasks) * cell.attempts),
+            cell,
+        )
+    ]
+
+
+def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
+    problems = Problems()
+    for cell, route in product(terms.cells, terms.routers.routes):
         with problems.collecting():
             agents.check_entry(cell.agent, route.entry)
     reserved = describe.headroom(terms) if terms.metering == "meter" else (0, 0)
     problems += admission.problems((route.reach for route in terms.routers.routes), budget, reserved)
-    problems += admission.direct_problems(terms.metering, terms.routers.has_records, terms.deviations)
-    if choices.SAME_ROUTES not in terms.deviations:
-        problems += choices.problems(router.choices)
-    problems += _exposure_problems(terms, found)
-    problems += admission.output_problems(spec.output)
-    if dry_run and not install:
-        with problems.collecting():
-            check_with_harbor(terms)
-    problems.check()
-    return describe.plan(spec, terms, budget, found, router, reused, reuse_rows)
+    return problems + admission.direct_problems(terms.metering, terms.routers.has_records, terms.deviations)
 
 
 def _slug(name: str) -> str:
@@ -114,7 +129,7 @@ def _distinct(names: list[str], separator: str) -> list[str]:
     ]
 
 
-def _exposure_problems(terms: HarborTerms, found: list[harbor_cells.CellInspection]) -> list[str]:
+def _leaked_keys(terms: HarborTerms, inspections: list[harbor_cells.CellInspection]) -> list[str]:
     sources = [
         terms.routers.key or "",
         *(t.credential or "" for route in terms.routers.routes for t in route.reach.targets),
@@ -126,8 +141,8 @@ def _exposure_problems(terms: HarborTerms, found: list[harbor_cells.CellInspecti
     problems = [
         f"The task {task.name} would put {name}, a key of the router, "
         "into the agent's sandbox. Give the router its key under another name."
-        for findings in found
-        for task in findings.tasks
+        for inspection in inspections
+        for task in inspection.tasks
         for name in task.sandbox_variables
         if name in keys and name in os.environ
     ]
@@ -137,6 +152,11 @@ def _exposure_problems(terms: HarborTerms, found: list[harbor_cells.CellInspecti
         for name in keys
         if f"${{{name}" in str([cell.config["agents"][0]["env"], cell.config["environment"].get("env")])
     ]
+    return problems
+
+
+def _unreachable_router(terms: HarborTerms) -> list[str]:
+    problems = []
     loopback = re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or "")
     if (
         terms.metering == "direct"
@@ -159,7 +179,7 @@ def _exposure_problems(terms: HarborTerms, found: list[harbor_cells.CellInspecti
     return problems
 
 
-def check_with_harbor(terms: HarborTerms) -> None:
+def _check_with_harbor(terms: HarborTerms) -> None:
     """Harbor must accept each job config, and count the trials that we counted."""
 
     def check(cell: Cell) -> None:

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
-import structlog
 
 from benchgate.benchmark import outages, resume
 from benchgate.benchmark.terms import HarborTerms, Job, JobAdded
 from benchgate.halt import Halt
 from benchgate.harbor.terms import Cell
 from benchgate.meter import stops, wire
+from benchgate.meter.account import AccountSettings
 from benchgate.router import probe
 from benchgate.runs.events import RouterNotice
 from benchgate.session.live import Session
 from benchgate.util import secrets
 from benchgate.util.files import Json
+from benchgate.util.logs import log
 from benchgate.util.markup import count
 
 PROBE_PROMPT = "Reply with OK."
@@ -25,8 +26,6 @@ PROBE_SECONDS = (10, 60)
 """A probe waits as long as a blip may last, within these bounds."""
 LONGEST_PAUSE_SECONDS = 300
 _POLL_SECONDS = 0.1
-
-log = structlog.get_logger()
 
 
 def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> None:
@@ -100,8 +99,8 @@ def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | 
         return f"nothing answers at {url}"
     if terms.metering == "direct":  # the router's record of a metered call would be booked a second time
         return None
-    account = session.account(job.name, "smoke", cell.agent.protocol)
-    account.label, account.hold, account.patient = "probe", False, True
+    settings = AccountSettings(session="probe", hold_on_stop=False, client_retries=True)
+    account = session.account(job.name, "smoke", cell.agent.protocol, settings)
     seconds = min(max(outages.blip_seconds(terms), PROBE_SECONDS[0]), PROBE_SECONDS[1])
     with ThreadPoolExecutor(1) as pool, session.serving(account, "127.0.0.1") as port:
         sent = pool.submit(

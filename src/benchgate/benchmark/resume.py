@@ -32,7 +32,7 @@ def set_aside(run: Run, job: Job) -> None:
     folder = run.jobs / job.name
     if not folder.exists():
         return
-    aside = run.folder / "set-aside" / job.name
+    aside = run.set_aside / job.name
     trials = [path for path in folder.iterdir() if path.is_dir()]
     unfinished = [path for path in trials if not harbor_jobs.finished(path)]
     for trial in unfinished:

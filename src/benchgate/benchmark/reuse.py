@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from benchgate.benchmark import collect, reused_results
+from benchgate.benchmark import reused_results, study
 from benchgate.benchmark.spec import LAST, HarborSpec, Side
 from benchgate.benchmark.terms import HarborTerms, Reused, reused_by
 from benchgate.errors import BadInput, NotApproved, Problems, suggest
@@ -117,7 +117,7 @@ def _terms(run: Run) -> HarborTerms:
 
 
 def _of_run(run: Run, route: str, cell: Cell) -> _Earlier:
-    terms, arms = _terms(run), collect.study(run).arms
+    terms, arms = _terms(run), study.of(run).arms
     names = list(dict.fromkeys(arm.name for arm in arms))
     route = names[0] if not route and len(names) == 1 else route
     if not (found := [arm for arm in arms if arm.name == route]):

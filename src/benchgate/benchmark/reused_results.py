@@ -7,7 +7,6 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from benchgate.benchmark.terms import Reused
-from benchgate.meter.ledger import Call
 from benchgate.results import caching
 from benchgate.results.outcomes import RouteResults
 from benchgate.runs.folder import Run
@@ -17,13 +16,11 @@ from benchgate.util.markup import count
 
 @cache
 def _codec() -> TypeAdapter[RouteResults]:
-    codec = TypeAdapter(RouteResults)
-    codec.rebuild(_types_namespace={"Call": Call})
-    return codec
+    return TypeAdapter(RouteResults)
 
 
 def _copy(run: Run, item: Reused) -> Path:
-    return run.folder / "reused" / f"{files.digest([item.cell, item.route])[:12]}.json"
+    return run.reused / f"{files.digest([item.cell, item.route])[:12]}.json"
 
 
 def kept(run: Run, item: Reused) -> RouteResults:
@@ -36,7 +33,7 @@ def kept(run: Run, item: Reused) -> RouteResults:
     )
     arm.name, arm.group, arm.stage = item.route, item.cell, None
     caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
-    arm.reused = {"source": item.source, "ended": item.ended and item.ended.isoformat()}
+    arm.reused = {"source": item.source, "ended": item.ended.isoformat() if item.ended else None}
     return arm
 
 

@@ -4,8 +4,6 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-import structlog
-
 from benchgate.benchmark.events import Look
 from benchgate.benchmark.spec import Rounds
 from benchgate.benchmark.terms import HarborTerms, Job
@@ -16,9 +14,8 @@ from benchgate.results.outcomes import Cost, RouteResults, Stage
 from benchgate.results.pairs import Pair
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Row
+from benchgate.util.logs import log
 from benchgate.util.markup import count
-
-log = structlog.get_logger()
 
 
 def deal(cell: Cell, spec: Rounds) -> list[list[str]]:

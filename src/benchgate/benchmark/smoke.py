@@ -45,11 +45,12 @@ def failure(job: Path, calls: list[Call] | None) -> str | None:
     if not outcomes:
         return "Harbor produced no result"
     outcome = outcomes[0]
+    errors = [call.error for call in calls or [] if call.error]
     answered = [call for call in calls or [] if call.kind != "released" and not call.error]
-    if refusal := next((call.error for call in calls or [] if _UNCONVERTIBLE.search(call.error or "")), None):
+    if refusal := next(filter(_UNCONVERTIBLE.search, errors), None):
         return f"the router cannot pass this agent's request on ({refusal}). {compatibility.WORKING_PAIRS}"
     if outcome.error and not (answered and outcome.error == "AgentTimeoutError"):
-        last = next((f" The last call: {call.error}" for call in reversed(calls or []) if call.error), "")
+        last = f" The last call: {errors[-1]}" if errors else ""
         return f"{outcome.error}: {outcome.message}{last}"
     if calls is None:
         return (
@@ -57,6 +58,10 @@ def failure(job: Path, calls: list[Call] | None) -> str | None:
             if outcome.passed
             else "the agent did not do the task, and no record shows that it called the router"
         )
+    return _failure_of_calls(calls, answered)
+
+
+def _failure_of_calls(calls: list[Call], answered: list[Call]) -> str | None:
     if not answered:
         return (
             f"no call was answered ({calls[-1].error})" if calls else "the agent finished without calling us"

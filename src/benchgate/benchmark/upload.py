@@ -9,7 +9,7 @@ from pathlib import Path
 from benchgate.audit import checks
 from benchgate.audit.listing import describe
 from benchgate.audit.scan import Finding, Scanner
-from benchgate.benchmark import collect
+from benchgate.benchmark import study
 from benchgate.benchmark.events import Uploaded, UploadState
 from benchgate.benchmark.spec import Publish
 from benchgate.benchmark.terms import HarborTerms
@@ -56,24 +56,15 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     terms = HarborTerms.of(last, run)
     if not (jobs := [job.name for job in terms.jobs if (run.jobs / job.name / "result.json").is_file()]):
         raise BadInput(f"Run {run.id} has no job to upload.")
-    found = checks.audit(run.folder, collect.study)
+    found = checks.audit(run.folder, study.of)
     checks.require_own_secrets(found)
-    sent = [
-        finding
-        for finding in found.findings
-        if finding.file.startswith("jobs/") or finding.level == "integrity"
-    ]
-    if blocking := [finding for finding in sent if finding.blocks and not (redact and finding.redactable)]:
-        raise GuardStop(
-            f"The audit blocks this upload:{describe(blocking, folder=run.folder)}\nSee `benchgate audit`. "
-            "--redact uploads a copy without the secrets in plain files."
-        )
-    named = terms.harbor.command if terms.harbor.source == "named in the spec" else None
+    sent = _findings_that_travel(run, found, redact=redact)
+    named = terms.harbor.command
     if named and not trust.is_own(run):
         trust.require(run.folder, [trust.Command("harbor.command", named)])
     upload = Upload(
         run=run.id,
-        harbor=launcher.find(named)[0],
+        harbor=launcher.find(named),
         hub=launcher.hub(),
         to=to,
         jobs={job: _under(found.checksums, f"jobs/{job}/") for job in jobs},
@@ -81,39 +72,9 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
         waivers=sorted({str(finding.fingerprint) for finding in sent if finding.level == "waived"}),
         earlier_uploads=sum(record["plan"]["action"] == "publish" for record in approval.history(run)),
     )
-    review = Counter(
-        f"{finding.kind} ({finding.harmless})" if finding.harmless else finding.kind.partition(" (")[0]
-        for finding in sent
-        if finding.level == "review"
-    )
     excused = {finding.fingerprint for finding in sent if finding.level == "review" and finding.harmless}
     upload.values_for_review = len(excused) or None
-    changed = sorted({finding.file for finding in sent if finding.blocks})
-    rows = [
-        Row(
-            "effects", "Visibility", "PUBLIC: anyone can read it" if to.visibility == "public" else "private"
-        ),
-        Row(
-            "effects",
-            "Destination",
-            upload.hub + (f", under {to.org}" if to.org else ", under your own account"),
-        ),
-        Row("effects", "Shared with", ", ".join([*to.share, *to.share_users]) or "nobody"),
-        Row("effects", "Sends", f"{some(jobs)}: configs, results, logs, trajectories and artifacts"),
-        Row("effects", "Sensitivity", "; ".join(review) or "nothing was flagged"),
-        Row(
-            "effects",
-            "Audit",
-            (
-                f"No credential is sent but the {count(len(excused), 'value')} under Sensitivity."
-                if excused
-                else "No credential is sent."
-            )
-            + f" {count(len(upload.waivers), 'waiver')}."
-            + (f" Redacted in a copy: {some(changed)}." if changed else ""),
-        ),
-        Row("effects", "Status", "An upload is not an official result."),
-    ]
+    rows = _rows(upload, sent)
     return Plan(
         workload=last.workload,
         action="publish",
@@ -129,6 +90,52 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     )
 
 
+def _findings_that_travel(run: Run, audit: checks.Audit, *, redact: bool) -> list[Finding]:
+    """Return the findings about what would be uploaded, or raise a `GuardStop` if one blocks it."""
+    sent = [item for item in audit.findings if item.file.startswith("jobs/") or item.level == "integrity"]
+    if blocking := [finding for finding in sent if finding.blocks and not (redact and finding.redactable)]:
+        raise GuardStop(
+            f"The audit blocks this upload:{describe(blocking, folder=run.folder)}\nSee `benchgate audit`. "
+            "--redact uploads a copy without the secrets in plain files."
+        )
+    return sent
+
+
+def _rows(upload: Upload, sent: list[Finding]) -> list[Row]:
+    to, jobs, excused = upload.to, list(upload.jobs), upload.values_for_review
+    review = Counter(
+        f"{finding.kind} ({finding.harmless})" if finding.harmless else finding.kind.partition(" (")[0]
+        for finding in sent
+        if finding.level == "review"
+    )
+    changed = sorted({finding.file for finding in sent if finding.blocks})
+    return [
+        Row(
+            "effects", "Visibility", "PUBLIC: anyone can read it" if to.visibility == "public" else "private"
+        ),
+        Row(
+            "effects",
+            "Destination",
+            upload.hub + (f", under {to.org}" if to.org else ", under your own account"),
+        ),
+        Row("effects", "Shared with", ", ".join([*to.share, *to.share_users]) or "nobody"),
+        Row("effects", "Sends", f"{some(jobs)}: configs, results, logs, trajectories and artifacts"),
+        Row("effects", "Sensitivity", "; ".join(review) or "nothing was flagged"),
+        Row(
+            "effects",
+            "Audit",
+            (
+                f"No credential is sent but the {count(excused, 'value')} under Sensitivity."
+                if excused
+                else "No credential is sent."
+            )
+            + f" {count(len(upload.waivers), 'waiver')}."
+            + (f" Redacted in a copy: {some(changed)}." if changed else ""),
+        ),
+        Row("effects", "Status", "An upload is not an official result."),
+    ]
+
+
 def already_approved_by(run: Run, offered: Plan) -> str | None:
     """Who approved this very upload with the run itself.
 
@@ -141,8 +148,9 @@ def already_approved_by(run: Run, offered: Plan) -> str | None:
         and upload.hub == terms.hub
         and not (upload.redact or upload.waivers or upload.values_for_review or upload.earlier_uploads)
     )
-    by = str(first["approver_claimed"])
-    return f"{by} (with the run's plan)" if as_named and not by.endswith("(standing approval)") else None
+    return (
+        f"{first['approver_claimed']} (with the run's plan)" if as_named and not first["in_advance"] else None
+    )
 
 
 def arguments(job: Path, to: Publish) -> list[str]:

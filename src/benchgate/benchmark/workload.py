@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from benchgate.benchmark import collect, execute, planning, recovery, resume, rounds
+from benchgate.benchmark import collect, execute, planning, recovery, resume, rounds, study
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
@@ -14,8 +14,6 @@ from benchgate.session.live import Session
 
 def _prepare(execution: Execution) -> list[Part]:
     terms = HarborTerms.of(execution.approval.plan, execution.run)
-    if terms.installs:
-        planning.check_with_harbor(terms)
     session = execute.prepare(execution)
     return [Part(partial(_smoke, session, cell), _batches(session, terms, cell)) for cell in terms.cells]
 
@@ -47,7 +45,7 @@ WORKLOAD = Workload(
     spec=HarborSpec,
     plan=planning.plan,
     prepare=_prepare,
-    collect=collect.study,
+    collect=study.of,
     plan_resume=resume.plan,
     spec_for_resume=resume.spec_for_resume,
     clean_up_after_crash=resume.clean_up_after_crash,

@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -78,18 +76,9 @@ def options(
         raise typer.Exit
 
 
-def _skip_needless_work(arguments: list[str]) -> None:
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
-    gc.set_threshold(50_000)  # what imports and large jobs allocate is not garbage
-    atexit.register(gc.freeze)  # after Prefect's imports, a last search for garbage takes half a second
-    named = [c for c in app.registered_commands if c.callback and [c.callback.__name__] == arguments[:1]]
-    if named:  # Typer would build the parser of every command, to run one
-        app.registered_commands, app.registered_groups = named, []
-
-
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument not in ("--debug", "--json-logs")]
-    _skip_needless_work(arguments)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks is no reason to fail
     if "--json-logs" in sys.argv:

@@ -8,9 +8,8 @@ import sys
 from benchgate.cli import output
 from benchgate.infra.prefect import server
 from benchgate.runs import plan_view
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import Question, Run
 from benchgate.runs.plan import Plan
-from benchgate.util.files import Json
 
 WRONG_ANSWERS = 20
 """After this many, the input is a program and not a person."""
@@ -27,7 +26,7 @@ def user() -> str:
         return "an unnamed user"
 
 
-def send(question: Json, *, code: str | None, approver: str) -> None:
+def send(question: Question, *, code: str | None, approver: str) -> None:
     """Approve with `code`, or with none reject."""
     server.as_client(question["api_url"])
     from benchgate.infra.prefect import gate as prefect_gate
@@ -40,7 +39,7 @@ def send(question: Json, *, code: str | None, approver: str) -> None:
     )
 
 
-def ask(run: Run, question: Json, *, approver: str | None = None) -> bool | None:
+def ask(run: Run, question: Question, *, approver: str | None = None) -> bool | None:
     """Show the plan and send what the user decides. None means that an answer came from elsewhere first.
 
     Only a terminal may say `yes`. A pipe must give the code, so that `yes |` approves nothing.
@@ -69,11 +68,11 @@ def ask(run: Run, question: Json, *, approver: str | None = None) -> bool | None
     return False
 
 
-def _read_line(run: Run, question: Json) -> str | None:
+def _read_line(run: Run, question: Question) -> str | None:
     """A line, "" at the end of input, or None once the question is closed."""
     line = b""
     while not line.endswith(b"\n"):
-        if (run.question() or {}).get("key") != question["key"]:
+        if not run.is_asking(question):
             return None
         try:
             if sys.stdin is None:

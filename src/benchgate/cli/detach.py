@@ -41,7 +41,7 @@ def run(spec: Path, folder: Path, how: run_flow.Answering, *, as_json: bool) -> 
         output.result(log.with_suffix(".json").read_text()) if as_json else None
         raise typer.Exit(flow.returncode)
     if as_json:
-        output.emit(run_status.of(run) | {"log": str(log)})
+        output.emit({**run_status.of(run), "log": str(log)})
     else:
         output.result(
             f"Run {run.id} goes on in the background.\nFollow it: benchgate status {run.id}\nIts log: {log}"

@@ -79,7 +79,6 @@ def export(
 
 
 def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
-    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.operations import bundle
     from benchgate.runs import registry
 
@@ -101,7 +100,6 @@ def _lines(
     names: list[str], target: Path | None, choices: "Choices", *, rollouts: bool, sft: bool, as_json: bool
 ) -> None:
     """With both kinds of file, --output names the rollouts, and the training rows go beside them."""
-    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.operations import export as exports
 
     origins = [exports.locate(name) for name in names]

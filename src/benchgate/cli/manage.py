@@ -12,7 +12,7 @@ from benchgate.cli.output import AsJson, RunName
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 
 if TYPE_CHECKING:
-    from benchgate.runs.folder import Run
+    from benchgate.runs.folder import Question, Run
     from benchgate.util.files import Json
 
 Name = Annotated[str | None, typer.Option("--name", help="Who is answering. By default, your user name.")]
@@ -23,18 +23,19 @@ def _status(run: "Run") -> "Json":
     from benchgate.lifecycle import run_status
     from benchgate.util import files
 
-    found, question = run_status.of(run), run.question()
-    live = found["state"] == "running" and run.progress_file.exists()
-    return found | {
+    facts, question = run_status.of(run), run.question()
+    live = facts["state"] == "running" and run.progress_file.exists()
+    return {
+        **facts,
         "digest": question and question["plan"]["digest"],
         "progress": files.read_json(run.progress_file) if live else None,
-        "sandboxes_left": [] if found["state"] in ("running", "completed", "ready") else _sandboxes(run),
-        "left_in_aws": found["state"] != "running" and _left_in_aws(run),
+        "sandboxes_left": [] if facts["state"] in ("running", "completed", "ready") else _sandboxes(run),
+        "left_in_aws": facts["state"] != "running" and _left_in_aws(run),
     }
 
 
 def _left_in_aws(run: "Run") -> bool:
-    if not (run.folder / "aws").is_dir():
+    if not run.aws.is_dir():
         return False
     from benchgate.aws import journal
 
@@ -51,31 +52,31 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
     """`answered` says what an answer did, where the run's state does not show it."""
     from benchgate.util.money import show_usd
 
-    found = _status(run)
+    facts = _status(run)
     if as_json:
-        output.emit(found)
+        output.emit(facts)
         return
     if answered:
         output.result(answered)
         return
-    lines = [f"{run.id}: {found['state']}. {found['reason'] or ''}", f"Folder: {run.folder}"]
-    if found["progress"]:
+    lines = [f"{run.id}: {facts['state']}. {facts['reason'] or ''}", f"Folder: {run.folder}"]
+    if facts["progress"]:
         from benchgate.cli import progress
 
-        lines.append(progress.words(found["progress"]))
-    elif found["ceiling_usd"] is not None:
-        lines.append(f"Spent: {show_usd(found['spend_usd'])} of {show_usd(found['ceiling_usd'])}")
-    if found["report"]:
-        lines.append(f"Report: {found['report']}")
-    if found["digest"]:
+        lines.append(progress.words(facts["progress"]))
+    elif facts["ceiling_usd"] is not None:
+        lines.append(f"Spent: {show_usd(facts['spend_usd'])} of {show_usd(facts['ceiling_usd'])}")
+    if facts["report"]:
+        lines.append(f"Report: {facts['report']}")
+    if facts["digest"]:
         lines.append(f"To read the plan and answer: benchgate approve {run.id}")
     lines += [
         f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
-        for name in found["sandboxes_left"]
+        for name in facts["sandboxes_left"]
     ]
-    if found["left_in_aws"]:
+    if facts["left_in_aws"]:
         lines.append(f"It may still have resources in AWS: benchgate aws status {run.id}")
-    if found["state"] in ("crashed", "interrupted", "stopped", "failed") and _is_resumable(run):
+    if facts["state"] in ("crashed", "interrupted", "stopped", "failed") and _is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
 
@@ -94,31 +95,31 @@ def status(
     if name:
         _print(registry.find(name), as_json=as_json)
         return
-    found = [_status(run) for run in registry.known()]
+    facts = [_status(run) for run in registry.known()]
     if as_json:
-        output.emit({"runs": found})
+        output.emit({"runs": facts})
         return
-    for run in found:
+    for run in facts:
         left = f"  sandboxes left: {len(run['sandboxes_left'])}" if run["sandboxes_left"] else ""
         if run["left_in_aws"]:
             left += "  may have resources in AWS"
         output.result(
             f"{run['run_id']}  {run['state']:<11}  {show_usd(run['spend_usd']):>10}  {run['run_dir']}{left}"
         )
-    if not found:
+    if not facts:
         output.say("No runs yet. Try `benchgate demo`.")
 
 
-def _question(run: "Run") -> "Json":
+def _question(run: "Run") -> "Question":
     if not (question := run.question()):
         raise NotApproved(f"Run {run.id} is not waiting for an answer. It is {run.state()['state']}.")
     return question
 
 
-def _until_taken(run: "Run", question: "Json") -> None:
+def _until_taken(run: "Run", question: "Question") -> None:
     """A paused flow takes its answer within moments. A suspended one must wait for a worker."""
     deadline = time.monotonic() + (0 if question["suspended"] else 60)
-    while time.monotonic() < deadline and (run.question() or {}).get("key") == question["key"]:
+    while time.monotonic() < deadline and run.is_asking(question):
         time.sleep(0.1)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,7 +66,7 @@ def result(text: str) -> None:
         print(plain(text), flush=True)
 
 
-def emit(data: dict[str, Any]) -> None:
+def emit(data: Mapping[str, object]) -> None:
     result(json.dumps(data, indent=2))
 
 

@@ -8,11 +8,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from benchgate.cli import output
-from benchgate.util.files import Json
+from benchgate.session.progress import Snapshot
 from benchgate.util.money import show_usd
 
 
-def words(progress: Json) -> str:
+def words(progress: Snapshot) -> str:
     text: str = (
         f"{progress['stage']}: {progress['finished']}/{progress['planned']} trials, "
         f"{progress['passed']} passed, {progress['errored']} errored, "
@@ -33,7 +33,7 @@ class Display:
         # Asked now, since `Live` replaces the stream.
         self._terminal = sys.stderr.isatty() and not output.logs_are_json()
 
-    def __call__(self, progress: Json | None) -> None:
+    def __call__(self, progress: Snapshot | None) -> None:
         with suppress(OSError):
             if progress is None:
                 if self._live:
@@ -42,9 +42,9 @@ class Display:
                 self._draw(progress)
             elif (now := (progress["stage"], progress["finished"])) != self._last:
                 self._last = now
-                output.say(words(progress), facts=progress)
+                output.say(words(progress), facts=dict(progress))
 
-    def _draw(self, progress: Json) -> None:
+    def _draw(self, progress: Snapshot) -> None:
         if not self._live:
             self._live = Live(
                 console=output.console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False

@@ -10,8 +10,8 @@ from benchgate.cli import output
 from benchgate.cli.output import AsJson
 
 if TYPE_CHECKING:
+    from benchgate.results.figures import Report
     from benchgate.results.outcomes import Study
-    from benchgate.util.files import Json
 
 
 class Rule(StrEnum):
@@ -99,7 +99,8 @@ def compare(
         f"Required {wanted}, but {pair['route']} is {got}."
         for wanted in require or []
         for pair in figures["comparisons"]
-        if (got := pair["cost_verdict" if wanted is Requirement.CHEAPER else "verdict"]) not in meets[wanted]
+        if (got := pair["cost_verdict"] if wanted is Requirement.CHEAPER else pair["verdict"])
+        not in meets[wanted]
     ]
     if failed:
         output.say("\n".join(failed))
@@ -108,7 +109,7 @@ def compare(
 
 def _present(
     study: "Study", names: list[str], folder: Path | None, rule: Rule, *, excerpts: bool, as_json: bool
-) -> "Json":
+) -> "Report":
     """With --json, files are written only when --output or --excerpts asks for them."""
     from benchgate.lifecycle import finish_run
     from benchgate.operations import sources
@@ -122,7 +123,7 @@ def _present(
     page = folder and finish_run.write_elsewhere(study, figures, folder, names, excerpts=excerpts)
     steps_page = str(page.with_name(steps.FILE)) if page and excerpts else None
     if as_json:
-        output.emit(figures | {"report": page and str(page), "excerpts": steps_page})
+        output.emit({**figures, "report": page and str(page), "excerpts": steps_page})
     else:
         output.show(forms.terminal(figures))
         output.result(f"\nReport: {page}")

@@ -7,22 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import typer
 
 from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
-from benchgate.infra.prefect import server
-from benchgate.infra.prefect.hooks import CliHooks, attending
+from benchgate.infra.prefect import hooks, server
 from benchgate.lifecycle import run_status
 from benchgate.operations.specs import load
+from benchgate.results.figures import Report
 from benchgate.runs import approval, plan_view
-from benchgate.runs.folder import STATES, Run
+from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
-from benchgate.util import files, money
-from benchgate.util.files import Json
+from benchgate.util import money
 
 _REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables", "scored", "resumable")
 
@@ -38,6 +37,13 @@ class Answering:
     """The demo's own plan, which costs nothing."""
 
 
+@dataclass
+class FlowResult:
+    run: Run | None = None
+    plan: Plan | None = None
+    error: BenchgateError | None = None
+
+
 def through_gate(
     make_plan: Callable[[], Plan],
     start_flow: Callable[[], Any],
@@ -45,50 +51,64 @@ def through_gate(
     *,
     run: Run | None = None,
     run_id: str | None = None,
-) -> CliHooks:
-    beside = CliHooks(
-        run=run,
-        run_id=run_id,
-        first_use_only=bool(how.digest) and not how.again,
-        answered=bool(how.digest or how.free),
-        on_event=lambda text, level, facts: output.say(text, level=level, facts=facts),
-        on_progress=progress.Display(),
-    )
-    beside.on_question = lambda run, question: threading.Thread(
-        target=_answer, args=(run, question, how), daemon=True
-    ).start()
+) -> FlowResult:
+    """Make the plan while the server starts, and run the flow. Only a `BadInput` is raised."""
+    result = FlowResult(run)
     if "--debug" not in sys.argv:
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     try:
         wait_for_server = server.connect()
-        beside.plan = make_plan()
-        check_digest(beside.plan, how)
-        attending.set(beside)
+        result.plan = make_plan()
+        check_digest(result.plan, how)
         wait_for_server()
-        try:
-            start_flow()
-            if not beside.done:
-                raise beside.crash or BenchgateError("Prefect ended the flow before it was done.")
-        except Exception:
-            if not beside.done:  # once the flow is done, only Prefect's bookkeeping can have failed
-                raise
-        finally:
-            _flush_prefect()
-    except NotApproved as error:
-        beside.error = error
+        _run_to_its_end(start_flow, result, how, run_id)
     except BadInput:
         raise
+    except BenchgateError as error:
+        result.error = error
     except Exception as error:
         if "--debug" in sys.argv:
             raise
-        beside.error = (
-            error
-            if isinstance(error, BenchgateError)
-            else BenchgateError(f"Unexpected {type(error).__name__}: {error}")
-        )
-    if isinstance(beside.error, BadInput):
-        raise beside.error
-    return beside
+        result.error = BenchgateError(f"Unexpected {type(error).__name__}: {error}")
+    return result
+
+
+def _run_to_its_end(
+    start_flow: Callable[[], Any], result: FlowResult, how: Answering, run_id: str | None
+) -> None:
+    """Run the flow with our hooks, and raise the error that ended it."""
+    from benchgate.infra.prefect import internals  # it imports Prefect, which needs the server's address
+
+    def on_run(run: Run) -> None:
+        result.run = run
+
+    def on_question(run: Run, question: Question) -> None:
+        threading.Thread(target=_answer, args=(run, question, how), daemon=True).start()
+
+    endings: list[Exception | None] = []
+    own = hooks.CliHooks(
+        plan=result.plan,
+        run_id=run_id,
+        first_use_only=bool(how.digest) and not how.again,
+        answered=bool(how.digest or how.free),
+        on_run=on_run,
+        on_question=on_question,
+        on_progress=progress.Display(),
+        on_event=lambda text, level, facts: output.say(text, level=level, facts=facts),
+        on_end=endings.append,
+    )
+    try:
+        with hooks.installed(own):
+            start_flow()
+    except Exception:
+        if not endings:  # once the flow has ended, only Prefect's bookkeeping can have failed
+            raise
+    finally:
+        internals.flush()
+    if not endings:
+        raise BenchgateError("Prefect ended the flow before it was done.")
+    if error := endings[-1]:
+        raise error
 
 
 def flow(workload: str, action: str) -> Any:
@@ -103,8 +123,8 @@ def run_spec(spec: Path, how: Answering, *, as_json: bool, run_id: str | None = 
 
     # Whoever has a digest has had its plan, and with it the harness's dry run.
     make_plan = partial(plans.for_run, spec, dry_run=how.digest is None)
-    beside = through_gate(make_plan, start_flow, how, run_id=run_id)
-    finish(beside.run, beside.plan, beside.error, as_json=as_json)
+    result = through_gate(make_plan, start_flow, how, run_id=run_id)
+    finish(result.run, result.plan, result.error, as_json=as_json)
 
 
 def check_digest(plan: Plan, how: Answering) -> None:
@@ -119,7 +139,7 @@ def check_digest(plan: Plan, how: Answering) -> None:
         approval.refuse_if_spent(plan)
 
 
-def _answer(run: Run, question: Json, how: Answering) -> None:
+def _answer(run: Run, question: Question, how: Answering) -> None:
     plan = Plan.model_validate(question["plan"])
     try:
         if not (how.digest or how.free or how.wait):
@@ -138,47 +158,44 @@ def _answer(run: Run, question: Json, how: Answering) -> None:
         output.fail(error)
 
 
-def _flush_prefect() -> None:
-    from benchgate.infra.prefect import (
-        internals,  # it imports Prefect, which must wait for the server's address
-    )
-
-    internals.flush()
-
-
 def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, as_json: bool) -> None:
-    from benchgate.lifecycle import finish_run
+    """Print how the run ended, and exit with its code."""
     from benchgate.report import render
+    from benchgate.results import history
 
-    code = error.exit_code if error else 0
-    ending: Json = (
-        run_status.of(run)
-        if run and run.exists
-        else {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
-    )
-    ready = not error and ending.get("state") == finish_run.READY
-    ending |= {} if ready else {"state": STATES[code], "reason": error and str(error)}
-    ending |= {"exit_code": code, "digest": plan and plan.digest}
-    if plan and plan.terms.resume:
-        ending["remaining"] = plan.terms.resume.remaining if code == 3 else None
-    figures = files.read_json(run.report / "report.json") if run and ending["report"] and code != 3 else None
+    ending = _ending(run, plan, error)
+    has_report = run and ending["report"] and not isinstance(error, NotApproved)
+    figures = history.stored_report(run) if run and has_report else None
     if as_json:
-        output.emit(
-            {key: value for key, value in (figures or {}).items() if key not in _REPORT_ONLY} | ending
-        )
+        output.emit({**{k: v for k, v in (figures or {}).items() if k not in _REPORT_ONLY}, **ending})
     elif figures:
         output.show(render.terminal(figures))
         output.result(f"\nReport: {ending['report']}")
-    if ready:
-        output.say(ending["reason"])
+    if ending["state"] == "ready":
+        output.say(str(ending["reason"]))
     if error:
         output.fail(error)
     if run and figures and error:
         output.say(f"Spent: {money.show_usd(ending['spend_usd'])}." + _next_step(run, figures, error))
-    raise typer.Exit(code)
+    raise typer.Exit(ending["exit_code"])
 
 
-def _next_step(run: Run, figures: Json, error: BenchgateError) -> str:
+def _ending(run: Run | None, plan: Plan | None, error: BenchgateError | None) -> run_status.Ending:
+    code = error.exit_code if error else 0
+    known = (
+        run_status.of(run)
+        if run and run.exists
+        else {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
+    )
+    ending = cast(run_status.Ending, {**known, "exit_code": code, "digest": plan and plan.digest})
+    if error or ending.get("state") != "ready":
+        ending["state"], ending["reason"] = STATES[code], str(error) if error else None
+    if plan and plan.terms.resume:
+        ending["remaining"] = plan.terms.resume.remaining if isinstance(error, NotApproved) else None
+    return ending
+
+
+def _next_step(run: Run, figures: Report, error: BenchgateError) -> str:
     if not figures.get("resumable", True):
         return ""
     if any(not route["complete"] for route in figures["routes"]):

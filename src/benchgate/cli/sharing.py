@@ -19,6 +19,7 @@ from benchgate.errors import BadInput, GuardStop, NotApproved
 
 if TYPE_CHECKING:
     from benchgate.audit.checklist import Item
+    from benchgate.benchmark.events import Uploaded
     from benchgate.runs.folder import Run
 
 REVIEW_LINES = 12
@@ -70,7 +71,6 @@ def audit(
     """
     from benchgate.audit import checks, listing
     from benchgate.cli import asking
-    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.operations import sources
     from benchgate.util import secrets
 
@@ -203,7 +203,6 @@ def publish(
     from benchgate.benchmark.terms import HarborTerms
     from benchgate.cli import asking, run_flow
     from benchgate.errors import BenchgateError
-    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.lifecycle import finish_run
     from benchgate.operations import sources
     from benchgate.runs import approval, plan_view, registry
@@ -256,25 +255,33 @@ def publish(
         raise
     except BenchgateError as refusal:
         error = refusal
-    uploads = run.events.of(Uploaded)[before:]
     state = official.state(run, terms, complete=run.recorded()["state"] == "completed")
+    _print_uploads(
+        run, run.events.of(Uploaded)[before:], state, plan.digest if plan else None, error, as_json=as_json
+    )
+
+
+def _print_uploads(
+    run: "Run",
+    uploads: "list[Uploaded]",
+    state: str,
+    digest: str | None,
+    error: Exception | None,
+    *,
+    as_json: bool,
+) -> None:
     if as_json:
+        sent = [upload.model_dump() for upload in uploads]
         output.emit(
             {
                 "run_id": run.id,
-                "digest": plan and plan.digest,
+                "digest": digest,
                 "state": state,
-                "uploads": [sent.model_dump() for sent in uploads],
+                "uploads": sent,
                 "reason": error and str(error),
             }
         )
     else:
-        output.result(
-            "\n".join(
-                [
-                    *(sent.text for sent in uploads if sent.state == "complete"),
-                    f"{run.id}: {state}.",
-                ]
-            )
-        )
+        whole = [upload.text for upload in uploads if upload.state == "complete"]
+        output.result("\n".join([*whole, f"{run.id}: {state}."]))
     raise typer.Exit(output.fail(error) if error else 0)

@@ -161,7 +161,7 @@ def resume(
     def start_flow() -> None:
         run_flow.flow(rest.workload, "resume")(str(found.folder), *choices, return_state=True)
 
-    beside = run_flow.through_gate(
+    result = run_flow.through_gate(
         lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=found
     )
-    run_flow.finish(found, rest, beside.error, as_json=as_json)
+    run_flow.finish(found, rest, result.error, as_json=as_json)

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import sys
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -51,15 +50,7 @@ def serve(
     from benchgate.util import files, processes
 
     login = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
-    try:
-        exposed = host != "localhost" and not ipaddress.IPv4Address(host).is_loopback
-    except ValueError:
-        raise BadInput(f"--host must be an IPv4 address, not `{host}`.") from None
-    if (exposed or public_url) and not login:
-        raise BadInput(
-            "Anyone who reaches this server can approve and start runs. "
-            "Set PREFECT_SERVER_API_AUTH_STRING=user:password first."
-        )
+    _refuse_open_access(host, public_url, login)
     if cron and not sweep:
         raise BadInput("--cron needs a --sweep to schedule.")
     if trust_commands:
@@ -110,10 +101,20 @@ def serve(
         stack.callback(record.unlink, missing_ok=True)
         output.result(f"{ui_url}/v2/runs")
         output.say("Serving. Ctrl-C stops the server and the worker.")
-        while not stop_signal.halt:
-            if worker.poll() is not None:
-                raise BenchgateError(f"The worker exited: {worker.output_tail()} (see {worker.log})")
-            time.sleep(0.3)
+        if not worker.wait_until(lambda: stop_signal.halt):
+            raise BenchgateError(f"The worker exited: {worker.output_tail()} (see {worker.log})")
+
+
+def _refuse_open_access(host: str, public_url: str | None, login: str | None) -> None:
+    try:
+        exposed = host != "localhost" and not ipaddress.IPv4Address(host).is_loopback
+    except ValueError:
+        raise BadInput(f"--host must be an IPv4 address, not `{host}`.") from None
+    if (exposed or public_url) and not login:
+        raise BadInput(
+            "Anyone who reaches this server can approve and start runs. "
+            "Set PREFECT_SERVER_API_AUTH_STRING=user:password first."
+        )
 
 
 class Kind(StrEnum):

@@ -89,7 +89,6 @@ def upload(
 def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **choices: object) -> None:
     """Also what `benchgate publish` does with a Top50 run."""
     from benchgate.cli import asking, run_flow
-    from benchgate.infra.prefect import references  # noqa: F401 (adds the readers for blocks and AWS)
     from benchgate.runs import plan_view
     from benchgate.top50 import upload as uploading
     from benchgate.top50.events import Uploaded

@@ -36,21 +36,21 @@ _ENDPOINT_SETTING = re.compile(
 )
 
 
-def describe(spec: harbor_spec.Agent, harbor: Launcher | None, version: str) -> Agent:
-    """`harbor` is None while it has yet to be installed; then only the three tested agents are known."""
+def describe(spec: harbor_spec.Agent, harbor: Launcher) -> Agent:
+    """Check the spec's agent with Harbor, and choose its protocol."""
     name = spec.name
-    if harbor and name not in (listed := launcher.ask(harbor, "agent", "list", "--json")):
+    if name not in (listed := launcher.ask(harbor, "agent", "list", "--json")):
         raise BadInput(
             f"Harbor has no agent called `{name}`.{suggest(name, listed)} `benchgate doctor` lists them."
         )
-    spoken = TESTED.get(name) or (_spoken(name, harbor) if harbor else ["chat"])
+    spoken = TESTED.get(name) or _spoken(name, harbor)
     if spec.protocol and spec.protocol not in spoken:
         raise BadInput(
             f"{name} cannot speak {spec.protocol} through the router. It speaks {' or '.join(spoken)}."
         )
     if name in _IN_HARBOR and spec.version:
         raise BadInput(f"{name} is part of Harbor, so Harbor's version pins it. Remove `agent.version`.")
-    pinned = f"of Harbor {version}" if name in _IN_HARBOR else spec.version or ""
+    pinned = f"of Harbor {harbor.version}" if name in _IN_HARBOR else spec.version or ""
     return Agent(
         name=name, version=pinned, protocol=spec.protocol or spoken[0], in_sandbox=name not in _IN_HARBOR
     )

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchgate.audit import checklist
@@ -11,7 +12,7 @@ from benchgate.harbor import reward_keys as harbor_reward_keys
 from benchgate.harbor import spec as harbor_spec
 from benchgate.harbor.datasets import Found
 from benchgate.harbor.spec import Dataset, JobSpec, Tasks
-from benchgate.harbor.terms import Agent, Benchmark, Cell, Launcher, Smoke, Task
+from benchgate.harbor.terms import Address, Agent, Benchmark, Cell, Launcher, Smoke, Task
 from benchgate.simulator import tasks as demo_tasks
 from benchgate.util import files, secrets, trees
 from benchgate.util.files import Json
@@ -30,56 +31,26 @@ class CellInspection:
     warnings: list[str]
 
 
-def inspect(
-    spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher, *, installed: bool
-) -> CellInspection:
-    usable, problems = harbor if installed else None, Problems()
+def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher) -> CellInspection:
+    problems, warnings = Problems(), list[str]()
     base: Json = {}
-    warnings: list[str] = []
     if dataset.job_config:
-        base, warnings = jobconfig.read(dataset.job_config, usable, dataset.spec_folder)
+        base, warnings = jobconfig.read(dataset.job_config, harbor, dataset.spec_folder)
     draft = jobconfig.draft(base, spec, wanted, benchmark_owned=bool(dataset.job_config))
-    config, environment = draft.config, draft.environment
-
-    tasks: list[Found] = []
+    config, environment, tasks = draft.config, draft.environment, list[Found]()
     with problems.collecting():
-        if dataset.bundled:
-            dataset = Dataset(
-                path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local")
-            )
-        config |= {} if dataset.job_config else datasets.source(dataset)
-        tasks = datasets.listing(config, usable, variables=spec.harbor.env)
-        if tasks and (spec.tasks or any(item.get("n_tasks") for item in config.get("datasets") or [])):
-            tasks = datasets.select(tasks, spec.tasks or Tasks())
-            config = datasets.narrowed(config, [task.name for task in tasks])
+        config, tasks = _with_tasks(spec, dataset, config, environment, harbor)
     smoke, checked = _smoke(spec.smoke, tasks, environment), "unchecked"
     with problems.collecting():
-        checked = _check_sandbox(environment, tasks, smoke.image, usable)
-    if environment == "ec2" and not spec.harbor.ec2:
-        warnings.append(
-            "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
-            "opens no rule for them, and leaves those that a kill orphans to end themselves."
-        )
+        checked = _check_sandbox(environment, tasks, smoke.image, harbor)
     with problems.collecting():
-        agent = _pinned(agents.describe(draft.agent, usable, harbor.version), environment, smoke.image)
-        if environment == "local" and agent.name == "terminus-2":  # or it would try to install asciinema
-            config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
+        agent = _pinned(agents.describe(draft.agent, harbor), environment, smoke.image)
         if environment == "local":
+            if agent.name == "terminus-2":  # or it would try to install asciinema
+                config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
             warnings += _check_local_network(config, agent, tasks)
         config["agents"] = [agents.wire_up(config["agents"][0], agent, [task.name for task in tasks])]
-        address = sandbox.address(agent, environment, spec.meter)
-        if address and spec.meter:
-            afar = agent.in_sandbox and lifetimes.is_remote(
-                environment, config["environment"].get("kwargs") or {}
-            )
-            remote.check_meter(address.listen, address.host, address.url, remote=afar)
-        if not address and (spec.metering == "meter" or not spec.endpoint.url):
-            raise BadInput(
-                f"{agent.name} calls its model from a {environment} sandbox, "
-                "which cannot reach this machine. Give an address "
-                "that it can reach as `meter.listen` or `meter.url`, "
-                "or use a router that it can reach, with `metering: direct`."
-            )
+        address = _meter_address(spec, agent, environment, config)
     with problems.collecting():
         paid = remote.bounded(environment, config, {task.name: task.settings for task in tasks})
         config, warnings = paid.config, warnings + paid.warnings
@@ -88,15 +59,9 @@ def inspect(
         variables = _host_variables(spec, tasks, config)
     problems.check()
 
-    if restricted := [task.name for task in tasks if task.restricted_network]:
-        warnings.append(
-            f"{count(len(restricted), 'task')} restrict the network "
-            f"({some(restricted, 3)}). Docker needs an image registry "
-            "for that, and Harbor aborts the whole job without one."
-        )
-    warnings += harbor_reward_keys.warnings(tasks, spec.reward)
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
     name = datasets.label(config)
+    rules = checklist.load(spec.rules, config) if spec.intent == "official" else None
     cell = Cell(
         name=f"{name} with {agent.name}",
         benchmark=Benchmark(
@@ -109,16 +74,58 @@ def inspect(
         concurrency_source=draft.concurrency_source,
         config=config,
         host_variables=variables,
-        address=address or sandbox.LOOPBACK,
+        address=address,
         smoke=smoke,
         sandboxes_per_trial=paid.per_trial,
-        rules=checklist.load(spec.rules, config).model_dump(mode="json")
-        if spec.intent == "official"
-        else None,
+        rules=rules.model_dump(mode="json") if rules else None,
     )
-    return CellInspection(
-        cell, tasks, checked, trees.difference(base, config, most=16) if dataset.job_config else [], warnings
-    )
+    diff = trees.difference(base, config, most=16) if dataset.job_config else []
+    return CellInspection(cell, tasks, checked, diff, [*warnings, *_warnings(spec, tasks, environment)])
+
+
+def _with_tasks(
+    spec: JobSpec, dataset: Dataset, config: Json, environment: str, harbor: Launcher
+) -> tuple[Json, list[Found]]:
+    """Add the dataset to the config, narrowed to the tasks that the spec chooses, and list those."""
+    if dataset.bundled:
+        dataset = Dataset(path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local"))
+    if not dataset.job_config:
+        config = config | datasets.source(dataset)
+    tasks = datasets.listing(config, harbor, variables=spec.harbor.env)
+    if spec.tasks or any(item.get("n_tasks") for item in config.get("datasets") or []):
+        tasks = datasets.select(tasks, spec.tasks or Tasks())
+        config = datasets.narrowed(config, [task.name for task in tasks])
+    return config, tasks
+
+
+def _meter_address(spec: JobSpec, agent: Agent, environment: str, config: Json) -> Address:
+    address = sandbox.address(agent, environment, spec.meter)
+    if address and spec.meter:
+        afar = agent.in_sandbox and lifetimes.is_remote(
+            environment, config["environment"].get("kwargs") or {}
+        )
+        remote.check_meter(address.listen, address.host, address.url, remote=afar)
+    if not address and (spec.metering == "meter" or not spec.endpoint.url):
+        raise BadInput(
+            f"{agent.name} calls its model from a {environment} sandbox, which cannot reach this machine. "
+            "Give an address that it can reach as `meter.listen` or `meter.url`, "
+            "or use a router that it can reach, with `metering: direct`."
+        )
+    return address or sandbox.LOOPBACK
+
+
+def _warnings(spec: JobSpec, tasks: list[Found], environment: str) -> Iterator[str]:
+    if environment == "ec2" and not spec.harbor.ec2:
+        yield (
+            "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
+            "opens no rule for them, and leaves those that a kill orphans to end themselves."
+        )
+    if restricted := [task.name for task in tasks if task.restricted_network]:
+        yield (
+            f"{count(len(restricted), 'task')} restrict the network ({some(restricted, 3)}). "
+            "Docker needs an image registry for that, and Harbor aborts the whole job without one."
+        )
+    yield from harbor_reward_keys.warnings(tasks, spec.reward)
 
 
 def _smoke(spec: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smoke:
@@ -137,7 +144,7 @@ def _smoke(spec: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smo
     return smoke
 
 
-def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harbor: Launcher | None) -> str:
+def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harbor: Launcher) -> str:
     if environment == "local":
         if unfit := [
             task.name for task in tasks if task.image or task.has_dockerfile or task.restricted_network
@@ -154,10 +161,8 @@ def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harb
                 f"{some(unfit)}. Use `environment: local` for them."
             )
         return sandbox.check_docker(image)
-    if (
-        harbor
-        and ":" not in environment
-        and environment not in (listed := launcher.ask(harbor, "environment", "list", "--json"))
+    if ":" not in environment and environment not in (
+        listed := launcher.ask(harbor, "environment", "list", "--json")
     ):
         raise BadInput(
             f"Harbor has no environment called `{environment}`.{suggest(environment, [*listed, 'local'])}"

@@ -275,15 +275,18 @@ def narrowed(config: Json, names: list[str]) -> Json:
     tasks = [
         task for layer in layers for task in config.get("tasks") or [] if Path(task["path"]).name in layer
     ]
-    datasets = [
-        {key: value for key, value in dataset.items() if key != "n_tasks"}
-        | {"task_names": [glob.escape(name) for name in own]}
-        for layer in layers
-        for dataset in config.get("datasets") or []
-        if (own := [name for name in layer if _may_hold(dataset, name)])
-    ]
+    datasets = [part for layer in layers for part in _holding(config.get("datasets") or [], layer)]
     rest = {key: value for key, value in config.items() if key not in ("tasks", "datasets")}
     return rest | ({"tasks": tasks} if tasks else {}) | ({"datasets": datasets} if datasets else {})
+
+
+def _holding(datasets: list[Json], names: list[str]) -> list[Json]:
+    return [
+        {key: value for key, value in dataset.items() if key != "n_tasks"}
+        | {"task_names": [glob.escape(name) for name in own]}
+        for dataset in datasets
+        if (own := [name for name in names if _may_hold(dataset, name)])
+    ]
 
 
 def _may_hold(dataset: Json, name: str) -> bool:

@@ -107,6 +107,13 @@ def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
         problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")
     if found["region"] != spec.region:
         problems.append(f"`{_PLACE}.region` is {found['region']}, but `harbor.ec2` is for {spec.region}.")
+    problems += _unsafe_options(spec, found, cells)
+    problems.check()
+    return found
+
+
+def _unsafe_options(spec: Ec2, found: Json, cells: list[Cell]) -> list[str]:
+    problems = []
     if not all(isinstance(group, str) for group in found["security_group_ids"] or []):
         problems.append(f"`{_PLACE}.security_group_ids`: expected a list of ids.")
     key = Path(found["ssh_key_path"] or "").expanduser()
@@ -124,8 +131,7 @@ def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
             f"`{_PLACE}.iam_instance_profile` and, to confirm it, that profile's role as "
             "`harbor.ec2.sandbox_role`."
         )
-    problems.check()
-    return found
+    return problems
 
 
 def warnings(spec: Ec2, cells: list[Cell]) -> list[str]:

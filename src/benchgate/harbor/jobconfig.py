@@ -3,6 +3,7 @@
 Harbor's own merging of flags and files has too many surprises.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,74 +105,77 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
 
 def draft(base: Json, spec: JobSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
     """Lay the spec over `base`. Where a benchmark owns `base`, a conflict must be named as a deviation."""
-    problems = Problems(
-        f"`harbor.config.{key}` cannot be set there. Use the spec's own keys, which the plan accounts for."
-        for key in spec.harbor.config
-        if key in _OURS
-    )
+    entries: list[Json] = base.get("agents") or []
+    names = [str(entry.get("name") or entry.get("import_path")) for entry in entries]
+    if agent.name == "any":
+        agent = Agent(name=names[0] if names else "terminus-2")
+    entry = next((entry for entry in entries if entry.get("name") == agent.name), {})
+    theirs = dig(base, "environment", "import_path") or dig(base, "environment", "type")
+    theirs = {LOCAL_ENVIRONMENT: "local", ec2.PLUGIN: "ec2"}.get(theirs, theirs)
+    ours = spec.environment or dig(spec.harbor.config, "environment", "type")
 
-    def conflict(setting: str, theirs: object, ours: object) -> None:
-        if benchmark_owned and ours is not None and theirs != ours and setting not in spec.deviations:
-            problems.append(
+    problems = Problems(_forbidden(spec, agent))
+    if benchmark_owned:
+        named = {"agent": (" and ".join(names) or None, agent.name), "environment": (theirs, ours)}
+        problems += _conflicts(base, entry, spec, agent, named)
+    problems.check()
+
+    entry = trees.merge(entry, {"kwargs": agent.kwargs})
+    agent = agent.model_copy(update={"version": agent.version or as_text(entry["kwargs"].get("version"))})
+    environment, config = ours or theirs or "docker", {**base, "agents": [entry]}
+    if environment != theirs:
+        config["environment"] = _other_environment(
+            base.get("environment") or {}, environment, named=bool(theirs)
+        )
+    config = trees.merge(config, spec.harbor.config)
+    source = "the job config" if "n_concurrent_trials" in base else "Harbor's default"
+    if spec.attempts:
+        config["n_attempts"] = spec.attempts
+    if spec.concurrency:
+        config["n_concurrent_trials"], source = spec.concurrency, "the spec"
+    return Draft(config, agent, environment, source)
+
+
+def _forbidden(spec: JobSpec, agent: Agent) -> Iterator[str]:
+    for key in spec.harbor.config:
+        if key in _OURS:
+            remedy = "Use the spec's own keys, which the plan accounts for."
+            yield f"`harbor.config.{key}` cannot be set there. {remedy}"
+    if bypass := agents.endpoint_settings(agent.kwargs):
+        setting = f"agent.kwargs.{trees.dotted(bypass[0])}"
+        yield f"`{setting}` would send the agent's calls past the meter. Use `endpoint`."
+
+
+def _conflicts(
+    base: Json, entry: Json, spec: JobSpec, agent: Agent, named: dict[str, tuple[object, object]]
+) -> Iterator[str]:
+    """Name each setting on which the spec overrides the benchmark. `named` has their value and ours."""
+    options = trees.leaves(agent.kwargs | ({"version": agent.version} if agent.version else {}))
+    named = named | {
+        f"agent.kwargs.{trees.dotted(at)}": (dig(entry, "kwargs", *at), value) for at, value in options
+    }
+    named["concurrency"] = base.get("n_concurrent_trials"), spec.concurrency
+    settings = {name: values for name, values in named.items() if values[0] is not None}
+    settings["attempts"] = base.get("n_attempts", 1), spec.attempts
+    settings["tasks"] = "its own list", spec.tasks and "narrowed"
+    for place, value in trees.leaves(spec.harbor.config):
+        settings[f"harbor.config.{trees.dotted(place)}"] = dig(base, *place), value
+    for setting, (theirs, ours) in settings.items():
+        if ours is not None and theirs != ours and setting not in spec.deviations:
+            yield (
                 f"`{setting}` is {ours} in the spec, but the benchmark's job "
                 f"config has {'its default' if theirs is None else theirs}. "
                 f"Remove it, or accept an unofficial run with `deviations: [{setting}]`."
             )
 
-    entries: list[Json] = base.get("agents") or []
-    names = [entry.get("name") or entry.get("import_path") for entry in entries]
-    if agent.name == "any":
-        agent = Agent(name=str(names[0] if names else "terminus-2"))
-    if names:
-        conflict("agent", " and ".join(map(str, names)), agent.name)
-    entry = next((entry for entry in entries if entry.get("name") == agent.name), {})
-    if bypass := agents.endpoint_settings(agent.kwargs):
-        problems.append(
-            f"`agent.kwargs.{trees.dotted(bypass[0])}` would send "
-            "the agent's calls past the meter. Use `endpoint`."
-        )
-    for place, value in trees.leaves(agent.kwargs | ({"version": agent.version} if agent.version else {})):
-        if (theirs := dig(entry, "kwargs", *place)) is not None:
-            conflict(f"agent.kwargs.{trees.dotted(place)}", theirs, value)
-    entry = trees.merge(entry, {"kwargs": agent.kwargs})
-    agent = agent.model_copy(update={"version": agent.version or as_text(entry["kwargs"].get("version"))})
 
-    theirs = dig(base, "environment", "import_path") or dig(base, "environment", "type")
-    theirs = {LOCAL_ENVIRONMENT: "local", ec2.PLUGIN: "ec2"}.get(theirs, theirs)
-    ours = spec.environment or dig(spec.harbor.config, "environment", "type")
-    for setting, owned, value in (
-        ("environment", theirs, ours),
-        ("concurrency", base.get("n_concurrent_trials"), spec.concurrency),
-    ):
-        if owned is not None:
-            conflict(setting, owned, value)
-    conflict("attempts", base.get("n_attempts", 1), spec.attempts)
-    conflict("tasks", "its own list", spec.tasks and "narrowed")
-    for place, value in trees.leaves(spec.harbor.config):
-        conflict(f"harbor.config.{trees.dotted(place)}", dig(base, *place), value)
-    problems.check()
-
-    environment = ours or theirs or "docker"
-    config = {**base, "agents": [entry]}
-    if environment != theirs:  # one environment's options mean nothing to another
-        kept = {
-            k: v
-            for k, v in (base.get("environment") or {}).items()
-            if k not in ("type", "import_path") and (k != "kwargs" or not theirs)
-        }
-        path = LOCAL_ENVIRONMENT if environment == "local" else environment
-        config["environment"] = kept | {"import_path" if ":" in path else "type": path}
-    config = trees.merge(config, spec.harbor.config)
-    config |= {"n_attempts": spec.attempts} if spec.attempts else {}
-    config |= {"n_concurrent_trials": spec.concurrency} if spec.concurrency else {}
-    source = (
-        "the spec"
-        if spec.concurrency
-        else "the job config"
-        if "n_concurrent_trials" in base
-        else "Harbor's default"
-    )
-    return Draft(config, agent, environment, source)
+def _other_environment(section: Json, environment: str, *, named: bool) -> Json:
+    """Switch a config's section to another environment, to which the `named` one's options mean nothing."""
+    dropped = ("type", "import_path", "kwargs") if named else ("type", "import_path")
+    path = LOCAL_ENVIRONMENT if environment == "local" else environment
+    return {k: v for k, v in section.items() if k not in dropped} | {
+        "import_path" if ":" in path else "type": path
+    }
 
 
 def for_job(config: Json, entry: str, folder: Path, overlay: Path | None = None) -> Json:

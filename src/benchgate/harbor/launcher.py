@@ -14,11 +14,9 @@ from typing import Any
 
 from benchgate.errors import BadInput
 from benchgate.harbor.terms import Launcher
-from benchgate.runs.installs import Install
 from benchgate.util import files, processes
 from benchgate.util.files import Json
 
-PINNED = "0.26.0"
 SUPPORTED = "0.26."
 """0.25 first had the endpoint settings that we need, and 0.26 changed what the mean counts."""
 _FLAGS = ("--config", "--dry-run", "--yes")
@@ -26,8 +24,18 @@ GRACE_SECONDS = 20
 """For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
 
 
+_START = (
+    "import signal; from harbor.cli import jobs; "
+    "jobs._handle_sigterm = lambda *_: "
+    f"(signal.alarm({GRACE_SECONDS}), signal.raise_signal(signal.SIGINT)); "
+    "from harbor.cli.main import app; app(prog_name='harbor')"
+)
+"""On SIGTERM, Harbor raises KeyboardInterrupt wherever it is, which can leave its event loop waiting for
+ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long."""
+
+
 def command(harbor: Launcher) -> list[str]:
-    return harbor.command or processes.python("from harbor.cli.main import app; app(prog_name='harbor')")
+    return harbor.command or [sys.executable, "-c", _START]
 
 
 def environment(harbor: Launcher) -> dict[str, str]:
@@ -41,38 +49,17 @@ def hub() -> str:
     return os.environ.get("HARBOR_SUPABASE_URL") or "Harbor Hub"
 
 
-def find(named: list[str] | None) -> tuple[Launcher, Install | None]:
-    """The Harbor to use; or the one that we would install, with its install."""
-    folder = files.cache() / "tools" / f"harbor-{PINNED}"
-    ours = Launcher(command=[str(folder / "bin" / "harbor")], source="installed by benchgate", version=PINNED)
-    found = (
-        _named(named)
-        if named
-        else _bundled() or ((path := shutil.which("harbor")) and _identify([path], "on PATH"))
-    )
-    if found and found.version.startswith(SUPPORTED):
-        return found, None
-    why = f"Harbor {found.version} ({found.source}) is not supported" if found else "no Harbor was found"
-    ours.source += f", since {why}"
-    if Path(ours.command[0]).is_file():
-        return ours, None
-    python, package = str(folder / "bin" / "python"), f"harbor[ec2]=={PINNED}"
-    commands = [[sys.executable, "-m", "venv", str(folder)], [python, "-m", "pip", "install", "-q", package]]
-    if uv := shutil.which("uv"):
-        commands = [
-            [uv, "venv", "--clear", "-p", sys.executable, str(folder)],
-            [uv, "pip", "install", "--compile-bytecode", "-p", python, package],
-        ]
-    return ours, Install(what=f"Harbor {PINNED}, since {why}", folder=folder, commands=commands)
-
-
-def _bundled() -> Launcher | None:
-    try:
-        return Launcher(
-            command=[], source="installed with benchgate", version=importlib.metadata.version("harbor")
+def find(named: list[str] | None) -> Launcher:
+    """Identify the Harbor that a spec names, or else the one that was installed with benchgate."""
+    if not named:
+        version = importlib.metadata.version("harbor")
+        return Launcher(command=[], source="installed with benchgate", version=version)
+    if not (harbor := _named(named)).version.startswith(SUPPORTED):
+        raise BadInput(
+            f"`harbor.command`: Harbor {harbor.version} is not supported. "
+            f"Name a Harbor {SUPPORTED}x, or remove the setting to use the one that came with benchgate."
         )
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    return harbor
 
 
 def _named(named: list[str]) -> Launcher:

@@ -11,7 +11,7 @@ LABEL = "benchgate.run"
 
 def overlay(run: Run) -> Path:
     """Labels by which this run's containers can be found. Harbor locks the file, so it is written once."""
-    path, labels = run.folder / "harbor" / "overlay.yaml", {"labels": {LABEL: run.id}}
+    path, labels = run.harbor / "overlay.yaml", {"labels": {LABEL: run.id}}
     if not path.exists():
         content = {
             "services": {"main": {**labels, "stop_grace_period": "0s"}},
@@ -37,7 +37,7 @@ def _list(kind: str, label: str, column: str = "{{.ID}}") -> list[str]:
 
 def find(run: Run) -> list[str]:
     """The Compose projects of this run that still have a container or a network."""
-    if not (run.folder / "harbor" / "overlay.yaml").exists():
+    if not (run.harbor / "overlay.yaml").exists():
         return []
     project = '{{.Label "com.docker.compose.project"}}'
     return sorted(
@@ -51,7 +51,7 @@ def remove(run: Run) -> list[str]:
     for project in projects:
         label = f"com.docker.compose.project={project}"
         for container in _list("container", label):
-            saved = run.folder / "set-aside" / "sandboxes" / project
+            saved = run.set_aside / "sandboxes" / project
             saved.mkdir(parents=True, exist_ok=True)
             processes.run(["docker", "cp", f"{container}:/logs", saved])
             processes.run(["docker", "rm", "--force", "--volumes", container])

@@ -14,6 +14,7 @@ MARGIN_SECONDS = 15 * MINUTE
 """For what no timeout covers: uploads, downloads and the sandbox's removal."""
 UNTIMED_SECONDS = 12 * HOUR
 """The least lifetime for a task whose agent has no timeout."""
+_ENDLESS = "a sandbox that a kill leaves behind is billed until someone removes it."
 KWARGS = "harbor.config.environment.kwargs"
 _BUILD_SECONDS = _VERIFIER_SECONDS = 600
 _SETUP_SECONDS, _SLOW_SETUP_SECONDS = 360, {"hermes": 1200}
@@ -143,35 +144,32 @@ def choose(environment: str, config: Json, tasks: dict[str, Json]) -> Lifetime:
         raise BadInput(f"`{KWARGS}` must be a mapping.")
     if not is_remote(environment, options):
         return Lifetime({})
-    endless = "a sandbox that a kill leaves behind is billed until someone removes it."
     if not (timer := TIMERS.get(environment)) or options.get("launch_mode") == "attach":
-        return Lifetime({}, warning=f"No lifetime can be set for these {environment} sandboxes, so {endless}")
-    trials = {name: trial_seconds(task, config) for name, task in tasks.items()}
+        return Lifetime(
+            {}, warning=f"No lifetime can be set for these {environment} sandboxes, so {_ENDLESS}"
+        )
+    return _timed(
+        environment, timer, options, {name: trial_seconds(task, config) for name, task in tasks.items()}
+    )
+
+
+def _timed(environment: str, timer: Timer, options: Json, trials: dict[str, float]) -> Lifetime:
+    """Fit the timer to the seconds that a trial of each task may take."""
     timed = {name: seconds for name, seconds in trials.items() if seconds < math.inf}
     longest = max(timed.values(), default=0)
     untimed = [name for name in trials if name not in timed]
-    restarts = timer.restarts and options.get(timer.renewal) != 0
+    restarts = timer.restarts and options.get(timer.renewal or "") != 0
 
-    given = next((options[key] for key in (timer.option, timer.alias) if options.get(key) is not None), None)
-    added: Json = {}
-    if not timer.option:
-        seconds, source = float(timer.default or 0), "which Harbor fixes"
-    elif given is not None:
-        seconds, source = _given_seconds(timer, given), f"from your `{timer.option}`"
-    else:
-        seconds = math.ceil((longest + MARGIN_SECONDS) / MINUTE) * MINUTE
-        source = f"`{timer.option}`, from the tasks' timeouts"
-        if untimed or not tasks:
-            seconds, source = max(seconds, timer.default or 0, UNTIMED_SECONDS), f"`{timer.option}`"
-        if restarts and timer.default and timer.default <= seconds:
-            seconds, source = timer.default, f"Harbor's default `{timer.option}`"
-        else:
-            added[timer.option] = f"{seconds // MINUTE}m" if timer.as_text else seconds // timer.unit
-
+    given = next(
+        (options[key] for key in (timer.option, timer.alias) if key and options.get(key) is not None), None
+    )
+    seconds, source, added = _setting(
+        timer, given, longest, is_timed=bool(timed) and not untimed, restarts=restarts
+    )
     if seconds <= 0:
         if environment == "ec2":
             raise BadInput(f"`{KWARGS}.{timer.option}` must be above 0.")
-        return Lifetime({}, warning=f"`{timer.option}` is {given}, so {endless}")
+        return Lifetime({}, warning=f"`{timer.option}` is {given}, so {_ENDLESS}")
     if restarts:
         return Lifetime(added, f"One that is left behind ends within {_minutes(seconds)} ({source})")
     if seconds < longest:
@@ -180,10 +178,27 @@ def choose(environment: str, config: Json, tasks: dict[str, Json]) -> Lifetime:
             f"A sandbox on {environment} ends after {_minutes(seconds)}, but a trial of "
             f"{max(timed, key=timed.__getitem__)} may take {_minutes(longest)}. {remedy}."
         )
-    warning = None
-    if untimed:
-        warning = (
-            f"{untimed[0]} has no agent timeout, so the sandbox's lifetime of {_minutes(seconds)} "
-            "may end a trial."
-        )
+    at_risk = f"has no agent timeout, so the sandbox's lifetime of {_minutes(seconds)} may end a trial."
+    warning = f"{untimed[0]} {at_risk}" if untimed else None
     return Lifetime(added, f"Each ends {_minutes(seconds)} after its start at the latest ({source})", warning)
+
+
+def _setting(
+    timer: Timer, given: object, longest: float, *, is_timed: bool, restarts: bool
+) -> tuple[float, str, Json]:
+    """Return the timer's seconds, where they come from, and the options that must be added to set them."""
+    if not timer.option:
+        return float(timer.default or 0), "which Harbor fixes", {}
+    if given is not None:
+        return _given_seconds(timer, given), f"from your `{timer.option}`", {}
+    seconds = math.ceil((longest + MARGIN_SECONDS) / MINUTE) * MINUTE
+    source = f"`{timer.option}`, from the tasks' timeouts"
+    if not is_timed:
+        seconds, source = max(seconds, timer.default or 0, UNTIMED_SECONDS), f"`{timer.option}`"
+    if restarts and timer.default and timer.default <= seconds:
+        return timer.default, f"Harbor's default `{timer.option}`", {}
+    return (
+        seconds,
+        source,
+        {timer.option: f"{seconds // MINUTE}m" if timer.as_text else seconds // timer.unit},
+    )

@@ -7,16 +7,14 @@ from benchgate.errors import BadInput, BenchgateError
 from benchgate.lifecycle import trend
 from benchgate.report import render
 from benchgate.results import accounting, compare, summary
+from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Collect, Study
-from benchgate.runs.folder import STATES, Run
-from benchgate.util.files import Json
-
-READY = "ready"
+from benchgate.runs.folder import STATES, Run, RunState
 
 
 def record(
     run: Run, study: Study, collect: Collect, failure: BenchgateError | None = None
-) -> tuple[Json, BenchgateError | None]:
+) -> tuple[Report, BenchgateError | None]:
     """Write the report and the run's state.
 
     Returns the figures, and why the run did not succeed, if it did not.
@@ -31,9 +29,9 @@ def record(
             "every trial errored or was decided by a fault."
         )
     code = failure.exit_code if failure else 0
-    state = {"state": STATES[code], "exit_code": code, "reason": failure and str(failure)}
+    state: RunState = {"state": STATES[code], "exit_code": code, "reason": str(failure) if failure else None}
     if study.own.ready and not failure:
-        state |= {"state": READY, "reason": study.own.ready}
+        state |= {"state": "ready", "reason": study.own.ready}
     study = accounting.with_state(study, run.id, state)
     figures = figures_of(study, collect)
     try:
@@ -54,13 +52,15 @@ def refresh(run: Run, collect: Collect) -> None:
     render.write(study, figures_of(study, collect), run.report)
 
 
-def figures_of(study: Study, collect: Collect, rule: str = "reward-kept") -> Json:
+def figures_of(study: Study, collect: Collect, rule: Rule = "reward-kept") -> Report:
     figures = summary.summarize(study, rule)
-    return figures | ({"history": trend.of(Run(study.root), study, figures, collect)} if study.root else {})
+    if study.root:
+        figures["history"] = trend.of(Run(study.root), study, figures, collect)
+    return figures
 
 
 def write_elsewhere(
-    study: Study, figures: Json, folder: Path, read_from: list[str], *, excerpts: bool = False
+    study: Study, figures: Report, folder: Path, read_from: list[str], *, excerpts: bool = False
 ) -> Path:
     folder = folder.expanduser().resolve()
     if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in read_from):

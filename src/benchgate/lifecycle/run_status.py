@@ -1,12 +1,14 @@
 """Where a run stands, from its folder alone."""
 
+from typing import NotRequired, TypedDict
+
 from benchgate.meter import ledger
+from benchgate.results.figures import Comparison, RouteFigures
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import Run, State
 from benchgate.runs.plan import Plan
 from benchgate.util import money
-from benchgate.util.files import Json
 
 
 def last_spending_plan(run: Run) -> Plan | None:
@@ -15,17 +17,47 @@ def last_spending_plan(run: Run) -> Plan | None:
     return Plan.model_validate(plans[-1]) if plans else None
 
 
-def of(run: Run) -> Json:
-    state, totals, plan = run.state(), ledger.Totals.of(ledger.read(run.ledger)), last_spending_plan(run)
-    spend = totals.as_json()
-    if plan and spend_is_unseen(plan):
-        spend = dict.fromkeys(spend)
-    page = run.report / "report.html"
+class Status(ledger.Spend):
+    run_id: str
+    run_dir: str
+    state: State
+    reason: str | None
+    exit_code: int | None
+    ceiling_usd: float | None
+    report: str | None
+
+
+def of(run: Run) -> Status:
+    state, plan, page = run.state(), last_spending_plan(run), run.report / "report.html"
+    spend = (
+        ledger.UNSEEN
+        if plan and spend_is_unseen(plan)
+        else ledger.Totals.of(ledger.read(run.ledger)).as_json()
+    )
     return {
         "run_id": run.id,
         "run_dir": str(run.folder),
-        **{key: state.get(key) for key in ("state", "reason", "exit_code")},
+        "state": state["state"],
+        "reason": state.get("reason"),
+        "exit_code": state.get("exit_code"),
         **spend,
         "ceiling_usd": money.usd(plan.budget.ceiling) if plan else None,
         "report": str(page) if page.exists() else None,
     }
+
+
+class Ending(TypedDict):
+    """How a command that runs a flow ended. With a report, its main keys come too."""
+
+    run_id: str | None
+    run_dir: str | None
+    state: State
+    reason: str | None
+    exit_code: int
+    digest: str | None
+    spend_usd: float | None
+    report: str | None
+    remaining: NotRequired[dict[str, int] | None]
+    headline: NotRequired[str]
+    routes: NotRequired[list[RouteFigures]]
+    comparisons: NotRequired[list[Comparison]]

@@ -4,18 +4,18 @@ from contextlib import suppress
 
 from benchgate.errors import BadInput
 from benchgate.results import compare, history
+from benchgate.results.figures import HistoryRow, Report
 from benchgate.results.outcomes import Collect, RouteResults, Study
 from benchgate.results.summary import points
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.util.files import Json
 
 MIX_SHIFT = 0.10
 """A model's share of requests must move by this much to be flagged."""
 KEPT_RUNS = 20
 
 
-def rows(run: Run, report: Json, flags: dict[tuple[str, str], list[str]]) -> list[Json]:
+def rows(run: Run, report: Report, flags: dict[tuple[str, str], list[str]]) -> list[HistoryRow]:
     return [
         {
             "run": run.id,
@@ -33,7 +33,7 @@ def rows(run: Run, report: Json, flags: dict[tuple[str, str], list[str]]) -> lis
     ]
 
 
-def of(run: Run, study: Study, report: Json, collect: Collect) -> list[Json]:
+def of(run: Run, study: Study, report: Report, collect: Collect) -> list[HistoryRow]:
     """This run's rows, after those of the earlier runs of its spec."""
     own = run.recorded()
     earlier = [
@@ -61,7 +61,7 @@ def of(run: Run, study: Study, report: Json, collect: Collect) -> list[Json]:
 def _flags(before: RouteResults, now: RouteResults, margin_points: float) -> list[str]:
     (pair,) = compare.against(before, [now], margin_points / 100, "reward-kept")
     flags = (
-        [f"regression: {points(pair['difference'])} points against the previous run"]
+        [f"regression: {points(pair['difference'] or 0)} points against the previous run"]
         if pair["verdict"] == "worse"
         else []
     )

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from benchgate.errors import BadInput, suggest
 from benchgate.halt import Halt
-from benchgate.matrix import choices, forms, grading, rows
+from benchgate.matrix import choices, forms, grading
 from benchgate.matrix.forms import Layout
 from benchgate.matrix.spec import Benchmark
 from benchgate.matrix.suite import Adapter, Ask, Suite, Task, Verdict
 from benchgate.profiles.answer import TurnFailed
-from benchgate.util import files
+from benchgate.util import files, headers
 from benchgate.util.files import Json
 from benchgate.util.markup import some
 
@@ -101,7 +101,7 @@ def _mapping(options: Json) -> dict[str, list[str]]:
         raise BadOption("`options.columns` must be a mapping, as in {question: NAME, answer: NAME}.")
     _only(given, *forms.COLUMNS, "ignore", of="a key of `options.columns`")
     return {
-        field: [rows.column_name(str(name)) for name in (names if isinstance(names, list) else [names])]
+        field: [headers.column_name(str(name)) for name in (names if isinstance(names, list) else [names])]
         for field, names in given.items()
         if names
     }
@@ -186,18 +186,22 @@ def _split(name: str) -> str:
     return _USUAL_SPLITS.get(name, name)
 
 
+def _with_ids(tasks: list[Task], ids: list[str]) -> list[Task]:
+    by_id = {task.id: task for task in tasks}
+    if unknown := [name for name in ids if name not in by_id]:
+        raise BadInput(f"No task has the id {some(unknown)}.{suggest(unknown[0], by_id)}")
+    return [by_id[name] for name in dict.fromkeys(ids)]
+
+
 def _chosen(tasks: list[Task], source: Benchmark, *, held_out: bool) -> list[Task]:
-    """Each gets one of `SPLITS`. A task whose split is in doubt is held out."""
+    """Select the spec's tasks, each in one of `SPLITS`. A task whose split is in doubt is held out."""
     present = sorted({task.split for task in tasks if task.split})
     if source.split and present:
         tasks = [task for task in tasks if _split(task.split or "") == _split(source.split)]
         if not tasks:
             raise BadInput(f"No task is in the split `{source.split}`. There are {some(present)}.")
     if source.ids:
-        by_id = {task.id: task for task in tasks}
-        if unknown := [name for name in source.ids if name not in by_id]:
-            raise BadInput(f"No task has the id {some(unknown)}.{suggest(unknown[0], by_id)}")
-        tasks = [by_id[name] for name in dict.fromkeys(source.ids)]
+        tasks = _with_ids(tasks, source.ids)
     if source.sample:  # ranked by a hash, so that a larger sample holds the smaller one
         tasks = sorted(tasks, key=lambda task: files.digest([source.seed or 0, task.id]))[: source.sample]
     default = source.split or ("holdout" if held_out or present else "search")

@@ -1,6 +1,7 @@
 """Join a matrix's trials, ledger and router records into a study, and add the matrix's own table."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -17,11 +18,13 @@ from benchgate.profiles import journal
 from benchgate.profiles.planning import real_money
 from benchgate.profiles.runner import SEARCH_ENTRY
 from benchgate.results import accounting, caching, joins
+from benchgate.results.figures import MatrixSpend
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, Table, WorkloadSection
 from benchgate.router import evidence
 from benchgate.runs import approval
 from benchgate.runs.events import DISTURBANCES
 from benchgate.runs.folder import Run
+from benchgate.runs.plan import Plan
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
@@ -224,21 +227,7 @@ def study(run: Run) -> Study:
             rows.append(row(arm, results[benchmark.name, cell.name]) | labels)
     rows.sort(key=lambda row: (row["benchmark"], -(row["resolve_rate"] or 0)))
 
-    in_run = [call for call in calls if call.phase == "run"]
-    judge_cost = sum(call.committed for call in in_run if call.job == JUDGE)
-    counted = {outcome.latest.trial for arm in arms for outcome in arm.outcomes}
-    spend = accounting.spend(plan, calls) | {
-        "judge_usd": money.usd(judge_cost),
-        "analyst_usd": money.usd(sum(call.committed for call in in_run if call.job == ANALYST)),
-        "search_usd": money.usd(sum(call.committed for call in in_run if is_search(call))),
-        "discarded_usd": money.usd(
-            sum(
-                call.committed
-                for call in in_run
-                if call.job != JUDGE and (records.trial_of(call) not in counted or call.id in abandoned)
-            )
-        ),
-    }
+    judge_cost = sum(call.committed for call in calls if (call.phase, call.job) == ("run", JUDGE))
     whole = Study(
         title=", ".join(benchmark.name for benchmark in benchmarks),
         arms=arms,
@@ -251,7 +240,7 @@ def study(run: Run) -> Study:
             *plan.notes.unmetered,
             *run.events.texts(*DISTURBANCES),
         ],
-        spend=spend,
+        spend=_spend(plan, calls, arms, abandoned),
         timeline=joins.timeline(calls),
         configs=terms.configs,
         root=run.folder,
@@ -261,3 +250,23 @@ def study(run: Run) -> Study:
         ),
     )
     return accounting.attributed(run, whole)
+
+
+def _spend(
+    plan: Plan, calls: list[ledger.Call], arms: list[RouteResults], abandoned: set[str]
+) -> MatrixSpend:
+    counted = {outcome.latest.trial for arm in arms for outcome in arm.outcomes}
+
+    def total(wanted: Callable[[ledger.Call], bool]) -> float | None:
+        return money.usd(sum(call.committed for call in calls if call.phase == "run" and wanted(call)))
+
+    def is_discarded(call: ledger.Call) -> bool:
+        return call.job != JUDGE and (records.trial_of(call) not in counted or call.id in abandoned)
+
+    return {
+        **accounting.spend(plan, calls),
+        "judge_usd": total(lambda call: call.job == JUDGE),
+        "analyst_usd": total(lambda call: call.job == ANALYST),
+        "search_usd": total(is_search),
+        "discarded_usd": total(is_discarded),
+    }

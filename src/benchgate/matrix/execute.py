@@ -8,8 +8,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import product
 
-import structlog
-
 from benchgate.errors import BadInput, NotApproved
 from benchgate.halt import Halt
 from benchgate.matrix import adapters, grading, records, trial
@@ -23,12 +21,11 @@ from benchgate.profiles.answer import TurnFailed
 from benchgate.runs import approval
 from benchgate.session.live import Session
 from benchgate.util.jsonl import AppendLog
+from benchgate.util.logs import log
 
 FAULTS_IN_A_ROW = 10
 ALL_WRONG_TRIALS, ALL_WRONG_TASKS = 30, 10
 """A benchmark on which no cell has passed stops the run after this many trials, over this many tasks."""
-
-log = structlog.get_logger()
 
 
 def smoke(session: Session) -> None:
@@ -121,8 +118,8 @@ def trials(session: Session) -> None:
             stop_signal.request("user", "The run was ended from outside.")
             raise
     progress = session.progress.current
-    if stop_signal.halt and (stop_signal.halt.cause == "policy" or progress.finished < progress.planned):
-        raise stop_signal.halt
+    if halt := stop_signal.after_work(finished=progress.finished >= progress.planned):
+        raise halt
 
 
 class _AllWrong:

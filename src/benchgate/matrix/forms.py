@@ -108,15 +108,8 @@ def _tasks(path: Path, layout: Layout, into: Questions) -> list[Task]:
         into.form = into.form or _form(row)
         if notation == "auto" and _is_mmlu_export(row):
             notation = "from-0"
-        used = {name for names in (*columns.values(), layout.mapping.get("ignore", [])) for name in names}
-        for name, value in row.items():
-            if (
-                name
-                and name not in used
-                and value
-                and not (isinstance(value, str) and value.strip() in task.prompt)
-            ):
-                into.unread[name].append(value)
+        for name, value in _unread(row, task, [*columns.values(), layout.mapping.get("ignore", [])]).items():
+            into.unread[name].append(value)
     if not options:
         return _with_plain_numbers(tasks, places)
     golds = [(places[t.id], options[t.id], gold) for t in tasks if t.id in options for gold in t.gold]
@@ -151,18 +144,32 @@ def _lettered(task: Task, offered: Choices, notation: str) -> Task:
     return replace(task, gold=tuple(str(offered.letter_of(gold, notation)) for gold in task.gold))
 
 
-def _task(
-    place: str, row: Json, columns: dict[str, list[str]], layout: Layout
-) -> tuple[Task, Choices | None]:
-    def joined(wanted: str, between: str) -> str:
-        return between.join(filter(None, (text(place, wanted, row[name]) for name in columns[wanted])))
+def _unread(row: Json, task: Task, used: list[list[str]]) -> Json:
+    """Return the row's values that reach neither the task nor its prompt."""
+    unused = row.keys() - {name for names in used for name in names}
+    return {
+        name: value
+        for name, value in row.items()
+        if name and name in unused and value and not (isinstance(value, str) and value.strip() in task.prompt)
+    }
 
+
+def _require_columns(place: str, row: Json, columns: dict[str, list[str]], layout: Layout) -> None:
     for wanted in ("question", "answer"):
         if not columns[wanted] and wanted not in layout.mapping:
             raise rows.unknown_form(place, wanted, row)
     for wanted, names in layout.mapping.items():
         if wanted != "ignore" and (absent := [name for name in names if name not in row]):
             raise rows.unknown_form(place, f"column `{absent[0]}`", row)
+
+
+def _task(
+    place: str, row: Json, columns: dict[str, list[str]], layout: Layout
+) -> tuple[Task, Choices | None]:
+    def joined(wanted: str, between: str) -> str:
+        return between.join(filter(None, (text(place, wanted, row[name]) for name in columns[wanted])))
+
+    _require_columns(place, row, columns, layout)
     question, gold = joined("question", "\n\n"), _gold(place, row, columns)
     if not question or not gold:
         raise BadInput(

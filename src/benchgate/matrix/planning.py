@@ -35,22 +35,7 @@ def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
             raise BadInput(profiles.NO_ENDPOINT)
         if not cells:
             raise BadInput("cells is missing: no route is left to answer the questions.")
-        shared = {"instructions": [grading.COMMIT]} | spec.profile.given()
-        actors: dict[str, Actor] = {name: cell.over(shared) for name, cell in cells.items()}
-        if judged and not spec.judge and JUDGE not in routes:
-            problems.append(f"judge is missing: the route whose model grades {', '.join(judged)}")
-        elif judged:
-            judge = spec.judge or Actor()
-            actors[JUDGE] = judge.over({} if judge.backend == "sandbox" else {"temperature": 0})
-        actors |= {ANALYST: spec.analyst} if spec.analyst else {}
-        problems += [
-            f"{name}: `route` is missing: one of {', '.join(routes)}"
-            for name, actor in actors.items()
-            if len(routes) > 1
-            and name not in routes
-            and actor.backend != "bridge"
-            and not (actor.route or actor.profile.model)
-        ]
+        actors = _actors(spec, cells, routes, judged, problems)
         found = profiles.inspect(spec, actors, router)
     problems.check()
 
@@ -70,6 +55,30 @@ def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
     problems += admission.output_problems(spec.output)
     problems.check()
     return _described(spec, terms, budget, found, suites, longest)
+
+
+def _actors(
+    spec: MatrixSpec, cells: dict[str, CellSection], routes: list[str], judged: list[str], problems: Problems
+) -> dict[str, Actor]:
+    """List the cells, the judge of the `judged` benchmarks and the analyst. Each must have a route."""
+    shared = {"instructions": [grading.COMMIT]} | spec.profile.given()
+    actors: dict[str, Actor] = {name: cell.over(shared) for name, cell in cells.items()}
+    if judged and not spec.judge and JUDGE not in routes:
+        problems.append(f"judge is missing: the route whose model grades {', '.join(judged)}")
+    elif judged:
+        judge = spec.judge or Actor()
+        actors[JUDGE] = judge.over({} if judge.backend == "sandbox" else {"temperature": 0})
+    if spec.analyst:
+        actors[ANALYST] = spec.analyst
+    problems += [
+        f"{name}: `route` is missing: one of {', '.join(routes)}"
+        for name, actor in actors.items()
+        if len(routes) > 1
+        and name not in routes
+        and actor.backend != "bridge"
+        and not (actor.route or actor.profile.model)
+    ]
+    return actors
 
 
 def _suites(spec: MatrixSpec, problems: Problems) -> tuple[dict[str, Suite], dict[str, str]]:

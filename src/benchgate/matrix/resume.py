@@ -59,6 +59,6 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         terms,
         dict(+left),
         raised=raised,
-        headroom=money.micro(fresh.notes.headroom_usd or 0),
+        headroom=money.micro(fresh.notes.headroom_usd or 0),  # for a warning
         rows=rows,
     )

@@ -6,18 +6,18 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice, product, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from benchgate.errors import BadInput
+from benchgate.util import headers
 from benchgate.util.files import Json
+from benchgate.util.headers import column_name
 from benchgate.util.markup import some
 from benchgate.util.userfiles import read_text
 
 MAX_BYTES = 1 << 30
-_HEADER_WITHIN = 30
 _TOTALS = ("total", "totals", "grand total", "sum")
-_DELIMITERS = ",;\t|"
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 
 MMLU_COLUMNS = ["question", "a", "b", "c", "d", "answer"]
@@ -61,10 +61,6 @@ def unknown_form(place: object, missing: str, found: Iterable[str]) -> BadInput:
     )
 
 
-def column_name(text: str) -> str:
-    return re.sub(r"[\s-]+", "_", text.strip().strip("\"'").strip().lower())
-
-
 def _once(pairs: list[tuple[str, object]]) -> Json:
     row = {column_name(key): value for key, value in pairs}
     if len(row) < len(pairs):
@@ -101,17 +97,16 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _header(path: Path, text: str, columns: Columns) -> tuple[int, str, list[str]]:
     """The number of lines before the first row, the delimiter, and the columns' names."""
-    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    for (number, line), delimiter in product(enumerate(lines, 1), _DELIMITERS):
-        names = [column_name(name) for name in line.split(delimiter)]
+    lines = text.split("\n", headers.WITHIN_LINES)[: headers.WITHIN_LINES]
+    for number, delimiter, titles in headers.candidates(lines):
+        names = [column_name(title) for title in titles]
         if all(set(columns[field]) & set(names) for field in ("question", "answer")):
-            if twice := [name for wanted in columns.values() for name in wanted if names.count(name) > 1]:
-                raise BadInput(f"{path}, line {number}: the column `{twice[0]}` is there twice.")
-            return number, delimiter, [column_name(cell) for cell in _cells(line, delimiter)]
-    for delimiter in _DELIMITERS:
+            headers.refuse_repeats(path, number, names, chain(*columns.values()))
+            return number, delimiter, [column_name(cell) for cell in _cells(lines[number - 1], delimiter)]
+    for delimiter in headers.DELIMITERS:
         if (start := _mmlu_start(text, delimiter)) is not None:
             return start, delimiter, MMLU_COLUMNS
-    widest = max((_cells(line, delimiter) for line in lines[:3] for delimiter in _DELIMITERS), key=len)
+    widest = max((_cells(line, delimiter) for line in lines[:3] for delimiter in headers.DELIMITERS), key=len)
     wanted = f"header with the columns `{columns['question'][0]}` and `{columns['answer'][0]}`"
     raise unknown_form(path, wanted, widest)
 
@@ -119,7 +114,7 @@ def _header(path: Path, text: str, columns: Columns) -> tuple[int, str, list[str
 def _mmlu_start(text: str, delimiter: str) -> int | None:
     """The number of lines before the first row, if the rows are MMLU's. Only titles may come before it."""
     reader, start = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
-    for row in islice(reader, _HEADER_WITHIN):
+    for row in islice(reader, headers.WITHIN_LINES):
         cells = [cell.strip() for cell in row]
         if sum(map(bool, cells)) > 2:
             options, rest = cells[1:5], [cell for cell in cells[5:] if cell]

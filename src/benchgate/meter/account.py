@@ -1,19 +1,19 @@
 """One job's account with the meter: what its token may do, and how its calls are booked."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from secrets import token_urlsafe
-from typing import Any
+from typing import Unpack
 
 from benchgate.halt import StopSignal
 from benchgate.meter import booking, wire
-from benchgate.meter.ledger import Call, Ledger, OverBudget
+from benchgate.meter.ledger import Call, Fault, Ledger, OverBudget, Settlement
 from benchgate.meter.pricing import Bounds, Reach, Usage
 from benchgate.meter.stops import Stops, is_fault, is_transient
 from benchgate.util import money, secrets
-from benchgate.util.files import Json
 
 TIMEOUTS = (408, 504, 524)
 """Statuses after which the provider may still have done, and billed, the work."""
@@ -32,8 +32,34 @@ class Request:
     streamed: bool
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class AccountSettings:
+    """How the meter treats one job's client and its upstream."""
+
+    request_limit: int | None = None
+    """Set for a smoke, which also stops at the first sign of a wrong setting."""
+    blip_seconds: float | None = None
+    """Set where the client retries for a while: how long failures may last before they are an outage."""
+    client_retries: bool = False
+    """The client retries without end, so an upstream that fails or is away does not stop the run."""
+    hold_on_stop: bool = True
+    """Whether a call that meets a stopping run waits for the end, so that no harness scores the refusal."""
+    stop_status: int = 403
+    """The status for a call that meets a stopping run: one that the harness will not try again."""
+    is_provider: bool = False
+    """The upstream is a provider itself. It may name its model its own way, and wants its own key header."""
+    upstream_label: str = "router"
+    """What messages call the upstream."""
+    session: str | None = None
+    """Set to file every call under this session, whatever its headers say."""
+
+
+@dataclass(frozen=True)
 class JobAccount:
+    """Both transports, the relay and the profiles' client, make a paid call in the same four steps:
+    `new_call`, `reserve`, `sync`, and then one of `unsent`, `unreachable`, `rejected` and `answered`.
+    """
+
     job: str
     phase: str
     entry: str
@@ -44,46 +70,42 @@ class JobAccount:
     ledger: Ledger
     stop_signal: StopSignal
     on_settled: Callable[[Call], None] = lambda _: None
-    request_limit: int | None = None
-    """Set for a smoke, which also stops at the first sign of a wrong setting."""
-    hold: bool = True
-    """Whether a call that meets a stopping run waits for the end, so that no harness scores the refusal."""
-    provider: bool = False
-    """The upstream is a provider itself. It may name its model its own way, and wants its own key header."""
-    patient: bool = False
-    """The harness retries by itself, so an upstream that fails or is away does not stop the run."""
-    refusal: int = 403
-    """The status for a call that meets a stopping run: one that the harness will not try again."""
-    peer: str = "router"
-    """What messages call the upstream."""
-    label: str | None = None
-    """Set to file every call under this session, whatever its headers say."""
+    settings: AccountSettings = AccountSettings()
     token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
 
-    _requests: int = 0
-    _last: dict[str | None, tuple[bytes, Usage]] = field(default_factory=dict, repr=False)
+    _numbers: Iterator[int] = field(default_factory=lambda: count(1), init=False, repr=False)
+    _last: dict[str | None, tuple[bytes, Usage]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def stops(self) -> Stops:
         subscription = any(target.subscription for target in self.reach.serving)
-        return Stops(self.job, self.stop_signal, self.peer, self.upstream, self.patient, subscription)
+        own = self.settings
+        return Stops(
+            self.job,
+            self.stop_signal,
+            own.upstream_label,
+            self.upstream,
+            own.client_retries,
+            subscription,
+            own.blip_seconds,
+        )
 
     def refuse(self, reason: str) -> None:
         """Note a request that the plan does not allow. In a smoke, that is the answer."""
-        if self.request_limit is not None:
-            self.stop_signal.request("smoke", f"The smoke of {self.job} failed: {reason}.")
+        if self.settings.request_limit is not None:
+            self.stop_signal.request("smoke", f"The smoke of {self.job} failed: {reason}.", detail=reason)
 
-    def call_for(self, request: Request, session: str | None, *, offered_tools: bool) -> Call:
-        """A call at its worst case, not yet reserved."""
-        self._requests += 1
-        if self.request_limit is not None and self._requests - self.stops.forgiven > self.request_limit:
+    def new_call(self, tokens: int, cost: int, session: str | None, *, offered_tools: bool) -> Call:
+        """Make a call at its worst case, not yet reserved."""
+        limit = self.settings.request_limit
+        if limit is not None and next(self._numbers) - self.stops.forgiven > limit:
             remedy = self.stops.last_failure or "raise `smoke.requests` if the agent needs more"
-            self.refuse(f"it passed its limit of {self.request_limit} requests ({remedy})")
-        tokens, cost = self.reach.worst(request.bounds)
-        return Call(self.job, self.phase, self.entry, cost, tokens, self.label or session, offered_tools)
+            self.refuse(f"it passed its limit of {limit} requests ({remedy})")
+        session = self.settings.session or session
+        return Call(self.job, self.phase, self.entry, cost, tokens, session, offered_tools)
 
     def reserve(self, call: Call, *, wait: bool = False) -> Call | None:
-        """None means that the run is stopping, perhaps because of this call.
+        """Admit the call. None means that the run is stopping, perhaps because of this call.
 
         Only a caller that no clock is scoring may `wait` for room under the ceiling.
         """
@@ -104,10 +126,21 @@ class JobAccount:
             return None
         return call
 
+    def sync(self) -> bool:
+        """Put the reservations on disk. If that fails, the run stops, and the call must be `unsent`."""
+        try:
+            self.ledger.sync()
+        except OSError as error:
+            self.disk_failed(error)
+            return False
+        return True
+
     def disk_failed(self, error: OSError) -> None:
         self.stop_signal.request("disk", f"Cannot write {self.ledger.path}: {error.strerror}.")
 
-    def unsent(self, call: Call, reason: str, fault: str) -> Call:
+    def unsent(
+        self, call: Call, reason: str = "the ledger could not be synced", fault: Fault = "ours"
+    ) -> Call:
         return self.settle(call, kind="released", cost=0, error=reason, fault=fault)
 
     def unreachable(self, call: Call, reason: str) -> Call:
@@ -118,16 +151,22 @@ class JobAccount:
         return call
 
     def rejected(self, call: Call, status: int, text: str, retry_after: str | None, latency_ms: int) -> Call:
-        """The upstream answered with an error, before any output."""
-        said = f"status {status}: {secrets.redact(' '.join(text.split()))[:300]}"
+        """Settle a call that the upstream answered with an error, before any output."""
+        answer = f"status {status}: {secrets.redact(' '.join(text.split()))[:300]}"
         lost = status >= 500 and latency_ms >= SLOW_FAILURE_MS
         billable = status in TIMEOUTS or lost or self.reach.may_have_dropped_a_hop(latency_ms)
-        cost: Json = {"kind": "unknown"} if billable else {"kind": "released", "cost": 0}
-        fault = "route" if is_fault(status, text) else None
-        call = self.settle(call, **cost, status=status, error=said, fault=fault, latency_ms=latency_ms)
+        call = self.settle(
+            call,
+            kind="unknown" if billable else "released",
+            cost=None if billable else 0,
+            status=status,
+            error=answer,
+            fault="route" if is_fault(status, text) else None,
+            latency_ms=latency_ms,
+        )
         if not is_transient(status):
-            self.refuse(f"the {self.peer} answered {said}")
-        self.stops.rejected(status, text, said, retry_after, call.session)
+            self.refuse(f"the {self.settings.upstream_label} answered {answer}")
+        self.stops.rejected(status, text, answer, retry_after, call.session)
         return call
 
     def answered(
@@ -139,46 +178,53 @@ class JobAccount:
         latency_ms: int,
         request: Request | None = None,
     ) -> Call:
-        """The call left and is over. `cut` says who broke it off: the `client` or the `router`."""
+        """Settle a call that left and is over. `cut` says who broke it off: the `client` or the `router`."""
         served = None if reply.model == self.entry and not self.reach.matching(self.entry) else reply.model
-        usage, error = reply.usage, reply.error
-        if usage:
-            timed = replace(call, latency_ms=latency_ms)
-            outcome = booking.of_usage(timed, self.reach, usage, served, billed_usd=reply.billed_usd)
-            if not self.provider:
-                bounds = request.bounds if request else Bounds()
-                outcome = booking.of_relayed_usage(outcome, self.reach, served, bounds)
-            if request:
-                self._remember(call.session, request.raw, usage)
-        else:
-            most = (
-                self._most(call, request, reply, latency_ms, is_cut=bool(cut or error)) if request else None
-            )
-            outcome, error = {"kind": "unknown", "most": most}, error or (cut and f"cut off by the {cut}")
-        failed = bool(reply.error) or (cut == "router" and not usage)
-        if cut == "client" and not usage and not failed:
-            silence = time.monotonic() - reply.heard_at
-            if failed := self.stops.went_unanswered(call.session, silence):
-                error = f"no answer in {silence:.0f} s"
-        call = self.settle(
-            call,
-            **outcome,
-            served=served,
-            status=status,
-            latency_ms=latency_ms,
-            called_tool=reply.called_tool,
-            error=error and secrets.redact(error),
-            fault="route" if failed else None,
-        )
-        if served and not self.provider and not self.reach.matching(served):
+        error, failed = self._failure(call, reply, cut)
+        outcome = self._priced(replace(call, latency_ms=latency_ms), reply, served, request, cut)
+        outcome |= {
+            "served": served,
+            "status": status,
+            "latency_ms": latency_ms,
+            "called_tool": reply.called_tool,
+            "error": error,
+            "fault": "route" if failed else None,
+        }
+        call = self.settle(call, **outcome)
+        if served and not self.settings.is_provider and not self.reach.matching(served):
             self.stop_signal.request(
                 "policy", f"`{served}` served {self.job}, and is not among the approved models."
             )
         if failed:
-            self.stops.failed(secrets.redact(error or ""), call.session)
+            self.stops.failed(error or "", call.session)
         elif not cut:
             self.stops.succeeded(latency_ms / 1000)
         return call
+
+    def _failure(self, call: Call, reply: wire.Reply, cut: str | None) -> tuple[str | None, bool]:
+        """Say what went wrong with a call, if anything did, and whether the route is to blame."""
+        if reply.error:
+            return secrets.redact(reply.error), True
+        if reply.usage or not cut:
+            return None, False
+        silence = time.monotonic() - reply.heard_at
+        if cut == "client" and self.stops.went_unanswered(call.session, silence):
+            return f"no answer in {silence:.0f} s", True
+        return f"cut off by the {cut}", cut == "router"
+
+    def _priced(
+        self, call: Call, reply: wire.Reply, served: str | None, request: Request | None, cut: str | None
+    ) -> Settlement:
+        if not (usage := reply.usage):
+            is_cut = bool(cut or reply.error)
+            most = self._most(call, request, reply, call.latency_ms or 0, is_cut=is_cut) if request else None
+            return {"kind": "unknown", "most": most}
+        outcome = booking.of_usage(call, self.reach, usage, served, billed_usd=reply.billed_usd)
+        if request:
+            self._remember(call.session, request.raw, usage)
+        if self.settings.is_provider:
+            return outcome
+        return booking.of_relayed_usage(outcome, self.reach, served, request.bounds if request else Bounds())
 
     def _remember(self, session: str | None, raw: bytes, usage: Usage) -> None:
         self._last.pop(session, None)
@@ -197,7 +243,7 @@ class JobAccount:
             known = replace(known, output=min(known.output or output, output))
         return min(self.reach.worst(known)[1], call.reserved)
 
-    def settle(self, call: Call, **outcome: Any) -> Call:
+    def settle(self, call: Call, **outcome: Unpack[Settlement]) -> Call:
         try:
             call = self.ledger.settle(call, **outcome)
         except OSError as error:

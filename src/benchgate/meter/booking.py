@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from benchgate.meter.ledger import Call, Doubt
-from benchgate.meter.pricing import Bounds, Reach, Usage
+from benchgate.meter.ledger import Call, Doubt, Kind, Settlement
+from benchgate.meter.pricing import Bounds, Charge, Reach, Usage
 from benchgate.util import money
-from benchgate.util.files import Json
 
 HIDDEN_TOKENS_PER_SECOND = 300
 """The fastest that a model is taken to reason where it does not stream its reasoning."""
@@ -25,25 +24,11 @@ def of_usage(
     billed_usd: float | None = None,
     router_charge: int | None = None,
     decision: Usage | None = None,
-) -> Json:
-    """The fields that settle `call`. `decision` is what the route's decision model used for it."""
+) -> Settlement:
+    """Settle `call` by its usage. `decision` is what the route's decision model used for it."""
     charge = reach.charge(usage, model, provider)
-    kind, cost = charge.kind, charge.cost
-    more: dict[Doubt, int | None] = {}
-    if billed_usd is not None:
-        kind, cost = "billed", money.micro(billed_usd)
-        if charge.cost and 2 * cost < charge.least:
-            more["bill"] = charge.cost - cost
-    elif router_charge is not None and (cost is None or kind != "computed"):
-        kind, cost = "computed", router_charge
-    elif router_charge is not None and cost is not None and router_charge != cost:
-        if all(target.catalog_priced for target in reach.candidates(model, provider)):
-            cost, dearer = router_charge, cost  # a running router may have a newer catalog
-        else:
-            dearer = router_charge
-        if dearer > cost:
-            more["prices"] = dearer - cost
-
+    from_catalog = all(target.catalog_priced for target in reach.candidates(model, provider))
+    kind, cost, more = _best_known(charge, billed_usd, router_charge, from_catalog=from_catalog)
     if cost is not None and reach.decision_model:
         if (decided := decision_cost(reach, decision)) is not None:
             cost += decided
@@ -63,6 +48,26 @@ def of_usage(
     }
 
 
+def _best_known(
+    charge: Charge, billed_usd: float | None, router_charge: int | None, *, from_catalog: bool
+) -> tuple[Kind, int | None, dict[Doubt, int | None]]:
+    """Choose among the bill, our sum and the router's, and say how much more another source gives."""
+    if billed_usd is not None:
+        billed = money.micro(billed_usd)
+        return (
+            "billed",
+            billed,
+            {"bill": charge.cost - billed} if charge.cost and 2 * billed < charge.least else {},
+        )
+    if router_charge is None:
+        return charge.kind, charge.cost, {}
+    if charge.cost is None or charge.kind != "computed":
+        return "computed", router_charge, {}
+    # A running router may have a newer catalog.
+    cost, other = (router_charge, charge.cost) if from_catalog else (charge.cost, router_charge)
+    return "computed", cost, {"prices": other - cost} if other > cost else {}
+
+
 def decision_cost(reach: Reach, decision: Usage | None) -> int | None:
     target = reach.decision_model
     return target.rates[0].cost(decision) if target and target.rates and decision else None
@@ -74,12 +79,13 @@ def _dearest_decision(reach: Reach, usage: Usage) -> int | None:
     return target.worst(Bounds(2 * usage.prompt + 4_000))[1] if target and target.rates else None
 
 
-def of_relayed_usage(settled: Json, reach: Reach, model: str | None, bounds: Bounds) -> Json:
+def of_relayed_usage(settled: Settlement, reach: Reach, model: str | None, bounds: Bounds) -> Settlement:
     """A router's reply leaves out which cache writes last an hour, and where xAI counts reasoning.
 
     Only the router's record has the provider's own words, so until then the dearer reading is the most.
     """
-    usage: Usage = settled["usage"]
+    usage = settled["usage"]
+    assert usage
     dearer = replace(usage, cache_write_1h=usage.cache_write) if bounds.cache == "1h" else usage
     if any("grok" in target.model.lower() for target in reach.candidates(model)):
         dearer = replace(dearer, output=usage.output + usage.reasoning)

@@ -4,26 +4,27 @@ A call is `pending`, at its worst-case cost, before it leaves. It is then `settl
 settled again when the router's record knows better. What is not known counts at its reservation.
 """
 
-import fcntl
-import json
-import os
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict, Unpack
 
 from benchgate.errors import BadInput, BenchgateError, GuardStop
 from benchgate.meter.pricing import Usage
 from benchgate.runs.plan import Budget
 from benchgate.util import files, money
 from benchgate.util.files import Json
+from benchgate.util.jsonl import AppendLog
 
 RECORD_SECONDS = 3.0
 """How long after a reply the router's record of it is still expected."""
 
+type Kind = Literal["pending", "billed", "computed", "upper-bound", "unpriced", "released", "unknown"]
+type Fault = Literal["route", "ours"]
+"""Who failed a call: the router or a provider, or else this machine."""
 type Doubt = Literal["bill", "prices", "hop", "decision", "usage"]
 """Why a call may have cost more than is booked: its bill is far under the price list; the router has
 another price; a silent hop was dropped; the decision model's tokens are unknown; or the usage has two
@@ -43,8 +44,7 @@ class Call:
     id: str = field(default_factory=lambda: f"bg-{uuid.uuid4().hex}")
     at: str = field(default_factory=files.now)
 
-    kind: str = "pending"
-    """Then `billed`, `computed`, `upper-bound`, `unpriced`, `released` or `unknown`."""
+    kind: Kind = "pending"
     cost: int | None = None
     most: int | None = None
     """The top of its range, where the cost is in doubt or the call was cut."""
@@ -57,8 +57,7 @@ class Call:
     latency_ms: int | None = None
     called_tool: bool = False
     error: str | None = None
-    fault: str | None = None
-    """Who failed this call: `route` (the router or a provider) or `ours`."""
+    fault: Fault | None = None
 
     @property
     def open(self) -> bool:
@@ -73,6 +72,38 @@ class Call:
         return self.reserved_tokens if self.open else self.usage.total if self.usage else 0
 
 
+class Settlement(TypedDict, total=False):
+    """The fields of a `Call` that are known only once it is over."""
+
+    kind: Kind
+    cost: int | None
+    most: int | None
+    doubt: Doubt | None
+    notional: bool
+    usage: Usage | None
+    served: str | None
+    provider: str | None
+    status: int | None
+    latency_ms: int | None
+    called_tool: bool
+    error: str | None
+    fault: Fault | None
+
+
+class Spend(TypedDict):
+    spend_usd: float | None
+    """The most that can have been spent."""
+    known_usd: float | None
+    """The least."""
+    cash_usd: float | None
+    notional_usd: float | None
+    unknown_calls: int | None
+    requests: int | None
+
+
+UNSEEN = Spend(
+    spend_usd=None, known_usd=None, cash_usd=None, notional_usd=None, unknown_calls=None, requests=None
+)
 _NAMES = [item.name for item in fields(Call)]
 _PENDING, _SETTLED = _NAMES[: _NAMES.index("kind")], ["id", *_NAMES[_NAMES.index("kind") :]]
 
@@ -120,8 +151,7 @@ class Totals:
             totals.add(call)
         return totals
 
-    def as_json(self) -> Json:
-        """`spend_usd` is the most that can have been spent, and `known_usd` the least."""
+    def as_json(self) -> Spend:
         return {
             "spend_usd": money.usd(self.committed),
             "known_usd": money.usd(self.cash + self.notional),
@@ -165,22 +195,19 @@ class Ledger:
         self.path, self.budget = path, budget
         self._lock = threading.Condition(threading.Lock())
         self._unconfirmed: dict[str, tuple[float, int]] = {}
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._log = AppendLog(path, exclusive=True)
+        except BlockingIOError:
+            raise BenchgateError(f"Another process is writing to {path}.") from None
+        try:
             calls = read(path)
-            self._size = path.read_bytes().rfind(b"\n") + 1
-            os.ftruncate(self._file, self._size)  # a torn line was never acted on
             self.totals = Totals.of(calls)
-            self._append({"event": "budget", "at": files.now(), **budget.model_dump()})
+            self._log.append({"event": "budget", "at": files.now(), **budget.model_dump()})
             for orphan in (call for call in calls if call.kind == "pending"):
                 self.settle(orphan, kind="unknown", error="benchgate died during this call", fault="ours")
-            os.fsync(self._file)
-            files.sync_folder(path.parent)
-        except BaseException as error:
-            os.close(self._file)
-            if isinstance(error, BlockingIOError):
-                raise BenchgateError(f"Another process is writing to {path}.") from None
+            self.sync()
+        except BaseException:
+            self._log.close()
             raise
 
     def reserve(self, call: Call, *, waiting: Callable[[], bool] = lambda: False) -> None:
@@ -197,7 +224,7 @@ class Ledger:
                 if not (self.totals.in_flight_calls and waiting()):
                     raise OverBudget(f"The next call could pass {reason}.")
                 self._lock.wait(0.1)
-            self._append({"event": "pending", **_row(call, _PENDING)})
+            self._log.append({"event": "pending", **_row(call, _PENDING)})
             self.totals = after
 
     def expect_record(self, call: Call) -> None:
@@ -221,19 +248,19 @@ class Ledger:
     def observe(self, call: Call) -> None:
         """Record a call that did not come through the meter, and so could not be refused."""
         with self._lock:
-            self._append(
+            self._log.append(
                 {"event": "pending", **_row(call, _PENDING)}, {"event": "settled", **_row(call, _SETTLED)}
             )
             self.totals.add(call)
 
     def sync(self) -> None:
-        os.fsync(self._file)
+        self._log.sync()
 
-    def settle(self, call: Call, **outcome: Any) -> Call:
+    def settle(self, call: Call, **outcome: Unpack[Settlement]) -> Call:
         """Replace the call's latest state. Not synced: losing this line only makes the call unknown."""
         settled = replace(call, **outcome)
         with self._lock:
-            self._append({"event": "settled", **_row(settled, _SETTLED)})
+            self._log.append({"event": "settled", **_row(settled, _SETTLED)})
             self.totals.add(call, -1)
             self.totals.add(settled)
             self._lock.notify_all()
@@ -253,22 +280,8 @@ class Ledger:
             return f"the limit of {self.budget.tokens:,} tokens"
         return None
 
-    def _append(self, *rows: Json) -> None:
-        data = "".join(json.dumps({"format": files.FORMAT, **row}) + "\n" for row in rows).encode()
-        try:
-            rest = data
-            while rest:
-                rest = rest[os.write(self._file, rest) :]
-        except OSError:
-            os.ftruncate(self._file, self._size)  # keep half a line from ending up in the middle
-            raise
-        self._size += len(data)
-
     def close(self) -> None:
-        try:
-            os.fsync(self._file)
-        finally:
-            os.close(self._file)
+        self._log.close()
 
 
 def _row(call: Call, names: list[str]) -> Json:

@@ -137,8 +137,7 @@ class Bounds:
 @dataclass(frozen=True, slots=True)
 class Charge:
     cost: int | None
-    kind: str
-    """`billed`, `computed`, `upper-bound`, or `unpriced` with no cost."""
+    kind: Literal["computed", "upper-bound", "unpriced"]
     notional: bool = False
     least: int = 0
     """The lowest that the price list allows, where `cost` is an upper bound."""

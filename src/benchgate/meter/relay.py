@@ -17,6 +17,7 @@ from benchgate.meter import wire
 from benchgate.meter.account import JobAccount, Request
 from benchgate.meter.ledger import Call
 from benchgate.util import files, secrets
+from benchgate.util.files import Json
 
 MAX_BODY_BYTES = 16 << 20
 """BitRouter's own limit."""
@@ -44,7 +45,7 @@ _SHORTEST_KEY = 16
 
 
 @dataclass
-class _Line:
+class _Served:
     account: JobAccount
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -54,7 +55,7 @@ class Meter:
     """Runs in a thread of the flow's process, so that the way to spend dies with the run."""
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
-        self._lines: dict[str, _Line] = {}
+        self._served: dict[str, _Served] = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="meter", daemon=True)
         self._thread.start()
@@ -92,97 +93,68 @@ class Meter:
 
     @contextmanager
     def serving(self, account: JobAccount) -> Iterator[None]:
-        """Honour the tab's token inside this block. Leave it only after the harness has exited."""
-        self._lines[account.token] = line = _Line(account)
+        """Honour the account's token inside this block. Leave it only after the harness has exited."""
+        self._served[account.token] = served = _Served(account)
         try:
             yield
         finally:
-            del self._lines[account.token]
-            self._call(_close(line))
+            del self._served[account.token]
+            self._call(_close(served))
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         token = request.headers.get("x-api-key", "")
-        if token not in self._lines:
+        if token not in self._served:
             token = request.headers.get("authorization", "").partition(" ")[2].strip()
-        if not (line := self._lines.get(token)):
+        if not (served := self._served.get(token)):
             return _error(401, "this is not the token of a running job")
         task = asyncio.current_task()
         assert task
-        line.handlers.add(task)
+        served.handlers.add(task)
         try:
-            return await self._admit(line, request)
+            return await self._admit(served, request)
         finally:
-            line.handlers.discard(task)
+            served.handlers.discard(task)
 
-    async def _admit(self, line: _Line, request: web.BaseRequest) -> web.StreamResponse:
-        account = line.account
+    async def _admit(self, served: _Served, request: web.BaseRequest) -> web.StreamResponse:
+        account = served.account
         if request.headers.get("upgrade"):
             return _error(426, "use plain HTTP")  # the one status after which Codex does not try again
         if request.method != "POST" or request.path != wire.PATHS[account.protocol]:
-            allowed = wire.PATHS[account.protocol]
-            reason = f"the agent called {request.path}, but the plan allows only POST {allowed}"
-            if request.path.endswith(tuple(wire.PATHS.values())):
-                account.refuse(reason)
-            return _error(404, reason)
+            return _wrong_path(account, request.path)
         if (raw := await _body(request)) is None:
             return _error(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
         try:
             body = files.parse(raw)
-            model = body["model"]
+            refusal = _refusal(account, body)
         except (ValueError, KeyError, TypeError, RecursionError):
             return _error(400, "the body must be uncompressed JSON that names a model")
-        if model != account.entry or wire.steering(body):
-            reason = (
-                f"the agent asked for `{model}`, but the plan "
-                f"allows only `{account.entry}`, with no other steering"
-            )
-            account.refuse(reason)
-            return _error(403, reason)
-        if surcharge := wire.surcharge(body):
-            reason = f"the agent's request has {surcharge}, which changes the price. Switch it off"
-            account.refuse(reason)
-            return _error(400, reason)
+        if refusal:
+            account.refuse(refusal[1])
+            return _error(*refusal)
         named = (request.headers[name] for name in wire.SESSION_HEADERS if name in request.headers)
         session = next((unquote(value)[:200] for value in named), None)
         sent = Request(raw, wire.bounds(body, raw), body.get("stream") is True)
-        call = account.call_for(sent, session, offered_tools=bool(body.get("tools")))
+        call = account.new_call(
+            *account.reach.worst(sent.bounds), session, offered_tools=bool(body.get("tools"))
+        )
         while account.ledger.depends_on_records(call):
             await asyncio.sleep(0.02)
         if (
             account.reserve(call)
+            and await _synced(account, call)
             and (response := await self._relay(account, call, request, sent)) is not None
         ):
             return response
         # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
-        if account.hold:
-            await line.closed.wait()
-        return _error(account.refusal, f"the run has stopped. {account.stop_signal.halt}")
+        if account.settings.hold_on_stop:
+            await served.closed.wait()
+        return _error(account.settings.stop_status, f"the run has stopped. {account.stop_signal.halt}")
 
     async def _relay(
         self, account: JobAccount, call: Call, request: web.BaseRequest, sent: Request
     ) -> web.StreamResponse | None:
         """Send the call and settle it exactly once. None means that the answer is withheld."""
-        try:
-            if account.ledger.totals.in_flight_calls == 1:  # it holds up no other, and a thread takes longer
-                account.ledger.sync()
-            else:
-                await asyncio.to_thread(account.ledger.sync)
-        except OSError as error:
-            account.unsent(call, "the ledger could not be synced", "ours")
-            account.disk_failed(error)
-            return None
-        except asyncio.CancelledError:
-            account.unsent(call, "the client left before the call did", "ours")
-            raise
-        headers = [
-            (k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()
-        ]
-        headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
-        if account.key:
-            is_anthropic = account.provider and account.protocol == "messages"
-            headers.append(
-                ("x-api-key", account.key) if is_anthropic else ("authorization", f"Bearer {account.key}")
-            )
+        headers = _upstream_headers(account, call, request)
         started = time.monotonic()
         reply = wire.Reply(account.protocol, streamed=False)
         response: web.StreamResponse | None = None
@@ -221,7 +193,11 @@ class Meter:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             settled = True
             account.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
-            return None if account.stop_signal.halt else _error(502, f"the {account.peer} does not answer")
+            return (
+                None
+                if account.stop_signal.halt
+                else _error(502, f"the {account.settings.upstream_label} does not answer")
+            )
         except (aiohttp.ClientError, OSError):
             cut = "router"
             if request.transport:
@@ -230,6 +206,45 @@ class Meter:
         finally:
             if not settled:
                 account.answered(call, reply, status, cut or None, elapsed(), sent)
+
+
+def _wrong_path(account: JobAccount, path: str) -> web.Response:
+    reason = f"the agent called {path}, but the plan allows only POST {wire.PATHS[account.protocol]}"
+    if other := next((name for name, known in wire.PATHS.items() if path.endswith(known)), None):
+        account.refuse(f"{reason}. Say `protocol: {other}` if it needs that")
+    return _error(404, reason)
+
+
+def _refusal(account: JobAccount, body: Json) -> tuple[int, str] | None:
+    """Return the status and the reason for a body that the plan does not allow."""
+    if body["model"] != account.entry or wire.steering(body):
+        allowed = f"the plan allows only `{account.entry}`, with no other steering"
+        return 403, f"the agent asked for `{body['model']}`, but {allowed}"
+    if surcharge := wire.surcharge(body):
+        return 400, f"the agent's request has {surcharge}, which changes the price. Switch it off"
+    return None
+
+
+async def _synced(account: JobAccount, call: Call) -> bool:
+    is_alone = account.ledger.totals.in_flight_calls == 1  # it holds up no other, and a thread takes longer
+    try:
+        synced = account.sync() if is_alone else await asyncio.to_thread(account.sync)
+    except asyncio.CancelledError:
+        account.unsent(call, "the client left before the call did")
+        raise
+    if not synced:
+        account.unsent(call)
+    return synced
+
+
+def _upstream_headers(account: JobAccount, call: Call, request: web.BaseRequest) -> list[tuple[str, str]]:
+    headers = [(k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()]
+    headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
+    if account.key and account.settings.is_provider and account.protocol == "messages":
+        headers.append(("x-api-key", account.key))
+    elif account.key:
+        headers.append(("authorization", f"Bearer {account.key}"))
+    return headers
 
 
 async def _without(key: str | None, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -248,11 +263,11 @@ async def _without(key: str | None, chunks: AsyncIterator[bytes]) -> AsyncIterat
         yield held
 
 
-async def _close(line: _Line) -> None:
+async def _close(served: _Served) -> None:
     """Answer the calls that were held, then cut those still under way."""
-    line.closed.set()
-    if line.handlers:
-        _, running = await asyncio.wait(line.handlers, timeout=1)
+    served.closed.set()
+    if served.handlers:
+        _, running = await asyncio.wait(served.handlers, timeout=1)
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)

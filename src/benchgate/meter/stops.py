@@ -85,9 +85,9 @@ class Stops:
 
     job: str
     stop_signal: StopSignal
-    peer: str
+    upstream_label: str
     upstream: str
-    patient: bool
+    client_retries: bool
     subscription: bool
     blip_seconds: float | None = None
     """Set where the client retries by itself: how long failures may last before they are an outage."""
@@ -98,36 +98,36 @@ class Stops:
     _latencies: deque[float] = field(default_factory=lambda: deque(maxlen=200))
 
     def unreachable(self, reason: str) -> None:
-        text = f"The {self.peer} at {self.upstream} does not answer ({reason})."
-        self.last_failure = f"the {self.peer} did not answer"
+        text = f"The {self.upstream_label} at {self.upstream} does not answer ({reason})."
+        self.last_failure = f"the {self.upstream_label} did not answer"
         if self.blip_seconds is not None:
             self.forgiven += 1
-        if not self.patient and (self.blip_seconds is None or self._is_outage_after(None)):
+        if not self.client_retries and (self.blip_seconds is None or self._is_outage_after(None)):
             self.stop_signal.request("router", text, outage=True)
 
     def rejected(
-        self, status: int, text: str, said: str, retry_after: str | None, session: str | None = None
+        self, status: int, text: str, answer: str, retry_after: str | None, session: str | None = None
     ) -> None:
         long_wait = self.subscription and (retry_after or "").isdigit() and int(retry_after or 0) >= 300
-        if self._stops_at_once(status, text, said):
+        if self._stops_at_once(status, text, answer):
             return
         if status == 429 and long_wait:
             self.stop_signal.request(
-                "quota", f"A quota or credit is used up. The {self.peer} answered {said}."
+                "quota", f"A quota or credit is used up. The {self.upstream_label} answered {answer}."
             )
         elif _rejects_the_key(status, text):
-            self.stop_signal.request("router", f"The {self.peer} rejected our key with {said}.")
+            self.stop_signal.request("router", f"The {self.upstream_label} rejected our key with {answer}.")
         elif is_fault(status, text):
             is_free_blip = status in (429, 500, 502, 503, 529) and not is_provider_refusal(status, text)
             if is_free_blip and self.blip_seconds is not None:
                 self.forgiven += 1
             # BitRouter turns a provider's 403 into 502, so either may be about one flagged prompt.
-            self._count(said, session if status in (403, 502) else None, _HIDDEN_CAUSES.get(status, ""))
+            self._count(answer, session if status in (403, 502) else None, _HIDDEN_CAUSES.get(status, ""))
 
-    def failed(self, said: str, session: str | None = None) -> None:
+    def failed(self, answer: str, session: str | None = None) -> None:
         """The reply broke off, held an error, or never came."""
-        if not self._stops_at_once(None, said, said):
-            self._count(said, session)
+        if not self._stops_at_once(None, answer, answer):
+            self._count(answer, session)
 
     def succeeded(self, seconds: float = 0) -> None:
         self._streak = None
@@ -149,15 +149,15 @@ class Stops:
         self._streak.unanswered += 1
         return True
 
-    def _stops_at_once(self, status: int | None, text: str, said: str) -> bool:
+    def _stops_at_once(self, status: int | None, text: str, answer: str) -> bool:
         if is_billing(status, text):
             self.stop_signal.request(
-                "quota", f"A quota or credit is used up. The {self.peer} answered {said}."
+                "quota", f"A quota or credit is used up. The {self.upstream_label} answered {answer}."
             )
         elif _INCOMPATIBLE.search(text):
             self.stop_signal.request(
                 "incompatible",
-                f"BitRouter cannot pass this agent's conversation to the provider of {self.job}: {said}. "
+                f"BitRouter cannot pass this agent's conversation to the provider of {self.job}: {answer}. "
                 "Other trials would fail in the same way. Choose another agent, or a provider that "
                 "speaks this agent's protocol.",
             )
@@ -165,11 +165,13 @@ class Stops:
             return False
         return True
 
-    def _count(self, said: str, session: str | None, hint: str = "") -> None:
-        self.last_failure = f"the last answer was {said}"
-        if self._is_outage_after(session) and self._streak and not self.patient:
+    def _count(self, answer: str, session: str | None, hint: str = "") -> None:
+        self.last_failure = f"the last answer was {answer}"
+        if self._is_outage_after(session) and self._streak and not self.client_retries:
             text = f"{self._streak.calls} calls of {self.job} failed in a row; {self.last_failure}."
-            self.stop_signal.request("errors", text + (hint if self.peer == "router" else ""), outage=True)
+            self.stop_signal.request(
+                "errors", text + (hint if self.upstream_label == "router" else ""), outage=True
+            )
 
     def _is_outage_after(self, session: str | None) -> bool:
         """Add a failure. `session` is given where its prompt alone may be the cause."""

@@ -180,8 +180,10 @@ class Reply:
         except (ValueError, RecursionError):
             self._final = self._final or (data.strip() == b"[DONE]" and bool(self._usage))
             return
-        if not isinstance(event, dict):
-            return
+        if isinstance(event, dict):
+            self._learn(event)
+
+    def _learn(self, event: Json) -> None:
         inner = next(
             (event[key] for key in ("response", "message") if isinstance(event.get(key), dict)), event
         )

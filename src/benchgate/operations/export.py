@@ -101,12 +101,8 @@ def write(origins: list[Path], choices: Choices, *, rollouts: Path | None, sft: 
     return tally
 
 
-def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Rollout]:
-    """The sources' lines, once they and every job that they borrow have been audited."""
-    imported = [origin for origin in origins if not origin.is_dir()]
-    if others := [origin for origin in imported if origin.suffix.lower() not in (".jsonl", ".ndjson")]:
-        raise BadInput(f"{others[0]} is not a run, a Harbor job or a .jsonl file of rollouts.")
-    studies = [(origin, _study(origin, tally)) for origin in origins if origin.is_dir()]
+def _to_search(origins: list[Path], studies: list[tuple[Path, Study | None]]) -> tuple[list[Path], set[Path]]:
+    """Return the sources with the jobs that their runs borrow, and the folders of all their trials."""
     searched, folders = list(origins), set[Path]()
     for origin, study in studies:
         outcomes = (outcome for arm in (study.arms if study else []) for outcome in view.every(arm.outcomes))
@@ -115,7 +111,16 @@ def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Ro
         if Run(origin).exists:
             jobs = {folder.parent for folder in own}
             searched += sorted(job for job in jobs if job.is_dir() and not job.is_relative_to(origin))
-    flagged = export_audit.audited(list(dict.fromkeys(searched)), folders, choices.secrets)
+    return list(dict.fromkeys(searched)), folders
+
+
+def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Rollout]:
+    """The sources' lines, once they and every job that they borrow have been audited."""
+    imported = [origin for origin in origins if not origin.is_dir()]
+    if others := [origin for origin in imported if origin.suffix.lower() not in (".jsonl", ".ndjson")]:
+        raise BadInput(f"{others[0]} is not a run, a Harbor job or a .jsonl file of rollouts.")
+    studies = [(origin, _study(origin, tally)) for origin in origins if origin.is_dir()]
+    flagged = export_audit.audited(*_to_search(origins, studies), choices.secrets)
     streams = [_lines_of(origin, study, flagged) for origin, study in studies]
     lines = chain(*streams, records.read(imported, flagged.lines))
     if not flagged.described:

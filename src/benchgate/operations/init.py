@@ -31,99 +31,105 @@ recover: {wait_minutes: 60, times: 5}
 
 
 def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
-    """The spec's text, and the choices that are still open. Paths are made relative to `base`."""
+    """Ask the questions, and return the spec's text and the choices that are still open.
 
-    def relative(path: str | Path) -> str:
-        return os.path.join(".", os.path.relpath(Path(path).expanduser().resolve(), base.resolve()))  # noqa: PTH118
-
-    def checked[T](question: str, check: Callable[[str], T]) -> T | None:
-        while (answer := ask(question, None)) is not None:
-            try:
-                return check(answer)
-            except ValueError as error:
-                question = f"{str(error).capitalize()}. Try again"
-        return None
-
-    chosen: dict[str, object] = {}
-    model = None
-    if job:
-        config = job / "config.json" if job.is_dir() else job
-        data = read_yaml(config).data
-        if not (data.get("datasets") or data.get("tasks")):
-            raise BadInput(f"{config} names no datasets or tasks, so it is not a Harbor job config.")
-        chosen = {"dataset": {"job_config": relative(config)}, "agent": dig(data, "agents", 0, "name")}
-        model = dig(data, "agents", 0, "model_name")
-    elif answer := ask("Dataset: org/name@version, a folder of tasks, a Git URL, a job config, or any", None):
-        path = Path(answer).expanduser()
-        kind = (
-            "job_config"
-            if path.is_file()
-            else "path"
-            if path.is_dir() or answer[0] in "./~"
-            else "repo"
-            if "://" in answer
-            else "name"
-        )
-        chosen["dataset"] = (
-            answer
-            if answer == "any"
-            else {kind: relative(answer) if kind in ("job_config", "path") else answer}
-        )
+    Paths are made relative to `base`.
+    """
+    chosen, model = _from_job(job, base) if job else ({"dataset": _dataset(ask, base)}, None)
     chosen["agent"] = chosen.get("agent") or ask(f"Agent: {HarborSpec.CHOICES['agent']}, or any", None)
-
-    answer = ask(
-        "Endpoint: the URL of your BitRouter, local to start a private one, aws to deploy one, or any", None
-    )
-    chosen["endpoint"] = {"launch": answer} if answer in ("local", "simulated") else answer
-    if answer and answer.lower() == "aws":
-        chosen["endpoint"] = aws.endpoint(ask)
-    elif answer and "://" in answer:
-        key = checked(
-            "Where its key is kept, as env:NAME or file:PATH (empty for none)", secrets.check_reference
-        )
-        records = ask("Its database, for savings claims (empty for none)", None)
-        records = records and (records if ":" in records else relative(records))
-        chosen["endpoint"] = {
-            name: value for name, value in {"url": answer, "key": key, "records": records}.items() if value
-        }
-
-    own_router = dig(chosen, "endpoint", "url")
-    if own_router:  # a template says nothing of what a running router does
-        question = "Routing: your router's config file, or the models that it can reach (with commas)"
-        answer = ask(question, _found_config())
-    else:
-        answer = ask("Routing: a config file, or the official template", _found_config() or "template")
-    if answer and answer.endswith((".yaml", ".yml", ".json")):
-        chosen["routing"] = {"config": relative(answer)}
-    elif answer in ("template", "any"):
-        chosen["routing"] = None if own_router else {"template": "auto-router"}
-    else:
-        declared = [name.strip() for name in (answer or "").split(",") if name.strip()]
-        chosen["routing"] = {"declared": declared} if declared else None
-
-    chosen["intent"] = checked(f"Intent: {HarborSpec.CHOICES['intent']}", _intent)
-    several = chosen["intent"] == "comparison"
-    answer = ask(
-        "Entry models, with commas, the baseline first" if several else "Entry model",
-        None if several else model or "bitrouter/auto",
-    )
-    entries = [entry.strip() for entry in (answer or "").split(",") if entry.strip()]
-    names = [entry.rpartition("/")[2].lstrip("@") for entry in entries]
-    chosen["routes"] = dict(zip(names if len(set(names)) == len(names) else entries, entries, strict=True))
-    chosen["ceiling_usd"] = checked("Ceiling, in dollars", money.parse_dollars)
+    chosen["endpoint"] = _endpoint(ask, base)
+    chosen["routing"] = _routing(ask, base, is_running=bool(dig(chosen, "endpoint", "url")))
+    chosen["intent"] = _checked(ask, f"Intent: {HarborSpec.CHOICES['intent']}", _intent)
+    chosen["routes"] = _routes(ask, model, several=chosen["intent"] == "comparison")
+    chosen["ceiling_usd"] = _checked(ask, "Ceiling, in dollars", money.parse_dollars)
 
     hints = HarborSpec.CHOICES | {
         "routing": "{template: auto-router}, {config: FILE}, {custom: ...} or {declared: [MODELS]}",
         "routes": "a name for each entry model; the first is the baseline",
     }
-    missing = [key for key, value in chosen.items() if not value and value != 0] + (
-        ["dataset"] if "dataset" not in chosen else []
-    )
+    missing = [key for key, value in chosen.items() if not value and value != 0]
     order = ("intent", "dataset", "agent", "endpoint", "routing", "routes", "ceiling_usd")
     lines = [f"# {hints[key]}\n{key}:{'' if key in missing else ' ' + _flow(chosen[key])}\n" for key in order]
-    return "\n".join(
-        ["# A benchgate spec. Relative paths start from this file. `benchgate plan` checks it.\n", *lines]
-    ) + _OPTIONAL, missing
+    lead = "# A benchgate spec. Relative paths start from this file. `benchgate plan` checks it.\n"
+    return "\n".join([lead, *lines]) + _OPTIONAL, missing
+
+
+def _relative(path: str | Path, base: Path) -> str:
+    return os.path.join(".", os.path.relpath(Path(path).expanduser().resolve(), base.resolve()))  # noqa: PTH118
+
+
+def _checked[T](ask: Ask, question: str, check: Callable[[str], T]) -> T | None:
+    while (answer := ask(question, None)) is not None:
+        try:
+            return check(answer)
+        except ValueError as error:
+            question = f"{str(error).capitalize()}. Try again"
+    return None
+
+
+def _from_job(job: Path, base: Path) -> tuple[dict[str, object], str | None]:
+    """Take the dataset and the agent from a Harbor job, and return them with its model."""
+    config = job / "config.json" if job.is_dir() else job
+    data = read_yaml(config).data
+    if not (data.get("datasets") or data.get("tasks")):
+        raise BadInput(f"{config} names no datasets or tasks, so it is not a Harbor job config.")
+    chosen = {"dataset": {"job_config": _relative(config, base)}, "agent": dig(data, "agents", 0, "name")}
+    return chosen, dig(data, "agents", 0, "model_name")
+
+
+def _dataset(ask: Ask, base: Path) -> object:
+    answer = ask("Dataset: org/name@version, a folder of tasks, a Git URL, a job config, or any", None)
+    if not answer or answer == "any":
+        return answer
+    if (path := Path(answer).expanduser()).is_file():
+        return {"job_config": _relative(path, base)}
+    if path.is_dir() or answer[0] in "./~":
+        return {"path": _relative(path, base)}
+    return {"repo" if "://" in answer else "name": answer}
+
+
+def _endpoint(ask: Ask, base: Path) -> object:
+    answer = ask(
+        "Endpoint: the URL of your BitRouter, local to start a private one, aws to deploy one, or any", None
+    )
+    if answer in ("local", "simulated"):
+        return {"launch": answer}
+    if answer and answer.lower() == "aws":
+        return aws.endpoint(ask)
+    if not answer or "://" not in answer:
+        return answer
+    key = _checked(
+        ask, "Where its key is kept, as env:NAME or file:PATH (empty for none)", secrets.check_reference
+    )
+    records = ask("Its database, for savings claims (empty for none)", None)
+    records = records and (records if ":" in records else _relative(records, base))
+    return {name: value for name, value in {"url": answer, "key": key, "records": records}.items() if value}
+
+
+def _routing(ask: Ask, base: Path, *, is_running: bool) -> object:
+    if is_running:  # a template says nothing of what a running router does
+        question = "Routing: your router's config file, or the models that it can reach (with commas)"
+        answer = ask(question, _found_config())
+    else:
+        answer = ask("Routing: a config file, or the official template", _found_config() or "template")
+    if answer and answer.endswith((".yaml", ".yml", ".json")):
+        return {"config": _relative(answer, base)}
+    if answer in ("template", "any"):
+        return None if is_running else {"template": "auto-router"}
+    return {"declared": declared} if (declared := _listed(answer)) else None
+
+
+def _routes(ask: Ask, model: str | None, *, several: bool) -> dict[str, str]:
+    if several:
+        entries = _listed(ask("Entry models, with commas, the baseline first", None))
+    else:
+        entries = _listed(ask("Entry model", model or "bitrouter/auto"))
+    names = [entry.rpartition("/")[2].lstrip("@") for entry in entries]
+    return dict(zip(names if len(set(names)) == len(names) else entries, entries, strict=True))
+
+
+def _listed(answer: str | None) -> list[str]:
+    return [name.strip() for name in (answer or "").split(",") if name.strip()]
 
 
 def _found_config() -> str | None:

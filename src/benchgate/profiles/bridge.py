@@ -8,7 +8,7 @@ from typing import Any
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.meter import wire
-from benchgate.meter.ledger import Call
+from benchgate.meter.ledger import Call, Settlement
 from benchgate.profiles import turn as turns
 from benchgate.profiles.answer import Answer, TurnFailed, total_usage
 from benchgate.profiles.client import MeteredClient, Received, parsed
@@ -85,7 +85,7 @@ def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, i
             "BridgeError", f"The bridge answered {call.error}", "route", Answer().charged([call])
         )
 
-    outcome: Json = {"kind": "unknown"}
+    outcome: Settlement = {"kind": "unknown"}
     if stream.done:
         try:
             outcome = _charge(line, profile, stream.chunks)
@@ -100,7 +100,8 @@ def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, i
         failure = f"The bridge reported: {dig(reported, 'message') or reported}"
     failure = failure and secrets.redact(failure)[:400]
     elapsed = round(1000 * (time.monotonic() - began))
-    call = account.settle(call, **outcome, error=failure, fault=failure and "route", latency_ms=elapsed)
+    outcome |= {"error": failure, "fault": "route" if failure else None, "latency_ms": elapsed}
+    call = account.settle(call, **outcome)
     answer = replace(turns.said(stream.chunks), profile=profile.digest).charged([call])
     _guard(line, call)
     if got.cut == "stop":
@@ -181,7 +182,7 @@ def _follow(line: MeteredClient, profile: Profile, prompt: str, run_id: str, str
     return Received(cut="peer", reason=f"its stream dropped {TRIES} times")
 
 
-def _charge(line: MeteredClient, profile: Profile, chunks: list[Json]) -> Json:
+def _charge(line: MeteredClient, profile: Profile, chunks: list[Json]) -> Settlement:
     """A receipt is billed. Anything less is priced from the tokens, or is unknown."""
     reports = [chunk["usage"] for chunk in chunks if isinstance(chunk.get("usage"), dict)]
     billed: float | None = 0.0 if reports else None

@@ -81,21 +81,18 @@ class MeteredClient:
     client: httpx.Client
     timeout_sec: float = TIMEOUT_SECONDS
     label: str | None = None
-    """What the ledger calls this line's calls."""
+    """What the ledger calls this client's calls."""
     connect_seconds: float = 0
     """How long to wait for a peer that refuses connections, as a router does while it restarts."""
 
     def reserve(self, tokens: int, cost: int, *, offered_tools: bool = False) -> Call:
         """Put a call's worst case on disk, or raise the `Halt` that forbids it."""
         account = self.account
-        call = Call(account.job, account.phase, account.entry, cost, tokens, self.label, offered_tools)
+        call = account.new_call(tokens, cost, self.label, offered_tools=offered_tools)
         if account.reserve(call, wait=True):
-            try:
-                account.ledger.sync()
+            if account.sync():
                 return call
-            except OSError as error:
-                account.unsent(call, "the ledger could not be synced", "ours")
-                account.disk_failed(error)
+            account.unsent(call)
         assert account.stop_signal.halt
         raise account.stop_signal.halt
 

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Self
 
-import structlog
-
 from benchgate.halt import Halt
 from benchgate.harbor import leftovers
-from benchgate.meter.account import JobAccount
+from benchgate.meter.account import AccountSettings, JobAccount
 from benchgate.meter.pricing import Reach
 from benchgate.meter.stops import OUTAGE_SECONDS
 from benchgate.profiles import backends, sandbox, search
@@ -19,7 +17,7 @@ from benchgate.profiles.journal import Journal
 from benchgate.profiles.spec import TIMEOUT_SECONDS
 from benchgate.profiles.terms import ActorTerms
 from benchgate.runs import approval
-from benchgate.runs.events import Smoke
+from benchgate.session import smokes
 from benchgate.session.execution import Execution
 from benchgate.session.live import Session
 from benchgate.simulator.provider import Script
@@ -39,8 +37,6 @@ _BACKENDS: dict[str, Callable[[PendingTurn, str], Answer]] = {
 }
 _STILL_ANSWERED = ("Truncated", "OutOfTurns", "AgentTimeoutError")
 """Failures that prove a backend all the same."""
-
-log = structlog.get_logger()
 
 
 def prepare(execution: Execution, terms: ActorTerms, script: Script | None = None) -> Session:
@@ -87,19 +83,15 @@ class TurnRunner:
             raise
 
     def smoke(self) -> None:
-        """One small question for each seat that has not yet answered one, and a search for each that may."""
+        """Ask each actor that has not passed a smoke one small question, and search for each that may."""
         run, session = self._session.run, self._session
-        passed = {event.job for event in run.events.of(Smoke) if event.passed}
         session.progress.begin("Smoke")
-        for name in (name for name in self._cast.seats if name not in passed):
+        for name in smokes.still_needed(run, self._cast.seats):
             before = session.ledger.totals.requests
             failure = self._try(name, f"smoke-{len(approval.history(run))}/{name}")
-            text = f"The smoke of {name} " + (f"failed: {failure}" if failure else "passed")
-            requests = session.ledger.totals.requests - before
-            run.events.append(Smoke(text=text, job=name, passed=not failure, requests=requests))
+            text = smokes.record(run, name, failure, session.ledger.totals.requests - before)
             if failure:
                 raise Halt("smoke", text)
-            log.info("Smoke passed", job=name, requests=requests)
 
     def _try(self, name: str, key: str) -> str | None:
         asking = self._asking(name, f"{key}/service", "smoke", SMOKE_SECONDS)
@@ -153,5 +145,5 @@ class TurnRunner:
             key,
             session.ledger,
             session.stop_signal,
-            peer=peer,
+            settings=AccountSettings(upstream_label=peer),
         )

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -45,9 +44,7 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
         )
     carried = _AS_KWARGS.get(profile.harness, ())
     profile.check_carried(f"{profile.harness} in a sandbox", ("instructions", *carried))
-    harbor, install = launcher.find(spec.command)
-    if install:
-        raise BadInput("A sandbox needs Harbor, which is not installed. Name one as `sandbox.command`.")
+    harbor = launcher.find(spec.command)
     kwargs = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
     agent = Agent(
         name=profile.harness,
@@ -56,7 +53,7 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
     )
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
-    found = harbor_cells.inspect(like, dataset, agent, harbor, installed=True)
+    found = harbor_cells.inspect(like, dataset, agent, harbor)
     agents.check_entry(found.cell.agent, profile.model)
     job = found.cell.model_copy(
         update={
@@ -121,7 +118,8 @@ def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[
         calls.append(call)
         line.account.on_settled(call)
 
-    account = replace(line.account, protocol=job.agent.protocol, on_settled=settled, label=line.label)
+    settings = replace(line.account.settings, session=line.label)
+    account = replace(line.account, protocol=job.agent.protocol, on_settled=settled, settings=settings)
     with ExitStack() as stack:
         meter = Meter(job.address.listen)
         stack.callback(meter.close)
@@ -144,6 +142,5 @@ def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[
             hold=asking.session.hold,
         )
         stack.callback(child.stop)
-        while child.poll() is None and not account.stop_signal.halt:
-            time.sleep(0.1)
+        child.wait_until(lambda: account.stop_signal.halt)
     return child

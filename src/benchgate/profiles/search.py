@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from benchgate.meter.ledger import Call, Settlement
 from benchgate.profiles.answer import Answer, TurnFailed
 from benchgate.profiles.client import MeteredClient, Received, parsed
 from benchgate.profiles.spec import Search
@@ -58,24 +59,35 @@ def _paid(
 ) -> tuple[Received, Answer]:
     account, call = line.account, line.reserve(0, money.micro(price))
     got = line.send(path, json.dumps(body).encode(), params={"provider": provider}, seconds=seconds)
-    facts: Json = {"provider": provider, "status": got.status, "latency_ms": got.latency_ms}
     if got.cut == "refused":
         call = account.unreachable(call, got.reason)
     elif got.status and got.is_rejection and path == "/search":
         call = account.rejected(call, got.status, got.text, None, got.latency_ms)
-    elif got.cut or got.is_rejection:  # a page's 403 says nothing of our key, nor of whether we are billed
-        said = got.reason or f"status {got.status}"
-        call = account.settle(call, kind="unknown", error=secrets.redact(said), fault="route", **facts)
-    elif isinstance(billed := dig(got.json(), "usage", "cost"), int | float) and 0 <= billed < 1e9:
-        call = account.settle(call, kind="billed", cost=money.micro(billed), **facts)
     else:
-        call = account.settle(call, kind="computed", cost=call.reserved, **facts)
+        outcome = _settlement(call, got) | {
+            "provider": provider,
+            "status": got.status,
+            "latency_ms": got.latency_ms,
+        }
+        call = account.settle(call, **outcome)
     answer = Answer().charged([call])
     if got.cut == "stop" or call.kind == "released":
         account.stop_signal.check()
     if call.error:
         raise TurnFailed("SearchError", f"The search service failed: {call.error}", "route", answer)
     return got, answer
+
+
+def _settlement(call: Call, got: Received) -> Settlement:
+    if got.cut or got.is_rejection:  # a page's 403 says nothing of our key, nor of whether we are billed
+        return {
+            "kind": "unknown",
+            "error": secrets.redact(got.reason or f"status {got.status}"),
+            "fault": "route",
+        }
+    if isinstance(billed := dig(got.json(), "usage", "cost"), int | float) and 0 <= billed < 1e9:
+        return {"kind": "billed", "cost": money.micro(billed)}
+    return {"kind": "computed", "cost": call.reserved}
 
 
 def as_evidence(hits: list[Json], pages: list[str]) -> str:

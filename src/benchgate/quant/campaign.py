@@ -1,7 +1,5 @@
 """Carry out an approved campaign, one candidate at a time."""
 
-import structlog
-
 from benchgate.errors import NotApproved
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost
 from benchgate.profiles.runner import TurnRunner
@@ -14,8 +12,7 @@ from benchgate.quant.terms import QuantTerms, Slot
 from benchgate.runs.folder import Run
 from benchgate.session.live import Session
 from benchgate.util import files
-
-log = structlog.get_logger()
+from benchgate.util.logs import log
 
 
 def remaining(terms: QuantTerms, book: Notebook) -> list[Slot]:

@@ -129,16 +129,7 @@ def _shared_days(source: Path, series: list[Series], data: Data) -> tuple[list[d
         raise BadInput(f"The symbols in {source} share {count(len(days), 'day')}, which is too few.")
     if median((after - before).days for before, after in pairwise(span)) > 4:
         raise BadInput(f"{source} does not hold daily bars: most are more than four days apart.")
-    gaps = [
-        f"{one.path}: {one.symbol} has a gap: no bar for {some(missing, 3)}, when other symbols traded."
-        for one in series
-        if (missing := [str(day) for day in span if day not in one.bars])
-    ]
-    gaps += [
-        f"{source}: there is a gap in every symbol, from {before} to {after}."
-        for before, after in pairwise(span)
-        if (after - before).days > MAX_GAP_DAYS
-    ]
+    gaps = _gaps(source, series, span)
     if gaps and data.gaps == "refuse":
         _check(
             source, [*gaps[:10], "Add the missing rows, or set `gaps` to skip to use the shared days only."]
@@ -149,6 +140,19 @@ def _shared_days(source: Path, series: list[Series], data: Data) -> tuple[list[d
             f"Left out: {count(outside, 'day')} before {first} or after {last}, which some symbols lack."
         )
     return days, remarks
+
+
+def _gaps(source: Path, series: list[Series], span: list[date]) -> list[str]:
+    gaps = [
+        f"{one.path}: {one.symbol} has a gap: no bar for {some(missing, 3)}, when other symbols traded."
+        for one in series
+        if (missing := [str(day) for day in span if day not in one.bars])
+    ]
+    return gaps + [
+        f"{source}: there is a gap in every symbol, from {before} to {after}."
+        for before, after in pairwise(span)
+        if (after - before).days > MAX_GAP_DAYS
+    ]
 
 
 def _jumps(market: Market) -> list[str]:

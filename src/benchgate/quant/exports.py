@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -13,10 +14,10 @@ from benchgate.quant import cells
 from benchgate.quant.cells import Cell
 from benchgate.quant.market import FIELDS
 from benchgate.quant.settings import Data
+from benchgate.util import headers
 from benchgate.util.userfiles import read_text
 
 MAX_BYTES = 256 << 20
-_HEADER_WITHIN = 40
 _SLACK = 1.001
 """Vendors round, so a close may lie this far outside its day's range."""
 _MENDABLE = 1.01
@@ -57,6 +58,15 @@ class Series:
     """The places of rows that are a quote from an unfinished day."""
 
 
+def _too_much_mended(path: Path, series: Iterable[Series]) -> list[str]:
+    return [
+        f"{path}: {one.symbol} opens or closes outside its range on {len(one.widened):,} of "
+        f"{len(one.bars):,} days, which is too many to mend. Check that the columns have the right names."
+        for one in series
+        if len(one.widened) > max(3, _MOST_MENDED * len(one.bars))
+    ]
+
+
 def read(path: Path, dialect: Data) -> list[Series]:
     """The symbol is the file's name, unless the header or a column gives it. Names every bad row at once."""
     problems = Problems()
@@ -86,12 +96,7 @@ def read(path: Path, dialect: Data) -> list[Series]:
                     _add(
                         found.setdefault(symbol, Series(symbol, path)), day, row, mark, adjust=dialect.adjust
                     )
-    problems += [
-        f"{path}: {one.symbol} opens or closes outside its range on {len(one.widened):,} of "
-        f"{len(one.bars):,} days, which is too many to mend. Check that the columns have the right names."
-        for one in found.values()
-        if len(one.widened) > max(3, _MOST_MENDED * len(one.bars))
-    ]
+    problems += _too_much_mended(path, found.values())
     problems.sort(key=_line_of)
     problems.check()
     next(iter(found.values())).left_out = [quote.place for quote in quotes]
@@ -100,7 +105,7 @@ def read(path: Path, dialect: Data) -> list[Series]:
 
 def has_header(path: Path) -> bool:
     try:
-        _header(path, read_text(path, limit=MAX_BYTES).split("\n", _HEADER_WITHIN))
+        _header(path, read_text(path, limit=MAX_BYTES).split("\n", headers.WITHIN_LINES))
     except BadInput:
         return False
     return True
@@ -222,21 +227,17 @@ def _unprefixed(titles: list[str]) -> tuple[str, list[str]]:
 def _header(path: Path, lines: list[str]) -> tuple[int, str, str, list[str]]:
     """The header's line number, the delimiter, its symbol and the names. Titles above it are passed over."""
     nearest: list[str] = list(_NEEDED)
-    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
-        for delimiter in ",;\t|":
-            prefix, titles = _unprefixed([title.strip().strip('"') for title in line.split(delimiter)])
-            names = [_name(title) for title in titles]
-            if names[0] in ("", "price", "index") and "close" in names and "date" not in _columns(names):
-                names[0] = "date"  # pandas, yfinance and R leave the column of dates without its name
-            columns = _columns(names)
-            missing = [column for column in _NEEDED if column not in columns]
-            if not missing:
-                if twice := [column for column, at in columns.items() if names.count(names[at]) > 1]:
-                    raise BadInput(
-                        f"{path}, line {number}: the column `{twice[0]}` is there twice. Keep one."
-                    )
-                return number, delimiter, prefix, names
-            nearest = min(nearest, missing, key=len)
+    for number, delimiter, written in headers.candidates(lines):
+        prefix, titles = _unprefixed([title.strip().strip('"') for title in written])
+        names = [_name(title) for title in titles]
+        if names[0] in ("", "price", "index") and "close" in names and "date" not in _columns(names):
+            names[0] = "date"  # pandas, yfinance and R leave the column of dates without its name
+        columns = _columns(names)
+        missing = [column for column in _NEEDED if column not in columns]
+        if not missing:
+            headers.refuse_repeats(path, number, names, (names[at] for at in columns.values()))
+            return number, delimiter, prefix, names
+        nearest = min(nearest, missing, key=len)
     raise BadInput(
         f"{path} needs a header with Date, Open, High, Low, Close and Volume. "
         f"It lacks {', '.join(name.capitalize() for name in nearest)}."

@@ -5,8 +5,6 @@ Each row holds the hash of the one before it, so a failure cannot quietly be tak
 
 import csv
 import io
-import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
@@ -19,7 +17,7 @@ from benchgate.quant.backtest import Backtest
 from benchgate.quant.market import Market
 from benchgate.quant.scoring import Score
 from benchgate.runs.folder import Run
-from benchgate.util import files, markup
+from benchgate.util import files, jsonl, markup
 
 type Verdict = Literal["accepted", "rejected-no-edge", "rejected-leak", "rejected-contract", "rejected-error"]
 type Figures = dict[str, float]
@@ -133,13 +131,7 @@ class Notebook:
     def append(self, entry: Row) -> None:
         schema = next(name for name, kind in _SCHEMAS.items() if isinstance(entry, kind))
         row = {"schema": schema, "previous": self._last, **entry.model_dump(mode="json")}
-        with self.path.open("a+b") as file:
-            file.seek(0)
-            file.truncate(file.read().rfind(b"\n") + 1)  # a line that a crash tore was never acted on
-            file.write(json.dumps({"format": files.FORMAT, **row}).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        files.sync_folder(self.path.parent)
+        jsonl.append(self.path, row)
         self.rows.append(entry)
         self._last = files.digest(row)
 

@@ -194,7 +194,8 @@ def _campaign_rows(terms: QuantTerms, arena: Arena) -> Iterator[Row]:
     yield Row(
         "setup",
         "Sandbox",
-        f"{box.kind}{f' ({box.image})' if box.kind == 'docker' else ''}, with no network, secrets or data files; "
+        (f"docker ({box.image})" if box.kind == "docker" else box.kind)
+        + ", with no network, secrets or data files; "
         f"{box.cpu_seconds} s of CPU, {box.memory_mb:,} MB and {box.output_kb:,} KB of output a pass.",
     )
 

@@ -1,11 +1,13 @@
 """The four charts of the shared report."""
 
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from benchgate.report import svg
 from benchgate.report.svg import LEFT, RIGHT, WIDTH
 from benchgate.report.tables import label
-from benchgate.util.files import Json
+from benchgate.results.figures import Report, RouteFigures
 from benchgate.util.money import show_usd
 
 
@@ -13,57 +15,61 @@ def _dollars(value: float) -> str:
     return f"${value:.6f}".rstrip("0").rstrip(".")
 
 
-def score_against_cost(report: Json) -> str:
-    routes = [
-        (n, r)
-        for n, r in enumerate(report["routes"])
-        if r["measured"] and r["score"]["interval"] and r["cost"]["high_usd"] is not None
-    ]
-    if not routes:
-        return ""
-    x = svg.axis(0, 1.1 * max(route["cost"]["high_usd"] for _, route in routes), LEFT, RIGHT)
-    ends = [end for _, route in routes for end in route["score"]["interval"]]
-    y = svg.axis(min(ends), max(ends), 218, 14)
-    bound = " (upper bounds)" if any(route["cost"]["kind"] == "upper-bound" for _, route in routes) else ""
-    parts = svg.grid(
-        x, y, _dollars, lambda v: f"{v:.0%}", f"cost{bound}" + (" (simulated)" if report["simulated"] else "")
-    )
-    places = {n: (x[0](route["cost"]["high_usd"]), y[0](route["score"]["by_task"])) for n, route in routes}
-    for group in {route["group"] for _, route in routes}:
-        frontier = sorted(
-            places[n] for n, route in routes if route["on_frontier"] and route["group"] == group
+class _Point(NamedTuple):
+    number: int
+    route: RouteFigures
+    cost: float
+    score: float
+    interval: list[float]
+
+
+def _points(report: Report) -> Iterator[_Point]:
+    for number, route in enumerate(report["routes"]):
+        cost, score, interval = (
+            route["cost"]["high_usd"],
+            route["score"]["by_task"],
+            route["score"]["interval"],
         )
-        parts += [
-            svg.line(*a, *b, 'stroke="currentColor" opacity=".4" stroke-dasharray="3 4"')
-            for a, b in pairwise(frontier)
-        ]
-    for n, route in routes:
-        (cx, cy), stroke = places[n], f'stroke="{svg.colour(n)}" stroke-width="2"'
-        low, high = map(y[0], route["score"]["interval"])
+        if route["measured"] and interval and cost is not None and score is not None:
+            yield _Point(number, route, cost, score, interval)
+
+
+def score_against_cost(report: Report) -> str:
+    if not (points := list(_points(report))):
+        return ""
+    x = svg.axis(0, 1.1 * max(point.cost for point in points), LEFT, RIGHT)
+    ends = [end for point in points for end in point.interval]
+    y = svg.axis(min(ends), max(ends), 218, 14)
+    bound = " (upper bounds)" if any(point.route["cost"]["kind"] == "upper-bound" for point in points) else ""
+    caption = f"cost{bound}" + (" (simulated)" if report["simulated"] else "")
+    parts = [*svg.grid(x, y, _dollars, lambda v: f"{v:.0%}", caption), *_frontier(points, x[0], y[0])]
+    for point in points:
+        cx, cy, colour = x[0](point.cost), y[0](point.score), svg.colour(point.number)
+        stroke, (low, high) = f'stroke="{colour}" stroke-width="2"', map(y[0], point.interval)
         parts += [
             svg.line(cx, low, cx, high, stroke),
-            f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="5" fill="{svg.colour(n)}"/>',
+            f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="5" fill="{colour}"/>',
         ]
-        if route["cost"]["kind"] == "range":
-            parts.append(svg.line(x[0](route["cost"]["low_usd"]), cy, cx, cy, stroke))
-        leftward = cx > RIGHT - 90
-        parts.append(
-            svg.text(
-                cx + (-9 if leftward else 9),
-                cy + (-7 if n % 2 else 15),
-                label(report, route),
-                "end" if leftward else "start",
-                f'fill="{svg.colour(n)}" font-weight="600"',
-            )
-        )
+        if point.route["cost"]["kind"] == "range":
+            parts.append(svg.line(x[0](point.route["cost"]["low_usd"] or 0), cy, cx, cy, stroke))
+        shift, anchor = (-9, "end") if cx > RIGHT - 90 else (9, "start")
+        name, style = label(report, point.route), f'fill="{colour}" font-weight="600"'
+        parts.append(svg.text(cx + shift, cy + (-7 if point.number % 2 else 15), name, anchor, style))
     return svg.picture(260, "Score against cost, with 95% intervals", parts)
 
 
-def difference_against_margin(report: Json) -> str:
+def _frontier(points: list[_Point], x: svg.Scale, y: svg.Scale) -> Iterator[str]:
+    for group in dict.fromkeys(point.route["group"] for point in points):
+        own = [point for point in points if point.route["on_frontier"] and point.route["group"] == group]
+        for a, b in pairwise(sorted((x(point.cost), y(point.score)) for point in own)):
+            yield svg.line(*a, *b, 'stroke="currentColor" opacity=".4" stroke-dasharray="3 4"')
+
+
+def difference_against_margin(report: Report) -> str:
     pairs = [pair for pair in report["comparisons"] if pair["interval"]]
     if not pairs:
         return ""
-    margin, ends = -report["margin_points"], [100 * end for pair in pairs for end in pair["interval"]]
+    margin, ends = -report["margin_points"], [100 * end for pair in pairs for end in pair["interval"] or []]
     x, ticks = svg.axis(min(margin * 1.3, *ends), max(2, *ends), 20, RIGHT - 4)
     step = max(46, 190 // len(pairs))
     bottom = 30 + step * len(pairs)
@@ -90,14 +96,14 @@ def difference_against_margin(report: Json) -> str:
     order = [(route["group"], route["name"]) for route in report["routes"]]
     for row, pair in enumerate(pairs):
         y, colour = 34 + step * row + step // 2, svg.colour(order.index((pair["group"], pair["route"])))
-        low, high = (x(100 * end) for end in pair["interval"])
+        low, high = (x(100 * end) for end in pair["interval"] or [])
         parts += [svg.line(low, y, high, y, f'stroke="{colour}" stroke-width="3" stroke-linecap="round"')]
-        parts += [f'<circle cx="{x(100 * pair["difference"]):.1f}" cy="{y}" r="5" fill="{colour}"/>']
+        parts += [f'<circle cx="{x(100 * (pair["difference"] or 0)):.1f}" cy="{y}" r="5" fill="{colour}"/>']
         parts.append(
             svg.text(
                 26,
                 y - 12,
-                f"{label(report, pair, 'route')}: {pair['verdict']}",
+                f"{label(report, pair)}: {pair['verdict']}",
                 "start",
                 f'fill="{colour}" font-weight="600"',
             )
@@ -105,7 +111,7 @@ def difference_against_margin(report: Json) -> str:
     return svg.picture(bottom + 40, "Each difference with its interval, against the margin", parts)
 
 
-def model_mix(report: Json) -> str:
+def model_mix(report: Report) -> str:
     routes = [route for route in report["routes"] if route["traffic"].get("model_mix")]
     models = list(dict.fromkeys(model for route in routes for model in route["traffic"]["model_mix"]))
     colours = {model: svg.colour(-1 - 3 * n) for n, model in enumerate(models)}

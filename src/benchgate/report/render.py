@@ -22,6 +22,7 @@ from benchgate import __version__
 from benchgate.report import charts, tables
 from benchgate.report import excerpts as steps
 from benchgate.results import compare, outcomes, pairs, summary
+from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.runs.folder import INVENTORY
 from benchgate.util import files, markup, money
@@ -32,7 +33,7 @@ _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
 
 
-def write(study: Study, report: Json, folder: Path, *, excerpts: bool = False) -> Path:
+def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False) -> Path:
     """With `excerpts`, also write a page that holds the agents' steps. Once there, it is kept up to date."""
     inventory = _inventory(study, folder)
     files.write_text(folder / INVENTORY, "".join(f"{digest}  {name}\n" for name, digest in inventory.items()))
@@ -104,7 +105,7 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
     return found
 
 
-def _grid(arms: list[RouteResults], rule: str, folder: Path) -> Json:
+def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
     """Tasks by route, with the widest disagreements first."""
     columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
 
@@ -214,7 +215,7 @@ def _as_csv(study: Study) -> str:
     return text.getvalue()
 
 
-def as_markdown(report: Json) -> str:
+def as_markdown(report: Report) -> str:
     text = markup.markdown
     lines = [f"# {text(report['title'])}", "", f"**{text(report['headline'])}**", ""]
     shared = (
@@ -261,7 +262,7 @@ def table(found: outcomes.Table) -> Group:
     )
 
 
-def terminal(report: Json) -> Group:
+def terminal(report: Report) -> Group:
     parts: list[RenderableType] = [Text(markup.plain(report["headline"]), style="bold")]
     for found in (
         *tables.own(report),

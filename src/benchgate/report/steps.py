@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from benchgate.report.tables import cost_text
+from benchgate.results.figures import Amount
 from benchgate.trajectories import facts
 from benchgate.util.files import Json
 from benchgate.util.markup import count, plain
@@ -31,8 +32,8 @@ def _excerpt(text: str, *, full: bool) -> str:
     return text if len(text) <= MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
-def cost(found: Json) -> str:
-    return cost_text(found) + (" (the agent's estimate)" if found["kind"] == "agent-estimate" else "")
+def cost(amount: Amount) -> str:
+    return cost_text(amount) + (" (the agent's estimate)" if amount["kind"] == "agent-estimate" else "")
 
 
 def _model(request: Json) -> str:

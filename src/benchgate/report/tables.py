@@ -1,14 +1,16 @@
 """The report's tables, as text. The terminal, Markdown and HTML all show these same cells."""
 
+from collections.abc import Iterator
+
+from benchgate.results.figures import Amount, Comparison, HistoryRow, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.results.sentences import reused_on
 from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 from benchgate.util.money import show_usd
 
 
-def own(report: Json) -> list[Table]:
+def own(report: Report) -> list[Table]:
     """A workload's own tables."""
     return [Table(**table) for table in report.get("tables", [])]
 
@@ -21,7 +23,7 @@ def _number(value: int | None) -> str:
     return "?" if value is None else f"{value:,}"
 
 
-def cost_text(cost: Json) -> str:
+def cost_text(cost: Amount) -> str:
     if cost["kind"] == "range":
         return f"{show_usd(cost['low_usd'])} to {show_usd(cost['high_usd'])}"
     if cost["kind"] == "unknown" and cost.get("low_usd"):
@@ -29,16 +31,17 @@ def cost_text(cost: Json) -> str:
     return ("at most " if cost["kind"] == "upper-bound" else "") + show_usd(cost["usd"])
 
 
-def label(report: Json, item: Json, key: str = "name") -> str:
-    several = len({route["group"] for route in report["routes"]}) > 1
-    return f"{item[key]} ({item['group']})" if several else str(item[key])
+def label(report: Report, item: RouteFigures | Comparison) -> str:
+    """Name a route, or the route of a comparison, with its group where the report has several."""
+    name = str(item.get("name") or item.get("route"))
+    return f"{name} ({item['group']})" if len({route["group"] for route in report["routes"]}) > 1 else name
 
 
-def _titled(report: Json, title: str) -> str:
+def _titled(report: Report, title: str) -> str:
     return title + (" (simulated)" if report["simulated"] else "")
 
 
-def _saving(pair: Json) -> str:
+def _saving(pair: Comparison) -> str:
     text = _share(pair["saving"])
     if pair["saving_bounds"]:
         least, most = pair["saving_bounds"]
@@ -51,11 +54,11 @@ def _saving(pair: Json) -> str:
     return text
 
 
-def verdicts(report: Json) -> Table:
+def verdicts(report: Report) -> Table:
     rows = []
     for pair in report["comparisons"]:
         difference = p = "none"
-        if pair["interval"]:
+        if pair["interval"] and pair["difference"] is not None and pair["p_value"] is not None:
             difference = (
                 f"{points(pair['difference'])} ({points(pair['interval'][0])} "
                 f"to {points(pair['interval'][1])})"
@@ -63,7 +66,7 @@ def verdicts(report: Json) -> Table:
             p = f"{pair['p_value']:.3f}" if pair["p_value"] >= 0.001 else "<0.001"
         rows.append(
             [
-                label(report, pair, "route"),
+                label(report, pair),
                 pair["verdict"],
                 difference,
                 f"{pair['wins']} / {pair['losses']} of {pair['known_tasks']}",
@@ -96,57 +99,58 @@ def verdicts(report: Json) -> Table:
     )
 
 
-def scores(report: Json) -> Table:
+def scores(report: Report) -> Table:
     if not report.get("scored", True):
         return Table("", [], [])
-    rows, remarks = [], [RULE_WORDS[report["rule"]]]
-    for route in report["routes"]:
-        trials, score = route["trials"], route["score"]
-        interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
-        shown_score = _share(score["by_task"]) + interval if route["measured"] else "not measured"
-        if route["unscored"]:
-            shown_score = "none: no reward is chosen"
-        if sample := route.get("sample"):
-            shown_score = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
-        rows.append(
-            [
-                label(report, route) + (" (reused)" if route.get("reused") else ""),
-                shown_score,
-                f"{trials['finished']} of {trials['planned'] or '?'}",
-                " / ".join(_number(trials[key]) for key in ("passed", "failed", "errored", "unfinished")),
-                cost_text(route["cost"]),
-                cost_text(route["cost"] | {"usd": route["cost"]["per_solved_usd"]})
-                if route["cost"]["per_solved_usd"] is not None
-                else "unknown",
-            ]
-        )
-        others = {
-            "errors kept": "reward_kept",
-            "errors zeroed": "errors_zeroed",
-            "Harbor's own mean": "harbor_mean",
-            "with faults rerun": "with_reruns",
-        }
-        known = {name: _share(score[key]) for name, key in others.items() if score[key] is not None}
-        shown = (
-            known
-            if len({*known.values(), _share(score["by_task"])}) > 1 or score["with_reruns"] is not None
-            else {}
-        )
-        shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
-        if shown:
-            remarks.append(
-                f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
-            )
-        if route["faults"]["unknown_trials"] and score["at_most"] is not None:
-            remarks.append(f"{route['name']} could score up to {score['at_most']:.1%} without its faults.")
-    remarks += _about_costs(report)
+    rows = [_score_row(report, route) for route in report["routes"]]
+    remarks = [remark for route in report["routes"] for remark in _other_scores(route)]
     head = ["Route", "Score (95%)", "Trials", "Passed / failed / errored / unfinished", "Cost", "Per solved"]
-    return Table(_titled(report, "Scores and costs"), head, rows, " ".join(remarks))
+    note = " ".join([RULE_WORDS[report["rule"]], *remarks, *_about_costs(report)])
+    return Table(_titled(report, "Scores and costs"), head, rows, note)
 
 
-def _about_costs(report: Json) -> list[str]:
+def _score_row(report: Report, route: RouteFigures) -> list[str]:
+    trials, score, cost = route["trials"], route["score"], route["cost"]
+    interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
+    shown = _share(score["by_task"]) + interval if route["measured"] else "not measured"
+    if route["unscored"]:
+        shown = "none: no reward is chosen"
+    if sample := route.get("sample"):
+        shown = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
+    return [
+        label(report, route) + (" (reused)" if route.get("reused") else ""),
+        shown,
+        f"{trials['finished']} of {trials['planned'] or '?'}",
+        " / ".join(
+            map(_number, (trials["passed"], trials["failed"], trials["errored"], trials["unfinished"]))
+        ),
+        cost_text(cost),
+        "unknown" if cost["per_solved_usd"] is None else cost_text(cost | {"usd": cost["per_solved_usd"]}),
+    ]
+
+
+def _other_scores(route: RouteFigures) -> Iterator[str]:
+    """Give the other ways of counting a route's score, where they differ."""
+    score = route["score"]
+    others = {
+        "errors kept": score["reward_kept"],
+        "errors zeroed": score["errors_zeroed"],
+        "Harbor's own mean": score["harbor_mean"],
+        "with faults rerun": score["with_reruns"],
+    }
+    shown = {name: _share(value) for name, value in others.items() if value is not None}
+    if {*shown.values()} <= {_share(score["by_task"])} and score["with_reruns"] is None:
+        shown = {}
+    shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
+    if shown:
+        yield f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
+    if route["faults"]["unknown_trials"] and score["at_most"] is not None:
+        yield f"{route['name']} could score up to {score['at_most']:.1%} without its faults."
+
+
+def _about_costs(report: Report) -> list[str]:
     costs = {label(report, route): route["cost"] for route in report["routes"]}
-    kinds = (cost["known_kind" if cost["kind"] == "unknown" else "kind"] for cost in costs.values())
+    kinds = (cost["known_kind"] if cost["kind"] == "unknown" else cost["kind"] for cost in costs.values())
     remarks = [f"Cost is {', or '.join(COST_KINDS[kind] for kind in dict.fromkeys(kinds))}."]
     remarks += [
         f"{name} has no cost for {count(cost['unknown_trials'], 'trial')}."
@@ -158,7 +162,7 @@ def _about_costs(report: Json) -> list[str]:
     return remarks
 
 
-def reliability(report: Json) -> Table:
+def reliability(report: Report) -> Table:
     """Where the requests were seen, or any fault was."""
     found = [(label(report, route), route["faults"]) for route in report["routes"]]
     if not any(faults["requests"] or faults["decided_trials"] for _, faults in found):
@@ -179,7 +183,7 @@ def reliability(report: Json) -> Table:
     return Table(_titled(report, "Reliability"), head, rows)
 
 
-def traffic(report: Json) -> Table:
+def traffic(report: Report) -> Table:
     rows = []
     for route in (route for route in report["routes"] if route["traffic"]):
         seen = route["traffic"]
@@ -215,19 +219,19 @@ def traffic(report: Json) -> Table:
     return Table(_titled(report, "Requests"), head, rows)
 
 
-def tokens(report: Json) -> Table:
+def tokens(report: Report) -> Table:
     buckets = ("input", "cache_read", "cache_write", "output", "reasoning")
-    counted = [route for route in report["routes"] if route["traffic"].get("tokens")]
     rows = [
-        [label(report, route), *(f"{route['traffic']['tokens'][name]:,}" for name in buckets)]
-        for route in counted
+        [label(report, route), *(f"{counted[name]:,}" for name in buckets)]
+        for route in report["routes"]
+        if (counted := route["traffic"].get("tokens"))
     ]
     return Table(
         _titled(report, "Tokens"), ["Route", *(name.replace("_", " ").capitalize() for name in buckets)], rows
     )
 
 
-def errors(report: Json) -> Table:
+def errors(report: Report) -> Table:
     rows = [
         [label(report, route), cause, str(n)]
         for route in report["routes"]
@@ -236,16 +240,16 @@ def errors(report: Json) -> Table:
     return Table("Errors by cause", ["Route", "Cause", "Trials"], rows)
 
 
-def _past_score(row: Json) -> str:
+def _past_score(row: HistoryRow) -> str:
     remarks = [] if row["complete"] else ["incomplete"]
-    if row.get("reused"):
-        remarks.append(f"reused from {reused_on(row['reused'])}")
+    if reused := row.get("reused"):
+        remarks.append(f"reused from {reused_on(reused)}")
     if row.get("unknown_trials"):
         remarks.append(f"faults decided {count(row['unknown_trials'], 'trial')}")
     return _share(row["score"]) + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def over_time(rows: list[Json]) -> Table:
+def over_time(rows: list[HistoryRow]) -> Table:
     several = len({row["group"] for row in rows}) > 1
     cells = [
         [
@@ -260,11 +264,11 @@ def over_time(rows: list[Json]) -> Table:
     return Table("Over time", ["Run", "Route", "Score", "Cost", "Against the previous run"], cells)
 
 
-def history(report: Json) -> Table:
+def history(report: Report) -> Table:
     return over_time(report["history"] if len({row["run"] for row in report["history"]}) > 1 else [])
 
 
-def spend(report: Json) -> str:
+def spend(report: Report) -> str:
     if not (spent := report["spend"]):
         return ""
     text = (
@@ -272,11 +276,11 @@ def spend(report: Json) -> str:
         f"of a ceiling of {show_usd(spent['ceiling_usd'])}."
     )
     parts = {
-        "on smokes": "smoke_usd",
-        "on discarded and replaced trials": "discarded_usd",
-        "notional, on subscriptions": "notional_usd",
+        "on smokes": spent["smoke_usd"],
+        "on discarded and replaced trials": spent.get("discarded_usd"),
+        "notional, on subscriptions": spent["notional_usd"],
     }
-    if named := [f"{show_usd(spent[key])} {what}" for what, key in parts.items() if spent.get(key)]:
+    if named := [f"{show_usd(amount)} {what}" for what, amount in parts.items() if amount]:
         text += f" That includes {' and '.join(named)}."
     return text + (
         (

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from benchgate.meter.ledger import Call, Totals
+from benchgate.meter.ledger import UNSEEN, Call, Totals
+from benchgate.results.figures import RunSpend
 from benchgate.results.outcomes import Study
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.events import Smoke
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import Run, RunState
 from benchgate.runs.plan import Plan
 from benchgate.util import money
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 
@@ -34,12 +34,19 @@ def provenance(run: Run, plan: Plan, *versions: str) -> list[tuple[str, str]]:
     ]
 
 
-def spend(plan: Plan, calls: list[Call], **more: int) -> Json:
-    """`more` names parts of the total, in micro-dollars. Where no spend could be seen, all are unknown."""
-    parts = {"smoke": sum(call.committed for call in calls if call.phase == "smoke"), **more}
-    found = Totals.of(calls).as_json() | {f"{name}_usd": money.usd(amount) for name, amount in parts.items()}
-    found = dict.fromkeys(found) if spend_is_unseen(plan) else found
-    return found | {"ceiling_usd": money.usd(plan.budget.ceiling)}
+def spend(plan: Plan, calls: list[Call], *, discarded: int = 0) -> RunSpend:
+    """Total a run's calls. Where no spend could be seen, all is unknown."""
+    ceiling = money.usd(plan.budget.ceiling)
+    if spend_is_unseen(plan):
+        return {**UNSEEN, "smoke_usd": None, "discarded_usd": None, "ceiling_usd": ceiling}
+    smoke = sum(call.committed for call in calls if call.phase == "smoke")
+    totals = Totals.of(calls).as_json()
+    return {
+        **totals,
+        "smoke_usd": money.usd(smoke),
+        "discarded_usd": money.usd(discarded),
+        "ceiling_usd": ceiling,
+    }
 
 
 def attributed(run: Run, study: Study) -> Study:
@@ -51,6 +58,6 @@ def attributed(run: Run, study: Study) -> Study:
     return study
 
 
-def with_state(study: Study, run_id: str, state: Json) -> Study:
+def with_state(study: Study, run_id: str, state: RunState) -> Study:
     row = ("Run", f"{run_id}, {state['state']}" + (f": {state['reason']}" if state.get("reason") else ""))
     return replace(study, provenance=[row, *study.provenance])

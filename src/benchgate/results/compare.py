@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from statistics import fmean
+from typing import cast
 
 from benchgate.results import faults, savings, stats
+from benchgate.results.figures import Comparison, Difference, Rule, StageFigures, Verdict
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
-RULES: dict[str, Callable[[Outcome], float]] = {
+RULES: dict[Rule, Callable[[Outcome], float]] = {
     "reward-kept": lambda outcome: outcome.score,
     "errors-zeroed": lambda outcome: 0.0 if outcome.error else outcome.score,
 }
@@ -26,7 +27,7 @@ class _Test:
     p_unadjusted: float
     p_exact: bool
 
-    def verdict(self, margin: float) -> str:
+    def verdict(self, margin: float) -> Verdict:
         return stats.verdict(self.differences, self.alpha, self.p_value, margin)
 
     @property
@@ -34,7 +35,9 @@ class _Test:
         return stats.difference_interval(self.differences, self.alpha)
 
 
-def against(baseline: RouteResults, others: list[RouteResults], margin: float, rule: str) -> list[Json]:
+def against(
+    baseline: RouteResults, others: list[RouteResults], margin: float, rule: Rule
+) -> list[Comparison]:
     pairs = [Pair(baseline, other, RULES[rule]) for other in others]
     ends = [pair.ends() for pair in pairs]
     worst = _tests(others, [against_route for against_route, _ in ends])
@@ -55,43 +58,52 @@ def _tests(routes: list[RouteResults], differences: list[list[float]]) -> list[_
     return tests
 
 
-def _judge(pair: Pair, worst: _Test, best: _Test, margin: float) -> Json:
-    result = _figures(pair, worst, best) | {
+def _judge(pair: Pair, worst: _Test, best: _Test, margin: float) -> Comparison:
+    verdict, reason = _verdict(pair, worst, best, margin)
+    saving, unequal, stage = savings.judge(pair, worst.alpha), _unequal(pair), pair.other.stage
+    if not pair.refusal and (withheld := _unfit(pair) or _too_low(pair, verdict, margin)):
+        verdict, reason = "inconclusive", withheld
+        if saving["cost_verdict"] != "unknown":
+            saving["cost_verdict"] = "unclear"
+    return {
+        **_figures(pair, worst, best),
+        **saving,
         "baseline": pair.baseline.name,
         "route": pair.other.name,
         "group": pair.baseline.group,
         "left_out": pair.left_out,
-        "unequal_settings": _unequal(pair),
+        "unequal_settings": list(unequal.values()),
+        "unequal_names": list(unequal),
         "same_model": _same_model(pair),
-        "stage": pair.other.stage and asdict(pair.other.stage),
-        **savings.judge(pair, worst.alpha),
+        "stage": cast(StageFigures, asdict(stage)) if stage else None,
+        "verdict": verdict,
+        "reason": reason,
+        "sentence": "",
     }
+
+
+def _verdict(pair: Pair, worst: _Test, best: _Test, margin: float) -> tuple[Verdict, str | None]:
+    """Give the verdict that holds however the unknown trials would go, or else say why there is none."""
     if pair.refusal:
-        return result | {"verdict": "not-comparable", "reason": pair.refusal}
-    if reason := _unfit(pair):
-        return _withheld(result, reason)
+        return "not-comparable", pair.refusal
+    if _unfit(pair):
+        return "inconclusive", None
     verdicts = {worst.verdict(margin), best.verdict(margin)}
     if verdicts == {"better", "no-worse"}:
-        verdicts = {"no-worse"}
+        return "no-worse", None
     if len(verdicts) > 1:
-        reason = f"it turns on {count(pair.unknown_trials, 'trial')} that a fault decided"
-        result |= {"verdict": "inconclusive", "reason": reason}
-    else:
-        result |= {"verdict": verdicts.pop(), "reason": None}
+        return "inconclusive", f"it turns on {count(pair.unknown_trials, 'trial')} that a fault decided"
+    return verdicts.pop(), None
+
+
+def _too_low(pair: Pair, verdict: Verdict, margin: float) -> str | None:
     known = [pair.rule(o) for ours, _ in pair.shared for o in ours if not pair.is_unknown(o)]
-    too_low = known and pair.score_range[0] >= 0 and fmean(known) < 2 * margin
-    if too_low and result["verdict"] not in ("better", "worse"):
-        return _withheld(
-            result,
-            f"{pair.baseline.name} scored {fmean(known):.1%}, under twice the margin, "
-            "so even a route that solves little or nothing would be within it",
-        )
-    return result
-
-
-def _withheld(result: Json, reason: str) -> Json:
-    cost = "unknown" if result["cost_verdict"] == "unknown" else "unclear"
-    return result | {"verdict": "inconclusive", "reason": reason, "cost_verdict": cost}
+    if verdict in ("better", "worse") or not known or pair.score_range[0] < 0 or fmean(known) >= 2 * margin:
+        return None
+    return (
+        f"{pair.baseline.name} scored {fmean(known):.1%}, under twice the margin, "
+        "so even a route that solves little or nothing would be within it"
+    )
 
 
 def _unfit(pair: Pair) -> str | None:
@@ -114,40 +126,37 @@ def nothing_measured(arm: RouteResults) -> bool:
     ) and not any(o.passed for o in latest)
 
 
-def _figures(pair: Pair, worst: _Test, best: _Test) -> Json:
-    """The difference is that of the known trials. Its interval and p hold whatever the unknown ones are."""
+def _figures(pair: Pair, worst: _Test, best: _Test) -> Difference:
     known = [] if pair.baseline.unscored or pair.other.unscored else pair.known_differences
-    counts = {
+    either_way = sum(worst.differences) < 0 < sum(best.differences)
+    p_value = 1.0 if either_way else max(worst.p_value, best.p_value)
+    p_unadjusted = 1.0 if either_way else max(worst.p_unadjusted, best.p_unadjusted)
+    return {
         "shared_tasks": len(pair.shared),
         "known_tasks": len(known),
         "unknown_trials": pair.unknown_trials,
         "wins": sum(value > 1e-12 for value in known),
         "losses": sum(value < -1e-12 for value in known),
-    }
-    if not known:
-        names = ("difference", "interval", "level", "p_value", "p_value_unadjusted", "p_exact")
-        return counts | dict.fromkeys(names)
-    either_way = sum(worst.differences) < 0 < sum(best.differences)
-    return counts | {
-        "difference": fmean(known),
-        "interval": [worst.interval[0], best.interval[1]],
-        "level": 1 - worst.alpha,
-        "p_value": 1.0 if either_way else max(worst.p_value, best.p_value),
-        "p_value_unadjusted": 1.0 if either_way else max(worst.p_unadjusted, best.p_unadjusted),
-        "p_exact": worst.p_exact and best.p_exact,
+        "difference": fmean(known) if known else None,
+        "interval": [worst.interval[0], best.interval[1]] if known else None,
+        "level": 1 - worst.alpha if known else None,
+        "p_value": p_value if known else None,
+        "p_value_unadjusted": p_unadjusted if known else None,
+        "p_exact": worst.p_exact and best.p_exact if known else None,
     }
 
 
-def _unequal(pair: Pair) -> list[str]:
+def _unequal(pair: Pair) -> dict[str, str]:
+    """Describe each setting that differs, by its name."""
     ours, theirs = pair.baseline.settings, pair.other.settings
-    found = [
-        f"{name}: {ours[name]} against {theirs[name]}"
+    unequal = {
+        name: f"{name}: {ours[name]} against {theirs[name]}"
         for name in ours
         if theirs.get(name, ours[name]) != ours[name]
-    ]
+    }
     if pair.baseline.complete and pair.other.complete and any(len(a) != len(b) for a, b in pair.shared):
-        found.append("attempts differ")
-    return found
+        unequal["attempts"] = "attempts differ"
+    return unequal
 
 
 def _same_model(pair: Pair) -> str | None:

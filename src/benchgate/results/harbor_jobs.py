@@ -121,11 +121,6 @@ def read_shards(folder: Path) -> list[RouteResults]:
 
 def _merged(name: str, first: RouteResults, parts: list[RouteResults]) -> RouteResults:
     planned = [part.planned for part in parts if part.planned is not None]
-    notes = [f"Its {count(len(parts), 'job')} are read as one.", *(n for part in parts for n in part.notes)]
-    if any(
-        part.settings != first.settings or part.versions != first.versions for part in parts if part.outcomes
-    ):
-        notes.append("Its jobs differ in their settings or datasets.")
     arm = replace(
         first,
         name=name,
@@ -136,12 +131,29 @@ def _merged(name: str, first: RouteResults, parts: list[RouteResults]) -> RouteR
         damaged=[item for part in parts for item in part.damaged],
         checksums={path: digest for part in parts for path, digest in part.checksums.items()},
         versions={dataset: version for part in parts for dataset, version in part.versions.items()},
-        notes=list(dict.fromkeys(notes)),
+        notes=_merged_notes(first, parts),
         harbor_mean=None,
         rerun_command=" && ".join(part.rerun_command for part in parts if part.rerun_command) or None,
     )
     _total(arm)
     return arm
+
+
+def _merged_notes(first: RouteResults, parts: list[RouteResults]) -> list[str]:
+    notes = [f"Its {count(len(parts), 'job')} are read as one.", *(n for part in parts for n in part.notes)]
+    if any(
+        part.settings != first.settings or part.versions != first.versions for part in parts if part.outcomes
+    ):
+        notes.append("Its jobs differ in their settings or datasets.")
+    return list(dict.fromkeys(notes))
+
+
+def _versions(config: Json) -> dict[str, str]:
+    return {
+        str(dataset["name"]): str(version)
+        for dataset in _listed(config.get("datasets"))
+        if dig(dataset, "name") and (version := dataset.get("ref") or dataset.get("version"))
+    }
 
 
 def _read(job: Path) -> dict[_Agent, RouteResults]:
@@ -169,11 +181,7 @@ def _read(job: Path) -> dict[_Agent, RouteResults]:
         arm.knows_its_tasks = planned is not None
         arm.unfinished, arm.damaged, arm.checksums = whole.unfinished, whole.damaged, whole.checksums
         arm.notes = list(whole.notes)
-        arm.versions = {
-            str(d["name"]): str(v)
-            for d in _listed(config.get("datasets"))
-            if dig(d, "name") and (v := d.get("ref") or d.get("version"))
-        }
+        arm.versions = _versions(config)
         if concurrency:
             arm.settings["concurrency"] = str(concurrency)
         _total(arm)

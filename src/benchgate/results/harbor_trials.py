@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,7 @@ def as_count(value: Any) -> int | None:
 def outcome(result: Json, folder: str | None) -> Outcome | None:
     """None for a trial that was cancelled."""
     steps = result.get("step_results") or []
-    failure: Json = result.get("exception_info") or next(
-        (step["exception_info"] for step in steps if step.get("exception_info")), {}
-    )
+    failure = _failure(result, steps)
     error = failure.get("exception_type", "Error") if failure else None
     if error == "CancelledError":
         return None
@@ -80,6 +79,13 @@ def outcome(result: Json, folder: str | None) -> Outcome | None:
         graded = found.valid and bool(given)
         found.end_on(faults.of_error(error, ends, began=began, graded=graded, tokens=found.tokens))
     return found
+
+
+def _failure(result: Json, steps: list[Json]) -> Json:
+    failures: Iterator[Json] = (
+        part["exception_info"] for part in (result, *steps) if part.get("exception_info")
+    )
+    return next(failures, {})
 
 
 def _cost(parts: list[Json]) -> Cost:

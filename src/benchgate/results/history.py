@@ -3,27 +3,32 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, cast
 
 from benchgate.errors import BadInput
+from benchgate.results.figures import HistoryRow, Report
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.util import files, money
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 
-def reports(output: Path) -> Iterator[tuple[Run, Json]]:
-    """The runs under an output folder that have a report, oldest first."""
+def reports(output: Path) -> Iterator[tuple[Run, Report]]:
+    """Yield the runs under an output folder that have a report, oldest first."""
     for run in registry.under(output):
         with suppress(BadInput):
-            yield run, files.read_json(run.report / "report.json")
+            yield run, stored_report(run)
 
 
-def own_rows(run: Run, report: Json) -> list[Json]:
-    """The run's own rows of its report's history. An earlier release marked reuse only in the routes."""
+def stored_report(run: Run) -> Report:
+    return cast(Report, files.read_json(run.report / "report.json"))
+
+
+def own_rows(run: Run, report: Report) -> list[HistoryRow]:
+    """Return the run's own rows of its report's history. Older ones mark reuse in the routes."""
     reused = {(route["group"], route["name"]): route.get("reused") for route in report["routes"]}
     return [
-        {"reused": reused.get((row["group"], row["name"]))} | row
+        row | {"reused": reused.get((row["group"], row["name"]))}
         for row in report.get("history", [])
         if row["run"] == run.id
     ]
@@ -34,7 +39,7 @@ def estimate(
 ) -> tuple[int | None, str]:
     """Micro-dollars for jobs given as (benchmark, agent, entry model, trials), and the basis in words."""
     earlier = [
-        route | {"run": run.id}
+        dict[str, Any](route, run=run.id)
         for run, report in reports(output)
         if report["simulated"] == simulated
         for route in report["routes"]

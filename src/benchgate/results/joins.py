@@ -1,15 +1,17 @@
 """Give an arm its cost and traffic, from the ledger joined to the router's records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, replace
 from datetime import datetime
 from functools import cache, partial
 from statistics import median
+from typing import cast
 
-from benchgate.meter.ledger import Call
-from benchgate.meter.pricing import Reach
-from benchgate.results.outcomes import Cost, Request, RouteResults
+from benchgate.meter.ledger import Call, Doubt
+from benchgate.meter.pricing import Reach, Usage
+from benchgate.results.figures import CostKind, Traffic
+from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults
 from benchgate.router import evidence
 from benchgate.router import records as router_records
 from benchgate.util import money
@@ -17,7 +19,8 @@ from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 TIMELINE_POINTS = 200
-_DOUBTS = {
+_BUCKETS = [item.name for item in fields(Usage)]
+_DOUBTS: dict[Doubt | None, str] = {
     "bill": "For {} the provider's bill and the price list disagree: the bill is less than half. "
     "The cost is a range between the two.",
     "hop": "For {} the router may have dropped a silent hop that its provider bills, so the cost is a range.",
@@ -34,114 +37,133 @@ def attach(
     records: Mapping[str, Json] | None,
     decisions: Mapping[str, Json],
 ) -> None:
-    """`strays` are the route's calls with no trial.
+    """Give the arm and its trials their requests and costs. `strays` are the route's calls with no trial.
 
     Without `records`, route and savings claims are withheld.
     """
-
-    def proven(calls: list[Call]) -> list[Call]:
-        sent = [call for call in calls if call.kind != "released"]
-        if records is None:
-            return sent
-        settled = (
-            (call, call.id in records and evidence.outcome(call, records[call.id], reach)) for call in sent
-        )
-        return [replace(call, **(outcome or _unproven(call))) for call, outcome in settled]
-
-    ahead = cache(partial(_passed_over, reach))
-
-    def request(call: Call) -> Request:
-        recorded, decision = records is not None and bool(call.served), decisions.get(call.id)
-        selected = str(decision["selected_model"]) if decision else None
-        passed_over = ahead(call.served, call.provider, selected) if recorded else None
-        return Request(call, _cost(call, reach), recorded, decision, passed_over)
-
-    loose = proven(strays)
-    calls, costs = list(loose), [_cost(call, reach) for call in loose]
+    join = _Join(reach, records, decisions)
+    loose = [join.request(call) for call in strays if call.kind != "released"]
+    sent = list(loose)
     for outcome in arm.outcomes:
-        own = {call.id: call for call in proven(by_trial[outcome.trial])}
-        requests = [request(own.get(call.id, call)) for call in by_trial[outcome.trial]]
-        paid = [item.cost for item in requests if item.call.id in own]
-        unknown = bool(loose) and not own
-        outcome.calls = None if unknown and not requests else requests
-        outcome.requests = None if unknown else len(own)
-        outcome.cost = Cost() if unknown else Cost.total(paid or [Cost(0, 0, "computed")])
-        calls += own.values()
-        costs += paid
-    arm.cost = Cost.total(costs or [Cost(0, 0, "computed")]) if arm.outcomes else Cost()
+        requests = [join.request(call) for call in by_trial[outcome.trial]]
+        sent += _attach_to_trial(outcome, requests, has_strays=bool(loose))
+    arm.cost = _total(sent) if arm.outcomes else Cost()
     arm.cost_by_task = records is not None and not loose and arm.cost.high is not None
 
-    tokens = Counter[str]()
-    for call in calls:
-        tokens.update(asdict(call.usage) if call.usage else {})
+    calls = [request.call for request in sent]
+    failed = sum(call.kind == "released" for outcome in arm.outcomes for call in by_trial[outcome.trial])
+    arm.traffic = _traffic(calls) | {"failed_requests": failed}
+    doubts = Counter(call.doubt for call in calls if call.doubt in _DOUBTS)
+    arm.notes += [_DOUBTS[doubt].format(count(n, "request")) for doubt, n in doubts.items()]
+    if records is None:
+        arm.notes.append(
+            "There is no isolated join to the router's records, so route and savings claims are withheld."
+        )
+    else:
+        arm.traffic |= _recorded_traffic(sent, len(loose), reach, records)
+        arm.notes += _gaps(calls, len(loose), reach, records)
+
+
+class _Join:
+    """Makes each call a `Request`, by the router's record and decision."""
+
+    def __init__(
+        self, reach: Reach, records: Mapping[str, Json] | None, decisions: Mapping[str, Json]
+    ) -> None:
+        self._reach, self._records, self._decisions = reach, records, decisions
+        self._passed_over = cache(partial(_passed_over, reach))
+
+    def request(self, call: Call) -> Request:
+        if self._records is not None and call.kind != "released":
+            record = self._records.get(call.id)
+            proven = evidence.outcome(call, record, self._reach) if record else None
+            call = replace(call, **proven) if proven else _unproven(call)
+        recorded, decision = self._records is not None and bool(call.served), self._decisions.get(call.id)
+        selected = str(decision["selected_model"]) if decision else None
+        passed_over = self._passed_over(call.served, call.provider, selected) if recorded else None
+        return Request(call, _cost(call, self._reach), recorded, decision, passed_over)
+
+
+def _attach_to_trial(outcome: Outcome, requests: list[Request], *, has_strays: bool) -> list[Request]:
+    """Return the requests that left. Where some calls have no trial, one with no calls may be theirs."""
+    sent = [request for request in requests if request.call.kind != "released"]
+    unknown = has_strays and not sent
+    outcome.calls = None if unknown and not requests else requests
+    outcome.requests = None if unknown else len(sent)
+    outcome.cost = Cost() if unknown else _total(sent)
+    return sent
+
+
+def _total(requests: list[Request]) -> Cost:
+    return Cost.total([request.cost for request in requests] or [Cost(0, 0, "computed")])
+
+
+def _traffic(calls: list[Call]) -> Traffic:
+    usages = [call.usage for call in calls if call.usage]
+    tokens = {name: sum(getattr(usage, name) for usage in usages) for name in _BUCKETS}
     if not tokens["cache_write_1h"]:
         del tokens["cache_write_1h"]
     prompt = tokens["input"] + tokens["cache_read"] + tokens["cache_write"]
     latencies = sorted(call.latency_ms for call in calls if call.latency_ms is not None)
-    arm.traffic = {
+    return {
         "requests": len(calls),
-        "failed_requests": sum(call.kind == "released" for o in arm.outcomes for call in by_trial[o.trial]),
-        "tokens": dict(tokens) or None,
+        "tokens": tokens if usages else None,
         "cache_share": tokens["cache_read"] / prompt if prompt else None,
         "latency_ms": {"median": median(latencies), "p95": latencies[int(0.95 * (len(latencies) - 1))]}
         if latencies
         else None,
         "notional_usd": money.usd(sum(call.cost or 0 for call in calls if call.notional)),
     }
-    doubts = Counter(call.doubt for call in calls if call.doubt)
-    arm.notes += [
-        _DOUBTS[doubt].format(count(n, "request")) for doubt, n in doubts.items() if doubt in _DOUBTS
-    ]
-    if records is None:
-        arm.notes.append(
-            "There is no isolated join to the router's records, so route and savings claims are withheld."
-        )
-        return
-    served = [call for call in calls if call.served]
-    charged = [call for call in calls if call.id in records and records[call.id]["charge"] is not None]
-    arm.traffic |= {
-        "model_mix": dict(Counter(f"{call.provider}:{call.served}" for call in served).most_common()),
-        "fallbacks": sum(bool(reach.is_fallback(call.served or "", call.provider)) for call in served)
-        if reach.ordered
-        else None,
-        "tiers": dict(
-            Counter(str(decisions[call.id]["selected_tier"]) for call in calls if call.id in decisions)
-        ),
+
+
+def _recorded_traffic(sent: list[Request], strays: int, reach: Reach, records: Mapping[str, Json]) -> Traffic:
+    calls = [request.call for request in sent]
+    served = Counter((call.provider, call.served) for call in calls if call.served)
+    fallbacks = sum(n for (provider, model), n in served.items() if reach.is_fallback(model, provider))
+    return {
+        "model_mix": {f"{provider}:{model}": n for (provider, model), n in served.most_common()},
+        "fallbacks": fallbacks if reach.ordered else None,
+        "tiers": dict(Counter(str(item.decision["selected_tier"]) for item in sent if item.decision)),
         "join": {
             "requests": len(calls),
             "with_record": sum(call.id in records for call in calls),
-            "with_trial": len(calls) - len(loose),
-            "with_equal_cost": sum(call.cost == records[call.id]["charge"] for call in charged),
+            "with_trial": len(calls) - strays,
+            "with_equal_cost": sum(
+                call.cost == records[call.id]["charge"] for call in _charged(calls, records)
+            ),
         },
     }
+
+
+def _charged(calls: list[Call], records: Mapping[str, Json]) -> list[Call]:
+    return [call for call in calls if call.id in records and records[call.id]["charge"] is not None]
+
+
+def _gaps(calls: list[Call], strays: int, reach: Reach, records: Mapping[str, Json]) -> Iterator[str]:
     if doubtful := sum(call.open for call in calls):
-        arm.notes.append(
+        yield (
             f"{count(doubtful, 'request')} had no record, "
             "or only usage that the router guessed, so the cost is a range."
         )
-    if unequal := sum(_prices_differ(call, records[call.id], reach) for call in charged):
-        arm.notes.append(
-            f"For {count(unequal, 'request')} the plan's prices "
-            "give another cost than the router's own table."
-        )
-    if loose:
-        arm.notes.append(
-            f"{count(len(loose), 'request')} could not be joined "
-            "to a trial, so the cost cannot be split by task."
-        )
+    if unequal := sum(_prices_differ(call, records[call.id], reach) for call in _charged(calls, records)):
+        yield f"For {count(unequal, 'request')} the plan's prices give another cost than the router's table."
+    if strays:
+        lost = count(strays, "request")
+        yield f"{lost} could not be joined to a trial, so the cost cannot be split by task."
 
 
-def _unproven(call: Call) -> Json:
-    """What a call may have cost where no record holds the provider's own usage."""
-    return {
-        "kind": "unknown",
-        "cost": None,
-        "most": call.most if call.open else None,
-        "doubt": None,
-        "usage": None,
-        "served": None,
-        "reserved": max(call.reserved, call.committed),
-    }
+def _unproven(call: Call) -> Call:
+    """Take the call at the most that it may have cost, since no record holds the provider's own usage."""
+    return replace(
+        call,
+        kind="unknown",
+        cost=None,
+        most=call.most if call.open else None,
+        doubt=None,
+        usage=None,
+        served=None,
+        reserved=max(call.reserved, call.committed),
+    )
 
 
 def _prices_differ(call: Call, record: Json, reach: Reach) -> bool:
@@ -181,7 +203,7 @@ def _cost(call: Call, reach: Reach) -> Cost:
     if call.doubt in _DOUBTS:
         unpriced = call.doubt == "decision" and reach.decision_model and not reach.decision_model.rates
         return Cost(least) if unpriced else Cost(least, call.committed, "range")
-    return Cost(least, call.cost, call.kind)
+    return Cost(least, call.cost, cast(CostKind, call.kind))
 
 
 def timeline(calls: list[Call]) -> dict[str, list[tuple[float, float]]]:

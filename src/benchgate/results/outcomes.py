@@ -6,10 +6,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchgate.meter.ledger import Call
+from benchgate.results.figures import CostKind, ReusedFrom, RunSpend, Traffic
 from benchgate.util.files import Json
 
 if TYPE_CHECKING:
-    from benchgate.meter.ledger import Call
     from benchgate.runs.folder import Run
 
 type Subsidy = tuple[int, int | None]
@@ -22,8 +23,7 @@ class Cost:
 
     low: int = 0
     high: int | None = None
-    kind: str = "unknown"
-    """`billed`, `computed`, `upper-bound`, `range`, `agent-estimate`, `stated` (by a table) or `unknown`."""
+    kind: CostKind = "unknown"
 
     @property
     def value(self) -> int | None:
@@ -31,7 +31,7 @@ class Cost:
 
     @staticmethod
     def total(costs: list["Cost"]) -> "Cost":
-        """A sum is as uncertain as its least certain part."""
+        """Add costs up. A sum is as uncertain as its least certain part."""
         order = ("billed", "computed", "upper-bound", "agent-estimate", "stated", "range", "unknown")
         kind = max(
             (cost.kind for cost in costs if cost.high != 0 or len(costs) == 1), key=order.index, default=None
@@ -46,7 +46,7 @@ class Cost:
 class Request:
     """A call, with what the router recorded of it."""
 
-    call: "Call"
+    call: Call
     cost: Cost
     recorded: bool = False
     """Whether the served model is the router's own record, and not just the reply's word."""
@@ -149,13 +149,13 @@ class RouteResults:
     settings: dict[str, str] = field(default_factory=dict)
     """What must be equal for a difference to be the route's."""
     harbor_mean: float | None = None
-    traffic: Json = field(default_factory=dict)
+    traffic: Traffic = field(default_factory=lambda: Traffic())
     """Requests, tokens, model mix and the join's coverage, as far as they are known."""
     notes: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
     """SHA-256 of each file that was read."""
     stage: Stage | None = None
-    reused: Json | None = None
+    reused: ReusedFrom | None = None
     """For results that this run did not pay for: their `source`, and when they `ended`."""
     source: str = ""
     """Equal for arms that ran together."""
@@ -237,7 +237,7 @@ class Study:
     simulated: bool = False
     provenance: list[tuple[str, str]] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
-    spend: Json | None = None
+    spend: RunSpend | None = None
     timeline: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
     """For each job: seconds since the first call, and dollars so far."""
     configs: Json = field(default_factory=dict)

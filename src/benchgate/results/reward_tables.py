@@ -11,7 +11,7 @@ from pathlib import Path
 from benchgate.errors import BadInput
 from benchgate.results import faults
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
-from benchgate.util import files, money
+from benchgate.util import files, headers, money
 from benchgate.util.files import Json
 from benchgate.util.userfiles import read_text
 
@@ -97,7 +97,11 @@ def read_rewards(path: Path) -> RouteResults:
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("#") or [_column(cell) for cell in cells] == names:
+            if (
+                not any(cells)
+                or cells[0].startswith("#")
+                or [headers.column_name(cell) for cell in cells] == names
+            ):
                 continue
             place, row = f"{path}, line {start + 1 + reader.line_num}", dict(zip(names, cells, strict=False))
             if not row.get(task_column) or "reward" not in row or any(cells[len(names) :]):
@@ -126,20 +130,12 @@ def read_rewards(path: Path) -> RouteResults:
     return arm
 
 
-def _column(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip("\"'").strip().lower())
-
-
 def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:30]):
-        for delimiter in ",;\t|":
-            names = [_column(name) for name in line.split(delimiter)]
-            if "reward" in names and set(_TASK_COLUMNS) & set(names):
-                if repeated := [
-                    name for name in (*_TASK_COLUMNS, "reward", "cost_usd") if names.count(name) > 1
-                ]:
-                    raise BadInput(f"{path}, line {number + 1}: the column `{repeated[0]}` is there twice.")
-                return number, delimiter, names
+    for number, delimiter, titles in headers.candidates(lines):
+        names = [headers.column_name(title) for title in titles]
+        if "reward" in names and set(_TASK_COLUMNS) & set(names):
+            headers.refuse_repeats(path, number, names, (*_TASK_COLUMNS, "reward", "cost_usd"))
+            return number - 1, delimiter, names
     raise BadInput(f"{path} has no header with the columns `task_name` and `reward`.")
 
 

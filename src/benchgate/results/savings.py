@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from benchgate.results import stats
+from benchgate.results.figures import CostKind, CostVerdict, Saving
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair, Sides
 from benchgate.results.stats import Interval
-from benchgate.util.files import Json
 
 FEWEST_TASKS = 40
 """Fewer would too often miss the rare, dear tasks of a route that escalates."""
@@ -20,16 +20,23 @@ type Costs = list[Interval]
 """The least and the most that each task cost."""
 
 
-def judge(pair: Pair, alpha: float) -> Json:
+def judge(pair: Pair, alpha: float) -> Saving:
     tasks = pair.without_faults()
-    result: Json = dict.fromkeys(("saving", "saving_bounds", "saving_interval", "cost_reason"))
-    result |= {"cost_verdict": "unknown", "cost_tasks": len(tasks)}
+    result = Saving(
+        saving=None,
+        saving_bounds=None,
+        saving_interval=None,
+        cost_verdict="unknown",
+        cost_reason=None,
+        cost_tasks=len(tasks),
+    )
     if not pair.shared or _basis(pair.baseline) != _basis(pair.other):
         return result
     if not (pair.baseline.cost_by_task and pair.other.cost_by_task):
         return result | {"saving": _saving_of_totals(pair)}
     paid = _costs(tasks, own_cache=False)
-    result |= {"cost_verdict": "unclear", **_observed(*paid)}
+    result["cost_verdict"] = "unclear"
+    result["saving"], result["saving_bounds"] = _observed(*paid)
     if len(tasks) < FEWEST_TASKS:
         clean = " that no fault touched" if len(tasks) < len(pair.shared) else ""
         return result | {"cost_reason": f"a cost verdict needs {FEWEST_TASKS} tasks{clean}"}
@@ -85,7 +92,7 @@ def _weight(sides: Sides, hazards: list[float]) -> float:
     return math.exp(min(exposure, _MOST_EXPOSURE))
 
 
-def _verdict(low: float, high: float) -> str:
+def _verdict(low: float, high: float) -> CostVerdict:
     if high < 1:
         return "cheaper"
     return "dearer" if low > 1 else "unclear"
@@ -95,7 +102,7 @@ def _union(one: Interval, other: Interval) -> Interval:
     return min(one[0], other[0]), max(one[1], other[1])
 
 
-def _basis(arm: RouteResults) -> set[str]:
+def _basis(arm: RouteResults) -> set[CostKind]:
     """An agent's estimate, a table's figure and a metered cost are not the same measure."""
     return {outcome.cost.kind for outcome in arm.outcomes} & {"agent-estimate", "stated"}
 
@@ -131,17 +138,17 @@ def _costs(tasks: list[Sides], *, own_cache: bool) -> tuple[Costs, Costs]:
     return [of_task(ours) for ours, _ in tasks], [of_task(theirs) for _, theirs in tasks]
 
 
-def _observed(base: Costs, other: Costs) -> Json:
-    """The saving on these tasks, or else the least and the most that it can be."""
+def _observed(base: Costs, other: Costs) -> tuple[float | None, list[float | None] | None]:
+    """Return the saving on these tasks, or else the least and the most that it can be."""
     (base_low, base_high), (low, high) = (
         [sum(c[end] for c in side) for end in (0, 1)] for side in (base, other)
     )
     if not base_high:
-        return {}
+        return None, None
     if base_low == base_high and low == high:
-        return {"saving": 1 - high / base_high}
+        return 1 - high / base_high, None
     least = 1 - high / base_low if base_low and math.isfinite(high) else None
-    return {"saving_bounds": [least, 1 - low / base_high]}
+    return None, [least, 1 - low / base_high]
 
 
 def _interval(base: Costs, other: Costs, alpha: float) -> Interval:

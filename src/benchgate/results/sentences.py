@@ -1,42 +1,42 @@
 """The report's headline, in words that claim no more than the figures show."""
 
+from benchgate.results.figures import Comparison, ReusedFrom, RouteFigures
 from benchgate.results.outcomes import RouteResults, Study
-from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 
-def headline(study: Study, routes: list[Json], comparisons: list[Json]) -> str:
-    said = ["Simulated models:"] if study.simulated else []
+def headline(study: Study, routes: list[RouteFigures], comparisons: list[Comparison]) -> str:
+    sentences = ["Simulated models:"] if study.simulated else []
     if study.own.headline:
-        return " ".join([*said, study.own.headline])
+        return " ".join([*sentences, study.own.headline])
     leads = [(pair["group"], pair["sentence"]) for pair in comparisons]
     leads = leads or [(route["group"], of_route(route)) for route in routes]
     several = len({route["group"] for route in routes}) > 1
-    said += dict.fromkeys(f"{group}: {text}" if several else text for group, text in leads)
-    said += dict.fromkeys(_reuse(arm.name, arm.reused) for arm in study.arms if arm.reused)
-    said += dict.fromkeys(
+    sentences += dict.fromkeys(f"{group}: {text}" if several else text for group, text in leads)
+    sentences += dict.fromkeys(_reuse(arm.name, arm.reused) for arm in study.arms if arm.reused)
+    sentences += dict.fromkeys(
         f"{arm.name} needs the gold answer to retry or to pick its best shot, so nobody can ship it."
         for arm in study.arms
         if arm.needs_gold
     )
     if any(arm.unscored for arm in study.arms):
-        said.append("Choose one with --reward KEY.")
+        sentences.append("Choose one with --reward KEY.")
     elif not comparisons or any(_is_held_up(pair) for pair in comparisons):
-        said += dict.fromkeys(filter(None, map(_remedy, study.arms)))
-    return " ".join(said)
+        sentences += dict.fromkeys(filter(None, map(_remedy, study.arms)))
+    return " ".join(sentences)
 
 
-def _is_held_up(pair: Json) -> bool:
+def _is_held_up(pair: Comparison) -> bool:
     """Whether the trials that faults decided may be what a verdict lacks."""
     undecided = pair["verdict"] in ("inconclusive", "not-comparable") or pair["cost_verdict"] == "unclear"
     return bool(pair["unknown_trials"]) and undecided
 
 
-def _reuse(name: str, reused: Json) -> str:
+def _reuse(name: str, reused: ReusedFrom) -> str:
     return f"The results of {name} are reused, from {reused_on(reused)}."
 
 
-def reused_on(reused: Json) -> str:
+def reused_on(reused: ReusedFrom) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
 
 
@@ -50,7 +50,7 @@ def _remedy(arm: RouteResults) -> str | None:
     return f"Run again the trials of {arm.name} that faults decided."
 
 
-def of_route(route: Json) -> str:
+def of_route(route: RouteFigures) -> str:
     name, trials, score = route["name"], route["trials"], route["score"]
     if route["unscored"]:
         return f"There is no score: {route['unscored']}."
@@ -59,6 +59,7 @@ def of_route(route: Json) -> str:
         return f"Nothing was measured for {name}: {why}."
     if sample := route["sample"]:
         return f"{name} has no score: it ran a sample of {sample['tasks']} of {sample['of']} tasks."
+    assert score["interval"]
     low, high = score["interval"]
     text = (
         f"{name} scored {score['by_task']:.1%} ({low:.1%} to {high:.1%}) over "
@@ -73,14 +74,16 @@ def of_route(route: Json) -> str:
     return text
 
 
-def of_pair(pair: Json, routes: list[Json], margin_points: float) -> str:
+def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) -> str:
     route, baseline = pair["route"], pair["baseline"]
     sides = [r for r in routes if r["group"] == pair["group"] and r["name"] in (route, baseline)]
     if empty := [side for side in sides if not side["measured"] and not side["unscored"]]:
         return " ".join(map(of_route, empty))
     if pair["verdict"] == "not-comparable":
         return f"{route} cannot be compared with {baseline}: {pair['reason']}."
-    cost = _cost(pair, {side["cost"][key] for side in sides for key in ("kind", "known_kind")})
+    cost = _cost(
+        pair, {kind for side in sides for kind in (side["cost"]["kind"], side["cost"]["known_kind"])}
+    )
     if not pair["reason"]:
         text = f"{_quality(pair, margin_points)}; {cost}."
     else:
@@ -91,16 +94,14 @@ def of_pair(pair: Json, routes: list[Json], margin_points: float) -> str:
         text += (
             f" That holds however the {count(pair['unknown_trials'], 'trial')} that a fault decided would go."
         )
-    if settings := [
-        setting.partition(":")[0].removesuffix(" differ") for setting in pair["unequal_settings"]
-    ]:
+    if settings := pair["unequal_names"]:
         text += f" More than the route differs: {', '.join(settings)}."
     if pair["same_model"]:
         text += f" Both were served by {pair['same_model']} throughout."
     return text
 
 
-def _quality(pair: Json, margin_points: float) -> str:
+def _quality(pair: Comparison, margin_points: float) -> str:
     route, baseline, margin = pair["route"], pair["baseline"], f"{margin_points:g} points"
     lead, evidence = "", count(pair["shared_tasks"], "task")
     if (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
@@ -119,7 +120,7 @@ def _quality(pair: Json, margin_points: float) -> str:
     return lead + claims[pair["verdict"]]
 
 
-def _cost(pair: Json, kinds: set[str]) -> str:
+def _cost(pair: Comparison, kinds: set[str]) -> str:
     verdict, amount = pair["cost_verdict"], _amount(pair)
     basis = " by the agents' own estimates" if "agent-estimate" in kinds else ""
     if verdict in ("cheaper", "dearer"):
@@ -134,7 +135,7 @@ def _cost(pair: Json, kinds: set[str]) -> str:
     return f"whether it is cheaper is unknown, though its {total} is {amount}"
 
 
-def _amount(pair: Json) -> str | None:
+def _amount(pair: Comparison) -> str | None:
     if (saving := pair["saving"]) is not None:
         if abs(saving) < 0.0005:
             return "the same"

@@ -10,6 +10,8 @@ from statistics import NormalDist, fmean, stdev
 import numpy as np
 from numpy.typing import NDArray
 
+from benchgate.results.figures import Verdict
+
 type Interval = tuple[float, float]
 
 ALPHA = 0.05
@@ -99,8 +101,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def verdict(differences: Sequence[float], alpha: float, p_value: float, margin: float) -> str:
-    """The first of `better`, `no-worse`, `worse` and `inconclusive` that holds.
+def verdict(differences: Sequence[float], alpha: float, p_value: float, margin: float) -> Verdict:
+    """Return the first of `better`, `no-worse`, `worse` and `inconclusive` that holds.
 
     A route that always fails a share `margin` of the tasks has a variance of margin x (1 - margin). A
     sample that missed those tasks shows less, so `no-worse` never assumes less.

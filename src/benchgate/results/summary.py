@@ -5,12 +5,22 @@ from collections.abc import Callable
 from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
+from typing import cast
 
-from benchgate.results import compare, faults, pairs, sentences, stats
+from benchgate.results import compare, faults, limits, pairs, sentences, stats
+from benchgate.results.figures import (
+    Comparison,
+    CostFigures,
+    Faults,
+    Report,
+    RouteFigures,
+    Rule,
+    Score,
+    TableFigures,
+    TrialCounts,
+)
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.util import money
-from benchgate.util.files import Json
-from benchgate.util.markup import some
 
 COST_KINDS = {
     "billed": "billed",
@@ -38,8 +48,8 @@ def groups(study: Study) -> list[list[RouteResults]]:
     return [list(arms) for _, arms in groupby(study.arms, key=lambda arm: arm.group)]
 
 
-def summarize(study: Study, rule: str = "reward-kept") -> Json:
-    routes, comparisons = [], []
+def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
+    routes, comparisons = list[RouteFigures](), list[Comparison]()
     for arms in groups(study):
         own = [_route(arm, rule) for arm in arms]
         for route in own:
@@ -49,7 +59,7 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
             comparisons += compare.against(arms[0], arms[1:], study.margin_points / 100, rule)
     for pair in comparisons:
         pair["sentence"] = sentences.of_pair(pair, routes, study.margin_points)
-    return {
+    report: Report = {
         "title": study.title,
         "headline": sentences.headline(study, routes, comparisons),
         "simulated": study.simulated,
@@ -61,19 +71,19 @@ def summarize(study: Study, rule: str = "reward-kept") -> Json:
         "spend": study.spend,
         "history": [],
         "provenance": [{"label": label, "text": text} for label, text in study.provenance],
-        "limits": _limits(study, comparisons),
+        "limits": limits.of(study, comparisons),
         "scored": study.own.scored,
         "resumable": study.own.resumable,
-        "tables": [asdict(table) for table in study.own.tables],
-        **study.own.data,
+        "tables": [cast(TableFigures, asdict(table)) for table in study.own.tables],
     }
+    return cast(Report, {**report, **study.own.data})
 
 
-def _route(arm: RouteResults, rule: str) -> Json:
+def _route(arm: RouteResults, rule: Rule) -> RouteFigures:
     score_of = compare.RULES[rule]
     tasks = list(pairs.by_task(arm).values())
     counted = [outcome.latest for outcome in arm.outcomes]
-    route: Json = {
+    route: RouteFigures = {
         "name": arm.name,
         "group": arm.group,
         "benchmark": arm.benchmark,
@@ -93,11 +103,12 @@ def _route(arm: RouteResults, rule: str) -> Json:
         "damaged": arm.damaged,
         "reused": arm.reused,
         "sample": None,
+        "on_frontier": None,
     }
     if arm.stage and arm.is_sample:
         route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
     if arm.is_sample or arm.unscored:
-        route["score"] = dict.fromkeys(route["score"]) | {"pass_at_k": {}}
+        route["score"] = cast(Score, dict.fromkeys(route["score"]) | {"pass_at_k": {}})
     return route
 
 
@@ -105,7 +116,7 @@ def _cause(outcome: Outcome) -> str:
     return " ".join(filter(None, [outcome.error, outcome.fault and FAULT_WORDS.get(outcome.fault)]))
 
 
-def _trials(arm: RouteResults, counted: list[Outcome]) -> Json:
+def _trials(arm: RouteResults, counted: list[Outcome]) -> TrialCounts:
     passed = sum(o.passed and not o.error for o in counted)
     errored = sum(bool(o.error) for o in counted)
     unfinished = arm.unfinished + len(arm.damaged) if arm.planned is None else arm.planned - len(counted)
@@ -120,8 +131,8 @@ def _trials(arm: RouteResults, counted: list[Outcome]) -> Json:
     }
 
 
-def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Json:
-    """The first three are of the first attempts, as Harbor and a leaderboard would count them."""
+def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Score:
+    """Score a route. The first three figures leave out reruns, as Harbor and a leaderboard do."""
     outcomes = arm.outcomes
     means = [fmean(map(score_of, attempts)) for attempts in tasks]
     hoped = [fmean(max(score_of(o), 1) if o.fault else score_of(o) for o in attempts) for attempts in tasks]
@@ -145,7 +156,7 @@ def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Ou
     }
 
 
-def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> Json:
+def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> CostFigures:
     known = [outcome.cost for outcome in counted if outcome.cost.high is not None]
     dearest = max((cost.value or 0 for cost in known), default=0)
     return {
@@ -160,8 +171,8 @@ def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> Json:
     }
 
 
-def _faults(arm: RouteResults) -> Json:
-    """A route's reliability, over all that it ran. A rerun mends a trial, but not this record."""
+def _faults(arm: RouteResults) -> Faults:
+    """Count a route's faults, over all that it ran. A rerun mends a trial, but not this record."""
     trials = arm.with_reruns
     calls = [request.call for outcome in trials for request in outcome.calls or []]
     seen = any(outcome.calls is not None for outcome in trials)
@@ -178,20 +189,13 @@ def _faults(arm: RouteResults) -> Json:
     }
 
 
-def _on_frontier(route: Json, routes: list[Json]) -> bool | None:
-    """Whether no other route is at least as good and as cheap, by point estimates."""
+def _on_frontier(route: RouteFigures, routes: list[RouteFigures]) -> bool | None:
+    """Say whether no other route is at least as good and as cheap, by point estimates."""
 
-    def point(item: Json) -> tuple[float, float] | None:
-        known = (
-            item["cost"]["usd"] is not None
-            and item["trials"]["finished"]
-            and item["complete"] is not False
-            and item["score"]["by_task"] is not None
-            and not item["faults"]["unknown_trials"]
-        )
-        return (
-            (item["score"]["by_task"], -item["cost"]["usd"] / item["trials"]["finished"]) if known else None
-        )
+    def point(item: RouteFigures) -> tuple[float, float] | None:
+        score, cost, trials = item["score"]["by_task"], item["cost"]["usd"], item["trials"]["finished"]
+        in_doubt = item["complete"] is False or item["faults"]["unknown_trials"]
+        return None if score is None or cost is None or not trials or in_doubt else (score, -cost / trials)
 
     if not (own := point(route)):
         return None
@@ -200,40 +204,3 @@ def _on_frontier(route: Json, routes: list[Json]) -> bool | None:
 
 def points(fraction: float) -> str:
     return f"{100 * fraction:+.1f}"
-
-
-def _limits(study: Study, comparisons: list[Json]) -> list[str]:
-    limits = (
-        ["The models are simulated. These figures say nothing about any real model."]
-        if study.simulated
-        else []
-    ) + study.limits
-    if study.post_hoc and bool(comparisons):
-        limits.append("The margin was chosen after the results existed (post hoc).")
-    shared: dict[str, list[str]] = {}
-    for arm in study.arms:
-        notes = [*arm.notes, *(f"A damaged trial was left out. {item}." for item in arm.damaged)]
-        if any(o.cost.kind == "agent-estimate" for o in arm.outcomes):
-            notes.append(
-                "The cost is the agent's own estimate for the model that it asked for, not the router's."
-            )
-        if arm.complete is None:
-            notes.append("Nothing says how many trials were planned, so it may be incomplete.")
-        if any(not 0 <= o.score <= 1 for o in arm.outcomes):
-            notes.append("Some rewards lie outside 0 to 1, so a point is 0.01 of reward.")
-        for note in notes:
-            shared.setdefault(note, []).append(arm.name)
-    limits += [f"{some(list(dict.fromkeys(names)))}: {note}" for note, names in shared.items()]
-    for pair in comparisons:
-        lead = f"{pair['route']} against {pair['baseline']}"
-        limits += [
-            f"{lead}: left out, {why.replace('_', ' ')}: {some(tasks, 10)}."
-            for why, tasks in pair["left_out"].items()
-            if tasks
-        ]
-        limits += [f"{lead}: more than the route differs. {setting}." for setting in pair["unequal_settings"]]
-        if pair["cost_reason"]:
-            limits.append(f"{lead}: the cost is unclear, since {pair['cost_reason']}.")
-        if pair["p_exact"] is False:
-            limits.append(f"{lead}: p is sampled, not exact.")
-    return limits

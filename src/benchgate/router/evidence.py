@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchgate.halt import StopSignal
 from benchgate.meter import booking, ledger
-from benchgate.meter.ledger import Call, Ledger
+from benchgate.meter.ledger import Call, Ledger, Settlement
 from benchgate.meter.pricing import Bounds, Reach
 from benchgate.router import launch, records
 from benchgate.router.terms import Routers
@@ -18,11 +18,12 @@ DECISION_POLLS = 3
 """How often a record is read again for the decision model's tokens, which land just after it."""
 
 
-def outcome(call: Call, record: Json, reach: Reach) -> Json | None:
+def outcome(call: Call, record: Json, reach: Reach) -> Settlement | None:
     """How a record settles a call. None where it holds no usage of the provider's own."""
     if not (usage := records.usage(record)):
         return None
-    model, provider = record["model_id"], record["provider_id"]
+    model: str = record["model_id"]
+    provider: str | None = record["provider_id"]
     settled = booking.of_usage(
         call,
         reach,
@@ -109,9 +110,8 @@ class Reconciler:
                 failed = record["error"] and record["error"] != "upstream_timeout" and not record["streamed"]
                 entry = self._terms.route(self._routes[job]).entry
                 call = Call(job, phase, entry, cost, tokens, id=record["request_id"])
-                settled = outcome(replace(call, latency_ms=record["latency_ms"]), record, reach) or (
-                    {"kind": "released", "cost": 0} if failed else {"kind": "unknown"}
-                )
+                unproven: Settlement = {"kind": "released", "cost": 0} if failed else {"kind": "unknown"}
+                settled = outcome(replace(call, latency_ms=record["latency_ms"]), record, reach) or unproven
                 self._ledger.observe(replace(call, **settled))
                 if self._terms.kind != "existing":
                     self._guard(job, record)
@@ -146,14 +146,14 @@ def keep(run: Run, terms: Routers) -> None:
     rows = kept(run, "records") | {
         r["request_id"]: r for s in sources(run, terms) for r in records.fetch(s, ids=ids)
     }
-    files.write_lines(run.folder / "router" / "records.jsonl", rows.values())
+    files.write_lines(run.router / "records.jsonl", rows.values())
     logs = [terms.decisions] if terms.decisions else [launch.decision_log(run, key) for key in terms.routings]
     decided = kept(run, "decisions") | {
         row["request_id"]: row for log in logs for row in records.decisions(log, ids)
     }
-    files.write_lines(run.folder / "router" / "decisions.jsonl", decided.values())
+    files.write_lines(run.router / "decisions.jsonl", decided.values())
 
 
 def kept(run: Run, name: str) -> dict[str, Json]:
     """The `records` or `decisions` in a run's folder, by request id."""
-    return {row["request_id"]: row for _, row in files.read_lines(run.folder / "router" / f"{name}.jsonl")}
+    return {row["request_id"]: row for _, row in files.read_lines(run.router / f"{name}.jsonl")}

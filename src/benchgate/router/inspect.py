@@ -14,6 +14,7 @@ from benchgate.router import (
     catalog,
     choices,
     config,
+    credentials,
     custom,
     prices,
     probe,
@@ -26,7 +27,7 @@ from benchgate.router import release as router_release
 from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
-from benchgate.router.config import LITERAL, SIMULATED_URL, Config
+from benchgate.router.config import SIMULATED_URL, Config
 from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
 from benchgate.runs.installs import Install
@@ -59,6 +60,25 @@ def inspect(spec: Routed) -> RouterInspection:
         **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
     )
     found = RouterInspection(terms)
+    program = _endpoint(endpoint, found, problems)
+    sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
+    distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
+    if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
+        problems.append(
+            "A running router has one config. To compare configs, use `endpoint: {launch: local}`."
+        )
+    for number, source in enumerate(distinct.values(), 1):
+        entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
+        with problems.collecting():
+            _add_routes(spec, source, f"routing-{number}", entries, found, program)
+    problems.check()
+    terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
+    return found
+
+
+def _endpoint(endpoint: Endpoint, found: RouterInspection, problems: Problems) -> Binary | None:
+    """Check the endpoint, and return the executable that can check its configs, if there is one."""
+    terms, program = found.terms, None
     if endpoint.url:
         with problems.collecting():
             probe.check_not_cloud(endpoint.url)
@@ -68,7 +88,6 @@ def inspect(spec: Routed) -> RouterInspection:
     if endpoint.records and records.is_local(endpoint.records):
         with problems.collecting():
             records.fetch(endpoint.records, ids=[])
-    program = None
     with problems.collecting():
         program = binary.find(endpoint.command) if terms.kind != "simulated" else None
         if terms.kind == "local":
@@ -77,30 +96,31 @@ def inspect(spec: Routed) -> RouterInspection:
     if endpoint.aws:  # an executable here can check the config only if it is of the host's release
         terms.version = router_release.pinned(endpoint.aws.release).version
         program = terms.binary = program if program and program.version == terms.version else None
+    return program
 
-    sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
-    distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
-    if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
-        problems.append(
-            "A running router has one config. To compare configs, use `endpoint: {launch: local}`."
-        )
-    for number, source in enumerate(distinct.values(), 1):
-        key = f"routing-{number}"
+
+def _add_routes(
+    spec: Routed,
+    source: router_spec.Routing,
+    key: str,
+    entries: dict[str, str],
+    found: RouterInspection,
+    program: Binary | None,
+) -> None:
+    """Add one routing config to the terms, with the routes that use it."""
+    terms, problems, targets = found.terms, Problems(), []
+    routing = terms.routings[key] = _routing(source, spec, program, found, key)
+    for name, entry in (entries or _default_route(source, routing)).items():
         with problems.collecting():
-            routing = terms.routings[key] = _routing(source, spec, program, found, key)
-            entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
-            for name, entry in (entries or _default_route(source, routing)).items():
-                with problems.collecting():
-                    reachable = _reach(spec, source, routing, (name, entry), found, program)
-                    terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
-            reaches = [route.reach for route in terms.routes if route.routing == key]
-            if terms.kind == "local":
-                _grant_credentials(routing, reaches, endpoint)
-            elif terms.kind == "aws":
-                _grant_host_secrets(routing, reaches, endpoint)
+            reachable = _reach(spec, source, routing, (name, entry), found, program)
+            terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
+            targets += reachable.targets
+    with problems.collecting():
+        if terms.kind == "local":
+            credentials.grant_locally(routing, targets, spec.endpoint)
+        elif terms.kind == "aws":
+            credentials.grant_on_aws(routing, targets, spec.endpoint)
     problems.check()
-    terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
-    return found
 
 
 def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, str]:
@@ -119,6 +139,7 @@ def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, s
 def _routing(
     source: router_spec.Routing, spec: Routed, program: Binary | None, found: RouterInspection, key: str
 ) -> Routing:
+    """Load and validate a routing config, and note how it stands to the official template."""
     terms = found.terms
     found.classes[key] = {"class": UNVERIFIED, "diff": []}
     if source.declared:
@@ -126,58 +147,65 @@ def _routing(
             how = "launch: local" if terms.kind == "local" else "endpoint.aws"
             raise BadInput(f"`{how}` needs a routing config to start from, not `routing.declared`.")
         return Routing(origin="declared in the spec")
+    own = None
     if source.custom:
-        routing = Routing(
-            origin="generated from the spec", config=custom.generate(source.custom, spec.prices)
-        )
+        own = Routing(origin="generated from the spec", config=custom.generate(source.custom, spec.prices))
     elif source.config:
-        routing = Routing(
-            origin=str(source.config), path=str(source.config), config=config.load(source.config)
-        )
-    path = spec.endpoint.config_path or (source.config and str(source.config))
-    if terms.url and program and path:
-        names = routing.config.variables if source.config and routing.config else []
-        if version := probe.attest(program, path, terms.url, placeholders(names, keep=True)):
-            terms.binary, terms.version = program, version
-            terms.config_path = path if source.config else None
-    revision = terms.binary.revision if terms.binary and terms.binary.version == terms.version else None
-    wanted = source.template or Template()
-
-    if not source.custom and not source.config:
-        if not terms.version and not wanted.ref:
-            raise BadInput(
-                "The official template must match the router's release, "
-                "which is unverified here. Give the router's "
-                "config as `routing: {config: FILE}`, or list its models as `routing: {declared: [...]}`.\n"
-                + template.RECIPE
-            )
-        fetched = template.fetch(wanted, terms.version or "", revision)
-        try:
-            routing = Routing(origin=fetched.origin, path=str(fetched.path), config=config.load(fetched.path))
-            _validate(routing, terms.binary)
-        except BadInput as error:
-            raise template.rejected(fetched.origin, error) from None
+        own = Routing(origin=str(source.config), path=str(source.config), config=config.load(source.config))
+    if terms.url and program:
+        _attest(terms, program, spec.endpoint, own)
+    if not own:
+        routing, is_official = _from_template(source.template or Template(), terms)
         if terms.kind in ("local", "aws"):
-            found.classes[key]["class"] = "official unchanged" if fetched.official else "custom"
+            found.classes[key]["class"] = "official unchanged" if is_official else "custom"
         return routing
-
-    _validate(routing, terms.binary)
+    _validate(own, terms.binary)
     if terms.kind != "existing" or terms.config_path:
-        found.classes[key]["class"] = "custom"
-        if source.config and source.template is not False and terms.version and routing.config:
-            try:
-                fetched = template.fetch(wanted, terms.version, revision)
-                kind, diff = template.classify(routing.config, config.load(fetched.path))
-                found.classes[key] = {
-                    "class": kind if fetched.official else "custom",
-                    "diff": diff,
-                    "template": fetched.origin,
-                }
-            except BadInput:
-                if source.template:
-                    raise
-                found.classes[key]["class"] = "custom (the official template could not be had for comparison)"
-    return routing
+        found.classes[key] = _against_template(source, own, terms)
+    return own
+
+
+def _attest(terms: Routers, program: Binary, endpoint: Endpoint, own: Routing | None) -> None:
+    """Ask a running router whether it runs this config, and keep its version if it does."""
+    assert terms.url
+    file = own.path if own else None
+    names = own.config.variables if own and file and own.config else []
+    path = endpoint.config_path or file
+    if path and (version := probe.attest(program, path, terms.url, placeholders(names, keep=True))):
+        terms.binary, terms.version, terms.config_path = program, version, path if file else None
+
+
+def _revision(terms: Routers) -> str | None:
+    return terms.binary.revision if terms.binary and terms.binary.version == terms.version else None
+
+
+def _from_template(wanted: Template, terms: Routers) -> tuple[Routing, bool]:
+    if not terms.version and not wanted.ref:
+        raise BadInput(
+            "The official template must match the router's release, which is unverified here. Give the "
+            "router's config as `routing: {config: FILE}`, or list its models as "
+            "`routing: {declared: [...]}`.\n" + template.RECIPE
+        )
+    fetched = template.fetch(wanted, terms.version or "", _revision(terms))
+    try:
+        routing = Routing(origin=fetched.origin, path=str(fetched.path), config=config.load(fetched.path))
+        _validate(routing, terms.binary)
+    except BadInput as error:
+        raise template.rejected(fetched.origin, error) from None
+    return routing, fetched.official
+
+
+def _against_template(source: router_spec.Routing, routing: Routing, terms: Routers) -> Json:
+    if not (source.config and source.template is not False and terms.version and routing.config):
+        return {"class": "custom", "diff": []}
+    try:
+        fetched = template.fetch(source.template or Template(), terms.version, _revision(terms))
+        kind, diff = template.classify(routing.config, config.load(fetched.path))
+    except BadInput:
+        if source.template:
+            raise
+        return {"class": "custom (the official template could not be had for comparison)", "diff": []}
+    return {"class": kind if fetched.official else "custom", "diff": diff, "template": fetched.origin}
 
 
 def placeholders(names: list[str], *, keep: bool = False) -> dict[str, str]:
@@ -271,61 +299,6 @@ def _key_check(
 def catalog_file(terms: Routers, source: Config, entry: str) -> Path:
     """Where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
     return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"
-
-
-def _grant_credentials(routing: Routing, reaches: list[Reach], endpoint: Endpoint) -> None:
-    """A launched router gets the variables that its config or the spec names, and no others."""
-    assert routing.config
-    targets = [target for reachable in reaches for target in reachable.targets]
-    sources = {target.credential or "" for target in targets}
-    needed = {source.removeprefix("env:") for source in sources if source.startswith("env:")}
-    ambient = {source.removeprefix("ambient:") for source in sources if source.startswith("ambient:")}
-    named = [
-        name for name in routing.config.variables if name != SIMULATED_URL and not name.startswith(LITERAL)
-    ]
-    present = {name for name in (*named, *ambient) if name in os.environ}
-    routing.credentials = {name: f"env:{name}" for name in sorted(needed | present)} | endpoint.credentials
-    routing.logins = sorted({str(target.provider) for target in targets if providers.uses_login(target)})
-    keyless = {
-        variable: target.provider
-        for target in targets
-        if target.catalog_id
-        and (variable := (target.credential or "").removeprefix("ambient:")) in ambient
-        and variable not in routing.credentials
-    }
-    problems = Problems(
-        f"The provider {provider} has no key. Export {variable}, or give it under `endpoint.credentials`."
-        for variable, provider in keyless.items()
-    )
-    for reference in routing.credentials.values():
-        with problems.collecting():
-            secrets.resolve(reference)
-    problems.check()
-
-
-def _grant_host_secrets(routing: Routing, reaches: list[Reach], endpoint: Endpoint) -> None:
-    """Nothing that is secret travels from this machine to a host on AWS."""
-    assert routing.config
-    targets = [target for reachable in reaches for target in reachable.targets]
-    sources = {target.credential or "" for target in targets}
-    needed = {source.removeprefix("env:") for source in sources if source.startswith("env:")}
-    problems = Problems(
-        f"`endpoint.credentials.{name}` must say where in AWS the host reads this key: "
-        "aws-secret:NAME or aws-ssm:NAME."
-        for name in sorted(needed | set(endpoint.credentials))
-        if not endpoint.credentials.get(name, "").startswith(("aws-secret:", "aws-ssm:"))
-    )
-    if any(name.startswith(LITERAL) for name in routing.config.variables):
-        problems.append(
-            f"{routing.origin} has a key or a header's value written in it, which would travel in user data. "
-            "Write ${NAME}, and give NAME under `endpoint.credentials`."
-        )
-    if logins := sorted({str(target.provider) for target in targets if providers.uses_login(target)}):
-        problems.append(f"A host on AWS has none of this machine's logins, which {', '.join(logins)} needs.")
-    if SIMULATED_URL in routing.config.variables:
-        problems.append("A host on AWS cannot reach the simulated provider. Use `endpoint: {launch: local}`.")
-    problems.check()
-    routing.host_secrets = dict(sorted(endpoint.credentials.items()))
 
 
 def unused_prices(spec: Routed, terms: Routers) -> list[str]:

@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -39,16 +38,16 @@ def record_source(run: Run, terms: Routers, routing: str) -> str | None:
     if terms.kind == "aws":
         return str(mirror(run, routing))
     name = {"local": "bitrouter.db", "simulated": "simulated.jsonl"}.get(terms.kind)
-    return str(run.folder / "router" / routing / name) if name else terms.records
+    return str(run.router / routing / name) if name else terms.records
 
 
 def mirror(run: Run, routing: str) -> Path:
     """Our copy of the records of a router on another host."""
-    return run.folder / "router" / routing / "remote.jsonl"
+    return run.router / routing / "remote.jsonl"
 
 
 def decision_log(run: Run, routing: str) -> Path:
-    return run.folder / "router" / routing / "policy-decisions.log"
+    return run.router / routing / "policy-decisions.log"
 
 
 @contextmanager
@@ -66,7 +65,7 @@ def started(
     with ExitStack() as stack:
         for key, routing in terms.routings.items():
             routes = [route for route in terms.routes if route.routing == key]
-            folder = approval.run.folder / "router" / key
+            folder = approval.run.router / key
             folder.mkdir(parents=True, exist_ok=True)
             if routing.config:
                 routing.config.write(folder)
@@ -146,7 +145,7 @@ def _launch(
     # The router's sockets go beside its config, and a socket's path must be short.
     work = Path(tempfile.mkdtemp(prefix="bg-", dir="/tmp"))
     stack.callback(shutil.rmtree, work, ignore_errors=True)
-    (work / "data").symlink_to(run.folder / "router" / key)
+    (work / "data").symlink_to(run.router / key)
     port, database = processes.free_port(host), f"sqlite://{work}/data/bitrouter.db"
     path = routing.config.write(work, deployment(routing.config, work, f"{host}:{port}", database))
     for name, text in key_policies(routes).items():
@@ -176,17 +175,15 @@ def _launch(
     }
 
     def serve() -> processes.Child:
-        command, log = [*program.command, "serve", "-c", str(path)], run.folder / "logs" / f"{key}.log"
+        command, log = [*program.command, "serve", "-c", str(path)], run.log(key)
         child = processes.Child(command, env=env, log=log, grace=5, hold=hold)
         stack.callback(child.stop)
         return child
 
     child = serve()
-    url, deadline = f"http://{host}:{port}", time.monotonic() + START_SECONDS
-    while not (probe.is_up(url) and (work / "bitrouter.sock").exists()):
-        if child.poll() is not None or time.monotonic() > deadline:
-            raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
-        time.sleep(0.05)
+    url = f"http://{host}:{port}"
+    if not child.wait_until(lambda: probe.is_up(url) and (work / "bitrouter.sock").exists(), START_SECONDS):
+        raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
 
     check_reach(terms, key, probe.asker(program, path, env))
     return {name: Upstream(url, secret, child, serve) for name, secret in keys.items()}

@@ -158,7 +158,11 @@ def dangling_names(main: Json, lock: Json | None, document: Document, *, has_cat
             yield f"{at} names the policy `{value}`, which is not in the lock.{suggest(value, policies)}"
         if "api_protocol" in place and value not in (*PROTOCOLS, "generate_content", "decisions"):
             yield f"{at}: `{value}` is not a protocol.{suggest(value, PROTOCOLS)}"
-    for name, provider in providers.items():
+    yield from _incomplete_models(main, document)
+
+
+def _incomplete_models(main: Json, document: Document) -> Iterator[str]:
+    for name, provider in entries(main, "providers").items():
         if not all(dig(model, "id") for model in provider.get("models") or []):
             yield f"{document.where(('providers', name, 'models'))}: every model needs an `id`."
     for name, model in entries(main, "models").items():

@@ -82,10 +82,7 @@ class _Walk:
         ):
             hops = [(provider, model)]
         elif virtual:
-            hops = [(hop["provider"], hop["service_id"]) for hop in virtual["endpoints"]]
-            hops = [hop for hop in hops if self._active(hop[0]) or hop[0] not in self.providers]
-            if virtual.get("strategy") == "cascade":
-                hops = sorted((hop for hop in hops if self._passes(hop[0], filters)), key=lambda hop: hop[0])
+            hops = self._endpoints(virtual, filters)
         else:
             hops = [(provider, name) for provider in self._declaring(name, filters)]
             if not hops and self.config.has_catalog:
@@ -98,6 +95,13 @@ class _Walk:
                 f"`{name}`.{suggest(name, set(known) - {name})}"
             )
         return tuple(target for hop in hops for target in self.targets(*hop))
+
+    def _endpoints(self, virtual: Json, filters: tuple[Json, ...]) -> list[tuple[str, str]]:
+        hops = [(hop["provider"], hop["service_id"]) for hop in virtual["endpoints"]]
+        hops = [hop for hop in hops if self._active(hop[0]) or hop[0] not in self.providers]
+        if virtual.get("strategy") == "cascade":
+            return sorted((hop for hop in hops if self._passes(hop[0], filters)), key=lambda hop: hop[0])
+        return hops
 
     def targets(self, provider: str, model: str) -> list[Target]:
         return providers.targets(provider, self.providers.get(provider, {}), model, inherits=self.inherits)

@@ -66,6 +66,11 @@ class _Metering(Terms):
     routers: Routers | None = None
 
 
+def routers_of(plan: Plan) -> Routers | None:
+    """Read the routers of any workload's plan."""
+    return _Metering.of(plan).routers
+
+
 def spend_is_unseen(plan: Plan) -> bool:
     """Whether the plan's calls pass by the meter, to a router whose records we cannot read."""
     terms = _Metering.of(plan)

@@ -1,10 +1,11 @@
 """Permission to spend or change something: for one plan and one flow run, claimed once."""
 
 from pathlib import Path
+from typing import TypedDict, cast
 
 from benchgate.errors import BadInput, NotApproved
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
+from benchgate.runs.plan import Plan, PlanJson
 from benchgate.util import files
 
 _CLAIMED = object()
@@ -19,16 +20,24 @@ class Approval:
         self.run, self.plan = run, plan
 
 
-def claim(run: Run, plan: Plan, *, flow_run: str, approver: str, first_use_only: bool = False) -> Approval:
+def claim(
+    run: Run,
+    plan: Plan,
+    *,
+    flow_run: str,
+    approver: str,
+    in_advance: bool = False,
+    first_use_only: bool = False,
+) -> Approval:
     """Spend an answer. Of any number of retries and racing processes, one gets the `Approval`."""
-    record = {"digest": plan.digest, "run_id": run.id, "flow_run": flow_run, "at": files.now()}
+    record: files.Json = {"digest": plan.digest, "run_id": run.id, "flow_run": flow_run, "at": files.now()}
     try:
         files.write_json(_spent(run.folder.parent, plan), record, exclusive=True)
     except FileExistsError:
         if first_use_only:
             refuse_if_spent(plan)
     try:
-        record |= {"approver_claimed": approver}
+        record |= {"approver_claimed": approver, "in_advance": in_advance}
         files.write_json(_file(run, flow_run), {**record, "plan": plan.as_json()}, exclusive=True)
     except FileExistsError:
         refuse_if_claimed(run, flow_run)
@@ -51,9 +60,23 @@ def refuse_if_spent(plan: Plan) -> None:
         )
 
 
-def history(run: Run) -> list[files.Json]:
-    """The approvals that this run has had, oldest first."""
-    return sorted((files.read_json(path) for path in run.approvals.glob("*.json")), key=lambda row: row["at"])
+class Record(TypedDict):
+    digest: str
+    run_id: str
+    flow_run: str
+    at: str
+    approver_claimed: str
+    in_advance: bool
+    """Whether it was given before this run asked, as a standing approval is."""
+    plan: PlanJson
+
+
+def history(run: Run) -> list[Record]:
+    """Read the approvals that this run has had, oldest first."""
+    records = [files.read_json(path) for path in run.approvals.glob("*.json")]
+    for record in records:  # releases up to 0.2.0 marked a standing approval by these words alone
+        record.setdefault("in_advance", record["approver_claimed"].endswith("(standing approval)"))
+    return sorted(cast(list[Record], records), key=lambda record: record["at"])
 
 
 def latest_plan(run: Run) -> Plan:

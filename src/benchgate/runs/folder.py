@@ -8,17 +8,62 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.runs.events import EventLog
 from benchgate.util import files
-from benchgate.util.files import Json
 
-STATES = {0: "completed", 1: "failed", 2: "failed", 3: "declined", 4: "stopped", 130: "interrupted"}
+if TYPE_CHECKING:
+    from benchgate.runs.plan import PlanJson
+
+type State = Literal[
+    "waiting", "running", "ready", "completed", "failed", "declined", "stopped", "interrupted", "crashed"
+]
+
+STATES: dict[int, State] = {
+    0: "completed",
+    1: "failed",
+    2: "failed",
+    3: "declined",
+    4: "stopped",
+    130: "interrupted",
+}
 """The state that each exit code leaves."""
 INVENTORY = "inventory.sha256"
 ENDING_BYTES = 4096
+
+
+class RunState(TypedDict, total=False):
+    """What `state.json` holds."""
+
+    state: State
+    exit_code: int | None
+    reason: str | None
+    workload: str
+    """Set for a run that only holds a file to upload, and so has no plan yet."""
+    version: str
+    spec: str
+    flow_run: str
+    created_at: str
+    updated_at: str
+
+
+class Question(TypedDict):
+    """What the gate is asking, and where an answer must go."""
+
+    asker: str
+    number: int
+    key: str
+    api_url: str
+    flow_run: str
+    suspended: bool
+    expires_at: str
+    remarks: list[str]
+    plan: "PlanJson"
+    plan_link: str
+    run_link: str
+    run_dir: str
 
 
 class Busy(BenchgateError):
@@ -35,6 +80,12 @@ class Run:
         self.approvals = folder / "approvals"
         self.jobs = folder / "jobs"
         self.report = folder / "report"
+        self.smoke = folder / "smoke"
+        self.harbor = folder / "harbor"
+        self.router = folder / "router"
+        self.aws = folder / "aws"
+        self.reused = folder / "reused"
+        self.set_aside = folder / "set-aside"
         self.stop_request = folder / ".stop"
         self.question_file = folder / ".question.json"
         self.progress_file = folder / ".progress.json"
@@ -53,37 +104,46 @@ class Run:
     def resume_command(self) -> str:
         return f"benchgate resume {shlex.quote(str(self.folder))}"
 
+    def log(self, name: str) -> Path:
+        return self.folder / "logs" / f"{name}.log"
+
     def register(self) -> None:
         """Let the run be found by its id, from any folder."""
         files.write_json(files.home() / "runs" / f"{self.id}.json", {"folder": str(self.folder)})
 
-    def question(self) -> Json | None:
-        """What the gate is asking, while an answer can still reach it."""
-        try:
-            question = files.read_json(self.question_file)
-        except BadInput:
+    def last_question(self) -> Question | None:
+        with suppress(BadInput):
+            return cast(Question, files.read_json(self.question_file))
+        return None
+
+    def question(self) -> Question | None:
+        """Return what the gate is asking, while an answer can still reach it."""
+        if not (question := self.last_question()):
             return None
         still_open = files.now() < question["expires_at"] if question["suspended"] else self.is_owned()
         return question if still_open else None
 
-    def recorded(self) -> Json:
-        return files.read_json(self._state)
+    def is_asking(self, question: Question) -> bool:
+        return (current := self.question()) is not None and current["key"] == question["key"]
 
-    def state(self) -> Json:
-        """What was last written, corrected for a process that has gone without a word."""
+    def recorded(self) -> RunState:
+        return cast(RunState, files.read_json(self._state))
+
+    def state(self) -> RunState:
+        """Return what was last written, corrected for a process that has gone without a word."""
         owned = self.is_owned()
         state = self.recorded()
         if self.question():
             return state | {"state": "waiting", "exit_code": None, "reason": None}
         if state["state"] == "running" and not owned and not self.is_owned():
             with suppress(OSError, ValueError):
-                return state | dict(json.loads(self._ending.read_bytes()))
+                return state | cast(RunState, json.loads(self._ending.read_bytes()))
             return state | {"state": "crashed", "exit_code": 1, "reason": "Its process ended without a word."}
         if state["state"] == "waiting" and not owned and not self.is_owned():
             return state | {"state": "declined", "exit_code": 3, "reason": "Nobody approved it in time."}
         return state
 
-    def update(self, **changes: Any) -> None:
+    def update(self, **changes: Unpack[RunState]) -> None:
         """Only the process that owns the run may call this."""
         before = self.recorded() if self.exists else {}
         files.write_json(self._state, {**before, **changes, "updated_at": files.now()})

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import structlog
 from filelock import FileLock
 from pydantic import BaseModel
 
@@ -10,8 +9,7 @@ from benchgate.errors import BenchgateError
 from benchgate.runs.approval import Approval
 from benchgate.runs.plan import Plan, Terms
 from benchgate.util import processes
-
-log = structlog.get_logger()
+from benchgate.util.logs import log
 
 
 class Install(BaseModel):

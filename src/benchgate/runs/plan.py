@@ -3,7 +3,7 @@
 import hmac
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, Self
+from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, cast
 
 from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 from typing_extensions import TypeVar
@@ -113,6 +113,27 @@ class Notes(BaseModel, extra="allow"):
         return cls.model_validate(plan.notes.model_dump(mode="json"))
 
 
+class PlanJson(TypedDict):
+    """A plan as `plan --json` prints it and `plan.json` stores it."""
+
+    digest: str
+    ceiling_usd: float
+    workload: str
+    action: Literal["run", "resume", "publish"]
+    budget: dict[str, int | None]
+    terms: Json
+    title: str
+    output: str
+    trials: int
+    reachable: list[str]
+    rows: list[list[str]]
+    row_keys: list[RowKey]
+    warnings: list[str]
+    failing_rules: list[str]
+    notes: Json
+    approval_timeout_sec: int
+
+
 T = TypeVar("T", bound=Terms, default=Terms, covariant=True)
 N = TypeVar("N", bound=Notes, default=Notes, covariant=True)
 
@@ -177,14 +198,15 @@ class Plan(BaseModel, Generic[T, N]):
 
         return trees.difference(*(trees.rewrite(plan._binding(), blank) for plan in (earlier, self)), most=12)
 
-    def as_json(self) -> Json:
-        return {
+    def as_json(self) -> PlanJson:
+        shown = {
             "digest": self.digest,
             "ceiling_usd": money.usd(self.budget.ceiling),
             **self.model_dump(mode="json"),
             "rows": [[row.label, row.text] for row in self.rows],
             "row_keys": [row.key for row in self.rows],
         }
+        return cast(PlanJson, shown)
 
     def refuse_if_failing(self) -> None:
         """Raise a `GuardStop` for an official run that breaks its board's rules."""

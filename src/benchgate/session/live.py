@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchgate.meter.account import JobAccount
+from benchgate.meter.account import AccountSettings, JobAccount
 from benchgate.meter.relay import Meter
 from benchgate.router import evidence, launch
 from benchgate.router.terms import Routers
@@ -67,24 +67,6 @@ class Session:
         self._routes[job] = route
 
     @contextmanager
-    def metered_endpoint(
-        self,
-        job: str,
-        phase: str,
-        protocol: str,
-        listen: str,
-        request_limit: int | None = None,
-        *,
-        blip_seconds: float | None = None,
-        port: int = 0,
-    ) -> Iterator[tuple[int, str]]:
-        """Yield the meter's port, and a token that works for one job until this block ends."""
-        account = self.account(job, phase, protocol, request_limit)
-        account.stops.blip_seconds = blip_seconds
-        with self.serving(account, listen, port) as bound:
-            yield bound, account.token
-
-    @contextmanager
     def serving(self, account: JobAccount, listen: str, port: int = 0) -> Iterator[int]:
         """Yield the port at which the meter honours the account's token, until this block ends."""
         if not (meter := self._meters.get((listen, port))):
@@ -93,7 +75,9 @@ class Session:
         with meter.serving(account):
             yield meter.port
 
-    def account(self, job: str, phase: str, protocol: str, request_limit: int | None = None) -> JobAccount:
+    def account(
+        self, job: str, phase: str, protocol: str, settings: AccountSettings | None = None
+    ) -> JobAccount:
         """Open one job's account with the meter."""
         route = self._routers.route(self._routes[job])
         upstream = self.upstreams[route.name]
@@ -108,5 +92,5 @@ class Session:
             self.ledger,
             self.stop_signal,
             self._reconciler.expect,
-            request_limit,
+            settings or AccountSettings(),
         )

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,20 @@ class Progress:
     passed: int = 0
     errored: int = 0
     seconds_left: float | None = None
+
+
+class Snapshot(TypedDict):
+    """A run's progress and spend at one moment, as `status --json` shows them."""
+
+    stage: str
+    planned: int
+    finished: int
+    passed: int
+    errored: int
+    seconds_left: float | None
+    spend_usd: float | None
+    ceiling_usd: float | None
+    simulated: bool
 
 
 class ProgressTracker:

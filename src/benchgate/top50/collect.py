@@ -8,6 +8,7 @@ from pathlib import Path
 from benchgate.errors import BadInput
 from benchgate.meter import ledger
 from benchgate.results import accounting, faults, joins
+from benchgate.results.figures import RunSpend
 from benchgate.results.outcomes import Study, Table, WorkloadSection
 from benchgate.runs import approval
 from benchgate.runs.events import DISTURBANCES, Event, Invocation
@@ -39,6 +40,17 @@ def read(path: Path) -> Study | None:
     )
 
 
+def _headline(result: Top50Result, verified: tuple[int, Path] | None, *, live: bool) -> str:
+    summary, why_not = result.summary, result.unrankable
+    done = f"{summary.completed} of {EPISODES} episodes"
+    if summary.claimed_bugs is None:
+        ended = "is still running," if live else "ended in run_error" if summary.run_error else "stopped"
+        return f"{summary.model} {ended} after {done}, so it has no count of bugs."
+    checked = f"{verified[0]} verified" if verified else "not yet verified"
+    rank = f"It cannot be ranked: {'; '.join(why_not)}." if why_not else "It is rankable."
+    return f"{summary.model} claims {count(summary.claimed_bugs, 'bug')} in {done}, {checked}. {rank}"
+
+
 def present(
     found: Top50Result, verified: tuple[int, Path] | None = None, *, live: bool = False
 ) -> WorkloadSection:
@@ -46,13 +58,6 @@ def present(
     summary, why_not = found.summary, found.unrankable
     claimed, done = summary.claimed_bugs, f"{summary.completed} of {EPISODES}"
     partial = f" ({len(summary.claims)} so far in the checkpoint)" if summary.claims else ""
-    if claimed is None:
-        ended = "is still running," if live else "ended in run_error" if summary.run_error else "stopped"
-        headline = f"{summary.model} {ended} after {done} episodes, so it has no count of bugs."
-    else:
-        checked = f"{verified[0]} verified" if verified else "not yet verified"
-        rank = f"It cannot be ranked: {'; '.join(why_not)}." if why_not else "It is rankable."
-        headline = f"{summary.model} claims {count(claimed, 'bug')} in {done} episodes, {checked}. {rank}"
     verdict = found.verdict and ("accepts it" if found.verdict.valid else "; ".join(found.verdict.reasons))
     rows = [
         ["Completed episodes", done],
@@ -67,7 +72,7 @@ def present(
     contract = [[name, value or "unknown"] for name, value in summary.contract.model_dump().items()]
     tokens = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (summary.tokens or {}).items())
     return WorkloadSection(
-        headline=headline,
+        headline=_headline(found, verified, live=live),
         tables=[
             Table("Result", ["Figure", "Value"], rows, "A cap hit is an episode that used all of a counter."),
             Table("Contract", ["Field", "Value"], [["model", summary.model], *contract]),
@@ -92,14 +97,21 @@ def present(
     )
 
 
+def _result_so_far(run: Run, terms: Top50Terms | None) -> tuple[Top50Result | None, bool]:
+    """Return the kept result or else the runner's checkpoint, and whether the runner is still at work."""
+    if (kept := result.of(run)) or not terms or not run.events.last(EpisodesStarted):
+        return kept, False
+    with suppress(BadInput):
+        summary = submission.read(terms.submission)
+        live = run.state()["state"] == "running" and "incomplete after" in str(summary.run_error)
+        return Top50Result(path=terms.submission, summary=summary), live
+    return None, False
+
+
 def study(run: Run) -> Study:
     plan = approval.latest_plan(run)
-    found, live = result.of(run), False
     terms = None if plan.action == "publish" else Top50Terms.of(plan)
-    if not found and terms and run.events.last(EpisodesStarted):
-        with suppress(BadInput):
-            found = Top50Result(path=terms.submission, summary=submission.read(terms.submission))
-            live = run.state()["state"] == "running" and "incomplete after" in str(found.summary.run_error)
+    found, live = _result_so_far(run, terms)
     uploads = [upload for upload in run.events.of(Uploaded) if upload.state != "sending"]
     ids = [upload.submission_id for upload in uploads if upload.submission_id]
     verified = (
@@ -166,7 +178,7 @@ def _nothing_yet(run: Run) -> WorkloadSection:
     return own
 
 
-def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], spend: Json) -> None:
+def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], spend: RunSpend) -> None:
     started, ended = run.events.last(EpisodesStarted), run.events.last(RunnerEnded)
     seconds = None
     if started and ended:

@@ -1,17 +1,15 @@
 """Run the benchmark's container, for its preflight and for its episodes, with its calls through the meter."""
 
-import math
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import structlog
-
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.halt import Halt
 from benchgate.meter import ledger
+from benchgate.meter.account import AccountSettings
 from benchgate.runs.events import Invocation
 from benchgate.runs.folder import Run
 from benchgate.session.execution import Execution
@@ -20,13 +18,12 @@ from benchgate.top50 import engine, result, simulated, submission
 from benchgate.top50.events import EpisodesStarted, ImageReady, Preflight, RunnerEnded
 from benchgate.top50.terms import JOB, Top50Terms, private_folder
 from benchgate.util import files, processes, secrets
+from benchgate.util.logs import log
 
 PREFLIGHT_REQUESTS = 5
 """Its one call, and the client's own retries of it."""
 WIND_DOWN_SECONDS = 60
 """For the runner to meet a refusal and write its last checkpoint."""
-
-log = structlog.get_logger()
 
 
 def prepare(execution: Execution) -> Session:
@@ -67,24 +64,22 @@ def preflight(session: Session) -> None:
         _wait(session, child, lambda: None)
     time.sleep(0.2 * (terms.metering == "direct"))  # for the call's record to land
     session.watch.reconcile()
-    halt, said = session.stop_signal.halt, files.tail(child.log, 1 << 20)
-    if halt and halt.cause in ("user", "disk"):
+    halt, printed = session.stop_signal.halt, files.tail(child.log, 1 << 20)
+    if halt and halt.is_urgent:
         raise halt
-    failures = [line.strip()[:400] for line in re.findall(r"(?m)^\s*FAIL\s.*", said)]
+    failures = [line.strip()[:400] for line in re.findall(r"(?m)^\s*FAIL\s.*", printed)]
     if halt:
-        failures.append(re.sub(r"^The smoke of \S+ failed: ", "The meter saw that ", str(halt)))
-    if "called /v1/responses" in str(halt):
-        failures.append("Say `protocol: responses` for this model.")
+        failures.append(f"The meter saw that {halt.detail}." if halt.cause == "smoke" else str(halt))
     if child.poll() and not failures:
         failures.append(f"It exited with {child.poll()}: {child.output_tail()}")
     if not failures and not terms.spend_is_unseen and not ledger.read(run.ledger):
         failures.append("It made no call that we could see, so the ceiling would not hold this runner.")
-    passes = ", ".join(re.findall(r"(?m)^\s*PASS\s+([^:\n]+)", said))
+    passes = ", ".join(re.findall(r"(?m)^\s*PASS\s+([^:\n]+)", printed))
     text = "\n  ".join(["failed:", *failures]) if failures else f"passed: {passes or 'it exited with 0'}"
     run.events.append(Preflight(text=text, passed=not failures))
     if failures:
         raise Halt(
-            halt.cause if halt and halt.cause in ("ceiling", "policy", "quota") else "smoke",
+            session.stop_signal.smoke_cause(),
             f"The preflight {text}\nThat ends this run. Its log is {child.log}.",
         )
     log.info("Preflight passed")
@@ -123,26 +118,25 @@ def keep(run: Run, terms: Top50Terms) -> result.Top50Result | None:
 
 def conclude(session: Session) -> None:
     """Keep and validate whatever the runner wrote, and then raise why it is not a whole run."""
-    terms, halt = Top50Terms.of(session.approval.plan), session.stop_signal.halt
+    terms = Top50Terms.of(session.approval.plan)
     kept = keep(session.run, terms)
     failure = result.failure(kept, official=terms.intent == "official")
-    if halt and (failure or halt.cause == "policy"):
+    if halt := session.stop_signal.after_work(finished=not failure):
         raise Halt(halt.cause, f"{halt}\n{result.what_is_left(kept)}")
     if failure:
         raise failure
 
 
 def _wait(session: Session, child: processes.Child, look: Callable[[], None]) -> None:
-    """The meter refuses the next call of a run that is stopping, and the runner then ends by itself."""
-    deadline = math.inf
-    metered = Top50Terms.of(session.approval.plan).metering == "meter"
-    while child.poll() is None and time.monotonic() < deadline:
-        time.sleep(0.1)
+    """Wait for the runner. The meter refuses the next call of a stopping run, and the runner then ends."""
+    stop_signal = session.stop_signal
+
+    def halt_after_a_look() -> Halt | None:
         look()
-        if halt := session.stop_signal.halt:
-            if halt.cause in ("user", "disk") or not metered:
-                return
-            deadline = min(deadline, time.monotonic() + WIND_DOWN_SECONDS)
+        return stop_signal.halt
+
+    if child.wait_until(halt_after_a_look) and Top50Terms.of(session.approval.plan).metering == "meter":
+        child.wait_until(lambda: stop_signal.urgent, WIND_DOWN_SECONDS)
 
 
 @contextmanager
@@ -160,7 +154,7 @@ def _runner(session: Session, terms: Top50Terms, phase: str) -> Iterator[process
             argv += [*engine.output_flags(terms.engine, terms.submission.parent), image.id]
         run.events.append(Invocation(text=" ".join(argv), job=JOB, phase=phase))
         log.info("Starting the runner", phase=phase)
-        path = run.folder / "logs" / f"{phase}.log"
+        path = run.log(phase)
         child = processes.Child(argv, env={"API_KEY": key}, log=path, grace=5, hold=session.hold)
         stack.callback(secrets.redact_file, path)  # a provider's error can quote the key that it refused
         stack.callback(engine.remove_containers, terms.engine, run)
@@ -176,12 +170,15 @@ def connection(
     model, host = terms.model, terms.engine.host
     if terms.metering == "meter":
         assert terms.engine.listen
-        account = session.account(
-            JOB, phase, model.protocol, PREFLIGHT_REQUESTS if phase == "preflight" else None
+        settings = AccountSettings(
+            request_limit=PREFLIGHT_REQUESTS if phase == "preflight" else None,
+            client_retries=True,
+            hold_on_stop=False,
+            stop_status=401,  # the one status that the client retries for no provider
+            is_provider=model.provider,
+            upstream_label="endpoint" if model.provider else "router",
         )
-        account.provider, account.peer = model.provider, "endpoint" if model.provider else "router"
-        account.hold, account.refusal = False, 401  # the one status that the client retries for no provider
-        account.patient = True
+        account = session.account(JOB, phase, model.protocol, settings)
         with session.serving(account, terms.engine.listen) as port:
             yield (
                 f"http://{host}:{port}" + ("/v1" if model.protocol != "messages" else ""),

@@ -3,10 +3,7 @@
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
-
-import structlog
 
 from benchgate.errors import BenchgateError
 from benchgate.session.live import Session
@@ -14,11 +11,10 @@ from benchgate.top50 import checkout, engine
 from benchgate.top50.events import ImageOrigin, ImageReady, PullFailed
 from benchgate.top50.terms import Top50Terms
 from benchgate.util import processes
+from benchgate.util.logs import log
 
 BUILT = "benchgate-top50-local"
 """A build gets a name of ours, so that it neither replaces nor passes for the published image."""
-
-log = structlog.get_logger()
 
 
 def get(session: Session) -> None:
@@ -64,14 +60,13 @@ def _make(session: Session, terms: Top50Terms, target: str, image: str) -> str |
         child = processes.Child(
             checkout.make(terms.checkout.path, target, f"IMAGE={image}"),
             env={"PATH": f"{names}{os.pathsep}{os.environ.get('PATH', os.defpath)}"},
-            log=session.run.folder / "logs" / f"{target}.log",
+            log=session.run.log(target),
             grace=1,
             hold=session.hold,
         )
         try:
-            while child.poll() is None:
+            if child.wait_until(lambda: session.stop_signal.halt):
                 session.stop_signal.check()
-                time.sleep(0.1)
         finally:
             child.stop()
     return f"{child.output_tail()} (see {child.log})" if child.poll() else None

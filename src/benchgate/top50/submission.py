@@ -100,20 +100,20 @@ def looks_like_one(path: Path) -> bool:
     return path.name == "submission.json" or (head.startswith(b"{") and bool(_OWN_KEYS.search(head)))
 
 
-def read(path: Path) -> Summary:
+def _parsed(path: Path) -> tuple[object, _File]:
     try:
         data = json.loads(read_text(path, limit=MAX_BYTES))
-        file = _File.model_validate(data)
+        return data, _File.model_validate(data)
     except ValidationError as error:  # its own text would quote the file
         first = error.errors()[0]
-        said = (
+        problem = (
             "it is missing"
             if first["type"] == "missing"
             else first["msg"].replace("Input should be", "expected")
         )
         place = f"`{trees.dotted(first['loc'])[:80]}`: " if first["loc"] else ""
-        said = "expected a JSON object" if first["type"] == "model_type" else said
-        raise BadInput(f"{path} is not a Top50 submission: {place}{said}.") from None
+        problem = "expected a JSON object" if first["type"] == "model_type" else problem
+        raise BadInput(f"{path} is not a Top50 submission: {place}{problem}.") from None
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}, line {error.lineno} is not JSON ({error.msg}). Is the file whole?") from None
     except (RecursionError, ValueError):
@@ -121,6 +121,9 @@ def read(path: Path) -> Summary:
             f"{path} is not a Top50 submission: it is nested too deep, or a number is too long."
         ) from None
 
+
+def read(path: Path) -> Summary:
+    data, file = _parsed(path)
     tokens, hits = Counter[str](), dict.fromkeys(CAPS, 0)
     for phase in (file.triage, *file.episodes):
         usage = (phase and phase.usage) or {}

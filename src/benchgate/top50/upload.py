@@ -12,6 +12,7 @@ from benchgate import __version__
 from benchgate.audit import checks
 from benchgate.audit.checklist import PERSON
 from benchgate.audit.listing import describe
+from benchgate.audit.scan import Finding
 from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
 from benchgate.lifecycle import finish_run
 from benchgate.runs import approval, registry
@@ -82,7 +83,7 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
     with own.owned():
         why_not = "; ".join(result.keep(own, path, folder).unrankable)
         own.update(
-            state=runs.STATES[GuardStop.exit_code] if why_not else finish_run.READY,
+            state=runs.STATES[GuardStop.exit_code] if why_not else "ready",
             exit_code=GuardStop.exit_code if why_not else 0,
             reason=why_not or f"It holds {path}, for `benchgate publish`.",
             workload="top50",
@@ -129,23 +130,14 @@ def plan(run: Run, options: Options) -> Plan:
         )
     _token(options, url)
 
-    audited, name = (
-        checks.audit(run.folder, collect.study, extra_secrets=[options.token]),
-        str(kept_file(run).relative_to(run.folder)),
-    )
-    checks.require_own_secrets(audited)
-    sent = [finding for finding in audited.findings if finding.file == name or finding.level == "integrity"]
-    if blocking := [finding for finding in sent if finding.blocks]:
-        raise GuardStop(f"The audit blocks this upload:{describe(blocking, folder=run.folder)}")
-    if audited.checksums[name] != found.sha256:
-        raise GuardStop(f"{kept_file(run)} has changed since the run kept it, so it is not uploaded.")
+    checksum, sent = _audited(run, found.sha256, options.token)
 
     assert found.checkout
     client, summary = checkout.inspect(options.checkout or found.checkout), found.summary
     upload = Upload(
         run=run.id,
         url=url,
-        sha256=audited.checksums[name],
+        sha256=checksum,
         client=client.path,
         client_digest=client.digest,
         options=options,
@@ -185,6 +177,19 @@ def plan(run: Run, options: Options) -> Plan:
         warnings=[item.detail for item in items if item.result == PERSON]
         + ([f"This may make a duplicate. {earlier.text}"] if earlier else []),
     )
+
+
+def _audited(run: Run, expected: str | None, token: str) -> tuple[str, list[Finding]]:
+    """Audit the kept file, and return its checksum and findings. Raises a `GuardStop` if it must stay."""
+    audit = checks.audit(run.folder, collect.study, extra_secrets=[token])
+    name = str(kept_file(run).relative_to(run.folder))
+    checks.require_own_secrets(audit)
+    sent = [finding for finding in audit.findings if finding.file == name or finding.level == "integrity"]
+    if blocking := [finding for finding in sent if finding.blocks]:
+        raise GuardStop(f"The audit blocks this upload:{describe(blocking, folder=run.folder)}")
+    if audit.checksums[name] != expected:
+        raise GuardStop(f"{kept_file(run)} has changed since the run kept it, so it is not uploaded.")
+    return audit.checksums[name], sent
 
 
 def _standing(run: Run, *, test: bool) -> Uploaded | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchgate.results import compare, summary
+from benchgate.results.figures import Comparison
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.results.pairs import Tasks, by_task
 from benchgate.trajectories import facts, pairing, view
@@ -36,13 +37,22 @@ def _mean(outcomes: list[Outcome]) -> float:
     return fmean(outcome.score for outcome in outcomes)
 
 
-def _route(arm: RouteResults, baseline: RouteResults | None, pair: Json | None) -> Json:
-    """A loss is a task with a lower mean than the baseline's; with no baseline, one short of a pass."""
+def _comparable(
+    baseline: RouteResults | None, arm: RouteResults, pair: Comparison | None, tasks: Tasks
+) -> Tasks:
+    """Return the baseline's trials of those tasks on which the two can be compared."""
+    if not baseline or not pair or pair["verdict"] == "not-comparable":
+        return {}
+    changed = set(pair["left_out"]["different_checksum"])
+    return {
+        task: own for task, own in by_task(baseline, arm).items() if task in tasks and task not in changed
+    }
+
+
+def _route(arm: RouteResults, baseline: RouteResults | None, pair: Comparison | None) -> Json:
+    """Group a route's losses. A loss is a task with a lower mean than the baseline's, or else than a pass."""
     tasks = by_task(arm, baseline or arm)
-    theirs: Tasks = {}
-    if baseline and pair and pair["verdict"] != "not-comparable":
-        changed = set(pair["left_out"]["different_checksum"])
-        theirs = {t: own for t, own in by_task(baseline, arm).items() if t in tasks and t not in changed}
+    theirs = _comparable(baseline, arm, pair, tasks)
     bars = {task: _mean(own) for task, own in theirs.items()} or dict.fromkeys(tasks, 1.0)
     gaps = {task: gap for task, bar in bars.items() if (gap := bar - _mean(tasks[task])) > 1e-12}
     lost: list[_Seen] = []

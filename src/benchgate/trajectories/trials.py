@@ -12,6 +12,7 @@ from pathlib import Path
 from benchgate.meter.pricing import Usage
 from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.runs import approval
+from benchgate.runs.plan import Terms
 from benchgate.trajectories import atif, chat, facts, pairing, rollout, view
 from benchgate.trajectories.atif import Trajectory
 from benchgate.trajectories.redaction import run_of
@@ -166,11 +167,15 @@ def _cost(outcome: Outcome, result: Json) -> Json:
     }
 
 
+class _Intended(Terms):
+    intent: str | None = None
+
+
 @lru_cache(maxsize=64)
 def _origin(job: Path) -> tuple[str, bool]:
     """The id of the job's run, or else its own name; and whether it was planned as an official run."""
     if run := run_of(job):
-        return run.id, approval.latest_plan(run).terms.as_json().get("intent") == "official"
+        return run.id, _Intended.of(approval.latest_plan(run)).intent == "official"
     return job.name, False
 
 

@@ -9,6 +9,7 @@ from typing import cast
 
 from benchgate.errors import BadInput, suggest
 from benchgate.results import pairs, summary
+from benchgate.results.figures import Amount
 from benchgate.results.outcomes import Cost, Outcome, Request, Study
 from benchgate.trajectories import atif, facts, pairing
 from benchgate.trajectories.atif import Step, ToolCall, Trajectory
@@ -160,10 +161,11 @@ def trajectory_of(outcome: Outcome) -> Trajectory:
     return Trajectory(gaps=["The trial's files are not at hand, so its steps are unknown."])
 
 
-def cost_json(cost: Cost) -> Json:
+def cost_json(cost: Cost) -> Amount:
     low = None if cost.high is None else cost.low
-    amounts = {"usd": cost.value, "low_usd": low, "high_usd": cost.high}
-    return {name: money.usd(amount) for name, amount in amounts.items()} | {"kind": cost.kind}
+    return Amount(
+        usd=money.usd(cost.value), low_usd=money.usd(low), high_usd=money.usd(cost.high), kind=cost.kind
+    )
 
 
 def _trial(outcome: Outcome, trajectory: Trajectory, redact: Redactor) -> Json:

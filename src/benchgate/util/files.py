@@ -6,7 +6,7 @@ import json
 import os
 import stat
 import uuid
-from collections.abc import Iterable, Iterator, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -78,7 +78,7 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def write_json(path: Path, data: Json, *, exclusive: bool = False) -> None:
+def write_json(path: Path, data: Mapping[str, object], *, exclusive: bool = False) -> None:
     write_text(path, json.dumps({"format": FORMAT, **data}, indent=2) + "\n", exclusive=exclusive)
 
 

@@ -1,5 +1,6 @@
 """Our own JSON Lines files: appended a whole line at a time, and read less a line that a crash tore."""
 
+import fcntl
 import json
 import os
 import threading
@@ -16,13 +17,20 @@ _TAIL_BYTES = 1 << 16
 class AppendLog:
     """A file that one process appends to, from any thread. A write that fails leaves nothing behind."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, exclusive: bool = False) -> None:
+        """With `exclusive`, raise a `BlockingIOError` if another writer has the file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path, self._lock = path, threading.Lock()
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)
+        try:
+            if exclusive:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            files.sync_folder(path.parent)
+        except OSError:
+            os.close(self._file)
+            raise
         self._size = self._end_of_last_line()
-        os.ftruncate(self._file, self._size)
-        files.sync_folder(path.parent)
+        self._is_torn = self._size < os.fstat(self._file).st_size
 
     def _end_of_last_line(self) -> int:
         end = os.fstat(self._file).st_size
@@ -33,9 +41,12 @@ class AppendLog:
             end = start
         return 0
 
-    def append(self, row: Json) -> None:
-        data = rest = (json.dumps({"format": files.FORMAT, **row}) + "\n").encode()
+    def append(self, *rows: Json) -> None:
+        data = rest = "".join(json.dumps({"format": files.FORMAT, **row}) + "\n" for row in rows).encode()
         with self._lock:
+            if self._is_torn:  # half a line was never acted on
+                os.ftruncate(self._file, self._size)
+                self._is_torn = False
             try:
                 while rest:
                     rest = rest[os.write(self._file, rest) :]
@@ -49,7 +60,8 @@ class AppendLog:
         start = 0
         with self.path.open("rb") as file:
             for line in file:
-                yield start, (start := start + len(line))
+                if line.endswith(b"\n"):
+                    yield start, (start := start + len(line))
 
     def read(self, start: int, end: int) -> Json:
         return files.checked_format(json.loads(os.pread(self._file, end - start, start)), str(self.path))
@@ -67,7 +79,7 @@ class AppendLog:
 _APPENDING = threading.Lock()
 
 
-def append(path: Path, row: Json) -> None:
-    """Put one row on disk, in a file that is seldom written."""
+def append(path: Path, *rows: Json) -> None:
+    """Put rows on disk, in a file that is seldom written."""
     with _APPENDING, closing(AppendLog(path)) as log:
-        log.append(row)
+        log.append(*rows)

@@ -1,6 +1,7 @@
 """Start other programs: in an empty folder, with an allow-listed environment, and never orphaned."""
 
 import io
+import math
 import os
 import selectors
 import signal
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,17 +37,8 @@ _INHERITED = """
 """
 MAX_OUTPUT_BYTES = 64 << 20
 """For each stream of a program that is asked a question."""
+_POLL_SECONDS = 0.05
 _FOR_INSTALLERS = ("UV_", "PIP_", "CARGO_", "RUSTUP_", "PYENV_")
-
-
-def python(code: str) -> list[str]:
-    """The command that runs `code` in our own Python.
-
-    After Prefect's or Harbor's imports, a full search for garbage takes up to a second. So it searches
-    seldom, and not at exit.
-    """
-    seldom = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)"
-    return [sys.executable, "-c", f"{seldom}; {code}"]
 
 
 def child_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -172,6 +164,15 @@ class Child:
 
     def poll(self) -> int | None:
         return self._process.poll()
+
+    def wait_until(self, condition: Callable[[], object], seconds: float = math.inf) -> bool:
+        """Wait for `condition`. Return False if the program exits, or the time runs out, before it holds."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if self.poll() is not None or time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
 
     def output_tail(self) -> str:
         return output_tail(files.tail(self.log))

@@ -32,7 +32,18 @@ readers: dict[str, Callable[[str], str]] = {
     "env": _from_env,
     "file": lambda name: read_text(Path(name), limit=1 << 16),
 }
-"""How each scheme is read. `benchgate.infra` adds those that need Prefect or AWS."""
+"""The schemes that need no server. Each other has an entry point, which is loaded when it is needed."""
+
+
+def _reader(scheme: str) -> Callable[[str], str]:
+    if scheme in readers:
+        return readers[scheme]
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="benchgate.secrets", name=scheme):
+        reader: Callable[[str], str] = entry.load()
+        return reader
+    raise BadInput(f"Nothing here can read a secret at `{scheme}:`. Install benchgate again.")
 
 
 def check_reference(reference: str) -> str:
@@ -49,7 +60,7 @@ def check_reference(reference: str) -> str:
 
 def resolve(reference: str) -> str:
     scheme, _, name = reference.partition(":")
-    value = readers[scheme](name).strip()
+    value = _reader(scheme)(name).strip()
     if not value or not value.isprintable():
         raise BadInput(f"The secret at {reference} is empty or is more than one line of text.")
     return remember(value)

@@ -33,6 +33,15 @@ def rewrite(tree: Any, change: Callable[[Place, Any], Any], place: Place = ()) -
     return change(place, tree)
 
 
+def with_keys_of(model: Any, tree: Any) -> Any:
+    """Copy `tree`, less the keys that `model` lacks in the same place."""
+    if isinstance(model, dict) and isinstance(tree, dict):
+        return {key: with_keys_of(model[key], value) for key, value in tree.items() if key in model}
+    if isinstance(model, list) and isinstance(tree, list):
+        return [*map(with_keys_of, model, tree), *tree[len(model) :]]
+    return tree
+
+
 def dig(tree: Any, *place: str | int) -> Any:
     """The value at `place`, or None."""
     for part in place:

@@ -1,6 +1,6 @@
 """Read the files that people write: any common encoding, and errors that name the line."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,16 +18,9 @@ MAX_VALUES = 200_000
 MAX_CHARACTERS = 4 * MAX_YAML_BYTES
 """Values and characters are counted after aliases are expanded."""
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path, *, limit: int | None = None) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line ending."""
+    """Read UTF-8, UTF-16 or UTF-32, with any line ending."""
     try:
         with path.open("rb") as file:
             raw = file.read(-1 if limit is None else limit + 1)
@@ -35,11 +28,8 @@ def read_text(path: Path, *, limit: int | None = None) -> str:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     if limit is not None and len(raw) > limit:
         raise BadInput(f"{path} is larger than the limit of {limit:,} bytes.")
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}, line {line} is not UTF-8. Save the file as UTF-8.") from None
@@ -87,7 +77,7 @@ def read_yaml(path: Path) -> Document:
         r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text
     )  # pasted from a page
     if text.lstrip().startswith("{"):
-        text = re.sub(r"(?m)^\t+", lambda accounts: " " * len(accounts[0]), text)  # JSON may indent with tabs
+        text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)  # JSON may indent with tabs
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

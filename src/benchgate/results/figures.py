@@ -1,0 +1,233 @@
+"""The shape of a report's JSON, from which every other form of the report is made.
+
+Scores and differences are fractions, and what is unknown is None.
+"""
+
+from typing import Literal, TypedDict
+
+from benchgate.meter.ledger import Spend
+
+type Rule = Literal["reward-kept", "errors-zeroed"]
+type Verdict = Literal["better", "no-worse", "worse", "inconclusive", "not-comparable"]
+type CostVerdict = Literal["cheaper", "dearer", "unclear", "unknown"]
+type CostKind = Literal[
+    "released", "billed", "computed", "upper-bound", "agent-estimate", "stated", "range", "unknown"
+]
+
+
+class TrialCounts(TypedDict):
+    planned: int | None
+    finished: int
+    passed: int | None
+    failed: int | None
+    errored: int
+    unfinished: int
+    fault_decided: int
+
+
+class Score(TypedDict):
+    reward_kept: float | None
+    errors_zeroed: float | None
+    harbor_mean: float | None
+    with_reruns: float | None
+    by_task: float | None
+    at_most: float | None
+    interval: list[float] | None
+    standard_error: float | None
+    pass_at_k: dict[str, float]
+
+
+class Amount(TypedDict):
+    usd: float | None
+    kind: CostKind
+    low_usd: float | None
+    high_usd: float | None
+
+
+class CostFigures(Amount):
+    per_solved_usd: float | None
+    known_kind: CostKind
+    unknown_trials: int
+    dearest_share: float | None
+
+
+class Latency(TypedDict):
+    median: float
+    p95: int
+
+
+class Join(TypedDict):
+    requests: int
+    with_record: int
+    with_trial: int
+    with_equal_cost: int
+
+
+class Traffic(TypedDict, total=False):
+    """A route's requests, as far as they are known. The last four need the router's records."""
+
+    requests: int
+    failed_requests: int
+    tokens: dict[str, int] | None
+    cache_share: float | None
+    latency_ms: Latency | None
+    notional_usd: float | None
+    model_mix: dict[str, int]
+    fallbacks: int | None
+    tiers: dict[str, int]
+    join: Join
+
+
+class Faults(TypedDict):
+    requests: int | None
+    failed_requests: int | None
+    trials: int
+    decided_trials: int
+    rate: float | None
+    unknown_trials: int
+
+
+class ReusedFrom(TypedDict):
+    source: str
+    ended: str | None
+
+
+class Sample(TypedDict):
+    tasks: int
+    of: int
+    mean: float | None
+
+
+class RouteFigures(TypedDict):
+    name: str
+    group: str
+    benchmark: str | None
+    agent: str | None
+    entry: str | None
+    complete: bool | None
+    measured: bool
+    unscored: str | None
+    needs_gold: bool
+    tasks: int
+    trials: TrialCounts
+    score: Score
+    cost: CostFigures
+    traffic: Traffic
+    faults: Faults
+    errors: dict[str, int]
+    damaged: list[str]
+    reused: ReusedFrom | None
+    sample: Sample | None
+    on_frontier: bool | None
+
+
+class Difference(TypedDict):
+    """The difference is that of the known trials. Its interval and p hold whatever the unknown ones are."""
+
+    shared_tasks: int
+    known_tasks: int
+    unknown_trials: int
+    wins: int
+    losses: int
+    difference: float | None
+    interval: list[float] | None
+    level: float | None
+    p_value: float | None
+    p_value_unadjusted: float | None
+    p_exact: bool | None
+
+
+class Saving(TypedDict):
+    """A saving is a fraction of the baseline's cost."""
+
+    saving: float | None
+    saving_bounds: list[float | None] | None
+    saving_interval: list[float] | None
+    cost_verdict: CostVerdict
+    cost_reason: str | None
+    cost_tasks: int
+
+
+class StageFigures(TypedDict):
+    round: int
+    rounds: int
+    alpha: float
+    all_tasks: int
+
+
+class Comparison(Difference, Saving):
+    baseline: str
+    route: str
+    group: str
+    left_out: dict[str, list[str]]
+    unequal_settings: list[str]
+    unequal_names: list[str]
+    """The names of those settings."""
+    same_model: str | None
+    stage: StageFigures | None
+    verdict: Verdict
+    reason: str | None
+    sentence: str
+
+
+class RunSpend(Spend):
+    ceiling_usd: float | None
+    smoke_usd: float | None
+    discarded_usd: float | None
+
+
+class MatrixSpend(RunSpend):
+    judge_usd: float | None
+    analyst_usd: float | None
+    search_usd: float | None
+
+
+class HistoryRow(TypedDict):
+    run: str
+    group: str
+    name: str
+    score: float | None
+    cost: CostFigures
+    complete: bool | None
+    reused: ReusedFrom | None
+    unknown_trials: int
+    simulated: bool
+    flags: list[str]
+
+
+class ProvenanceRow(TypedDict):
+    label: str
+    text: str
+
+
+class TableFigures(TypedDict):
+    title: str
+    head: list[str]
+    rows: list[list[str]]
+    note: str
+
+
+class Report(TypedDict):
+    """A workload may add keys of its own, such as `matrix` and `quant`."""
+
+    title: str
+    headline: str
+    simulated: bool
+    margin_points: float
+    margin_post_hoc: bool
+    rule: Rule
+    routes: list[RouteFigures]
+    comparisons: list[Comparison]
+    spend: RunSpend | None
+    history: list[HistoryRow]
+    provenance: list[ProvenanceRow]
+    limits: list[str]
+    scored: bool
+    resumable: bool
+    tables: list[TableFigures]
+
+
+class WrittenReport(Report):
+    report: str | None
+    """The path of the page, if one was written."""
+    excerpts: str | None

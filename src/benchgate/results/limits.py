@@ -1,0 +1,48 @@
+"""The limits that a report lists: what its figures do not show."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from benchgate.results.figures import Comparison
+from benchgate.results.outcomes import RouteResults, Study
+from benchgate.util.markup import some
+
+
+def of(study: Study, comparisons: list[Comparison]) -> list[str]:
+    limits = list(study.limits)
+    if study.simulated:
+        limits.insert(0, "The models are simulated. These figures say nothing about any real model.")
+    if study.post_hoc and comparisons:
+        limits.append("The margin was chosen after the results existed (post hoc).")
+    routes_by_note: dict[str, dict[str, None]] = defaultdict(dict)
+    for arm in study.arms:
+        for note in _of_route(arm):
+            routes_by_note[note][arm.name] = None
+    limits += [f"{some(list(names))}: {note}" for note, names in routes_by_note.items()]
+    return limits + [
+        f"{pair['route']} against {pair['baseline']}: {limit}"
+        for pair in comparisons
+        for limit in _of_pair(pair)
+    ]
+
+
+def _of_route(arm: RouteResults) -> Iterator[str]:
+    yield from arm.notes
+    yield from (f"A damaged trial was left out. {item}." for item in arm.damaged)
+    if any(outcome.cost.kind == "agent-estimate" for outcome in arm.outcomes):
+        yield "The cost is the agent's own estimate for the model that it asked for, not the router's."
+    if arm.complete is None:
+        yield "Nothing says how many trials were planned, so it may be incomplete."
+    if any(not 0 <= outcome.score <= 1 for outcome in arm.outcomes):
+        yield "Some rewards lie outside 0 to 1, so a point is 0.01 of reward."
+
+
+def _of_pair(pair: Comparison) -> Iterator[str]:
+    for why, tasks in pair["left_out"].items():
+        if tasks:
+            yield f"left out, {why.replace('_', ' ')}: {some(tasks, 10)}."
+    yield from (f"more than the route differs. {setting}." for setting in pair["unequal_settings"])
+    if pair["cost_reason"]:
+        yield f"the cost is unclear, since {pair['cost_reason']}."
+    if pair["p_exact"] is False:
+        yield "p is sampled, not exact."
