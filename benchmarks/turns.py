@@ -49,7 +49,7 @@ def metered(folder: Path) -> dict[str, float]:
     finally:
         done.set()
     first, last = seen
-    figures, failure = finish_run.record(matrix.run, collect.study(matrix.run))
+    figures, failure = finish_run.record(matrix.run, collect.study(matrix.run), collect.study)
     assert not failure and figures["routes"][0]["traffic"]["join"]["with_record"] == plan.trials
     return {"early_mb": first[1], "late_mb": last[1], "rate": (last[0] - first[0]) / (last[2] - first[2])}
 

@@ -20,5 +20,5 @@ _NAMED_FOR_A_WORKLOAD: dict[str, Flow[..., Any]] = {"matrix-run": matrix.run, "q
 
 
 def flow(workload: str, action: str) -> Flow[..., Any]:
-    """The workload's own flow for `run`, `resume` or `publish`, or else the shared one."""
+    """Return the workload's own flow for `run`, `resume` or `publish`, or else the shared one."""
     return (DEPLOYED | _NAMED_FOR_A_WORKLOAD).get(f"{workload}-{action}") or DEPLOYED[action]

@@ -24,7 +24,7 @@ def run(spec: str) -> str:
 
 @workflow("benchgate-sweep")
 def sweep(spec: str) -> str:
-    """A run for a schedule: one at a time, never replayed, and open to a standing approval.
+    """Run a spec as a run for a schedule: one at a time, never replayed, and open to a standing approval.
 
     Args:
         spec: The absolute path of a spec file.

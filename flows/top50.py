@@ -89,7 +89,10 @@ def publish(run: str, options: upload.Options | None = None) -> str:
 
 
 def _still_allowed(resolve: Callable[[], Plan]) -> Plan:
-    """Upstream's version is no term, and may have moved while the question waited."""
+    """Plan again, and refuse a plan that breaks its rules.
+
+    Upstream's version is no term, and may have moved while the question waited.
+    """
     (plan := resolve()).refuse_if_failing()
     return plan
 

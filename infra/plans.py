@@ -18,7 +18,10 @@ from benchgate.util.files import Json
 
 
 def load(path: Path, base: Path | None = None, *, trusted: bool = False) -> Common:
-    """Every plan starts here, so a command that nobody has trusted goes no further."""
+    """Read a spec, and expand its blocks.
+
+    Every plan starts here, so a command that nobody has trusted goes no further.
+    """
     if not path.is_file():
         raise BadInput(
             f"There is no spec at {path} on {socket.gethostname()}. "
@@ -63,7 +66,9 @@ def aws_policies(path: Path) -> Json:
 def for_resume(
     run: Run, ceiling_usd: float | None, requests: int | None, tokens: int | None, rerun_faults: bool
 ) -> Plan:
-    """From the run's own copy of its spec, so it does not matter what has become of the original."""
+    """Plan the rest of a run, from the run's own copy of its spec, so it does not matter what has become of
+    the original.
+    """
     last = approval.latest_plan(run)
     before = last.budget
     budget = Budget(

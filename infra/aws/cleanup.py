@@ -44,12 +44,15 @@ class Left:
 
 
 def find(cloud: Cloud, run_id: str, entry: Entry) -> list[str]:
-    """The ids of all that exists of this entry. Tags also find what a kill kept from being recorded."""
+    """Return the ids of all that exists of this entry.
+
+    Tags also find what a kill kept from being recorded.
+    """
     wanted = {RUN_TAG: run_id, NAME_TAG: entry.name if entry.kind != "sandboxes" else SANDBOX}
     filters = {f"tag:{key}": [value] for key, value in wanted.items()}
 
-    def ours(found: Iterable[Json], key: str) -> list[str]:
-        return [item[key] for item in found if wanted.items() <= tags_of(item).items()]
+    def ours(result: Iterable[Json], key: str) -> list[str]:
+        return [item[key] for item in result if wanted.items() <= tags_of(item).items()]
 
     try:
         match entry.kind:
@@ -59,7 +62,7 @@ def find(cloud: Cloud, run_id: str, entry: Entry) -> list[str]:
                 return recorded or ours(rules, "SecurityGroupRuleId")
             case "instance" | "sandboxes":
                 living = (
-                    found for found in cloud.instances(filters) if found["State"]["Name"] != "terminated"
+                    result for result in cloud.instances(filters) if result["State"]["Name"] != "terminated"
                 )
                 disks = cloud.listed("describe_volumes", "Volumes", filters)
                 disks = [disk for disk in disks if disk["State"] != "deleted"]
@@ -67,13 +70,13 @@ def find(cloud: Cloud, run_id: str, entry: Entry) -> list[str]:
             case "group":
                 return ours(cloud.listed("describe_security_groups", "SecurityGroups", filters), "GroupId")
             case "parameter":
-                found = cloud.client("ssm").list_tags_for_resource(
+                result = cloud.client("ssm").list_tags_for_resource(
                     ResourceType="Parameter", ResourceId=entry.name
                 )
-                return ours([{"Name": entry.name, "Tags": found["TagList"]}], "Name")
+                return ours([{"Name": entry.name, "Tags": result["TagList"]}], "Name")
             case "profile":
-                found = cloud.client("iam").get_instance_profile(InstanceProfileName=entry.name)
-                return ours([found["InstanceProfile"]], "InstanceProfileName")
+                result = cloud.client("iam").get_instance_profile(InstanceProfileName=entry.name)
+                return ours([result["InstanceProfile"]], "InstanceProfileName")
             case "role":
                 return ours([cloud.client("iam").get_role(RoleName=entry.name)["Role"]], "RoleName")
     except ClientError as error:
@@ -138,7 +141,9 @@ def delete(cloud: Cloud, run_id: str, entry: Entry, settled: float = 0) -> list[
 
 
 def _settled(entry: Entry, harbor_gone: float) -> float:
-    """When listings can be believed. They lag from the end of the call that made a thing, not its start.
+    """Return when listings can be believed.
+
+    They lag from the end of the call that made a thing, not its start.
 
     Harbor launches sandboxes until it exits, however old their entry is.
     """
@@ -152,7 +157,10 @@ def _settled(entry: Entry, harbor_gone: float) -> float:
 def remove(
     run: Run, entries: list[Entry], *known: Cloud, harbor_leaves_in: float = 0
 ) -> tuple[list[str], list[Left]]:
-    """The ids that were removed, and what could not be. One failure does not keep the rest from going."""
+    """Remove the entries, and return the ids that were removed, and what could not be.
+
+    One failure does not keep the rest from going.
+    """
     clouds = {journal.authority(cloud.asked).model_dump_json(): cloud for cloud in known}
     harbor_gone = time.monotonic() + harbor_leaves_in
     removed, left = [], []

@@ -25,7 +25,7 @@ _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 
 
 def session(region: str | None, profile: str | None, role_arn: str | None) -> Any:
-    """An assumed role renews itself, since a run may outlast its first hour."""
+    """Open an AWS session. An assumed role renews itself, since a run may outlast its first hour."""
     own = botocore.session.Session(profile=None if profile == ENVIRONMENT else profile)
     own.register_component("data_loader", _MODELS)
     own.set_config_variable("region", region)
@@ -51,9 +51,11 @@ def explained(kind: type[BenchgateError] = BenchgateError) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        said = str(error.response.get("Error", {}).get("Message", "")).partition(" Encoded authorization")[0]
+        message = str(error.response.get("Error", {}).get("Message", "")).partition(" Encoded authorization")[
+            0
+        ]
         advice = " `benchgate aws policy SPEC` prints what is needed." if code(error) in _DENIED else ""
-        text = f"AWS refused {error.operation_name} ({code(error)}): {said.rstrip('. ')}.{advice}"
+        text = f"AWS refused {error.operation_name} ({code(error)}): {message.rstrip('. ')}.{advice}"
         raise kind(secrets.redact(text)) from None
     except (BotoCoreError, ResponseParserError) as error:
         raise kind(secrets.redact(f"AWS cannot be used: {error}")) from None
@@ -64,7 +66,7 @@ def tags_of(resource: Json) -> dict[str, str]:
 
 
 def group_of(instance: Json) -> str | None:
-    """The first security group of an instance's first interface."""
+    """Return the first security group of an instance's first interface."""
     return cast(str | None, dig(instance, "NetworkInterfaces", 0, "Groups", 0, "GroupId"))
 
 
@@ -95,7 +97,7 @@ class Cloud:
         return self.client("ec2")
 
     def listed(self, operation: str, path: str, filters: dict[str, list[str]], **more: object) -> list[Json]:
-        """All pages. A filter gives an empty list where an unknown id would be an error."""
+        """List all pages. A filter gives an empty list where an unknown id would be an error."""
         given = [{"Name": name, "Values": values} for name, values in filters.items()]
         return list(self.ec2.get_paginator(operation).paginate(Filters=given, **more).search(path))
 
@@ -106,5 +108,5 @@ class Cloud:
         return next(iter(self.instances({"instance-id": [id]})), None)
 
     def rules(self, group: str) -> list[Json]:
-        found = self.listed("describe_security_group_rules", "SecurityGroupRules", {"group-id": [group]})
-        return [rule for rule in found if not rule["IsEgress"]]
+        result = self.listed("describe_security_group_rules", "SecurityGroupRules", {"group-id": [group]})
+        return [rule for rule in result if not rule["IsEgress"]]

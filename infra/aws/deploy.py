@@ -34,7 +34,10 @@ CANARY_SECONDS = 120
 def deployed(
     granted: Approval, routers: Routers, listen: str, hold: list[int], stop_signal: StopSignal
 ) -> Iterator[dict[str, Upstream]]:
-    """Where each route's requests go, if the router is on AWS. However the block ends, clean-up follows."""
+    """Deploy what the plan has in AWS, and yield where each route's requests go, if the router is on AWS.
+
+    However the block ends, clean-up follows.
+    """
     run, terms = granted.run, AwsTerms.of(granted.plan)
     host, sandboxes, upstreams = terms.host, terms.sandboxes, {}
     limits: dict[str, datetime] = {}
@@ -73,7 +76,9 @@ def _as_approved(part: Host | Sandboxes) -> Cloud:
 
 
 def _admit(cloud: Cloud, run: Run, sandboxes: Sandboxes) -> datetime:
-    """Harbor launches the sandboxes. This entry is the intent by which their tags make them ours.
+    """Journal the sandboxes, and open their rule.
+
+    Harbor launches the sandboxes. This entry is the intent by which their tags make them ours.
 
     Returns the time by which each will have ended itself.
     """
@@ -85,7 +90,7 @@ def _admit(cloud: Cloud, run: Run, sandboxes: Sandboxes) -> datetime:
 
 
 def _keeping_time(run: Run, limits: dict[str, datetime], stop_signal: StopSignal) -> Callable[[], None]:
-    """A wide rule goes at its time even if the run is slow to stop."""
+    """Revoke each rule when it expires. A wide rule goes at its time even if the run is slow to stop."""
     wide = [
         (entry, datetime.fromisoformat(entry.at) + timedelta(minutes=entry.facts["minutes"]))
         for entry in journal.unremoved(run, "rule")
@@ -135,7 +140,10 @@ def in_words(left: list[Left]) -> str:
 
 
 def _remove_all(run: Run, hold: list[int], stop_signal: StopSignal) -> tuple[list[str], list[Left]]:
-    """Rules and sandboxes go first, so that a host that will not answer cannot keep them."""
+    """Remove all that the run made.
+
+    Rules and sandboxes go first, so that a host that will not answer cannot keep them.
+    """
     removed, _ = cleanup.remove(run, journal.unremoved(run, "rule", "sandboxes"))
     try:
         hosting.rescue(run, hold, stop_signal)
@@ -159,7 +167,9 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
 
 
 def canary(granted: Approval) -> str | None:
-    """After a smoke on EC2: why it does not show that Harbor removes what it launches, if it does not."""
+    """Check AWS after a smoke on EC2: why it does not show that Harbor removes what it launches, if it does
+    not.
+    """
     run, sandboxes = granted.run, AwsTerms.of(granted.plan).sandboxes
     assert sandboxes
     [entry], limit = journal.unremoved(run, "sandboxes"), time.monotonic() + CANARY_SECONDS

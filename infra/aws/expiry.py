@@ -32,7 +32,10 @@ def _of_environment() -> tuple[bool, datetime | None]:
 
 
 def _of_login(profile: Json, config: Json) -> datetime | None:
-    """A login to IAM Identity Center that can be refreshed has no end that this machine knows."""
+    """Find when a login ends.
+
+    A login to IAM Identity Center that can be refreshed has no end that this machine knows.
+    """
     name = profile.get("sso_session")
     url = config.get("sso_sessions", {}).get(name, profile).get("sso_start_url")
     with suppress(SSOTokenLoadError):
@@ -42,7 +45,7 @@ def _of_login(profile: Json, config: Json) -> datetime | None:
 
 
 def _end(name: str | None) -> tuple[bool, datetime | None]:
-    """Whether the credentials at the root of a profile's chain of roles end for good; and when, if known.
+    """Say whether the credentials at the root of a profile's chain of roles end for good; and when, if known.
 
     Those of a role, an instance or a `credential_process` are renewed, so their own end does not count.
     """
@@ -63,7 +66,10 @@ def _end(name: str | None) -> tuple[bool, datetime | None]:
 
 
 def check(profile: str | None, deadline: datetime, whose: str) -> list[str]:
-    """Raises if they are known to end too soon. Returns a warning if they end at a time that is not known."""
+    """Check the credentials.
+
+    Raises if they are known to end too soon. Returns a warning if they end at a time that is not known.
+    """
     temporary, end = _end(profile)
     if end and end < deadline + CLEAN_UP:
         raise BadInput(

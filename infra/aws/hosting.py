@@ -35,14 +35,17 @@ HEALTH_TRIES = 3
 
 
 def _unfetched(run: Run) -> Path:
-    """Exists from the first connection until the host's last records are here."""
+    """Name the marker of unfetched records.
+
+    It exists from the first connection until the host's last records are here.
+    """
     return run.aws / "connection.json"
 
 
 def launched(
     cloud: Cloud, run: Run, host: Host, routers: Routers, stop_signal: StopSignal
 ) -> tuple[str, datetime]:
-    """A new host that has announced its certificate, and the time at which it ends itself."""
+    """Launch a new host that has announced its certificate, and the time at which it ends itself."""
     token = secrets.remember(token_urlsafe(32))
     profile, group = resources.instance_profile(cloud, run, host), resources.group(cloud, run, host)
     stop_signal.check()
@@ -66,9 +69,9 @@ def _announced(cloud: Cloud, run: Run, id: str, stop_signal: StopSignal) -> str:
             reason = found.get("StateReason", {}).get("Message") or "no reason given"
             raise BenchgateError(f"The host {id} ended while it was starting: {reason}.")
         if found["State"]["Name"] == "running":
-            said = cloud.ec2.get_console_output(InstanceId=id, Latest=True).get("Output") or ""
-            files.write_text(console, bootstrap.without_certificate(said))
-            if certificate := bootstrap.certificate(said):
+            message = cloud.ec2.get_console_output(InstanceId=id, Latest=True).get("Output") or ""
+            files.write_text(console, bootstrap.without_certificate(message))
+            if certificate := bootstrap.certificate(message):
                 return certificate
         time.sleep(POLL_SECONDS)
     raise BenchgateError(f"The host {id} was not ready after {BOOT_SECONDS} s. Its console is in {console}.")
@@ -78,7 +81,10 @@ def _announced(cloud: Cloud, run: Run, id: str, stop_signal: StopSignal) -> str:
 def _connected(
     cloud: Cloud, run: Run, host: Host, id: str, routing: str, hold: list[int], stop_signal: StopSignal
 ) -> Iterator[tuple[Tunnel, Link]]:
-    """The caller revokes the rule, with all else that the journal holds."""
+    """Open a way to the host, and connect.
+
+    The caller revokes the rule, with all else that the journal holds.
+    """
     if not (instance := cloud.instance(id)):
         raise BenchgateError(f"The host {id} is gone.")
     access = resources.read_access(cloud, id)
@@ -115,7 +121,7 @@ def serving(
     hold: list[int],
     stop_signal: StopSignal,
 ) -> Iterator[dict[str, launch.Upstream]]:
-    """Each route's way to the host, after its router has proved healthy, locked and as planned."""
+    """Yield each route's way to the host, after its router has proved healthy, locked and as planned."""
     with ExitStack() as stack:
         first = next(iter(routers.routings))
         tunnel, link = stack.enter_context(_connected(cloud, run, host, id, first, hold, stop_signal))
@@ -190,7 +196,7 @@ def _missing(run: Run, mirrors: list[Mirror]) -> int:
 
 
 def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> None:
-    """A streamed request's record lands just after its reply."""
+    """Copy the host's last records. A streamed request's record lands just after its reply."""
     limit = time.monotonic() + LAST_COPY_SECONDS
     while time.monotonic() < limit:
         time.sleep(0.25)

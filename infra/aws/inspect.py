@@ -47,29 +47,29 @@ class Notes:
 def host(spec: Aws, routers: Routers, secrets: dict[str, str], run_id: str | None, notes: Notes) -> Host:
     cloud, problems = Cloud(spec), Problems()
     survey.permissions(cloud, cloud.principal, policies.host_operator(spec, secrets), HOST)
-    found = _reused(cloud, spec.reuse) if spec.reuse else {}
+    result = _reused(cloud, spec.reuse) if spec.reuse else {}
     instance_type, subnet = (
-        found.get("InstanceType", spec.instance_type),
-        str(found.get("SubnetId", spec.subnet)),
+        result.get("InstanceType", spec.instance_type),
+        str(result.get("SubnetId", spec.subnet)),
     )
     built_for = survey.architecture(cloud, instance_type)
     with problems.collecting():
         archive = router_release.archive(router_release.pinned(spec.release), built_for)
     with problems.collecting():
-        image = survey.image(cloud, found.get("ImageId", spec.image), built_for, HOST, notes.warnings)
-        disk_gb = _disk_of(cloud, found) if found else spec.disk_gb
+        image = survey.image(cloud, result.get("ImageId", spec.image), built_for, HOST, notes.warnings)
+        disk_gb = _disk_of(cloud, result) if result else spec.disk_gb
         if disk_gb < image.disk_gb:
             problems.append(f"`{HOST}.disk_gb` is below the {image.disk_gb} GB that the image needs.")
     with problems.collecting():
-        place = survey.network(cloud, subnet, addresses=not found)
-        problems += _network_problems(spec, secrets, subnet, place) if not found else []
+        place = survey.network(cloud, subnet, addresses=not result)
+        problems += _network_problems(spec, secrets, subnet, place) if not result else []
     with problems.collecting():
-        rule = _host_rule(spec, group_of(found))
+        rule = _host_rule(spec, group_of(result))
     problems += _tool_problems(spec)
     with problems.collecting():
-        ends = datetime.fromisoformat(tags_of(found)[DEADLINE_TAG]) if found else _deadline(spec)
+        ends = datetime.fromisoformat(tags_of(result)[DEADLINE_TAG]) if result else _deadline(spec)
         notes.warnings += expiry.check(spec.profile, ends, f"The credentials of `{HOST}`")
-    if not found:
+    if not result:
         with problems.collecting():
             notes.quotas.append(survey.quota(cloud, [instance_type], run_id))
         if not survey.is_nitro(cloud, instance_type):
@@ -103,7 +103,7 @@ def host(spec: Aws, routers: Routers, secrets: dict[str, str], run_id: str | Non
         secrets=secrets,
         rule=rule,
         digest=digest,
-        kept=_kept(found, digest) if found else None,
+        kept=_kept(result, digest) if result else None,
     )
 
 
@@ -112,14 +112,14 @@ def _deadline(spec: Authority) -> datetime:
 
 
 def _reused(cloud: Cloud, id: str) -> Json:
-    if not (found := cloud.instance(id)) or found["State"]["Name"] != "running":
+    if not (result := cloud.instance(id)) or result["State"]["Name"] != "running":
         raise BadInput(f"`{HOST}.reuse`: no instance {id} is running in {cloud.region}.")
-    if not {RUN_TAG, HOST_TAG, DEADLINE_TAG} <= set(tags_of(found)):
+    if not {RUN_TAG, HOST_TAG, DEADLINE_TAG} <= set(tags_of(result)):
         raise BadInput(
             f"`{HOST}.reuse`: benchgate did not launch {id}, so it cannot know what runs there. "
             "Name a router of your own as `endpoint.url`."
         )
-    return found
+    return result
 
 
 def _kept(found: Json, digest: str) -> Kept:
@@ -185,7 +185,10 @@ def _tool_problems(spec: Aws) -> list[str]:
 
 
 def _missing_secrets(cloud: Cloud, references: dict[str, str]) -> list[str]:
-    """Only their names are looked up. The operator has no right to their values."""
+    """Name the secrets that AWS lacks.
+
+    Only their names are looked up. The operator has no right to their values.
+    """
 
     def exists(secret: policies.Secret) -> bool:
         client = cloud.client(secret.service, secret.region)
@@ -227,7 +230,10 @@ def _profile_problems(cloud: Cloud, spec: Aws) -> list[str]:
 def sandboxes(
     spec: Ec2, options: Json, at_once: int, beside: list[str], run_id: str | None, notes: Notes
 ) -> Sandboxes:
-    """`beside` holds the types of the other instances that the run launches in this account and region."""
+    """Inspect the sandboxes' account and network.
+
+    `beside` holds the types of the other instances that the run launches in this account and region.
+    """
     cloud, problems = Cloud(spec), Problems()
     instance_type, subnet, public = options["instance_type"], options["subnet_id"], options["use_public_ip"]
     survey.permissions(cloud, cloud.principal, policies.sandbox_operator(spec, options), SANDBOXES)
@@ -339,10 +345,10 @@ def _controller_address(cloud: Cloud, spec: Ec2, place: survey.Network, *, publi
             f"Give its address as `{SANDBOXES}.source`."
         )
     if spec.controller:
-        if not (found := cloud.instance(spec.controller)) or found["State"]["Name"] != "running":
+        if not (result := cloud.instance(spec.controller)) or result["State"]["Name"] != "running":
             raise BadInput(f"`{SANDBOXES}.controller`: no instance {spec.controller} runs in {cloud.region}.")
-        if public and found.get("PublicIpAddress"):
-            return f"{found['PublicIpAddress']}/32", f"the public address of {spec.controller}"
-        if not public and found["VpcId"] == place.vpc and (group := group_of(found)):
+        if public and result.get("PublicIpAddress"):
+            return f"{result['PublicIpAddress']}/32", f"the public address of {spec.controller}"
+        if not public and result["VpcId"] == place.vpc and (group := group_of(result)):
             return group, f"the security group of {spec.controller}"
     return sources.public_address(SANDBOXES) if public else sources.private_address(inside, SANDBOXES)

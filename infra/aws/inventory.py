@@ -77,7 +77,7 @@ def _candidates(cloud: Cloud, kind: Kind) -> Iterable[tuple[str, Json]]:
 
 
 def _is_ours(kind: Kind, id: str, tags: dict[str, str]) -> bool:
-    """Both tags must be as benchgate writes them."""
+    """Say whether benchgate made a resource. Both tags must be as benchgate writes them."""
     name = tags.get(NAME_TAG, "")
     if not tags.get(RUN_TAG):
         return False
@@ -89,14 +89,14 @@ def _is_ours(kind: Kind, id: str, tags: dict[str, str]) -> bool:
 
 
 def _listed(cloud: Cloud, kind: Kind) -> list[Left]:
-    found: dict[tuple[str, str], Left] = {}
+    result: dict[tuple[str, str], Left] = {}
     for id, item in _candidates(cloud, kind):
         if not _is_ours(kind, id, tags := tags_of(item)):
             continue
         entry = Entry(
             kind, tags[NAME_TAG], cloud.asked, str(item.get("LaunchTime", "")).replace(" ", "T"), {}
         )
-        left = found.setdefault((tags[RUN_TAG], entry.name), Left(tags[RUN_TAG], entry, []))
+        left = result.setdefault((tags[RUN_TAG], entry.name), Left(tags[RUN_TAG], entry, []))
         left.ids.append(id)
         facts = left.entry.facts
         if DEADLINE_TAG in tags:
@@ -106,11 +106,11 @@ def _listed(cloud: Cloud, kind: Kind) -> list[Left]:
         if kind == "rule":
             facts["group"] = item["GroupId"]
             facts["source"] = item.get("CidrIpv4") or item.get("ReferencedGroupInfo", {}).get("GroupId")
-    return list(found.values())
+    return list(result.values())
 
 
 def take(scopes: Iterable[Scope]) -> Inventory:
-    """All that any run has in these places. A place is asked once, by the first identity that may."""
+    """Return all that any run has in these places. A place is asked once, by the first identity that may."""
     result, answered = Inventory(), set[tuple[str | None, ...]]()
     failed: dict[tuple[str | None, ...], Left] = {}
     for scope in scopes:

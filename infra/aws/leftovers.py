@@ -28,25 +28,28 @@ class Outcome:
 
 
 def scopes_of(run: Run) -> list[Scope]:
-    """Where a run may have something, by its journal and by its approved plan."""
-    found = [Scope(entry.authority, (entry.kind,)) for entry in journal.entries(run)]
+    """Return where a run may have something, by its journal and by its approved plan."""
+    result = [Scope(entry.authority, (entry.kind,)) for entry in journal.entries(run)]
     with suppress(BadInput):
         terms = AwsTerms.of(approval.latest_plan(run))
         host, boxes = terms.host, terms.sandboxes
         planned = journal.scopes(
             host.asked if host else None, host.secrets if host else {}, boxes.asked if boxes else None
         )
-        found = planned + found
-    return found
+        result = planned + result
+    return result
 
 
 def is_settled(run: Run) -> bool:
-    """Whether its own clean-up has already waited for AWS's listings."""
+    """Say whether its own clean-up has already waited for AWS's listings."""
     return bool(journal.entries(run)) and all(entry.kept for entry in journal.unremoved(run))
 
 
 def _as_recorded(item: Left, run: Run | None) -> Left:
-    """The journal knows more than the tags do, such as when a thing was made and that it is kept."""
+    """Add what the journal knows to a resource.
+
+    The journal knows more than the tags do, such as when a thing was made and that it is kept.
+    """
     for entry in reversed(journal.entries(run) if run else []):
         if entry.kind == item.entry.kind and (entry.kind == "sandboxes" or entry.name == item.entry.name):
             return replace(item, entry=replace(entry, facts=entry.facts | item.entry.facts))
@@ -54,15 +57,18 @@ def _as_recorded(item: Left, run: Run | None) -> Left:
 
 
 def status(scopes: list[Scope], local: list[Run], *, only: str | None = None, settled: bool) -> list[Left]:
-    """Changes nothing. Unless `settled`, an empty answer is believed only when it is given again later."""
+    """List what is left in AWS.
+
+    Changes nothing. Unless `settled`, an empty answer is believed only when it is given again later.
+    """
 
     def ask() -> list[Left]:
         taken, by_id = inventory.take(scopes), {run.id: run for run in local}
-        found = [item for item in taken.found if only in (None, item.run_id)]
-        return [*(_as_recorded(item, by_id.get(item.run_id)) for item in found), *taken.unanswered]
+        result = [item for item in taken.found if only in (None, item.run_id)]
+        return [*(_as_recorded(item, by_id.get(item.run_id)) for item in result), *taken.unanswered]
 
-    if (found := ask()) or settled:
-        return found
+    if (result := ask()) or settled:
+        return result
     time.sleep(cleanup.SETTLE_SECONDS)
     return ask()
 
@@ -112,7 +118,7 @@ def destroy_run(run: Run, *, with_records: bool) -> Outcome:
 
 
 def _folder_of(run_id: str) -> Path | None:
-    """Where a run was started, if it was started under this user, even if its folder is gone."""
+    """Return where a run was started, if it was started under this user, even if its folder is gone."""
     entries = (files.home() / "runs").glob("*.json")
     return next((Path(files.read_json(path)["folder"]) for path in entries if path.stem == run_id), None)
 

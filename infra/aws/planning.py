@@ -22,7 +22,10 @@ def _asked(spec: Common) -> tuple[Aws | None, Ec2 | None]:
 
 
 def pinned(spec: Common, earlier: Plan | None = None) -> Common:
-    """The spec with its AWS blocks expanded and its release fixed. A resume keeps the `earlier` release."""
+    """Return the spec with its AWS blocks expanded and its release fixed.
+
+    A resume keeps the `earlier` release.
+    """
     (host, boxes), before = _asked(spec), AwsTerms.of(earlier).host if earlier else None
     if host or boxes:
         spec = spec.model_copy(deep=True)
@@ -44,7 +47,7 @@ def _secrets(spec: Common) -> dict[str, str]:
 
 
 def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
-    """Harbor's EC2 options, and how many sandboxes may run at one time."""
+    """Return Harbor's EC2 options, and how many sandboxes may run at one time."""
     from benchgate.benchmark import describe
     from benchgate.benchmark.terms import HarborTerms
     from benchgate.harbor import ec2
@@ -60,7 +63,7 @@ def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
 
 
 def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
-    """The workload's plan, with what inspecting AWS has found. `run` is the one to resume."""
+    """Return the workload's plan, with what inspecting AWS has found. `run` is the one to resume."""
     host, boxes = _asked(spec)
     if not host and not boxes:
         return plan
@@ -91,12 +94,15 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
 
 
 def as_before(fresh: Plan, earlier: Plan) -> Plan:
-    """A resume may differ in AWS, where it deploys anew and asks anew, though in nothing else."""
+    """Give a fresh plan the earlier one's AWS terms.
+
+    A resume may differ in AWS, where it deploys anew and asks anew, though in nothing else.
+    """
     return fresh.model_copy(update={"terms": fresh.terms.model_copy(update={"aws": earlier.terms.aws})})
 
 
 def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
-    """The policies for a spec, with no call to AWS."""
+    """Return the policies for a spec, with no call to AWS."""
     host, boxes = _asked(spec)
     if not host and not boxes:
         raise BadInput("This spec has neither `endpoint.aws` nor `harbor.ec2`, so it needs nothing in AWS.")
@@ -109,7 +115,7 @@ def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
 
 
 def scopes(spec: Common) -> list[journal.Scope]:
-    """Where a run of this spec may have left something."""
+    """Return where a run of this spec may have left something."""
     host, boxes = _asked(spec)
     if not host and not boxes:
         raise BadInput(
@@ -123,7 +129,7 @@ def scopes(spec: Common) -> list[journal.Scope]:
 
 
 def cloud_of(plan: Plan) -> Cloud | None:
-    """The calls that deploy and check what the plan has in AWS, if it has anything there."""
+    """Return the calls that deploy and check what the plan has in AWS, if it has anything there."""
     if not plan.terms.aws:
         return None
     from benchgate.infra.aws import deploy
@@ -132,7 +138,10 @@ def cloud_of(plan: Plan) -> Cloud | None:
 
 
 def left_behind(run: Run) -> BenchgateError | None:
-    """A run that could not clean up has not succeeded."""
+    """Return an error if AWS still has something of the run's.
+
+    A run that could not clean up has not succeeded.
+    """
     if left := [entry.id or entry.name for entry in journal.unremoved(run) if not entry.kept]:
         return BenchgateError(f"AWS still has {', '.join(left)}. Use `benchgate aws destroy {run.id}`.")
     return None

@@ -32,7 +32,10 @@ _TAKEN = ("EntityAlreadyExists", "InvalidGroup.Duplicate", "ParameterAlreadyExis
 
 
 def _tags(cloud: Cloud, run: Run, entry: journal.Entry, more: Mapping[str, str] | None = None) -> list[Json]:
-    """The deadline tells a `destroy` that has no journal when the run cannot be going any more."""
+    """Make a resource's tags.
+
+    The deadline tells a `destroy` that has no journal when the run cannot be going any more.
+    """
     ends = datetime.fromisoformat(entry.at) + timedelta(hours=cloud.asked.hours)
     tags = {**cloud.asked.tags, "Name": entry.name, RUN_TAG: run.id, NAME_TAG: entry.name, **(more or {})}
     tags[DEADLINE_TAG] = entry.facts.get("deadline") or ends.isoformat(timespec="seconds")
@@ -44,7 +47,10 @@ def _tagged(tags: list[Json], *kinds: str) -> list[Json]:
 
 
 def _made(cloud: Cloud, run: Run, entry: journal.Entry, create: Callable[[], str]) -> str:
-    """A name that is taken is ours only if its tags say so, as after a call that botocore sent twice."""
+    """Create a resource, or find our own.
+
+    A name that is taken is ours only if its tags say so, as after a call that botocore sent twice.
+    """
     try:
         id = create()
     except ClientError as error:
@@ -60,7 +66,10 @@ def _made(cloud: Cloud, run: Run, entry: journal.Entry, create: Callable[[], str
 
 
 def _once_known(call: Callable[[], Any]) -> Any:
-    """What one AWS service has just made, another may not know yet."""
+    """Retry a call until AWS knows the resource.
+
+    What one AWS service has just made, another may not know yet.
+    """
     deadline = time.monotonic() + PROPAGATION_SECONDS
     while True:
         try:
@@ -101,7 +110,7 @@ def instance_profile(cloud: Cloud, run: Run, host: Host) -> str | None:
 
 
 def group(cloud: Cloud, run: Run, host: Host) -> str:
-    """It admits nothing. Only a temporary rule ever opens it."""
+    """Create the security group. It admits nothing. Only a temporary rule ever opens it."""
     entry = journal.intend(run, "group", host.asked)
     shape = {
         "GroupName": entry.name,
@@ -153,7 +162,10 @@ def instance(
 
 
 def keep_access(cloud: Cloud, run: Run, id: str, certificate: str, token: str) -> None:
-    """For `destroy` after a crash, and for a run that reuses the host. The host cannot read this."""
+    """Store the host's access in AWS.
+
+    For `destroy` after a crash, and for a run that reuses the host. The host cannot read this.
+    """
     entry = journal.intend(run, "parameter", cloud.asked, ACCESS_PARAMETERS + id)
     shape = {
         "Name": entry.name,
@@ -171,7 +183,7 @@ def read_access(cloud: Cloud, id: str) -> tuple[str, str]:
 
 
 def rule(cloud: Cloud, run: Run, wanted: Rule, group: str, deadline: str) -> None:
-    """An equal rule of the user's own serves as it is, and is never revoked."""
+    """Open a temporary rule. An equal rule of the user's own serves as it is, and is never revoked."""
     entry = journal.intend(
         run, "rule", cloud.asked, **wanted.model_dump() | {"group": group, "deadline": deadline}
     )
@@ -208,13 +220,13 @@ def rule(cloud: Cloud, run: Run, wanted: Rule, group: str, deadline: str) -> Non
 
 
 def _equal_rule(cloud: Cloud, group: str, wanted: Rule) -> Json:
-    """The rule that AWS has just called a duplicate, which its listing may not show yet."""
+    """Return the rule that AWS has just called a duplicate, which its listing may not show yet."""
     limit = time.monotonic() + cleanup.SETTLE_SECONDS
-    while not (found := [rule for rule in cloud.rules(group) if _is_equal(rule, wanted)]):
+    while not (result := [rule for rule in cloud.rules(group) if _is_equal(rule, wanted)]):
         if time.monotonic() > limit:
             raise BenchgateError(f"AWS says that {group} has this rule already, but lists none. Try again.")
         time.sleep(cleanup.PAUSE_SECONDS)
-    return found[0]
+    return result[0]
 
 
 def _is_equal(found: Json, wanted: Rule) -> bool:

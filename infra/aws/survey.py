@@ -94,7 +94,10 @@ def is_nitro(cloud: Cloud, instance_type: str) -> bool:
 
 
 def image(cloud: Cloud, id: str | None, built_for: str, setting: str, warnings: list[str]) -> Image:
-    """The image, even if deprecated, as EC2 launches it. With no id, Canonical's newest Ubuntu 24.04."""
+    """Return the image, even if deprecated, as EC2 launches it.
+
+    With no id, Canonical's newest Ubuntu 24.04.
+    """
     canonical = CANONICAL[cloud.asked.partition]
     name = f"ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{built_for.replace('x86_64', 'amd64')}-server-*"
     filters = {"image-id": [id]} if id else {"owner-id": [canonical], "name": [name]}
@@ -103,31 +106,31 @@ def image(cloud: Cloud, id: str | None, built_for: str, setting: str, warnings: 
         raise BadInput(
             f"{cloud.region} has no image {id or f'of Ubuntu 24.04. Name one as `{setting}.image`'}."
         )
-    found = max(images, key=lambda item: item["CreationDate"])
-    owner, expected = found["OwnerId"], cloud.asked.image_owner
-    known = owner in (canonical, cloud.asked.account) or found.get("ImageOwnerAlias") == "amazon"
+    result = max(images, key=lambda item: item["CreationDate"])
+    owner, expected = result["OwnerId"], cloud.asked.image_owner
+    known = owner in (canonical, cloud.asked.account) or result.get("ImageOwnerAlias") == "amazon"
     if owner != expected if expected else not known:
         raise BadInput(
-            f"The image {found['ImageId']} belongs to account {owner}, and not to "
+            f"The image {result['ImageId']} belongs to account {owner}, and not to "
             f"{expected or 'you, Amazon or Canonical'}. If you trust that account, name it as "
             f"`{setting}.image_owner`."
         )
-    if found["Architecture"] != built_for:
+    if result["Architecture"] != built_for:
         raise BadInput(
-            f"The image {id} is for {found['Architecture']}, but the instance type is {built_for}."
+            f"The image {id} is for {result['Architecture']}, but the instance type is {built_for}."
         )
     root: Json = next(
-        (m for m in found["BlockDeviceMappings"] if m["DeviceName"] == found["RootDeviceName"]), {}
+        (m for m in result["BlockDeviceMappings"] if m["DeviceName"] == result["RootDeviceName"]), {}
     )
     if not (disk := root.get("Ebs")):
-        raise BadInput(f"The image {found['ImageId']} has no EBS root disk.")
-    if (deprecated := found.get("DeprecationTime")) and deprecated < files.now():
-        warnings.append(f"The image {found['ImageId']} has been deprecated since {deprecated[:10]}.")
+        raise BadInput(f"The image {result['ImageId']} has no EBS root disk.")
+    if (deprecated := result.get("DeprecationTime")) and deprecated < files.now():
+        warnings.append(f"The image {result['ImageId']} has been deprecated since {deprecated[:10]}.")
     return Image(
-        id=found["ImageId"],
-        name=found.get("Name", ""),
+        id=result["ImageId"],
+        name=result.get("Name", ""),
         owner=owner,
-        root_device=found["RootDeviceName"],
+        root_device=result["RootDeviceName"],
         disk_gb=disk["VolumeSize"],
     )
 
@@ -206,7 +209,7 @@ def _sample(pattern: str) -> str:
 
 
 def _context(cloud: Cloud, grant: Grant) -> list[Json]:
-    """A request that meets the grant's conditions, as ours will."""
+    """Describe a request that meets the grant's conditions, as ours will."""
     entries = {"aws:RequestedRegion": (cloud.region, "string")}
     for operator, tests in grant.condition.items():
         kind = "boolean" if operator.startswith("Bool") else "string"
@@ -220,7 +223,10 @@ def _context(cloud: Cloud, grant: Grant) -> list[Json]:
 
 
 def _denied(cloud: Cloud, principal: str, grants: Iterable[Grant]) -> list[str]:
-    """One action a call, since the simulator refuses a mix of actions that take different resources."""
+    """List the actions that IAM would deny.
+
+    One action a call, since the simulator refuses a mix of actions that take different resources.
+    """
     if not cloud.asked.check_permissions or principal.endswith(":root"):
         return []
     iam, arn = cloud.client("iam"), principal
@@ -252,7 +258,10 @@ def permissions(cloud: Cloud, principal: str, grants: Iterable[Grant], setting: 
 
 
 def disk_key_warnings(cloud: Cloud, launcher: str) -> list[str]:
-    """Only a warning, since a key's own policy may grant what the simulator cannot see."""
+    """Warn if the default disk key may be unusable.
+
+    Only a warning, since a key's own policy may grant what the simulator cannot see.
+    """
     key = cloud.ec2.get_ebs_default_kms_key_id()["KmsKeyId"]
     if not key.startswith("arn:") or key.endswith("alias/aws/ebs"):
         return []

@@ -27,7 +27,10 @@ def announce(run: Run, plan: Plan, event: str, text: str, link: str) -> None:
 
 
 def send(block: str | None, run: Run, event: str, text: str, link: str) -> None:
-    """A notification that fails is tried again and then logged. It never stops a run."""
+    """Notify through a block.
+
+    A notification that fails is tried again and then logged. It never stops a run.
+    """
     if not block:
         return
     where = link or f"On {socket.gethostname()}: benchgate status {run.id}"

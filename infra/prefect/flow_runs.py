@@ -44,7 +44,10 @@ def name_flow_run(run: Run) -> None:
 
 
 def refuse_if_asked_elsewhere(folder: Path) -> None:
-    """A flow run that has already asked, and finds no trace of it, is on a worker with another disk."""
+    """Refuse a worker that cannot see the run.
+
+    A flow run that has already asked, and finds no trace of it, is on a worker with another disk.
+    """
     context = FlowRunContext.get()
     if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
         raise BadInput(
@@ -72,7 +75,9 @@ def open_run(spec: Path, plan: Plan) -> Run:
 
 
 def paused_run() -> Run | None:
-    """The run that this flow run was carrying when it was suspended, if Resume has started it again."""
+    """Return the run that this flow run was carrying when it was suspended, if Resume
+    has started it again.
+    """
     flow_run = runtime.flow_run.id
     for run in registry.known() if runtime.deployment.id else ():
         deadline = time.monotonic() + HANDOVER_SECONDS

@@ -140,7 +140,10 @@ def _rejection(answer: GateAnswer) -> str:
 
 
 def _asker() -> str:
-    """A retry raises the run count, so it never finds the answer that an earlier try was given."""
+    """Identify this try of the flow run.
+
+    A retry raises the run count, so it never finds the answer that an earlier try was given.
+    """
     return f"{runtime.flow_run.id}-{runtime.flow_run.run_count}"
 
 
@@ -188,7 +191,7 @@ def _where_to_answer(run: Run, page: str) -> str:
 
 
 def _wait(run: Run, question: Question) -> GateAnswer | None:
-    """A deployed run suspends and holds no process. Any other can only pause."""
+    """Wait for the answer. A deployed run suspends and holds no process. Any other can only pause."""
     description = plan_view.dialog(
         Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
     )

@@ -11,7 +11,7 @@ from benchgate.infra.prefect import blocks
 
 
 def load(name: str) -> Block:
-    """The block, once it is known to exist, to notify, and to have a URL that can be read here."""
+    """Load the block, once it is known to exist, to notify, and to have a URL that can be read here."""
     slug, _, own_name = name.rpartition("/")
     try:
         block = Block.load(name) if slug else blocks.Webhook.load(name)
@@ -31,7 +31,10 @@ def load(name: str) -> Block:
 
 
 def send(name: str, subject: str, body: str) -> None:
-    """Raises a BenchgateError that never quotes the service's URL, which is its password."""
+    """Send one message.
+
+    Raises a BenchgateError that never quotes the service's URL, which is its password.
+    """
     try:
         block = load(name)
         # By default, Prefect's blocks say nothing when a message is refused.

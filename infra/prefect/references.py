@@ -16,7 +16,10 @@ from benchgate.util import secrets
 
 
 def expand_endpoint(endpoint: Endpoint) -> Endpoint:
-    """Settings beside `block:` in the spec win over the block's."""
+    """Replace an endpoint's blocks by what they hold.
+
+    Settings beside `block:` in the spec win over the block's.
+    """
     if name := endpoint.block:
         server.connect()()
         from benchgate.infra.prefect import blocks
@@ -96,7 +99,10 @@ def from_parameter_store(location: str) -> str:
 
 
 def _from_aws(service: str, location: str) -> str:
-    """`location` is a name or an ARN, then perhaps ?key=, region=, profile=, role_arn= and account=."""
+    """Read a secret from AWS.
+
+    `location` is a name or an ARN, then perhaps ?key=, region=, profile=, role_arn= and account=.
+    """
     from botocore.exceptions import BotoCoreError, ClientError
 
     from benchgate.infra.aws import cloud
@@ -125,7 +131,7 @@ def _from_aws(service: str, location: str) -> str:
 
 
 def _one_key(text: str, key: str, name: str) -> str:
-    """A value of a key/value secret, which Secrets Manager keeps as a JSON object."""
+    """Return a value of a key/value secret, which Secrets Manager keeps as a JSON object."""
     try:
         value = json.loads(text)[key]
     except (ValueError, LookupError, TypeError):

@@ -26,7 +26,10 @@ OPENING = timedelta(minutes=2)
 
 
 def next_due() -> datetime | None:
-    """When the schedule's next run is due, if the scheduler made this one. A missed night is not replayed."""
+    """Return when the schedule's next run is due, if the scheduler made this one.
+
+    A missed night is not replayed.
+    """
     context = FlowRunContext.get()
     flow_run = context and context.flow_run
     if (
@@ -97,7 +100,7 @@ def _report_failure(spec: Path, error: Exception) -> None:
 
 
 def _output_and_block(spec: Path) -> tuple[Path | None, str | None]:
-    """A spec's `output` and `notify`, even if the rest of it is wrong.
+    """Return a spec's `output` and `notify`, even if the rest of it is wrong.
 
     For one that is gone or is not YAML, they are those of its last run that had a plan.
     """

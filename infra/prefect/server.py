@@ -60,7 +60,7 @@ def is_up(api_url: str) -> bool:
 
 
 def served() -> files.Json | None:
-    """The `api_url` and `ui_url` of `benchgate serve`, if it is running."""
+    """Return the `api_url` and `ui_url` of `benchgate serve`, if it is running."""
     with suppress(BadInput):
         if is_up((record := files.read_json(files.home() / "server.json"))["api_url"]):
             return record
@@ -68,7 +68,7 @@ def served() -> files.Json | None:
 
 
 def cloud_login() -> str | None:
-    """The workspace's API in the active Prefect profile, after `prefect cloud login`."""
+    """Return the workspace's API in the active Prefect profile, after `prefect cloud login`."""
     home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser()
     path = Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml")
     if not path.is_file():
@@ -87,7 +87,10 @@ def is_cloud(api_url: str) -> bool:
 
 
 def has_ui() -> bool:
-    """A server that lives for one command has none, so a link to it would lead nowhere."""
+    """Say whether the server has a UI.
+
+    A server that lives for one command has none, so a link to it would lead nowhere.
+    """
     return _OWN_SERVER not in os.environ
 
 
@@ -103,7 +106,10 @@ def as_client(api_url: str) -> None:
 
 
 def _own_pages_only(api_url: str, extra: dict[str, str]) -> dict[str, str]:
-    """By default, any page in a browser may read Prefect's secrets, and start and approve runs."""
+    """Limit the API to its own pages.
+
+    By default, any page in a browser may read Prefect's secrets, and start and approve runs.
+    """
     urls = (api_url, api_url.replace("127.0.0.1", "localhost"), extra.get("PREFECT_SERVER_UI_API_URL"))
     origins = dict.fromkeys("://".join(urlsplit(url)[:2]) for url in urls if url)
     return {"PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": ",".join(origins)}
@@ -134,7 +140,10 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
         stack.callback(lambda: children[-1].stop())
 
         def keep_alive() -> None:
-            """Prefect's clients wait about a minute for a server to come back, so a run rides this out."""
+            """Restart the server if it exits.
+
+            Prefect's clients wait about a minute for a server to come back, so a run rides this out.
+            """
             while not closing.wait(0.5) and len(children) <= MOST_RESTARTS:
                 if children[-1].poll() is not None:
                     children[-1].stop()

@@ -75,7 +75,7 @@ def report(
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
-    """The figures of a run, a Harbor job, an evidence folder or a reward table."""
+    """Return the figures of a run, a Harbor job, an evidence folder or a reward table."""
     study = sources.chosen(sources.read(str(source)), reward=reward, baseline=baseline)
     return _figures(study, [str(source)], rule, output, excerpts=excerpts)
 
@@ -89,7 +89,10 @@ def compare(
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
-    """Routes against the first, or the one that `baseline` names. A later margin is marked post hoc."""
+    """Compare routes against the first, or the one that `baseline` names.
+
+    A later margin is marked post hoc.
+    """
     if not results:
         raise BadInput('Give the results to compare, as in compare("jobs/strong", "jobs/auto").')
     names = [str(source) for source in results]

@@ -13,7 +13,7 @@ from benchgate.benchmark import execute
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BenchgateError
 from benchgate.halt import Halt
-from benchgate.infra.aws import cleanup, deploy, planning
+from benchgate.infra.aws import cleanup, deploy
 from benchgate.runs.events import Canary
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
@@ -206,17 +206,17 @@ def test_a_spec_removes_nothing_of_a_run_that_may_still_be_going(bench, moto, pl
 def test_a_canary_fails_if_it_cannot_be_found_or_leaves_its_instance_or_volume(bench, moto, monkeypatch):
     monkeypatch.setattr(deploy, "CANARY_SECONDS", 0)
     with opened(run := new_run(bench), planned(bench, moto)) as session:
-        assert "no instance carries this run's tags" in planning.canary(session.approval, "ec2")
+        assert "no instance carries this run's tags" in deploy.canary(session.approval)
         tags = [{"Key": RUN_TAG, "Value": run.id}, {"Key": NAME_TAG, "Value": SANDBOX}]
         id = moto.launch(TagSpecifications=[{"ResourceType": "instance", "Tags": tags}])
-        assert f"did not remove {id}" in planning.canary(session.approval, "ec2")
+        assert f"did not remove {id}" in deploy.canary(session.approval)
         moto.admin("ec2").terminate_instances(InstanceIds=[id])
         disk = moto.admin("ec2").create_volume(
             AvailabilityZone="us-east-2a",
             Size=8,
             TagSpecifications=[{"ResourceType": "volume", "Tags": tags}],
         )
-        assert f"did not remove {disk['VolumeId']}" in planning.canary(session.approval, "ec2")
+        assert f"did not remove {disk['VolumeId']}" in deploy.canary(session.approval)
     assert moto.inventory() == moto.before
 
 

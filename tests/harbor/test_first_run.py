@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from benchgate.errors import BadInput
@@ -11,6 +12,7 @@ from benchgate.harbor import datasets, launcher, sandbox
 from benchgate.harbor.terms import Launcher
 from benchgate.simulator import tasks
 from support.configs import git_daemon, repository
+from support.provider import until
 
 
 @pytest.fixture
@@ -97,3 +99,19 @@ def test_a_prefect_cloud_login_is_followed_with_clouds_own_links(tmp_path, monke
     )
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert said.split() == ["https://app.prefect.cloud/account/a/workspace/w/runs", "pnu_x"]
+
+
+def test_a_sigterm_to_harbor_cancels_its_trials_as_ctrl_c_does(bench, prefect):
+    bench.spec()
+    bench.provider.hold_after(0)
+    process = bench.start_run()
+    until(lambda: bench.provider.trial_requests)
+    harbors = [
+        p for p in psutil.Process(process.pid).children() if "harbor.cli.main" in " ".join(p.cmdline())
+    ]
+    harbors[0].terminate()
+
+    result = bench.finish(process)
+
+    assert result.code == 1 and "Harbor exited with 130 before strong was done" in result.err
+    assert result.json["routes"][0]["trials"]["finished"] == 0

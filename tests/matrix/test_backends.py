@@ -8,6 +8,7 @@ from benchgate.errors import BadInput
 from benchgate.matrix.terms import MatrixTerms
 from benchgate.meter.pricing import Usage
 from benchgate.profiles import bridge as bridges
+from benchgate.runs import approval
 from benchgate.simulator.replies import ScriptedAnswer
 from support.bench import router_config
 from support.matrices import prompt_of
@@ -311,3 +312,12 @@ def test_a_bridges_cost(matrix, bridge, last, kind, cost):
 def test_a_bridge_turn_beyond_its_reservation_is_recorded_and_stops_the_run(bridged, bridge):
     bridge.usage["cost"] = 0.02
     assert bridged.go().cause == "ceiling" and [call.cost for call in bridged.calls] == [20_000]
+
+
+def test_a_resume_plan_keeps_the_rows_of_the_bridge_and_the_search_service(matrix, bridge, searcher):
+    matrix.spec(
+        cells={"tools": {"search": "exa"}, "cli": PI}, search=searcher.spec, bridge={"max_turn_usd": 0.1}
+    )
+    matrix.run.update(state="stopped", spec=str(matrix.path))
+    approval.claim(matrix.run, matrix.plan(), flow_run="first", approver="test")
+    assert {"Bridge", "Search"} <= {row.label for row in matrix.rest().rows}

@@ -56,7 +56,7 @@ def metered(tmp_path, provider):
     meter = relay.Meter()
 
     @contextmanager
-    def line(protocol="chat", targets=(LARGE,), upstream=None, **settings):
+    def line(protocol="chat", targets=(LARGE,), upstream=None, key="router-key", **settings):
         book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
         account = accounts.JobAccount(
             "job",
@@ -65,7 +65,7 @@ def metered(tmp_path, provider):
             protocol,
             Reach(chains=(targets,)),
             upstream or provider.url,
-            "router-key",
+            key,
             book,
             StopSignal(),
         )
@@ -164,7 +164,7 @@ def test_64_clients_race_a_dollar_with_60_cent_calls(metered, provider):
     with ThreadPoolExecutor(64) as pool:
         with metered(targets=(dear,)) as line:
             racers = [pool.submit(line.post) for _ in range(64)]
-            until(lambda: line.account._requests == 64 and any(racer.done() for racer in racers))
+            until(lambda: line.account.calls_made == 64 and any(racer.done() for racer in racers))
             assert (
                 sum(racer.done() for racer in racers) == 1
             )  # the refused are held until the harness is gone
@@ -376,7 +376,7 @@ def test_a_call_waits_for_a_record_that_could_take_its_room(metered, monkeypatch
         (first,) = line.settled()
         line.account.ledger.expect_record(first)
         second = pool.submit(line.post)
-        until(lambda: line.account._requests == 2)
+        until(lambda: line.account.calls_made == 2)
         line.account.ledger.settle(first, cost=600_000)
         line.account.ledger.confirm(first)
         assert second.result().status_code == 403 and line.account.stop_signal.halt.cause == "ceiling"

@@ -20,6 +20,8 @@ from support.quant import CLEAN, LOSER, SCORING, WINNER, fenced, small_market
 ON_BRIDGE = {"backend": "bridge", "profile": {"harness": "pi", "provider": "zai", "model": "glm-5.2"}}
 WRITING, AUDITING = 4500, 560
 """What the scripted usage costs on the large and on the small model."""
+SMOKES = 2
+"""The author's and the auditor's."""
 
 
 def test_each_bad_strategy_gets_its_verdict_and_the_campaign_goes_on(arena):
@@ -45,8 +47,8 @@ def test_each_bad_strategy_gets_its_verdict_and_the_campaign_goes_on(arena):
     assert last.profile == arena.plan().terms.seats["plain"].digest
     assert (last.mechanical_audit.result, last.model_audit.result, last.score.wins) == ("clean", "clean", 4)
     assert last.cost == {"author": WRITING, "audit": AUDITING}
-    assert [call.id for call in calls] == [name for one in found for name in one.calls]
-    assert len(calls) == len(arena.models.prompts) == 8 + 2
+    assert [call.id for call in calls if call.phase == "run"] == [name for one in found for name in one.calls]
+    assert len(calls) - SMOKES == len(arena.models.prompts) == 8 + 2
     (route,) = arena.report["quant"]["author_routes"]
     assert route["accepted_per_usd"] == approx(1e6 / (8 * WRITING + 2 * AUDITING))
 
@@ -137,18 +139,22 @@ def test_an_author_or_the_auditor_may_use_the_bridge(arena, monkeypatch, prefix,
         monkeypatch.setenv(f"{prefix}_BEARER", bridge.bearer)
         assert "off that host" in " ".join(arena.plan().warnings)
         (one,) = arena.start()
-    assert (one.verdict, len(bridge.runs)) == ("accepted", 1)
-    billed = [(call.job, call.cost) for call in ledger.read(arena.run.ledger) if call.kind == "billed"]
+    assert (one.verdict, len(bridge.runs)) == ("accepted", 2)  # its smoke, and its one turn
+    billed = [
+        (call.job, call.cost)
+        for call in ledger.read(arena.run.ledger)
+        if (call.kind, call.phase) == ("billed", "run")
+    ]
     assert billed == [(bridged, 2000)]
     (route,) = arena.report["quant"]["author_routes"]
     assert route["accepted_per_usd"] == approx(1e6 / (2000 + (AUDITING if bridged == "plain" else WRITING)))
 
 
 def test_the_budget_stops_a_campaign_without_using_up_a_try(arena):
-    with pytest.raises(Halt, match="limit of 2 requests"):
-        arena.spec("no = 1", WINNER, limits={"requests": 2, "tokens": 10**6}).start()
+    with pytest.raises(Halt, match="limit of 4 requests"):
+        arena.spec("no = 1", WINNER, limits={"requests": SMOKES + 2, "tokens": 10**6}).start()
     assert len(arena.book.candidates) == 1
-    assert [one.verdict for one in arena.resume(requests=3)] == ["rejected-contract", "accepted"]
+    assert [one.verdict for one in arena.resume(requests=SMOKES + 3)] == ["rejected-contract", "accepted"]
     assert len(arena.models.prompts) == 3
 
 
@@ -158,7 +164,7 @@ def test_the_plans_worst_case_covers_the_longest_source_read_twice(arena):
     arena.models.readings = ["?", "?"]
     arena.start()
     reserved = [call.reserved for call in ledger.read(arena.run.ledger)]
-    assert (plan.notes.calls, len(reserved)) == ({"author": 1, "audit": 2, "smoke": 2}, 3)
+    assert (plan.notes.calls, len(reserved)) == ({"author": 1, "audit": 2, "smoke": 2}, SMOKES + 3)
     assert sum(reserved) <= 1e6 * plan.notes.worst_case_usd < 3 * sum(reserved)
 
 

@@ -24,7 +24,7 @@ def test_a_run_of_format_1_gives_every_figure_that_it_gave_then(tmp_path):
     assert api.status(folder)["state"] == "completed"
 
 
-def test_its_terms_keep_their_digest_so_that_it_can_resume_and_its_standing_approval_holds():
+def test_its_terms_are_read_and_written_unchanged():
     run = Run(STORED / "format-1")
     plan = approval.latest_plan(run)
     assert HarborTerms.of(plan).model_dump(mode="json") == approval.history(run)[-1]["plan"]["terms"]

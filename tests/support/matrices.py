@@ -51,7 +51,7 @@ class Models(Simulator):
         if body["said"] is None:
             return simulated.answer(model, body)
         if isinstance(body["said"], str):
-            return simulated.Answer(model, simulated.Usage(input=100, output=10), body["said"])
+            return simulated.ScriptedAnswer(model, simulated.Usage(input=100, output=10), body["said"])
         return body["said"]
 
     @property

@@ -7,7 +7,6 @@ from contextlib import closing
 import httpx
 import pytest
 
-from benchgate.benchmark import official
 from benchgate.errors import BadInput, GuardStop
 from benchgate.halt import Halt
 from benchgate.meter import ledger
@@ -85,7 +84,7 @@ def test_only_a_mismatch_stops_an_official_run_and_silence_is_never_a_match(site
     if state == "mismatch":
         with pytest.raises(GuardStop, match="outdated"):
             made.refuse_if_failing()
-        official.refuse_if_failing(private := plan(site))
+        (private := plan(site)).refuse_if_failing()
         assert "outdated" in private.warnings[-1]
     else:
         made.refuse_if_failing()
@@ -108,7 +107,7 @@ def test_an_upstream_that_is_down_is_unverified(site):
 )
 def test_an_official_run_that_could_never_be_uploaded_is_stopped_before_it_is_paid_for(site, changes, reason):
     with pytest.raises(GuardStop, match=reason):
-        official.refuse_if_failing(plan(site, intent="official", **changes))
+        plan(site, intent="official", **changes).refuse_if_failing()
 
 
 @pytest.mark.parametrize(

@@ -99,14 +99,14 @@ def test_a_spec_that_aliases_a_long_string_100_000_times_is_refused(tmp_path, lo
     assert "characters, aliases included" in done.stderr
 
 
-def test_a_childs_last_words_come_after_a_line_of_1_gb(tmp_path):
+def test_a_childs_last_lines_come_after_a_line_of_1_gb(tmp_path):
     sparse(log := tmp_path / "child.log")
     script = """
 import pathlib, sys
-from benchgate import processes
+from benchgate.util import processes
 child = processes.Child(["printf", r"\\na\\nb\\nit broke"], env={}, log=pathlib.Path(sys.argv[1]), grace=0)
 while child.poll() is None: pass
-print(child.last_words())
+print(child.output_tail())
 print(processes.run(["head", "-c", "1G", "/dev/zero"]).stderr)
 """
     assert capped(sys.executable, "-c", script, log).stdout.splitlines() == [

@@ -57,7 +57,7 @@ class Item:
 
 
 def load(name: str | None, config: Json) -> Rules:
-    """Rules by name or path; with neither, the shipped ones for the job's dataset."""
+    """Load rules by name or path; with neither, the shipped ones for the job's dataset."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
     if name is None:
         found = (
@@ -105,7 +105,10 @@ def check(
     routed: bool = True,
     visibility: str | None = None,
 ) -> list[Item]:
-    """`tasks` and `fewest_attempts` are what was listed or really finished, where that is known."""
+    """Hold a job config against the rules.
+
+    `tasks` and `fewest_attempts` are what was listed or really finished, where that is known.
+    """
     return [
         *_job_items(config, rules, tasks, fewest_attempts),
         *_process_items(config, rules, routed, visibility),
@@ -228,8 +231,8 @@ def _process_items(config: Json, rules: Rules, routed: bool, visibility: str | N
 def warnings(rules: Rules) -> list[str]:
     age = (datetime.now(UTC).date() - rules.retrieved).days
     board = {"closed": "is closed to community entries", "unknown": "may or may not be open"}.get(rules.board)
-    found = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] if board else []
-    return found + (
+    result = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] if board else []
+    return result + (
         [f"These rules were read {age} days ago. Check them against {rules.source}."]
         if age > OLD_AFTER_DAYS
         else []

@@ -49,7 +49,10 @@ def _run_of(folder: Path) -> Run | None:
 
 
 def _references(terms: Json) -> Iterator[str]:
-    """The secrets that a plan names. Every workload calls them by the same keys, wherever it keeps them."""
+    """Yield the secrets that a plan names.
+
+    Every workload calls them by the same keys, wherever it keeps them.
+    """
     for place, value in trees.leaves(terms):
         holder, name = (None, *place)[-2:]
         if holder == "host_variables" and secrets.is_secret_field((value,)):
@@ -62,15 +65,18 @@ def _references(terms: Json) -> Iterator[str]:
 def own_secrets(
     run: Run | None, extra: list[str], *, offline: bool = False
 ) -> tuple[dict[str, str], list[str]]:
-    """Values by reference, and the references that cannot be read. `offline` asks no server for one."""
+    """Return values by reference, and the references that cannot be read.
+
+    `offline` asks no server for one.
+    """
     terms = approval.latest_plan(run).terms.as_json() if run else {}
     routers = terms.get("routers") or {}
     routings = (routers.get("routings") or {}).values()
     named = {
         str(value).partition(":")[2] for place, value in trees.leaves(routers) if place[-1] == "credential"
     }
-    found = {reference: secrets.resolve(reference) for reference in extra}
-    found |= {f"env:{name}": os.environ[name] for name in named & os.environ.keys()}
+    result = {reference: secrets.resolve(reference) for reference in extra}
+    result |= {f"env:{name}": os.environ[name] for name in named & os.environ.keys()}
     unchecked = []
     for reference in dict.fromkeys(_references(terms)):
         if offline and not reference.startswith(("env:", "file:")):
@@ -82,13 +88,13 @@ def own_secrets(
             unchecked.append(reference)
         else:
             is_database = reference == routers.get("records")
-            found |= _database_secrets(reference, value) if is_database else {reference: value}
+            result |= _database_secrets(reference, value) if is_database else {reference: value}
     for routing in (routing for routing in routings if routing["path"]):
         try:
-            found |= _written_secrets(Path(routing["path"]), config.Config.model_validate(routing["config"]))
+            result |= _written_secrets(Path(routing["path"]), config.Config.model_validate(routing["config"]))
         except BadInput:
             unchecked.append(routing["path"])
-    return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}, unchecked
+    return {name: value for name, value in result.items() if len(value) >= SHORTEST_SECRET}, unchecked
 
 
 def _written_secrets(path: Path, held: config.Config) -> dict[str, str]:
@@ -97,7 +103,7 @@ def _written_secrets(path: Path, held: config.Config) -> dict[str, str]:
 
 
 def _database_secrets(reference: str, url: str) -> dict[str, str]:
-    """A PostgreSQL URL, and its password alone. The path of a SQLite file is no secret."""
+    """Return a PostgreSQL URL, and its password alone. The path of a SQLite file is no secret."""
     if not url.startswith(("postgres://", "postgresql://")):
         return {}
     written = re.search(r"://[^/:@]*:([^/]+)@|[?&]password=([^&]+)", url)
@@ -141,19 +147,24 @@ def audit(
 
 
 def judged(findings: list[Finding], folder: Path, scanner: Scanner, *, home: Path) -> list[Finding]:
-    """The findings under `folder`, once the tasks' own files and the waivers of `home` are allowed for."""
+    """Return the findings under `folder`, once the tasks' own files and the waivers of `home` are allowed
+    for.
+    """
     recorded = waivers(home)
     waived = {item.fingerprint for item in findings if item.match_fingerprint in recorded} | set(recorded)
     findings = [replace(item, level="waived") if item.fingerprint in waived else item for item in findings]
     return task_files.excuse(findings, folder, scanner, run_folder=home)
 
 
-def require_own_secrets(found: Audit) -> None:
-    """Before a run leaves this machine. No pattern is sure to find a secret that was not searched for."""
-    if found.unchecked:
+def require_own_secrets(audit: Audit) -> None:
+    """Refuse an audit that could not read the run's own secrets.
+
+    Before a run leaves this machine. No pattern is sure to find a secret that was not searched for.
+    """
+    if audit.unchecked:
         raise BadInput(
             "The audit must search for the run's own secrets, "
-            f"and cannot read {', '.join(found.unchecked)} here. Provide them as for the run."
+            f"and cannot read {', '.join(audit.unchecked)} here. Provide them as for the run."
         )
 
 
@@ -221,8 +232,8 @@ def waivers(folder: Path) -> Json:
     return files.read_json(path)["waivers"] if (path := _waiver_file(folder)).exists() else {}
 
 
-def waive(folder: Path, found: Audit, fingerprint: str, *, reason: str, by: str) -> None:
-    matching = [finding for finding in found.findings if finding.fingerprint == fingerprint]
+def waive(folder: Path, audit: Audit, fingerprint: str, *, reason: str, by: str) -> None:
+    matching = [finding for finding in audit.findings if finding.fingerprint == fingerprint]
     if not matching:
         raise BadInput(
             f"No finding has the fingerprint {fingerprint}. "

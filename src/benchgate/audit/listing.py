@@ -38,7 +38,10 @@ class Value:
 
 
 def by_value(findings: list[Finding], folder: Path | None = None) -> list[Value]:
-    """What blocks comes first, and then the other credentials. `folder` is the one that was audited."""
+    """Group findings by value.
+
+    What blocks comes first, and then the other credentials. `folder` is the one that was audited.
+    """
     groups = defaultdict(list)
     for finding in findings:
         same = finding.fingerprint or (finding.kind, finding.file if finding.level == "integrity" else None)

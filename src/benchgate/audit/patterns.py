@@ -61,16 +61,19 @@ def compiled(source: bytes) -> Any:
 
 
 def for_secrets(own: Mapping[str, str]) -> list[Pattern]:
-    """`own` maps the name of each of the run's own secrets to its value."""
-    found = [
+    """Compile the patterns for a run's secrets.
+
+    `own` maps the name of each of the run's own secrets to its value.
+    """
+    result = [
         Pattern(f"the secret at {name}", "own", form) for name, value in own.items() for form in _forms(value)
     ]
     for module, name in _DETECTORS.items():
         detector = getattr(importlib.import_module(f"detect_secrets.plugins.{module}"), name)
         for rule in detector.denylist:
             source = ("(?i)" if rule.flags & re.IGNORECASE else "") + _for_re2(rule.pattern)
-            found.append(Pattern(detector.secret_type, "credential", f"(?:{source})".encode()))
-    return found + [Pattern(kind, "credential", source.encode()) for kind, source in _MODEL_KEYS.items()]
+            result.append(Pattern(detector.secret_type, "credential", f"(?:{source})".encode()))
+    return result + [Pattern(kind, "credential", source.encode()) for kind, source in _MODEL_KEYS.items()]
 
 
 def _for_re2(pattern: str) -> str:
@@ -83,7 +86,9 @@ def for_review() -> list[Pattern]:
 
 
 def _forms(value: str) -> Iterator[bytes]:
-    """Each character raw, URL-encoded or JSON-escaped, in any mixture; and Base64 from any offset."""
+    """Match a value with each character raw, URL-encoded or JSON-escaped, in any mixture; and Base64 from any
+    offset.
+    """
 
     def spellings(character: str) -> bytes:
         raw = character.encode()

@@ -203,7 +203,7 @@ class Scanner:
         review: bool = True,
         also: Callable[[bytes], None] = lambda _: None,
     ) -> Iterator[Finding]:
-        """Each secret once for each line; and each kind for review once for the file."""
+        """Report each secret once for each line; and each kind for review once for the file."""
         seen: set[tuple[str, str, int | None]] = set()
         wanted, carried, lines = list(self._review) if review else [], b"", 1
         chunk = file.read(CHUNK_BYTES)
@@ -263,7 +263,8 @@ def _fingerprint(value: bytes) -> str:
 
 
 def _views(data: bytes) -> Iterator[tuple[bytes, Callable[[bytes], bytes]]]:
-    """The bytes as they are, and in each wide encoding that some of them are in; each with its way back.
+    """Yield the bytes as they are, and in each wide encoding that some of them are in; each with its way
+    back.
 
     Logs mix encodings and have no byte order mark, so no one encoding is chosen for a file.
     """
@@ -280,7 +281,7 @@ def _encoded(encoding: str, text: bytes) -> bytes:
 
 
 def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    """What is packed in a file, told by its first bytes and not by its name."""
+    """Yield what is packed in a file, told by its first bytes and not by its name."""
     file.seek(0)
     head = file.read(262)
     file.seek(0)

@@ -40,15 +40,15 @@ def excuse(findings: list[Finding], root: Path, scanner: Scanner, *, run_folder:
 
 
 def _tasks(root: Path, names: Iterable[str]) -> set[Path]:
-    found: set[Path] = set()
+    result: set[Path] = set()
     for parent in {Path(name).parent for name in names}:
         for folder in (root / part for part in (*reversed(parent.parents), parent)):
             if task := _task_config(folder):  # the outermost, since an agent can write to those within
                 with suppress(OSError, ValueError):
                     located = _locations(task, folder.parent)
-                    found |= {path.resolve() for path in located if (path / "task.toml").is_file()}
+                    result |= {path.resolve() for path in located if (path / "task.toml").is_file()}
                 break
-    return found
+    return result
 
 
 def _task_config(trial: Path) -> Json | None:
@@ -60,7 +60,7 @@ def _task_config(trial: Path) -> Json | None:
 
 
 def _locations(task: Json, job: Path) -> Iterator[Path]:
-    """Where Harbor keeps a package, a task from a Git repository, or a local task."""
+    """Yield where Harbor keeps a package, a task from a Git repository, or a local task."""
     cache = Path(HARBOR_CACHE).expanduser()
     if name := task.get("name"):
         ref = str(task.get("ref"))

@@ -20,7 +20,9 @@ _EXAMPLE_HOST = re.compile(rb"(?i:(?:[\w-]+\.)*example\.(?:com|net|org))" + _HOS
 
 
 def of(kind: str, data: bytes, start: int, end: int) -> bytes:
-    """The credential without what surrounds it, so that it has one fingerprint however it is quoted."""
+    """Return the credential without what surrounds it, so that it has one fingerprint
+    however it is quoted.
+    """
     matched = data[start:end]
     if kind == "Private Key":  # the pattern matches only the first line, which every key shares
         following = re.sub(rb"\\+[nrt]", b" ", data[end : end + _CONTEXT_BYTES]).partition(b"-----END")[0]
@@ -32,7 +34,10 @@ def of(kind: str, data: bytes, start: int, end: int) -> bytes:
 
 
 def why_harmless(value: bytes, following: bytes) -> str | None:
-    """`following` is the text after the match, which for a URL's password is the host."""
+    """Say why a value is harmless, if it is.
+
+    `following` is the text after the match, which for a URL's password is the host.
+    """
     is_password = value.startswith(b"://")
     if is_password and _LOCALHOST.match(following):
         return "a password for localhost"

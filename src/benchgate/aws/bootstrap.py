@@ -88,12 +88,15 @@ def user_data(wanted: Json, token: str, deadline: datetime) -> bytes:
 
 
 def without_certificate(console: str) -> str:
-    """For the run's log, where an audit would take it for a secret."""
+    """Remove the certificate from a console's output.
+
+    For the run's log, where an audit would take it for a secret.
+    """
     return re.sub(r"(benchgate-host: certificate) \S+", r"\1", console)
 
 
 def certificate(console: str) -> str | None:
-    """The certificate that the host has announced, as PEM; or None while it is still starting."""
+    """Return the certificate that the host has announced, as PEM; or None while it is still starting."""
     if failed := re.search(r"benchgate-host: failed (.*?)(?: \.)?\r?$", console, re.MULTILINE):
         raise BenchgateError(f"The router's host could not start: {failed[1]}")
     for encoded in reversed(re.findall(r"benchgate-host: certificate ([\w+/=]+) \.", console)):

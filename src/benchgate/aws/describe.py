@@ -25,7 +25,7 @@ def documents(terms: AwsTerms) -> Json:
 
 
 def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], earlier: list[Entry]) -> Plan:
-    """`earlier` is what a run that is resumed may still have in AWS."""
+    """Add AWS's part to a plan. `earlier` is what a run that is resumed may still have in AWS."""
     granted = documents(terms)
     rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
     if quotas:

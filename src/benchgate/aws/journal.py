@@ -46,18 +46,18 @@ class Scope:
 
 
 def scopes(host: Aws | None, secrets: Mapping[str, str], sandboxes: Ec2 | None) -> list[Scope]:
-    """What a run with these settings can create, which is also what its operator may list."""
-    found = []
+    """Return what a run with these settings can create, which is also what its operator may list."""
+    result = []
     if host:
         kinds: list[Kind] = ["instance"] if host.access == "ssm" else ["rule", "instance"]
         if not host.reuse:
             kinds += ["parameter", "group"]
         if policies.creates_role(host, secrets):
             kinds += ["profile", "role"]
-        found.append(Scope(authority(host), tuple(kinds)))
+        result.append(Scope(authority(host), tuple(kinds)))
     if sandboxes:
-        found.append(Scope(authority(sandboxes), ("rule", "sandboxes")))
-    return found
+        result.append(Scope(authority(sandboxes), ("rule", "sandboxes")))
+    return result
 
 
 def _write(run: Run, event: Literal["intent", "created", "kept", "removed"], name: str, **facts: Any) -> None:
@@ -69,7 +69,10 @@ def authority(spec: Authority) -> Authority:
 
 
 def intend(run: Run, kind: Kind, spec: Authority, name: str | None = None, **facts: Any) -> Entry:
-    """The name is unique, and doubles as the call's idempotency token."""
+    """Record the intent to create something.
+
+    The name is unique, and doubles as the call's idempotency token.
+    """
     name = name or f"benchgate-{kind}-{run.id}-{len(entries(run)) + 1}"
     _write(
         run, "intent", name, kind=kind, authority=authority(spec).model_dump(exclude_unset=True), facts=facts
@@ -83,32 +86,32 @@ def created(run: Run, entry: Entry, id: str) -> None:
 
 
 def keep(run: Run) -> None:
-    """The host and what it needs are to outlive the run. A rule never is."""
+    """Mark what is kept. The host and what it needs are to outlive the run. A rule never is."""
     for entry in unremoved(run, "instance", "parameter", "group", "profile", "role"):
         _write(run, "kept", entry.name)
 
 
 def removed(run: Run, entry: Entry, ids: list[str]) -> None:
-    """Only after a new query has found nothing."""
+    """Record a removal, only after a new query has found nothing."""
     _write(run, "removed", entry.name, ids=ids)
 
 
 def entries(run: Run) -> list[Entry]:
-    found: dict[str, Entry] = {}
+    result: dict[str, Entry] = {}
     for _, row in files.read_lines(run.aws / "journal.jsonl"):
         if row["event"] == "intent":
             under = Authority.model_validate(row["authority"])
-            found[row["name"]] = Entry(row["kind"], row["name"], under, row["at"], row["facts"])
+            result[row["name"]] = Entry(row["kind"], row["name"], under, row["at"], row["facts"])
         elif row["event"] == "kept":
-            found[row["name"]].kept = True
+            result[row["name"]].kept = True
         elif row["event"] == "created":
-            found[row["name"]].id, found[row["name"]].created_at = row["id"], row["at"]
+            result[row["name"]].id, result[row["name"]].created_at = row["id"], row["at"]
         else:
-            found[row["name"]].removed_at = row["at"]
-    return list(found.values())
+            result[row["name"]].removed_at = row["at"]
+    return list(result.values())
 
 
 def unremoved(run: Run, *kinds: Kind) -> list[Entry]:
-    """What may still exist, in the order in which to remove it."""
+    """Return what may still exist, in the order in which to remove it."""
     left = (entry for entry in entries(run) if not entry.removed_at and entry.kind in (kinds or KINDS))
     return sorted(left, key=lambda entry: KINDS.index(entry.kind))

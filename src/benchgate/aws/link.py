@@ -46,11 +46,14 @@ class Link:
             answer = self._client.post(f"/{routing}/{verb}", json=question or {}, extensions=name)
             return dict(answer.raise_for_status().json())
         except httpx.HTTPError as error:
-            said = str(error).partition("\n")[0] or type(error).__name__
-            raise Unreachable(f"The router's host does not answer at {self.address[0]}: {said}") from None
+            message = str(error).partition("\n")[0] or type(error).__name__
+            raise Unreachable(f"The router's host does not answer at {self.address[0]}: {message}") from None
 
     def asker(self, routing: str) -> Callable[[str, str], Json]:
-        """For `probe.chains`: the host's own executable answers."""
+        """Make a function that asks the host's router.
+
+        For `probe.chains`: the host's own executable answers.
+        """
 
         def ask(verb: str, name: str) -> Json:
             done = self.call(routing, verb, {"name": name})
@@ -60,7 +63,7 @@ class Link:
 
     @contextmanager
     def bridge(self, routing: str, listen: str, on_loss: Callable[[str], None]) -> Iterator[str]:
-        """A URL on this machine that leads to one router, which still wants its key."""
+        """Open a URL on this machine that leads to one router, which still wants its key."""
         loop = asyncio.new_event_loop()
         server = loop.run_until_complete(
             asyncio.start_server(partial(self._carry, routing, on_loss), listen, 0, backlog=1024)
@@ -89,7 +92,10 @@ class Link:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
-        """Nothing has left before the handshake ends, so trying it again cannot pay twice."""
+        """Carry one connection to the host.
+
+        Nothing has left before the handshake ends, so trying it again cannot pay twice.
+        """
         deadline, name = time.monotonic() + RECONNECT_SECONDS, f"{routing}.{host.DOMAIN}"
         with closing(writer), suppress(OSError, asyncio.CancelledError):
             while True:
@@ -123,7 +129,7 @@ class Mirror:
         self._decided = set(self._decisions.read_text().splitlines())
 
     def update(self, link: Link) -> bool:
-        """Whether the router is still running."""
+        """Copy what is new, and say whether the router is still running."""
         while True:
             page = link.call(self._routing, "records", self._cursor)
             rows = [row for row in page["rows"] if row["request_id"] not in self.ids]

@@ -62,7 +62,7 @@ def _grant(name: str, actions: str, resources: Iterable[str] = "*", condition: J
 
 
 def _each(name: str, actions: str, resources: Iterable[str], condition: Json | None = None) -> list[Grant]:
-    """A grant for each of several types of resource."""
+    """Return a grant for each of several types of resource."""
     return [_grant(name, actions, resource, condition) for resource in resources]
 
 
@@ -80,8 +80,8 @@ def _tagging(spec: Authority, action: str, *kinds: str) -> list[Grant]:
 
 
 def _secrets(spec: Aws, references: Mapping[str, str], service: str) -> list[str]:
-    found = (Secret.of(reference, spec) for reference in references.values())
-    return sorted({secret.arn for secret in found if secret.service == service})
+    result = (Secret.of(reference, spec) for reference in references.values())
+    return sorted({secret.arn for secret in result if secret.service == service})
 
 
 def instance(spec: Aws, secrets: Mapping[str, str]) -> list[Grant]:
@@ -145,7 +145,10 @@ def _removing(spec: Authority) -> Iterator[Grant]:
 
 
 def disk_key(spec: Authority, key: str | None = None) -> Grant:
-    """Whoever launches needs this if the account has its own default key for disks."""
+    """Grant the use of the disk key.
+
+    Whoever launches needs this if the account has its own default key for disks.
+    """
     through_ec2 = {"StringEquals": {"kms:ViaService": f"ec2.{spec.region}.amazonaws.com"}}
     actions = "kms CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncryptFrom ReEncryptTo"
     grant = _grant("UseDiskKey", actions, key or spec.arn("kms", "key/*"), through_ec2)
@@ -226,7 +229,7 @@ def sandbox_operator(spec: Ec2, options: Json) -> Iterator[Grant]:
 
 
 def controller(spec: Ec2, options: Json) -> Iterator[Grant]:
-    """What Harbor's EC2 environment calls. It can change no rule and read no secret."""
+    """Grant what Harbor's EC2 environment calls. It can change no rule and read no secret."""
     yield _looking(spec, "Images Instances InstanceStatus")
     place = _ec2(
         spec,
@@ -263,7 +266,10 @@ def _widened(statement: Json, grant: Grant) -> bool:
 
 
 def document(grants: Iterable[Grant]) -> Json:
-    """Grants of one name share a statement where they can, since IAM limits a policy's length."""
+    """Make a policy document.
+
+    Grants of one name share a statement where they can, since IAM limits a policy's length.
+    """
     statements: list[Json] = []
     for grant in grants:
         named = [statement for statement in statements if statement["Sid"].rstrip("0123456789") == grant.name]
@@ -280,7 +286,7 @@ def document(grants: Iterable[Grant]) -> Json:
 
 
 def documents(host: Aws | None, secrets: Mapping[str, str], sandboxes: Ec2 | None, options: Json) -> Json:
-    """Each identity that the plan has, with its policy."""
+    """Return each identity that the plan has, with its policy."""
     grants = {
         "operator": [
             *(host_operator(host, secrets) if host else ()),

@@ -19,11 +19,14 @@ _PRIVATE = [
 
 
 def public_address(setting: str) -> tuple[str, str]:
-    """This machine's /32 as AWS sees it, and how we know. SSH and the router's TLS use no HTTP proxy."""
+    """Return this machine's /32 as AWS sees it, and how we know.
+
+    SSH and the router's TLS use no HTTP proxy.
+    """
     url = os.environ.get("BENCHGATE_ADDRESS_URL") or ADDRESS_ECHO
     try:
-        said = httpx.get(url, trust_env=False, timeout=10).raise_for_status().text.strip()
-        return f"{ipaddress.IPv4Address(said)}/32", f"as {url} sees a direct connection, with no proxy"
+        message = httpx.get(url, trust_env=False, timeout=10).raise_for_status().text.strip()
+        return f"{ipaddress.IPv4Address(message)}/32", f"as {url} sees a direct connection, with no proxy"
     except (httpx.HTTPError, ValueError):
         raise BadInput(
             f"{url} gave no IPv4 address over a direct connection, and a proxy's would be the wrong one. "
@@ -42,7 +45,10 @@ def private_address(towards: str, setting: str) -> tuple[str, str]:
 
 
 def ssh_relay(destination: str) -> str | None:
-    """What the user's SSH configuration would put between us and `destination`. Nothing is connected."""
+    """Return what the user's SSH configuration would put between us and `destination`.
+
+    Nothing is connected.
+    """
     for line in processes.run(["ssh", "-G", "--", destination], timeout=20).stdout.splitlines():
         if line.startswith(("proxyjump ", "proxycommand ")) and line.split()[1] != "none":
             return line.split()[0].replace("proxyj", "ProxyJ").replace("proxyc", "ProxyC")
@@ -50,14 +56,14 @@ def ssh_relay(destination: str) -> str | None:
 
 
 def operator_path() -> str:
-    """How the person reaches the machine that Harbor runs on. No rule is ever made from this."""
+    """Return how the person reaches the machine that Harbor runs on. No rule is ever made from this."""
     if client := os.environ.get("SSH_CONNECTION", "").partition(" ")[0]:
         return f"your SSH session from {client}, which this run leaves as it is"
     return "none; Harbor runs where benchgate does"
 
 
 def checked(rule: Rule, spec: Authority, setting: str, *, public: bool, narrowest: int | None = None) -> Rule:
-    """The rule, if it can work and is narrow; or as a deviation, if the spec makes it one."""
+    """Return the rule, if it can work and is narrow; or as a deviation, if the spec makes it one."""
     if rule.source.startswith("sg-"):
         if public:
             raise BadInput(

@@ -28,17 +28,23 @@ type _Span = tuple[datetime, datetime]
 
 
 def _sessions(trial: Path) -> set[str]:
-    """Terminus names its session after the trial. Other agents leave theirs in the trajectory."""
-    found = {f"{trial.name}__agent"}
+    """List the sessions that a trial may have used.
+
+    Terminus names its session after the trial. Other agents leave theirs in the trajectory.
+    """
+    result = {f"{trial.name}__agent"}
     for path in (*trial.glob("agent/trajectory*.json"), *trial.glob("steps/*/agent/trajectory*.json")):
         with suppress(OSError, ValueError):
             if session := _session_id(path):
-                found.add(str(session))
-    return found
+                result.add(str(session))
+    return result
 
 
 def _session_id(trajectory: Path) -> object:
-    """The agent can write this file. The id comes near its start, so one too large to read still joins."""
+    """Read a trajectory's session id.
+
+    The agent can write this file. The id comes near its start, so one too large to read still joins.
+    """
     with suppress(ValueError), files.open_regular(trajectory) as file:
         if session := dig(from_json(file.read(64 << 10), allow_partial=True), "session_id"):
             return session
@@ -46,7 +52,7 @@ def _session_id(trajectory: Path) -> object:
 
 
 def _assign(calls: list[Call], folders: list[Path]) -> dict[str | None, list[Call]]:
-    """Calls by the name of their trial, and under None those that belong to no known trial."""
+    """Group calls by the name of their trial, and under None those that belong to no known trial."""
     owners = {session: folder.name for folder in folders for session in _sessions(folder)}
     assigned = defaultdict(list)
     for call in calls:
@@ -180,7 +186,9 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
 
 
 def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str]]]:
-    """Each job with trials that a fault decided and that no job repeats yet, as `Job.reruns` takes them."""
+    """Return each job with trials that a fault decided and that no job repeats yet, as `Job.reruns` takes
+    them.
+    """
     repeated = {trial for job in terms.jobs for trial in job.reruns}
     return [
         (job, trials)
@@ -200,7 +208,7 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
             first.add_reruns(job.reruns, arm.outcomes)
         else:
             ran[job.cell, job.route] = arm
-    found = []
+    result = []
     for cell in terms.cells:
         own = [arm for arm in ran.values() if arm.group == cell.name]
         for item in (item for item in reused_by(plan) if item.cell == cell.name):
@@ -211,5 +219,5 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
                 rounds.up_to(arm, last.get((cell.name, arm.name), len(cell.rounds)), terms, cell)
                 for arm in own
             ]
-        found += own
-    return found
+        result += own
+    return result

@@ -42,7 +42,7 @@ def _headroom(terms: HarborTerms) -> admission.Headroom:
 
 
 def headroom(terms: HarborTerms) -> tuple[int, int]:
-    """The tokens and micro-dollars that the calls under way at one time may reserve."""
+    """Return the tokens and micro-dollars that the calls under way at one time may reserve."""
     room = _headroom(terms)
     return room.tokens, room.cost
 
@@ -51,7 +51,7 @@ def plan(
     spec: HarborSpec,
     terms: HarborTerms,
     budget: Budget,
-    found: list[harbor_cells.CellInspection],
+    inspections: list[harbor_cells.CellInspection],
     router: routers.RouterInspection,
     reused: list[Reused],
     reuse_rows: list[Row],
@@ -68,7 +68,7 @@ def plan(
         simulated=terms.routers.simulated,
     )
     provenance = [
-        *(row for findings in found for row in _cell_rows(terms, findings)),
+        *(row for findings in inspections for row in _cell_rows(terms, findings)),
         *routes.rows(terms.routers, router),
     ]
     rows = [
@@ -78,7 +78,7 @@ def plan(
         *provenance,
         *_effect_rows(spec, terms),
     ]
-    warnings = [warning for findings in found for warning in findings.warnings]
+    warnings = [warning for findings in inspections for warning in findings.warnings]
     warnings += [*_warnings(terms), *routers.unused_prices(spec, terms.routers)]
     warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
     if estimate is not None and estimate > budget.ceiling:

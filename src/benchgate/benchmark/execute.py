@@ -104,7 +104,7 @@ def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
 
 
 def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
-    """The jobs of one round, or else those that belong to none."""
+    """Run the jobs of one round, or else those that belong to none."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     launches = []
     for job in (job for job in terms.jobs_of(cell) if job.round == round):
@@ -130,7 +130,7 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
 
 
 def _changed_tasks(cell: Cell) -> list[str]:
-    """Harbor reads a local task afresh for each trial."""
+    """Name the tasks that differ from the approved ones. Harbor reads a local task afresh for each trial."""
     try:
         now = {task.name: task.digest for task in datasets.listing(cell.config, None)}
     except BadInput:
@@ -165,9 +165,9 @@ def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[
                     launch, child, own = item
                     own.close()
                     if launch.phase == "run" and resume.remaining(session.run, launch.job):
-                        said = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
+                        message = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
                         session.stop_signal.request(
-                            "harness", f"{said}: {child.output_tail()} (see {child.log})"
+                            "harness", f"{message}: {child.output_tail()} (see {child.log})"
                         )
                     elif launch.phase == "smoke" and child.poll():
                         session.stop_signal.request(
@@ -180,7 +180,10 @@ def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[
 
 @contextmanager
 def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -> Iterator[processes.Child]:
-    """Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours."""
+    """Run Harbor on one job, behind the meter.
+
+    Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours.
+    """
     run, route = session.run, terms.routers.route(launch.job.route)
     name = f"{launch.phase}-{launch.job.name}"
     args = ["job", "resume", "--job-path", str(launch.folder)]
@@ -271,7 +274,10 @@ class _Tally:
         )
 
     def _score(self, outcome: Outcome) -> None:
-        """The first trial shows the rewards' keys, long before the report does."""
+        """Score a trial, and warn once if it lacks the reward.
+
+        The first trial shows the rewards' keys, long before the report does.
+        """
         rewards.score([outcome], self._reward)
         if outcome.rewards and outcome.reward is None and not self._told_of_rewards:
             self._told_of_rewards = True

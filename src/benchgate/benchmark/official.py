@@ -25,7 +25,7 @@ def before(terms: HarborTerms, cell: Cell) -> list[Item]:
 
 
 def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
-    """From what Harbor recorded, and the trials that really finished."""
+    """Check the rules from what Harbor recorded, and the trials that really finished."""
     with suppress(OSError, ValueError):
         config = json.loads((job / "config.json").read_bytes())
     if not isinstance(config, dict):
@@ -39,7 +39,9 @@ def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
 
 
 def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
-    """The failing items, less those of a private adaptation that the rules allow and the user has named."""
+    """Return the failing items, less those of a private adaptation that the rules allow and the user has
+    named.
+    """
     adaptable = Rules.model_validate(cell.rules).private_adaptation_allowed
     failing = [item for item in before(terms, cell) if item.result == "fail"]
     return [
@@ -50,7 +52,7 @@ def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
 
 
 def state(run: Run, terms: HarborTerms, *, complete: bool) -> str:
-    """Only a recorded acceptance makes a result official."""
+    """Say how official the run is. Only a recorded acceptance makes a result official."""
     uploads = {upload.job: upload.state for upload in run.events.of(Uploaded)}
     if accepted := run.events.last(Accepted):
         return f"accepted ({accepted.text}); official"

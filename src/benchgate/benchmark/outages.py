@@ -20,7 +20,7 @@ HEALTH_CHECK_SECONDS = 5.0
 
 
 def blip_seconds(terms: HarborTerms) -> float:
-    """How long failures may last before Harbor is stopped.
+    """Return how long failures may last before Harbor is stopped.
 
     An official run cannot rerun a trial, so it stops before Terminus 2 gives up, which takes 39 s.
     """

@@ -121,7 +121,7 @@ def _slug(name: str) -> str:
 
 
 def _distinct(names: list[str], separator: str) -> list[str]:
-    """Also where only letter case differs, as on macOS's file system."""
+    """Number the names that repeat, also where only letter case differs, as on macOS's file system."""
     lowered = [name.lower() for name in names]
     return [
         name if lowered.count(name.lower()) == 1 else f"{name}{separator}{n}"
@@ -180,7 +180,10 @@ def _unreachable_router(terms: HarborTerms) -> list[str]:
 
 
 def _check_with_harbor(terms: HarborTerms) -> None:
-    """Harbor must accept each job config, and count the trials that we counted."""
+    """Have Harbor check the plan.
+
+    Harbor must accept each job config, and count the trials that we counted.
+    """
 
     def check(cell: Cell) -> None:
         env = agents.variables(cell.agent, "http://127.0.0.1:9", "placeholder")

@@ -94,7 +94,10 @@ def _sleep(session: Session, seconds: float) -> None:
 
 
 def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | None:
-    """What is still wrong with the job's route, if anything is. Raises what waiting cannot cure."""
+    """Probe a route, and return what is still wrong with the job's route, if anything is.
+
+    Raises what waiting cannot cure.
+    """
     if not probe.is_up(url := session.upstreams[job.route].url):
         return f"nothing answers at {url}"
     if terms.metering == "direct":  # the router's record of a metered call would be booked a second time
@@ -119,15 +122,15 @@ def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | 
         reply = sent.result()
     except httpx.HTTPError:
         return f"{job.route} gave no answer to a probe"
-    said = f"status {reply.status_code}: {secrets.redact(' '.join(reply.text.split()))[:300]}"
+    message = f"status {reply.status_code}: {secrets.redact(' '.join(reply.text.split()))[:300]}"
     if stops.is_provider_refusal(reply.status_code, reply.text):
         raise Halt(
             "router",
             f"The provider of {job.route} refuses even a one-line probe, so waiting will not help. "
-            f"Check its key, its account and the model's name. The router answered {said}.",
+            f"Check its key, its account and the model's name. The router answered {message}.",
         )
     if reply.is_error and stops.is_fault(reply.status_code, reply.text):
-        return f"{job.route} answered a probe with {said}"
+        return f"{job.route} answered a probe with {message}"
     return None
 
 

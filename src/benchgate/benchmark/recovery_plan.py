@@ -13,7 +13,7 @@ SUGGESTED = "recover: {wait_minutes: 60, times: 5}"
 
 
 def rows(terms: HarborTerms, estimate: int | None) -> Iterator[Row]:
-    """`estimate` is the whole run's, in micro-dollars."""
+    """Describe how the run meets outages. `estimate` is the whole run's, in micro-dollars."""
     if not (recover := terms.recover):
         in_turn = sum(len(cell.benchmark.tasks) * cell.attempts / cell.concurrency for cell in terms.cells)
         if in_turn >= LONG_RUN_TRIALS_IN_TURN:

@@ -28,7 +28,10 @@ def remaining(run: Run, job: Job) -> int:
 
 
 def set_aside(run: Run, job: Job) -> None:
-    """Harbor deletes cancelled trials, and every folder that has no result, before it checks anything."""
+    """Keep a copy of a job's unfinished trials.
+
+    Harbor deletes cancelled trials, and every folder that has no result, before it checks anything.
+    """
     folder = run.jobs / job.name
     if not folder.exists():
         return
@@ -66,7 +69,10 @@ def clean_up_after_crash(run: Run) -> None:
 
 
 def spec_for_resume(spec: HarborSpec) -> HarborSpec:
-    """The run has its own copy of what it reuses, so the source may since have aged or gone."""
+    """Drop the reused routes from a spec.
+
+    The run has its own copy of what it reuses, so the source may since have aged or gone.
+    """
     running = {name: route for name, route in spec.routes.items() if route.model}
     return spec.model_copy(
         update={
@@ -76,7 +82,7 @@ def spec_for_resume(spec: HarborSpec) -> HarborSpec:
 
 
 def _kept_settings(terms: HarborTerms) -> tuple[str, ...]:
-    """The settings that a run keeps as they were approved, whatever this release would choose.
+    """Return the settings that a run keeps as they were approved, whatever this release would choose.
 
     An agent in a sandbox, or a paid sandbox, needs this release's own to be safe.
     """
@@ -89,7 +95,7 @@ def _kept_settings(terms: HarborTerms) -> tuple[str, ...]:
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """`fresh` is the run's spec, resolved again."""
+    """Plan the rest of a run. `fresh` is the run's spec, resolved again."""
     last = resume_plan.unchanged(
         run, fresh, ignore=("jobs", "reuse"), derived=_kept_settings(HarborTerms.of(fresh))
     )
@@ -124,7 +130,9 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
 
 
 def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool] = lambda _: True) -> list[Job]:
-    """A supplementary job for each wanted job that has trials which a fault decided and no job repeats."""
+    """Make a supplementary job for each wanted job that has trials which a fault decided
+    and no job repeats.
+    """
     added: list[Job] = []
     for job, faulted in collect.fault_decided(run, terms):
         if faulted and wanted(job):

@@ -47,7 +47,7 @@ class _Earlier:
 
 
 def inspect(spec: HarborSpec, terms: HarborTerms) -> tuple[list[Reused], list[Row]]:
-    """The results that will be reused, and the plan's rows about them."""
+    """Return the results that will be reused, and the plan's rows about them."""
     problems, reused, rows = Problems(), [], []
     for position, (name, route) in enumerate(spec.routes.items()):
         for cell in terms.cells if route.source else ():
@@ -133,7 +133,9 @@ def _of_run(run: Run, route: str, cell: Cell) -> _Earlier:
 def _last(
     output: Path, name: str, route: Side, cell: Cell, terms: HarborTerms
 ) -> tuple[_Earlier | None, str]:
-    """The newest equal results of this very route; or else what is wrong with the newest that there are."""
+    """Return the newest equal results of this very route; or else what is wrong with the newest that there
+    are.
+    """
     why_not = ""
     for run in sorted(
         registry.under(output), key=lambda run: run.recorded().get("created_at", ""), reverse=True
@@ -171,7 +173,10 @@ def _too_old(earlier: _Earlier, days: float | None) -> bool:
 
 
 def _differences(earlier: _Earlier, cell: Cell, terms: HarborTerms, max_age_days: float | None) -> list[str]:
-    """Each way in which the earlier results are not what this cell would give. What is unknown differs."""
+    """Return each way in which the earlier results are not what this cell would give.
+
+    What is unknown differs.
+    """
     if earlier.terms:
         then = earlier.terms.cell(earlier.arm.group)
         config, agent = then.config, f"{then.agent.name} {then.agent.version}"
@@ -191,22 +196,25 @@ def _differences(earlier: _Earlier, cell: Cell, terms: HarborTerms, max_age_days
             "simulated" if side and side.routers.simulated else "not simulated"
             for side in (earlier.terms, terms)
         )
-    found = list(_task_differences(earlier, cell, terms))
-    found += [
+    result = list(_task_differences(earlier, cell, terms))
+    result += [
         f"{name}: {theirs.get(name, 'unset')} then, {ours.get(name, 'unset')} now"
         for name in theirs | ours
         if theirs.get(name) != ours.get(name)
     ]
     if not config:
-        found.append("settings: the job has no readable config.json")
+        result.append("settings: the job has no readable config.json")
     if _too_old(earlier, max_age_days):
         age = reused_results.age_in_words(datetime.now(UTC) - earlier.ended) if earlier.ended else "unknown"
-        found.append(f"age: {age}, and `max_age_days` is {max_age_days:g}")
-    return found
+        result.append(f"age: {age}, and `max_age_days` is {max_age_days:g}")
+    return result
 
 
 def _task_differences(earlier: _Earlier, cell: Cell, terms: HarborTerms) -> Iterator[str]:
-    """Our own runs recorded a digest of each task. Any other job has Harbor's checksums."""
+    """Say how the tasks differ.
+
+    Our own runs recorded a digest of each task. Any other job has Harbor's checksums.
+    """
 
     def short(name: str) -> str:
         return name.rpartition("/")[2]
@@ -241,7 +249,7 @@ def _task_differences(earlier: _Earlier, cell: Cell, terms: HarborTerms) -> Iter
 
 
 def _conditions(config: Json) -> Json:
-    """What a job config sets, besides its tasks and its model, that can change a score."""
+    """Return what a job config sets, besides its tasks and its model, that can change a score."""
     agent, environment = dig(config, "agents", 0) or {}, config.get("environment") or {}
     parts = {
         "": config,
@@ -249,8 +257,8 @@ def _conditions(config: Json) -> Json:
         "environment.": environment,
         "verifier.": config.get("verifier") or {},
     }
-    found = {"environment": harbor_trials.environment_name(environment) or "docker"}
-    found |= {
+    result = {"environment": harbor_trials.environment_name(environment) or "docker"}
+    result |= {
         prefix + key: value
         for prefix, part in parts.items()
         for key, value in part.items()
@@ -258,7 +266,7 @@ def _conditions(config: Json) -> Json:
         if not (key == "timeout_multiplier" and value == 1)
     }
     options = agent.get("kwargs") or {}
-    return found | {
+    return result | {
         f"agent.kwargs.{trees.dotted(place)}": value
         for place, value in trees.leaves(options)
         if place[0] not in _OF_THE_ROUTE

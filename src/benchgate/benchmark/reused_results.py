@@ -24,7 +24,10 @@ def _copy(run: Run, item: Reused) -> Path:
 
 
 def kept(run: Run, item: Reused) -> RouteResults:
-    """No outcomes, if the run stopped before it had copied them."""
+    """Read the run's copy of reused results.
+
+    It has no outcomes, if the run stopped before it had copied them.
+    """
     path = _copy(run, item)
     arm = (
         _codec().validate_python(files.read_json(path)["arm"])

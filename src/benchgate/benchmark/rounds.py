@@ -69,18 +69,18 @@ def rows(terms: HarborTerms, cell: Cell) -> Iterator[Row]:
 
 
 def last_rounds(run: Run) -> dict[tuple[str, str], int]:
-    """For each cell and route that a look has stopped: the last round in which it took part."""
+    """Return for each cell and route that a look has stopped: the last round in which it took part."""
     return {(look.cell, route): look.round for look in run.events.of(Look) for route in look.stopped}
 
 
 def kept_jobs(run: Run, jobs: list[Job]) -> list[Job]:
-    """Less those that a look has made needless."""
+    """Return the jobs, less those that a look has made needless."""
     last = last_rounds(run) if any(job.round for job in jobs) else {}
     return [job for job in jobs if not job.round or job.round <= last.get((job.cell, job.route), job.round)]
 
 
 def up_to(arm: RouteResults, number: int, terms: HarborTerms, cell: Cell) -> RouteResults:
-    """The arm as the look after that round sees it."""
+    """Return the arm as the look after that round sees it."""
     assert cell.rounds
     look = _schedule(terms, cell)[number - 1]
     stage = Stage(number, len(cell.rounds), look.alpha, len(cell.benchmark.tasks))
@@ -102,18 +102,18 @@ def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Route
     baseline, *others = (
         up_to(arm, number, terms, cell) for arm in arms if (cell.name, arm.name) not in ended
     )
-    said, stopped = [], []
+    message, stopped = [], []
     for other, pair in zip(others, compare.against(baseline, others, margin, "reward-kept"), strict=True):
         decided = pair["verdict"] != "inconclusive"
         stuck = not decided and bool(later) and _is_stuck(baseline, other, later, margin)
         if decided or stuck:
             stopped.append(other.name)
-        said.append(
+        message.append(
             f"{other.name} " + ("can no longer reach a verdict" if stuck else f"is {pair['verdict']}")
         )
     if len(stopped) == len(others):
         stopped.append(baseline.name)
-    text = f"After round {number} of {len(cell.rounds or [])}: {'; '.join(said)}"
+    text = f"After round {number} of {len(cell.rounds or [])}: {'; '.join(message)}"
     run.events.append(Look(text=text, cell=cell.name, round=number, stopped=stopped))
     log.info(text)
 
@@ -121,7 +121,10 @@ def look(run: Run, terms: HarborTerms, cell: Cell, number: int, arms: list[Route
 def _is_stuck(
     baseline: RouteResults, other: RouteResults, later: list[sequential.Look], margin: float
 ) -> bool:
-    """A trial that is missing, or that a fault decided, may yet go either way, so it ends no route."""
+    """Say whether no later look can give a verdict.
+
+    A trial that is missing, or that a fault decided, may yet go either way, so it ends no route.
+    """
     pair = Pair(baseline, other, compare.RULES["reward-kept"])
     if pair.unknown_trials or any(arm.unscored or not arm.complete for arm in pair.arms):
         return False
@@ -129,7 +132,7 @@ def _is_stuck(
 
 
 def due(run: Run, terms: HarborTerms, cell: Cell) -> Iterator[int]:
-    """Each round in turn, for as long as the looks leave it a job."""
+    """Yield each round in turn, for as long as the looks leave it a job."""
     for number in range(1, len(cell.rounds or []) + 1):
         if any(job.round == number for job in kept_jobs(run, terms.jobs_of(cell))):
             yield number

@@ -40,7 +40,7 @@ def config(cell: Cell, folder: Path) -> Json:
 
 
 def failure(job: Path, calls: list[Call] | None) -> str | None:
-    """Why the smoke failed, if it did. `calls` is None where nothing lets us see them."""
+    """Say why the smoke failed, if it did. `calls` is None where nothing lets us see them."""
     outcomes = [outcome for arm in harbor_jobs.read(job) for outcome in arm.outcomes] if job.is_dir() else []
     if not outcomes:
         return "Harbor produced no result"

@@ -90,7 +90,7 @@ class HarborTerms(Terms):
         return terms
 
     def less(self, reused: list[Reused]) -> "HarborTerms":
-        """Without the jobs that earlier results stand in for."""
+        """Copy the terms without the jobs that earlier results stand in for."""
         spared = {(item.cell, item.route) for item in reused}
         return self.model_copy(
             update={"jobs": [job for job in self.jobs if (job.cell, job.route) not in spared]}

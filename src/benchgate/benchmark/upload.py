@@ -56,9 +56,9 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     terms = HarborTerms.of(last, run)
     if not (jobs := [job.name for job in terms.jobs if (run.jobs / job.name / "result.json").is_file()]):
         raise BadInput(f"Run {run.id} has no job to upload.")
-    found = checks.audit(run.folder, study.of)
-    checks.require_own_secrets(found)
-    sent = _findings_that_travel(run, found, redact=redact)
+    audit = checks.audit(run.folder, study.of)
+    checks.require_own_secrets(audit)
+    sent = _findings_that_travel(run, audit, redact=redact)
     named = terms.harbor.command
     if named and not trust.is_own(run):
         trust.require(run.folder, [trust.Command("harbor.command", named)])
@@ -67,7 +67,7 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
         harbor=launcher.find(named),
         hub=launcher.hub(),
         to=to,
-        jobs={job: _under(found.checksums, f"jobs/{job}/") for job in jobs},
+        jobs={job: _under(audit.checksums, f"jobs/{job}/") for job in jobs},
         redact=redact,
         waivers=sorted({str(finding.fingerprint) for finding in sent if finding.level == "waived"}),
         earlier_uploads=sum(record["plan"]["action"] == "publish" for record in approval.history(run)),
@@ -137,7 +137,7 @@ def _rows(upload: Upload, sent: list[Finding]) -> list[Row]:
 
 
 def already_approved_by(run: Run, offered: Plan) -> str | None:
-    """Who approved this very upload with the run itself.
+    """Return who approved this very upload with the run itself.
 
     That holds once, and never for a standing approval.
     """
@@ -154,7 +154,10 @@ def already_approved_by(run: Run, offered: Plan) -> str | None:
 
 
 def arguments(job: Path, to: Publish) -> list[str]:
-    """The visibility is always stated, since a repeated upload would otherwise keep the old one."""
+    """Make the arguments of `harbor upload`.
+
+    The visibility is always stated, since a repeated upload would otherwise keep the old one.
+    """
     shares = [*(f"--share={name}" for name in to.share), *(f"--share-user={name}" for name in to.share_users)]
     return [
         "upload",
@@ -184,7 +187,7 @@ def send(granted: Approval) -> None:
                 env=env,
                 timeout=TIMEOUT_SECONDS,
             )
-            link = found[1] if (found := re.search(r"View at (\S+)", result.stdout)) else None
+            link = match[1] if (match := re.search(r"View at (\S+)", result.stdout)) else None
             state: UploadState = (
                 "complete"
                 if link and not result.returncode

@@ -69,7 +69,7 @@ def ask(run: Run, question: Question, *, approver: str | None = None) -> bool | 
 
 
 def _read_line(run: Run, question: Question) -> str | None:
-    """A line, "" at the end of input, or None once the question is closed."""
+    """Read a line, "" at the end of input, or None once the question is closed."""
     line = b""
     while not line.endswith(b"\n"):
         if not run.is_asking(question):

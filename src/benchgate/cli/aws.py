@@ -74,7 +74,7 @@ def _line(row: "Json") -> str:
 
 
 def _print(left: "list[Left]", scopes: "list[Scope]", *, as_json: bool, of: str = "", **more: object) -> None:
-    """`of` names the runs that were asked about, where not all were."""
+    """Print what is in AWS. `of` names the runs that were asked about, where not all were."""
     from benchgate.util import money
 
     rows = [_described(item) for item in left]

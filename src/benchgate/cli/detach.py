@@ -24,13 +24,13 @@ def run(spec: Path, folder: Path, how: run_flow.Answering, *, as_json: bool) -> 
         flow = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=ending, stderr=errors, start_new_session=True
         )
-    asked = None
+    requested = None
     try:
         while flow.poll() is None and not (run.approvals.exists() and run.state()["state"] != "waiting"):
             if (question := run.question()) and how.wait:
                 break
-            if question and not how.digest and question["key"] != asked:
-                asked = question["key"]
+            if question and not how.digest and question["key"] != requested:
+                requested = question["key"]
                 asking.ask(run, question)
             time.sleep(0.1)
     except KeyboardInterrupt:

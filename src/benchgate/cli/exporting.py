@@ -99,7 +99,10 @@ def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
 def _lines(
     names: list[str], target: Path | None, choices: "Choices", *, rollouts: bool, sft: bool, as_json: bool
 ) -> None:
-    """With both kinds of file, --output names the rollouts, and the training rows go beside them."""
+    """Write rollouts or training rows.
+
+    With both kinds of file, --output names the rollouts, and the training rows go beside them.
+    """
     from benchgate.operations import export as exports
 
     origins = [exports.locate(name) for name in names]

@@ -49,7 +49,7 @@ def _sandboxes(run: "Run") -> list[str]:
 
 
 def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
-    """`answered` says what an answer did, where the run's state does not show it."""
+    """Print a run's status. `answered` says what an answer did, where the run's state does not show it."""
     from benchgate.util.money import show_usd
 
     facts = _status(run)
@@ -117,7 +117,10 @@ def _question(run: "Run") -> "Question":
 
 
 def _until_taken(run: "Run", question: "Question") -> None:
-    """A paused flow takes its answer within moments. A suspended one must wait for a worker."""
+    """Wait until the run has taken the answer.
+
+    A paused flow takes its answer within moments. A suspended one must wait for a worker.
+    """
     deadline = time.monotonic() + (0 if question["suspended"] else 60)
     while time.monotonic() < deadline and run.is_asking(question):
         time.sleep(0.1)

@@ -53,7 +53,7 @@ def show(renderable: "RenderableType", *, stderr: bool = False) -> None:
 
 
 def say(text: str, *, end: str = "\n", level: str = "info", facts: dict[str, Any] | None = None) -> None:
-    """`facts` are for JSON logs. A person reads them in the text."""
+    """Write a line to stderr. `facts` are for JSON logs. A person reads them in the text."""
     if logs_are_json():
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         text, end = json.dumps({**(facts or {}), "at": now, "level": level, "event": text}, default=str), "\n"

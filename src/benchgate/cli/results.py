@@ -110,7 +110,10 @@ def compare(
 def _present(
     study: "Study", names: list[str], folder: Path | None, rule: Rule, *, excerpts: bool, as_json: bool
 ) -> "Report":
-    """With --json, files are written only when --output or --excerpts asks for them."""
+    """Print the report, and write its files.
+
+    With --json, files are written only when --output or --excerpts asks for them.
+    """
     from benchgate.lifecycle import finish_run
     from benchgate.operations import sources
     from benchgate.report import excerpts as steps

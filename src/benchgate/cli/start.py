@@ -130,38 +130,38 @@ def resume(
     from benchgate.runs import plan_view, registry
     from benchgate.util import money
 
-    found = registry.find(name)
-    trusting.confirm_run(found, trusted=trust_commands)
+    run = registry.find(name)
+    trusting.confirm_run(run, trusted=trust_commands)
     choices = (
         None if ceiling is None else money.from_option("--ceiling", ceiling),
         requests,
         tokens,
         rerun_faults,
     )
-    with found.owned(), found.children_gone():
-        workloads.of(found).clean_up_after_crash(found)
-        rest = plans.for_resume(found, *choices)
+    with run.owned(), run.children_gone():
+        workloads.of(run).clean_up_after_crash(run)
+        rest = plans.for_resume(run, *choices)
         if not rest.trials:
-            output.say(f"Nothing remains of run {found.id}.")
+            output.say(f"Nothing remains of run {run.id}.")
             run_flow.finish(
-                found,
+                run,
                 rest,
-                finish_run.record(found, sources.of_run(found), sources.of_run)[1],
+                finish_run.record(run, sources.of_run(run), sources.of_run)[1],
                 as_json=as_json,
             )
     if not (approve or wait or asking.is_terminal()):
         output.show(plan_view.terminal(rest), stderr=as_json)
         run_flow.finish(
-            found,
+            run,
             rest,
             NotApproved(f"Nothing was resumed. To approve this, add: --approve {rest.digest[:12]}"),
             as_json=as_json,
         )
 
     def start_flow() -> None:
-        run_flow.flow(rest.workload, "resume")(str(found.folder), *choices, return_state=True)
+        run_flow.flow(rest.workload, "resume")(str(run.folder), *choices, return_state=True)
 
     result = run_flow.through_gate(
-        lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=found
+        lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=run
     )
-    run_flow.finish(found, rest, result.error, as_json=as_json)
+    run_flow.finish(run, rest, result.error, as_json=as_json)

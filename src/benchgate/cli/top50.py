@@ -87,7 +87,7 @@ def upload(
 
 
 def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **choices: object) -> None:
-    """Also what `benchgate publish` does with a Top50 run."""
+    """Upload a Top50 run. This is also what `benchgate publish` does with a Top50 run."""
     from benchgate.cli import asking, run_flow
     from benchgate.runs import plan_view
     from benchgate.top50 import upload as uploading

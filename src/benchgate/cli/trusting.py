@@ -38,7 +38,10 @@ def confirm(path: Path, *, trusted: bool, base: Path | None = None) -> None:
 
 
 def confirm_run(run: "Run", *, trusted: bool) -> None:
-    """The user's own run needs no question, since its commands were in the plan that they approved."""
+    """Ask whether a run's commands may run.
+
+    The user's own run needs no question, since its commands were in the plan that they approved.
+    """
     from benchgate.runs import trust
 
     if run.spec.exists() and not trust.is_own(run):

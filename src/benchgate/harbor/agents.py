@@ -77,14 +77,14 @@ def check_entry(agent: Agent, entry: str) -> None:
 
 
 def endpoint_settings(entry: Json) -> list[trees.Place]:
-    """The places in an agent's config that would send its calls past the meter."""
+    """Return the places in an agent's config that would send its calls past the meter."""
     return [
         place for place, value in trees.leaves(entry) if value and _ENDPOINT_SETTING.search(str(place[-1]))
     ]
 
 
 def wire_up(entry: Json, agent: Agent, task_names: Iterable[str] = ()) -> Json:
-    """Harbor's agent config with our endpoint in place of any other. The model is set for each job."""
+    """Return Harbor's agent config with our endpoint in place of any other. The model is set for each job."""
     replaced = endpoint_settings(entry)
     entry = {key: value for key, value in entry.items() if key != "model_name" and (key,) not in replaced}
     for section in ("env", "kwargs"):
@@ -131,7 +131,10 @@ def _defaults(agent: Agent, options: Json) -> Json:
 
 
 def variables(agent: Agent, base_url: str, token: str, no_proxy: str = "") -> dict[str, str]:
-    """OpenAI's formats want /v1 in the base URL; Messages adds its own."""
+    """Make the variables that lead an agent to the meter.
+
+    OpenAI's formats want /v1 in the base URL; Messages adds its own.
+    """
     host = base_url.partition("://")[2].rpartition(":")[0] or base_url.partition("://")[2]
     bypass = ",".join(filter(None, dict.fromkeys([host, "localhost", "127.0.0.1", no_proxy])))
     url = base_url if agent.protocol == "messages" else base_url + "/v1"

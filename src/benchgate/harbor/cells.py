@@ -189,7 +189,10 @@ def _check_local_network(config: Json, agent: Agent, tasks: list[Found]) -> list
 
 
 def _needs_internet(task: Found) -> bool:
-    """It says so, or its verifier installs packages, and so would give every route a zero."""
+    """Say whether a task needs the internet.
+
+    It says so, or its verifier installs packages, and so would give every route a zero.
+    """
     asks = (("network_mode", "public"), ("allow_internet", True))  # in so many words, not by default
     if any((place[-1], value) in asks for place, value in trees.leaves(task.settings)):
         return True
@@ -210,10 +213,12 @@ def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
 
 
 def _host_variables(spec: JobSpec, tasks: list[Found], config: Json) -> list[str]:
-    """The variables of this machine that Harbor is given, since a task, the config or the spec asks."""
+    """Return the variables of this machine that Harbor is given, since a task, the config
+    or the spec asks.
+    """
     required = dict.fromkeys(spec.harbor.env, True)
     texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
-    required |= {found[1]: found[2] is None for text in texts for found in secrets.VARIABLE.finditer(text)}
+    required |= {match[1]: match[2] is None for text in texts for match in secrets.VARIABLE.finditer(text)}
     required |= {name: needed for task in tasks for name, needed in task.variables.items()}
     for ours in (agents.URL, agents.NO_PROXY):
         required.pop(ours, None)

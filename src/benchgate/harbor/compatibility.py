@@ -44,7 +44,7 @@ def problems(cell: Cell, routes: Sequence[Route], deviations: Sequence[str]) -> 
 
 
 def _refusal(cell: Cell, target: Target) -> str | None:
-    """Why the router would refuse this agent's requests for this model, and any remedy."""
+    """Say why the router would refuse this agent's requests for this model, and any remedy."""
     name, options = cell.agent.name, cell.config["agents"][0]["kwargs"]
     effort = options.get("reasoning_effort") or dig(options, "config", "model_reasoning_effort")
     can_reason = "reasoning" in (target.capabilities or ()) or _REASONS.match(fitting.model_name(target))
@@ -75,7 +75,7 @@ def _refusal(cell: Cell, target: Target) -> str | None:
 
 
 def _is_recognised(cell: Cell, route: Route) -> bool:
-    """Whether the route's name changes what the agent does, in a way that no setting of ours undoes."""
+    """Say whether the route's name changes what the agent does, in a way that no setting of ours undoes."""
     match cell.agent.name:
         case "terminus-2":
             return False

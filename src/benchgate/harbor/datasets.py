@@ -41,7 +41,7 @@ class Found:
 
 
 def source(dataset: Dataset) -> Json:
-    """The part of a job config that names the tasks."""
+    """Return the part of a job config that names the tasks."""
     if dataset.path:
         if not dataset.path.is_dir():
             raise BadInput(
@@ -72,45 +72,47 @@ def label(config: Json) -> str:
 def listing(
     config: Json, harbor: Launcher | None, *, checksums: bool = False, variables: Iterable[str] = ()
 ) -> list[Found]:
-    """A remote dataset is downloaded to a scratch folder, since only its files say what it needs.
+    """List the config's tasks.
+
+    A remote dataset is downloaded to a scratch folder, since only its files say what it needs.
 
     `variables` are those of this machine that the download may see, such as a private dataset's key.
     """
-    found = []
+    result = []
     for task in config.get("tasks") or []:
         if task.get("git_url") or not task.get("path"):
             raise BadInput(
                 "The job config lists remote `tasks` one by one, "
                 "which benchgate cannot inspect. Name their dataset under `datasets`."
             )
-        found.append(_read(Path(task["path"]), Path(task["path"]).name, local=True, checksum=checksums))
+        result.append(_read(Path(task["path"]), Path(task["path"]).name, local=True, checksum=checksums))
     for dataset in config.get("datasets") or []:
         if _is_local(dataset):
-            found += _filtered(_read_folder(Path(dataset["path"]), checksums), dataset)
+            result += _filtered(_read_folder(Path(dataset["path"]), checksums), dataset)
         elif harbor:
-            found += _filtered(_download(dataset, harbor, checksums, _values(variables)), dataset)
+            result += _filtered(_download(dataset, harbor, checksums, _values(variables)), dataset)
         else:
             return []
-    if not found:
+    if not result:
         raise BadInput(
             f"{label(config) or 'The job config'} has no tasks. A task is a folder with a task.toml."
         )
-    return found
+    return result
 
 
 def _read_folder(folder: Path, checksums: bool, *, prefix: str | None = None) -> list[Found]:
-    """Harbor drops a broken task without a word. We name it."""
+    """Read a folder's tasks. Harbor drops a broken task without a word. We name it."""
     if not folder.is_dir():
         raise BadInput(f"The dataset {folder} is not a folder.")
-    problems, found = Problems(), []
+    problems, result = Problems(), []
     for path in sorted(folder.iterdir()):
         if (path / "task.toml").exists() or (path / "instruction.md").exists():
             with problems.collecting():
-                found.append(
+                result.append(
                     _read(path, (prefix or "") + path.name, local=prefix is None, checksum=checksums)
                 )
     problems.check()
-    return found
+    return result
 
 
 def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
@@ -122,10 +124,10 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
         ) from None
     values = list(trees.leaves(settings))
     requested = [
-        (place, found)
+        (place, match)
         for place, value in values
         if isinstance(value, str) and {"env", "headers"} & set(place) and place[0] != "solution"
-        for found in secrets.VARIABLE.finditer(value)
+        for match in secrets.VARIABLE.finditer(value)
     ]
     return Found(
         name=dig(settings, "task", "name") or name if "/" in name else name,
@@ -140,8 +142,8 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
             or (place[-1] == "allow_internet" and not value)
             for place, value in values
         ),
-        variables={found[1]: found[2] is None for _, found in requested},
-        sandbox_variables=tuple(found[1] for place, found in requested if place[0] == "environment"),
+        variables={match[1]: match[2] is None for _, match in requested},
+        sandbox_variables=tuple(match[1] for place, match in requested if place[0] == "environment"),
         checksum=_harbors_checksum(path) if checksum else None,
         settings=settings,
     )
@@ -210,7 +212,7 @@ def _harbor_download(dataset: Json, harbor: Launcher, options: list[str], env: d
 
 
 def _url_and_ref(repo: str) -> tuple[str, str]:
-    """As Harbor reads them."""
+    """Split a repository's URL from its ref, as Harbor reads them."""
     url, _, ref = repo.rpartition("@")
     if not url or ":" in ref:
         url, ref = repo, "HEAD"
@@ -222,7 +224,10 @@ def _url_and_ref(repo: str) -> tuple[str, str]:
 
 
 def _clone(repo: str, scratch: Path, folder: str | None, env: dict[str, str]) -> Path:
-    """Harbor reads tasks from the named folder, by default `tasks`."""
+    """Fetch a repository, and return its folder of tasks.
+
+    Harbor reads tasks from the named folder, by default `tasks`.
+    """
     for args in (
         ["init", "-q"],
         ["fetch", "-q", "--depth=1", "--", *_url_and_ref(repo)],
@@ -248,7 +253,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 
 def select(tasks: list[Found], spec: Tasks) -> list[Found]:
-    """A name may leave out the organisation."""
+    """Pick the tasks that the spec names. A name may leave out the organisation."""
 
     def picks(task: Found, patterns: list[str]) -> bool:
         return _matches(task.name, patterns) or _matches(task.name.rpartition("/")[2], patterns)
@@ -269,7 +274,7 @@ def select(tasks: list[Found], spec: Tasks) -> list[Found]:
 
 
 def narrowed(config: Json, names: list[str]) -> Json:
-    """The config for these tasks only. A name that is given twice runs twice."""
+    """Return the config for these tasks only. A name that is given twice runs twice."""
     counts = Counter(names)
     layers = [[name for name in counts if counts[name] > depth] for depth in range(max(counts.values()))]
     tasks = [

@@ -42,7 +42,7 @@ _AWS_SETTINGS = (
 
 
 def _options(harbor: Launcher, config: Json) -> Json:
-    """The settings that we rely on, with the installed Harbor's defaults."""
+    """Return the settings that we rely on, with the installed Harbor's defaults."""
     schema = launcher.ask(harbor, "environment", "schema", "ec2", "--json")
     fields, given = schema["properties"], dig(config, "environment", "kwargs") or {}
     if not isinstance(given, dict):
@@ -69,7 +69,7 @@ def _options(harbor: Launcher, config: Json) -> Json:
 
 
 def _storage_gb(task: Json, config: Json) -> float | None:
-    """What a task asks for, under today's key or as the older `storage = "10G"`."""
+    """Return what a task asks for, under today's key or as the older `storage = "10G"`."""
     megabytes = dig(config, "environment", "override_storage_mb") or dig(task, "environment", "storage_mb")
     if isinstance(megabytes, int | float):
         return megabytes / 1024
@@ -79,7 +79,7 @@ def _storage_gb(task: Json, config: Json) -> float | None:
 
 
 def self_ending(config: Json, tasks: dict[str, Json]) -> Json:
-    """A job config whose instances end themselves, on disks that hold its tasks."""
+    """Return a job config whose instances end themselves, on disks that hold its tasks."""
     needs = {name: _storage_gb(task, config) for name, task in tasks.items()}
     size = dig(config, "environment", "kwargs", "root_volume_size_gb")
     if size is None:
@@ -96,20 +96,20 @@ def self_ending(config: Json, tasks: dict[str, Json]) -> Json:
 
 
 def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
-    """The options of this plan's EC2 sandboxes, if benchgate can answer for them."""
+    """Return the options of this plan's EC2 sandboxes, if benchgate can answer for them."""
     cells = [cell for cell in cells if cell.environment == "ec2"]
     if not cells:
         raise BadInput("`harbor.ec2` goes with `environment: ec2`.")
-    found, *others = (_options(harbor, cell.config) for cell in cells)
-    problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not found[name])
-    found["root_volume_size_gb"] = max(own["root_volume_size_gb"] or 0 for own in (found, *others))
-    if any(other | {"root_volume_size_gb": found["root_volume_size_gb"]} != found for other in others):
+    result, *others = (_options(harbor, cell.config) for cell in cells)
+    problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not result[name])
+    result["root_volume_size_gb"] = max(own["root_volume_size_gb"] or 0 for own in (result, *others))
+    if any(other | {"root_volume_size_gb": result["root_volume_size_gb"]} != result for other in others):
         problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")
-    if found["region"] != spec.region:
-        problems.append(f"`{_PLACE}.region` is {found['region']}, but `harbor.ec2` is for {spec.region}.")
-    problems += _unsafe_options(spec, found, cells)
+    if result["region"] != spec.region:
+        problems.append(f"`{_PLACE}.region` is {result['region']}, but `harbor.ec2` is for {spec.region}.")
+    problems += _unsafe_options(spec, result, cells)
     problems.check()
-    return found
+    return result
 
 
 def _unsafe_options(spec: Ec2, found: Json, cells: list[Cell]) -> list[str]:
@@ -145,7 +145,7 @@ def warnings(spec: Ec2, cells: list[Cell]) -> list[str]:
 
 
 def tagged(config: Json, plan: Plan, run_id: str) -> Json:
-    """A job config whose sandboxes can be found again, if a kill orphans them."""
+    """Return a job config whose sandboxes can be found again, if a kill orphans them."""
     if dig(config, "environment", "type") != "ec2" or not (boxes := aws.AwsTerms.of(plan).sandboxes):
         return config
     tags = boxes.asked.tags | {aws.RUN_TAG: run_id, aws.NAME_TAG: aws.SANDBOX}
@@ -154,17 +154,20 @@ def tagged(config: Json, plan: Plan, run_id: str) -> Json:
 
 
 def deadline(run: Run) -> dict[str, str]:
-    """Tells the plug-in when the approved hours of this try end."""
+    """Make the variable that tells the plug-in when the approved hours of this try end."""
     entries = [entry for entry in journal.unremoved(run, "sandboxes") if "deadline" in entry.facts]
     return {DEADLINE_VARIABLE: entries[-1].facts["deadline"]} if entries else {}
 
 
 def environment(plan: Plan) -> dict[str, str]:
-    """What Harbor needs to be the principal that the plan shows. With a profile, that is no key of ours."""
+    """Return what Harbor needs to be the principal that the plan shows.
+
+    With a profile, that is no key of ours.
+    """
     if not (boxes := aws.AwsTerms.of(plan).sandboxes):
         return {}
-    found = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, its identity may be the machine's role
+    result = {"AWS_EC2_METADATA_DISABLED": "false"}  # on EC2, its identity may be the machine's role
     for name, value in os.environ.items():
         if name in _AWS_SETTINGS or (name.startswith("AWS_") and not boxes.options["aws_profile"]):
-            found[name] = secrets.remember(value) if secrets.is_secret_field((name,)) else value
-    return found
+            result[name] = secrets.remember(value) if secrets.is_secret_field((name,)) else value
+    return result

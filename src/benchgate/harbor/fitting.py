@@ -22,7 +22,7 @@ _CACHE_MARKS = [{"location": "message", "index": -n} for n in (1, 2, 3, 4)]
 
 
 def model_name(target: Target) -> str:
-    """The model's name without its maker's, as in `claude-opus-5`."""
+    """Return the model's name without its maker's, as in `claude-opus-5`."""
     return (target.catalog_id or target.wire_name or target.model).rpartition("/")[2]
 
 
@@ -38,7 +38,7 @@ def _wants_messages(target: Target) -> bool:
 
 
 def protocol(cell: Cell, routes: Sequence[Route]) -> Protocol:
-    """The protocol for all of the cell's routes, where the spec names none."""
+    """Return the protocol for all of the cell's routes, where the spec names none."""
     targets = [target for route in routes for target in route.reach.serving]
     if cell.agent.name == "terminus-2" and any(map(_wants_messages, targets)):
         return "messages"
@@ -46,20 +46,23 @@ def protocol(cell: Cell, routes: Sequence[Route]) -> Protocol:
 
 
 def settings(cell: Cell, routes: Sequence[Route]) -> dict[str, Json] | None:
-    """For each route, the options that its agent gets wherever the user has set none."""
+    """Return for each route, the options that its agent gets wherever the user has set none."""
     if not (fit := _AGENTS.get(cell.agent.name)):
         return None
     return {route.name: options for route in routes if (options := fit(cell, route))} or None
 
 
 def places(agent: Json | None) -> list[trees.Place]:
-    """Those of the options in a job's agent that `settings` may have put there."""
+    """Return those of the options in a job's agent that `settings` may have put there."""
     options = trees.leaves(trees.dig(agent, "kwargs") or {})
     return [place for place, _ in options if any(place[: len(start)] == start for start in _PLACES)]
 
 
 def _least(limits: Iterator[int | None]) -> int | None:
-    """Any of a route's models may get the next request, so the smallest limit counts."""
+    """Find a limit that fits all of a route's models.
+
+    Any of a route's models may get the next request, so the smallest limit counts.
+    """
     return min(filter(None, limits), default=None)
 
 
@@ -69,7 +72,9 @@ def _context(cell: Cell, route: Route) -> int | None:
 
 
 def _output(route: Route) -> int | None:
-    """At most half the context, since some providers refuse a prompt and a cap that pass it together."""
+    """Choose the cap on output: at most half the context, since some providers refuse a prompt and a cap that
+    pass it together.
+    """
     return _least(
         min(target.max_output_tokens, (target.context_tokens or 2 * target.max_output_tokens) // 2)
         for target in route.reach.serving
@@ -117,7 +122,10 @@ def _codex(cell: Cell, route: Route) -> Json:
 
 
 def _claude_code(cell: Cell, route: Route) -> Json:
-    """Of several Claude models it is told the one whose requests all the others accept, then the dearest."""
+    """Choose Claude Code's options.
+
+    Of several Claude models it is told the one whose requests all the others accept, then the dearest.
+    """
     targets, config = route.reach.serving, {}
     if claudes := list(filter(is_claude, targets)):
         chosen = min(
@@ -150,7 +158,7 @@ _PLACES = [
 
 
 def rows(cell: Cell) -> Iterator[Row]:
-    """The plan's row on what each route's agent is told."""
+    """Yield the plan's row on what each route's agent is told."""
     lines = []
     for route in cell.route_settings or {}:
         options = cell.for_route(cell.config, route)["agents"][0]["kwargs"]

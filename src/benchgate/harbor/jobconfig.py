@@ -43,7 +43,7 @@ class Draft:
 
 
 def shaped(path: Path) -> Document:
-    """A job config whose parts that we rely on are of the right kind."""
+    """Read a job config whose parts that we rely on are of the right kind."""
     document = read_yaml(path)
     config = document.data
     for key in ("agents", "datasets", "tasks"):
@@ -60,7 +60,7 @@ def shaped(path: Path) -> Document:
 
 
 def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tuple[Json, list[str]]:
-    """A user's job config, in today's form and with absolute paths; and warnings about it.
+    """Read a user's job config, in today's form and with absolute paths; and warnings about it.
 
     Harbor takes relative paths from its working directory, which `start` stands for. A path that is not
     there is looked for beside the config, and then in each folder above it.

@@ -39,13 +39,15 @@ def command(harbor: Launcher) -> list[str]:
 
 
 def environment(harbor: Launcher) -> dict[str, str]:
-    """Lets any Harbor load our plug-in, and a launcher such as uvx find its packages."""
+    """Make Harbor's environment, which lets any Harbor load our plug-in, and a launcher such as uvx find its
+    packages.
+    """
     plugins = {"PYTHONPATH": str(Path(__file__).with_name("plugins")), "COLUMNS": "400", "NO_COLOR": "1"}
     return plugins | (processes.installer_env() if len(harbor.command) > 1 else {})
 
 
 def hub() -> str:
-    """Where `harbor upload` would send a job."""
+    """Return where `harbor upload` would send a job."""
     return os.environ.get("HARBOR_SUPABASE_URL") or "Harbor Hub"
 
 
@@ -74,23 +76,23 @@ def _named(named: list[str]) -> Launcher:
 
 def _identify(argv: list[str], source: str) -> Launcher:
     harbor = Launcher(command=argv, source=source, version="")
-    said = processes.output(
+    message = processes.output(
         [*argv, "--version"], f"Harbor ({' '.join(argv)}) does not run", env=environment(harbor)
     )
-    harbor.version = found[0] if (found := re.search(r"\d+\.\d+\.\S+", said)) else "of an unknown version"
+    harbor.version = match[0] if (match := re.search(r"\d+\.\d+\.\S+", message)) else "of an unknown version"
     return harbor
 
 
 def _text(harbor: Launcher, *args: str) -> str:
-    """The answer to a question that depends on the release alone, remembered for the next plan."""
+    """Return the answer to a question that depends on the release alone, remembered for the next plan."""
     kept = files.cache() / "harbor" / f"{files.digest([harbor.command, harbor.version, args])[:24]}.json"
     if kept.is_file():
         return str(files.read_json(kept)["answer"])
-    said = processes.output(
+    message = processes.output(
         [*command(harbor), *args], f"`harbor {' '.join(args)}` failed", env=environment(harbor)
     )
-    files.write_json(kept, {"answer": said})
-    return said
+    files.write_json(kept, {"answer": message})
+    return message
 
 
 def ask(harbor: Launcher, *args: str) -> Any:
@@ -109,7 +111,7 @@ def check_flags(harbor: Launcher) -> None:
 
 
 def has_ec2_extra(harbor: Launcher) -> bool:
-    """Another Harbor's dry run says so itself, when it lacks the extra."""
+    """Return another Harbor's dry run says so itself, when it lacks the extra."""
     return bool(harbor.command or importlib.util.find_spec("boto3"))
 
 
@@ -118,10 +120,10 @@ def dry_run(harbor: Launcher, config: Json, env: Mapping[str, str]) -> int | Non
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         path = Path(scratch, "job.json")
         path.write_text(json.dumps(config | {"jobs_dir": scratch}))
-        said = processes.output(
+        message = processes.output(
             [*command(harbor), "run", "--config", path, "--dry-run"],
             "Harbor's dry run failed",
             env=environment(harbor) | dict(env),
             timeout=300,
         )
-    return int(found[1]) if (found := re.search(r"(\d+) trial\(s\)", said)) else None
+    return int(match[1]) if (match := re.search(r"(\d+) trial\(s\)", message)) else None

@@ -10,7 +10,10 @@ LABEL = "benchgate.run"
 
 
 def overlay(run: Run) -> Path:
-    """Labels by which this run's containers can be found. Harbor locks the file, so it is written once."""
+    """Write the labels by which this run's containers can be found.
+
+    Harbor locks the file, so it is written once.
+    """
     path, labels = run.harbor / "overlay.yaml", {"labels": {LABEL: run.id}}
     if not path.exists():
         content = {
@@ -36,7 +39,7 @@ def _list(kind: str, label: str, column: str = "{{.ID}}") -> list[str]:
 
 
 def find(run: Run) -> list[str]:
-    """The Compose projects of this run that still have a container or a network."""
+    """Return the Compose projects of this run that still have a container or a network."""
     if not (run.harbor / "overlay.yaml").exists():
         return []
     project = '{{.Label "com.docker.compose.project"}}'

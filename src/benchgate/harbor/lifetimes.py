@@ -100,7 +100,7 @@ def _timeout(config: Json, phase: str, base: object, most: object = None) -> flo
 
 
 def verifies_apart(task: Json) -> bool:
-    """Whether the task's verifier gets a sandbox of its own."""
+    """Say whether the task's verifier gets a sandbox of its own."""
     return any(
         dig(part, "verifier", "environment_mode") == "separate" or dig(part, "verifier", "environment")
         for part in (task, *task.get("steps", []))
@@ -108,7 +108,7 @@ def verifies_apart(task: Json) -> bool:
 
 
 def trial_seconds(task: Json, config: Json) -> float:
-    """The longest that a task.toml and a job config let a trial take. It may be infinite."""
+    """Return the longest that a task.toml and a job config let a trial take. It may be infinite."""
     agent, verifier = dig(config, "agents", 0) or {}, config.get("verifier") or {}
     build = dig(task, "environment", "build_timeout_sec") or _BUILD_SECONDS
     setup = agent.get("override_setup_timeout_sec") or _SLOW_SETUP_SECONDS.get(
@@ -138,7 +138,7 @@ def _minutes(seconds: float) -> str:
 
 
 def choose(environment: str, config: Json, tasks: dict[str, Json]) -> Lifetime:
-    """The lifetime of a job's sandboxes. `tasks` holds each task's task.toml by its name."""
+    """Return the lifetime of a job's sandboxes. `tasks` holds each task's task.toml by its name."""
     options = dig(config, "environment", "kwargs") or {}
     if not isinstance(options, dict):
         raise BadInput(f"`{KWARGS}` must be a mapping.")

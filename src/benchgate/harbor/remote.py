@@ -35,7 +35,7 @@ def bounded(environment: str, config: Json, tasks: dict[str, Json]) -> Sandboxes
 
 
 def _scope(host: str) -> str | None:
-    """`loopback`, `private` or `public`; None for a name that has no address here."""
+    """Classify a host as `loopback`, `private` or `public`; None for a name that has no address here."""
     try:
         return "public" if ipaddress.ip_address(host).is_global else "private"
     except ValueError:

@@ -11,7 +11,10 @@ _SCRIPTS = (".sh", ".py")
 
 
 def warnings(tasks: list[Found], chosen: str | None) -> Iterator[str]:
-    """A verifier is a program, so its keys are only known once it has run. This reads its scripts."""
+    """Warn of rewards that may have another key.
+
+    A verifier is a program, so its keys are only known once it has run. This reads its scripts.
+    """
     key = chosen or "reward"
     named = re.compile(rf"""["']{re.escape(key)}\\?["']|\b{re.escape(key)}\s*[=:]""")
     doubtful = []

@@ -47,7 +47,10 @@ def check_local() -> str:
 
 
 def check_docker(image: str | None = None) -> str:
-    """Harbor's dry run passes without Compose, and then every trial fails."""
+    """Check that Docker and Compose work.
+
+    Harbor's dry run passes without Compose, and then every trial fails.
+    """
     if not shutil.which("docker"):
         raise BadInput(
             "Docker is not on PATH. Install it from https://docs.docker.com/get-docker/, "
@@ -89,7 +92,7 @@ def _in_image(image: str, *command: str) -> list[str]:
 
 
 def installed_version(executable: str, environment: str, image: str | None) -> str | None:
-    """The version of an agent that is already in the sandbox, where Harbor would use it as it is."""
+    """Return the version of an agent that is already in the sandbox, where Harbor would use it as it is."""
     if environment == "docker" and image and has_image(image):
         argv = _in_image(image, executable, "--version")
     elif environment == "local" and (path := shutil.which(executable, path=_SANDBOX_PATH)):
@@ -98,14 +101,14 @@ def installed_version(executable: str, environment: str, image: str | None) -> s
         return None
     result = processes.run(argv)
     return (
-        found[0]
-        if not result.returncode and (found := re.search(r"\d+\.\d+\.\d+\S*", result.stdout))
+        match[0]
+        if not result.returncode and (match := re.search(r"\d+\.\d+\.\d+\S*", result.stdout))
         else None
     )
 
 
 def address(agent: Agent, environment: str, chosen: ReachableMeter | None) -> Address | None:
-    """The narrowest address at which the agent can reach this machine, if there is one."""
+    """Return the narrowest address at which the agent can reach this machine, if there is one."""
     if chosen:
         host = urlsplit(chosen.url or "").hostname or chosen.host or chosen.listen
         return Address(listen=chosen.listen, host=host, port=chosen.port, url=chosen.url)
@@ -119,7 +122,7 @@ def address(agent: Agent, environment: str, chosen: ReachableMeter | None) -> Ad
 
 
 def from_docker(remedy: str = "Use Podman, or a Docker that runs as root.") -> Address:
-    """The narrowest address at which a container can reach this machine."""
+    """Return the narrowest address at which a container can reach this machine."""
     if sys.platform == "linux":
         with socket.socket() as probe:
             try:

@@ -74,7 +74,7 @@ class Cell(BaseModel):
     """For each route, the agent's options that follow from the route's models."""
 
     def for_route(self, config: Json, route: str) -> Json:
-        """A job config of this cell, with the route's settings wherever it has none of its own."""
+        """Return a job config of this cell, with the route's settings wherever it has none of its own."""
         if not (settings := (self.route_settings or {}).get(route)):
             return config
         return config | {"agents": [trees.merge({"kwargs": settings}, config["agents"][0])]}

@@ -17,7 +17,8 @@ _REACHES = ("routers.routes.*.reach", "seats.*.reach")
 
 
 def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: tuple[str, ...] = ()) -> Plan:
-    """The plan that the run last spent under, if its spec, resolved again as `fresh`, still says the same.
+    """Return the plan that the run last spent under, if its spec, resolved again as `fresh`, still says the
+    same.
 
     `derived` are terms that benchgate works out by itself, so that another release may get other values.
     """
@@ -43,7 +44,10 @@ def plan(
     rows: list[Row],
     unit: str = "trial",
 ) -> Plan:
-    """`left` counts what remains of each unfinished job. `rows` follow those about money."""
+    """Plan the rest of a run.
+
+    `left` counts what remains of each unfinished job. `rows` follow those about money.
+    """
     budget, totals = raised or last.budget, ledger.Totals.of(ledger.read(run.ledger))
     if left and budget.ceiling and totals.committed >= budget.ceiling:
         raise BadInput(

@@ -12,7 +12,7 @@ from benchgate.util import money
 
 
 def last_spending_plan(run: Run) -> Plan | None:
-    """The plan of the run's last approval to spend, if it has had one."""
+    """Return the plan of the run's last approval to spend, if it has had one."""
     plans = [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
     return Plan.model_validate(plans[-1]) if plans else None
 

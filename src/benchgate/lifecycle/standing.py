@@ -22,7 +22,10 @@ def _path(plan: Plan) -> Path:
 
 
 def _machines(plan: Plan) -> int:
-    """The most that AWS can bill for a run. It is outside the ceiling, but not outside a standing total."""
+    """Return the most that AWS can bill for a run.
+
+    It is outside the ceiling, but not outside a standing total.
+    """
     return AwsTerms.of(plan).most
 
 
@@ -70,7 +73,10 @@ def debit(run: Run, plan: Plan) -> str | None:
 
 
 def _used(record: Json) -> int:
-    """A run counts at its ceiling until it has completed, and then at what it spent."""
+    """Add up what a standing approval has used.
+
+    A run counts at its ceiling until it has completed, and then at what it spent.
+    """
 
     def cost(entry: Json) -> int:
         run = Run(Path(entry["run"]))

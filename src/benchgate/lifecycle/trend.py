@@ -34,7 +34,7 @@ def rows(run: Run, report: Report, flags: dict[tuple[str, str], list[str]]) -> l
 
 
 def of(run: Run, study: Study, report: Report, collect: Collect) -> list[HistoryRow]:
-    """This run's rows, after those of the earlier runs of its spec."""
+    """Return this run's rows, after those of the earlier runs of its spec."""
     own = run.recorded()
     earlier = [
         (other, figures)

@@ -61,7 +61,7 @@ def questions(path: Path | None, options: Json) -> Suite:
 
 
 def hotpotqa(path: Path | None, options: Json) -> Suite:
-    """The original JSON array, or JSON Lines as Hugging Face exports it."""
+    """Read HotpotQA: the original JSON array, or JSON Lines as Hugging Face exports it."""
     _only(options, "context")
     shown = _option(options, "context", [False, True])
     layout = Layout(context=_paragraphs) if shown else Layout({"ignore": ["context"]})
@@ -90,7 +90,7 @@ def _only(given: Json, *known: str, of: str = "an option of this adapter") -> No
 
 
 def _option[T](options: Json, name: str, allowed: list[T]) -> T:
-    """The first allowed value is the default."""
+    """Read one of an adapter's options. The first allowed value is the default."""
     if (value := options.get(name, allowed[0])) not in allowed:
         raise BadOption(f"`options.{name}` must be one of {', '.join(str(c).lower() for c in allowed)}.")
     return allowed[allowed.index(value)]
@@ -108,7 +108,10 @@ def _mapping(options: Json) -> dict[str, list[str]]:
 
 
 def _refuse_worked_solutions(tasks: list[Task]) -> None:
-    """No reply would equal one, so every cell would score 0."""
+    """Refuse gold answers that are worked solutions.
+
+    No reply would equal one, so every cell would score 0.
+    """
     long = [
         task
         for task in tasks
@@ -134,7 +137,7 @@ def _paragraphs(place: str, context: object) -> str:
 
 
 def plugin(name: str) -> metadata.EntryPoint | None:
-    """None for one of ours."""
+    """Load an adapter's plug-in, or return None for one of ours."""
     if name.lower() in _OURS:
         return None
     others = {entry.name: entry for entry in metadata.entry_points(group=GROUP)}
@@ -145,7 +148,10 @@ def plugin(name: str) -> metadata.EntryPoint | None:
 
 
 def load(source: Benchmark) -> Suite:
-    """With its chosen tasks. A bad choice is `BadInput`, and a failed preflight `Unavailable`."""
+    """Load a suite with its chosen tasks.
+
+    A bad choice is `BadInput`, and a failed preflight `Unavailable`.
+    """
     entry = plugin(source.adapter)
     try:
         adapter: Adapter = entry.load() if entry else _OURS[source.adapter.lower()]
@@ -169,7 +175,7 @@ def load(source: Benchmark) -> Suite:
 
 
 def why_held_out(suite: Suite, source: Benchmark) -> str | None:
-    """Why tasks that name no split are kept from training exports, if they are."""
+    """Say why tasks that name no split are kept from training exports, if they are."""
     if suite.official:
         return "it is a published benchmark"
     if suite.form:
@@ -218,15 +224,15 @@ def digest(suite: Suite) -> str:
 
 
 def verdict(suite: Suite, task: Task, answer: str, ask: Ask) -> Verdict:
-    """The suite's verdict, checked. Raises whatever its judge raises."""
-    found = suite.judge(task, answer, ask)
-    if not 0 <= found.score <= 1:
-        raise ValueError(f"the score {found.score} is not between 0 and 1")
-    return Verdict(bool(found.resolved), float(found.score), json.loads(json.dumps(dict(found.detail))))
+    """Return the suite's verdict, checked. Raises whatever its judge raises."""
+    result = suite.judge(task, answer, ask)
+    if not 0 <= result.score <= 1:
+        raise ValueError(f"the score {result.score} is not between 0 and 1")
+    return Verdict(bool(result.resolved), float(result.score), json.loads(json.dumps(dict(result.detail))))
 
 
 def objection(suite: Suite, ask: Ask) -> str | None:
-    """Why the judge cannot be trusted: it rejects a gold answer, or accepts a wrong one.
+    """Say why the judge cannot be trusted: it rejects a gold answer, or accepts a wrong one.
 
     Our own graders are tried on every task. Any other may be slow or paid, so it gets the first.
     """

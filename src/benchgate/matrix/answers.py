@@ -55,7 +55,7 @@ _SECOND_LETTER = re.compile(r"(?:\W|\bor\b|\band\b|\bmaybe\b|\boption\b)*\b[A-Z]
 
 
 def final_answer(reply: str) -> str:
-    """What follows the last `FINAL ANSWER:`.
+    """Return what follows the last `FINAL ANSWER:`.
 
     Without one, it is the last line with a box, or else the last line, from its last `the answer is` on.
     """
@@ -68,7 +68,7 @@ def final_answer(reply: str) -> str:
 
 
 def boxed(text: str) -> list[str]:
-    r"""What each `\boxed{...}` holds."""
+    r"""Return what each `\boxed{...}` holds."""
     contents = []
     for box in _BOX.finditer(text):
         depth = 1
@@ -81,12 +81,12 @@ def boxed(text: str) -> list[str]:
 
 
 def _normal(text: str) -> str:
-    """In ASCII's digits and signs. A power keeps its caret, or 2² would become 22."""
+    """Rewrite a text in ASCII's digits and signs. A power keeps its caret, or 2² would become 22."""
     return unicodedata.normalize("NFKC", text[:LONGEST].translate(_ASCII_SIGNS)).replace("\u2044", "/")
 
 
 def readings(answer: str) -> list[str]:
-    """The answer without its markup and introduction: its first sentence, its first two, and so on."""
+    """Return the answer without its markup and introduction: its first sentence, its first two, and so on."""
     text = _normal(answer)
     text = _MATH_MODE.sub("", _FONT.sub(r"\1", text)).strip(WRAPPING)
     if boxes := boxed(text):
@@ -98,7 +98,9 @@ def readings(answer: str) -> list[str]:
 
 
 def plain(text: str) -> str | Decimal:
-    """Without what `exact` grading ignores: case, spacing, quotes, a list's commas and a full stop."""
+    """Return the text without what `exact` grading ignores: case, spacing, quotes, a list's commas and a full
+    stop.
+    """
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'").casefold()
     words = text.strip(WRAPPING).removesuffix(".").strip(WRAPPING).replace(", ", " ").split()
     text = (" " if re.search(r"\w", text) else "").join(words) or text
@@ -117,13 +119,16 @@ def _value(number: re.Match[str]) -> Fraction:
 
 
 def as_number(text: str) -> Fraction | None:
-    """The value of a text that is one number, with at most a currency or a percent sign."""
+    """Return the value of a text that is one number, with at most a currency or a percent sign."""
     number = _NUMBER.fullmatch(_as_arithmetic(text))
     return _value(number) * _SCALES.get(number["scale"], 1) if number else None
 
 
 def numbers(answer: str, question: str) -> set[Fraction]:
-    """The values that an answer can mean. `18 million` also means 18 if the question speaks of millions."""
+    """Return the values that an answer can mean.
+
+    `18 million` also means 18 if the question speaks of millions.
+    """
     text = _as_arithmetic(readings(answer)[0])
     text = re.sub(r"(?<=\S) \((?!or\b)[^()]*\)", "", text)
     if not re.search(r"\bor\b", text):
@@ -147,7 +152,7 @@ def numbers(answer: str, question: str) -> set[Fraction]:
 
 
 def letter(answer: str, choices: Sequence[str]) -> str | None:
-    """The option that an answer picks: by its letter, or else by its text or its value."""
+    """Return the option that an answer picks: by its letter, or else by its text or its value."""
     texts = readings(answer)
     quoted = [LETTERS[n] for n, choice in enumerate(choices) if plain(choice) in map(plain, texts)]
     leading = _LEADING_LETTER.match(texts[0])

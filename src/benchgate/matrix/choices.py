@@ -27,7 +27,7 @@ class Choices:
         return "\n".join([*lines, "", INSTRUCTION])
 
     def letter_of(self, answer: str, notation: str) -> str | None:
-        """The letter that `answer` names in this notation, if it names one."""
+        """Return the letter that `answer` names in this notation, if it names one."""
         names: Sequence[object]
         if notation == "letter":
             names, wanted = [plain(label) for label in self.labels], plain(answer.strip("().") or answer)
@@ -40,7 +40,9 @@ class Choices:
 
 
 def read(place: str, value: object) -> Choices:
-    """From a list, a mapping by label, ARC's `text` and `label`, or any of these written in one cell."""
+    """Read a question's options from a list, a mapping by label, ARC's `text` and `label`, or any of these
+    written in one cell.
+    """
     if isinstance(value, str):
         value = _in_cell(value)
     labels: object = None
@@ -72,7 +74,7 @@ def _in_cell(text: str) -> object:
 
 
 def inside(text: str) -> tuple[str, ...]:
-    """The options that a text lists itself, as `(A) ... (B) ...`, `A) ...` or `A. ...`."""
+    """Return the options that a text lists itself, as `(A) ... (B) ...`, `A) ...` or `A. ...`."""
     for label in (r"\({}\)", r"{}\)", r"{}[.:]"):
         firsts = [*re.finditer(rf"(?m)^ *{label.format('A')}", text)] or [
             *re.finditer(rf"(?<!\S){label.format('A')}", text)
@@ -91,7 +93,7 @@ def inside(text: str) -> tuple[str, ...]:
 
 
 def notation_of(answers: Sequence[tuple[str, Choices, str]], requested: str) -> str:
-    """The one notation that fits every answer of a file. Each comes with its place and its options."""
+    """Return the one notation that fits every answer of a file. Each comes with its place and its options."""
     fitting = list(NOTATIONS) if requested == "auto" else [requested]
     for place, choices, answer in answers:
         if not (still := [name for name in fitting if choices.letter_of(answer, name)]):

@@ -72,7 +72,10 @@ class _Books:
             self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
 
     def attach(self, arm: RouteResults, cell: str) -> None:
-        """The cell's own model calls are its traffic. Searches and the analyst add to its cost."""
+        """Join a cell's calls to its trials.
+
+        The cell's own model calls are its traffic. Searches and the analyst add to its cost.
+        """
         self._join(arm, cell)
         if ANALYST in self._terms.seats and any(
             self._calls[ANALYST, False].get(o.trial) for o in arm.outcomes
@@ -90,10 +93,10 @@ class _Books:
         arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
 
     def _join(self, arm: RouteResults, name: str) -> None:
-        seat = self._terms.seats[name]
-        known = self._records if seat.route else None
-        joins.attach(arm, self._calls[name, False], [], seat.reach, known, self._decisions)
-        caching.add_subsidies(arm.outcomes, seat.reach)
+        actor = self._terms.seats[name]
+        known = self._records if actor.route else None
+        joins.attach(arm, self._calls[name, False], [], actor.reach, known, self._decisions)
+        caching.add_subsidies(arm.outcomes, actor.reach)
 
 
 def is_search(call: Call) -> bool:
@@ -135,7 +138,10 @@ def _arm(
 
 
 def row(arm: RouteResults, results: list[CellResult]) -> Json:
-    """Errors and empty answers stay in every denominator but that of `resolve_rate_answered`."""
+    """Summarize one cell.
+
+    Errors and empty answers stay in every denominator but that of `resolve_rate_answered`.
+    """
     by_trial = {result.outcome.trial: result for result in results}
     counted = [by_trial[o.latest.trial] for o in arm.outcomes]
     resolved, errored = sum(r.outcome.passed for r in counted), sum(bool(r.outcome.error) for r in counted)

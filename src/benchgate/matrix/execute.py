@@ -68,7 +68,10 @@ def _approved(benchmark: Benchmark) -> Suite:
 
 
 def _jobs(terms: MatrixTerms, suites: dict[str, Suite], done: set[str]) -> Iterator[Job]:
-    """Cells take turns on each task, so a provider's bad hour or an early stop falls on them all."""
+    """Yield the trials that remain.
+
+    Cells take turns on each task, so a provider's bad hour or an early stop falls on them all.
+    """
     reruns = set(terms.reruns)
     for name, suite in suites.items():
         for repetition, task, cell in product(range(1, terms.repetitions + 1), suite.tasks, terms.cells):

@@ -62,15 +62,15 @@ class Layout:
         return self.mapping.get(wanted) or [name for name in COLUMNS[wanted] if name not in taken]
 
     def columns(self, row: Json) -> dict[str, list[str]]:
-        """The columns of `row` that hold each field."""
-        found = {}
+        """Return the columns of `row` that hold each field."""
+        result = {}
         for wanted in COLUMNS:
             present = [name for name in self.names(wanted) if name in row]
-            found[wanted] = present if wanted in self.mapping else present[:1]
-        if not found["choices"]:
+            result[wanted] = present if wanted in self.mapping else present[:1]
+        if not result["choices"]:
             taken = {name for names in self.mapping.values() for name in names}
-            found["choices"] = _option_columns(name for name in row if name not in taken)
-        return found
+            result["choices"] = _option_columns(name for name in row if name not in taken)
+        return result
 
 
 @dataclass
@@ -83,12 +83,12 @@ class Questions:
 
 
 def read(path: Path, layout: Layout) -> Questions:
-    """A file, or a folder of them. In a folder, a task's id starts with its file's name."""
-    found = Questions(path)
+    """Read a file, or a folder of them. In a folder, a task's id starts with its file's name."""
+    result = Questions(path)
     for file in rows.files_in(path):
         prefix = "" if file == path else f"{file.stem}/"
-        found.tasks += [replace(task, id=prefix + task.id) for task in _tasks(file, layout, found)]
-    return found
+        result.tasks += [replace(task, id=prefix + task.id) for task in _tasks(file, layout, result)]
+    return result
 
 
 def _tasks(path: Path, layout: Layout, into: Questions) -> list[Task]:
@@ -118,7 +118,9 @@ def _tasks(path: Path, layout: Layout, into: Questions) -> list[Task]:
 
 
 def _with_plain_numbers(tasks: list[Task], places: dict[str, str]) -> list[Task]:
-    """A column of numbers may be saved with decimal commas, or with negatives as `(5)` or `5-`.
+    """Rewrite numeric answers plainly.
+
+    A column of numbers may be saved with decimal commas, or with negatives as `(5)` or `5-`.
 
     The whole column must agree. A gold answer that is no number as written stays accepted too.
     """
@@ -197,14 +199,14 @@ def _gold(place: str, row: Json, columns: dict[str, list[str]]) -> tuple[str, ..
 
 
 def _result(gold: str) -> str:
-    """The result of a worked solution. Any other answer stays as it is."""
+    """Return the result of a worked solution. Any other answer stays as it is."""
     if worked := _AFTER_WORKING.fullmatch(gold):
         return worked[1]
     return [gold, *answers.boxed(gold)][-1]
 
 
 def _option_columns(names: Iterable[str]) -> list[str]:
-    """Columns such as `A` to `D`, or `choice0` to `choice3`, in their order."""
+    """Return columns such as `A` to `D`, or `choice0` to `choice3`, in their order."""
     found = sorted(filter(_OPTION_COLUMN.fullmatch, names), key=lambda name: (len(name), name))
     if len(found) < 2 or found[0][-1] not in "a01":
         return []
@@ -221,7 +223,7 @@ def _is_mmlu_export(row: Json) -> bool:
 
 
 def _form(row: Json) -> str | None:
-    """The public benchmark whose rows look like this one."""
+    """Return the public benchmark whose rows look like this one."""
     answer = str(row.get("answer") or row.get("ground_truth"))
     if _AFTER_WORKING.fullmatch(answer.strip()):
         return "GSM8K"

@@ -40,12 +40,15 @@ def exact(task: Task, answer: str, _: Ask) -> Verdict:
 
 
 def _unwrapped(gold: str) -> str:
-    """Without the dollar signs of LaTeX around it."""
+    """Return the text without the dollar signs of LaTeX around it."""
     return re.sub(r"^\$([^$]+)\$$", r"\1", gold)
 
 
 def number(task: Task, answer: str, ask: Ask) -> Verdict:
-    """The values must be equal. A gold answer that is no number is matched as text."""
+    """Grade a numeric answer.
+
+    The values must be equal. A gold answer that is no number is matched as text.
+    """
     values = answers.numbers(answer, task.prompt)
     is_equal = any(answers.as_number(gold) in values for gold in task.gold)
     return _verdict(is_equal or exact(task, answer, ask).resolved)
@@ -57,12 +60,12 @@ def choice(task: Task, answer: str, _: Ask) -> Verdict:
 
 
 def gold_letter(gold: str) -> str | None:
-    found = re.fullmatch(r"\(([A-Za-z])\)|([A-Za-z])[.)]?", gold)
-    return "".join(found.groups("")).upper() if found else None
+    match = re.fullmatch(r"\(([A-Za-z])\)|([A-Za-z])[.)]?", gold)
+    return "".join(match.groups("")).upper() if match else None
 
 
 def suited_to(task: Task) -> str:
-    """The grading that a task's gold answer calls for."""
+    """Return the grading that a task's gold answer calls for."""
     if task.choices and all(map(gold_letter, task.gold)):
         return "choice"
     return "exact" if answers.as_number(task.gold[0]) is None else "number"
@@ -77,9 +80,9 @@ def _tokens(text: str) -> list[str]:
     return [word for word in words if word not in ("a", "an", "the")] or words
 
 
-def _f1(said: list[str], gold: list[str]) -> float:
-    shared = (Counter(said) & Counter(gold)).total()
-    return 2 * shared / (len(said) + len(gold)) if shared else 0.0
+def _f1(message: list[str], gold: list[str]) -> float:
+    shared = (Counter(message) & Counter(gold)).total()
+    return 2 * shared / (len(message) + len(gold)) if shared else 0.0
 
 
 def f1(task: Task, answer: str, _: Ask) -> Verdict:
@@ -91,10 +94,13 @@ def f1(task: Task, answer: str, _: Ask) -> Verdict:
 
 
 def by_model(task: Task, answer: str, ask: Ask) -> Verdict:
-    """Only the grade is kept. The judge's own words could give the gold away."""
+    """Have a model grade an answer.
+
+    Only the grade is kept. The judge's own words could give the gold away.
+    """
     case = {"question": task.prompt, "gold_answers": task.gold, "reply": answer}
-    said = answers.final_answer(ask(JUDGE_BRIEF + json.dumps(case, ensure_ascii=False)))
-    grade = re.sub(r"[\s-]+", "_", said.rpartition(":")[2].strip(answers.WRAPPING + ".").upper())
+    message = answers.final_answer(ask(JUDGE_BRIEF + json.dumps(case, ensure_ascii=False)))
+    grade = re.sub(r"[\s-]+", "_", message.rpartition(":")[2].strip(answers.WRAPPING + ".").upper())
     if grade not in GRADES:
         raise ValueError(f"the judge's reply is none of {', '.join(GRADES)}")
     return Verdict(grade == "CORRECT", float(grade == "CORRECT"), {"grade": grade})
@@ -111,7 +117,7 @@ BY_NAME: dict[str, Judge] = {
 
 
 def feedback(detail: Json, task: Task) -> Json:
-    """A verdict's detail, less every entry whose name or content could show the gold."""
+    """Return a verdict's detail, less every entry whose name or content could show the gold."""
 
     def reveals(value: object) -> bool:
         if isinstance(value, dict):

@@ -36,11 +36,11 @@ def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
         if not cells:
             raise BadInput("cells is missing: no route is left to answer the questions.")
         actors = _actors(spec, cells, routes, judged, problems)
-        found = profiles.inspect(spec, actors, router)
+        inspection = profiles.inspect(spec, actors, router)
     problems.check()
 
     terms = MatrixTerms(
-        **dict(found.cast),
+        **dict(inspection.terms),
         benchmarks=[_benchmark(name, spec.benchmarks[name], suite) for name, suite in suites.items()],
         unavailable=unavailable,
         cells=[
@@ -54,7 +54,7 @@ def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
     problems += profiles.problems(terms, budget, longest, min(terms.concurrency, terms.trials))
     problems += admission.output_problems(spec.output)
     problems.check()
-    return _described(spec, terms, budget, found, suites, longest)
+    return _described(spec, terms, budget, inspection, suites, longest)
 
 
 def _actors(
@@ -119,7 +119,7 @@ def _described(
     spec: MatrixSpec,
     terms: MatrixTerms,
     budget: Budget,
-    found: profiles.ActorInspection,
+    inspection: profiles.ActorInspection,
     suites: dict[str, Suite],
     longest: int,
 ) -> Plan[MatrixTerms]:
@@ -140,7 +140,7 @@ def _described(
     room, uncovered = profiles.headroom(terms, longest)[1], profiles.uncovered(terms)
     for_nothing = terms.simulated and not profiles.real_money(terms)
     overrun = profiles.overrun(terms, min(terms.concurrency, terms.trials))
-    provenance = [*_matrix_rows(terms), *profiles.rows(found)]
+    provenance = [*_matrix_rows(terms), *profiles.rows(inspection)]
     searches = ", a search where it has a provider," if terms.search else ""
     rows = [
         Row(
@@ -198,7 +198,7 @@ def _described(
             f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is uploaded.",
         ),
     ]
-    warnings = [*_warnings(spec, terms), *profiles.warnings(spec, found)]
+    warnings = [*_warnings(spec, terms), *profiles.warnings(spec, inspection)]
     if estimate is not None and estimate > budget.ceiling:
         warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
     return Plan(
@@ -215,7 +215,7 @@ def _described(
         notes=Notes(
             estimate_usd=money.usd(estimate),
             headroom_usd=money.usd(room),
-            health=found.router.health,
+            health=inspection.router.health,
             provenance=[row[1:] for row in provenance],
             simulated=terms.simulated,
             unmetered=uncovered,
@@ -225,9 +225,9 @@ def _described(
 
 
 def method(terms: MatrixTerms, cell: Cell) -> str:
-    """How a cell goes about a task, apart from its model."""
-    seat = terms.seats[cell.name]
-    parts = [seat.backend + (f" by {seat.search}" if seat.search else "")]
+    """Return how a cell goes about a task, apart from its model."""
+    actor = terms.seats[cell.name]
+    parts = [actor.backend + (f" by {actor.search}" if actor.search else "")]
     if cell.best_of > 1:
         parts.append(f"best of {cell.best_of}")
     if cell.rounds > 1:
@@ -247,7 +247,7 @@ def _calls(terms: MatrixTerms) -> str:
         parts.append(count(judged * shots, "grade") + " by the judge")
     if ANALYST in terms.seats:
         parts.append(count(each * (shots - samples), "reading") + " by the analyst")
-    several = any(seat.search or seat.job or seat.profile.retry for seat in terms.seats.values())
+    several = any(actor.search or actor.job or actor.profile.retry for actor in terms.seats.values())
     return (
         f"{', '.join(parts)}. {count(terms.concurrency, 'trial')} at once, "
         f"and {terms.timeout_sec} s for each call."
@@ -279,7 +279,7 @@ def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
 
 
 def _first_task(name: str, suite: Suite, source: spec.Benchmark) -> str:
-    """So that a person sees how the file was read before paying for it."""
+    """Show the first task, so that a person sees how the file was read before paying for it."""
     task = suite.tasks[0]
     lines = [
         f"{name}, task {task.id}:",
@@ -294,7 +294,7 @@ def _first_task(name: str, suite: Suite, source: spec.Benchmark) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Keeps both ends, since the options come last."""
+    """Shorten a prompt. This keeps both ends, since the options come last."""
     half = SHOWN_CHARS // 2
     return text if len(text) <= SHOWN_CHARS else f"{text[:half]} [...] {text[-half:]}"
 

@@ -109,7 +109,7 @@ def trial_id(benchmark: str, cell: str, task: str, repetition: int) -> str:
 
 
 def shot_id(trial: str, sample: int, round: int) -> str:
-    """The ledger's `session` of each of a shot's calls starts with this."""
+    """Name a shot. The ledger's `session` of each of a shot's calls starts with this."""
     return f"{trial}#{sample}.{round}"
 
 
@@ -126,13 +126,13 @@ def trials(run: Run) -> Iterator[Trial]:
 
 
 def unavailable(run: Run, terms: MatrixTerms) -> dict[str, str]:
-    """Each benchmark that the plan or the model judge has ruled out, and why."""
+    """Return each benchmark that the plan or the model judge has ruled out, and why."""
     failed = {check.benchmark: check.text for check in run.events.of(JudgeChecked) if not check.passed}
     return terms.unavailable | failed
 
 
 def shots(run: Run) -> Iterator[Shot]:
-    """Every shot of every finished trial, at the cost that the ledger now has for it."""
+    """Yield every shot of every finished trial, at the cost that the ledger now has for it."""
     terms = MatrixTerms.of(approval.latest_plan(run))
     benchmarks = {benchmark.name: benchmark for benchmark in terms.benchmarks}
     costs = {call.id: call.cost for call in ledger.read(run.ledger)}

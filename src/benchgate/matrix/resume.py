@@ -24,7 +24,7 @@ def clean_up_after_crash(run: Run) -> None:
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """`fresh` is the run's spec, resolved again."""
+    """Plan the rest of a matrix. `fresh` is the run's spec, resolved again."""
     last = resume_plan.unchanged(
         run, fresh, ignore=("reruns", "unavailable"), derived=("benchmarks.*.grading",)
     )

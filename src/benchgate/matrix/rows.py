@@ -29,7 +29,7 @@ type Columns = Mapping[str, Sequence[str]]
 
 
 def files_in(path: Path) -> list[Path]:
-    """The file itself, or the files of questions in a folder."""
+    """Return the file itself, or the files of questions in a folder."""
     if not path.is_dir():
         return [path]
     visible = path.glob("[!.~]*")
@@ -37,7 +37,7 @@ def files_in(path: Path) -> list[Path]:
 
 
 def read(path: Path, columns: Columns) -> Iterator[tuple[str, Json]]:
-    """Each row's place, and its values by `column_name`. A JSON number keeps its spelling."""
+    """Yield each row's place, and its values by `column_name`. A JSON number keeps its spelling."""
     if path.suffix.lower() in (".parquet", ".arrow", ".xlsx", ".xls"):
         raise BadInput(f"{path} is not a text file. Save it as JSON Lines or CSV.")
     text = read_text(path, limit=MAX_BYTES)
@@ -70,7 +70,7 @@ def _once(pairs: list[tuple[str, object]]) -> Json:
 
 
 def _objects(path: Path, text: str) -> Iterator[tuple[str, Json]]:
-    """One object after another, or the items of an array, each parsed alone to keep memory down."""
+    """Yield one object after another, or the items of an array, each parsed alone to keep memory down."""
     decoder = json.JSONDecoder(object_pairs_hook=_once, parse_int=str, parse_float=str)
     between, start, line = re.compile(r"[\s,\ufeff]*"), re.match(r"\s*(\[?)", text), 1
     assert start
@@ -96,7 +96,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _header(path: Path, text: str, columns: Columns) -> tuple[int, str, list[str]]:
-    """The number of lines before the first row, the delimiter, and the columns' names."""
+    """Return the number of lines before the first row, the delimiter, and the columns' names."""
     lines = text.split("\n", headers.WITHIN_LINES)[: headers.WITHIN_LINES]
     for number, delimiter, titles in headers.candidates(lines):
         names = [column_name(title) for title in titles]
@@ -112,7 +112,10 @@ def _header(path: Path, text: str, columns: Columns) -> tuple[int, str, list[str
 
 
 def _mmlu_start(text: str, delimiter: str) -> int | None:
-    """The number of lines before the first row, if the rows are MMLU's. Only titles may come before it."""
+    """Return the number of lines before the first row, if the rows are MMLU's.
+
+    Only titles may come before it.
+    """
     reader, start = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 0
     for row in islice(reader, headers.WITHIN_LINES):
         cells = [cell.strip() for cell in row]
@@ -128,7 +131,10 @@ def _mmlu_start(text: str, delimiter: str) -> int | None:
 
 
 def _table(path: Path, text: str, columns: Columns) -> Iterator[tuple[str, Json]]:
-    """Titles above the header, blank rows and a repeated header are passed over."""
+    """Yield the rows of a CSV file.
+
+    Titles above the header, blank rows and a repeated header are passed over.
+    """
     csv.field_size_limit(sys.maxsize)
     start, delimiter, names = _header(path, text, columns)
     body = io.StringIO("".join(text.split("\n", start)[start:]))

@@ -15,7 +15,7 @@ from benchgate.util.files import Json
 
 
 def of_run(run: Run, without: Container[tuple[Path, str]] = ()) -> Iterator[Rollout]:
-    """`without` holds trials, each as its run's folder and its id."""
+    """Yield a run's shots as rollouts. `without` holds trials, each as its run's folder and its id."""
     simulated = MatrixTerms.of(approval.latest_plan(run)).simulated
     for shot in records.shots(run):
         if (run.folder, shot.trial) in without:
@@ -65,13 +65,13 @@ def of_run(run: Run, without: Container[tuple[Path, str]] = ()) -> Iterator[Roll
 
 
 def trajectories(run: Run, wanted: Collection[str]) -> dict[str, Trajectory]:
-    """The wanted trials' shots as steps: one for each of the model's messages."""
-    found = {trial: Trajectory() for trial in wanted}
+    """Return the wanted trials' shots as steps: one for each of the model's messages."""
+    result = {trial: Trajectory() for trial in wanted}
     for shot in records.shots(run) if wanted else ():
-        if shot.trial in found:
-            steps = found[shot.trial].steps
+        if shot.trial in result:
+            steps = result[shot.trial].steps
             steps += [Step(step_id=n, **step) for n, step in enumerate(_steps(shot), len(steps) + 1)]
-    return found
+    return result
 
 
 def _steps(shot: records.Shot) -> list[Json]:

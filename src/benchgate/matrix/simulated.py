@@ -22,7 +22,7 @@ _OVERLOADED_IN_100 = 8
 
 
 def answer(model: str, body: Json) -> ScriptedAnswer | None:
-    """What `model` says to a request. None means that it is overloaded."""
+    """Return what `model` says to a request. None means that it is overloaded."""
     size = "small" if "small" in model else "large"
     prompt = next(message["content"] for message in body["messages"] if message["role"] == "user")
     if prompt.startswith(JUDGE_BRIEF):
@@ -34,12 +34,12 @@ def answer(model: str, body: Json) -> ScriptedAnswer | None:
         )
     elif prompt.startswith(ANALYST_BRIEF):
         text = "Work the last digit out again."
-    elif found := _SUM.search(prompt):
-        luck = zlib.crc32(f"{size} {found[0]}".encode()) % 100
+    elif match := _SUM.search(prompt):
+        luck = zlib.crc32(f"{size} {match[0]}".encode()) % 100
         if size == "small" and luck >= 100 - _OVERLOADED_IN_100:
             return None
         slip = luck < _WRONG_IN_100[size] and "was not accepted" not in prompt
-        text = f"I work it out.\nFINAL ANSWER: {_OPERATIONS[found[2]](int(found[1]), int(found[3])) + slip}"
+        text = f"I work it out.\nFINAL ANSWER: {_OPERATIONS[match[2]](int(match[1]), int(match[3])) + slip}"
     else:
         text = "FINAL ANSWER: I do not know"
     return ScriptedAnswer(

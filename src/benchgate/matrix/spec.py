@@ -17,7 +17,7 @@ MAX_CONCURRENCY = 256
 
 
 def _by_file_name(value: object) -> object:
-    """One file, or a list of them, stands for benchmarks with the files' names."""
+    """Expand a shorthand. One file, or a list of them, stands for benchmarks with the files' names."""
     paths = listed(value)
     if isinstance(paths, list) and all(isinstance(path, str) for path in paths):
         if len(named := {PurePath(path).stem: path for path in paths}) < len(paths):
@@ -27,7 +27,10 @@ def _by_file_name(value: object) -> object:
 
 
 def _by_route(value: object) -> object:
-    """A list of routes stands for a cell on each, and so does a name with nothing after it."""
+    """Expand a shorthand.
+
+    A list of routes stands for a cell on each, and so does a name with nothing after it.
+    """
     if isinstance(value, dict):
         return {name: {} if cell is None else cell for name, cell in value.items()}
     return {str(route): route for route in (value if isinstance(value, list) else [value])}

@@ -42,7 +42,7 @@ class Job:
 
 
 def run(runner: TurnRunner, terms: MatrixTerms, job: Job) -> Trial:
-    """Samples are independent, and all are taken. Each stops refining once it passes."""
+    """Run one trial. Samples are independent, and all are taken. Each stops refining once it passes."""
     started, attempts = files.now(), list[Attempt]()
     for sample in range(1, job.cell.best_of + 1):
         chain = [_attempt(runner, terms, job, sample, [])]
@@ -105,7 +105,7 @@ def _attempt(
 
 
 def _recalled(attempt: Attempt, task: Task) -> str:
-    """An earlier round, as the next one and the analyst see it."""
+    """Describe an earlier round, as the next one and the analyst see it."""
     verdict = {"error": attempt.error} if attempt.error else grading.feedback(attempt.detail, task)
     return (
         f"Attempt {attempt.round}, which was not accepted:\n"

@@ -1,10 +1,10 @@
 """One job's account with the meter: what its token may do, and how its calls are booked."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from secrets import token_urlsafe
 from typing import Unpack
 
@@ -73,7 +73,7 @@ class JobAccount:
     settings: AccountSettings = AccountSettings()
     token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
 
-    _numbers: Iterator[int] = field(default_factory=lambda: count(1), init=False, repr=False)
+    _made: Counter[str] = field(default_factory=Counter, init=False, repr=False)
     _last: dict[str | None, tuple[bytes, Usage]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -90,6 +90,10 @@ class JobAccount:
             own.blip_seconds,
         )
 
+    @property
+    def calls_made(self) -> int:
+        return self._made["calls"]
+
     def refuse(self, reason: str) -> None:
         """Note a request that the plan does not allow. In a smoke, that is the answer."""
         if self.settings.request_limit is not None:
@@ -98,7 +102,8 @@ class JobAccount:
     def new_call(self, tokens: int, cost: int, session: str | None, *, offered_tools: bool) -> Call:
         """Make a call at its worst case, not yet reserved."""
         limit = self.settings.request_limit
-        if limit is not None and next(self._numbers) - self.stops.forgiven > limit:
+        self._made["calls"] += 1
+        if limit is not None and self.calls_made - self.stops.forgiven > limit:
             remedy = self.stops.last_failure or "raise `smoke.requests` if the agent needs more"
             self.refuse(f"it passed its limit of {limit} requests ({remedy})")
         session = self.settings.session or session
@@ -233,7 +238,9 @@ class JobAccount:
             del self._last[next(iter(self._last))]
 
     def _most(self, call: Call, request: Request, reply: wire.Reply, latency_ms: int, *, is_cut: bool) -> int:
-        """The most that a call with no usage cost, from its session's last prompt and what it streamed."""
+        """Return the most that a call with no usage cost, from its session's last prompt and what it
+        streamed.
+        """
         known = request.bounds
         if known.prompt is not None and (last := self._last.get(call.session)):
             prompt = booking.prompt_after(*last, request.raw, self.reach)

@@ -28,7 +28,10 @@ class Headroom:
 
 
 def headroom(calls: Iterable[tuple[Reach, str]]) -> Headroom:
-    """`calls` holds the reach and the protocol of each call that can be under way at one time."""
+    """Work out what calls under way may reserve.
+
+    `calls` holds the reach and the protocol of each call that can be under way at one time.
+    """
     ordinary, largest = [], []
     for reach, protocol in calls:
         ordinary.append(reach.worst(Bounds(ORDINARY_BODY_BYTES)))
@@ -42,25 +45,28 @@ def headroom(calls: Iterable[tuple[Reach, str]]) -> Headroom:
 
 
 def problems(reaches: Iterable[Reach], budget: Budget, headroom: tuple[int, int]) -> list[str]:
-    """`headroom` is the tokens and micro-dollars that the calls under way at one time could use."""
+    """Say why the budget cannot be held, if it cannot.
+
+    `headroom` is the tokens and micro-dollars that the calls under way at one time could use.
+    """
     paid = (target for reach in reaches for target in (*reach.serving, reach.decision_model) if target)
     unpriced = {target.name: target for target in paid if not target.rates}
-    found = [_no_price(unpriced)] if unpriced and budget.requests is None else []
+    result = [_no_price(unpriced)] if unpriced and budget.requests is None else []
     tokens, cost = headroom
     remedies = "Raise it, or lower any `concurrency`."
     if cost > budget.ceiling:
-        found.append(
+        result.append(
             f"The ceiling of {money.show(budget.ceiling)} is below the "
             f"headroom of {money.show(cost)}, which the calls under way "
             "at one time could reserve. The meter never queues a call, "
             f"since waiting would change the score. {remedies}"
         )
     if budget.tokens is not None and tokens > budget.tokens:
-        found.append(
+        result.append(
             f"`limits.tokens` is below the headroom of {tokens:,}, "
             f"which the calls under way at one time could use. {remedies}"
         )
-    return found
+    return result
 
 
 def _no_price(targets: dict[str, Target]) -> str:
@@ -86,7 +92,7 @@ def direct_problems(metering: str, has_records: bool, deviations: Collection[str
 
 
 def output_problems(output: Path) -> list[str]:
-    """The ledger needs somewhere to go."""
+    """Check that the output folder can be written. The ledger needs somewhere to go."""
     nearest = next(path for path in (output, *output.parents) if path.exists())
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     return [] if writable else [f"`output`: cannot write under {nearest}."]

@@ -74,13 +74,18 @@ def decision_cost(reach: Reach, decision: Usage | None) -> int | None:
 
 
 def _dearest_decision(reach: Reach, usage: Usage) -> int | None:
-    """It reads some of the prompt, with its own tokenizer, and a few questions."""
+    """Bound the cost of a decision model's call.
+
+    It reads some of the prompt, with its own tokenizer, and a few questions.
+    """
     target = reach.decision_model
     return target.worst(Bounds(2 * usage.prompt + 4_000))[1] if target and target.rates else None
 
 
 def of_relayed_usage(settled: Settlement, reach: Reach, model: str | None, bounds: Bounds) -> Settlement:
-    """A router's reply leaves out which cache writes last an hour, and where xAI counts reasoning.
+    """Widen a cost that came from a router's reply.
+
+    A router's reply leaves out which cache writes last an hour, and where xAI counts reasoning.
 
     Only the router's record has the provider's own words, so until then the dearer reading is the most.
     """
@@ -97,7 +102,7 @@ def of_relayed_usage(settled: Settlement, reach: Reach, model: str | None, bound
 
 
 def prompt_after(earlier: bytes, usage: Usage, body: bytes, reach: Reach) -> int:
-    """The most tokens in `body`, given what an `earlier` body of the same session used."""
+    """Return the most tokens in `body`, given what an `earlier` body of the same session used."""
     head = _shared_start(earlier, body)
     tail = _shared_start(earlier[head:][::-1], body[head:][::-1])
     spread = TOKENIZER_SPREAD if len(reach.serving) > 1 else 1
@@ -110,5 +115,5 @@ def _shared_start(one: bytes, other: bytes) -> int:
 
 
 def output_of_cut_stream(text_bytes: int, latency_ms: int) -> int:
-    """The most tokens that a stream had made when it was cut."""
+    """Return the most tokens that a stream had made when it was cut."""
     return text_bytes + round(HIDDEN_TOKENS_PER_SECOND * (latency_ms / 1000 + HANG_UP_SECONDS))

@@ -167,7 +167,7 @@ class OverBudget(GuardStop):
 
 
 def read(path: Path) -> list[Call]:
-    """Every call in its latest state, in the order in which they left."""
+    """Read every call in its latest state, in the order in which they left."""
     calls: dict[str, Call] = {}
     for number, row in files.read_lines(path):
         try:
@@ -228,7 +228,10 @@ class Ledger:
             self.totals = after
 
     def expect_record(self, call: Call) -> None:
-        """The router's record may yet show that the call cost more than its reply said."""
+        """Note that a record is due.
+
+        The router's record may yet show that the call cost more than its reply said.
+        """
         with self._lock:
             unused = max(call.reserved - call.committed, 0)
             self._unconfirmed[call.id] = time.monotonic() + RECORD_SECONDS, unused
@@ -238,7 +241,7 @@ class Ledger:
             self._unconfirmed.pop(call.id, None)
 
     def depends_on_records(self, call: Call) -> bool:
-        """Whether `call` fits under the ceiling only if the records that are due raise no cost."""
+        """Say whether `call` fits under the ceiling only if the records that are due raise no cost."""
         with self._lock:
             now = time.monotonic()
             self._unconfirmed = {id: due for id, due in self._unconfirmed.items() if due[0] > now}
@@ -267,7 +270,7 @@ class Ledger:
         return settled
 
     def excess(self) -> str | None:
-        """The limit that no longer holds, after a call that outgrew its reservation."""
+        """Return the limit that no longer holds, after a call that outgrew its reservation."""
         with self._lock:
             return self._excess(self.totals)
 

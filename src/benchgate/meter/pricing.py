@@ -51,7 +51,10 @@ class Rates(BaseModel, frozen=True):
     """These rates apply to prompts longer than this."""
 
     def cost(self, usage: Usage) -> int:
-        """A cache rate that we lack is taken at the most that providers ask: input, and twice input."""
+        """Price the usage.
+
+        A cache rate that we lack is taken at the most that providers ask: input, and twice input.
+        """
         write = 2 * self.input if self.cache_write is None else self.cache_write
         priced = (
             (usage.input, self.input),
@@ -104,7 +107,7 @@ class Target(BaseModel, frozen=True):
         return model in self.names and (not provider or self.provider in (None, provider))
 
     def worst(self, request: "Bounds") -> tuple[int, int]:
-        """The most tokens and micro-dollars that one attempt here can take."""
+        """Return the most tokens and micro-dollars that one attempt here can take."""
         prompt = self.context_tokens or ASSUMED_CONTEXT
         if request.prompt is not None:
             prompt = min(request.prompt, self.context_tokens or request.prompt)
@@ -173,7 +176,10 @@ class Reach(BaseModel, frozen=True):
         return next((target for target in self.side_calls if target.provider == DECISION_MODEL), None)
 
     def matching(self, model: str, provider: str | None = None) -> list[Target]:
-        """Where the catalog could not be read, a model is known by the part that its two names share."""
+        """Find the targets that a name fits.
+
+        Where the catalog could not be read, a model is known by the part that its two names share.
+        """
         return [target for target in self.targets if target.is_called(model, provider)] or [
             target
             for target in self.targets
@@ -183,7 +189,7 @@ class Reach(BaseModel, frozen=True):
         ]
 
     def candidates(self, model: str | None, provider: str | None = None) -> list[Target]:
-        """The targets that may have served a call."""
+        """Return the targets that may have served a call."""
         return (self.matching(model, provider) if model else []) or self.serving
 
     def is_fallback(self, model: str, provider: str | None) -> bool | None:
@@ -194,14 +200,16 @@ class Reach(BaseModel, frozen=True):
     def may_have_dropped_a_hop(
         self, latency_ms: int | None, model: str | None = None, provider: str | None = None
     ) -> bool:
-        """Whether a call took so long that the router may have left a silent hop, whose provider bills."""
+        """Say whether a call took so long that the router may have left a silent
+        hop, whose provider bills.
+        """
         if self.silence_sec is None or (latency_ms or 0) < 1000 * self.silence_sec:
             return False
         later = {target for chain in self.chains for target in chain[1:]}
         return not self.ordered or bool(later.intersection(self.candidates(model, provider)))
 
     def worst(self, request: Bounds) -> tuple[int, int]:
-        """Tokens and micro-dollars if the dearest chain is taken and every hop of it is billed."""
+        """Return tokens and micro-dollars if the dearest chain is taken and every hop of it is billed."""
         prompt = None if request.prompt is None else request.prompt + self.added_tokens + PREAMBLE_TOKENS
         request = replace(request, prompt=prompt if self.rounds == 1 else None)
         attempts = [[target.worst(request) for target in (*chain, *self.side_calls)] for chain in self.chains]
@@ -209,7 +217,10 @@ class Reach(BaseModel, frozen=True):
         return self.rounds * tokens, self.rounds * max(sum(cost for _, cost in hops) for hops in attempts)
 
     def charge(self, usage: Usage, model: str | None, provider: str | None = None) -> Charge:
-        """Where the name fits several targets, or none, the dearest is charged and called a bound."""
+        """Price the usage.
+
+        Where the name fits several targets, or none, the dearest is charged and called a bound.
+        """
         candidates = self.candidates(model, provider)
         if not all(target.rates for target in candidates):
             return Charge(None, "unpriced", all(target.subscription for target in candidates))
@@ -229,5 +240,8 @@ class Reach(BaseModel, frozen=True):
 
 
 def _stem(model: str) -> str:
-    """`anthropic/claude-sonnet-4.6` and `claude-sonnet-4-6` have one stem."""
+    """Reduce a model's name to its stem.
+
+    `anthropic/claude-sonnet-4.6` and `claude-sonnet-4-6` have one stem.
+    """
     return re.sub(r"[._]", "-", model.rpartition("/")[2].lower())

@@ -248,7 +248,10 @@ def _upstream_headers(account: JobAccount, call: Call, request: web.BaseRequest)
 
 
 async def _without(key: str | None, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """A stream's error event may quote the key. Bytes that could be its start wait for the next chunk."""
+    """Hide the key in a stream.
+
+    A stream's error event may quote the key. Bytes that could be its start wait for the next chunk.
+    """
     secret, held = (key or "").encode(), b""
     async for chunk in chunks:
         if len(secret) >= _SHORTEST_KEY:
@@ -291,6 +294,6 @@ def _passed(headers: Mapping[str, str], dropped: set[str]) -> list[tuple[str, st
 
 
 def _error(status: int, message: str) -> web.Response:
-    """A shape that clients of all three protocols understand."""
+    """Make an error in a shape that clients of all three protocols understand."""
     error = {"type": "benchgate_refusal", "message": f"benchgate: {message}"}
     return web.json_response({"type": "error", "error": error}, status=status)

@@ -40,12 +40,12 @@ def is_transient(status: int) -> bool:
 
 
 def is_billing(status: int | None, text: str) -> bool:
-    """Whether an error says that an account is empty. Anthropic says so with 400, and OpenAI with 429."""
+    """Say whether an error says that an account is empty. Anthropic says so with 400, and OpenAI with 429."""
     return status == 402 or bool(_BILLING.search(text))
 
 
 def is_fault(status: int, text: str) -> bool:
-    """Whether an error answer is the route's doing, and not the request's."""
+    """Say whether an error answer is the route's doing, and not the request's."""
     return (
         is_transient(status)
         or status in (401, 403, 404)
@@ -55,7 +55,10 @@ def is_fault(status: int, text: str) -> bool:
 
 
 def is_provider_refusal(status: int, text: str) -> bool:
-    """Whether BitRouter passes on a provider's 401, 402, 403 or 404. A provider that is down gives 503."""
+    """Say whether BitRouter passes on a provider's 401, 402, 403 or 404.
+
+    A provider that is down gives 503.
+    """
     return status == 502 and "upstream_bad_gateway" in text
 
 
@@ -125,7 +128,7 @@ class Stops:
             self._count(answer, session if status in (403, 502) else None, _HIDDEN_CAUSES.get(status, ""))
 
     def failed(self, answer: str, session: str | None = None) -> None:
-        """The reply broke off, held an error, or never came."""
+        """Count a call that failed after it began. The reply broke off, held an error, or never came."""
         if not self._stops_at_once(None, answer, answer):
             self._count(answer, session)
 

@@ -53,7 +53,10 @@ _MOST_KEPT = 32 << 20
 
 
 def bounds(body: Json, raw: bytes) -> Bounds:
-    """A token is at least one byte, so the body bounds the prompt, unless it points at more."""
+    """Bound a request's size.
+
+    A token is at least one byte, so the body bounds the prompt, unless it points at more.
+    """
     tools = body.get("tools") if isinstance(body.get("tools"), list) else []
     hosted = any(not _CLIENT_TOOLS.fullmatch(str(dig(tool, "type") or "custom")) for tool in tools or [])
     open_ended = hosted or any(body.get(name) for name in _STORED_INPUT) or _LINKED_INPUT.search(raw)
@@ -65,12 +68,12 @@ def bounds(body: Json, raw: bytes) -> Bounds:
 
 
 def steering(body: Json) -> str | None:
-    """A field that could send the request to another model."""
+    """Name a field that could send the request to another model."""
     return next((name for name in _STEERING if body.get(name)), None)
 
 
 def surcharge(body: Json) -> str | None:
-    """A field or a hosted tool that makes the request cost something other than its tokens' price."""
+    """Name a field or a hosted tool that makes the request cost something other than its tokens' price."""
     for name, standard in _STANDARD_PRICE.items():
         if body.get(name) not in (None, [], *standard):
             return f"`{name}`"
@@ -84,7 +87,7 @@ def _count(value: object) -> int:
 
 
 def usage_of(protocol: str, raw: Json) -> Usage | None:
-    """The buckets, or None unless both sides were counted: no real call has an empty prompt."""
+    """Return the buckets, or None unless both sides were counted: no real call has an empty prompt."""
     prompt_key, output_key = ("prompt", "completion") if protocol == "chat" else ("input", "output")
     prompt, output = raw.get(f"{prompt_key}_tokens"), raw.get(f"{output_key}_tokens")
     if not all(isinstance(tokens, int) and tokens >= 0 for tokens in (prompt, output)):
@@ -111,12 +114,15 @@ def hour_writes(raw: Json) -> int:
 
 
 def protocol_of(raw: Json) -> str:
-    """Which protocol a provider's usage is in."""
+    """Return which protocol a provider's usage is in."""
     return "chat" if "prompt_tokens" in raw else "responses" if "input_tokens_details" in raw else "messages"
 
 
 def billed_usd(raw: Json) -> float | None:
-    """With the user's own provider key, OpenRouter's `cost` is only its fee."""
+    """Read what the provider billed.
+
+    With the user's own provider key, OpenRouter's `cost` is only its fee.
+    """
     parts = [raw.get("cost", raw.get("cost_usd"))]
     if raw.get("is_byok"):
         parts.append(dig(raw, "cost_details", "upstream_inference_cost"))
@@ -151,7 +157,7 @@ class Reply:
                     self._read(event)
 
     def end(self) -> None:
-        """The reply arrived whole."""
+        """Finish reading. The reply arrived whole."""
         self._read(bytes(self._rest).removeprefix(b"data:"))
         self._rest.clear()
 

@@ -16,18 +16,18 @@ def export(run: Run, target: Path) -> str:
     if target.exists() or target.resolve().is_relative_to(run.folder):
         raise BadInput(f"{target} already exists, or is inside the run. Name another file with --output.")
     with run.owned():
-        found = checks.audit(run.folder, sources.of_run)
-        checks.require_own_secrets(found)
-        if found.blocking:
+        audit = checks.audit(run.folder, sources.of_run)
+        checks.require_own_secrets(audit)
+        if audit.blocking:
             raise GuardStop(
-                f"The audit blocks this export:{listing.describe(found.blocking, folder=run.folder)}"
+                f"The audit blocks this export:{listing.describe(audit.blocking, folder=run.folder)}"
             )
         listed = [
             line.partition("  ")[2] for line in (run.report / folder.INVENTORY).read_text().splitlines()
         ]
         rest = [
             name
-            for name in found.checksums
+            for name in audit.checksums
             if name.startswith("report/") or name in ("state.json", "waivers.json")
         ]
         draft = target.with_name(f".{target.name}.part")

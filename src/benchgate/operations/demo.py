@@ -14,7 +14,7 @@ from benchgate.util.files import Json
 
 
 def _sandbox(wanted: str | None) -> tuple[Json, str]:
-    """Docker with the demo's image, else bubblewrap, else Docker with an image that Harbor builds."""
+    """Choose Docker with the demo's image, else bubblewrap, else Docker with an image that Harbor builds."""
     if wanted not in (None, "docker", "local"):
         raise BadInput("--sandbox must be docker or local.")
     problems, has_docker = Problems(), False
@@ -37,7 +37,7 @@ def _sandbox(wanted: str | None) -> tuple[Json, str]:
 
 
 def write(output: Path, wanted_sandbox: str | None = None, *, quick: bool = False) -> tuple[Path, str]:
-    """The spec's path, and a sentence that says what the demo will use."""
+    """Write the spec, and return the spec's path, and a sentence that says what the demo will use."""
     settings, sandbox_name = _sandbox(wanted_sandbox)
     if not quick:
         image, needs_image = settings["dataset"].get("image"), settings["environment"] != "local"

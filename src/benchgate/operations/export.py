@@ -72,7 +72,7 @@ def locate(name: str) -> Path:
 
 
 def write(origins: list[Path], choices: Choices, *, rollouts: Path | None, sft: Path | None) -> Tally:
-    """A file that would be empty is not written."""
+    """Write the rollouts and the training rows. A file that would be empty is not written."""
     for target in filter(None, (rollouts, sft)):
         if os.path.lexists(target) or any(map(target.resolve().is_relative_to, origins)):
             raise BadInput(f"{target} already exists, or is inside a source. Name another with --output.")
@@ -115,7 +115,7 @@ def _to_search(origins: list[Path], studies: list[tuple[Path, Study | None]]) ->
 
 
 def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Rollout]:
-    """The sources' lines, once they and every job that they borrow have been audited."""
+    """Return the sources' lines, once they and every job that they borrow have been audited."""
     imported = [origin for origin in origins if not origin.is_dir()]
     if others := [origin for origin in imported if origin.suffix.lower() not in (".jsonl", ".ndjson")]:
         raise BadInput(f"{others[0]} is not a run, a Harbor job or a .jsonl file of rollouts.")
@@ -134,7 +134,7 @@ def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Ro
 
 
 def _study(origin: Path, tally: Tally) -> Study | None:
-    """None for a matrix run, whose lines come from its shots."""
+    """Read a source's study, or return None for a matrix run, whose lines come from its shots."""
     run = Run(origin)
     workload = approval.latest_plan(run).workload if run.exists else "harbor"
     if workload == "matrix":
@@ -166,8 +166,8 @@ def _admitted(lines: Iterator[Rollout], choices: Choices, tally: Tally) -> Itera
         if globs := [glob for glob in choices.holdout if _fits(name, glob)]:
             line.task.split = "canary" if line.task.split == "canary" else "holdout"
             unused -= set(globs)
-        said = [message.as_json(marked=True) for message in line.messages]
-        content = files.digest([name, line.task.split, line.is_official, line.outcome.reward, said])
+        text = [message.as_json(marked=True) for message in line.messages]
+        content = files.digest([name, line.task.split, line.is_official, line.outcome.reward, text])
         if line.rollout_id in contents:
             if contents[line.rollout_id] != content:
                 raise BadInput(

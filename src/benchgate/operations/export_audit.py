@@ -30,14 +30,14 @@ class Flagged:
 
 
 def audited(places: Sequence[Path], trial_folders: set[Path], secrets: Sequence[str]) -> Flagged:
-    """Raises `GuardStop` for a finding that is not confined to a trial."""
+    """Audit the sources. Raises `GuardStop` for a finding that is not confined to a trial."""
     flagged = Flagged()
     for place in places:
-        found = checks.audit(place, sources.of_run, extra_secrets=list(secrets))
-        checks.require_own_secrets(found)
-        matrix_ids = _matrix_ids(place) if found.blocking else {}
+        audit = checks.audit(place, sources.of_run, extra_secrets=list(secrets))
+        checks.require_own_secrets(audit)
+        matrix_ids = _matrix_ids(place) if audit.blocking else {}
         unconfined = []
-        for finding in found.blocking:
+        for finding in audit.blocking:
             folder = next((path for path in (place / finding.file).parents if path in trial_folders), None)
             if finding.level == "integrity":
                 unconfined.append(finding)
@@ -52,12 +52,12 @@ def audited(places: Sequence[Path], trial_folders: set[Path], secrets: Sequence[
         if unconfined:
             described = listing.describe(unconfined, folder=place)
             raise GuardStop(f"The audit of {place} blocks this export:{described}")
-        if found.blocking:
-            flagged.described += listing.describe(found.blocking, folder=place)
+        if audit.blocking:
+            flagged.described += listing.describe(audit.blocking, folder=place)
     return flagged
 
 
 def _matrix_ids(place: Path) -> dict[int | None, str]:
-    """The id of the trial on each line, if this is a matrix run."""
+    """Return the id of the trial on each line, if this is a matrix run."""
     path = place / _MATRIX_TRIALS
     return {number: str(row.get("id")) for number, row in files.read_lines(path)} if path.is_file() else {}

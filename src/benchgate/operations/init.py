@@ -133,7 +133,7 @@ def _listed(answer: str | None) -> list[str]:
 
 
 def _found_config() -> str | None:
-    """The config that BitRouter itself would take."""
+    """Return the config that BitRouter itself would take."""
     folders = (Path(), Path(os.environ.get("BITROUTER_HOME") or Path.home() / ".bitrouter"))
     return next((str(path) for folder in folders if (path := folder / "bitrouter.yaml").is_file()), None)
 

@@ -16,7 +16,7 @@ _KEY = re.compile(r"\s*([A-Za-z_]\w*)\s*=\s*(aws-(?:secret|ssm):\S+)\s*")
 
 
 def endpoint(ask: Callable[[str, str | None], str | None]) -> Json | None:
-    """The spec's `endpoint`, or None if an answer that it needs is missing."""
+    """Return the spec's `endpoint`, or None if an answer that it needs is missing."""
     host = {key: ask(question, default) for key, (question, default) in _QUESTIONS.items()}
     question, credentials = _KEYS, {}
     while answer := ask(question, None):

@@ -19,14 +19,17 @@ _SCALAR = {"type": ["string", "number"]}
 
 
 def _docstrings(model: type) -> dict[str, str]:
-    """Each field's. Pydantic can collect these too, but would do so whenever a spec is read."""
-    found = {}
+    """Read the docstring of each field.
+
+    Each field's. Pydantic can collect these too, but would do so whenever a spec is read.
+    """
+    result = {}
     for base in (base for base in reversed(model.__mro__) if issubclass(base, fields.Section)):
         for pair in pairwise(cast(ast.ClassDef, ast.parse(inspect.getsource(base)).body[0]).body):
             match pair:
                 case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[name] = inspect.cleandoc(text)
-    return found
+                    result[name] = inspect.cleandoc(text)
+    return result
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -61,7 +64,7 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def of(names: list[str] | None = None) -> Json:
-    """One schema for these workloads, chosen by the spec's `workload` key."""
+    """Make one schema for these workloads, chosen by the spec's `workload` key."""
     models = {name: model_of(name) for name in names or workloads.TABLE}
     roots, shared = models_json_schema(
         [(model, "validation") for model in models.values()], schema_generator=_AsWritten

@@ -19,7 +19,7 @@ def of_run(run: Run) -> Study:
 
 
 def read(name: str) -> Study:
-    """A run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
+    """Read a run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
     path = Path(name).expanduser().resolve()
     if not path.exists() and "/" not in name and any(run.id == name for run in registry.known()):
         path = registry.find(name).folder
@@ -65,7 +65,7 @@ def _arms(path: Path) -> list[RouteResults]:
 
 
 def side_by_side(names: list[str]) -> Study:
-    """Every route of every source, against the first."""
+    """Compare every route of every source, against the first."""
     studies = [read(name) for name in names]
     for study, name in zip(studies, names, strict=True):
         if not study.own.scored:
@@ -110,7 +110,10 @@ def _title(arms: list[RouteResults]) -> str:
 
 
 def _count_missing_tasks(arms: list[RouteResults]) -> None:
-    """A table that lacks some of another route's tasks is incomplete: they may be the ones that it failed."""
+    """Count the tasks that each route lacks.
+
+    A table that lacks some of another route's tasks is incomplete: they may be the ones that it failed.
+    """
     columns = [pairs.by_task(arm, *arms).keys() for arm in arms]
     for arm, own in zip(arms, columns, strict=True):
         missing = {task for other in columns if own & other for task in other - own}
@@ -120,7 +123,7 @@ def _count_missing_tasks(arms: list[RouteResults]) -> None:
 
 
 def chosen(study: Study, *, reward: str | None = None, baseline: str | None = None) -> Study:
-    """The study with another reward scored, or another route as its baseline."""
+    """Return the study with another reward scored, or another route as its baseline."""
     if reward and reward != study.reward:
         offered = rewards.keys(study.arms) or [rewards.DEFAULT]
         if reward not in offered:
@@ -142,13 +145,13 @@ def chosen(study: Study, *, reward: str | None = None, baseline: str | None = No
 
 
 def _named(arms: list[RouteResults], name: str) -> RouteResults:
-    """By its name, or else by a word of it or its model, where only one has that."""
-    found = [arm for arm in arms if arm.name == name]
-    found = found or [arm for arm in arms if name in (arm.entry, *arm.name.split())]
-    if len(found) != 1:
-        names = [arm.name for arm in found or arms]
+    """Find a route by its name, or else by a word of it or its model, where only one has that."""
+    result = [arm for arm in arms if arm.name == name]
+    result = result or [arm for arm in arms if name in (arm.entry, *arm.name.split())]
+    if len(result) != 1:
+        names = [arm.name for arm in result or arms]
         raise BadInput(f"--baseline: `{name}` must name one of: {some(names, 12)}.{suggest(name, names)}")
-    return found[0]
+    return result[0]
 
 
 def comparison(

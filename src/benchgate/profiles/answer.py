@@ -34,7 +34,7 @@ class Answer:
     """Search results that the model was shown."""
 
     def charged(self, calls: Sequence[Call]) -> Self:
-        """With what the ledger says of the calls that it took."""
+        """Copy the answer with what the ledger says of the calls that it took."""
         sent = [call for call in calls if call.kind != "released"]
         return replace(
             self,

@@ -32,7 +32,7 @@ WEB_SEARCH: Json = {
 class PendingTurn:
     """One prompt on its way to an answer. It keeps what was said and spent, also when a step fails."""
 
-    seat: ResolvedActor
+    actor: ResolvedActor
     key: str
     session: Session
     journal: Journal
@@ -45,11 +45,11 @@ class PendingTurn:
     _searches: list[Answer] = field(default_factory=list)
 
     def turn(self, name: str, request: object, step: Callable[[MeteredClient], Answer]) -> Answer:
-        return self._step(name, [self.seat.digest, request], step, self.line, self._turns)
+        return self._step(name, [self.actor.digest, request], step, self.line, self._turns)
 
     def search(self, name: str, query: str, results: int) -> list[Json]:
-        assert self.searcher and self.seat.search
-        (line, service), provider = self.searcher, self.seat.search
+        assert self.searcher and self.actor.search
+        (line, service), provider = self.searcher, self.actor.search
         found = self._step(
             name,
             query,
@@ -62,8 +62,8 @@ class PendingTurn:
         return hits
 
     def fetch(self, name: str, url: str) -> str:
-        assert self.searcher and self.seat.search
-        (line, service), provider = self.searcher, self.seat.search
+        assert self.searcher and self.actor.search
+        (line, service), provider = self.searcher, self.actor.search
         return self._step(
             name, url, lambda own: search.fetch(own, service, provider, url), line, self._searches
         ).text
@@ -86,7 +86,7 @@ class PendingTurn:
         return answer
 
     def whole(self, last: Answer) -> Answer:
-        """The last step's answer, with the transcript and the cost of them all."""
+        """Return the last step's answer, with the transcript and the cost of them all."""
         steps = [*self._searches, *self._turns]
         reply = [{"role": "assistant", "content": last.text}] if last.text else []
         return replace(
@@ -94,38 +94,38 @@ class PendingTurn:
             usage=total_usage([step.usage for step in self._turns]),
             cost=total_cost([step.cost for step in steps]),
             calls=[call for step in steps for call in step.calls],
-            profile=self.seat.digest,
+            profile=self.actor.digest,
             messages=[*self.messages, *reply],
             tools=self.tools,
             hits=self.hits,
         )
 
 
-def by_router(asking: PendingTurn, prompt: str) -> Answer:
-    profile = asking.seat.profile
-    asking.messages = profile.opening(prompt)
-    return asking.turn("", prompt, lambda line: turn.turn(line, profile, prompt))
+def by_router(pending: PendingTurn, prompt: str) -> Answer:
+    profile = pending.actor.profile
+    pending.messages = profile.opening(prompt)
+    return pending.turn("", prompt, lambda line: turn.turn(line, profile, prompt))
 
 
-def by_bridge(asking: PendingTurn, prompt: str) -> Answer:
-    seat = asking.seat
-    asking.messages = seat.profile.opening(prompt)
-    return asking.turn("", prompt, lambda line: bridge.turn(line, seat.profile, prompt, seat.worst()))
+def by_bridge(pending: PendingTurn, prompt: str) -> Answer:
+    actor = pending.actor
+    pending.messages = actor.profile.opening(prompt)
+    return pending.turn("", prompt, lambda line: bridge.turn(line, actor.profile, prompt, actor.worst()))
 
 
-def by_research(asking: PendingTurn, prompt: str) -> Answer:
+def by_research(pending: PendingTurn, prompt: str) -> Answer:
     """Search, fetch the top pages, and answer once. With no provider it is the control: the same turn,
     less the evidence.
     """
-    if not asking.searcher:
-        return by_router(asking, prompt)
-    service = asking.searcher[1]
-    if not (hits := asking.search("search", search.query_of(prompt), service.results)):
-        raise TurnFailed("NoEvidence", f"`{asking.seat.search}` found nothing", None, Answer())
+    if not pending.searcher:
+        return by_router(pending, prompt)
+    service = pending.searcher[1]
+    if not (hits := pending.search("search", search.query_of(prompt), service.results)):
+        raise TurnFailed("NoEvidence", f"`{pending.actor.search}` found nothing", None, Answer())
 
     def page(number: int) -> str:
         try:
-            return asking.fetch(f"page-{number + 1}", hits[number]["url"])
+            return pending.fetch(f"page-{number + 1}", hits[number]["url"])
         except TurnFailed as failure:
             if failure.fault == "ours":
                 raise
@@ -133,40 +133,40 @@ def by_research(asking: PendingTurn, prompt: str) -> Answer:
 
     with ThreadPoolExecutor() as pool:
         pages = list(pool.map(page, range(min(service.pages, len(hits)))))
-    return by_router(asking, f"{prompt}\n\nSearch results:\n\n{search.as_evidence(hits, pages)}")
+    return by_router(pending, f"{prompt}\n\nSearch results:\n\n{search.as_evidence(hits, pages)}")
 
 
 def one_turn_of(profile: Profile) -> Profile:
-    """`max_turns` is the loop's to keep."""
+    """Reduce a profile to one turn. `max_turns` is the loop's to keep."""
     return profile.derive(max_turns=None)
 
 
-def by_tool_loop(asking: PendingTurn, prompt: str) -> Answer:
-    """The model searches as it likes, until it answers or has used its turns."""
-    profile, history = one_turn_of(asking.seat.profile), list[Json]()
-    asking.tools = [WEB_SEARCH]
+def by_tool_loop(pending: PendingTurn, prompt: str) -> Answer:
+    """Answer with a search tool. The model searches as it likes, until it answers or has used its turns."""
+    profile, history = one_turn_of(pending.actor.profile), list[Json]()
+    pending.tools = [WEB_SEARCH]
     for number in count(1):
-        asking.messages = [*profile.opening(prompt), *history]
-        reply = asking.turn(
+        pending.messages = [*profile.opening(prompt), *history]
+        reply = pending.turn(
             f"turn-{number}",
             [prompt, history],
-            lambda line: turn.turn(line, profile, prompt, history=history, tools=asking.tools),
+            lambda line: turn.turn(line, profile, prompt, history=history, tools=pending.tools),
         )
         if not reply.tool_calls:
             break
-        if number == asking.seat.profile.max_turns:
+        if number == pending.actor.profile.max_turns:
             raise TurnFailed("OutOfTurns", f"It still called a tool in turn {number}, its last", None, reply)
         history.append({"role": "assistant", "content": reply.text or None, "tool_calls": reply.tool_calls})
         for position, call in enumerate(reply.tool_calls, 1):
-            result = _tool_result(asking, f"search-{number}.{position}", call["function"])
+            result = _tool_result(pending, f"search-{number}.{position}", call["function"])
             history.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     return reply
 
 
-def _tool_result(asking: PendingTurn, step: str, function: Json) -> str:
+def _tool_result(pending: PendingTurn, step: str, function: Json) -> str:
     query = dig(parsed(function["arguments"]), "query")
     if function["name"] != "web_search" or not isinstance(query, str) or not query.strip():
         return 'The one tool is web_search, and it takes {"query": "..."}.'
     return (
-        search.as_evidence(asking.search(step, query[: search.QUERY_CHARS], TOOL_HITS), []) or "No results."
+        search.as_evidence(pending.search(step, query[: search.QUERY_CHARS], TOOL_HITS), []) or "No results."
     )

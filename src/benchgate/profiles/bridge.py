@@ -66,7 +66,10 @@ def check(profile: Profile) -> None:
 
 
 def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, int]) -> Answer:
-    """`worst` is the tokens and micro-dollars to reserve, since a CLI's own calls cannot be seen."""
+    """Take one turn through the bridge.
+
+    `worst` is the tokens and micro-dollars to reserve, since a CLI's own calls cannot be seen.
+    """
     check(profile)
     _preflight(line, profile)
     call, stream, account = line.reserve(*worst), _Stream(), line.account
@@ -121,7 +124,10 @@ def _guard(line: MeteredClient, call: Call) -> None:
 
 
 def _preflight(line: MeteredClient, profile: Profile) -> None:
-    """Three free questions. A bad answer stops the run, so that no task is scored on it."""
+    """Check the bridge with three free questions.
+
+    A bad answer stops the run, so that no task is scored on it.
+    """
     model, url = model_of(profile), line.account.upstream
 
     def ask(path: str, **params: str) -> Received:
@@ -152,7 +158,9 @@ def _preflight(line: MeteredClient, profile: Profile) -> None:
 
 
 def _follow(line: MeteredClient, profile: Profile, prompt: str, run_id: str, stream: _Stream) -> Received:
-    """The same bytes under the same id join the run that is under way, so a resend is not a new call.
+    """Read the bridge's stream to its end.
+
+    The same bytes under the same id join the run that is under way, so a resend is not a new call.
 
     Only a first try can come back as refused or rejected. After it, the run may have begun.
     """
@@ -183,7 +191,7 @@ def _follow(line: MeteredClient, profile: Profile, prompt: str, run_id: str, str
 
 
 def _charge(line: MeteredClient, profile: Profile, chunks: list[Json]) -> Settlement:
-    """A receipt is billed. Anything less is priced from the tokens, or is unknown."""
+    """Price a turn. A receipt is billed. Anything less is priced from the tokens, or is unknown."""
     reports = [chunk["usage"] for chunk in chunks if isinstance(chunk.get("usage"), dict)]
     billed: float | None = 0.0 if reports else None
     for report in reports:

@@ -47,7 +47,7 @@ class Received:
         return parsed(self.text)
 
     def events(self) -> Iterator[tuple[str | None, str]]:
-        """The id and data of each server-sent event that arrived whole."""
+        """Yield the id and data of each server-sent event that arrived whole."""
         for event in re.sub(r"\r\n?", "\n", self.text).split("\n\n")[:-1]:
             fields = [line.partition(":") for line in event.split("\n")]
             if data := [value.removeprefix(" ") for name, _, value in fields if name == "data"]:
@@ -58,7 +58,7 @@ class Received:
 
 
 def parsed(text: object) -> Any:
-    """A peer's JSON, or None."""
+    """Parse a peer's JSON, or None."""
     try:
         return json.loads(text) if isinstance(text, str) else None
     except (ValueError, RecursionError):
@@ -66,7 +66,10 @@ def parsed(text: object) -> Any:
 
 
 def client() -> httpx.Client:
-    """Like the meter's relay, it takes no proxy from the environment and follows no redirect."""
+    """Make an HTTP client.
+
+    Like the meter's relay, it takes no proxy from the environment and follows no redirect.
+    """
     return httpx.Client(
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4),
         headers={"user-agent": f"benchgate/{__version__}"},

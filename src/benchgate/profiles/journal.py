@@ -67,7 +67,7 @@ class Journal:
 
 
 def abandoned(run: Run, calls: list[ledger.Call]) -> set[str]:
-    """The ids of the calls that a stop cut short, and whose step a resume took again."""
+    """Return the ids of the calls that a stop cut short, and whose step a resume took again."""
     by_step = defaultdict(set)
     for call in calls:
         if call.kind != "released":

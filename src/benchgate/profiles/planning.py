@@ -30,7 +30,7 @@ BEARER_VARIABLES = ("CLI_BRIDGE_BEARER", "BRIDGE_BEARER")
 
 @dataclass
 class ActorInspection:
-    cast: ActorTerms
+    terms: ActorTerms
     router: routers.RouterInspection
     sandboxes: dict[str, str] = field(default_factory=dict)
 
@@ -45,33 +45,33 @@ def inspect(
     spec: Profiled, actors: Mapping[str, Actor], router: routers.RouterInspection | None = None
 ) -> ActorInspection:
     router, problems = router or inspect_router(spec), Problems()
-    cast = ActorTerms(routers=router.terms, installs=router.installs, seats={}, notify=spec.notify)
-    found = ActorInspection(cast, router)
+    terms = ActorTerms(routers=router.terms, installs=router.installs, seats={}, notify=spec.notify)
+    result = ActorInspection(terms, router)
     if any(actor.backend == "bridge" for actor in actors.values()):
         with problems.collecting():
-            cast.bridge = _bridge(spec.bridge)
+            terms.bridge = _bridge(spec.bridge)
     if any(actor.search for actor in actors.values()):
-        cast.search = spec.search
+        terms.search = spec.search
         if not spec.search:
             problems.append(
                 "search is missing: {url: URL, key: env:NAME, price_usd: N}. "
                 "BitRouter has no search route, so a search provider needs an endpoint of its own."
             )
-    for service in (cast.bridge, cast.search):
+    for service in (terms.bridge, terms.search):
         with problems.collecting():
             if service and service.key and not secrets.resolve(service.key).isascii():
                 raise BadInput(f"The secret at {service.key} is not ASCII, so no header can carry it.")
     for name, actor in actors.items():
         try:
-            cast.seats[name] = resolve(name, actor, spec, found)
+            terms.seats[name] = resolve(name, actor, spec, result)
         except BadInput as error:
             problems.append(f"{name}: {error}")
     problems.check()
-    return found
+    return result
 
 
 def _bridge(spec: Bridge) -> Bridge:
-    """No address is assumed, and the router's key is never lent to a bridge."""
+    """Check the bridge's settings. No address is assumed, and the router's key is never lent to a bridge."""
     address, bearer = (
         next((name for name in names if os.environ.get(name, "").strip()), None)
         for names in (URL_VARIABLES, BEARER_VARIABLES)
@@ -91,8 +91,11 @@ def _bridge(spec: Bridge) -> Bridge:
     return spec.model_copy(update={"url": url.removesuffix("/v1"), "key": spec.key or f"env:{bearer}"})
 
 
-def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> ResolvedActor:
-    """The one place that gives an actor its backend, and refuses what that backend cannot carry."""
+def resolve(name: str, actor: Actor, spec: Profiled, inspection: ActorInspection) -> ResolvedActor:
+    """Resolve an actor.
+
+    This is the one place that gives an actor its backend, and refuses what that backend cannot carry.
+    """
     backend = "router-tools" if actor.backend == "router" and actor.search else actor.backend
     given = actor.profile.given()
     if backend == "bridge":
@@ -105,7 +108,7 @@ def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> 
             backend=backend, profile=profile, digest=profile.digest, reach=priced, max_turn_usd=most
         )
 
-    route = _route(name, actor, found.cast.routers)
+    route = _route(name, actor, inspection.terms.routers)
     ours: Json = {"provider": ROUTER_PROVIDER, "model": route.entry}
     ours |= {} if backend == "sandbox" else {"harness": ROUTER_HARNESS}
     ours |= {"tools": {"web_search": True}} if backend == "router-tools" else {}
@@ -115,7 +118,7 @@ def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> 
             f"The profile's model is `{profile.model}`, but its route asks for `{route.entry}`. "
             "Give that model a route of its own under `routes`."
         )
-    seat = ResolvedActor(
+    resolved = ResolvedActor(
         backend=backend,
         profile=profile,
         digest=profile.digest,
@@ -125,7 +128,7 @@ def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> 
     )
     if backend == "sandbox":
         assert spec.endpoint
-        seat.harbor, seat.job, found.sandboxes[name] = sandbox.inspect(
+        resolved.harbor, resolved.job, inspection.sandboxes[name] = sandbox.inspect(
             profile, actor.sandbox or Sandbox(), spec.endpoint
         )
     elif backend == "router-tools":
@@ -138,7 +141,7 @@ def resolve(name: str, actor: Actor, spec: Profiled, found: ActorInspection) -> 
             f"{translated[0]} does not speak Chat Completions, and BitRouter would drop "
             f"the profile's `{dropped[0]}` in translation. Remove it."
         )
-    return seat
+    return resolved
 
 
 def _profile(fields: Json) -> Profile:
@@ -157,37 +160,40 @@ def _route(name: str, actor: Actor, terms: Routers) -> Route:
     return routes.get(actor.route or name) or next(by_model, terms.routes[0])
 
 
-def headroom(cast: ActorTerms, prompt_bytes: int | None = None) -> tuple[int, int]:
-    """Tokens and micro-dollars of the dearest single call. Calls beyond one wait for room."""
-    worst = [seat.worst(prompt_bytes) for seat in cast.seats.values()]
+def headroom(terms: ActorTerms, prompt_bytes: int | None = None) -> tuple[int, int]:
+    """Return tokens and micro-dollars of the dearest single call. Calls beyond one wait for room."""
+    worst = [actor.worst(prompt_bytes) for actor in terms.seats.values()]
     return max(tokens for tokens, _ in worst), max(cost for _, cost in worst)
 
 
 def problems(
-    cast: ActorTerms, budget: Budget, prompt_bytes: int | None = None, at_once: int = 1
+    terms: ActorTerms, budget: Budget, prompt_bytes: int | None = None, at_once: int = 1
 ) -> list[str]:
-    """An agent in a sandbox is on a clock and cannot wait, so it needs room for `at_once` calls."""
-    capped_by_price = [seat.reach for seat in cast.seats.values() if seat.max_turn_usd is None]
-    tokens, cost = headroom(cast, prompt_bytes)
-    if any(seat.job for seat in cast.seats.values()):
+    """Say why the budget cannot be held, if it cannot.
+
+    An agent in a sandbox is on a clock and cannot wait, so it needs room for `at_once` calls.
+    """
+    capped_by_price = [actor.reach for actor in terms.seats.values() if actor.max_turn_usd is None]
+    tokens, cost = headroom(terms, prompt_bytes)
+    if any(actor.job for actor in terms.seats.values()):
         return admission.problems(capped_by_price, budget, (at_once * tokens, at_once * cost))
-    found = admission.problems(capped_by_price, budget, (0, 0))
+    result = admission.problems(capped_by_price, budget, (0, 0))
     remedy = "Raise it, or set `max_tokens` in the profile and `context_tokens` under `prices`."
     if cost > budget.ceiling:
         ceiling = money.show(budget.ceiling)
-        found.append(
+        result.append(
             f"The ceiling of {ceiling} is below the {money.show(cost)} that one call could cost. {remedy}"
         )
     if budget.tokens is not None and tokens > budget.tokens:
-        found.append(f"`limits.tokens` is below the {tokens:,} that one call could use. {remedy}")
-    return found
+        result.append(f"`limits.tokens` is below the {tokens:,} that one call could use. {remedy}")
+    return result
 
 
-def rows(found: ActorInspection) -> Iterator[Row]:
-    cast = found.cast
-    for name, seat in cast.seats.items():
-        yield Row("actor", "Profile", f"{name}: {_seat(seat)}")
-    if service := cast.search:
+def rows(inspection: ActorInspection) -> Iterator[Row]:
+    terms = inspection.terms
+    for name, actor in terms.seats.items():
+        yield Row("actor", "Profile", f"{name}: {_seat(actor)}")
+    if service := terms.search:
         yield Row(
             "actor",
             "Search",
@@ -197,14 +203,14 @@ def rows(found: ActorInspection) -> Iterator[Row]:
             f"takes {count(service.results, 'result')} and {count(service.pages, 'page')}. "
             "The service is sent the questions.",
         )
-    if cast.bridge:
+    if terms.bridge:
         yield Row(
             "actor",
             "Bridge",
-            f"{cast.bridge.url}, bearer from {cast.bridge.key}. Its CLIs run on the bridge's host.",
+            f"{terms.bridge.url}, bearer from {terms.bridge.key}. Its CLIs run on the bridge's host.",
         )
-    for name, state in found.sandboxes.items():
-        job, harbor = cast.seats[name].job, cast.seats[name].harbor
+    for name, state in inspection.sandboxes.items():
+        job, harbor = terms.seats[name].job, terms.seats[name].harbor
         assert job and harbor
         yield Row(
             "setup",
@@ -212,39 +218,41 @@ def rows(found: ActorInspection) -> Iterator[Row]:
             f"{name}: {job.agent.name} {job.agent.version}, one job of Harbor {harbor.version} "
             f"for each answer; {job.environment}: {state}",
         )
-    if cast.routers.routes:
-        yield from describe.rows(cast.routers, found.router)
+    if terms.routers.routes:
+        yield from describe.rows(terms.routers, inspection.router)
 
 
-def _seat(seat: ResolvedActor) -> str:
-    profile = seat.profile
-    where = f"route {seat.route}" if seat.route else f"up to {money.show(seat.worst()[1])} a turn"
+def _seat(actor: ResolvedActor) -> str:
+    profile = actor.profile
+    where = f"route {actor.route}" if actor.route else f"up to {money.show(actor.worst()[1])} a turn"
     searching = (
-        f", search by {seat.search}" if seat.search else (", no search" if seat.backend == "research" else "")
+        f", search by {actor.search}"
+        if actor.search
+        else (", no search" if actor.backend == "research" else "")
     )
     shown = {name: json.dumps(value, ensure_ascii=False) for name, value in profile.behaviour.items()}
     settings = "".join(
         f"; {name} {text[:57] + '...' if len(text) > 60 else text}" for name, text in shown.items()
     )
     identity = f"{profile.harness}/{profile.provider}/{profile.model}"
-    return f"{seat.digest[:19]}, {identity} on {seat.backend} ({where}{searching}){settings}"
+    return f"{actor.digest[:19]}, {identity} on {actor.backend} ({where}{searching}){settings}"
 
 
-def uncovered(cast: ActorTerms) -> list[str]:
+def uncovered(terms: ActorTerms) -> list[str]:
     """Spend that the ceiling cannot see."""
-    lines = describe.unrecorded(cast.routers)
-    if cast.bridge:
+    lines = describe.unrecorded(terms.routers)
+    if terms.bridge:
         lines.append(
             "A bridge's CLI makes its own calls. Their cost is known only when its turn ends, "
             "and a turn that passes its reservation stops the run."
         )
-    remote = {seat.job.environment for seat in cast.seats.values() if seat.job} - set(ON_THIS_MACHINE)
+    remote = {actor.job.environment for actor in terms.seats.values() if actor.job} - set(ON_THIS_MACHINE)
     return lines + [f"Sandboxes on {name} are billed by their provider." for name in sorted(remote)]
 
 
-def overrun(cast: ActorTerms, at_once: int) -> str:
-    """A sentence for the plan's Ceiling row, where a bridge makes the ceiling less than firm."""
-    if not cast.bridge:
+def overrun(terms: ActorTerms, at_once: int) -> str:
+    """Return a sentence for the plan's Ceiling row, where a bridge makes the ceiling less than firm."""
+    if not terms.bridge:
         return ""
     return (
         " But nothing here limits what a bridge turn costs: the ceiling can be passed by whatever "
@@ -252,31 +260,31 @@ def overrun(cast: ActorTerms, at_once: int) -> str:
     )
 
 
-def real_money(cast: ActorTerms) -> list[str]:
-    """What is not simulated in a run that is called so."""
-    services = {"search service": cast.search, "bridge": cast.bridge}
+def real_money(terms: ActorTerms) -> list[str]:
+    """Return what is not simulated in a run that is called so."""
+    services = {"search service": terms.search, "bridge": terms.bridge}
     return [
         f"Only the router's models are simulated. What the {name} bills is real money."
         for name, service in services.items()
-        if service and cast.simulated
+        if service and terms.simulated
     ]
 
 
-def warnings(spec: Profiled, found: ActorInspection) -> Iterator[str]:
-    cast = found.cast
-    yield from real_money(cast)
-    bridged = [target for seat in cast.seats.values() if not seat.route for target in seat.reach.targets]
+def warnings(spec: Profiled, inspection: ActorInspection) -> Iterator[str]:
+    terms = inspection.terms
+    yield from real_money(terms)
+    bridged = [target for actor in terms.seats.values() if not actor.route for target in actor.reach.targets]
     routed = {
         name: price for name, price in spec.prices.items() if not any(t.is_called(name) for t in bridged)
     }
-    yield from routers.unused_prices(spec.model_copy(update={"prices": routed}), cast.routers)
+    yield from routers.unused_prices(spec.model_copy(update={"prices": routed}), terms.routers)
     yield from describe.warnings(
-        cast.routers, found.router, {s.profile.harness for s in cast.seats.values() if s.job}
+        terms.routers, inspection.router, {s.profile.harness for s in terms.seats.values() if s.job}
     )
-    for name, seat in cast.seats.items():
-        if seat.backend == "router-tools" and not seat.profile.max_turns:
+    for name, actor in terms.seats.items():
+        if actor.backend == "router-tools" and not actor.profile.max_turns:
             yield f"{name} has no `max_turns`, so only the ceiling ends a model that keeps searching."
-    for service in (cast.search, cast.bridge):
+    for service in (terms.search, terms.bridge):
         if (
             service
             and service.key

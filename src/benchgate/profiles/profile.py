@@ -44,7 +44,7 @@ class Retry(Section):
         return {} if value is True else value
 
     def pause(self, failures: int) -> float:
-        """Seconds to wait after this many failed attempts."""
+        """Return seconds to wait after this many failed attempts."""
         doubled = min(self.initial_backoff_ms << (failures - 1), self.max_backoff_ms)
         return doubled / 1000 * (1 + random.uniform(-self.jitter, self.jitter))
 
@@ -104,11 +104,11 @@ class Profile(Settings):
     model: Text
 
     def derive(self, **changes: Any) -> "Profile":
-        """A profile that differs in these fields alone, validated afresh. None unsets a field."""
+        """Return a profile that differs in these fields alone, validated afresh. None unsets a field."""
         return Profile.model_validate(self.model_dump() | changes)
 
     def canonical(self) -> Json:
-        """The nested form that is hashed, and that a CLI bridge is sent."""
+        """Return the nested form that is hashed, and that a CLI bridge is sent."""
         own = self.model_dump(mode="json")
         generation = {to_camel(name): own[name] for name in _GENERATION}
         generation["retry"] = own["retry"] and {to_camel(key): item for key, item in own["retry"].items()}
@@ -143,7 +143,7 @@ class Profile(Settings):
         return _set_only(self.model_dump(mode="json", exclude=_LABELS))
 
     def opening(self, prompt: str) -> list[Json]:
-        """The messages that put `prompt` to this profile."""
+        """Return the messages that put `prompt` to this profile."""
         system = "\n".join(filter(None, [self.system_prompt, *(self.instructions or [])]))
         return [
             *([{"role": "system", "content": system}] if system else []),

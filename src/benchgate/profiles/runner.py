@@ -47,8 +47,8 @@ def prepare(execution: Execution, terms: ActorTerms, script: Script | None = Non
 class TurnRunner:
     """Safe to share between threads. Ask each key once."""
 
-    def __init__(self, session: Session, cast: ActorTerms) -> None:
-        self._session, self._cast = session, cast
+    def __init__(self, session: Session, terms: ActorTerms) -> None:
+        self._session, self._terms = session, terms
         self._accounts: dict[tuple[str, str, bool], JobAccount] = {}
 
     def __enter__(self) -> Self:
@@ -68,15 +68,17 @@ class TurnRunner:
     def ask(
         self, name: str, prompt: str, *, key: str, timeout_sec: float = TIMEOUT_SECONDS, phase: str = "run"
     ) -> Answer:
-        """The seat's answer. For a `key` that an earlier process asked, its answer then, for nothing.
+        """Return the seat's answer.
+
+        For a `key` that an earlier process asked, its answer then, for nothing.
 
         Raises `TurnFailed` for an answer that did not complete, and `Halt` when the run must stop.
         """
-        asking = self._asking(name, key, phase, timeout_sec)
+        pending = self._pending(name, key, phase, timeout_sec)
         try:
-            return asking.whole(_BACKENDS[asking.seat.backend](asking, prompt))
+            return pending.whole(_BACKENDS[pending.actor.backend](pending, prompt))
         except TurnFailed as failure:
-            failure.answer = asking.whole(failure.answer)
+            failure.answer = pending.whole(failure.answer)
             raise
         except Halt as halt:
             self._session.stop_signal.request(halt.cause, str(halt))
@@ -86,7 +88,7 @@ class TurnRunner:
         """Ask each actor that has not passed a smoke one small question, and search for each that may."""
         run, session = self._session.run, self._session
         session.progress.begin("Smoke")
-        for name in smokes.still_needed(run, self._cast.seats):
+        for name in smokes.still_needed(run, self._terms.seats):
             before = session.ledger.totals.requests
             failure = self._try(name, f"smoke-{len(approval.history(run))}/{name}")
             text = smokes.record(run, name, failure, session.ledger.totals.requests - before)
@@ -94,13 +96,13 @@ class TurnRunner:
                 raise Halt("smoke", text)
 
     def _try(self, name: str, key: str) -> str | None:
-        asking = self._asking(name, f"{key}/service", "smoke", SMOKE_SECONDS)
+        pending = self._pending(name, f"{key}/service", "smoke", SMOKE_SECONDS)
         try:
-            if asking.searcher:  # a model may never search, and a shot forgives a page that fails
-                if not (hits := asking.search("search", search.query_of(SMOKE_PROMPT), 1)):
-                    return f"`{asking.seat.search}` found nothing for `{SMOKE_PROMPT}`"
-                if asking.seat.backend == "research" and asking.searcher[1].pages:
-                    asking.fetch("page", hits[0]["url"])
+            if pending.searcher:  # a model may never search, and a shot forgives a page that fails
+                if not (hits := pending.search("search", search.query_of(SMOKE_PROMPT), 1)):
+                    return f"`{pending.actor.search}` found nothing for `{SMOKE_PROMPT}`"
+                if pending.actor.backend == "research" and pending.searcher[1].pages:
+                    pending.fetch("page", hits[0]["url"])
             self.ask(name, SMOKE_PROMPT, key=key, timeout_sec=SMOKE_SECONDS, phase="smoke")
         except TurnFailed as failure:
             if failure.kind == "WrongModel":
@@ -112,26 +114,26 @@ class TurnRunner:
             return str(halt)
         return None
 
-    def _asking(self, name: str, key: str, phase: str, timeout_sec: float) -> PendingTurn:
+    def _pending(self, name: str, key: str, phase: str, timeout_sec: float) -> PendingTurn:
         def line(*, searching: bool) -> MeteredClient:
             if (name, phase, searching) not in self._accounts:
                 self._accounts[name, phase, searching] = self._account(name, phase, searching)
-            patience = OUTAGE_SECONDS if seat.route and phase == "run" and not searching else 0
+            patience = OUTAGE_SECONDS if actor.route and phase == "run" and not searching else 0
             account = self._accounts[name, phase, searching]
             return MeteredClient(account, self._client, timeout_sec, connect_seconds=patience)
 
-        seat, service = self._cast.seats[name], self._cast.search
-        searcher = (line(searching=True), service) if seat.search and service else None
-        return PendingTurn(seat, key, self._session, self._journal, line(searching=False), searcher)
+        actor, service = self._terms.seats[name], self._terms.search
+        searcher = (line(searching=True), service) if actor.search and service else None
+        return PendingTurn(actor, key, self._session, self._journal, line(searching=False), searcher)
 
     def _account(self, name: str, phase: str, searching: bool) -> JobAccount:
-        seat, session = self._cast.seats[name], self._session
-        if seat.route and not searching:
+        actor, session = self._terms.seats[name], self._session
+        if actor.route and not searching:
             return session.account(name, phase, "chat")
         service, peer, entry, reach = (
-            (self._cast.search, "search service", SEARCH_ENTRY, Reach(chains=()))
+            (self._terms.search, "search service", SEARCH_ENTRY, Reach(chains=()))
             if searching
-            else (self._cast.bridge, "bridge", seat.profile.model, seat.reach)
+            else (self._terms.bridge, "bridge", actor.profile.model, actor.reach)
         )
         assert service and service.url
         key = service.key and secrets.resolve(service.key)

@@ -37,7 +37,7 @@ _AS_KWARGS = {
 
 
 def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launcher, Cell, str]:
-    """Harbor, the job that it will be given, and the state of the sandbox in words."""
+    """Return Harbor, the job that it will be given, and the state of the sandbox in words."""
     if profile.harness == ROUTER_HARNESS or profile.provider != ROUTER_PROVIDER:
         raise BadInput(
             f"In a sandbox, `harness` names a Harbor agent, and `provider` is `{ROUTER_PROVIDER}`."
@@ -53,33 +53,35 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
     )
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
-    found = harbor_cells.inspect(like, dataset, agent, harbor)
-    agents.check_entry(found.cell.agent, profile.model)
-    job = found.cell.model_copy(
+    inspection = harbor_cells.inspect(like, dataset, agent, harbor)
+    agents.check_entry(inspection.cell.agent, profile.model)
+    job = inspection.cell.model_copy(
         update={
-            "name": found.cell.agent.name,
-            "benchmark": found.cell.benchmark.model_copy(update={"name": "", "revision": "", "tasks": []}),
-            "config": {key: found.cell.config[key] for key in ("agents", "environment")},
-            "smoke": found.cell.smoke.model_copy(update={"environment_of": None}),
+            "name": inspection.cell.agent.name,
+            "benchmark": inspection.cell.benchmark.model_copy(
+                update={"name": "", "revision": "", "tasks": []}
+            ),
+            "config": {key: inspection.cell.config[key] for key in ("agents", "environment")},
+            "smoke": inspection.cell.smoke.model_copy(update={"environment_of": None}),
         }
     )
-    return harbor, job, found.sandbox
+    return harbor, job, inspection.sandbox
 
 
-def by_sandbox(asking: PendingTurn, prompt: str) -> Answer:
-    told = [*(asking.seat.profile.instructions or []), f"Write your reply into the file {ANSWER_FILE}."]
+def by_sandbox(pending: PendingTurn, prompt: str) -> Answer:
+    told = [*(pending.actor.profile.instructions or []), f"Write your reply into the file {ANSWER_FILE}."]
     instruction = "\n\n".join([prompt, "\n".join(told)])
-    asking.messages = [{"role": "user", "content": instruction}]
-    return asking.turn("", instruction, lambda line: _run(asking, line, instruction))
+    pending.messages = [{"role": "user", "content": instruction}]
+    return pending.turn("", instruction, lambda line: _run(pending, line, instruction))
 
 
-def _run(asking: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
-    seat, run, calls = asking.seat, asking.session.run, list[Call]()
-    assert seat.job
-    folder = run.folder / "sandbox" / files.digest(asking.key)[:16]
+def _run(pending: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
+    actor, run, calls = pending.actor, pending.session.run, list[Call]()
+    assert actor.job
+    folder = run.folder / "sandbox" / files.digest(pending.key)[:16]
     if folder.exists():  # an earlier process was stopped before its agent made a call
         folder.rename(folder.with_name(f"{folder.name}.{files.now().replace(':', '-')}"))
-    image, local = seat.job.smoke.image, seat.job.environment == "local"
+    image, local = actor.job.smoke.image, actor.job.environment == "local"
     tasks.write(
         folder / "task",
         tasks.Task("answer", instruction, "true", _KEEP),
@@ -87,31 +89,31 @@ def _run(asking: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
         dockerfile=None if image or local else tasks.DOCKERFILE,
         timeout_sec=round(line.timeout_sec),
     )
-    config = seat.job.config | {"tasks": [{"path": str(folder / "task")}]}
-    overlay = leftovers.overlay(run) if seat.job.environment == "docker" else None
-    job = jobconfig.for_job(config, seat.profile.model, folder / "job", overlay)
+    config = actor.job.config | {"tasks": [{"path": str(folder / "task")}]}
+    overlay = leftovers.overlay(run) if actor.job.environment == "docker" else None
+    job = jobconfig.for_job(config, actor.profile.model, folder / "job", overlay)
     files.write_text(folder / "job.json", json.dumps(job, indent=2))
-    child = _harbor(asking, line, folder, calls)
+    child = _harbor(pending, line, folder, calls)
 
     outcomes = [found for trial in folder.glob("job/*/") if (found := harbor_jobs.finished(trial))]
     if not outcomes:
         line.account.stop_signal.check()
         raise Halt("harness", f"Harbor gave no result: {child.output_tail()} (see {child.log})")
-    outcome, answer = outcomes[0], Answer(finish="stop", profile=seat.digest).charged(calls)
+    outcome, answer = outcomes[0], Answer(finish="stop", profile=actor.digest).charged(calls)
     written = Path(outcome.link or "", "verifier", "answer.txt")
     with suppress(OSError):
         if written.resolve().is_relative_to(folder.resolve()):  # the agent may have left a link there
             answer = replace(answer, text=written.read_text(errors="replace").strip())
     fault = (calls[-1].fault if calls else "ours") or outcome.fault
     if outcome.error or (fault and not answer.text):
-        said = outcome.message or (calls[-1].error if calls else "The agent made no call")
-        raise TurnFailed(outcome.error or "AgentError", f"{said} (see {folder})", fault, answer)
+        message = outcome.message or (calls[-1].error if calls else "The agent made no call")
+        raise TurnFailed(outcome.error or "AgentError", f"{message} (see {folder})", fault, answer)
     return answer
 
 
-def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[Call]) -> processes.Child:
+def _harbor(pending: PendingTurn, line: MeteredClient, folder: Path, calls: list[Call]) -> processes.Child:
     """Run the job to its end, behind a meter of its own that files each call under this step."""
-    harbor, job = asking.seat.harbor, asking.seat.job
+    harbor, job = pending.actor.harbor, pending.actor.job
     assert harbor and job
 
     def settled(call: Call) -> None:
@@ -139,7 +141,7 @@ def _harbor(asking: PendingTurn, line: MeteredClient, folder: Path, calls: list[
             env=env,
             log=folder / "harbor.log",
             grace=launcher.GRACE_SECONDS,
-            hold=asking.session.hold,
+            hold=pending.session.hold,
         )
         stack.callback(child.stop)
         child.wait_until(lambda: account.stop_signal.halt)

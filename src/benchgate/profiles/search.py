@@ -26,7 +26,7 @@ def fetch_price(service: Search) -> float:
 
 
 def search(line: MeteredClient, service: Search, provider: str, query: str, count: int) -> Answer:
-    """The answer's text is a JSON list of hits, each with a title, a url and a snippet."""
+    """Search. The answer's text is a JSON list of hits, each with a title, a url and a snippet."""
     body = {"provider": provider, "query": query, "count": count}
     got, answer = _paid(line, "/search", provider, body, service.price_usd, line.timeout_sec)
     if not isinstance(found := dig(got.json(), "data"), list):
@@ -42,7 +42,10 @@ def search(line: MeteredClient, service: Search, provider: str, query: str, coun
 
 
 def fetch(line: MeteredClient, service: Search, provider: str, url: str) -> Answer:
-    """The start of one page. The service fetches it, so this machine never visits what a search names."""
+    """Fetch the start of one page.
+
+    The service fetches it, so this machine never visits what a search names.
+    """
     params = {"name": "web_fetch", "arguments": {"url": url}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     got, answer = _paid(line, "/search/mcp", provider, body, fetch_price(service), FETCH_SECONDS)

@@ -83,7 +83,7 @@ class Actor(Section):
         return {"route": value}
 
     def over(self, defaults: Json) -> Self:
-        """With these profile fields wherever the user gave none."""
+        """Copy the actor with these profile fields wherever the user gave none."""
         return self.model_copy(update={"profile": Settings.model_validate(defaults | self.profile.given())})
 
     @model_validator(mode="after")
@@ -109,5 +109,8 @@ class Profiled(Routed):
 
     @classmethod
     def missing(cls, data: dict[str, Any]) -> dict[str, str]:
-        """Whether `endpoint` is needed depends on the actors, so planning asks for it."""
+        """List the choices that are left open.
+
+        Whether `endpoint` is needed depends on the actors, so planning asks for it.
+        """
         return {name: hint for name, hint in super().missing(data).items() if name != "endpoint"}

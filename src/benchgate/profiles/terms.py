@@ -29,7 +29,9 @@ class ResolvedActor(BaseModel):
     """In a sandbox: the agent and environment of each Harbor job."""
 
     def worst(self, prompt_bytes: int | None = None) -> tuple[int, int]:
-        """The most tokens and micro-dollars that one call can take, for a prompt of at most this size."""
+        """Return the most tokens and micro-dollars that one call can take, for a prompt of
+        at most this size.
+        """
         profile = self.profile
         if self.backend == "bridge":
             tokens, cost = self.reach.worst(Bounds())
@@ -58,11 +60,12 @@ class ActorTerms(Terms):
     def configs(self) -> Json:
         """For the report: each profile in the form that is hashed, and each routing config."""
         profiles = {
-            f"Profile of {name}: {seat.digest}": seat.profile.canonical() for name, seat in self.seats.items()
+            f"Profile of {name}: {actor.digest}": actor.profile.canonical()
+            for name, actor in self.seats.items()
         }
         routings = self.routers.routings.values()
         return profiles | {f"Routing config: {r.origin}": r.config.main for r in routings if r.config}
 
     @property
     def reachable(self) -> list[str]:
-        return sorted({target.model for seat in self.seats.values() for target in seat.reach.targets})
+        return sorted({target.model for actor in self.seats.values() for target in actor.reach.targets})

@@ -51,7 +51,7 @@ def metered(
     key: str | None = None,
     timeout_sec: float = TIMEOUT_SECONDS,
 ) -> Iterator[MeteredClient]:
-    """A line to a running router, for a program of your own. `key` is a reference such as `env:NAME`."""
+    """Open a line to a running router, for a program of your own. `key` is a reference such as `env:NAME`."""
     if unpriced := [target.name for target in reach.targets if not target.rates]:
         raise BadInput(f"A dollar ceiling cannot cover {unpriced[0]}, which has no rates.")
     try:
@@ -171,7 +171,10 @@ def completed(answer: Answer) -> Answer:
 
 
 def said(chunks: Sequence[Any]) -> Answer:
-    """The first choice of a whole reply, or of a stream's chunks. What has another shape says nothing."""
+    """Return the first choice of a whole reply, or of a stream's chunks.
+
+    What has another shape says nothing.
+    """
     choices = [dig(chunk, "choices", 0) for chunk in chunks]
     parts = [dig(choice, "message") or dig(choice, "delta") for choice in choices]
     text = "".join(_text(dig(part, "content")) for part in parts)

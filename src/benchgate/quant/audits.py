@@ -36,7 +36,9 @@ def mechanical(
     whole: Backtest,
     warmup_days: int,
 ) -> Audit:
-    """What a strategy decides must not depend on the days that follow, nor on chance.
+    """Audit a strategy by running it.
+
+    What a strategy decides must not depend on the days that follow, nor on chance.
 
     Until a decision differs, a rerun's account is that of the `whole` pass, so it is not worked out again.
     """
@@ -67,7 +69,10 @@ def mechanical(
 
 
 def question(source: str, *, again: bool = False) -> str:
-    """The markers hold the source's own hash, so no source can contain them and pose as the question."""
+    """Write the auditor's question.
+
+    The markers hold the source's own hash, so no source can contain them and pose as the question.
+    """
     mark = contract.source_hash(source)[-16:]
     return (
         "Audit a trading strategy for leaks. Its author was given this contract:\n\n"
@@ -83,7 +88,7 @@ def question(source: str, *, again: bool = False) -> str:
 
 
 def reading(reply: str) -> Audit | None:
-    """The auditor's verdict. None unless the reply holds one, or several that agree."""
+    """Parse the auditor's verdict. None unless the reply holds one, or several that agree."""
     found = [item for item in _objects(reply) if "verdict" in item]
     verdicts = {str(item["verdict"]).strip().lower() for item in found}
     if verdicts not in ({"clean"}, {"leak"}):

@@ -35,7 +35,10 @@ class Backtest:
 
 
 def run(market: Market, decide: Decide, cost_bps: float) -> Backtest:
-    """`cost_bps` is fees plus slippage on the value traded. It is paid from cash, which may go negative."""
+    """Backtest a strategy's weights.
+
+    `cost_bps` is fees plus slippage on the value traded. It is paid from cash, which may go negative.
+    """
     shares, cash, fills = np.zeros(len(market.symbols)), 1.0, 0
     equity, (weights, orders) = np.empty(len(market)), np.zeros((2, *market.close.shape))
     decisions: list[Decision] = []
@@ -64,7 +67,7 @@ def sharpe(equity: Floats) -> float:
 
 
 def sharpes(curves: Floats) -> Floats:
-    """The Sharpe ratio of each row."""
+    """Return the Sharpe ratio of each row."""
     before, ratios = curves[:, :-1], np.zeros(len(curves))
     returns = np.divide(np.diff(curves), before, out=np.zeros_like(before), where=before > 0)
     if returns.shape[1] > 1:
@@ -78,5 +81,5 @@ def total_return(equity: Floats) -> float:
 
 
 def drawdown(equity: Floats) -> float:
-    """The deepest fall from a peak, as a share of that peak."""
+    """Return the deepest fall from a peak, as a share of that peak."""
     return float((1 - equity / np.maximum.accumulate(equity)).max()) if equity[0] else 0.0

@@ -47,10 +47,10 @@ def open_arena(run: Run, terms: QuantTerms) -> Arena:
 
 def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, slot: Slot) -> None:
     """Have one candidate written and judged. After a kill, the answers that were paid for are replayed."""
-    seat = terms.seats[slot.author]
+    actor = terms.seats[slot.author]
     candidate = Candidate(
         **slot._asdict(),
-        profile=seat.digest,
+        profile=actor.digest,
         route=terms.route_of(slot.author),
         bar=arena.bar(slot.tried),
         cost={"author": 0, "audit": 0},
@@ -78,7 +78,7 @@ def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, s
 def _write(
     runner: TurnRunner, terms: QuantTerms, arena: Arena, book: Notebook, candidate: Candidate
 ) -> str | None:
-    """The author's source; or None, with the candidate rejected."""
+    """Return the author's source; or None, with the candidate rejected."""
     brief, key = prompts.brief(arena, candidate.tried), f"{candidate.id}/author"
     try:
         answer = runner.ask(candidate.author, brief, key=key, timeout_sec=terms.author_timeout_sec)

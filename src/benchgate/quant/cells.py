@@ -29,7 +29,9 @@ class Cell(NamedTuple):
 
 
 def dates(cells: list[Cell], order: str | None, problems: list[str]) -> list[date | None]:
-    """`order` is dmy, mdy or ymd. It only decides the dates whose own form leaves it open.
+    """Parse a column of dates.
+
+    `order` is dmy, mdy or ymd. It only decides the dates whose own form leaves it open.
 
     A cell that is no date gives None, and adds to `problems`.
     """
@@ -91,7 +93,10 @@ def _date(text: str, order: str) -> date | None:
 
 
 def number(text: str, mark: str) -> float | None:
-    """`mark` is the decimal mark. Currency signs, grouping, and the K, M and B of a volume are understood."""
+    """Parse a number.
+
+    `mark` is the decimal mark. Currency signs, grouping, and the K, M and B of a volume are understood.
+    """
     text = _CURRENCY.sub("", text).lower().replace("\u2212", "-")
     multiple = _MULTIPLES.get(text[-1:], 1)
     text = text[:-1] if multiple > 1 else text
@@ -102,7 +107,7 @@ def number(text: str, mark: str) -> float | None:
 
 
 def decimal_mark(prices: list[Cell], delimiter: str) -> str:
-    """The first price that can be read in only one way settles it."""
+    """Find a file's decimal mark. The first price that can be read in only one way settles it."""
     doubtful = None
     for cell in prices:
         point, comma = number(cell.text, "."), number(cell.text, ",")

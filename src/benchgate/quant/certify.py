@@ -30,7 +30,7 @@ def find(book: Notebook, name: str) -> Candidate:
 
 
 def certify(run: Run, name: str, *, force: bool = False, holdout: Path | None = None) -> Certification:
-    """The result is in the notebook before anyone sees it."""
+    """Run a candidate on the holdout. The result is in the notebook before anyone sees it."""
     terms = QuantTerms.of_run(run)
     if holdout and not terms.data.csv:
         raise BadInput("The synthetic market has a holdout of its own, so --holdout does not apply.")
@@ -69,8 +69,11 @@ def _source(book: Notebook, candidate: Candidate) -> str:
 
 
 def _refusals(run: Run, terms: QuantTerms, candidate: Candidate) -> list[str]:
-    """Another campaign on the same market, under the same output folder, shares the holdout."""
-    found = (
+    """Say why the holdout may not be used.
+
+    Another campaign on the same market, under the same output folder, shares the holdout.
+    """
+    result = (
         [f"{candidate.id} was not accepted: it is {candidate.verdict}."]
         if candidate.verdict != "accepted"
         else []
@@ -84,14 +87,17 @@ def _refusals(run: Run, terms: QuantTerms, candidate: Candidate) -> list[str]:
     ]
     if earlier:
         at, run_id, name = min(earlier)
-        found.append(f"This source has seen the holdout already, as {name} of run {run_id} on {at[:10]}.")
-    return found
+        result.append(f"This source has seen the holdout already, as {name} of run {run_id} on {at[:10]}.")
+    return result
 
 
 def _examine(
     candidate: Candidate, source: str, seen: Market, later: Market, terms: QuantTerms, box: Sandbox
 ) -> Certification:
-    """The strategy runs through both parts, so that it is warm, and only the later days are scored."""
+    """Score a strategy on the holdout.
+
+    The strategy runs through both parts, so that it is warm, and only the later days are scored.
+    """
     whole, rules = seen.followed_by(later), terms.scoring
     rivals = {name: done.figures(len(seen)) for name, done in baselines.run(whole, rules.cost_bps).items()}
     try:

@@ -18,7 +18,7 @@ DRAWS = 1_000
 
 
 def kinds(market: Market, cost_bps: float, seed: int) -> Iterator[Floats]:
-    """The equity by draw and day, for each of six kinds of random strategy.
+    """Yield the equity by draw and day, for each of six kinds of random strategy.
 
     The weights are spread over all symbols or lie mostly on three or four. They are bought and held, or
     restored every month, or drawn afresh every month.
@@ -33,7 +33,8 @@ def kinds(market: Market, cost_bps: float, seed: int) -> Iterator[Floats]:
 
 
 def curves(market: Market, cost_bps: float, targets: Iterator[Floats], every: int) -> Floats:
-    """What `backtest.run` gives for many strategies at once, which all decide on day 0 and `every` so often.
+    """Return what `backtest.run` gives for many strategies at once, which all decide on day 0 and `every` so
+    often.
 
     Each of `targets` holds one decision's weights, by strategy and symbol.
     """

@@ -19,7 +19,7 @@ def _year(day: str) -> float:
 
 
 def _legend(entries: list[tuple[str, str]]) -> tuple[list[str], float]:
-    """Two columns under the plot, and the height of the whole."""
+    """Draw a legend in two columns under the plot, and the height of the whole."""
     parts = []
     for n, (name, stroke) in enumerate(entries):
         x, y = 12 + n % 2 * WIDTH / 2, 274 + n // 2 * 16
@@ -35,7 +35,7 @@ def _stroke(n: int) -> str:
 def equity(
     candidates: dict[str, dict[str, float]], baselines: dict[str, dict[str, float]], caption: str
 ) -> str:
-    """Each curve is equity by date."""
+    """Draw equity over time. Each curve is equity by date."""
     strokes = [f'stroke="currentColor" opacity=".55" stroke-dasharray="{dashes}"' for dashes in _DASHES]
     strokes += [_stroke(n) for n in range(len(candidates))]
     curves = [*baselines.items(), *candidates.items()]
@@ -53,7 +53,9 @@ def equity(
 
 
 def excess(candidates: list[Candidate]) -> str:
-    """A column for each candidate: a dot for each window, from the earliest, with its mean and its bar."""
+    """Draw a column for each candidate: a dot for each window, from the earliest, with its
+    mean and its bar.
+    """
     scored = [(one, one.score) for one in candidates if one.score]
     if not scored:
         return ""

@@ -73,7 +73,9 @@ def as_json(terms: QuantTerms, book: Notebook) -> Json:
 def _arms(
     run: Run, terms: QuantTerms, book: Notebook, calls: list[Call], *, auditing: bool
 ) -> list[RouteResults]:
-    """An arm for each author, charged with its own calls, or else with the audits of its candidates."""
+    """Return an arm for each author, charged with its own calls, or else with the
+    audits of its candidates.
+    """
     records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
     by_id, arms = {call.id: call for call in calls}, []
     for author in terms.authors:
@@ -87,19 +89,22 @@ def _arms(
             entry=terms.seats[author].profile.model,
             cost=_NOTHING,
         )
-        if seat := terms.seats.get(job):
+        if actor := terms.seats.get(job):
             by_trial: dict[str | None, list[Call]] = {
                 one.id: [by_id[name] for name in one.calls if name in by_id and by_id[name].job == job]
                 for one in own
             }
-            joined = records if seat.route and terms.routers.has_records else None
-            joins.attach(arm, by_trial, [], seat.reach, joined, decisions)
+            joined = records if actor.route and terms.routers.has_records else None
+            joins.attach(arm, by_trial, [], actor.reach, joined, decisions)
         arms.append(arm)
     return arms
 
 
 def _outcome(book: Notebook, candidate: Candidate, number: int) -> Outcome:
-    """A strategy that crashes is a measurement of its author. Only a failed call is an error."""
+    """Make a candidate's outcome.
+
+    A strategy that crashes is a measurement of its author. Only a failed call is an error.
+    """
     return Outcome(
         task=f"candidate {number}",
         trial=candidate.id,
@@ -112,7 +117,10 @@ def _outcome(book: Notebook, candidate: Candidate, number: int) -> Outcome:
 
 
 def _routes(terms: QuantTerms, writing: list[RouteResults], auditing: list[RouteResults]) -> list[Json]:
-    """Where a cost is only bounded, the most that it can be is used, and the yield is a lower bound."""
+    """Work out each route's yield.
+
+    Where a cost is only bounded, the most that it can be is used, and the yield is a lower bound.
+    """
     shared: dict[str, list[tuple[RouteResults, RouteResults]]] = defaultdict(list)
     for pair in zip(writing, auditing, strict=True):
         if pair[0].outcomes:

@@ -44,7 +44,7 @@ class Rejected(Exception):
 
 
 def source_in(reply: str) -> str:
-    """The last fenced block of an author's reply."""
+    """Return the last fenced block of an author's reply."""
     blocks = _FENCED.findall(reply.replace("\r\n", "\n"))
     if not blocks:
         raise Rejected("contract", "The reply has no fenced block of code.")

@@ -25,12 +25,12 @@ _JUMP = 1.8
 
 
 def in_sample(data: Data) -> tuple[Market, list[str]]:
-    """The market, and what the user should know about it. This never touches the holdout's folder."""
+    """Return the market, and what the user should know about it. This never touches the holdout's folder."""
     return read(data.csv, data) if data.csv else (synthetic.in_sample(data.seed), [])
 
 
 def holdout(data: Data, before: Market) -> tuple[Market, list[str]]:
-    """The days that follow `before`, with the symbols in the same order."""
+    """Return the days that follow `before`, with the symbols in the same order."""
     if not data.csv:
         return synthetic.holdout(data.seed), []
     if not data.holdout:
@@ -55,7 +55,7 @@ def holdout(data: Data, before: Market) -> tuple[Market, list[str]]:
 
 
 def read(source: Path, data: Data) -> tuple[Market, list[str]]:
-    """A folder with a file for each symbol, or one file. Folders inside the folder are not entered."""
+    """Read a folder with a file for each symbol, or one file. Folders inside the folder are not entered."""
     by_symbol = _series(source, data)
     index = data.index or (next(iter(by_symbol)) if len(by_symbol) == 1 else _INDEX)
     if index not in by_symbol:
@@ -94,16 +94,16 @@ def _series(source: Path, data: Data) -> dict[str, Series]:
         paths = [path for path in paths if path.suffix.lower() != ".txt" or exports.has_header(path)]
     if not paths:
         raise BadInput(f"{source} holds no .csv, .tsv or .txt file.")
-    problems, found = Problems(), dict[str, Series]()
+    problems, result = Problems(), dict[str, Series]()
     for path in paths:
         with problems.collecting():
             for one in exports.read(path, data):
-                if (first := found.setdefault(one.symbol, one)) is not one:
+                if (first := result.setdefault(one.symbol, one)) is not one:
                     raise BadInput(f"{path}: {one.symbol} is a duplicate of the symbol in {first.path}.")
     _check(source, problems)
-    if len(found) > MAX_SYMBOLS:
-        raise BadInput(f"{source} has {len(found):,} symbols, past the limit of {MAX_SYMBOLS}.")
-    return found
+    if len(result) > MAX_SYMBOLS:
+        raise BadInput(f"{source} has {len(result):,} symbols, past the limit of {MAX_SYMBOLS}.")
+    return result
 
 
 def _is_export(path: Path) -> bool:
@@ -180,7 +180,7 @@ def split(market: Market, holdout_from: str, folder: Path) -> dict[Path, Market]
 
 
 def write(market: Market, folder: Path) -> None:
-    """A plain file for each symbol, which `read` turns into the same market."""
+    """Write a plain file for each symbol, which `read` turns into the same market."""
     for column, symbol in enumerate(market.symbols):
         rows = zip(market.dates, market.bars[:, column].tolist(), strict=True)
         lines = ["Date,Open,High,Low,Close,Volume", *(",".join([day, *map(repr, bar)]) for day, bar in rows)]

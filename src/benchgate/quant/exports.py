@@ -68,7 +68,10 @@ def _too_much_mended(path: Path, series: Iterable[Series]) -> list[str]:
 
 
 def read(path: Path, dialect: Data) -> list[Series]:
-    """The symbol is the file's name, unless the header or a column gives it. Names every bad row at once."""
+    """Read one file of prices.
+
+    The symbol is the file's name, unless the header or a column gives it. Names every bad row at once.
+    """
     problems = Problems()
     delimiter, own_symbol, rows = _rows(path, problems)
     quotes = (
@@ -77,7 +80,7 @@ def read(path: Path, dialect: Data) -> list[Series]:
     rows = [row for row in rows if row["date"] not in quotes]
     if not rows and not problems:
         raise BadInput(f"{path} has a header and no bars.")
-    found: dict[str, Series] = {}
+    result: dict[str, Series] = {}
     with problems.collecting():
         days = cells.dates([row["date"] for row in rows], dialect.date_order, problems)
         mark = {"point": ".", "comma": ","}.get(dialect.decimal or "") or cells.decimal_mark(
@@ -94,13 +97,13 @@ def read(path: Path, dialect: Data) -> list[Series]:
                     )
                 if day:
                     _add(
-                        found.setdefault(symbol, Series(symbol, path)), day, row, mark, adjust=dialect.adjust
+                        result.setdefault(symbol, Series(symbol, path)), day, row, mark, adjust=dialect.adjust
                     )
-    problems += _too_much_mended(path, found.values())
+    problems += _too_much_mended(path, result.values())
     problems.sort(key=_line_of)
     problems.check()
-    next(iter(found.values())).left_out = [quote.place for quote in quotes]
-    return list(found.values())
+    next(iter(result.values())).left_out = [quote.place for quote in quotes]
+    return list(result.values())
 
 
 def has_header(path: Path) -> bool:
@@ -143,8 +146,10 @@ def _is_outside(bar: list[float], slack: float) -> bool:
 def _price(cell: Cell, name: str, mark: str) -> float:
     value = cells.number(cell.text, mark)
     if value is None or not 1e-12 <= value <= 1e12:
-        said = f"`{cell.text[:40]}`" if cell.text else "empty"
-        raise BadInput(f"{cell.place}: the {name} is {said}, which is not a price above 0. Correct the row.")
+        message = f"`{cell.text[:40]}`" if cell.text else "empty"
+        raise BadInput(
+            f"{cell.place}: the {name} is {message}, which is not a price above 0. Correct the row."
+        )
     return value
 
 
@@ -163,7 +168,7 @@ def _bar(row: dict[str, Cell], mark: str) -> list[float]:
 
 
 def _rows(path: Path, problems: Problems) -> tuple[str, str, list[dict[str, Cell]]]:
-    """The delimiter, the symbol of rows that name none, and the rows that are whole."""
+    """Return the delimiter, the symbol of rows that name none, and the rows that are whole."""
     lines = read_text(path, limit=MAX_BYTES).split("\n")
     start, delimiter, prefix, names = _header(path, lines)
     columns, rows = _columns(names), []
@@ -189,7 +194,7 @@ def _rows(path: Path, problems: Problems) -> tuple[str, str, list[dict[str, Cell
 
 
 def _is_remark(texts: list[str], date_column: int) -> bool:
-    """An empty row, a comment, a repeated header, or a footer such as a disclaimer."""
+    """Say whether a row is an empty row, a comment, a repeated header, or a footer such as a disclaimer."""
     filled = [text for text in texts if text]
     if not filled or filled[0].startswith("#"):
         return True
@@ -212,7 +217,9 @@ def _columns(names: list[str]) -> dict[str, int]:
 
 
 def _unprefixed(titles: list[str]) -> tuple[str, list[str]]:
-    """The symbol in titles such as `AAPL.Open`, which R's quantmod writes, and the titles without it."""
+    """Return the symbol in titles such as `AAPL.Open`, which R's quantmod writes, and
+    the titles without it.
+    """
     parts = [_PREFIXED.fullmatch(title) for title in titles]
     prefixes = Counter(part[1] for part in parts if part)
     shared = [prefix for prefix, uses in prefixes.items() if uses >= 4]
@@ -225,7 +232,10 @@ def _unprefixed(titles: list[str]) -> tuple[str, list[str]]:
 
 
 def _header(path: Path, lines: list[str]) -> tuple[int, str, str, list[str]]:
-    """The header's line number, the delimiter, its symbol and the names. Titles above it are passed over."""
+    """Return the header's line number, the delimiter, its symbol and the names.
+
+    Titles above it are passed over.
+    """
     nearest: list[str] = list(_NEEDED)
     for number, delimiter, written in headers.candidates(lines):
         prefix, titles = _unprefixed([title.strip().strip('"') for title in written])

@@ -22,7 +22,7 @@ VERDICTS: dict[Fault, Verdict] = {
 def examine(
     source: str, market: Market, rules: Rules, box: Sandbox, check: Callable[[], None] = lambda: None
 ) -> tuple[Backtest, Audit]:
-    """One pass over the whole market, and its mechanical audit. Raises `Rejected`."""
+    """Make one pass over the whole market, and its mechanical audit. Raises `Rejected`."""
     start = partial(strategy.running, source, box, check=check)
     with start(market) as decide:
         whole = backtest.run(market, decide, rules.cost_bps)

@@ -48,7 +48,7 @@ class Market:
         return f"{some(list(self.symbols), 4)}; {span}; digest {self.digest[:12]}"
 
     def days(self, start: int, end: int) -> "Market":
-        """A copy, from which the other days cannot be reached."""
+        """Return a copy, from which the other days cannot be reached."""
         return Market(self.symbols, self.dates[start:end], self.bars[start:end].copy())
 
     def followed_by(self, later: "Market") -> "Market":

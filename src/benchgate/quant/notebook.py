@@ -136,7 +136,7 @@ class Notebook:
         self._last = files.digest(row)
 
     def folder(self, name: str) -> Path:
-        """The files of a candidate, by its id, or of a baseline, by its name."""
+        """Return the files of a candidate, by its id, or of a baseline, by its name."""
         return self.run.folder / "strategies" / name
 
     def source_file(self, name: str) -> Path:

@@ -34,13 +34,13 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         for path in filter(None, [spec.data.csv, spec.data.holdout, spec.output]):
             sandbox.refuse_if_visible(box, path)
     with problems.collecting():
-        found = profiles.inspect(spec, _actors(spec))
+        inspection = profiles.inspect(spec, _actors(spec))
     problems += admission.output_problems(spec.output)
     problems.check()
 
     skipped = spec.skip_model_audit
     terms = QuantTerms(
-        **dict(found.cast),
+        **dict(inspection.terms),
         authors=list(spec.authors),
         audit_skipped="The spec gives no reason." if skipped is True else skipped or None,
         data=spec.data,
@@ -54,10 +54,12 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
-    routing = (row for row in profiles.rows(found) if row.key != "evidence")  # a campaign claims no saving
+    routing = (
+        row for row in profiles.rows(inspection) if row.key != "evidence"
+    )  # a campaign claims no saving
     provenance = [*_campaign_rows(terms, arena), *routing]
     remarks += _warnings(spec, terms)
-    warnings = [*remarks, *profiles.warnings(spec, found)]
+    warnings = [*remarks, *profiles.warnings(spec, inspection)]
     if worst is not None and worst > budget.ceiling:
         warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
     tries = len(terms.slots())
@@ -85,7 +87,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         notes=QuantNotes(
             calls=calls,
             worst_case_usd=money.usd(worst),
-            health=found.router.health,
+            health=inspection.router.health,
             provenance=[row[1:] for row in provenance],
             simulated=terms.simulated,
             unmetered=profiles.uncovered(terms),
@@ -114,7 +116,7 @@ def _actors(spec: QuantSpec) -> dict[str, Actor]:
 
 
 def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
-    """The most calls of each kind, and what they would cost if each were as long as it may be."""
+    """Return the most calls of each kind, and what they would cost if each were as long as it may be."""
     slots = terms.slots()
     brief = len(json.dumps(prompts.brief(arena, slots[-1].tried)))
     asks = [("smoke", name, len(runner.SMOKE_PROMPT)) for name in terms.seats]
@@ -124,13 +126,13 @@ def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
     )
     calls, cost = {"author": 0, "audit": 0, "smoke": 0}, 0
     for kind, name, size in asks:
-        seat = terms.seats[name]
-        attempts = seat.profile.retry.max_attempts if seat.profile.retry else 1
+        actor = terms.seats[name]
+        attempts = actor.profile.retry.max_attempts if actor.profile.retry else 1
         calls[kind] += attempts
-        cost += attempts * seat.worst(size)[1]
+        cost += attempts * actor.worst(size)[1]
     priced = all(
-        seat.max_turn_usd is not None or all(target.rates for target in seat.reach.serving)
-        for seat in terms.seats.values()
+        actor.max_turn_usd is not None or all(target.rates for target in actor.reach.serving)
+        for actor in terms.seats.values()
     )
     return calls, cost if priced else None
 

@@ -19,7 +19,10 @@ OPENING = "Propose a long-only daily trading strategy."
 
 
 def brief(arena: Arena, tried: int) -> str:
-    """No dates, prices or window positions: a model could match them with history that it remembers."""
+    """Write the authors' brief.
+
+    It has no dates, prices or window positions: a model could match them with history that it remembers.
+    """
     rules = arena.rules
     rivals = "\n".join(
         f"- {name} {baselines.RULES[name]}. Sharpe over all days: {result.figures()['sharpe']:.2f}."

@@ -22,7 +22,7 @@ def clean_up_after_crash(run: Run) -> None:
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """`fresh` is the run's spec, resolved again."""
+    """Plan the rest of a campaign. `fresh` is the run's spec, resolved again."""
     if rerun_faults:
         raise BadInput(
             "A campaign never repeats a try, so --rerun-faults does not apply. "

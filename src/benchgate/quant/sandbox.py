@@ -26,12 +26,12 @@ _SAME_HASHES = ("PYTHONHASHSEED", "0")
 
 
 def find(spec: Sandbox) -> Sandbox:
-    """The sandbox that really starts here. With none, model-written code is not run at all."""
+    """Return the sandbox that really starts here. With none, model-written code is not run at all."""
     problems = []
     for kind in ("bubblewrap", "docker") if spec.kind == "auto" else (spec.kind,):
-        found = spec.model_copy(update={"kind": kind})
-        if not (problem := _missing(found) or _fails_to_start(found)):
-            return found
+        result = spec.model_copy(update={"kind": kind})
+        if not (problem := _missing(result) or _fails_to_start(result)):
+            return result
         problems.append(f"{kind}: {problem}")
     raise BadInput(
         "\n".join(["Model-written code runs only in a sandbox, and none is available.", *problems])
@@ -58,10 +58,10 @@ def _fails_to_start(sandbox: Sandbox) -> str | None:
     probe = "import json, math, resource, sys; sys.exit(sys.version_info < (3, 10) and 'it is before 3.10')"
     with started(sandbox, probe) as process:
         try:
-            _, said = process.communicate(timeout=START_SECONDS)
+            _, message = process.communicate(timeout=START_SECONDS)
         except subprocess.TimeoutExpired:
             return f"Python did not start in it within {START_SECONDS} s."
-    words = processes.output_tail(said.decode(errors="replace"))
+    words = processes.output_tail(message.decode(errors="replace"))
     return f"Python cannot start in it: {words}" if process.returncode else None
 
 
@@ -101,7 +101,7 @@ def started(sandbox: Sandbox, script: str, *arguments: str) -> Iterator[subproce
 
 
 def _libraries() -> list[Path]:
-    """The system's shared libraries and Python's own. No other folder is shown to a strategy."""
+    """Return the system's shared libraries and Python's own. No other folder is shown to a strategy."""
     folders = [
         "/lib",
         "/lib64",
@@ -133,7 +133,10 @@ def _bubblewrap(rules: int) -> list[str]:
 
 
 def _docker(sandbox: Sandbox, name: str) -> list[str]:
-    """`timeout` ends the container even if benchgate is killed, and `env -i` drops what Docker adds."""
+    """Make the command for Docker.
+
+    `timeout` ends the container even if benchgate is killed, and `env -i` drops what Docker adds.
+    """
     memory = f"{sandbox.memory_mb + 64}m"
     command = ["docker", "run", "--rm", "--interactive", "--pull=never", f"--name={name}", "--network=none"]
     command += ["--read-only", "--ipc=none", "--cap-drop=ALL", "--security-opt=no-new-privileges"]

@@ -32,7 +32,10 @@ def window_starts(days: int, rules: Rules) -> list[int]:
 
 
 def bar(tried: int) -> float:
-    """The least that try number `tried` needs on any market. It grows as the luckiest of so many would."""
+    """Return the least that try number `tried` needs on any market.
+
+    It grows as the luckiest of so many would.
+    """
     return 0.10 + 0.15 * math.sqrt(2 * math.log(tried))
 
 
@@ -54,16 +57,18 @@ class Score(BaseModel, frozen=True):
     fills: int
 
     def shortfalls(self, rules: Rules, needed: float) -> list[str]:
-        """Why it is not accepted; nothing when it is."""
-        found = []
+        """Say why it is not accepted; nothing when it is."""
+        result = []
         if self.wins < rules.wins_needed:
-            found.append(
+            result.append(
                 f"It beat the best baseline in {self.wins} of {rules.windows} windows, "
                 f"and needed {rules.wins_needed}."
             )
         if not self.mean_excess >= needed:
-            found.append(f"Its mean excess Sharpe is {self.mean_excess:+.3f}, under the bar of {needed:.3f}.")
-        return found
+            result.append(
+                f"Its mean excess Sharpe is {self.mean_excess:+.3f}, under the bar of {needed:.3f}."
+            )
+        return result
 
 
 class Arena:
@@ -78,12 +83,12 @@ class Arena:
         return [backtest.sharpe(equity[start : start + self.rules.window_days]) for start in self.starts]
 
     def best(self) -> list[tuple[str, float]]:
-        """The best baseline in each window, with its Sharpe."""
+        """Return the best baseline in each window, with its Sharpe."""
         rows = [[(name, s) for s in self.sharpes(done.equity)] for name, done in self.baselines.items()]
         return [max(column, key=lambda pair: pair[1]) for column in zip(*rows, strict=True)]
 
     def edges(self, curves: Floats) -> Floats:
-        """Each curve's mean excess Sharpe, or minus infinity if it wins too few windows."""
+        """Return each curve's mean excess Sharpe, or minus infinity if it wins too few windows."""
         own = [backtest.sharpes(curves[:, start : start + self.rules.window_days]) for start in self.starts]
         excess = np.array(own).T - [sharpe for _, sharpe in self.best()]
         return np.where((excess > 0).sum(axis=1) >= self.rules.wins_needed, excess.mean(axis=1), -np.inf)
@@ -95,7 +100,10 @@ class Arena:
         return max(float(np.quantile(self.edges(one), 1 - LUCKY_SHARE, method="higher")) for one in kinds)
 
     def bar(self, tried: int) -> float:
-        """The mean excess Sharpe that try number `tried` needs here. It starts above what luck gets."""
+        """Return the mean excess Sharpe that try number `tried` needs here.
+
+        It starts above what luck gets.
+        """
         above_luck = math.floor(1000 * max(self._luck, 0) + 1) / 1000
         return bar(tried) if above_luck <= bar(1) else above_luck + (bar(tried) - bar(1))
 

@@ -34,7 +34,10 @@ class OutOfTime(Rejected):
 def running(
     source: str, box: Sandbox, market: Market, check: Callable[[], None] = lambda: None
 ) -> Iterator[Decide]:
-    """A new process, for one pass. Raises `Rejected`. `check` is called often, and may raise to stop it."""
+    """Start a new process, for one pass.
+
+    Raises `Rejected`. `check` is called often, and may raise to stop it.
+    """
     when = "while loading"
 
     def decide(day: int, weights: Floats, equity: float) -> Decision:

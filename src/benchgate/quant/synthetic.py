@@ -35,7 +35,7 @@ _INDEX = Asset(1, 0.02, 0, 200)
 
 
 def uniforms(seed: int) -> Iterator[float]:
-    """The mulberry32 generator."""
+    """Draw numbers from the mulberry32 generator."""
     while True:
         seed = (seed + 0x6D2B79F5) & _WORD
         mixed = (seed ^ seed >> 15) * (seed | 1) & _WORD

@@ -50,8 +50,8 @@ def candidates(found: list[Candidate]) -> Table:
     return Table("Candidates", head, rows, note)
 
 
-def rejections(found: list[Candidate]) -> Table:
-    rows = [[one.id, " ".join(one.reasons)] for one in found if one.reasons]
+def rejections(candidates: list[Candidate]) -> Table:
+    rows = [[one.id, " ".join(one.reasons)] for one in candidates if one.reasons]
     return Table("Reasons for rejection", ["Id", "Why"], rows)
 
 
@@ -61,10 +61,10 @@ def _cells(figures: Figures | None) -> list[str]:
     return [f"{figures['sharpe']:.3f}", f"{figures['return']:+.1%}", f"{figures['drawdown']:.1%}"]
 
 
-def in_sample(baselines: Baselines | None, found: list[Candidate]) -> Table:
+def in_sample(baselines: Baselines | None, candidates: list[Candidate]) -> Table:
     rivals = baselines.figures if baselines else {}
     rows = [[f"{name} (baseline)", *_cells(own), f"{own['fills']:,.0f}"] for name, own in rivals.items()]
-    rows += [[one.id, *_cells(one.score.figures), f"{one.score.fills:,}"] for one in found if one.score]
+    rows += [[one.id, *_cells(one.score.figures), f"{one.score.fills:,}"] for one in candidates if one.score]
     return Table("All in-sample days", ["Strategy", "Sharpe", "Return", "Drawdown", "Fills"], rows)
 
 

@@ -41,13 +41,16 @@ class QuantTerms(ActorTerms):
         return cls.of(plan)
 
     def slots(self) -> list[Slot]:
-        """The authors take turns, and each round reverses the last, since a later try meets a higher bar."""
+        """List the campaign's tries.
+
+        The authors take turns, and each round reverses the last, since a later try meets a higher bar.
+        """
         order = [name for turn in range(self.candidates) for name in self.authors[:: -1 if turn % 2 else 1]]
         return [Slot(f"c{n}", name, self.tried_before + n) for n, name in enumerate(order, 1)]
 
     def route_of(self, author: str) -> str:
-        seat = self.seats[author]
-        return seat.route or f"bridge {bridge.model_of(seat.profile)}"
+        actor = self.seats[author]
+        return actor.route or f"bridge {bridge.model_of(actor.profile)}"
 
 
 class QuantNotes(Notes):

@@ -31,7 +31,10 @@ class Embedded:
 
 
 def embed(study: Study, tasks: Iterable[tuple[str, str, view.Routes]]) -> Embedded:
-    """`tasks` has each one's group, name and trials, with those that matter most first."""
+    """Embed the steps of as many tasks as fit.
+
+    `tasks` has each one's group, name and trials, with those that matter most first.
+    """
     room = WHOLE_UP_TO**3 / max(sum(len(arm.outcomes) for arm in study.arms), 1) ** 2
     chosen, is_partial = [], False
     for group, task, routes in tasks:
@@ -62,23 +65,29 @@ def _has_records(outcome: Outcome) -> bool:
 
 
 def _has_files(trial: Json) -> bool:
-    """A trajectory that gave no steps still has its view, which says what is wrong with it."""
+    """Say whether a task has a trajectory.
+
+    A trajectory that gave no steps still has its view, which says what is wrong with it.
+    """
     return bool(trial["folder"]) and atif.exists(Path(trial["folder"]))
 
 
 def _drawn(task: str, routes: view.Routes, trials: list[Json]) -> Json:
-    """Any trial of the first route may be put beside any other, so each such pair has its difference."""
+    """Lay out a task's trials.
+
+    Any trial of the first route may be put beside any other, so each such pair has its difference.
+    """
     return {
         "task": task,
         "shown": view.usual(trials),
         "notes": view.notes(routes),
         "differences": {
-            f"{a} {b}": [found["step"], found["sentence"]]
+            f"{a} {b}": [result["step"], result["sentence"]]
             for a, first in enumerate(trials)
             for b, other in enumerate(trials)
             if a != b and first["route"] == trials[0]["route"]
             if other["route"] != first["route"] or trials[-1]["route"] == first["route"]
-            for found in [view.difference(first, other)]
+            for result in [view.difference(first, other)]
         },
         "trials": [
             {

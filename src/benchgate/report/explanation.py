@@ -41,8 +41,8 @@ def _cell(lines: list[wording.MeteredClient]) -> Text:
     )
 
 
-def _heading(found: Json, name: str, group: str, groups: set[str]) -> str:
-    return name + (f" ({group})" if len(groups) > 1 else "") + (" (simulated)" if found["simulated"] else "")
+def _heading(result: Json, name: str, group: str, groups: set[str]) -> str:
+    return name + (f" ({group})" if len(groups) > 1 else "") + (" (simulated)" if result["simulated"] else "")
 
 
 def task(found: Json, *, full: bool) -> Group:

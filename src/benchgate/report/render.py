@@ -34,7 +34,10 @@ _UNLISTED = ("report", "state.json", "waivers.json")
 
 
 def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False) -> Path:
-    """With `excerpts`, also write a page that holds the agents' steps. Once there, it is kept up to date."""
+    """Write the report's files.
+
+    With `excerpts`, also write a page that holds the agents' steps. Once there, it is kept up to date.
+    """
     inventory = _inventory(study, folder)
     files.write_text(folder / INVENTORY, "".join(f"{digest}  {name}\n" for name, digest in inventory.items()))
     files.write_json(folder / "report.json", report)
@@ -78,14 +81,14 @@ def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False)
 
 
 def _inventory(study: Study, folder: Path) -> dict[str, str]:
-    """A run's files, relative to the run folder; or else the files that were read."""
+    """Return a run's files, relative to the run folder; or else the files that were read."""
     if not study.root:
         return {
             markup.plain(name).replace("\n", " "): digest
             for arm in study.arms
             for name, digest in arm.checksums.items()
         }
-    found = {}
+    result = {}
     for path in sorted(study.root.rglob("*")):
         name = path.relative_to(study.root)
         kept = (
@@ -101,12 +104,12 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
             and os.access(path, os.R_OK)
             and "\n" not in str(name)
         ):
-            found[str(name)] = files.file_digest(path)
-    return found
+            result[str(name)] = files.file_digest(path)
+    return result
 
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
-    """Tasks by route, with the widest disagreements first."""
+    """Lay out the tasks by route, with the widest disagreements first."""
     columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
 
     def link(outcome: Outcome) -> str | None:
@@ -164,7 +167,7 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
 
 
 def _widest_first(grids: list[Json]) -> Iterator[tuple[str, str, dict[str, list[Outcome]]]]:
-    """The tasks of all grids, each with its group and its trials by route."""
+    """Yield the tasks of all grids, each with its group and its trials by route."""
     rows = heapq.merge(*(zip(grid["rows"], repeat(grid)) for grid in grids), key=lambda item: -item[0][0])
     for (_, task, _), grid in rows:
         columns = zip(grid["routes"], grid["columns"], strict=True)

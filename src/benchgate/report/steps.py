@@ -19,7 +19,7 @@ type MeteredClient = tuple[str, str]
 
 
 def _excerpt(text: str, *, full: bool) -> str:
-    """The start and the end, which for a command's output is where the news usually is."""
+    """Return the start and the end, which for a command's output is where the news usually is."""
     if full:
         return _COLOURS.sub("", text).strip()
     half, text = MOST_CHARACTERS // 2, text.strip()
@@ -50,8 +50,8 @@ def _usage(request: Json) -> str:
     return ", ".join([*counts, _spent(request["cost"])])
 
 
-def _spent(found: Json) -> str:
-    return "cost unknown" if found["kind"] == "unknown" else cost(found)
+def _spent(result: Json) -> str:
+    return "cost unknown" if result["kind"] == "unknown" else cost(result)
 
 
 def _routing(request: Json) -> Iterator[MeteredClient]:
@@ -65,7 +65,7 @@ def _routing(request: Json) -> Iterator[MeteredClient]:
 
 
 def _others(requests: list[Json], *, full: bool) -> Iterator[MeteredClient]:
-    """Requests that made no step."""
+    """Yield requests that made no step."""
     shown = requests if full else requests[-MOST_REQUESTS:]
     if len(shown) < len(requests):
         yield "note", f"{count(len(requests) - len(shown), 'earlier request')} with no step"

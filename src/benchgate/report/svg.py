@@ -35,7 +35,7 @@ def colour(index: int) -> str:
 
 
 def axis(low: float, high: float, start: float, end: float) -> tuple[Scale, list[float]]:
-    """A scale from round numbers around the data onto the page, and its ticks."""
+    """Return a scale from round numbers around the data onto the page, and its ticks."""
     rough = (high - low or 1) / 5
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

@@ -11,7 +11,7 @@ from benchgate.util.money import show_usd
 
 
 def own(report: Report) -> list[Table]:
-    """A workload's own tables."""
+    """Return a workload's own tables."""
     return [Table(**table) for table in report.get("tables", [])]
 
 
@@ -163,7 +163,7 @@ def _about_costs(report: Report) -> list[str]:
 
 
 def reliability(report: Report) -> Table:
-    """Where the requests were seen, or any fault was."""
+    """Tabulate faults, where the requests were seen, or any fault was."""
     found = [(label(report, route), route["faults"]) for route in report["routes"]]
     if not any(faults["requests"] or faults["decided_trials"] for _, faults in found):
         found = []

@@ -23,7 +23,9 @@ def approvals(run: Run) -> tuple[str, str]:
 
 
 def provenance(run: Run, plan: Plan, *versions: str) -> list[tuple[str, str]]:
-    """The rows that the plan kept as `provenance` in its notes, then versions, smokes and approvals."""
+    """Return the rows that the plan kept as `provenance` in its notes, then
+    versions, smokes and approvals.
+    """
     smokes = {smoke.job: smoke for smoke in run.events.of(Smoke)}
     tried = [f"{smoke.text} ({count(smoke.requests, 'request')})" for smoke in smokes.values()]
     return [

@@ -13,13 +13,16 @@ BLOCK_TOKENS = 128
 
 
 def add_subsidies(outcomes: Iterable[Outcome], reach: Reach | None) -> None:
-    """`reach` is None where the prices are no longer at hand."""
+    """Give each trial its cache subsidy. `reach` is None where the prices are no longer at hand."""
     for outcome in outcomes:
         outcome.cache_subsidy = _subsidy(outcome.calls or [], reach)
 
 
 def _subsidy(requests: list[Request], reach: Reach | None) -> Subsidy:
-    """A call may read from the cache at most the longest prompt that its trial had sent to that model."""
+    """Work out one trial's subsidy.
+
+    A call may read from the cache at most the longest prompt that its trial had sent to that model.
+    """
     sent: dict[str | None, int] = {}
     least, most = 0.0, 0.0
     for request in requests:
@@ -35,7 +38,7 @@ def _subsidy(requests: list[Request], reach: Reach | None) -> Subsidy:
 
 
 def _surcharges(request: Request, usage: Usage, tokens: int, reach: Reach | None) -> list[float]:
-    """What the call may have cost more, had it paid for these tokens as input or as a cache write."""
+    """Return what the call may have cost more, had it paid for these tokens as input or as a cache write."""
     call, cold = request.call, replace(usage, cache_read=usage.cache_read - tokens)
     paid = reach.charge(usage, call.served, call.provider).cost if reach else None
     if not reach or paid is None:

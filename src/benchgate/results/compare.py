@@ -107,7 +107,7 @@ def _too_low(pair: Pair, verdict: Verdict, margin: float) -> str | None:
 
 
 def _unfit(pair: Pair) -> str | None:
-    """Why these arms can have no verdict of either kind, whatever their scores."""
+    """Say why these arms can have no verdict of either kind, whatever their scores."""
     if unscored := pair.baseline.unscored or pair.other.unscored:
         return unscored
     if short := [arm.name for arm in pair.arms if arm.complete is False]:
@@ -118,7 +118,10 @@ def _unfit(pair: Pair) -> str | None:
 
 
 def nothing_measured(arm: RouteResults) -> bool:
-    """A trial that timed out and was graded is a measurement. One that broke is not."""
+    """Say whether no trial of the route is a measurement.
+
+    A trial that timed out and was graded is a measurement. One that broke is not.
+    """
     latest = [outcome.latest for outcome in arm.outcomes]
     return all(
         o.fault or (o.error and (not o.valid or o.reward is None or o.error != faults.TIMEOUT))
@@ -160,6 +163,6 @@ def _unequal(pair: Pair) -> dict[str, str]:
 
 
 def _same_model(pair: Pair) -> str | None:
-    """The model that served every call of both, by the router's records."""
+    """Return the model that served every call of both, by the router's records."""
     ours, theirs = (list(arm.traffic.get("model_mix") or ()) for arm in pair.arms)
     return ours[0] if len(ours) == 1 and ours == theirs else None

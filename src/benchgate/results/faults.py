@@ -42,7 +42,7 @@ _FAILED_STATUS = re.compile(
 
 
 def of_error(error: str | None, message: str, *, began: bool, graded: bool, tokens: int | None) -> str | None:
-    """From a trial's own result. `tokens` is None where the agent reported none."""
+    """Find the fault from a trial's own result. `tokens` is None where the agent reported none."""
     if not error:
         return None
     if error in _HOST_ERRORS or not began:
@@ -59,7 +59,7 @@ def of_error(error: str | None, message: str, *, began: bool, graded: bool, toke
 
 
 def of_row(error: str | None, reward: float | None) -> str | None:
-    """From a table, where a trial with no reward was never graded, for whatever reason."""
+    """Find the fault from a table, where a trial with no reward was never graded, for whatever reason."""
     if error and (fault := of_error(error, error, began=True, graded=True, tokens=None)):
         return fault
     if error and re.search(r"(?i)rate.?limit|api.error|provider|upstream", error):
@@ -68,7 +68,10 @@ def of_row(error: str | None, reward: float | None) -> str | None:
 
 
 def mark_idle(outcomes: Sequence[Outcome]) -> None:
-    """Where the agent does report its tokens, a trial that has none never got to try."""
+    """Mark the trials that never began.
+
+    Where the agent does report its tokens, a trial that has none never got to try.
+    """
     if not any(outcome.tokens for outcome in outcomes):
         return
     for outcome in outcomes:
@@ -78,7 +81,7 @@ def mark_idle(outcomes: Sequence[Outcome]) -> None:
 
 
 def of_calls(outcome: Outcome, calls: Sequence[Call]) -> str | None:
-    """From the calls that the meter saw of a trial, which know more than its result does."""
+    """Find the fault from the calls that the meter saw of a trial, which know more than its result does."""
     answered = [index for index, call in enumerate(calls) if not call.error and not of_call(call)]
     unanswered = calls[answered[-1] + 1 :] if answered else calls
     if blamed := [who for call in unanswered if (who := of_call(call))]:
@@ -93,14 +96,17 @@ def of_calls(outcome: Outcome, calls: Sequence[Call]) -> str | None:
 
 
 def of_call(call: Call) -> str | None:
-    """Who failed a call. Earlier releases left some faults unmarked, so its error is read again."""
+    """Return who failed a call. Earlier releases left some faults unmarked, so its error is read again."""
     if call.fault or (call.status or 0) < 400:
         return call.fault
     return "route" if stops.is_fault(call.status or 0, call.error or "") else None
 
 
 def _lost_its_time(calls: Sequence[Call], was_answered: bool) -> bool:
-    """Any timeout may cut a call short, so a cut call counts only if it had kept the trial waiting."""
+    """Say whether failed calls used up a trial's time.
+
+    Any timeout may cut a call short, so a cut call counts only if it had kept the trial waiting.
+    """
     starts = [datetime.fromisoformat(call.at).timestamp() for call in calls]
     last, waited = calls[-1], (calls[-1].latency_ms or 0) / 1000
     span = starts[-1] + waited - starts[0]

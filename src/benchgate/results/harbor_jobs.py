@@ -55,7 +55,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def finished(trial: Path) -> Outcome | None:
-    """The trial's outcome, unless it was cancelled or has no readable result."""
+    """Return the trial's outcome, unless it was cancelled or has no readable result."""
     try:
         return harbor_trials.outcome(load(trial / "result.json"), str(trial))
     except DAMAGE:
@@ -80,7 +80,7 @@ def is_job(folder: Path) -> bool:
 
 
 def job_around(path: Path) -> Path | None:
-    """The job that holds this trial's folder, or this file of a trial or of the job."""
+    """Return the job that holds this trial's folder, or this file of a trial or of the job."""
     return next((folder for folder in path.parents[:3] if _is_job_of(folder, path)), None)
 
 
@@ -94,12 +94,12 @@ def _is_job_of(folder: Path, path: Path) -> bool:
 
 
 def read(job: Path) -> list[RouteResults]:
-    """One arm for each of the job's agents, in the order of its config."""
+    """Read one arm for each of the job's agents, in the order of its config."""
     return list(_read(job).values())
 
 
 def read_shards(folder: Path) -> list[RouteResults]:
-    """The jobs in a folder as one, if they are all of the same agents and models. Otherwise nothing."""
+    """Read the jobs in a folder as one, if they are all of the same agents and models. Otherwise nothing."""
     jobs = [_read(job) for job in sorted(folder.glob("*/")) if is_job(job)]
     shards = [
         {(agent.name, agent.model, *agent.shown_options): arm for agent, arm in job.items()} for job in jobs
@@ -194,13 +194,13 @@ def _read(job: Path) -> dict[_Agent, RouteResults]:
 
 
 def _results(job: Path, summary: Json, whole: RouteResults) -> list[tuple[Json, Outcome]]:
-    """What says whose each finished trial is, with its outcome. The rest are counted in `whole`."""
-    found = []
+    """Return what says whose each finished trial is, with its outcome. The rest are counted in `whole`."""
+    results = []
 
     def add(result: Json, folder: str | None) -> None:
         if outcome := harbor_trials.outcome(result, folder):
             about = {key: result.get(key) for key in ("config", "agent_info", "source")}
-            found.append((about, outcome))
+            results.append((about, outcome))
         else:
             whole.unfinished += 1
 
@@ -213,15 +213,18 @@ def _results(job: Path, summary: Json, whole: RouteResults) -> list[tuple[Json, 
             whole.unfinished += "__" in trial.name or Path(trial, "config.json").exists()
         except DAMAGE as error:
             whole.damaged.append(f"{trial.name}: result.json cannot be read ({error})")
-    if not found and not whole.unfinished:
+    if not results and not whole.unfinished:
         for result in _listed(summary.get("trial_results")):
             with suppress(*DAMAGE):
                 add(result, None)
-    return found
+    return results
 
 
 def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, RouteResults]:
-    """A listed agent with no finished trial keeps its place, so that no other becomes the baseline."""
+    """Group the trials by agent.
+
+    A listed agent with no finished trial keeps its place, so that no other becomes the baseline.
+    """
     found: dict[_Agent, RouteResults] = {}
     for about, outcome in results:
         own = _Agent.of(dig(about, "config", "agent"))
@@ -245,7 +248,7 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
 
 
 def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
-    """The job's entry for a trial's agent. Harbor may have added options of its own to the trial's."""
+    """Return the job's entry for a trial's agent. Harbor may have added options of its own to the trial's."""
     same_model = [entry for entry in listed if entry.model == own.model]
     same_agent = [entry for entry in same_model if entry.name == own.name]
     fitting = [entry for entry in same_agent if set(entry.options) <= set(own.options)]
@@ -257,7 +260,9 @@ def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
 
 
 def _names(arms: dict[_Agent, RouteResults]) -> list[str]:
-    """The agent and the model, then the options that tell two such apart, then a number."""
+    """Name each route by the agent and the model, then the options that tell two such
+    apart, then a number.
+    """
     plain = {agent: " ".join(filter(None, [arm.agent, arm.entry])) or "agent" for agent, arm in arms.items()}
     names = []
     for agent, name in plain.items():
@@ -273,7 +278,7 @@ def _total(arm: RouteResults) -> None:
 
 
 def _rerun_command(job: Path, arm: RouteResults) -> str | None:
-    """Harbor repeats trials by the type of their error."""
+    """Make the command that repeats faulted trials. Harbor repeats trials by the type of their error."""
     if not (errors := sorted({outcome.error for outcome in arm.outcomes if outcome.fault and outcome.error})):
         return None
     filters = [word for error in (*errors, "CancelledError") for word in ("-f", error)]

@@ -30,7 +30,7 @@ def load(path: Path | str, checksums: dict[str, str] | None = None) -> Json:
 
 
 def as_number(value: Any) -> float | None:
-    """Also where a tool that rewrote the file has made it text."""
+    """Read a finite number, also where a tool that rewrote the file has made it text."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -43,7 +43,7 @@ def as_count(value: Any) -> int | None:
 
 
 def outcome(result: Json, folder: str | None) -> Outcome | None:
-    """None for a trial that was cancelled."""
+    """Read a trial's outcome, or return None for a trial that was cancelled."""
     steps = result.get("step_results") or []
     failure = _failure(result, steps)
     error = failure.get("exception_type", "Error") if failure else None
@@ -56,7 +56,7 @@ def outcome(result: Json, folder: str | None) -> Outcome | None:
     parts = [result] if result.get("agent_result") else steps
     message = " ".join(str(failure.get("exception_message") or "").split())
     given = _rewards(result.get("verifier_result") or {})
-    found = Outcome(
+    results = Outcome(
         task=name,
         trial=str(result.get("trial_name") or (folder or "").rpartition("/")[2]),
         reward=given.get(rewards.default_key(given) or rewards.DEFAULT),
@@ -76,9 +76,9 @@ def outcome(result: Json, folder: str | None) -> Outcome | None:
     if error:
         began = bool(result.get("agent_execution", True) or steps)
         ends = f"{message[:_MESSAGE_ENDS]} {message[-_MESSAGE_ENDS:]}"
-        graded = found.valid and bool(given)
-        found.end_on(faults.of_error(error, ends, began=began, graded=graded, tokens=found.tokens))
-    return found
+        graded = results.valid and bool(given)
+        results.end_on(faults.of_error(error, ends, began=began, graded=graded, tokens=results.tokens))
+    return results
 
 
 def _failure(result: Json, steps: list[Json]) -> Json:
@@ -89,7 +89,10 @@ def _failure(result: Json, steps: list[Json]) -> Json:
 
 
 def _cost(parts: list[Json]) -> Cost:
-    """Where a step has no cost, the others give the least that the trial cost."""
+    """Add up the agent's own estimates.
+
+    Where a step has no cost, the others give the least that the trial cost.
+    """
     costs = (as_number(dig(part, "agent_result", "cost_usd")) for part in parts)
     spent = [cost for cost in costs if cost is not None and 0 <= cost < 1e9]
     total = round(sum(spent) * money.MICRO)
@@ -104,7 +107,7 @@ def _tokens(parts: list[Json]) -> int | None:
 
 
 def _rewards(verified: Json) -> dict[str, float]:
-    """Those that are numbers. The earliest releases had a single one, with no key."""
+    """Read the rewards: those that are numbers. The earliest releases had a single one, with no key."""
     given = verified.get("rewards") or {rewards.DEFAULT: verified.get("reward")}
     if list(given.values()) == [None]:
         return {}
@@ -123,7 +126,10 @@ def _time(text: Any) -> datetime | None:
 
 
 def environment_name(environment: Json) -> str | None:
-    """Our subclass only adds a deadline, so its trials compare with those of Harbor's own EC2 environment."""
+    """Name a job's environment.
+
+    Our subclass only adds a deadline, so its trials compare with those of Harbor's own EC2 environment.
+    """
     name = environment.get("import_path") or environment.get("type")
     return "ec2" if name == "benchgate_ec2:SelfEndingEC2" else name
 
@@ -131,7 +137,7 @@ def environment_name(environment: Json) -> str | None:
 def settings(result: Json) -> dict[str, str]:
     config = result.get("config") or {}
     environment, agent = config.get("environment") or {}, config.get("agent") or {}
-    found = {
+    results = {
         "agent": " ".join(str(dig(result, "agent_info", key) or "") for key in ("name", "version")).strip(),
         "environment": environment_name(environment),
         "timeouts": {
@@ -144,4 +150,4 @@ def settings(result: Json) -> dict[str, str]:
         "resources": {key: as_count(v) or v for key in _OVERRIDES if (v := environment.get(key))}
         or "the tasks' own",
     }
-    return {name: str(value) for name, value in found.items() if value}
+    return {name: str(value) for name, value in results.items() if value}

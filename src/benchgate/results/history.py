@@ -37,7 +37,9 @@ def own_rows(run: Run, report: Report) -> list[HistoryRow]:
 def estimate(
     output: Path, jobs: list[tuple[str, str, str, int]], *, simulated: bool
 ) -> tuple[int | None, str]:
-    """Micro-dollars for jobs given as (benchmark, agent, entry model, trials), and the basis in words."""
+    """Return micro-dollars for jobs given as (benchmark, agent, entry model, trials), and
+    the basis in words.
+    """
     earlier = [
         dict[str, Any](route, run=run.id)
         for run, report in reports(output)

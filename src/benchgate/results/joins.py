@@ -175,7 +175,9 @@ def _prices_differ(call: Call, record: Json, reach: Reach) -> bool:
 def _passed_over(
     reach: Reach, model: str, provider: str | None, selected: str | None
 ) -> tuple[str, ...] | None:
-    """The router records only the last hop, so the hops before it follow from the chain that it took.
+    """Name the targets that were tried before the one that served.
+
+    The router records only the last hop, so the hops before it follow from the chain that it took.
 
     `selected` is the policy's choice. Where several chains fit and they disagree, nothing is claimed.
     """

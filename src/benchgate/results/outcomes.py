@@ -171,11 +171,11 @@ class RouteResults:
     @property
     def with_reruns(self) -> list[Outcome]:
         """Every trial that was run, the replaced ones too."""
-        found = list(self.outcomes)
-        for outcome in found:
+        result = list(self.outcomes)
+        for outcome in result:
             if outcome.rerun:
-                found.append(outcome.rerun)
-        return found
+                result.append(outcome.rerun)
+        return result
 
     @property
     def is_sample(self) -> bool:
@@ -188,7 +188,7 @@ class RouteResults:
         return len(self.outcomes) >= self.planned
 
     def add_reruns(self, repeated: dict[str, str], reruns: list[Outcome]) -> None:
-        """`repeated` maps each faulted trial to its task."""
+        """Attach each rerun to the trial that it repeats. `repeated` maps each faulted trial to its task."""
         waiting = [o.latest for o in self.outcomes if o.latest.trial in repeated]
         for rerun in reruns:
             if original := next((o for o in waiting if o.selector == rerun.selector and not o.rerun), None):

@@ -17,7 +17,7 @@ _ORGANISATION = re.compile(r"^[\w.-]+/(?=[\w.-]+$)")
 
 
 def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
-    """The trials that count: a rerun stands in the place of the trial that it repeats.
+    """Return the trials that count: a rerun stands in the place of the trial that it repeats.
 
     A name loses its organisation, or gains its dataset, as needed to tell the tasks of all these arms apart.
     """
@@ -45,7 +45,9 @@ def _in_several_organisations(arm: RouteResults) -> list[str]:
 
 
 def _in_several_datasets(arm: RouteResults) -> list[str]:
-    """Not where one checksum shows that they are the same task."""
+    """Name the tasks that several datasets have, though not where one checksum shows that they are the same
+    task.
+    """
     if len({outcome.dataset for outcome in arm.outcomes}) < 2:
         return []
     datasets, checksums = defaultdict(set), defaultdict(set)
@@ -98,7 +100,10 @@ class Pair:
         return None if both else "they have no finished task in common"
 
     def is_unknown(self, outcome: Outcome) -> bool:
-        """Whether a fault decided its score. Under `errors-zeroed`, one that came after a pass does too."""
+        """Say whether a fault decided its score.
+
+        Under `errors-zeroed`, one that came after a pass does too.
+        """
         return bool(outcome.fault or (outcome.late_fault and self.rule(outcome) < 1))
 
     def trials(self) -> Iterator[Outcome]:
@@ -123,7 +128,9 @@ class Pair:
         return [fmean(theirs) - fmean(ours) for ours, theirs in scores if ours and theirs]
 
     def ends(self) -> tuple[list[float], list[float]]:
-        """Each task's difference, with all that is unknown scored against the route, and then for it."""
+        """Return each task's difference, with all that is unknown scored against the route,
+        and then for it.
+        """
         least, most = self.score_range
 
         if not self.unknown_trials:
@@ -138,5 +145,5 @@ class Pair:
         )
 
     def without_faults(self) -> list[Sides]:
-        """The tasks of which no fault decided any trial, on either side."""
+        """Return the tasks of which no fault decided any trial, on either side."""
         return [sides for sides in self.shared if not any(o.fault for side in sides for o in side)]

@@ -84,7 +84,7 @@ def _add_usage(arm: RouteResults, rows: list[Json]) -> None:
 
 
 def read_rewards(path: Path) -> RouteResults:
-    """A row for each trial, with a task, a `reward` and perhaps a `cost_usd`. Titles are passed over."""
+    """Read a row for each trial, with a task, a `reward` and perhaps a `cost_usd`. Titles are passed over."""
     lines = read_text(path, limit=MAX_BYTES).split("\n")
     start, delimiter, names = _header(path, lines)
     arm = RouteResults(

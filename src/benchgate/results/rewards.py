@@ -20,7 +20,10 @@ def keys(arms: Iterable[RouteResults]) -> list[str]:
 
 
 def score(outcomes: Iterable[Outcome], key: str | None) -> None:
-    """A trial that lacks the key has no reward. One from a table has no keys, and keeps its own."""
+    """Score the trials by one reward.
+
+    A trial that lacks the key has no reward. One from a table has no keys, and keeps its own.
+    """
     for outcome in (outcome for outcome in outcomes if outcome.rewards):
         was_passed = outcome.passed
         outcome.reward = outcome.rewards.get(key or default_key(outcome.rewards) or DEFAULT)
@@ -50,7 +53,7 @@ def _is_ambiguous(arms: list[RouteResults]) -> bool:
     used = defaultdict(set)
     for outcome in _graded(arms):
         used[outcome.dataset, outcome.task].add(default_key(outcome.rewards))
-    return any(None in found or len(found) > 1 for found in used.values())
+    return any(None in result or len(result) > 1 for result in used.values())
 
 
 def _graded(arms: Iterable[RouteResults]) -> Iterator[Outcome]:

@@ -65,7 +65,7 @@ def judge(pair: Pair, alpha: float) -> Saving:
 def _doubts(
     pair: Pair, tasks: list[Sides], paid: tuple[Costs, Costs]
 ) -> Iterator[tuple[str, tuple[Costs, Costs]]]:
-    """Other readings of the costs, under each of which a verdict must hold too."""
+    """Yield other readings of the costs, under each of which a verdict must hold too."""
     alone = paid
     if any(outcome.cache_subsidy not in (None, (0, 0)) for outcome in pair.trials()):
         alone = _costs(tasks, own_cache=True)
@@ -80,14 +80,18 @@ def _doubts(
 
 
 def _hazard(arm: RouteResults) -> float:
-    """The faults that ended a trial under way, per micro-dollar spent, at two standard errors above."""
+    """Return the faults that ended a trial under way, per micro-dollar spent, at
+    two standard errors above.
+    """
     trials = arm.with_reruns
     struck = sum(bool(outcome.fault and outcome.cost.low) for outcome in trials)
     return struck and (struck + 2 * math.sqrt(struck)) / sum(outcome.cost.low for outcome in trials)
 
 
 def _weight(sides: Sides, hazards: list[float]) -> float:
-    """One over the chance that a task's trials all escaped the faults, which is least for a dear task."""
+    """Return one over the chance that a task's trials all escaped the faults, which is least
+    for a dear task.
+    """
     exposure = sum(hazard * o.cost.low for hazard, side in zip(hazards, sides, strict=True) for o in side)
     return math.exp(min(exposure, _MOST_EXPOSURE))
 
@@ -103,12 +107,15 @@ def _union(one: Interval, other: Interval) -> Interval:
 
 
 def _basis(arm: RouteResults) -> set[CostKind]:
-    """An agent's estimate, a table's figure and a metered cost are not the same measure."""
+    """Name the kinds of cost that cannot be mixed.
+
+    An agent's estimate, a table's figure and a metered cost are not the same measure.
+    """
     return {outcome.cost.kind for outcome in arm.outcomes} & {"agent-estimate", "stated"}
 
 
 def _saving_of_totals(pair: Pair) -> float | None:
-    """Only where both totals are for the same work."""
+    """Work out the saving from the totals, only where both totals are for the same work."""
     ours, theirs = pair.baseline.cost.value, pair.other.cost.value
     same_work = (
         not any(arm.is_sample for arm in pair.arms)
@@ -121,7 +128,10 @@ def _saving_of_totals(pair: Pair) -> float | None:
 
 
 def _costs(tasks: list[Sides], *, own_cache: bool) -> tuple[Costs, Costs]:
-    """With `own_cache`, as if no trial had read from the cache more than it had itself sent."""
+    """Bound each task's cost.
+
+    With `own_cache`, as if no trial had read from the cache more than it had itself sent.
+    """
 
     def of_trial(outcome: Outcome) -> Interval:
         least, most = (own_cache and outcome.cache_subsidy) or (0, 0)
@@ -152,7 +162,9 @@ def _observed(base: Costs, other: Costs) -> tuple[float | None, list[float | Non
 
 
 def _interval(base: Costs, other: Costs, alpha: float) -> Interval:
-    """For the ratio of costs. Where a cost is a range, each end takes the side that widens it.
+    """Make an interval for the ratio of costs.
+
+    Where a cost is a range, each end takes the side that widens it.
 
     Real costs are so skewed that an interval at the nominal rate misses too often, so it gets half of it.
     """
@@ -167,8 +179,10 @@ def _interval(base: Costs, other: Costs, alpha: float) -> Interval:
 
 
 def _drifts(tasks: list[Sides]) -> Iterator[tuple[str, float, bool]]:
-    """Each measure of a shared model's use of tokens: the route's over the baseline's, and whether that
-    is clearly not 1. A router changes how often a model is called, so whole trials count only without one.
+    """Yield each measure of a shared model's use of tokens: the route's over the baseline's, and whether that
+    is clearly not 1.
+
+    A router changes how often a model is called, so whole trials count only without one.
     """
     outputs = [[_outputs(side) for side in sides] for sides in tasks]
     ours, theirs = ({model for task in outputs for model in task[side]} for side in (0, 1))
@@ -188,12 +202,12 @@ def _drift(what: str, amounts: list[Interval]) -> Iterator[tuple[str, float, boo
 
 
 def _outputs(outcomes: list[Outcome]) -> dict[str, list[int]]:
-    """The output and reasoning tokens of each call, by the model that served it."""
-    found: dict[str, list[int]] = {}
+    """Return the output and reasoning tokens of each call, by the model that served it."""
+    result: dict[str, list[int]] = {}
     for call in (request.call for outcome in outcomes for request in outcome.calls or []):
         if call.usage and call.served:
-            found.setdefault(call.served, []).append(call.usage.output + call.usage.reasoning)
-    return found
+            result.setdefault(call.served, []).append(call.usage.output + call.usage.reasoning)
+    return result
 
 
 def _tokens_per_trial(outcomes: list[Outcome]) -> float:

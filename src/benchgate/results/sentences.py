@@ -27,7 +27,7 @@ def headline(study: Study, routes: list[RouteFigures], comparisons: list[Compari
 
 
 def _is_held_up(pair: Comparison) -> bool:
-    """Whether the trials that faults decided may be what a verdict lacks."""
+    """Say whether the trials that faults decided may be what a verdict lacks."""
     undecided = pair["verdict"] in ("inconclusive", "not-comparable") or pair["cost_verdict"] == "unclear"
     return bool(pair["unknown_trials"]) and undecided
 

@@ -32,7 +32,7 @@ class Look:
 
 
 def schedule(sizes: Sequence[int], routes: int) -> list[Look]:
-    """A look after each round of these sizes, for `routes` routes against one baseline.
+    """Return a look after each round of these sizes, for `routes` routes against one baseline.
 
     Follows the density of the running total over the paths that have not yet crossed a boundary, and
     puts each boundary where the paths beyond it use up that look's share.
@@ -51,12 +51,12 @@ def schedule(sizes: Sequence[int], routes: int) -> list[Look]:
 
 
 def _verdict(differences: Sequence[float], look: Look, margin: float) -> str:
-    """`better` is `no-worse` too, and either ends the question."""
+    """Give a look's verdict. `better` is `no-worse` too, and either ends the question."""
     return stats.verdict(differences, look.alpha, 1, margin)
 
 
 def can_reach_a_verdict(differences: Sequence[float], later: Sequence[Look], margin: float) -> bool:
-    """Whether any results of the remaining tasks would give one. The best case has them all alike."""
+    """Say whether any results of the remaining tasks would give one. The best case has them all alike."""
     span = max(1.0, *map(abs, differences))
     return any(
         _verdict([*differences, *[each] * (look.tasks - len(differences))], look, margin) != "inconclusive"
@@ -66,7 +66,9 @@ def can_reach_a_verdict(differences: Sequence[float], later: Sequence[Look], mar
 
 
 def play(differences: Sequence[float], looks: Sequence[Look], margin: float) -> tuple[str, int]:
-    """The verdict that a run with these results would end on, and the tasks that it would have paid for."""
+    """Return the verdict that a run with these results would end on, and the tasks that it would have paid
+    for.
+    """
     for number, look in enumerate(looks, 1):
         seen = differences[: look.tasks]
         verdict = _verdict(seen, look, margin)
@@ -84,7 +86,9 @@ def simulate(
     margin: float,
     draws: int,
 ) -> tuple[dict[str, float], float]:
-    """The share of seeded runs that end on each verdict, and the mean share of trials that they save."""
+    """Return the share of seeded runs that end on each verdict, and the mean share of
+    trials that they save.
+    """
     random, tasks = np.random.default_rng(0), looks[-1].tasks
     base = random.choice(rates, (draws, tasks))
     ours, theirs = (random.binomial(attempts, side) / attempts for side in (base, weaken(base, random)))

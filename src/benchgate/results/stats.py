@@ -43,7 +43,10 @@ def difference_interval(differences: Sequence[float], alpha: float = ALPHA) -> I
 
 
 def score_interval(means: Sequence[float], alpha: float = ALPHA) -> Interval:
-    """Wilson's where each task is 0 or 1. Otherwise by task, with two made-up passes and two failures."""
+    """Make a score's interval: Wilson's where each task is 0 or 1.
+
+    Otherwise by task, with two made-up passes and two failures.
+    """
     if set(means) <= {0, 1}:
         n, p, z = len(means), fmean(means), _z(alpha)
         centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
@@ -62,7 +65,10 @@ def pass_at(k: int, attempts: int, passes: int) -> float:
 
 
 def sign_flip(differences: Sequence[float]) -> tuple[float, bool]:
-    """The two-sided p, and whether it is exact. It is sampled only for rewards with no small common unit."""
+    """Return the two-sided p, and whether it is exact.
+
+    It is sampled only for rewards with no small common unit.
+    """
     values = [value for value in differences if abs(value) > 1e-12]
     if not values:
         return 1.0, True
@@ -118,7 +124,10 @@ def verdict(differences: Sequence[float], alpha: float, p_value: float, margin: 
 
 
 def t_quantile(alpha: float, degrees: int) -> float:
-    """Student's two-sided critical value, by Fisher's expansion. It is meant for 10 degrees or more."""
+    """Return Student's two-sided critical value, by Fisher's expansion.
+
+    It is meant for 10 degrees or more.
+    """
     z = _z(alpha)
     terms = (
         (z**3 + z) / 4,
@@ -130,7 +139,8 @@ def t_quantile(alpha: float, degrees: int) -> float:
 
 
 def ratio_interval(baseline: Sequence[float], other: Sequence[float], alpha: float = ALPHA) -> Interval:
-    """For sum(other) / sum(baseline): the union of a jackknife-t and a bootstrap-t interval on its log.
+    """Make an interval for sum(other) / sum(baseline): the union of a jackknife-t and a bootstrap-t interval
+    on its log.
 
     Amounts are paired by task, and none is negative. An end that the tasks cannot bound is 0 or infinite.
     """
@@ -157,7 +167,9 @@ def ratio_interval(baseline: Sequence[float], other: Sequence[float], alpha: flo
 def _bootstrap_pivots(
     x: NDArray[np.float64], y: NDArray[np.float64], least_error: float
 ) -> NDArray[np.float64]:
-    """Each resample's log ratio over its own standard error. Both sides sum to 1, so the truth is 0.
+    """Return each resample's log ratio over its own standard error.
+
+    Both sides sum to 1, so the truth is 0.
 
     Where all tasks but one have the same ratio, a resample without that one has no spread at all.
     `least_error` keeps it from making the interval endless.
@@ -172,7 +184,7 @@ def _bootstrap_pivots(
 
 @lru_cache(maxsize=64)
 def _resamples(tasks: int) -> NDArray[np.uint8]:
-    """How often each task is drawn in each seeded resample."""
+    """Return how often each task is drawn in each seeded resample."""
     random = np.random.default_rng(0)
     counts = np.empty((DRAWS, tasks), dtype=np.uint8)
     for row in counts:
@@ -185,12 +197,14 @@ def _planning_variance(attempts: int) -> float:
 
 
 def detectable(tasks: int, attempts: int) -> float:
-    """The smallest difference that a run of this size finds four times in five."""
+    """Return the smallest difference that a run of this size finds four times in five."""
     return _POWER_FACTOR * math.sqrt(_planning_variance(attempts) / tasks)
 
 
 def needed(margin: float, tasks: int, attempts: int) -> tuple[int | None, int | None]:
-    """The tasks that the margin needs at these attempts, and the attempts that it needs at these tasks."""
+    """Return the tasks that the margin needs at these attempts, and the attempts that it needs at these
+    tasks.
+    """
     if not margin:
         return None, None
     enough = next((k for k in range(1, 51) if detectable(tasks, k) <= margin), None)

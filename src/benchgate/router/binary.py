@@ -30,13 +30,13 @@ class Binary(BaseModel):
 
 def answer(result: subprocess.CompletedProcess[str]) -> Json:
     try:
-        found = json.loads(result.stdout)
+        data = json.loads(result.stdout)
     except ValueError:
-        found = None
-    if isinstance(found, dict) and result.returncode == 0:
-        return found
-    said = dig(found, "errors") or dig(found, "error")
-    raise BadInput(processes.output_tail(json.dumps(said) if said else result.stdout + result.stderr))
+        data = None
+    if isinstance(data, dict) and result.returncode == 0:
+        return data
+    message = dig(data, "errors") or dig(data, "error")
+    raise BadInput(processes.output_tail(json.dumps(message) if message else result.stdout + result.stderr))
 
 
 def _installed() -> Path:
@@ -44,7 +44,9 @@ def _installed() -> Path:
 
 
 def find(command: list[str] | None = None) -> Binary | None:
-    """The named executable, else `bro` or the older `bitrouter` on PATH, else the one that we installed."""
+    """Return the named executable, else `bro` or the older `bitrouter` on PATH, else the one that we
+    installed.
+    """
     if command:
         return _identify(command, "named in the spec")
     for name in ("bro", "bitrouter"):
@@ -55,10 +57,10 @@ def find(command: list[str] | None = None) -> Binary | None:
 
 
 def _identify(command: list[str], source: str) -> Binary:
-    said = processes.output(
+    message = processes.output(
         [*command, "--version"], f"BitRouter ({command[0]}, {source}) does not run"
     ).split()
-    binary = Binary(command=command, source=source, version=said[-1] if said else "unknown")
+    binary = Binary(command=command, source=source, version=message[-1] if message else "unknown")
     try:
         binary.revision = binary.ask("build-info").get("source_revision")
     except BadInput:

@@ -29,7 +29,9 @@ class Catalog:
 
 
 def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> Catalog | None:
-    """The catalog that is compiled into the executable; or, with `refreshed`, a newer one that it fetched."""
+    """Return the catalog that is compiled into the executable; or, with `refreshed`, a newer one that it
+    fetched.
+    """
     if config and not config.has_catalog:
         return None
     url = dig(config and config.main, "registry", "url")
@@ -46,7 +48,10 @@ def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> C
 
 @cache
 def _built_in(executable: str) -> Json | None:
-    """No command prints it, but the executable holds it as plain JSON."""
+    """Read the catalog from the executable.
+
+    No command prints it, but the executable holds it as plain JSON.
+    """
     try:
         with Path(executable).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             start = -1
@@ -59,15 +64,18 @@ def _built_in(executable: str) -> Json | None:
 
 
 def _fetched(url: str | None) -> list[Json]:
-    """A router keeps each catalog that it fetches in a file, under a line that names its source."""
+    """Read the catalog that a router has fetched.
+
+    A router keeps each catalog that it fetches in a file, under a line that names its source.
+    """
     default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    found = []
+    result = []
     for path in Path(os.environ.get("XDG_CACHE_HOME") or default, "bitrouter", "registry-v1").glob("*.json"):
         header, _, body = path.read_bytes().partition(b"\n")
         wanted = re.escape(json.dumps(url)) if url else "/bitrouter/bitrouter/"
         if re.search(wanted, header.decode(errors="replace")) and (document := _document(body)):
-            found.append(document)
-    return found
+            result.append(document)
+    return result
 
 
 def _document(text: bytes) -> Json | None:
@@ -84,7 +92,7 @@ def _providers(data: Json) -> dict[str, Json]:
         for model in data["models"]
     }
     active = [provider for provider in data["providers"] if provider.get("status") == "active"]
-    found = {
+    result = {
         provider["name"]: {
             "api_base": provider.get("api_base"),
             "class": _class(provider),
@@ -95,11 +103,11 @@ def _providers(data: Json) -> dict[str, Json]:
         }
         for provider in active
     }
-    for provider in found.values():
+    for provider in result.values():
         if provider["class"] in lint.SUBSCRIPTION_CLASSES:  # its dollars are notional: the maker's own price
             for model in provider["models"]:
-                model["pricing_by_protocol"] = model["pricing_by_protocol"] or _makers_prices(found, model)
-    return found
+                model["pricing_by_protocol"] = model["pricing_by_protocol"] or _makers_prices(result, model)
+    return result
 
 
 def _class(provider: Json) -> str | None:
@@ -148,25 +156,27 @@ def _makers_prices(providers: dict[str, Json], model: Json) -> Json:
 def applied(
     declared: dict[str, Json], catalog: Catalog, has_key: Callable[[str, str | None], bool]
 ) -> dict[str, Json]:
-    """A config's providers as the running router has them. `has_key` takes a provider and its variable.
+    """Return a config's providers as the running router has them.
+
+    `has_key` takes a provider and its variable.
 
     A provider that lists its own models serves no others. One that is `keyless` joins no cascade.
     """
-    found = dict(declared)
+    result = dict(declared)
     for name, theirs in catalog.providers.items():
         own = {key: value for key, value in declared.get(name, {}).items() if value not in (None, "", [])}
         has_own_key = "api_key" in own or "accounts" in own
         if "models" in own:
             own["models"] = [_completed(model, theirs["models"]) for model in own["models"]]
-            found[name] = {"api_base": theirs["api_base"], "key_variable": theirs["key_variable"]} | own
+            result[name] = {"api_base": theirs["api_base"], "key_variable": theirs["key_variable"]} | own
         else:
             keyless = not has_own_key and not has_key(name, theirs["key_variable"])
-            found[name] = theirs | own | {"keyless": keyless, "undeclared": name not in declared}
-    return found
+            result[name] = theirs | own | {"keyless": keyless, "undeclared": name not in declared}
+    return result
 
 
 def _completed(model: Json, offers: list[Json]) -> Json:
-    """A model that the config lists, with the catalog's price and limits where it gives none."""
+    """Return a model that the config lists, with the catalog's price and limits where it gives none."""
     wire_name = model.get("provider_model_id") or model["id"]
     if not (offer := next((offer for offer in offers if offer["id"] == wire_name), None)):
         return model

@@ -65,7 +65,10 @@ def of(config: Config, entry: str, bundled: Json | None, known: dict[str, Json])
 
 
 def _tiers_in_use(policy: Json, has_decision_model: bool) -> list[Json]:
-    """With no decision model, BitRouter classes every request as `unknown|unknown`."""
+    """List the tiers that a policy can pick.
+
+    With no decision model, BitRouter classes every request as `unknown|unknown`.
+    """
     tiers = lint.entries(policy, "tiers")
     if dig(policy, "optimization", "active") or policy.get("fingerprints"):
         return list(tiers.values())
@@ -78,7 +81,7 @@ def _tiers_in_use(policy: Json, has_decision_model: bool) -> list[Json]:
 
 
 def problems(routes: Mapping[str, Choices]) -> Iterator[str]:
-    """A comparison of a route with itself can only find noise."""
+    """Refuse routes that are the same. A comparison of a route with itself can only find noise."""
     for (first, ours), (second, theirs) in combinations(routes.items(), 2):
         if ours.picks == theirs.picks and len(ours.picks) == 1:
             (pick,) = ours.picks
@@ -95,7 +98,7 @@ def problems(routes: Mapping[str, Choices]) -> Iterator[str]:
 
 
 def warnings(name: str, choices: Choices) -> Iterator[str]:
-    """What a route's policy does that its entry model does not show."""
+    """Yield what a route's policy does that its entry model does not show."""
     if not (policy := choices.policy):
         return
     guard, experiment = policy.get("progress_guard"), dig(policy, "optimization", "active")

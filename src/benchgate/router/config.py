@@ -32,7 +32,7 @@ class Config(BaseModel):
     def variables(self) -> list[str]:
         """The variables that are still to be filled in: secrets, and the scripted provider's address."""
         texts = (value for _, value in trees.leaves(self.main) if isinstance(value, str))
-        return sorted({found[1] for text in texts for found in secrets.VARIABLE.finditer(text)})
+        return sorted({match[1] for text in texts for match in secrets.VARIABLE.finditer(text)})
 
     @property
     def has_catalog(self) -> bool:
@@ -43,7 +43,7 @@ class Config(BaseModel):
         )
 
     def texts(self, patch: Json | None = None) -> dict[str, str]:
-        """Each file's name, with its content."""
+        """Return each file's name, with its content."""
         main, lock = trees.merge(self.main, patch or {}), {}
         if self.lock is not None:
             lock = {LOCK_NAME: yaml.safe_dump(self.lock, sort_keys=False)}
@@ -68,11 +68,11 @@ def load(path: Path) -> Config:
             return "${" + _stand_in(place) + "}"
         if not isinstance(value, str) or _holds_secret(place):
             return value
-        for found in secrets.VARIABLE.finditer(value):
-            if found[1] != SIMULATED_URL:
-                if found[1] not in os.environ and found[2] is None:
-                    problems.append(f"{document.where(place)}: the variable {found[1]} is not set.")
-                value = value.replace(found[0], os.environ.get(found[1]) or found[2] or "")
+        for match in secrets.VARIABLE.finditer(value):
+            if match[1] != SIMULATED_URL:
+                if match[1] not in os.environ and match[2] is None:
+                    problems.append(f"{document.where(place)}: the variable {match[1]} is not set.")
+                value = value.replace(match[0], os.environ.get(match[1]) or match[2] or "")
         if secrets.is_literal(place, value):
             problems.append(f"{document.where(place)}: this URL holds a password. Use `api_key` or a header.")
         return value
@@ -102,14 +102,14 @@ def literals(path: Path, config: Config) -> dict[str, str]:
     """Read the keys that were written into the file, at the moment of use."""
     by_variable = {_stand_in(place): value for place, value in trees.leaves(read_yaml(path).data)}
     try:
-        found = {name: str(by_variable[name]) for name in config.variables if name.startswith(LITERAL)}
+        result = {name: str(by_variable[name]) for name in config.variables if name.startswith(LITERAL)}
     except KeyError:
         raise BadInput(f"{path} changed after the plan was made. Plan again.") from None
     return {
         name: secrets.remember(
             secrets.VARIABLE.sub(lambda var: os.environ.get(var[1]) or var[2] or "", value)
         )
-        for name, value in found.items()
+        for name, value in result.items()
     }
 
 
@@ -118,7 +118,10 @@ def _holds_secret(place: Place) -> bool:
 
 
 def _is_opaque(place: Place, value: object) -> bool:
-    """A header's value may be a key under any name, and YAML may have read a key as a number."""
+    """Say whether a value may be a secret.
+
+    A header's value may be a key under any name, and YAML may have read a key as a number.
+    """
     if place[0] == "database" or str(place[-1]).endswith("_env") or value is None or isinstance(value, bool):
         return False
     return not isinstance(value, str) or bool(value and not secrets.VARIABLE.search(value))

@@ -11,10 +11,10 @@ from benchgate.util.markup import count, some
 from benchgate.util.trees import dig
 
 
-def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
-    yield Row("endpoint", "Endpoint", _endpoint(terms, found))
+def rows(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[Row]:
+    yield Row("endpoint", "Endpoint", _endpoint(terms, inspection))
     for key, routing in terms.routings.items():
-        diff = found.classes[key]["diff"]
+        diff = inspection.classes[key]["diff"]
         users = (
             f" ({', '.join(r.name for r in terms.routes if r.routing == key)})"
             if len(terms.routings) > 1
@@ -23,7 +23,7 @@ def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
         yield Row(
             "routing",
             "Routing",
-            f"{found.classes[key]['class']}: {routing.origin}{users}"
+            f"{inspection.classes[key]['class']}: {routing.origin}{users}"
             + (f"; {count(len(diff), 'change')} from the template" if diff else ""),
         )
     for route in terms.routes:
@@ -43,7 +43,7 @@ def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
     yield Row(
         "routing",
         "Models",
-        "\n".join(model(target, found.price_sources.get(target.name)) for target in targets),
+        "\n".join(model(target, inspection.price_sources.get(target.name)) for target in targets),
     )
     if sent := _sent_after_approval(terms):
         yield Row("routing", "Sends", sent)
@@ -64,7 +64,7 @@ def rows(terms: Routers, found: inspect.RouterInspection) -> Iterator[Row]:
         )
 
 
-def _endpoint(terms: Routers, found: inspect.RouterInspection) -> str:
+def _endpoint(terms: Routers, inspection: inspect.RouterInspection) -> str:
     if terms.kind == "simulated":
         return "a simulated stand-in for BitRouter, on this machine"
     if terms.kind == "local":
@@ -84,7 +84,7 @@ def _endpoint(terms: Routers, found: inspect.RouterInspection) -> str:
     sources = (
         f"; sources said to be restricted to {', '.join(terms.restricted_to)}" if terms.restricted_to else ""
     )
-    return f"{terms.url} ({found.health}); {attested}; key from {terms.key or 'nowhere'}{sources}"
+    return f"{terms.url} ({inspection.health}); {attested}; key from {terms.key or 'nowhere'}{sources}"
 
 
 def _name(target: Target) -> str:
@@ -92,7 +92,7 @@ def _name(target: Target) -> str:
 
 
 def _sent_after_approval(terms: Routers) -> str | None:
-    """The secrets that leave this machine. None has been sent yet."""
+    """Return the secrets that leave this machine. None has been sent yet."""
     lines = []
     if terms.url and terms.key and not probe.is_loopback(terms.url):
         lines.append(f"the key at {terms.key} to {terms.url}")
@@ -141,7 +141,7 @@ def model(target: Target, price_source: str | None = None) -> str:
 
 
 def _beyond(terms: Routers) -> str:
-    """What the router could serve to another client, though not to this run."""
+    """Return what the router could serve to another client, though not to this run."""
     lines = []
     for key, routing in terms.routings.items():
         if not routing.config:
@@ -196,17 +196,17 @@ def unrecorded(terms: Routers) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def warnings(terms: Routers, found: inspect.RouterInspection, agents: set[str]) -> Iterator[str]:
-    if terms.kind == "existing" and not found.health.startswith("healthy"):
+def warnings(terms: Routers, inspection: inspect.RouterInspection, agents: set[str]) -> Iterator[str]:
+    if terms.kind == "existing" and not inspection.health.startswith("healthy"):
         yield (
-            f"The endpoint is {found.health}."
-            if found.health == "not answering"
-            else f"The endpoint {found.health}."
+            f"The endpoint is {inspection.health}."
+            if inspection.health == "not answering"
+            else f"The endpoint {inspection.health}."
         )
     for route in terms.routes:
         routing = terms.routings[route.routing]
-        if route.name in found.choices:
-            yield from choices.warnings(route.name, found.choices[route.name])
+        if route.name in inspection.choices:
+            yield from choices.warnings(route.name, inspection.choices[route.name])
         patience = min(inspect.read_seconds(terms, routing, target) for target in route.reach.serving)
         if routing.config and terms.kind != "simulated" and patience < providers.THINKING_SECONDS:
             yield (

@@ -19,7 +19,7 @@ DECISION_POLLS = 3
 
 
 def outcome(call: Call, record: Json, reach: Reach) -> Settlement | None:
-    """How a record settles a call. None where it holds no usage of the provider's own."""
+    """Return how a record settles a call. None where it holds no usage of the provider's own."""
     if not (usage := records.usage(record)):
         return None
     model: str = record["model_id"]
@@ -94,8 +94,9 @@ class Reconciler:
         self._guard(call.job, record)
 
     def watch_direct(self, since: str, phase: str) -> None:
-        """With no meter in the way, every new record is taken as ours, and the ceiling is checked
-        afterwards.
+        """Book the router's new records.
+
+        With no meter in the way, every new record is taken as ours, and the ceiling is checked afterwards.
         """
         jobs = list(self._routes)
         for source in sources(self._run, self._terms):
@@ -136,8 +137,8 @@ class Reconciler:
 
 
 def sources(run: Run, terms: Routers) -> list[str]:
-    found = dict.fromkeys(launch.record_source(run, terms, key) for key in terms.routings)
-    return [source for source in found if source and (terms.kind == "existing" or Path(source).exists())]
+    result = dict.fromkeys(launch.record_source(run, terms, key) for key in terms.routings)
+    return [source for source in result if source and (terms.kind == "existing" or Path(source).exists())]
 
 
 def keep(run: Run, terms: Routers) -> None:
@@ -155,5 +156,5 @@ def keep(run: Run, terms: Routers) -> None:
 
 
 def kept(run: Run, name: str) -> dict[str, Json]:
-    """The `records` or `decisions` in a run's folder, by request id."""
+    """Return the `records` or `decisions` in a run's folder, by request id."""
     return {row["request_id"]: row for _, row in files.read_lines(run.router / f"{name}.jsonl")}

@@ -59,8 +59,8 @@ def inspect(spec: Routed) -> RouterInspection:
         routes=[],
         **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
     )
-    found = RouterInspection(terms)
-    program = _endpoint(endpoint, found, problems)
+    result = RouterInspection(terms)
+    program = _endpoint(endpoint, result, problems)
     sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
     distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
     if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
@@ -70,21 +70,21 @@ def inspect(spec: Routed) -> RouterInspection:
     for number, source in enumerate(distinct.values(), 1):
         entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
         with problems.collecting():
-            _add_routes(spec, source, f"routing-{number}", entries, found, program)
+            _add_routes(spec, source, f"routing-{number}", entries, result, program)
     problems.check()
     terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
-    return found
+    return result
 
 
-def _endpoint(endpoint: Endpoint, found: RouterInspection, problems: Problems) -> Binary | None:
+def _endpoint(endpoint: Endpoint, inspection: RouterInspection, problems: Problems) -> Binary | None:
     """Check the endpoint, and return the executable that can check its configs, if there is one."""
-    terms, program = found.terms, None
+    terms, program = inspection.terms, None
     if endpoint.url:
         with problems.collecting():
             probe.check_not_cloud(endpoint.url)
             scope = probe.exposure(endpoint.url)
             probe.check_exposure(endpoint.url, scope, endpoint.restricted_to, bool(endpoint.key))
-            found.health = probe.health(endpoint.url, endpoint.key, remote=scope != "loopback")
+            inspection.health = probe.health(endpoint.url, endpoint.key, remote=scope != "loopback")
     if endpoint.records and records.is_local(endpoint.records):
         with problems.collecting():
             records.fetch(endpoint.records, ids=[])
@@ -92,7 +92,7 @@ def _endpoint(endpoint: Endpoint, found: RouterInspection, problems: Problems) -
         program = binary.find(endpoint.command) if terms.kind != "simulated" else None
         if terms.kind == "local":
             terms.binary, terms.version = program, program.version if program else binary.PINNED
-            found.installs += [] if program else [binary.install()]
+            inspection.installs += [] if program else [binary.install()]
     if endpoint.aws:  # an executable here can check the config only if it is of the host's release
         terms.version = router_release.pinned(endpoint.aws.release).version
         program = terms.binary = program if program and program.version == terms.version else None
@@ -104,15 +104,15 @@ def _add_routes(
     source: router_spec.Routing,
     key: str,
     entries: dict[str, str],
-    found: RouterInspection,
+    inspection: RouterInspection,
     program: Binary | None,
 ) -> None:
     """Add one routing config to the terms, with the routes that use it."""
-    terms, problems, targets = found.terms, Problems(), []
-    routing = terms.routings[key] = _routing(source, spec, program, found, key)
+    terms, problems, targets = inspection.terms, Problems(), []
+    routing = terms.routings[key] = _routing(source, spec, program, inspection, key)
     for name, entry in (entries or _default_route(source, routing)).items():
         with problems.collecting():
-            reachable = _reach(spec, source, routing, (name, entry), found, program)
+            reachable = _reach(spec, source, routing, (name, entry), inspection, program)
             terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
             targets += reachable.targets
     with problems.collecting():
@@ -137,11 +137,11 @@ def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, s
 
 
 def _routing(
-    source: router_spec.Routing, spec: Routed, program: Binary | None, found: RouterInspection, key: str
+    source: router_spec.Routing, spec: Routed, program: Binary | None, inspection: RouterInspection, key: str
 ) -> Routing:
     """Load and validate a routing config, and note how it stands to the official template."""
-    terms = found.terms
-    found.classes[key] = {"class": UNVERIFIED, "diff": []}
+    terms = inspection.terms
+    inspection.classes[key] = {"class": UNVERIFIED, "diff": []}
     if source.declared:
         if terms.kind in ("local", "aws"):
             how = "launch: local" if terms.kind == "local" else "endpoint.aws"
@@ -157,11 +157,11 @@ def _routing(
     if not own:
         routing, is_official = _from_template(source.template or Template(), terms)
         if terms.kind in ("local", "aws"):
-            found.classes[key]["class"] = "official unchanged" if is_official else "custom"
+            inspection.classes[key]["class"] = "official unchanged" if is_official else "custom"
         return routing
     _validate(own, terms.binary)
     if terms.kind != "existing" or terms.config_path:
-        found.classes[key] = _against_template(source, own, terms)
+        inspection.classes[key] = _against_template(source, own, terms)
     return own
 
 
@@ -209,14 +209,14 @@ def _against_template(source: router_spec.Routing, routing: Routing, terms: Rout
 
 
 def placeholders(names: list[str], *, keep: bool = False) -> dict[str, str]:
-    """Values with which a config loads. With `keep`, those that this shell has are the real ones."""
+    """Return values with which a config loads. With `keep`, those that this shell has are the real ones."""
     env = {name: "http://127.0.0.1:9" if name == SIMULATED_URL else "placeholder" for name in names}
     return env | {name: secrets.remember(os.environ[name]) for name in names if keep and name in os.environ}
 
 
 @contextmanager
 def _offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
-    """A scratch copy of a config, and an environment in which the binary finds no login and no key."""
+    """Yield a scratch copy of a config, and an environment in which the binary finds no login and no key."""
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         path = source.write(Path(scratch), {"database": {"url": "sqlite://./scratch.db"}})
         yield path, placeholders(source.variables) | {"HOME": scratch}
@@ -228,8 +228,8 @@ def _validate(routing: Routing, program: Binary | None) -> None:
             try:
                 program.ask("config", "validate", "-c", path, env=env)
             except BadInput as error:
-                said = str(error).replace(f"{path.parent}/", "")
-                raise BadInput(f"BitRouter {program.version} rejects {routing.origin}: {said}") from None
+                message = str(error).replace(f"{path.parent}/", "")
+                raise BadInput(f"BitRouter {program.version} rejects {routing.origin}: {message}") from None
 
 
 def _reach(
@@ -237,11 +237,11 @@ def _reach(
     source: router_spec.Routing,
     routing: Routing,
     route: tuple[str, str],
-    found: RouterInspection,
+    inspection: RouterInspection,
     program: Binary | None,
 ) -> Reach:
-    """`route` is a name and its entry model."""
-    (name, entry), terms = route, found.terms
+    """Work out what a route can reach. `route` is a name and its entry model."""
+    (name, entry), terms = route, inspection.terms
     on_this_machine = terms.kind == "existing" and probe.is_loopback(terms.url or "")
     listed = catalog.read(program, routing.config, refreshed=on_this_machine)
     if routing.config:
@@ -254,12 +254,12 @@ def _reach(
         if listed:
             known = catalog.applied(known, listed, _key_check(spec.endpoint, routing.config, terms, live))
         reachable = reach.of_config(routing.config, entry, bundled_policy=bundled, live=live, known=known)
-        found.choices[name] = choices.of(routing.config, entry, bundled, known)
+        inspection.choices[name] = choices.of(routing.config, entry, bundled, known)
     else:
         reachable = reach.of_declared(source.declared, listed.providers if listed else None)
     for target in reachable.targets:
-        if said := prices.source(target, spec.prices, listed.source if listed else None):
-            found.price_sources[target.name] = said
+        if message := prices.source(target, spec.prices, listed.source if listed else None):
+            inspection.price_sources[target.name] = message
     reachable = prices.applied(reachable, spec.prices)
     left_early = [t for chain in reachable.chains for t in (chain[:-1] if reachable.ordered else chain[1:])]
     silence = min((read_seconds(terms, routing, target) for target in left_early), default=None)
@@ -288,7 +288,7 @@ def _live_chains(source: Config, entry: str, terms: Routers, program: Binary | N
 def _key_check(
     endpoint: Endpoint, source: Config, terms: Routers, live: reach.LiveChains
 ) -> Callable[[str, str | None], bool]:
-    """Whether the router will have a key for a provider, given its name and its key's variable."""
+    """Say whether the router will have a key for a provider, given its name and its key's variable."""
     if terms.kind == "existing":
         keyed = {provider for chain in live for provider, _ in chain} or source.main.get("providers") or ()
         return lambda provider, _: provider in keyed
@@ -297,7 +297,7 @@ def _key_check(
 
 
 def catalog_file(terms: Routers, source: Config, entry: str) -> Path:
-    """Where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
+    """Return where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
     return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"
 
 

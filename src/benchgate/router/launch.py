@@ -42,7 +42,7 @@ def record_source(run: Run, terms: Routers, routing: str) -> str | None:
 
 
 def mirror(run: Run, routing: str) -> Path:
-    """Our copy of the records of a router on another host."""
+    """Name our copy of the records of a router on another host."""
     return run.router / routing / "remote.jsonl"
 
 
@@ -60,7 +60,10 @@ def started(
     deployed: Mapping[str, Upstream] | None = None,
     script: Script | None = None,
 ) -> Iterator[dict[str, Upstream]]:
-    """Where each route's requests go. A launched router listens on `host`; one on AWS is `deployed`."""
+    """Start the routers, and yield where each route's requests go.
+
+    A launched router listens on `host`; one on AWS is `deployed`.
+    """
     upstreams: dict[str, Upstream] = {}
     with ExitStack() as stack:
         for key, routing in terms.routings.items():
@@ -92,7 +95,7 @@ def started(
 
 
 def _check_existing(terms: Routers) -> None:
-    """The checks that send a secret to another machine, and so had to wait for the approval."""
+    """Make the checks that send a secret to another machine, and so had to wait for the approval."""
     assert terms.url
     if not probe.is_up(terms.url):
         raise Halt("smoke", f"Nothing answers at {terms.url}. Start the router, or correct `endpoint.url`.")
@@ -106,7 +109,7 @@ def _check_existing(terms: Routers) -> None:
 
 
 def deployment(source: config.Config, work: Path, listen: str, database: str) -> Json:
-    """What we lay over the config of a router that we start in `work`."""
+    """Return what we lay over the config of a router that we start in `work`."""
     patience = dig(source.main, "upstream", "timeouts", "read_secs") or providers.THINKING_SECONDS
     return {
         "upstream": {"timeouts": {"read_secs": patience}},
@@ -125,7 +128,7 @@ def policy_id(number: int) -> str:
 
 
 def key_policies(routes: list[Route]) -> dict[str, str]:
-    """The files that hold each route's key to its entry model."""
+    """Return the files that hold each route's key to its entry model."""
     policies = [{"id": policy_id(n), "allowed_models": [route.entry]} for n, route in enumerate(routes)]
     return {f"keys/{policy['id']}.yaml": yaml.safe_dump(policy) for policy in policies}
 

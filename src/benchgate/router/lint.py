@@ -136,7 +136,7 @@ def unknown_keys(value: Any, shape: Any, document: Document, place: Place = ()) 
 
 
 def entries(tree: object, *place: str) -> dict[str, Json]:
-    """The named sections at `place`, with an empty one read as {}."""
+    """Return the named sections at `place`, with an empty one read as {}."""
     return {name: section or {} for name, section in (dig(tree, *place) or {}).items()}
 
 

@@ -10,15 +10,18 @@ from benchgate.util.files import Json
 
 
 def given(target: Target, prices: Mapping[str, Price]) -> Json:
-    """What the spec says of this target under any of its names. A name with the provider wins."""
-    found: Json = {}
+    """Return what the spec says of this target under any of its names. A name with the provider wins."""
+    result: Json = {}
     for name in sorted(target.names & set(prices), key=lambda name: (name.count(":"), name)):
-        found = trees.merge(found, prices[name].model_dump(exclude_defaults=True))
-    return found
+        result = trees.merge(result, prices[name].model_dump(exclude_defaults=True))
+    return result
 
 
 def applied(reach: Reach, prices: Mapping[str, Price]) -> Reach:
-    """Each field that the spec gives wins, and every other keeps the router's value."""
+    """Lay the spec's prices over the router's.
+
+    Each field that the spec gives wins, and every other keeps the router's value.
+    """
 
     def apply(target: Target) -> Target:
         fields = given(target, prices)
@@ -56,7 +59,7 @@ def unused(prices: Mapping[str, Price], reaches: Iterable[Reach]) -> list[str]:
 
 
 def source(target: Target, prices: Mapping[str, Price], catalog: str | None) -> str | None:
-    """Where a target's price came from, in words. `target` is as the router has it."""
+    """Return where a target's price came from, in words. `target` is as the router has it."""
     router = None
     if target.rates:
         router = catalog if target.catalog_priced else "the routing config"

@@ -33,13 +33,13 @@ def is_up(url: str) -> bool:
 
 
 def is_healthy_and_locked(url: str, key: str) -> bool:
-    """Whether the router refuses a request that has no key, and takes this one."""
-    found = _status(url + "/health"), _status(url + _KEY_CHECK), _status(url + _KEY_CHECK, key)
-    return found == (200, 401, 200)
+    """Say whether the router refuses a request that has no key, and takes this one."""
+    result = _status(url + "/health"), _status(url + _KEY_CHECK), _status(url + _KEY_CHECK, key)
+    return result == (200, 401, 200)
 
 
 def exposure(url: str) -> str:
-    """`loopback`, `private` or `public`, by the widest address that the host's name has."""
+    """Classify a URL as `loopback`, `private` or `public`, by the widest address that the host's name has."""
     host = urlsplit(url).hostname or ""
     try:
         addresses = [
@@ -57,7 +57,9 @@ def is_loopback(url: str) -> bool:
 
 
 def is_loopback_host(host: str) -> bool:
-    """By its spelling alone, so that no answer from DNS can change between the check and the use."""
+    """Say whether a host is loopback, by its spelling alone, so that no answer from DNS can change between
+    the check and the use.
+    """
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -135,7 +137,7 @@ def check_key(url: str, key_reference: str | None) -> None:
 
 
 def attest(binary: Binary, config_path: str, url: str, env: Mapping[str, str]) -> str | None:
-    """The version of the daemon at `url`, if it confirms that it runs this very config."""
+    """Return the version of the daemon at `url`, if it confirms that it runs this very config."""
     try:
         status = binary.ask("status", "-c", config_path, env=env)
     except BadInput:
@@ -169,7 +171,7 @@ def live_chains(
 
 
 def chains(ask: Asker, entry: str) -> list[list[list[str]]]:
-    """Every (provider, model) chain that the running router has for `entry`."""
+    """Return every (provider, model) chain that the running router has for `entry`."""
 
     def route(name: str) -> dict[str, object]:
         answer = ask("route", name)
@@ -188,10 +190,10 @@ def chains(ask: Asker, entry: str) -> list[list[list[str]]]:
                 f"which the policy `{policy}` uses. Is a key or login missing?"
             )
         answers = [route(model) for model in dict.fromkeys([*candidates, str(first["effective_model"])])]
-    found = [
+    result = [
         [[hop["provider"], hop["service_id"]] for hop in dig(answer, "provider_chain") or []]
         for answer in answers
     ]
-    if not all(found):
+    if not all(result):
         raise BadInput(f"The router has no provider for `{entry}`. Is a key or login missing?")
-    return found
+    return result

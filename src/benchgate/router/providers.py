@@ -20,7 +20,7 @@ _INHERITED = ("api_protocol", "headers", "protocol_endpoints", "models", "tags",
 
 
 def resolved(config: Config) -> dict[str, Json]:
-    """The providers with `derives` applied."""
+    """Return the providers with `derives` applied."""
     declared = lint.entries(config.main, "providers")
 
     def filled(name: str, seen: tuple[str, ...]) -> Json:
@@ -47,14 +47,14 @@ def names(model: Json) -> set[str]:
 
 
 def read_seconds(main: Json, provider: str | None, default: int) -> int:
-    """How long the router waits for a provider that says nothing."""
+    """Return how long the router waits for a provider that says nothing."""
     own = dig(main, "providers", provider or "", "timeouts") or {}
     timeouts = (dig(main, "upstream", "timeouts") or {}) | own
     return int(min(timeouts.get("read_secs") or default, timeouts.get("total_secs") or float("inf")))
 
 
 def targets(name: str, provider: Json, model_id: str, *, inherits: bool) -> list[Target]:
-    """One target for each of the provider's accounts."""
+    """Return one target for each of the provider's accounts."""
     models: list[Json] = provider.get("models") or []
     model: Json = next((m for m in models if model_id in names(m)), {"id": model_id})
     rates = _rates(model)
@@ -91,7 +91,7 @@ def _credential(provider: str, key: object, ambient: str | None, inherits: bool)
 
 
 def ambient_name(provider: str) -> str:
-    """The variable in which BitRouter looks for a catalog provider's key."""
+    """Return the variable in which BitRouter looks for a catalog provider's key."""
     special = {"google": "GEMINI_API_KEY", "aws-bedrock": "AWS_BEARER_TOKEN_BEDROCK"}
     return special.get(provider, provider.upper().replace("-", "_") + "_API_KEY")
 
@@ -122,13 +122,13 @@ def _protocols(provider: Json, model: Json) -> tuple[str, ...]:
 
 
 def _rates(model: Json) -> tuple[Rates, ...]:
-    """Where prices differ by protocol, the dearest table stands for all."""
+    """Read a model's rates. Where prices differ by protocol, the dearest table stands for all."""
     tables = [
         table
         for table in (model.get("pricing"), *lint.entries(model, "pricing_by_protocol").values())
         if table
     ]
-    found = []
+    result = []
     for table in tables:
         brackets = [
             table,
@@ -146,5 +146,5 @@ def _rates(model: Json) -> tuple[Rates, ...]:
             for bracket in brackets
         ]
         if all(rate["input"] is not None and rate["output"] is not None for rate in rates):
-            found.append(tuple(Rates.model_validate(rate) for rate in rates))
-    return max(found, key=lambda rates: rates[0].input + rates[0].output, default=())
+            result.append(tuple(Rates.model_validate(rate) for rate in rates))
+    return max(result, key=lambda rates: rates[0].input + rates[0].output, default=())

@@ -61,15 +61,15 @@ class _Walk:
             models += tier_models(policy)
         if not any(models):
             raise BadInput(f"`{name}` names no model.")
-        found = [chain for model in models if model for chain in self.chains(model, filters, (*seen, name))]
+        result = [chain for model in models if model for chain in self.chains(model, filters, (*seen, name))]
         if selection.get("policy"):  # a running router can be asked about a tier only without its filters
             for model in filter(None, models):
                 with suppress(BadInput):
-                    found += self.chains(model, (), (*seen, name))
-        return found
+                    result += self.chains(model, (), (*seen, name))
+        return result
 
     def chain(self, name: str, filters: tuple[Json, ...] = ()) -> Chain:
-        """The targets that one plain name tries, in order."""
+        """Return the targets that one plain name tries, in order."""
         provider, _, model = name.partition(":")
         if "~native/" in name:
             raise BadInput(f"`{name}` is a native registry selector, which benchgate cannot follow.")
@@ -107,7 +107,7 @@ class _Walk:
         return providers.targets(provider, self.providers.get(provider, {}), model, inherits=self.inherits)
 
     def _active(self, name: str) -> bool:
-        """A stored login switches a provider back on."""
+        """Say whether a provider is active. A stored login switches a provider back on."""
         provider = self.providers.get(name)
         return provider is not None and (
             provider.get("active") is not False or providers.is_subscription(name, provider)
@@ -130,12 +130,12 @@ class _Walk:
             listed = [item.get("catalog_id") or item["id"] for item in provider.get("models") or []]
             return model in listed or (not listed and bool(provider.get("auto_discover")))
 
-        found = [
+        result = [
             n
             for n, p in self.providers.items()
             if self._active(n) and self._passes(n, filters) and serves(n, p)
         ]
-        return sorted(found, key=lambda name: (_rank(self.providers[name], self.main), name))
+        return sorted(result, key=lambda name: (_rank(self.providers[name], self.main), name))
 
     def everything(self) -> list[Target]:
         listed = (
@@ -153,13 +153,13 @@ class _Walk:
         fusion = tools.get("fusion") or {}
         nested = [*(fusion.get("panel") or []), fusion.get("judge"), fusion.get("synthesizer")]
         nested += [dig(backend, "model") for backend in dig(tools, "web_search", "backends") or []]
-        found = [target for name in nested if name for chain in self.chains(name) for target in chain]
+        result = [target for name in nested if name for chain in self.chains(name) for target in chain]
         if tools.get("advisor") or tools.get("subagent") or tools.get("fusion") is not None:
-            found += self.everything()  # the request or the model may name any of them
+            result += self.everything()  # the request or the model may name any of them
         if self.policies and (decision := self.main.get("decision_model")):
             price = decision.get("pricing") or {}
             rates = [price.get("input_usd_per_million"), price.get("output_usd_per_million")]
-            found.append(
+            result.append(
                 Target(
                     provider=DECISION_MODEL,
                     model=decision.get("model") or "default",
@@ -170,11 +170,11 @@ class _Walk:
                     max_output_tokens=DECISION_OUTPUT_TOKENS,
                 )
             )
-        return found
+        return result
 
 
 def router_of(config: Config, name: str) -> tuple[Json, Json]:
-    """The selection and the request defaults of a router or preset."""
+    """Return the selection and the request defaults of a router or preset."""
     routers, presets = lint.entries(config.main, "routers"), lint.entries(config.main, "presets")
     short = name.removeprefix("@") if name.startswith("@") else name.removeprefix("bitrouter/")
     if short in routers:
@@ -215,7 +215,7 @@ def tier_models(policy: Json) -> list[str]:
 
 
 def is_fusion_alias(config: Config, entry: str) -> bool:
-    """`bro route` cannot answer for this name."""
+    """Say whether the entry is the alias of a fusion. `bro route` cannot answer for this name."""
     fusion = dig(config.main, "server_tools", "fusion")
     return fusion is not None and entry == (fusion.get("alias") or "bitrouter/fusion")
 
@@ -228,7 +228,10 @@ def of_config(
     live: LiveChains = (),
     known: dict[str, Json] | None = None,
 ) -> Reach:
-    """`known` are the providers with the catalog applied, and `live` is what a running router has shown."""
+    """Work out an entry model's reach.
+
+    `known` are the providers with the catalog applied, and `live` is what a running router has shown.
+    """
     walk = _Walk(config, bundled_policy, known or providers.resolved(config))
     tools = config.main.get("server_tools") or {}
     fusion = tools.get("fusion")
@@ -256,7 +259,10 @@ def of_config(
 
 
 def of_declared(names: list[str], known: dict[str, Json] | None = None) -> Reach:
-    """Any of the models may be tried, in any order. `known` are the catalog's providers."""
+    """Make the reach of declared models.
+
+    Any of the models may be tried, in any order. `known` are the catalog's providers.
+    """
 
     def target(name: str) -> Target:
         provider, _, model = name.partition(":")
@@ -271,7 +277,7 @@ def of_declared(names: list[str], known: dict[str, Json] | None = None) -> Reach
 
 
 def anywhere(known: dict[str, Json], model: str) -> Target:
-    """A catalog model whose provider only the running router knows, at the dearest that any asks."""
+    """Return a catalog model whose provider only the running router knows, at the dearest that any asks."""
     offers = [
         target
         for name, provider in known.items()
@@ -287,13 +293,13 @@ def anywhere(known: dict[str, Json], model: str) -> Target:
 
 
 def beyond(targets: list[Target], live: LiveChains) -> list[str]:
-    """What a running router would serve that `targets` lacks."""
+    """Return what a running router would serve that `targets` lacks."""
     hops = dict.fromkeys((provider, model) for chain in live for provider, model in chain)
     return [f"{p}:{m}" for p, m in hops if not any(t.provider == p and t.is_called(m, p) for t in targets)]
 
 
 def others(config: Config, reach: Reach) -> list[str]:
-    """The config's models that this entry model does not lead to."""
+    """Return the config's models that this entry model does not lead to."""
     inside = {target.name for target in reach.targets}
     return sorted(
         {target.name for target in _Walk(config, None, providers.resolved(config)).everything()} - inside

@@ -37,7 +37,7 @@ A copy of the database may lack that table, and a database user may not be allow
 
 
 def fetch(source: str, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
-    """The records with these request ids; or, with none given, all from `since` on."""
+    """Return the records with these request ids; or, with none given, all from `since` on."""
     name = source
     if source.partition(":")[0] in secrets.SCHEMES:
         source = secrets.resolve(source).removeprefix("sqlite://")
@@ -60,7 +60,7 @@ def fetch(source: str, *, ids: Collection[str] | None = None, since: str = "") -
 
 
 def host(source: str) -> str | None:
-    """The database server that holds the records. None for a file."""
+    """Return the database server that holds the records. None for a file."""
     if source.partition(":")[0] in secrets.SCHEMES:
         source = secrets.resolve(source)
     if not source.startswith(("postgres://", "postgresql://")):
@@ -70,7 +70,7 @@ def host(source: str) -> str | None:
 
 
 def is_local(source: str) -> bool:
-    """Whether reading the records sends no password to another machine."""
+    """Say whether reading the records sends no password to another machine."""
     server = host(source)
     return not server or server.startswith("/") or probe.is_loopback_host(server)
 
@@ -108,7 +108,7 @@ async def _from_postgres(url: str, ids: Collection[str] | None, since: str) -> l
 
 
 def _lines(path: Path) -> Iterator[Json]:
-    """Rows of a file that the router may still be writing."""
+    """Yield rows of a file that the router may still be writing."""
     for line in files.bounded_lines(path):
         with suppress(ValueError):
             if isinstance(row := files.parse(line), dict):
@@ -116,7 +116,7 @@ def _lines(path: Path) -> Iterator[Json]:
 
 
 def _record(row: Json) -> Json:
-    """The router stores an unknown cost as 0. Here it is null."""
+    """Keep the fields that we use of a record. The router stores an unknown cost as 0. Here it is null."""
     record = {name: row.get(name) for name in _KEPT.split()}
     computed = row.get("estimated_charge_micro_usd") if row.get("charge_status") == "computed" else None
     record["charge"] = row.get("final_charge_micro_usd", computed)
@@ -142,7 +142,7 @@ def _parsed(value: object) -> Json:
 
 
 def usage(record: Json) -> Usage | None:
-    """The provider's own count, or None where the router guessed or has none."""
+    """Return the provider's own count, or None where the router guessed or has none."""
     if record["usage_origin"] not in ("provider_reported", "authoritative_receipt"):
         return None
     raw, buckets = record.get("raw_usage") or {}, _buckets(record)
@@ -153,29 +153,29 @@ def usage(record: Json) -> Usage | None:
 
 
 def _buckets(record: Json) -> Usage | None:
-    """The router's reading of the usage, if it adds up."""
+    """Return the router's reading of the usage, if it adds up."""
     prompt, completion, read, written, reasoning = (
         record[f"{name}_tokens"] or 0
         for name in ("prompt", "completion", "cache_read", "cache_write", "reasoning")
     )
-    found = Usage(prompt - read - written, read, written, completion - reasoning, reasoning)
-    agree = record["uncached_input_tokens"] in (None, found.input) and record["output_tokens"] in (
+    result = Usage(prompt - read - written, read, written, completion - reasoning, reasoning)
+    agree = record["uncached_input_tokens"] in (None, result.input) and record["output_tokens"] in (
         None,
-        found.output,
+        result.output,
     )
     is_free = bool(record["error"]) or record["charge_status"] == "not_charged"
-    return found if agree and min(found.input, found.output) >= 0 and (prompt or is_free) else None
+    return result if agree and min(result.input, result.output) >= 0 and (prompt or is_free) else None
 
 
 def billed_usd(record: Json) -> float | None:
-    """What the provider itself says that the request cost."""
+    """Return what the provider itself says that the request cost."""
     if record["usage_origin"] == "authoritative_receipt":
         return 0 if record["charge_status"] == "not_charged" else money.usd(record["charge"])
     return record.get("billed_usd")
 
 
 def charge(record: Json) -> int | None:
-    """The router's own sum, unless it misread the usage."""
+    """Return the router's own sum, unless it misread the usage."""
     return record["charge"] if usage(record) == _buckets(record) else None
 
 
@@ -185,7 +185,10 @@ def decision_usage(record: Json) -> Usage | None:
 
 
 def decisions(log: Path, ids: Collection[str]) -> list[Json]:
-    """The policy's decision for each of our requests. The log names a request only by a hash of its id."""
+    """Return the policy's decision for each of our requests.
+
+    The log names a request only by a hash of its id.
+    """
     prefix = b"bitrouter.ingress-request-id.v1\0"
     by_hash = {"sha256:" + hashlib.sha256(prefix + id.encode()).hexdigest(): id for id in ids}
     return [

@@ -34,9 +34,9 @@ def _get(url: str) -> httpx.Response:
 def _listing(which: str) -> Json:
     url = f"{os.environ.get('BENCHGATE_RELEASES_URL') or OFFICIAL_RELEASES}/{which}"
     try:
-        found = _get(url).json()
-        assets = {asset["name"]: dict(asset) for asset in found["assets"]}
-        return {"version": Release(version=found["tag_name"]).version, "assets": assets}
+        result = _get(url).json()
+        assets = {asset["name"]: dict(asset) for asset in result["assets"]}
+        return {"version": Release(version=result["tag_name"]).version, "assets": assets}
     except (ValueError, KeyError, TypeError):
         raise BadInput(f"{url} does not describe a release. {_ASK}") from None
 
@@ -49,7 +49,7 @@ def _order(version: str) -> tuple[list[int], bool, list[tuple[str, int]]]:
 
 
 def pinned(spec: Release | None) -> Release:
-    """The release that was asked for, or the latest stable one."""
+    """Return the release that was asked for, or the latest stable one."""
     release = spec or Release(version=_listing("latest")["version"])
     if _order(release.version) < _order(PINNED):
         which = "`endpoint.aws.release`" if spec else "The latest stable BitRouter"
@@ -70,9 +70,9 @@ def archive(release: Release, architecture: str) -> Archive:
     published = str(assets[name].get("digest") or "")
     if not published and (beside := assets.get(f"{name}.sha256")):
         published = _get(beside["browser_download_url"]).text
-    found = re.search(r"\b[0-9a-f]{64}\b", published)
-    if found and release.sha256 not in (None, found[0]):
-        raise BadInput(f"`endpoint.aws.release.sha256` is not {found[0]}, which {name} is published with.")
-    if not (sha256 := found[0] if found else release.sha256):
+    match = re.search(r"\b[0-9a-f]{64}\b", published)
+    if match and release.sha256 not in (None, match[0]):
+        raise BadInput(f"`endpoint.aws.release.sha256` is not {match[0]}, which {name} is published with.")
+    if not (sha256 := match[0] if match else release.sha256):
         raise BadInput(f"BitRouter {release.version} publishes no checksum for {name}. {_ASK}")
     return Archive(version=release.version, url=assets[name]["browser_download_url"], sha256=sha256)

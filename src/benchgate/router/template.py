@@ -38,7 +38,7 @@ class Fetched:
 
 
 def fetch(template: Template, version: str, revision: str | None) -> Fetched:
-    """The template at the binary's commit, or else its tag.
+    """Return the template at the binary's commit, or else its tag.
 
     Only a fixed revision is served from the cache.
     """
@@ -70,9 +70,9 @@ def _download(repo: str, refs: list[str], folder: str, kept: Path, *, must_be: s
             if fetched.returncode == 0:
                 break
         else:
-            said = processes.output_tail(fetched.stderr)
+            message = processes.output_tail(fetched.stderr)
             raise BadInput(
-                f"Cannot fetch the routing template from {repo} at {' or '.join(refs)}: {said}\n{RECIPE}"
+                f"Cannot fetch the routing template from {repo} at {' or '.join(refs)}: {message}\n{RECIPE}"
             )
         commit = processes.output([*git, "rev-parse", "FETCH_HEAD^{commit}"], "Git failed").strip()
         if must_be and commit != must_be:
@@ -93,7 +93,7 @@ def rejected(origin: str, error: BadInput) -> BadInput:
 
 
 def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
-    """The config's class, and its difference in meaning from the template."""
+    """Return the config's class, and its difference in meaning from the template."""
     old, new = template.model_dump(), candidate.model_dump()
     changed = trees.changes(old, new)
     if not changed:
@@ -108,6 +108,6 @@ def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
 
 
 def _names(source: Config) -> set[str]:
-    """The entry points and policies by which a config is recognised as descending from another."""
+    """Return the entry points and policies by which a config is recognised as descending from another."""
     sections = (source.main.get("presets"), source.main.get("routers"), trees.dig(source.lock, "policies"))
     return {name for section in sections for name in section or {}}

@@ -72,6 +72,6 @@ def routers_of(plan: Plan) -> Routers | None:
 
 
 def spend_is_unseen(plan: Plan) -> bool:
-    """Whether the plan's calls pass by the meter, to a router whose records we cannot read."""
+    """Say whether the plan's calls pass by the meter, to a router whose records we cannot read."""
     terms = _Metering.of(plan)
     return terms.metering == "direct" and not (terms.routers and terms.routers.has_records)

@@ -80,7 +80,7 @@ def history(run: Run) -> list[Record]:
 
 
 def latest_plan(run: Run) -> Plan:
-    """The plan under which the run last spent, with the jobs and budget of its last resume."""
+    """Return the plan under which the run last spent, with the jobs and budget of its last resume."""
     plans = [record["plan"] for record in history(run)]
     plans = [
         plan for plan in plans if plan["action"] in ("run", "resume")
@@ -97,7 +97,7 @@ def is_claimed(run: Run, flow_run: str) -> bool:
 
 
 def was_paused(run: Run, flow_run: str) -> bool:
-    """Whether a pause has ended this flow run's approval, and it has had no other since."""
+    """Say whether a pause has ended this flow run's approval, and it has had no other since."""
     return any(run.approvals.glob(f"{flow_run}.paused-*.json")) and not is_claimed(run, flow_run)
 
 

@@ -74,7 +74,7 @@ class EventLog:
         self.path = path
 
     def append(self, event: Event) -> None:
-        """Only the process that owns the run may call this."""
+        """Append an event. Only the process that owns the run may call this."""
         jsonl.append(self.path, event.model_dump(mode="json"))
 
     def of[E: Event](self, *types: type[E]) -> list[E]:

@@ -144,7 +144,7 @@ class Run:
         return state
 
     def update(self, **changes: Unpack[RunState]) -> None:
-        """Only the process that owns the run may call this."""
+        """Change the run's state. Only the process that owns the run may call this."""
         before = self.recorded() if self.exists else {}
         files.write_json(self._state, {**before, **changes, "updated_at": files.now()})
 

@@ -19,14 +19,17 @@ class Install(BaseModel):
     env: dict[str, str] = {}
 
     def run(self) -> None:
-        """For `carry_out`, and for set-up that the user starts by hand, such as `make conformance`."""
+        """Run the install's commands.
+
+        This is for `carry_out`, and for set-up that the user starts by hand, such as `make conformance`.
+        """
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{self.folder}.lock"):
             for command in self.commands:
                 result = processes.run(command, env=processes.installer_env() | self.env, timeout=3600)
                 if result.returncode:
-                    said = processes.output_tail(result.stdout + result.stderr)
-                    raise BenchgateError(f"Could not install {self.what}: {said}")
+                    message = processes.output_tail(result.stdout + result.stderr)
+                    raise BenchgateError(f"Could not install {self.what}: {message}")
 
 
 class _Named(Terms):

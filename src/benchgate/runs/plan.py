@@ -39,7 +39,10 @@ type RowKey = Literal[
 
 
 def when_set() -> Any:
-    """The default of an optional term. Unset, it stays out of the digest, so that no approval is voided."""
+    """Return the default of an optional term.
+
+    Unset, it stays out of the digest, so that no approval is voided.
+    """
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -59,7 +62,7 @@ class Budget(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, ceiling: int, limits: BaseModel | None) -> "Budget":
-        """With a spec's `limits`."""
+        """Make a budget with a spec's `limits`."""
         return cls(ceiling=ceiling, **(limits.model_dump() if limits else {}))
 
 
@@ -179,14 +182,17 @@ class Plan(BaseModel, Generic[T, N]):
         return self.digest[:CODE_LENGTH]
 
     def answers_to(self, code: str) -> bool:
-        """Whether `code` is the digest, or at least its first six characters."""
+        """Say whether `code` is the digest, or at least its first six characters."""
         code = code.strip().lower().removeprefix("sha256:")
         return len(code) >= CODE_LENGTH and hmac.compare_digest(
             code.encode(), self.digest[: len(code)].encode()
         )
 
     def changes_since(self, earlier: "Plan", *, ignore: tuple[str, ...] = ()) -> list[str]:
-        """`ignore` holds dotted paths into the terms, in which `*` stands for any key or position."""
+        """List the terms that differ.
+
+        `ignore` holds dotted paths into the terms, in which `*` stands for any key or position.
+        """
         paths = [tuple(path.split(".")) for path in ignore]
 
         def is_under(place: trees.Place, path: tuple[str, ...]) -> bool:

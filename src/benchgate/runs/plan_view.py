@@ -28,7 +28,9 @@ def as_markdown(plan: Plan) -> str:
 
 
 def dialog(plan: Plan, *, link: str | None, remarks: list[str]) -> str:
-    """The money first, then each warning, and the code last, just above the field that takes it."""
+    """Write the dialog: the money first, then each warning, and the code last, just above the field that
+    takes it.
+    """
     spending = [
         f"**Up to {markdown(money.show(plan.budget.ceiling))}** for **{plan.trials:,} trials**",
         f"Models: {markdown(some(plan.reachable))}",

@@ -14,7 +14,7 @@ def new_id() -> str:
 
 
 def known() -> list[Run]:
-    """Every run that was started under this user and is still there, oldest first."""
+    """Return every run that was started under this user and is still there, oldest first."""
     entries = sorted((files.home() / "runs").glob("*.json"))
     return [run for entry in entries if (run := Run(Path(files.read_json(entry)["folder"]))).exists]
 
@@ -24,7 +24,7 @@ def under(output: Path) -> list[Run]:
 
 
 def find(name: str) -> Run:
-    """A run by its folder or its id."""
+    """Find a run by its folder or its id."""
     if (run := Run(Path(name).expanduser().resolve())).exists:
         return run
     by_id = {run.id: run for run in known()}

@@ -27,7 +27,7 @@ class Command:
     argv: list[str]
 
     def __str__(self) -> str:
-        """On one line, with nothing that a terminal would hide."""
+        """Show the command on one line, with nothing that a terminal would hide."""
         text = f"{self.setting}: {shlex.join(self.argv)}"
         return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
@@ -46,7 +46,7 @@ def describe(source: Path, commands: list[Command]) -> str:
 
 
 def commands_in(section: object, place: Place = ()) -> Iterator[Command]:
-    """Each `command` setting of a spec, at any depth, and the Makefile of a benchmark's `checkout`."""
+    """Yield each `command` setting of a spec, at any depth, and the Makefile of a benchmark's `checkout`."""
     if isinstance(section, BaseModel):
         for name, value in section:
             if name == "command" and value:
@@ -76,7 +76,10 @@ def remember(command: Command) -> None:
 
 
 def is_own(run: Run) -> bool:
-    """Whether this user started the run and it was approved. A folder that somebody sent is not their own."""
+    """Say whether this user started the run and it was approved.
+
+    A folder that somebody sent is not their own.
+    """
     started_here = any(known.folder.resolve() == run.folder.resolve() for known in registry.known())
     return started_here and bool(approval.history(run))
 

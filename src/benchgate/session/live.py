@@ -29,7 +29,10 @@ class Session:
         direct: bool = False,
         script: Script | None = None,
     ) -> None:
-        """`routes` maps each job to its route. `script` answers for the models that are simulated."""
+        """Start the routers.
+
+        `routes` maps each job to its route. `script` answers for the models that are simulated.
+        """
         self.approval, self.run, self.cloud = execution.approval, execution.run, execution.cloud
         self.stop_signal, self.progress = execution.stop_signal, execution.progress
         self.outages = 0

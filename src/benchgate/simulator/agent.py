@@ -14,14 +14,17 @@ _FAILS = "cat /app/README.md"
 
 
 def answer(name: str, body: Json) -> ScriptedAnswer | None:
-    """What the demo's model of that size says to a request. None means that it is overloaded."""
+    """Return what the demo's model of that size says to a request. None means that it is overloaded."""
     return next_step(SMALL if "small" in name else LARGE, name, body, DEMO, Habits(), SEED)
 
 
 def next_step(
     model: Model, name: str, body: Json, tasks: Sequence[Task], habits: Habits, seed: int
 ) -> ScriptedAnswer | None:
-    """The reply depends on the history alone, so that another model can take over at any turn."""
+    """Take the agent's next step.
+
+    The reply depends on the history alone, so that another model can take over at any turn.
+    """
     text = json.dumps(body)
     task = next((task for task in tasks if json.dumps(task.instruction)[1:-1] in text), None)
     if task and task.name in model.overloaded_on:
@@ -52,7 +55,7 @@ def next_step(
 
 
 def _detours(task: Task, habits: Habits) -> list[str]:
-    """The commands that come before the one that counts."""
+    """Return the commands that come before the one that counts."""
     if habits.turns > 1:
         return [task.first_try or _FAILS, *(f"ls /app # look {n}" for n in range(1, habits.turns - 1))]
     return [task.first_try] if task.first_try and habits.failed_commands else []

@@ -90,7 +90,7 @@ def _enveloped(vendor: Vendor, status: int, code: str, message: str) -> Failure:
 
 
 def through_router(failure: Failure) -> tuple[Failure, bool]:
-    """What BitRouter's client gets for a provider's error, and whether the next hop is tried first."""
+    """Return what BitRouter's client gets for a provider's error, and whether the next hop is tried first."""
     if failure.status == 400:
         return failure, False
     if failure.status == 429:

@@ -61,7 +61,7 @@ class Model:
     """The tasks on which it always answers 503, so that a route has something to fall back from."""
 
     def cost(self, usage: Usage, *, priority: bool = False) -> int:
-        """Micro-dollars for one call."""
+        """Return micro-dollars for one call."""
         price = self.price
         if self.long_context and usage.prompt > self.long_context[0]:
             price = self.long_context[1]

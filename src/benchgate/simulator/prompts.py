@@ -33,19 +33,21 @@ def tokens(text: str) -> int:
 
 
 def blocks(body: Json) -> list[Block]:
-    """The prompt in the order that a model reads it: tools, instructions, then each part of each message."""
-    found = [
+    """Return the prompt in the order that a model reads it: tools, instructions, then each part of each
+    message.
+    """
+    result = [
         *_parts("tool", body.get("tools")),
         *_parts("system", body.get("system") or body.get("instructions")),
     ]
     history = body.get("messages") or body.get("input") or []
     for item in [{"role": "user", "content": history}] if isinstance(history, str) else history:
-        found += _parts(item.get("role", ""), item.get("content"))
+        result += _parts(item.get("role", ""), item.get("content"))
         if rest := {key: value for key, value in item.items() if key not in ("role", "content")}:
-            found += _parts("", [rest])
-    if found and body.get("cache_control"):
-        found[-1] = Block(found[-1].text, body["cache_control"].get("ttl", "5m"))
-    return found
+            result += _parts("", [rest])
+    if result and body.get("cache_control"):
+        result[-1] = Block(result[-1].text, body["cache_control"].get("ttl", "5m"))
+    return result
 
 
 def _parts(role: str, content: Any) -> Iterator[Block]:
@@ -71,7 +73,9 @@ class Cache:
         """For each prefix: when it was last used, and how many seconds it lives after that."""
 
     def automatic(self, account: str, model: Model, prompt: list[Block]) -> Usage:
-        """As OpenAI does it: the longest prefix seen before is read, and the rest is stored."""
+        """Cache a prompt as OpenAI does it: the longest prefix seen before is read, and
+        the rest is stored.
+        """
         text, step = "".join(block.text for block in prompt), STEP_TOKENS * BYTES_PER_TOKEN
         steps = [text[end - step : end] for end in range(step, len(text) + 1, step)]
         prefixes = [p for p in _prefixes(account, model, steps) if p[1] >= model.cache_minimum]
@@ -82,7 +86,7 @@ class Cache:
         return Usage(input=length(prompt) - read - written, cache_read=read, cache_write=written)
 
     def marked(self, account: str, model: Model, prompt: list[Block]) -> Usage:
-        """As Anthropic does it: nothing past the last mark."""
+        """Cache a prompt as Anthropic does it: nothing past the last mark."""
         prefixes = list(_prefixes(account, model, [block.text for block in prompt]))
         marks = [
             (n, block.mark)
@@ -102,7 +106,7 @@ class Cache:
         return Usage(length(prompt) - cached, read, cached - read, cache_write_1h=for_an_hour - read)
 
     def _use(self, key: bytes) -> bool:
-        """Whether the entry is alive. Using it starts its lifetime again."""
+        """Say whether the entry is alive. Using it starts its lifetime again."""
         used, lifetime = self._entries.get(key, (0, 0))
         if alive := bool(lifetime) and self._clock() - used < lifetime:
             self._entries[key] = (self._clock(), lifetime)
@@ -110,7 +114,7 @@ class Cache:
 
 
 def _prefixes(account: str, model: Model, pieces: list[str]) -> Iterator[tuple[bytes, int]]:
-    """A key and a length in tokens for each prefix that ends with a piece."""
+    """Yield a key and a length in tokens for each prefix that ends with a piece."""
     digest, size = hashlib.sha256(f"{account} {model.name} ".encode()), 0
     for piece in pieces:
         digest.update(piece.encode())

@@ -52,7 +52,10 @@ class Provider:
         self._counting = threading.Lock()
 
     def model(self, name: str) -> Model:
-        """A name that is not in `models` is the small model if it says so, and otherwise the large one."""
+        """Find a model.
+
+        A name that is not in `models` is the small model if it says so, and otherwise the large one.
+        """
         return self.models.get(name) or self.models["small" if "small" in name else "large"]
 
     def change(self, name: str, **fields: Any) -> None:
@@ -83,7 +86,7 @@ class Provider:
         )
 
     def call(self, name: str, request: Request) -> tuple[ScriptedAnswer | Failure | None, str | None]:
-        """The model's reply, if it gives one, and the kind of mishap that befell the call."""
+        """Return the model's reply, if it gives one, and the kind of mishap that befell the call."""
         model = self.model(name)
         with self._counting:
             mishap = next((mishap for mishap in self._mishaps if mishap.hits(name, request.body)), None)
@@ -94,19 +97,19 @@ class Provider:
             mishap.wait()
         if kind in ("hang", "html"):
             return None, kind
-        if not (said := self.answer(name, request.body)):
+        if not (answer := self.answer(name, request.body)):
             return errors.error(model.vendor, "overloaded"), None
-        if not said.usage:
+        if not answer.usage:
             prompt = prompts.blocks(request.body)
             if refusal := _refusal(model, request.body, prompt):
                 return refusal, None
-            said = self._counted(model, request, prompt, said)
-        said = self._billed(name, request, said, kind)
+            answer = self._counted(model, request, prompt, answer)
+        answer = self._billed(name, request, answer, kind)
         if mishap and kind == "silence":
             mishap.wait()
         if kind == "drop":
             return None, kind
-        return said, kind
+        return answer, kind
 
     def snapshot_name(self, name: str) -> str:
         dated = re.search(r"-\d{4}-?\d\d-?\d\d$", name)
@@ -116,9 +119,11 @@ class Provider:
         return agent.next_step(self.model(name), name, body, self.tasks, self.habits, self.seed)
 
     def _counted(
-        self, model: Model, request: Request, prompt: list[prompts.Block], said: ScriptedAnswer
+        self, model: Model, request: Request, prompt: list[prompts.Block], answer: ScriptedAnswer
     ) -> ScriptedAnswer:
-        """`said` with its usage and its reasoning, cut short if the request allows too little output."""
+        """Return `answer` with its usage and its reasoning, cut short if the request allows too little
+        output.
+        """
         body, habits = request.body, self.habits
         usage = Usage(input=prompts.length(prompt))
         if request.protocol == "messages" and habits.cache_control:
@@ -133,30 +138,30 @@ class Provider:
                 reasoning = 0
         elif (body.get("reasoning_effort") or dig(body, "reasoning", "effort")) == "none":
             reasoning = 0
-        output = prompts.tokens(json.dumps(said.tool) if said.tool else said.text)
+        output = prompts.tokens(json.dumps(answer.tool) if answer.tool else answer.text)
         cap = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
         if cap and reasoning + output > cap:
             reasoning, output = min(reasoning, cap), max(cap - reasoning, 0)
-            said = replace(
-                said, text=said.text[: output * prompts.BYTES_PER_TOKEN], tool=None, truncated=True
+            answer = replace(
+                answer, text=answer.text[: output * prompts.BYTES_PER_TOKEN], tool=None, truncated=True
             )
         return replace(
-            said,
+            answer,
             usage=replace(usage, output=output, reasoning=reasoning),
             thought=f"I have read {usage.prompt} tokens." if shown and reasoning else "",
         )
 
     def _billed(
-        self, name: str, request: Request, said: ScriptedAnswer, mishap: str | None
+        self, name: str, request: Request, answer: ScriptedAnswer, mishap: str | None
     ) -> ScriptedAnswer:
-        model, usage = self.model(name), said.usage
+        model, usage = self.model(name), answer.usage
         assert usage
         if mishap == "cut":
             usage = replace(usage, output=usage.output // 2)
         priority = request.body.get("service_tier") == "priority"
         cost = model.cost(usage, priority=priority)
         self.charges.append(Charge(request.id, name, usage, cost, mishap))
-        return replace(said, vendor=model.vendor, cost=cost)
+        return replace(answer, vendor=model.vendor, cost=cost)
 
 
 def _refusal(model: Model, body: Json, prompt: list[prompts.Block]) -> Failure | None:

@@ -40,7 +40,7 @@ def render(protocol: str, answer: ScriptedAnswer, *, stream: bool) -> bytes:
 
 
 def render_unfinished(protocol: str, answer: ScriptedAnswer) -> bytes:
-    """A stream up to its last piece of content, with no finish reason and no final usage."""
+    """Return a stream up to its last piece of content, with no finish reason and no final usage."""
     _, events = _PROTOCOLS[protocol](answer, uuid.uuid4().hex, reported_usage(protocol, answer))
     return _stream(events[: {"chat": -2, "responses": -2, "messages": -3}[protocol]])
 

@@ -114,7 +114,7 @@ class Handler(BaseHTTPRequestHandler):
     def send(
         self, status: int, body: bytes, content_type: str = "application/json", missing: int = 0
     ) -> None:
-        """`missing` bytes more are promised than are sent."""
+        """Send a reply. `missing` bytes more are promised than are sent."""
         self.send_response(status)
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(body) + missing))

@@ -101,7 +101,7 @@ TASKS = (
 
 
 def numbered(count: int) -> list[Task]:
-    """As many distinct tasks as a study needs."""
+    """Return as many distinct tasks as a study needs."""
     return [
         _prints(f"square-{n}", f"Work out the square of {n}.", f"echo $(({n} * {n}))", str(n * n))
         for n in range(1, count + 1)
@@ -139,7 +139,7 @@ def write(
 
 
 def dataset(*, image: str | None, needs_image: bool, chosen: Sequence[Task] = TASKS) -> Path:
-    """The tasks as a dataset, in the cache."""
+    """Write the tasks as a dataset, in the cache."""
     dockerfile = DOCKERFILE if needs_image and not image else None
     folder = files.cache() / "tasks" / files.digest([repr(chosen), image, dockerfile])[:12] / "benchgate-demo"
     for task in chosen:

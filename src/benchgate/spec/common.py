@@ -39,7 +39,7 @@ class Common(Section):
 
     @classmethod
     def missing(cls, data: dict[str, Any]) -> dict[str, str]:
-        """The choices that `data` leaves open."""
+        """Return the choices that `data` leaves open."""
         return {name: hint for name, hint in cls.CHOICES.items() if data.get(name) in (None, "", {}, [])}
 
 

@@ -31,7 +31,7 @@ def as_reference(value: str, info: ValidationInfo) -> str:
 
 
 def as_word(value: object) -> object:
-    """`Claude Code` is `claude-code`. An import path keeps its case."""
+    """Normalize a word. `Claude Code` is `claude-code`. An import path keeps its case."""
     if isinstance(value, str) and ":" not in value:
         return re.sub(r"[\s_]+", "-", value.strip().lower())
     return value
@@ -93,7 +93,7 @@ class Section(BaseModel):
 
     @classmethod
     def shorthand(cls, value: object) -> object:
-        """The mapping that a bare value stands for."""
+        """Return the mapping that a bare value stands for."""
         return value
 
     def exactly_one(self, *names: str) -> Self:

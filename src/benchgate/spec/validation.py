@@ -22,10 +22,10 @@ def literal_secrets(document: Document, *, skip: tuple[str, ...] = ()) -> list[s
 
 
 def explain(error: ValidationError, document: Document, *, ignore: set[str] | None = None) -> list[str]:
-    """Pydantic's findings with file and line. No value is repeated, since one may be a key."""
-    found = [item for item in error.errors() if not (item["loc"] and item["loc"][0] in (ignore or ()))]
-    found = [item for item in found if "literal[False]" not in item["loc"]]
-    return [_explain(item, document) for item in found]
+    """Return Pydantic's findings with file and line. No value is repeated, since one may be a key."""
+    result = [item for item in error.errors() if not (item["loc"] and item["loc"][0] in (ignore or ()))]
+    result = [item for item in result if "literal[False]" not in item["loc"]]
+    return [_explain(item, document) for item in result]
 
 
 def _explain(item: ErrorDetails, document: Document) -> str:

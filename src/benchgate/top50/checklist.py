@@ -14,15 +14,18 @@ MAX_UPLOAD_BYTES = 25 << 20
 
 
 def result_of(run: Run) -> result.Top50Result:
-    if not (found := result.of(run)):
+    if not (kept := result.of(run)):
         raise BadInput(f"Run {run.id} has no submission yet. See `benchgate status {run.id}`.")
     if not kept_file(run).is_file():
         raise BadInput(f"Run {run.id} lacks its copy of the submission, which an export leaves out.")
-    return found
+    return kept
 
 
 def items(run: Run, folder: Path | None = None) -> list[Item]:
-    """The validator and the version are asked afresh, of `folder` or else of the run's own checkout."""
+    """Check a result against the upload's conditions.
+
+    The validator and the version are asked afresh, of `folder` or else of the run's own checkout.
+    """
     found = result_of(run)
     assert found.checkout
     source = checkout.inspect(folder or found.checkout)

@@ -40,14 +40,17 @@ _COUNTERS = {
 
 
 def make(folder: Path, *words: str) -> list[str]:
-    """The Makefile takes its own place from PWD, which `-C` does not set."""
+    """Make the command for a target. The Makefile takes its own place from PWD, which `-C` does not set."""
     return ["make", "--no-print-directory", "-C", str(folder), f"PWD={folder}", *words]
 
 
 def python(
     folder: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float = 120
 ) -> subprocess.CompletedProcess[str]:
-    """The checkout's own client, which needs only the standard library. It leaves no bytecode there."""
+    """Make the command for the checkout's own client, which needs only the standard library.
+
+    It leaves no bytecode there.
+    """
     own = {"PYTHONPATH": str(folder), "PYTHONUTF8": "1", **(env or {})}
     return processes.run([sys.executable, "-B", "-S", *words], env=own, timeout=timeout)
 
@@ -84,12 +87,12 @@ def inspect(folder: Path) -> Checkout:
 
 
 def _counters(folder: Path) -> Counters:
-    """The checkout's own, so that the worst case follows a change in them."""
+    """Read the budget's counters: the checkout's own, so that the worst case follows a change in them."""
     if not (folder / "benchmark" / "top50_budget.py").is_file():
         return Counters()
-    said = python(folder, "-c", _ASK_LIMITS)
+    message = python(folder, "-c", _ASK_LIMITS)
     try:
-        limits = json.loads(said.stdout)
+        limits = json.loads(message.stdout)
         return Counters(**{name: dig(limits, *place) for name, place in _COUNTERS.items()})
     except ValueError:
         raise BadInput(
@@ -99,7 +102,7 @@ def _counters(folder: Path) -> Counters:
 
 
 def history(folder: Path) -> tuple[str | None, bool]:
-    """The commit, if git knows one, and whether a tracked file differs from it."""
+    """Return the commit, if git knows one, and whether a tracked file differs from it."""
     git = ["git", "--no-optional-locks", "-C", str(folder)]
     head = processes.run([*git, "rev-parse", "--short", "HEAD"])
     if head.returncode or not (folder / ".git").exists():
@@ -127,7 +130,7 @@ class Version:
 
 
 def version(own: str) -> Version:
-    """The checkout's version beside upstream's. A login page or an error is no version."""
+    """Return the checkout's version beside upstream's. A login page or an error is no version."""
     url = os.environ.get(UPSTREAM_VARIABLE) or UPSTREAM
     try:
         reply = httpx.get(url, timeout=10, follow_redirects=True, verify=url.lower().startswith("https"))
@@ -151,14 +154,14 @@ class Verdict(BaseModel):
 
 def validate(folder: Path, submission: Path) -> Verdict:
     done = python(folder, "-m", "benchmark.submit", "--predictions", str(submission), "--dry-run")
-    said = secrets.redact((done.stderr if done.returncode else done.stdout).strip())
-    if done.returncode and not said.startswith("✗"):
-        said = f"✗ the validator exited with {done.returncode}: {processes.output_tail(said, 1)}"
-    return Verdict(valid=not done.returncode, said=said)
+    message = secrets.redact((done.stderr if done.returncode else done.stdout).strip())
+    if done.returncode and not message.startswith("✗"):
+        message = f"✗ the validator exited with {done.returncode}: {processes.output_tail(message, 1)}"
+    return Verdict(valid=not done.returncode, said=message)
 
 
 def verified(folder: Path, digest: str, ids: list[str]) -> tuple[int, Path] | None:
-    """The scorer's count and its file: a board entry for one of our uploads, or a local scoring."""
+    """Return the scorer's count and its file: a board entry for one of our uploads, or a local scoring."""
     for path in (*sorted(folder.glob("site/results/*.json")), *sorted(folder.glob("results/scored/*.json"))):
         with suppress(OSError, ValueError):
             entry = json.loads(path.read_bytes())

@@ -28,15 +28,15 @@ _DIAGNOSTICS = "Diagnostics only. The board ranks by verified bugs and by nothin
 def read(path: Path) -> Study | None:
     if not submission.looks_like_one(path):
         return None
-    found = Top50Result(path=path, summary=submission.read(path))
+    result = Top50Result(path=path, summary=submission.read(path))
     return Study(
-        title=f"Top50: {found.summary.model}",
+        title=f"Top50: {result.summary.model}",
         arms=[],
         provenance=[("Source", str(path))],
         limits=[
             "Rankability is the file's own word. `benchgate top50 validate` asks the benchmark's validator."
         ],
-        own=present(found),
+        own=present(result),
     )
 
 
@@ -52,13 +52,13 @@ def _headline(result: Top50Result, verified: tuple[int, Path] | None, *, live: b
 
 
 def present(
-    found: Top50Result, verified: tuple[int, Path] | None = None, *, live: bool = False
+    result: Top50Result, verified: tuple[int, Path] | None = None, *, live: bool = False
 ) -> WorkloadSection:
-    """The checkpoint of a `live` run says run_error, though nothing has failed."""
-    summary, why_not = found.summary, found.unrankable
+    """Present a result. The checkpoint of a `live` run says run_error, though nothing has failed."""
+    summary, why_not = result.summary, result.unrankable
     claimed, done = summary.claimed_bugs, f"{summary.completed} of {EPISODES}"
     partial = f" ({len(summary.claims)} so far in the checkpoint)" if summary.claims else ""
-    verdict = found.verdict and ("accepts it" if found.verdict.valid else "; ".join(found.verdict.reasons))
+    verdict = result.verdict and ("accepts it" if result.verdict.valid else "; ".join(result.verdict.reasons))
     rows = [
         ["Completed episodes", done],
         ["Rankable", "not yet" if live else f"no: {'; '.join(why_not)}" if why_not else "yes"],
@@ -67,12 +67,12 @@ def present(
         ["Verified bugs", f"{verified[0]}, by {verified[1]}" if verified else "unknown until it is scored"],
         ["Cap hits", ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in summary.cap_hits.items())],
         ["Validator", verdict or "not run"],
-        ["File", str(found.path)],
+        ["File", str(result.path)],
     ]
     contract = [[name, value or "unknown"] for name, value in summary.contract.model_dump().items()]
     tokens = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (summary.tokens or {}).items())
     return WorkloadSection(
-        headline=_headline(found, verified, live=live),
+        headline=_headline(result, verified, live=live),
         tables=[
             Table("Result", ["Figure", "Value"], rows, "A cap hit is an episode that used all of a counter."),
             Table("Contract", ["Field", "Value"], [["model", summary.model], *contract]),
@@ -89,8 +89,9 @@ def present(
             "run_error": None if live else summary.run_error,
             "cap_hits": summary.cap_hits,
             "tokens": summary.tokens,
-            "validator": found.verdict and {"valid": found.verdict.valid, "reasons": found.verdict.reasons},
-            "submission": str(found.path),
+            "validator": result.verdict
+            and {"valid": result.verdict.valid, "reasons": result.verdict.reasons},
+            "submission": str(result.path),
         },
         scored=False,
         resumable=False,

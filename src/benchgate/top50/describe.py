@@ -14,7 +14,7 @@ def plan(
     spec: Top50Spec,
     terms: Top50Terms,
     budget: Budget,
-    found: endpoint.EndpointInspection,
+    inspection: endpoint.EndpointInspection,
     version: checkout.Version,
     one_call: int,
     unofficial: list[str],
@@ -25,7 +25,7 @@ def plan(
     commit, edited = checkout.history(terms.checkout.path)
     provenance = [
         Row("setup", "Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
-        *found.rows,
+        *inspection.rows,
         Row("setup", "Version", str(version)),
         Row("setup", "Checkout", f"{terms.checkout.path}" + (f", at {commit}" if commit else "")),
         Row("setup", "Target ref", terms.checkout.ref),
@@ -50,7 +50,7 @@ def plan(
         *provenance,
         *_effect_rows(spec, terms),
     ]
-    warnings = [*found.warnings, *_warnings(terms, version, edited=edited)]
+    warnings = [*inspection.warnings, *_warnings(terms, version, edited=edited)]
     if terms.intent == "private":
         warnings += [f"It could not be uploaded later. {reason}" for reason in unofficial]
     return Plan(

@@ -20,7 +20,7 @@ BUILD_KILOBYTES = 7_500_000
 
 
 def detect(wanted: str | None, meter: common.Meter | None) -> Engine:
-    """Docker if it answers, and otherwise Podman, as the benchmark itself chooses."""
+    """Choose Docker if it answers, and otherwise Podman, as the benchmark itself chooses."""
     complaints = []
     for name in [wanted] if wanted else ["docker", "podman"]:
         if not shutil.which(name):
@@ -71,18 +71,21 @@ def image_id(engine: Engine, name: str) -> str | None:
 
 
 def came_from_registry(engine: Engine, name: str) -> bool:
-    """A build or a tag can give any image the published name, but no digest from that repository."""
+    """Say whether an image was pulled.
+
+    A build or a tag can give any image the published name, but no digest from that repository.
+    """
     digests = _inspect(engine, name, "{{range .RepoDigests}}{{.}} {{end}}") or ""
     return any(digest.partition("@")[0] == name.rpartition(":")[0] for digest in digests.split())
 
 
 def _inspect(engine: Engine, name: str, form: str) -> str | None:
-    found = processes.run([engine.name, "image", "inspect", "--format", form, "--", name], timeout=60)
-    return None if found.returncode else found.stdout.strip()
+    result = processes.run([engine.name, "image", "inspect", "--format", form, "--", name], timeout=60)
+    return None if result.returncode else result.stdout.strip()
 
 
 def command(engine: Engine, run: Run, env_file: Path, port: int | None) -> list[str]:
-    """The Makefile's `run`, with a label by which a container that a hard kill left can be found."""
+    """Return the Makefile's `run`, with a label by which a container that a hard kill left can be found."""
     argv = [engine.name, "run", "--rm", "--pull=never", f"--label={LABEL}={run.id}", *engine.flags]
     if port:
         if engine.forward:
@@ -92,7 +95,10 @@ def command(engine: Engine, run: Run, env_file: Path, port: int | None) -> list[
 
 
 def output_flags(engine: Engine, stamp_folder: Path) -> list[str]:
-    """Only this stamp is mounted, so the model cannot read the answers of earlier runs."""
+    """Mount the output folder.
+
+    Only this stamp is mounted, so the model cannot read the answers of earlier runs.
+    """
     inside = f"/out/{stamp_folder.name}"
     return [
         f"--env=OUTPUT={inside}/submission.json",
@@ -102,5 +108,5 @@ def output_flags(engine: Engine, stamp_folder: Path) -> list[str]:
 
 def remove_containers(engine: Engine, run: Run) -> None:
     listing = [engine.name, "ps", "--all", "--quiet", f"--filter=label={LABEL}={run.id}"]
-    if found := processes.run(listing, timeout=60).stdout.split():
-        processes.run([engine.name, "rm", "--force", "--volumes", *found])
+    if result := processes.run(listing, timeout=60).stdout.split():
+        processes.run([engine.name, "rm", "--force", "--volumes", *result])

@@ -42,7 +42,7 @@ def prepare(execution: Execution) -> Session:
 
 @contextmanager
 def stamp_taken(terms: Top50Terms) -> Iterator[None]:
-    """Of any number of runs, one gets the stamp. It is given back if the block fails."""
+    """Take the stamp. Of any number of runs, one gets the stamp. It is given back if the block fails."""
     folder = terms.submission.parent
     folder.parent.mkdir(exist_ok=True)
     try:
@@ -86,7 +86,7 @@ def preflight(session: Session) -> None:
 
 
 def episodes(session: Session) -> None:
-    """Never raises for what the runner did: `conclude` keeps its checkpoint first."""
+    """Run the episodes. This never raises for what the runner did: `conclude` keeps its checkpoint first."""
     terms = Top50Terms.of(session.approval.plan)
     session.stop_signal.check()
     refuse_to_overwrite(terms)
@@ -141,7 +141,7 @@ def _wait(session: Session, child: processes.Child, look: Callable[[], None]) ->
 
 @contextmanager
 def _runner(session: Session, terms: Top50Terms, phase: str) -> Iterator[processes.Child]:
-    """The container is gone before its token is withdrawn."""
+    """Run the runner behind the meter. The container is gone before its token is withdrawn."""
     run, image = session.run, session.run.events.last(ImageReady)
     assert image
     session.watch.direct_phase = phase
@@ -166,7 +166,7 @@ def _runner(session: Session, terms: Top50Terms, phase: str) -> Iterator[process
 def connection(
     session: Session, terms: Top50Terms, phase: str
 ) -> Iterator[tuple[str | None, str, int | None]]:
-    """The runner's API_BASE and key, and the port on this machine that it must reach."""
+    """Yield the runner's API_BASE and key, and the port on this machine that it must reach."""
     model, host = terms.model, terms.engine.host
     if terms.metering == "meter":
         assert terms.engine.listen
@@ -195,7 +195,10 @@ def connection(
 
 
 def _env_file(run: Run, terms: Top50Terms, api_base: str | None) -> Path:
-    """The benchmark's documented keys. API_KEY has no value here, so the engine takes it from its own."""
+    """Write a file of the benchmark's documented keys.
+
+    API_KEY has no value here, so the engine takes it from its own.
+    """
     lines = [f"MODEL_NAME={terms.model.name}", *([f"API_BASE={api_base}"] if api_base else []), "API_KEY"]
     path = private_folder(run) / "submission.env"
     files.write_text(path, "\n".join([*lines, "MSWEA_COST_TRACKING=ignore_errors", ""]))

@@ -52,7 +52,7 @@ def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, ImageOrigi
 
 
 def _make(session: Session, terms: Top50Terms, target: str, image: str) -> str | None:
-    """Why the target failed, if it did. The Makefile says `docker`, so Podman is given that name."""
+    """Say why the target failed, if it did. The Makefile says `docker`, so Podman is given that name."""
     log.info(f"Running make {target}", image=image)
     with tempfile.TemporaryDirectory(prefix="benchgate-") as names:
         if terms.engine.name == "podman":

@@ -19,7 +19,10 @@ RANKABLE_MODEL = re.compile(r"[A-Za-z0-9._:/-]+")
 
 
 def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Notes]:
-    """A plan that is resolved again skips the check of its stamp, which by then may be the run's own."""
+    """Plan a Top50 run.
+
+    A plan that is resolved again skips the check of its stamp, which by then may be the run's own.
+    """
     problems = Problems()
     with ThreadPoolExecutor() as pool:
         detected = pool.submit(engine.detect, spec.engine, spec.meter)
@@ -30,7 +33,7 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
         with problems.collecting():
             containers = detected.result()
         with problems.collecting():
-            found = resolved.result()
+            result = resolved.result()
     problems.check()
 
     with problems.collecting():
@@ -38,12 +41,12 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
     problems.check()
     terms = Top50Terms(
         checkout=source,
-        stamp=spec.stamp or _free_stamp(source.path, found.model.name),
+        stamp=spec.stamp or _free_stamp(source.path, result.model.name),
         engine=containers,
         image=image,
-        model=found.model,
-        routers=found.router.terms,
-        installs=found.router.installs,
+        model=result.model,
+        routers=result.router.terms,
+        installs=result.router.installs,
         **spec.model_dump(include={"intent", "metering", "notify"}),
     )
     tokens, cost = one_call(terms)
@@ -59,11 +62,13 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
     if dry_run:
         problems += _stamp_problems(terms.submission.parent)
     problems.check()
-    return describe.plan(spec, terms, budget, found, version, cost, _unofficial(terms, version))
+    return describe.plan(spec, terms, budget, result, version, cost, _unofficial(terms, version))
 
 
 def one_call(terms: Top50Terms) -> tuple[int, int]:
-    """Tokens and micro-dollars of a generation that fills the context and uses all the output it may."""
+    """Return tokens and micro-dollars of a generation that fills the context and uses all
+    the output it may.
+    """
     return terms.routers.route(JOB).reach.worst(Bounds(output=terms.checkout.counters.max_tokens))
 
 
@@ -82,7 +87,7 @@ def _image(spec: Top50Spec, source: Checkout, containers: Engine) -> Image:
 
 
 def _free_stamp(folder: Path, model: str) -> str:
-    """No clock is in it, so the plan's digest holds from one minute to the next."""
+    """Choose a stamp. No clock is in it, so the plan's digest holds from one minute to the next."""
     name = re.sub(r"[^A-Za-z0-9.]+", "-", model.partition("/")[2]).strip("-.")[:80] or "run"
     stamps = (f"{name}-{number}" for number in itertools.count(1))
     return next(stamp for stamp in stamps if not (folder / "out" / stamp).exists(follow_symlinks=False))
@@ -113,7 +118,7 @@ def _reach_problems(terms: Top50Terms) -> list[str]:
 
 
 def _unofficial(terms: Top50Terms, version: checkout.Version) -> list[str]:
-    """What would waste an official run."""
+    """Return what would waste an official run."""
     reasons = {
         f"version: the checkout is outdated, at {version.own} where the latest is {version.latest}. "
         f"Update {terms.checkout.path}.": version.state == "mismatch",

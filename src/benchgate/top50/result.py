@@ -27,7 +27,10 @@ class Top50Result(BaseModel):
 
 
 def keep(run: Run, source: Path, folder: Path) -> Top50Result:
-    """The copy is what gets validated, and later uploaded. The benchmark's own file is left as it is."""
+    """Keep a copy of the result.
+
+    The copy is what gets validated, and later uploaded. The benchmark's own file is left as it is.
+    """
     draft = Path(shutil.copyfile(source, private_folder(run) / "draft.json"))
     copy = draft.replace(kept_file(run))
     result = Top50Result(
@@ -55,7 +58,10 @@ def what_is_left(result: Top50Result | None) -> str:
 
 
 def failure(result: Top50Result | None, *, official: bool) -> BenchgateError | None:
-    """The runner exits 0 on run_error, so only its file can say whether it succeeded."""
+    """Say why the run failed, if it did.
+
+    The runner exits 0 on run_error, so only its file can say whether it succeeded.
+    """
     if not result:
         return BenchgateError("The runner ended before its first checkpoint, so there is no result.")
     if not result.summary.whole:

@@ -13,7 +13,7 @@ _SAID_BEFORE: tuple[RowKey, ...] = ("ceiling", "scope", "image", "output")
 
 
 def clean_up_after_crash(run: Run) -> None:
-    """After a hard kill: remove the container, and keep, validate and report its last checkpoint."""
+    """Clean up after a hard kill: remove the container, and keep, validate and report its last checkpoint."""
     if (before := approval.latest_plan(run)).action != "publish":
         terms = Top50Terms.of(before)
         engine.remove_containers(terms.engine, run)

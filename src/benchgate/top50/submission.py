@@ -91,7 +91,9 @@ class Summary(BaseModel):
 
 
 def looks_like_one(path: Path) -> bool:
-    """By its first bytes, so that a cut-off file gets its own error and a large table is not read."""
+    """Recognise a submission by its first bytes, so that a cut-off file gets its own error and a large table
+    is not read.
+    """
     try:
         with path.open("rb") as file:
             head = file.read(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
@@ -149,7 +151,7 @@ def read(path: Path) -> Summary:
 
 
 def _error(text: str) -> str:
-    """A provider's error may go on to quote the request, so only its start is kept."""
+    """Shorten an error. A provider's error may go on to quote the request, so only its start is kept."""
     line = plain(secrets.redact(text).strip().partition("\n")[0])
     if refusal := re.search(r"benchgate: (.*?)(?: You can permanently set|$)", line):
         # The client takes the meter's 401 for a bad key, and gives advice to match.

@@ -107,7 +107,10 @@ class Top50Notes(Notes):
 
 
 def result_file(run: Run) -> Path:
-    """Counts and the validator's verdict. It holds nothing of the answer key, so it may be exported."""
+    """Return counts and the validator's verdict.
+
+    It holds nothing of the answer key, so it may be exported.
+    """
     return run.folder / "top50.json"
 
 

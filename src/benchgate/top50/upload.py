@@ -63,16 +63,18 @@ class Upload(Terms):
 
 
 def adopt(path: Path, folder: Path | None, output: Path) -> Run:
-    """The run that made this file, whose record then binds it; or else a run folder for the file alone."""
+    """Find the run that made this file, whose record then binds it; or else a run folder
+    for the file alone.
+    """
     summary = submission.read(path)
     own = Run(output / f"top50-{summary.digest[:12]}")
     for run in (run for run in (*registry.known(), *registry.under(output)) if approval.history(run)):
-        if not (found := result.of(run)):
+        if not (kept := result.of(run)):
             if _was_to_write(run, path):
                 return run
-        elif found.summary.digest == summary.digest:
+        elif kept.summary.digest == summary.digest:
             return run
-        elif summary.created_at and summary.created_at == found.summary.created_at:
+        elif summary.created_at and summary.created_at == kept.summary.created_at:
             raise GuardStop(
                 f"{path} is an edited copy of what run {run.id} holds. The benchmark allows no edits. "
                 f"To upload the original: benchgate publish {run.id}"
@@ -95,7 +97,7 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
 
 
 def _was_to_write(run: Run, path: Path) -> bool:
-    """A run that was killed before it could keep its file."""
+    """Find a run that was killed before it could keep its file."""
     return (
         bool(run.events.last(EpisodesStarted)) and Top50Terms.of(approval.latest_plan(run)).submission == path
     )
@@ -193,7 +195,7 @@ def _audited(run: Run, expected: str | None, token: str) -> tuple[str, list[Find
 
 
 def _standing(run: Run, *, test: bool) -> Uploaded | None:
-    """An earlier upload that the intake has, or may have. One that never ended is among them."""
+    """Return an earlier upload that the intake has, or may have. One that never ended is among them."""
     endings = {upload.attempt: upload for upload in run.events.of(Uploaded) if upload.test == test}
     return next((upload for upload in reversed(endings.values()) if upload.state != "refused"), None)
 
@@ -240,15 +242,18 @@ def send(granted: Approval) -> None:
 
 
 def _ending(done: CompletedProcess[str]) -> tuple[UploadState, str, str | None]:
-    """Only a clear refusal, or a connection that was never made, shows that the intake does not have it."""
+    """Classify how an upload ended.
+
+    Only a clear refusal, or a connection that was never made, shows that the intake does not have it.
+    """
     if not done.returncode and (id := re.search(r"\bid (\S+)", done.stdout)):
         return "queued", f"is queued as {id[1]}. It is not scored yet; scoring runs daily.", id[1]
-    said = " ".join(secrets.redact(done.stderr or done.stdout).split()).removeprefix("✗ ")[:300]
-    said = processes.output_tail(done.stderr, 1) if said.startswith("Traceback") else said
-    if status := re.match(r"endpoint returned HTTP (4(?!08)\d\d)", said):
-        return "refused", f"was refused: {said}. {_ADVICE.get(status[1], '')}".strip(), None
-    if "non-JSON" in said:
+    message = " ".join(secrets.redact(done.stderr or done.stdout).split()).removeprefix("✗ ")[:300]
+    message = processes.output_tail(done.stderr, 1) if message.startswith("Traceback") else message
+    if status := re.match(r"endpoint returned HTTP (4(?!08)\d\d)", message):
+        return "refused", f"was refused: {message}. {_ADVICE.get(status[1], '')}".strip(), None
+    if "non-JSON" in message:
         return "refused", f"met a page that is not the intake. {_ADVICE['401']}", None
-    if said.startswith("<urlopen") and _NEVER_LEFT.search(said):
-        return "refused", f"could not connect: {said}.", None
-    return "unknown", f"got no clear answer ({said}). It may be queued, so it is not retried.", None
+    if message.startswith("<urlopen") and _NEVER_LEFT.search(message):
+        return "refused", f"could not connect: {message}.", None
+    return "unknown", f"got no clear answer ({message}). It may be queued, so it is not retried.", None

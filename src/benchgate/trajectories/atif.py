@@ -33,7 +33,7 @@ type Content = str | list[Part] | None
 
 
 def text_of(content: Content) -> str:
-    """An image or a sound is only named."""
+    """Read a message's text. An image or a sound is only named."""
     if not isinstance(content, list):
         return content or ""
     return "\n".join((part.text or "") if part.type == "text" else f"[{part.type}]" for part in content)
@@ -142,7 +142,10 @@ class Trajectory:
 
 
 def read(trial: Path) -> Trajectory:
-    """Follows continuations and subagents, and a multi-step task's steps in the order in which they ran."""
+    """Read a trial's trajectory.
+
+    This follows continuations and subagents, and a multi-step task's steps in the order in which they ran.
+    """
     whole, seen = Trajectory(), set[str]()
     for part in parts(trial):
         _follow(trial, part / _FIRST, whole, seen)
@@ -156,16 +159,16 @@ def exists(trial: Path) -> bool:
 
 
 def result_of(trial: Path) -> Json:
-    """The trial's result.json, or nothing."""
+    """Return the trial's result.json, or nothing."""
     try:
-        found = files.parse(files.read_limited(trial / "result.json"))
+        result = files.parse(files.read_limited(trial / "result.json"))
     except (OSError, ValueError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return result if isinstance(result, dict) else {}
 
 
 def is_inside(trial: Path, path: Path) -> bool:
-    """Whether `path` is a plain file of this trial."""
+    """Say whether `path` is a plain file of this trial."""
     try:
         return path.is_file() and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(trial))
     except OSError:
@@ -173,7 +176,9 @@ def is_inside(trial: Path, path: Path) -> bool:
 
 
 def parts(trial: Path) -> list[Path]:
-    """The folders that hold an agent/ and a verifier/: the trial's own, or one for each step of its task."""
+    """Return the folders that hold an agent/ and a verifier/: the trial's own, or one for each step of its
+    task.
+    """
     if not (folders := sorted(trial.glob("steps/*/"))):
         return [trial]
     ran = result_of(trial).get("step_results")
@@ -201,7 +206,7 @@ def _follow(trial: Path, path: Path | None, into: Trajectory, seen: set[str]) ->
 
 
 def _load(trial: Path, path: Path) -> _Document | str:
-    """The document, or why there is none."""
+    """Return the document, or why there is none."""
     try:
         if not os.path.lexists(path):
             return "is not there"

@@ -46,7 +46,7 @@ def _of_step(step: Step) -> Iterator[Json]:
 
 
 def _answers(step: Step) -> tuple[dict[str, str], list[str]]:
-    """The recorded result of each call that has one, and the output that answers no call.
+    """Return the recorded result of each call that has one, and the output that answers no call.
 
     Results that name no call go to the open calls in order if there are as many, and else to the last.
     """
@@ -58,17 +58,20 @@ def _answers(step: Step) -> tuple[dict[str, str], list[str]]:
                 texts[result.source_call_id].append(text_of(result.content))
         elif result.content is not None:
             loose.append(text_of(result.content))
-    if loose and (open_calls := [id for id, found in texts.items() if not found]):
+    if loose and (open_calls := [id for id, results in texts.items() if not results]):
         if len(open_calls) == len(loose):
             texts |= {id: [text] for id, text in zip(open_calls, loose, strict=True)}
         else:
             texts[open_calls[-1]] = loose
         loose = []
-    return {id: "\n".join(found) for id, found in texts.items() if found}, loose
+    return {id: "\n".join(results) for id, results in texts.items() if results}, loose
 
 
 def lost_results(trajectory: Trajectory) -> int:
-    """The calls whose result the model saw and the trajectory lacks. The last step's were never seen."""
+    """Return the calls whose result the model saw and the trajectory lacks.
+
+    The last step's were never seen.
+    """
     lost = 0
     for step in trajectory.steps[:-1]:
         answers, _ = _answers(step)
@@ -79,7 +82,11 @@ def lost_results(trajectory: Trajectory) -> int:
 
 
 def tools(definitions: list[Json]) -> list[Json]:
-    """In the Chat Completions shape, from any protocol's. A hosted tool has no name, and is left out."""
+    """Convert tools to Chat Completions.
+
+    They end up in the Chat Completions shape, from any protocol's. A hosted tool has no name, and is left
+    out.
+    """
     functions = (tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in definitions)
     return [
         {

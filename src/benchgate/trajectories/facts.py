@@ -29,7 +29,7 @@ _VERIFIER = ("Verifier", "RewardFile", "Judge")
 
 
 def of_error(outcome: Outcome) -> str | None:
-    """The fact that the trial's own exception states."""
+    """Return the fact that the trial's own exception states."""
     error = outcome.error or ""
     if error in _TIMEOUT:
         return "timeout"
@@ -41,7 +41,7 @@ def of_error(outcome: Outcome) -> str | None:
 
 
 def of(outcome: Outcome, trajectory: Trajectory) -> list[str]:
-    """Keys of `WORDS`, in its order."""
+    """Return keys of `WORDS`, in its order."""
     requests, stated = outcome.calls or [], of_error(outcome)
     errors = [request.call.error for request in requests if request.call.error]
     clean = not outcome.error and not outcome.fault

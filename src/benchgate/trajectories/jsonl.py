@@ -23,7 +23,10 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:]{2,8}(Z|[-+][\d:]{2,5})?)?")
 
 @contextmanager
 def writing(target: Path) -> Iterator[Callable[[Json], None]]:
-    """Gives a function that adds a line. A file that would be empty is not written."""
+    """Open a JSON Lines file.
+
+    This gives a function that adds a line. A file that would be empty is not written.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     draft, reordered = (target.with_name(f".{target.name}.{uuid.uuid4().hex}") for _ in range(2))
     seen: set[tuple[str, object]] = set()
@@ -57,7 +60,7 @@ def _encoded(row: Json) -> bytes:
 
 
 def _shape(value: object, path: str = "") -> Iterator[tuple[str, object]]:
-    """The type that Arrow would infer at each path."""
+    """Yield the type that Arrow would infer at each path."""
     if isinstance(value, dict):
         yield path, frozenset(value)
         for key, item in value.items():

@@ -29,17 +29,17 @@ def is_answered(request: Request) -> bool:
 
 
 def pair(steps: list[Step], requests: list[Request]) -> tuple[list[Paired], list[Request]]:
-    """Each step with its request, and the requests that came after the last one that was paired."""
+    """Return each step with its request, and the requests that came after the last one that was paired."""
     paired = [Paired(step) for step in steps]
-    asking = [item for item in paired if item.step.llm_call_count != 0]
+    pending = [item for item in paired if item.step.llm_call_count != 0]
     answers = [n for n, request in enumerate(requests) if is_answered(request)]
-    sure = _by_tokens([item.step for item in asking], [requests[n] for n in answers])
+    sure = _by_tokens([item.step for item in pending], [requests[n] for n in answers])
     owners: dict[int, Paired] = {}
     for step, answer in sure:
-        owners[answers[answer]], asking[step].by = asking[step], "tokens"
-    for (step, answer), (next_step, next_answer) in pairwise([(-1, -1), *sure, (len(asking), len(answers))]):
+        owners[answers[answer]], pending[step].by = pending[step], "tokens"
+    for (step, answer), (next_step, next_answer) in pairwise([(-1, -1), *sure, (len(pending), len(answers))]):
         if next_step - step == next_answer - answer:
-            for item, n in zip(asking[step + 1 : next_step], answers[answer + 1 : next_answer], strict=True):
+            for item, n in zip(pending[step + 1 : next_step], answers[answer + 1 : next_answer], strict=True):
                 owners[n], item.by = item, "order"
     loose: list[Request] = []
     for n, request in enumerate(requests):
@@ -56,12 +56,12 @@ def _by_tokens(steps: list[Step], answers: list[Request]) -> list[tuple[int, int
     for n, answer in enumerate(answers):
         places[_request_tokens(answer)].append(n)
     places.pop(None, None)
-    found, limit = [], len(answers)
+    result, limit = [], len(answers)
     for n in reversed(range(len(steps))):
         alike = places[_step_tokens(steps[n])]
         if earlier := bisect_left(alike, limit):
-            found.append((n, limit := alike[earlier - 1]))
-    return found[::-1]
+            result.append((n, limit := alike[earlier - 1]))
+    return result[::-1]
 
 
 def _step_tokens(step: Step) -> tuple[int, int] | None:

@@ -36,7 +36,10 @@ class _Episode:
 
 
 def read(paths: list[Path], without: Container[tuple[Path, int]] = ()) -> Iterator[Rollout]:
-    """Every line is checked before the first is given. Those in `without` are not given."""
+    """Read files of rollouts.
+
+    Every line is checked before the first is given. Those in `without` are not given.
+    """
     episodes: dict[str | None, _Episode] = defaultdict(_Episode)
     for path, line in _checked(paths, {}, ()):
         if line.role == "supervisor":
@@ -116,10 +119,10 @@ def _finite(text: str) -> float:
 
 
 def _unique(pairs: list[tuple[str, object]]) -> Json:
-    if len(found := dict(pairs)) < len(pairs):
+    if len(result := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise ValueError(f"`{max(found, key=keys.count)}` is there twice in one object")
-    return found
+        raise ValueError(f"`{max(result, key=keys.count)}` is there twice in one object")
+    return result
 
 
 def _earned(path: Path, line: Json, episodes: dict[str | None, _Episode]) -> float | None:
@@ -142,7 +145,7 @@ def _earned(path: Path, line: Json, episodes: dict[str | None, _Episode]) -> flo
 
 
 def _patch(beside: Path, name: object) -> str | None:
-    """A hash of the patch, without the space around it. None if it is empty or cannot be read."""
+    """Return a hash of the patch, without the space around it. None if it is empty or cannot be read."""
     with suppress(OSError, ValueError):
         path = beside.parent / str(name)
         if name and path.is_file() and path.stat().st_size <= MAX_PATCH_BYTES:

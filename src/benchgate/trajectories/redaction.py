@@ -18,7 +18,7 @@ _PRIVATE_KEY = re.compile(
 
 
 def run_of(job: Path) -> Run | None:
-    """The run that made a Harbor job, if one did."""
+    """Return the run that made a Harbor job, if one did."""
     run = Run(job.parent.parent)
     return run if job.parent.name == "jobs" and run.exists and approval.history(run) else None
 

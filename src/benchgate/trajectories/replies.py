@@ -16,7 +16,10 @@ _CALL_ID_KEYS = ("source_call_id", "tool_call_id", "tool_use_id", "call_id")
 
 
 def whole(steps: list["Step"], agent: str | None) -> list["Step"]:
-    """The steps that are left, in order. They are changed in place."""
+    """Join the steps of each reply, and return the steps that are left, in order.
+
+    They are changed in place.
+    """
     threads = defaultdict(list)
     for step in steps:
         threads[step.sidechain].append(step)
@@ -44,7 +47,10 @@ def _is_placeholder(step: "Step") -> bool:
 
 
 def _without_named_results(steps: list["Step"]) -> list["Step"]:
-    """A later step may name the call that it answers, in its observation or in its `extra`."""
+    """Fold results into the calls that they answer.
+
+    A later step may name the call that it answers, in its observation or in its `extra`.
+    """
     waiting: dict[object, Step] = {}
     kept = []
     for step in steps:
@@ -74,7 +80,9 @@ def _adds_nothing(step: "Step", contents: list[object]) -> bool:
 
 
 def _without_bare_results(steps: list["Step"]) -> list["Step"]:
-    """An agent may follow every call with a step that holds just its output, and names no call.
+    """Fold bare results into their calls.
+
+    An agent may follow every call with a step that holds just its output, and names no call.
 
     Such a step could also be the model's next reply, so it counts as a result only if no call has a result
     of its own, and if the step shows that no model wrote it.
@@ -122,7 +130,10 @@ def _joined(steps: list["Step"]) -> list["Step"]:
 
 
 def _continues(reply: "Step", step: "Step") -> bool:
-    """Only a reply's first step has its tokens, unless each repeats them."""
+    """Say whether a step continues the reply before it.
+
+    Only a reply's first step has its tokens, unless each repeats them.
+    """
     if {reply.source, step.source} != {"agent"} or reply.is_copied_context != step.is_copied_context:
         return False
     if isinstance(reply.message, list) or isinstance(step.message, list) or step.llm_call_count is not None:

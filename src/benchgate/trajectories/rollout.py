@@ -29,7 +29,10 @@ def _timestamp(text: str) -> str:
 
 
 def names_a_benchmark(name: str) -> bool:
-    """For tasks that come with no other sign of where they are from."""
+    """Say whether a name is a published benchmark's.
+
+    This is for tasks that come with no other sign of where they are from.
+    """
     return bool(_PUBLISHED.search(name))
 
 
@@ -71,7 +74,10 @@ class Message(_Part):
         return self
 
     def as_json(self, *, marked: bool) -> Json:
-        """`marked` keeps the note that it was copied, which is no part of the chat format."""
+        """Write a message as JSON.
+
+        `marked` keeps the note that it was copied, which is no part of the chat format.
+        """
         rest = self.model_dump(exclude_none=True, exclude={"is_copied_context"})
         copied = {"is_copied_context": True} if marked and self.is_copied_context else {}
         return {"role": self.role, "content": self.content} | rest | copied

@@ -13,7 +13,7 @@ type Format = Literal["openai", "hf"]
 
 
 def why_untrainable(line: Rollout, *, holdout: bool, least_reward: float, form: Format) -> str | None:
-    """The first rule that keeps a line out of the training rows."""
+    """Return the first rule that keeps a line out of the training rows."""
     result, split = line.outcome, line.task.split
     spoke = any(message.role == "assistant" and not message.is_copied_context for message in line.messages)
     answered = _answered(line.messages)
@@ -34,7 +34,7 @@ def why_untrainable(line: Rollout, *, holdout: bool, least_reward: float, form: 
 
 
 def _answered(messages: list[Message]) -> list[list[bool]]:
-    """For each reply with tool calls, whether each has an answer. A chat may end on calls."""
+    """Return for each reply with tool calls, whether each has an answer. A chat may end on calls."""
     replies = []
     for n, message in enumerate(messages[:-1], 1):
         if message.tool_calls:
@@ -63,7 +63,10 @@ def _for_templates(messages: list[Json]) -> None:
 
 
 def _each_call_answered(messages: list[Json]) -> Iterator[Json]:
-    """OpenAI's format needs an answer for each call, so calls that share one result each get that result."""
+    """Give each tool call its own answer.
+
+    OpenAI's format needs an answer for each call, so calls that share one result each get that result.
+    """
     for n, message in enumerate(messages, 1):
         yield message
         if calls := message.get("tool_calls"):

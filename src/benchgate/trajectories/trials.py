@@ -27,7 +27,10 @@ _CANARY = re.compile(rb"(?im)^\s*(?:#|<!--).*(?:canary|never appear in training)
 
 
 def of_study(study: Study, *, job: Path | None = None, without: Container[Path] = ()) -> Iterator[Rollout]:
-    """With `job`, only the trials in it: a route may have several. `without` holds trials' folders."""
+    """Yield a study's rollouts.
+
+    With `job`, only the trials in it: a route may have several. `without` holds trials' folders.
+    """
     job = job and job.resolve()  # as the study's links are
     for arm in study.arms:
         attempts = Counter[str]()
@@ -112,7 +115,10 @@ def _finite(_: Place, value: object) -> object:
 
 
 def _served(served: set[tuple[str | None, str | None]]) -> Json:
-    """The line keeps the entry model's name unless one model is known to have served it all."""
+    """Name the model of a rollout.
+
+    The line keeps the entry model's name unless one model is known to have served it all.
+    """
     if len(served) == 1 and (only := next(iter(served)))[1]:
         return {"provider": only[0], "model": only[1]}
     return {}
@@ -133,7 +139,10 @@ def _result(outcome: Outcome, result: Json) -> Json:
 
 
 def tokens(usages: Iterable[Usage | None]) -> Json:
-    """`tokens_in` includes the cache, and `tokens_out` the reasoning. One unknown part makes all unknown."""
+    """Add up tokens.
+
+    `tokens_in` includes the cache, and `tokens_out` the reasoning. One unknown part makes all unknown.
+    """
     parts = list(usages)
     known = [usage for usage in parts if usage]
     if not parts or len(known) < len(parts):
@@ -148,15 +157,17 @@ def tokens(usages: Iterable[Usage | None]) -> Json:
 
 
 def _cost(outcome: Outcome, result: Json) -> Json:
-    """The whole trial's, so that its subagents' lines carry none."""
+    """Give a rollout its cost, which is the whole trial's, so that its subagents' lines carry none."""
     if outcome.calls is None:
         names = {
             "tokens_in": "n_input_tokens",
             "tokens_out": "n_output_tokens",
             "cache_read": "n_cache_tokens",
         }
-        said = {name: dig(result, "agent_result", key) for name, key in names.items()}
-        counts = {name: n for name, n in said.items() if type(n) is int and n > 0}  # a failed trial shows 0
+        message = {name: dig(result, "agent_result", key) for name, key in names.items()}
+        counts = {
+            name: n for name, n in message.items() if type(n) is int and n > 0
+        }  # a failed trial shows 0
     else:
         counts = tokens(request.call.usage for request in outcome.calls if request.call.kind != "released")
     took = (outcome.ended - outcome.started).total_seconds() if outcome.started and outcome.ended else -1
@@ -173,14 +184,16 @@ class _Intended(Terms):
 
 @lru_cache(maxsize=64)
 def _origin(job: Path) -> tuple[str, bool]:
-    """The id of the job's run, or else its own name; and whether it was planned as an official run."""
+    """Return the id of the job's run, or else its own name; and whether it was planned as an official run."""
     if run := run_of(job):
         return run.id, _Intended.of(approval.latest_plan(run)).intent == "official"
     return job.name, False
 
 
 def _is_published(result: Json, name: str) -> bool:
-    """From a registry or a repository; or a local copy, known by its name or by its canary line."""
+    """Say whether a task is published: from a registry or a repository; or a local copy, known by its name or
+    by its canary line.
+    """
     task = dig(result, "config", "task")
     if dig(task, "name") or dig(task, "git_url") or rollout.names_a_benchmark(name):
         return True

@@ -30,7 +30,10 @@ type Reader = Callable[[Outcome], Trajectory]
 
 
 def explain(study: Study, task: str, chosen: Sequence[str] = ()) -> Json:
-    """`task` may also be a trial's name. `chosen` are trials to show in place of the usual ones."""
+    """Lay one task's trials side by side.
+
+    `task` may also be a trial's name. `chosen` are trials to show in place of the usual ones.
+    """
     found = list(_find(study, task.strip()))
     names = [outcome.trial for _, _, routes in found for own in routes.values() for outcome in every(own)]
     for name in chosen:
@@ -82,7 +85,7 @@ def _find(study: Study, wanted: str) -> Iterator[tuple[str, str, Routes]]:
 
 
 def every(outcomes: list[Outcome]) -> Iterator[Outcome]:
-    """The trials, each followed by its reruns."""
+    """Yield the trials, each followed by its reruns."""
     for outcome in outcomes:
         yield outcome
         yield from every([outcome.rerun] if outcome.rerun else [])
@@ -110,7 +113,7 @@ def trials_of(routes: Routes, read: Reader, redact: Redactor) -> list[Json]:
 
 
 def usual(trials: list[Json], chosen: Sequence[str] = ()) -> list[int]:
-    """The trials to lay side by side: the first route's best, and each other route's worst.
+    """Return the trials to lay side by side: the first route's best, and each other route's worst.
 
     A route that is alone has its best beside its worst.
     """
@@ -128,22 +131,28 @@ def usual(trials: list[Json], chosen: Sequence[str] = ()) -> list[int]:
 
 
 def difference(first: Json, other: Json) -> Json:
-    """Steps are compared by their tool calls, or by their words where neither trial has any."""
+    """Find the first step at which two trials differ.
+
+    Steps are compared by their tool calls, or by their words where neither trial has any.
+    """
     key = "trial" if first["route"] == other["route"] else "route"
     both = f"{first[key]} and {other[key]}"
-    found = {"baseline_trial": first["trial"], "route": other["route"], "trial": other["trial"]}
+    result = {"baseline_trial": first["trial"], "route": other["route"], "trial": other["trial"]}
     if not first["steps"] or not other["steps"]:
-        return found | {"step": None, "sentence": f"Where {both} first differ is unknown: steps are missing."}
+        return result | {
+            "step": None,
+            "sentence": f"Where {both} first differ is unknown: steps are missing.",
+        }
     by = "actions" if any(step["actions"] for trial in (first, other) for step in trial["steps"]) else "text"
     verb = "did" if by == "actions" else "said"
     for n, (ours, theirs) in enumerate(zip_longest(first["steps"], other["steps"]), 1):
         if ours is None or theirs is None:
             longer = first if ours else other
-            said = f"{both} {verb} the same for {count(n - 1, 'step')}; then only {longer[key]} went on."
-            return found | {"step": n, "sentence": said}
+            message = f"{both} {verb} the same for {count(n - 1, 'step')}; then only {longer[key]} went on."
+            return result | {"step": n, "sentence": message}
         if ours[by] != theirs[by]:
-            return found | {"step": n, "sentence": f"{both} first {verb} different things at step {n}."}
-    return found | {"step": None, "sentence": f"{both} {verb} the same at every step."}
+            return result | {"step": n, "sentence": f"{both} first {verb} different things at step {n}."}
+    return result | {"step": None, "sentence": f"{both} {verb} the same at every step."}
 
 
 def reader(study: Study, tasks: list[Routes]) -> Reader:
@@ -151,8 +160,8 @@ def reader(study: Study, tasks: list[Routes]) -> Reader:
     if not tasks or not study.trajectories:
         return trajectory_of
     wanted = {outcome.trial for routes in tasks for own in routes.values() for outcome in every(own)}
-    found = study.trajectories(wanted)
-    return lambda outcome: cast(Trajectory, found[outcome.trial])
+    result = study.trajectories(wanted)
+    return lambda outcome: cast(Trajectory, result[outcome.trial])
 
 
 def trajectory_of(outcome: Outcome) -> Trajectory:
@@ -245,7 +254,7 @@ def _request(request: Request, redact: Redactor) -> Json:
 
 
 def _claimed(step: Step) -> Json:
-    """As `_request`, from the agent's own account."""
+    """Describe a request as `_request`, from the agent's own account."""
     metrics = step.metrics or atif.Metrics()
     tokens = {
         "input": metrics.prompt_tokens,
@@ -272,7 +281,7 @@ def _action(call: ToolCall) -> str:
 
 
 def _verifier(trial: Path, redact: Redactor) -> str:
-    """The end of what the last verifier printed."""
+    """Return the end of what the last verifier printed."""
     path = atif.parts(trial)[-1] / "verifier" / "test-stdout.txt"
     if not atif.is_inside(trial, path) or not os.access(path, os.R_OK):
         return ""

@@ -29,7 +29,7 @@ type Json = dict[str, Any]
 
 
 def home() -> Path:
-    """The index of runs and Prefect's database."""
+    """Return the index of runs and Prefect's database."""
     return _folder("BENCHGATE_HOME", "XDG_STATE_HOME", "~/.local/state")
 
 
@@ -39,7 +39,7 @@ def cache() -> Path:
 
 
 def data_home() -> Path:
-    """Where other programs, BitRouter among them, keep this user's logins."""
+    """Return where other programs, BitRouter among them, keep this user's logins."""
     return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser()
 
 
@@ -83,7 +83,7 @@ def write_json(path: Path, data: Mapping[str, object], *, exclusive: bool = Fals
 
 
 def parse(raw: bytes) -> Any:
-    """JSON, in half the time of `json.loads`, which is left the rest: UTF-16, a mark, half a surrogate.
+    """Parse JSON, in half the time of `json.loads`, which is left the rest: UTF-16, a mark, half a surrogate.
 
     Raises a ValueError for a document that is too deep or too large to work with.
     """
@@ -120,7 +120,7 @@ def open_regular(path: Path | str) -> BinaryIO:
 
 
 def read_limited(path: Path | str, limit: int = MAX_JSON_BYTES) -> bytes:
-    """The bytes of a regular file, or an OSError if it is larger than `limit`."""
+    """Read the bytes of a regular file, or an OSError if it is larger than `limit`."""
     with open_regular(path) as file:
         if (size := os.fstat(file.fileno()).st_size) > limit:
             raise OSError(errno.EFBIG, f"it is larger than the limit of {limit:,} bytes", str(path))
@@ -128,7 +128,7 @@ def read_limited(path: Path | str, limit: int = MAX_JSON_BYTES) -> bytes:
 
 
 def bounded_lines(path: Path, limit: int = 1 << 20) -> Iterator[bytes]:
-    """The lines of another program's log. One longer than `limit` is skipped, and never held whole."""
+    """Yield the lines of another program's log. One longer than `limit` is skipped, and never held whole."""
     with open_regular(path) as file:
         is_whole = True
         while piece := file.readline(limit):
@@ -139,7 +139,7 @@ def bounded_lines(path: Path, limit: int = 1 << 20) -> Iterator[bytes]:
 
 
 def tail(path: Path, size: int = 64 << 10) -> str:
-    """The last `size` bytes of a log, as text."""
+    """Return the last `size` bytes of a log, as text."""
     with open_regular(path) as file:
         file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
         return file.read(size).decode(errors="replace")
@@ -159,7 +159,7 @@ def write_lines(path: Path, rows: Iterable[Json]) -> None:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Json]]:
-    """The numbered rows of one of our own JSON Lines files, less a last line that a crash tore."""
+    """Yield the numbered rows of one of our own JSON Lines files, less a last line that a crash tore."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -193,7 +193,7 @@ def file_digest(path: Path) -> str:
 
 
 def tree_digest(folder: Path) -> str:
-    """One hash for the names and contents of all files under `folder`."""
+    """Return one hash for the names and contents of all files under `folder`."""
     paths = (path for path in folder.rglob("*") if path.is_file())
     named = ((path.relative_to(folder), path) for path in paths)
     litter = {".git", "__pycache__", ".DS_Store"}

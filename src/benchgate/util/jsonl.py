@@ -18,7 +18,7 @@ class AppendLog:
     """A file that one process appends to, from any thread. A write that fails leaves nothing behind."""
 
     def __init__(self, path: Path, *, exclusive: bool = False) -> None:
-        """With `exclusive`, raise a `BlockingIOError` if another writer has the file."""
+        """Open the log. With `exclusive`, raise a `BlockingIOError` if another writer has the file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path, self._lock = path, threading.Lock()
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644)

@@ -7,7 +7,7 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|#~!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 
 def plain(text: object) -> str:
-    """Without the control characters that move a terminal's cursor or reorder a line."""
+    """Return the text without the control characters that move a terminal's cursor or reorder a line."""
     return _CONTROL.sub("\ufffd", str(text))
 
 
@@ -18,7 +18,7 @@ def markdown(text: object) -> str:
 
 
 def cell(value: object) -> object:
-    """A CSV cell that no spreadsheet takes for a formula."""
+    """Make a CSV cell that no spreadsheet takes for a formula."""
     if not isinstance(value, str):
         return value
     return "'" + plain(value) if value.lstrip().startswith(("=", "+", "-", "@")) else plain(value)

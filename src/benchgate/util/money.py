@@ -21,7 +21,7 @@ def show(amount: int | None) -> str:
 
 
 def show_usd(dollars: float | None) -> str:
-    """Cents for sums of a dollar and more, four places below that, and never a false zero."""
+    """Format dollars: cents for sums of a dollar and more, four places below that, and never a false zero."""
     if dollars is None:
         return "unknown"
     if dollars == 0 or abs(dollars) >= 1 or dollars == round(dollars, 2):

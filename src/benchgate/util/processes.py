@@ -47,7 +47,7 @@ def child_env(extra: Mapping[str, str] | None = None) -> dict[str, str]:
 
 
 def installer_env() -> dict[str, str]:
-    """The user's package-manager settings, for the children that install something."""
+    """Return the user's package-manager settings, for the children that install something."""
     return {name: value for name, value in os.environ.items() if name.startswith(_FOR_INSTALLERS)}
 
 
@@ -85,7 +85,10 @@ def run(
 
 
 def _communicate(process: subprocess.Popen[bytes], timeout: float) -> list[str]:
-    """As `Popen.communicate`, which has no limit on size. Pipes still work when the disk is full."""
+    """Read a program's output as `Popen.communicate`, which has no limit on size.
+
+    Pipes still work when the disk is full.
+    """
     deadline, streams = time.monotonic() + timeout, [bytearray(), bytearray()]
     with selectors.DefaultSelector() as selector:
         for pipe, received in zip((process.stdout, process.stderr), streams, strict=True):
@@ -107,7 +110,9 @@ def _communicate(process: subprocess.Popen[bytes], timeout: float) -> list[str]:
 def output(
     command: Sequence[str | Path], failure: str, *, env: Mapping[str, str] | None = None, timeout: float = 120
 ) -> str:
-    """The program's output, or a `BadInput` that starts with `failure` and ends with its last words."""
+    """Return the program's output, or a `BadInput` that starts with `failure` and ends
+    with its last words.
+    """
     result = run(command, env=env, timeout=timeout)
     if result.returncode:
         raise BadInput(f"{failure}: {output_tail(result.stdout + result.stderr)}")
@@ -115,7 +120,7 @@ def output(
 
 
 def output_tail(text: str, lines: int = 3) -> str:
-    """The end of a program's output, less the frames that Rich draws around a traceback."""
+    """Return the end of a program's output, less the frames that Rich draws around a traceback."""
     text = text[-(64 << 10) :]
     kept = [line.strip() for line in text.splitlines() if line.strip() and line[0] not in "│╭╰"]
     return secrets.redact(" ".join(kept[-lines:] or text.split()[-40:]))[-700:] or "it printed nothing"

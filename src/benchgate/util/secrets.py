@@ -101,7 +101,7 @@ def is_secret_field(place: Place) -> bool:
 
 
 def is_literal(place: Place, value: object) -> bool:
-    """Whether a config field holds a secret itself, where it should hold `${NAME}`."""
+    """Say whether a config field holds a secret itself, where it should hold `${NAME}`."""
     if not isinstance(value, str):
         return False
     if password := _URL_PASSWORD.search(value):

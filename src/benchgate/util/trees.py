@@ -25,7 +25,7 @@ def leaves(tree: object, place: Place = ()) -> Iterator[tuple[Place, Any]]:
 
 
 def rewrite(tree: Any, change: Callable[[Place, Any], Any], place: Place = ()) -> Any:
-    """A copy of `tree` with every leaf passed through `change`."""
+    """Return a copy of `tree` with every leaf passed through `change`."""
     if isinstance(tree, dict):
         return {key: rewrite(value, change, (*place, key)) for key, value in tree.items()}
     if isinstance(tree, list):
@@ -43,7 +43,7 @@ def with_keys_of(model: Any, tree: Any) -> Any:
 
 
 def dig(tree: Any, *place: str | int) -> Any:
-    """The value at `place`, or None."""
+    """Return the value at `place`, or None."""
     for part in place:
         try:
             tree = tree[part] if isinstance(tree, dict | list) else None  # type: ignore[index]
@@ -53,7 +53,7 @@ def dig(tree: Any, *place: str | int) -> Any:
 
 
 def merge(base: Json, layer: Json) -> Json:
-    """Mappings merge; anything else in `layer` replaces what `base` had."""
+    """Merge two trees. Mappings merge; anything else in `layer` replaces what `base` had."""
     merged = dict(base)
     for key, value in layer.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
@@ -71,7 +71,7 @@ def changes(old: object, new: object) -> dict[Place, tuple[Any, Any]]:
 
 
 def difference(old: object, new: object, *, most: int | None = None) -> list[str]:
-    """What changed, a line for each leaf."""
+    """Return what changed, a line for each leaf."""
     lines = [f"{dotted(at)}: {_short(a)} -> {_short(b)}" for at, (a, b) in changes(old, new).items()]
     if most is not None and len(lines) > most:
         return [*lines[:most], f"and {len(lines) - most} more"]

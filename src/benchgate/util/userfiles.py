@@ -43,7 +43,7 @@ class Written(float):
 
 
 def as_text(value: object) -> object:
-    """For fields that hold a name or a version, whatever YAML took it for."""
+    """Read a value as text. This is for fields that hold a name or a version, whatever YAML took it for."""
     if isinstance(value, Written):
         return value.text
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -58,7 +58,7 @@ class Document:
     lines: dict[Place, int] = field(default_factory=dict)
 
     def where(self, place: Place) -> str:
-        """The file and the line of `place`, or of the nearest thing that holds it."""
+        """Return the file and the line of `place`, or of the nearest thing that holds it."""
         while place and place not in self.lines:
             place = place[:-1]
         return f"{self.path}, line {self.lines[place]}" if place else str(self.path)
@@ -71,7 +71,7 @@ class _Size:
 
 
 def read_yaml(path: Path) -> Document:
-    """A YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
+    """Read a YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
     text = read_text(path, limit=MAX_YAML_BYTES)
     text = re.sub(
         r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text

@@ -1,0 +1,67 @@
+"""What release 0.2.0 stored: a run of each workload, which a limit had stopped, less its logs."""
+
+import json
+import shutil
+
+import pytest
+
+from benchgate import api
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.matrix.terms import MatrixTerms
+from benchgate.quant.terms import QuantTerms
+from benchgate.runs import approval
+from benchgate.runs.folder import Run
+from benchgate.top50.terms import Top50Terms
+from benchgate.util import trees
+from support.bench import ROOT, cli, environment
+
+STORED, MADE_IN = ROOT / "tests/stored/0.2.0", "/tmp/benchgate-stored"
+DIGESTS = {
+    "harbor": (HarborTerms, "662ab29e8ed3dda9e20595daaacbecde24d8a87d965e7f7c8d8972cae8e0b64b"),
+    "matrix": (MatrixTerms, "9f1737bc5219394554b560e8c2f9c6bac987614bc55e38e75fe404223ba52d4c"),
+    "quant": (QuantTerms, "d11406ba7030ff904e884baa6b95c5ecd32c768264aa1ad997ca65b60e4c03cf"),
+    "top50": (Top50Terms, "98bdcc881ee8b4fab78c6c1006666eacf35931c26cc4492e69f2b621933a1b37"),
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A copy, as if it had been made in this folder."""
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    for path in folder.rglob("*.json*"):
+        path.write_text(path.read_text().replace(MADE_IN, str(folder)))
+    for task in folder.glob("tasks/*"):  # git keeps no empty folder
+        (task / "environment").mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.mark.parametrize("workload", DIGESTS)
+def test_the_typed_terms_give_the_digest_that_was_approved(workload):
+    terms, digest = DIGESTS[workload]
+    plan = approval.latest_plan(Run(STORED / workload))
+    assert plan.model_copy(update={"terms": terms.of(plan)}).digest == digest
+
+
+@pytest.mark.parametrize("workload", DIGESTS)
+def test_a_stored_run_gives_every_figure_that_it_gave_then(workload):
+    then, now = (
+        json.loads((STORED / workload / "report/report.json").read_text()),
+        api.report(STORED / workload),
+    )
+    figures = {
+        key: then[key]
+        for key in ("routes", "comparisons", "spend", "matrix", "quant", "claimed_bugs")
+        if key in then
+    }
+    assert trees.difference(figures, trees.with_keys_of(figures, now)) == []
+
+
+@pytest.mark.parametrize("workload", ["harbor", "matrix", "quant"])
+def test_a_stopped_run_resumes_to_its_end(stored, prefect, workload):
+    if workload != "matrix" and environment() != "local":
+        pytest.skip("this run used bubblewrap")
+    resume = ("resume", stored / workload, "--requests", 100, "--json")
+    before = (stored / workload / "ledger.jsonl").read_text()
+    result = cli(*resume, "--approve", cli(*resume).json["digest"])
+    assert (result.code, result.json["state"]) == (0, "completed"), result.err
+    assert (stored / workload / "ledger.jsonl").read_text().startswith(before)
