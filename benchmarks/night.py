@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from benchgate.benchmark import collect
-from benchgate.benchmark.terms import JobAdded
+from benchgate.benchmark.events import JobAdded
 from benchgate.harbor import launcher
 from benchgate.harbor.terms import Launcher
 from benchgate.infra.prefect import server

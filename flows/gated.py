@@ -60,9 +60,10 @@ def resume(
     requests: int | None = None,
     tokens: int | None = None,
     rerun_faults: bool = False,
+    settle: bool = False,
 ) -> str:
     """Show what remains of the run, ask, and continue."""
-    resolve = partial(plans.for_resume, run, ceiling_usd, requests, tokens, rerun_faults)
+    resolve = partial(plans.for_resume, run, ceiling_usd, requests, tokens, rerun_faults, settle)
     with gate.passed(run, inspect(resolve), resolve) as approval:
         return carry_out(approval, resolve)
 

@@ -50,6 +50,7 @@ def resume(
     requests: int | None = None,
     tokens: int | None = None,
     rerun_faults: bool = False,
+    settle: bool = False,
 ) -> str:
     """Show what remains of a run, ask, and continue it on the same folder and ledger.
 
@@ -59,7 +60,8 @@ def resume(
         requests: A new limit on requests, for unpriced models.
         tokens: A new limit on tokens, for unpriced models.
         rerun_faults: Also repeat the trials that an infrastructure fault decided.
+        settle: Repeat the tasks of a finished comparison until it is settled.
     """
     return gated.resume(
-        flow_runs.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults
+        flow_runs.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults, settle
     )

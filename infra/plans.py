@@ -64,7 +64,12 @@ def aws_policies(path: Path) -> Json:
 
 
 def for_resume(
-    run: Run, ceiling_usd: float | None, requests: int | None, tokens: int | None, rerun_faults: bool
+    run: Run,
+    ceiling_usd: float | None,
+    requests: int | None,
+    tokens: int | None,
+    rerun_faults: bool,
+    settle: bool = False,
 ) -> Plan:
     """Plan the rest of a run, from the run's own copy of its spec, so it does not matter what has become of
     the original.
@@ -80,9 +85,13 @@ def for_resume(
     workload = workloads.get(spec.workload)
     spec = workload.spec_for_resume(spec)
     fresh = planning.as_before(_plan(spec, dry_run=False), last)
-    rest = workload.plan_resume(run, fresh, raised=budget, rerun_faults=rerun_faults)
+    if not (planner := workload.plan_settle if settle else workload.plan_resume):
+        raise BadInput(
+            f"Only a comparison on a Harbor benchmark can be settled, and this is a {spec.workload} run."
+        )
+    rest = planner(run, fresh, raised=budget, rerun_faults=rerun_faults)
     try:
         _check_notify(spec)
     except BadInput as error:  # no reason to strand a run that is partly paid for
         rest.warnings.append(f"Nobody will be notified. {error}")
-    return planning.planned(rest, spec, run) if rest.trials else rest
+    return planning.planned(rest, spec, run) if rest.trials or settle else rest

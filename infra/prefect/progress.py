@@ -11,10 +11,11 @@ import httpx
 from prefect import get_client, runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
-from benchgate.infra.prefect import hooks
+from benchgate.infra.prefect import announce, flow_runs, hooks
 from benchgate.session.execution import Execution
 from benchgate.session.progress import Snapshot
 from benchgate.util import files, money
+from benchgate.util.logs import log
 
 PAUSED = "Paused in Prefect."
 
@@ -29,9 +30,27 @@ def snapshot(execution: Execution) -> Snapshot:
         errored=now.errored,
         seconds_left=now.seconds_left,
         spend_usd=money.usd(execution.spent),
+        projected_usd=money.usd(now.projected),
         ceiling_usd=money.usd(plan.budget.ceiling),
         simulated=plan.notes.simulated,
     )
+
+
+def _warn_if_short(execution: Execution) -> bool:
+    """Warn if the ceiling will not do at this pace, and say whether it did."""
+    plan, projected = execution.approval.plan, execution.progress.current.projected
+    if not projected or projected <= plan.budget.ceiling:
+        return False
+    enough = money.rounded_up(1.1 * projected / money.MICRO + (plan.notes.headroom_usd or 0))
+    text = (
+        f"At this pace the run will cost about {money.about(projected / money.MICRO)}, so it will stop at "
+        f"its "
+        f"ceiling of {money.show(plan.budget.ceiling)}. No finished trial is lost there. "
+        f"To continue then: {execution.run.resume_command} --ceiling {enough:.10g}"
+    )
+    log.warning(text)
+    announce.announce(execution.run, plan, "will reach its ceiling", text, flow_runs.run_link())
+    return True
 
 
 @contextmanager
@@ -43,9 +62,10 @@ def published(execution: Execution) -> Iterator[None]:
     done, cli = threading.Event(), hooks.current()
 
     def locally() -> None:
-        last = None
+        last, warned = None, False
         while not done.wait(0.5):
             cli.on_progress(now := snapshot(execution))
+            warned = warned or _warn_if_short(execution)
             if now != last:
                 with suppress(OSError):
                     files.write_json(execution.run.progress_file, last := now)

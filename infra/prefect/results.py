@@ -15,11 +15,13 @@ from benchgate.runs.folder import Run
 
 
 def publish(run: Run, figures: Report, failure: BenchgateError | None) -> None:
+    link = flow_runs.run_link()
     with suppress(httpx.HTTPError, RuntimeError):  # the folder is the record; Prefect's copy is a view
-        create_markdown_artifact(_with_chart(figures), key="report", description=f"Run {run.id}")
-    event, text = ("stopped", str(failure)) if failure else ("finished", figures["headline"])
+        artifact = create_markdown_artifact(_with_chart(figures), key="report", description=f"Run {run.id}")
+        link = flow_runs.ui_link(f"artifacts/artifact/{artifact}")
+    event, text = ("stopped", str(failure)) if failure else ("finished", render.opening(figures))
     flags = [flag for row in figures["history"] if row["run"] == run.id for flag in row["flags"]]
-    announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), flow_runs.run_link())
+    announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), link)
 
 
 def _with_chart(figures: Report) -> str:

@@ -12,7 +12,7 @@ from benchgate.lifecycle import finish_run, run_status
 from benchgate.lifecycle.run_status import Ending, Status
 from benchgate.operations import sources
 from benchgate.report import excerpts as steps
-from benchgate.results.figures import Rule, WrittenReport
+from benchgate.results.figures import Rule, Scope, WrittenReport
 from benchgate.results.outcomes import Study
 from benchgate.runs import registry
 from benchgate.runs.plan import PlanJson
@@ -72,11 +72,21 @@ def report(
     rule: Rule = "reward-kept",
     reward: str | None = None,
     baseline: str | None = None,
+    scope: Scope | None = None,
+    tasks_per_month: int | None = None,
+    prices: Source | None = None,
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
     """Return the figures of a run, a Harbor job, an evidence folder or a reward table."""
-    study = sources.chosen(sources.read(str(source)), reward=reward, baseline=baseline)
+    choices = sources.Choices(
+        reward=reward,
+        baseline=baseline,
+        scope=scope,
+        tasks_per_month=tasks_per_month,
+        prices=Path(prices) if prices else None,
+    )
+    study = sources.chosen(sources.read(str(source)), choices)
     return _figures(study, [str(source)], rule, output, excerpts=excerpts)
 
 
@@ -86,6 +96,9 @@ def compare(
     rule: Rule = "reward-kept",
     reward: str | None = None,
     baseline: str | None = None,
+    scope: Scope | None = None,
+    tasks_per_month: int | None = None,
+    prices: Source | None = None,
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
@@ -96,7 +109,15 @@ def compare(
     if not results:
         raise BadInput('Give the results to compare, as in compare("jobs/strong", "jobs/auto").')
     names = [str(source) for source in results]
-    study = sources.comparison(names, margin_points, reward=reward, baseline=baseline)
+    choices = sources.Choices(
+        reward=reward,
+        baseline=baseline,
+        margin_points=margin_points,
+        scope=scope,
+        tasks_per_month=tasks_per_month,
+        prices=Path(prices) if prices else None,
+    )
+    study = sources.comparison(names, choices)
     return _figures(study, names, rule, output, excerpts=excerpts)
 
 

@@ -58,7 +58,7 @@ def test_the_plan_leads_with_money_and_says_what_it_cannot_do(bench):
     rows = texts(plan)
     assert plan.rows[0].key == "ceiling" and (plan.trials, plan.reachable) == (4, ["large", "small"])
     assert (
-        "no earlier run" in rows["Estimate"]
+        "a guess of" in rows["Estimate"]
         and "No savings claim" in rows["Evidence"]
         and "unverified" in rows["Endpoint"]
     )

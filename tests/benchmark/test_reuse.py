@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from dirhash import dirhash
 
-from benchgate.benchmark import reuse
+from benchgate.benchmark import reuse, stored_trials
 from benchgate.benchmark.terms import HarborTerms, reused_by
 from benchgate.errors import BadInput, NotApproved
 from benchgate.infra import plans
@@ -16,7 +17,7 @@ from benchgate.results import summary
 from benchgate.runs import approval, folder
 from benchgate.simulator import tasks
 from support import jobs
-from support.bench import texts
+from support.bench import router_config, texts
 
 NAMES = [task.name for task in tasks.TASKS[2:4]]
 LAST = {"model": "@strong", "from": "last", "max_age_days": 7}
@@ -113,6 +114,7 @@ def test_each_difference_from_a_run_is_named(bench, earlier):
         environment.override_cpus: unset then, 1 now
         agent.kwargs.max_turns: unset then, 3 now
         age: 3 days, and `max_age_days` is 2
+        Give it a `model` as well, and only what is missing is run.
     """.split()
     )
 
@@ -160,7 +162,8 @@ def test_each_difference_from_a_job_made_elsewhere_is_named(bench, foreign, file
         ({"from": "runs/earlier/stron"}, "Did you mean `strong`"),
         ({"from": "no-such-run/strong"}, "not a run's id or folder"),
         ({"from": "./tasks"}, "neither RUN/ROUTE nor a Harbor job"),
-        ({"from": "runs/earlier/strong", "model": "@strong"}, "gets no request"),
+        ({"from": "runs/earlier/strong", "routing": "other.yaml"}, "gets no request"),
+        ({"from": "runs/earlier/strong", "model": "@other"}, "cannot reuse.*entry:"),
         ({"from": "last", "model": "@strong"}, "needs `max_age_days`"),
         ({"form": "last"}, "Did you mean `from`"),
     ],
@@ -175,10 +178,11 @@ def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(benc
     assert first.trials == 4 and "no earlier results" in texts(first)["Reuses"]
     results(approve(bench, "night-1")[0].jobs / "strong", days_old=6)
     second = bench.plan()
-    assert second.trials == 2 and [job.route for job in HarborTerms.of(second).jobs] == ["thrifty"]
-    assert second.digest == first.digest
-    reuse.keep(approve(bench, "night-2")[1])
-    assert "night-1/strong, 6 days old" in texts(bench.plan())["Reuses"]
+    assert second.trials == 2 and second.digest == first.digest
+    run, granted = approve(bench, "night-2")
+    stored_trials.keep(granted)
+    assert [job.route for job in HarborTerms.of(granted.plan, run).jobs] == ["thrifty"]
+    assert "night-1/strong, up to 6 days old" in texts(bench.plan())["Reuses"]
 
     for changed, said in (
         (LAST | {"max_age_days": 5}, "age: 6 days"),
@@ -186,3 +190,67 @@ def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(benc
     ):
         plan = against(bench, changed)
         assert plan.trials == 4 and said in texts(plan)["Reuses"]
+
+
+def to_run(bench):
+    run, granted = approve(bench, "later")
+    stored_trials.keep(granted)
+    return {job.route: job.tasks for job in HarborTerms.of(granted.plan, run).jobs}
+
+
+@pytest.mark.parametrize("source", ["last", "runs/earlier/strong"])
+def test_only_new_tasks_changed_tasks_and_missing_attempts_are_run(bench, earlier, source):
+    (bench.folder / "tasks" / NAMES[1] / "notes.txt").write_text("changed")
+    against(bench, LAST | {"from": source}, chosen=tasks.TASKS[2:5], attempts=2)
+    assert Counter(to_run(bench)["strong"]) == {NAMES[0]: 1, NAMES[1]: 2, tasks.TASKS[4].name: 2}
+
+
+def test_stored_and_fresh_trials_make_one_route(bench, earlier):
+    against(bench, LAST, chosen=tasks.TASKS[2:5])
+    assert to_run(bench) == {"strong": [tasks.TASKS[4].name], "thrifty": None}
+    run = folder.Run(bench.output / "later")
+    jobs.trial(run.jobs / "strong", tasks.TASKS[4].name, 0)
+    shutil.rmtree(earlier.folder)
+    strong = summary.summarize(sources.of_run(run))["routes"][0]
+    assert (strong["complete"], strong["stored_trials"], strong["tasks"]) == (True, 2, 3)
+    assert strong["score"]["by_task"] == pytest.approx(2 / 3)
+
+
+def test_a_trial_that_a_fault_decided_is_run_again(bench):
+    bench.spec()
+    job = approve(bench, "earlier")[0].jobs / "strong"
+    ended = datetime.now(UTC).isoformat()
+    jobs.trial(job, NAMES[0], 0, finished_at=ended)
+    jobs.trial(job, NAMES[1], None, error="EnvironmentStartTimeoutError", finished_at=ended)
+    against(bench, LAST)
+    assert to_run(bench)["strong"] == [NAMES[1]]
+
+
+def test_a_job_that_was_cut_short_gives_no_trial(bench, earlier):
+    shutil.rmtree(next((earlier.jobs / "strong").iterdir()))
+    assert "the job did not finish" in texts(against(bench, LAST))["Reuses"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "trials"),
+    [
+        (lambda config: config["presets"]["thrifty"].update(model="simulated:small"), 2),
+        (lambda config: config["providers"]["simulated"]["models"].append({"id": "new"}), 2),
+        (lambda config: config["presets"]["strong"].update(system_prompt="Be brief."), 4),
+        (lambda config: config["providers"]["simulated"].update(api_base="http://127.0.0.1:9/v1"), 4),
+    ],
+    ids=["another preset", "another model", "its own preset", "its provider"],
+)
+def test_only_what_the_route_itself_uses_must_be_unchanged(bench, edit, trials):
+    config = router_config(bench.provider.url)
+    routing = {
+        "routing": {"config": "bitrouter.yaml", "template": False},
+        "endpoint": "simulated",
+        "prices": None,
+    }
+    bench.write("bitrouter.yaml", config)
+    bench.spec(**routing)
+    results(approve(bench, "earlier")[0].jobs / "strong")
+    edit(config)
+    bench.write("bitrouter.yaml", config)
+    assert against(bench, LAST, **routing).trials == trials

@@ -139,5 +139,5 @@ def test_the_looks_score_the_reward_that_the_spec_chose(bench):
     solves, flails = (lambda n: {"solved": 1, "turns": 2}), (lambda n: {"solved": 0, "turns": 40})
     run, figures = play(bench, {"strong": solves, "weak": flails, "close": flails}, reward="solved")
     assert [(pair["verdict"], pair["shared_tasks"]) for pair in figures["comparisons"]] == [("worse", 10)] * 2
-    other = summary.summarize(sources.chosen(sources.of_run(run), reward="turns"))
+    other = summary.summarize(sources.chosen(sources.of_run(run), sources.Choices(reward="turns")))
     assert other["comparisons"][0]["difference"] == 38

@@ -21,8 +21,12 @@ def test_the_sign_flip_p_equals_full_enumeration(differences):
 def test_the_worked_case():
     differences = [1] * 6 + [-1] * 7 + [0] * 75
     assert [round(100 * end, 1) for end in stats.difference_interval(differences)] == [-9.5, 7.3]
-    assert [round(100 * stats.detectable(tasks, 1)) for tasks in (10, 30, 89)] == [34, 20, 11]
-    assert stats.needed(0.05, 88, 1)[0] == 470
+    assert [round(100 * stats.detectable(tasks, 1, discordant=0.15)) for tasks in (10, 30, 89)] == [
+        34,
+        20,
+        11,
+    ]
+    assert stats.needed(0.05, 1, discordant=0.15) == 470
 
 
 def test_known_values():

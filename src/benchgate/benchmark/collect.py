@@ -9,9 +9,11 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from benchgate.benchmark import reused_results, rounds
-from benchgate.benchmark.events import TrialsBroke
-from benchgate.benchmark.terms import HarborTerms, Job, reused_by
+from benchgate.benchmark import conditions, looks, reused_results, rounds
+from benchgate.benchmark.events import StoredSetAside, TrialsBroke, TrialsStored
+from benchgate.benchmark.jobs import Job, series
+from benchgate.benchmark.terms import HarborTerms, reused_by
+from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.results import caching, faults, harbor_jobs, joins, rewards
@@ -102,10 +104,6 @@ def _mark_fault(outcome: Outcome, calls: list[Call], events: _Events, *, missed_
         outcome.fault, outcome.late_fault = "route", None
 
 
-def series(job: str) -> str:
-    return job.partition(".round-")[0]
-
-
 class _Evidence:
     """What a run has recorded of its calls, read once for all its jobs."""
 
@@ -147,7 +145,7 @@ class _Evidence:
 
 
 def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, RouteResults]]:
-    """Read each job. A route's rounds make one arm, which comes with the first of their jobs."""
+    """Read each job. A route's rounds or looks make one arm, which comes with the first of their jobs."""
     recorded, together = _Evidence(run, terms), defaultdict(list)
     for job in rounds.kept_jobs(run, terms.jobs):
         together[series(job.name)].append(job)
@@ -162,13 +160,12 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
         terms.routers.route(jobs[0].route),
         sum(job.trials for job in jobs),
     )
-    parts = [
-        part
-        for job in jobs
-        if (run.jobs / job.name).is_dir()
-        for part in harbor_jobs.read(run.jobs / job.name)
-    ]
-    outcomes = [outcome for part in parts for outcome in part.outcomes]
+    parts, outcomes = list[RouteResults](), list[Outcome]()
+    for job in (job for job in jobs if (run.jobs / job.name).is_dir()):
+        parts += (own := harbor_jobs.read(run.jobs / job.name))
+        for outcome in (outcome for part in own for outcome in part.outcomes):
+            outcome.look = job.look or 1
+            outcomes.append(outcome)
     rewards.score(outcomes, terms.reward)
     return replace(
         parts[0] if parts else RouteResults(name=""),
@@ -182,6 +179,7 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
         benchmark=cell.benchmark.name,
         versions={},
         knows_its_tasks=True,
+        setup=conditions.setup(terms, cell, route.name),
     )
 
 
@@ -198,8 +196,8 @@ def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str
 
 
 def arms(run: Run, plan: Plan) -> list[RouteResults]:
-    """Cell by cell, in the order of the spec's routes, each as far as its last round."""
-    terms, last = HarborTerms.of(plan, run), rounds.last_rounds(run)
+    """Read each route's results, cell by cell and in the order of the spec's routes."""
+    terms = HarborTerms.of(plan, run)
     ran: dict[tuple[str, str], RouteResults] = {}
     for job, arm in arms_by_job(run, terms):
         if job.reruns:
@@ -208,16 +206,44 @@ def arms(run: Run, plan: Plan) -> list[RouteResults]:
             first.add_reruns(job.reruns, arm.outcomes)
         else:
             ran[job.cell, job.route] = arm
+    set_aside = {event.job.cell for event in run.events.of(StoredSetAside)}
+    for event in run.events.of(TrialsStored):
+        if event.trials and event.job.cell not in set_aside:
+            key = event.job.cell, event.job.route
+            ran[key] = _with_stored(
+                ran.get(key), reused_results.read(run, *key), has_job=bool(event.job.trials)
+            )
     result = []
     for cell in terms.cells:
-        own = [arm for arm in ran.values() if arm.group == cell.name]
+        own = [ran[key] for route in terms.routers.routes if (key := (cell.name, route.name)) in ran]
         for item in (item for item in reused_by(plan) if item.cell == cell.name):
             own.insert(item.position, reused_results.kept(run, item))
         rewards.choose(own, terms.reward)
-        if cell.rounds:
-            own = [
-                rounds.up_to(arm, last.get((cell.name, arm.name), len(cell.rounds)), terms, cell)
-                for arm in own
-            ]
-        result += own
+        result += _at_their_looks(run, terms, cell, own)
     return result
+
+
+def _with_stored(fresh: RouteResults | None, stored: RouteResults, *, has_job: bool) -> RouteResults:
+    if not fresh:
+        return stored
+    return replace(
+        fresh,
+        outcomes=[*stored.outcomes, *fresh.outcomes],
+        planned=len(stored.outcomes) + (fresh.planned or 0),
+        cost=Cost.total([stored.cost, fresh.cost]) if fresh.outcomes else stored.cost,
+        cost_by_task=stored.cost_by_task and (fresh.cost_by_task or not fresh.outcomes),
+        harbor_mean=None,
+        reused=None if has_job else stored.reused,
+    )
+
+
+def _at_their_looks(run: Run, terms: HarborTerms, cell: Cell, own: list[RouteResults]) -> list[RouteResults]:
+    if terms.until:
+        taken, design = looks.taken(run, cell), looks.design(terms, cell)
+        return [looks.staged(arm, taken, design, cell) for arm in own]
+    if cell.rounds:
+        last = rounds.last_rounds(run)
+        return [
+            rounds.up_to(arm, last.get((cell.name, arm.name), len(cell.rounds)), terms, cell) for arm in own
+        ]
+    return own

@@ -3,15 +3,25 @@
 from collections.abc import Iterator
 
 from benchgate.audit import checklist
-from benchgate.benchmark import official, recovery_plan, rounds, smoke
+from benchgate.benchmark import (
+    estimate,
+    official,
+    power,
+    recovery_plan,
+    reuse,
+    rounds,
+    settle_plan,
+    smoke,
+    stored_trials,
+)
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Reused
 from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor import fitting, sandbox
 from benchgate.harbor.terms import Cell
+from benchgate.lifecycle import estimated
 from benchgate.meter import admission
-from benchgate.meter.pricing import Bounds
-from benchgate.results import history, stats
+from benchgate.results import pairs
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
 from benchgate.runs.plan import Budget, Plan, Row
@@ -49,111 +59,137 @@ def headroom(terms: HarborTerms) -> tuple[int, int]:
 
 def plan(
     spec: HarborSpec,
-    terms: HarborTerms,
+    approved: HarborTerms,
     budget: Budget,
     inspections: list[harbor_cells.CellInspection],
     router: routers.RouterInspection,
     reused: list[Reused],
-    reuse_rows: list[Row],
+    stored: list[stored_trials.Choice],
 ) -> Plan[HarborTerms, HarborNotes]:
-    binding, terms = terms, terms.less(reused)
-    trials = sum(job.trials for job in terms.jobs)
-    estimate, basis = history.estimate(
-        spec.output,
-        [
-            (c.benchmark.name, c.agent.name, terms.routers.route(j.route).entry, j.trials)
-            for c in terms.cells
-            for j in terms.jobs_of(c)
-        ],
-        simulated=terms.routers.simulated,
-    )
+    """Describe the terms, as they would run with the earlier results that are there now."""
+    narrowed = {choice.job.name: choice.job for choice in stored}
+    jobs = [own for job in approved.less(reused).jobs if (own := narrowed.get(job.name, job)).trials]
+    terms = approved.model_copy(update={"jobs": jobs})
+    first = likely = estimate.of(terms, inspections, spec.output)
+    settle_rows: list[Row] = []
+    if terms.until:
+        likely, settle_rows = settle_plan.whole(terms, first, stored)
     provenance = [
-        *(row for findings in inspections for row in _cell_rows(terms, findings)),
+        *(row for inspection in inspections for row in _cell_rows(terms, inspection)),
         *routes.rows(terms.routers, router),
     ]
-    rows = [
-        *_money_rows(terms, budget, estimate, basis),
-        *recovery_plan.rows(terms, estimate),
-        *reuse_rows,
-        *provenance,
-        *_effect_rows(spec, terms),
-    ]
-    warnings = [warning for findings in inspections for warning in findings.warnings]
-    warnings += [*_warnings(terms), *routers.unused_prices(spec, terms.routers)]
-    warnings += routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells})
-    if estimate is not None and estimate > budget.ceiling:
-        warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
-    kind = (
-        "Sweep"
-        if len(terms.cells) > 1
-        else {"private": "Private score", "comparison": "Comparison", "official": "Official run"}[
-            terms.intent
-        ]
-    )
-    return Plan(
+    measured = first.dollars.likely if first.dollars and first.is_measured else None
+    made = Plan[HarborTerms, HarborNotes](
         workload="harbor",
         budget=budget,
-        terms=binding,
-        title=f"{kind}: {'up to ' if spec.rounds else ''}{count(trials, 'trial')} "
-        f"on {count(len({job.route for job in terms.jobs}), 'route')}"
-        + (" (simulated models)" if terms.routers.simulated else ""),
+        terms=approved,
+        title=_title(terms),
         output=spec.output,
-        trials=trials,
+        trials=sum(job.trials for job in jobs),
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
-        rows=rows,
-        warnings=warnings,
-        failing_rules=[
-            f"{item.name}: {item.detail}"
-            for cell in terms.cells
-            if cell.rules
-            for item in official.blocking(terms, cell)
+        rows=[
+            *_money_rows(terms, budget),
+            *settle_rows,
+            *power.rows(terms, budget, first),
+            *recovery_plan.rows(terms, money.micro(measured) if measured else None),
+            *reuse.rows(reused, terms),
+            *stored_trials.rows(stored, terms),
+            *provenance,
+            *_effect_rows(spec, terms),
         ],
+        warnings=[
+            *(warning for inspection in inspections for warning in inspection.warnings),
+            *power.warnings(terms, first),
+            *_warnings(terms),
+            *routers.unused_prices(spec, terms.routers),
+            *routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells}),
+        ],
+        failing_rules=_failing_rules(terms),
         notes=HarborNotes(
-            estimate_usd=money.usd(estimate),
+            estimate_usd=measured,
             headroom_usd=money.usd(headroom(terms)[1]),
             health=router.health,
             config_classes=router.classes,
-            provenance=[row[1:] for row in provenance if row.key not in ("power", "checklist")],
+            provenance=[row[1:] for row in provenance if row.key != "checklist"],
             simulated=terms.routers.simulated,
             unmetered=_uncovered(terms),
             reused=reused,
+            tasks_per_month=spec.volume.tasks_per_month if spec.volume else None,
+            task_labels=_task_labels(inspections),
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
+    return estimated.add(made, likely.dollars, likely.seconds, likely.basis, headroom=headroom(terms)[1])
 
 
-def _money_rows(terms: HarborTerms, budget: Budget, estimate: int | None, basis: str) -> Iterator[Row]:
-    room = _headroom(terms)
-    held = (
-        "The meter holds it by reserving each call's worst case, which grows with the size of the request. "
-        f"Leave {money.show(room.cost)} as headroom: that fits one call with a full context, at "
-        f"{money.show(room.largest)}, beside others of {admission.ORDINARY_BODY_BYTES // 1000} kB."
-    )
-    if not all(target.context_tokens for route in terms.routers.routes for target in route.reach.serving):
-        held += " Where a context is only assumed, a larger request reserves more."
-    if terms.metering == "direct" and terms.routers.has_records:
-        held = (
-            "With direct metering it is checked against the router's records each second, so it can be "
-            f"passed by the calls then under way: about {money.show(room.cost)} for each round of them."
+def _title(terms: HarborTerms) -> str:
+    kinds = {"private": "Private score", "comparison": "Comparison", "official": "Official run"}
+    kind = "Sweep" if len(terms.cells) > 1 else kinds[terms.intent]
+    trials = count(sum(job.trials for job in terms.jobs), "trial")
+    at_most, routes = "up to " if terms.cells[0].rounds else "", len({job.route for job in terms.jobs})
+    text = f"{kind}: {at_most}{trials} on {count(routes, 'route')}"
+    if terms.until:
+        text += ", and more until it is settled"
+    return text + (" (simulated models)" if terms.routers.simulated else "")
+
+
+def _failing_rules(terms: HarborTerms) -> list[str]:
+    return [
+        f"{item.name}: {item.detail}"
+        for cell in terms.cells
+        if cell.rules
+        for item in official.blocking(terms, cell)
+    ]
+
+
+def _task_labels(inspections: list[harbor_cells.CellInspection]) -> dict[str, dict[str, str]]:
+    labels = {
+        pairs.short_name(task.name): {
+            key: str(value)
+            for key in ("difficulty", "category")
+            if (value := trees.dig(task.settings, "metadata", key))
+        }
+        for inspection in inspections
+        for task in inspection.tasks
+    }
+    return {name: own for name, own in labels.items() if own}
+
+
+def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
+    room, ceiling = _headroom(terms), budget.in_words(simulated=terms.routers.simulated)
+    if terms.metering == "meter":
+        yield Row("ceiling", "Ceiling", f"{ceiling}. The run stops before a call could pass it.")
+        assumed = not all(t.context_tokens for route in terms.routers.routes for t in route.reach.serving)
+        yield Row(
+            "detail",
+            "Headroom",
+            "The meter reserves each call's worst case, which grows with the size of the request. "
+            f"Leave {money.show(room.cost)} as headroom: that fits one call with a full context, at "
+            f"{money.show(room.largest)}, beside others of {admission.ORDINARY_BODY_BYTES // 1000} kB."
+            + (" Where a context is only assumed, a larger request reserves more." if assumed else ""),
         )
-    elif terms.metering == "direct":
-        held = "With direct metering it is NOT enforced, since the router has no records that we can read."
-    yield Row("ceiling", "Ceiling", f"{budget.in_words(simulated=terms.routers.simulated)}. {held}")
-    yield Row("estimate", "Estimate", f"{money.show(estimate)}: {basis}.")
+    elif terms.routers.has_records:
+        yield Row(
+            "ceiling",
+            "Ceiling",
+            f"{ceiling}. With direct metering it is checked against the router's records each second, so it "
+            f"can be passed by the calls then under way: about {money.show(room.cost)} for each round of "
+            f"them.",
+        )
+    else:
+        yield Row(
+            "ceiling",
+            "Ceiling",
+            f"{ceiling}. With direct metering it is NOT enforced, since the router has no records that we "
+            f"can read.",
+        )
     check = terms.cells[0].smoke
-    worst = (
-        sum(terms.routers.route(job.route).reach.worst(Bounds())[1] for job in terms.jobs if job.is_first)
-        * check.requests
-    )
     yield Row(
-        "cost",
+        "detail",
         "Smoke",
-        (
-            "First, for each route, one unscored task: "
-            f'"{smoke.TASK.instruction}" At most {check.requests} requests and '
-            f"{check.timeout_sec} s each, "
-            f"and {money.show(min(worst, budget.ceiling))} in all, inside the ceiling."
-        ),
+        f'First, each route runs one unscored task: "{smoke.TASK.instruction}" It is stopped after '
+        f"{check.requests} requests, {check.timeout_sec} s or {money.show(smoke.share(terms, budget))}, "
+        f"inside the ceiling.",
     )
     if uncovered := _uncovered(terms):
         yield Row("uncovered", "Not covered", "\n".join(uncovered))
@@ -173,8 +209,8 @@ def _uncovered(terms: HarborTerms) -> list[str]:
     return lines
 
 
-def _cell_rows(terms: HarborTerms, findings: harbor_cells.CellInspection) -> Iterator[Row]:
-    cell = findings.cell
+def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> Iterator[Row]:
+    cell = inspection.cell
     tasks = len(cell.benchmark.tasks)
     status = (
         "meant for submission; only a board's acceptance makes it official"
@@ -195,7 +231,7 @@ def _cell_rows(terms: HarborTerms, findings: harbor_cells.CellInspection) -> Ite
     yield Row(
         "setup",
         "Sandbox",
-        f"{cell.environment}: {findings.sandbox}. "
+        f"{cell.environment}: {inspection.sandbox}. "
         f"Concurrency {cell.concurrency} for each route, from {cell.concurrency_source}.",
     )
     own = {key: value for key, value in cell.config.items() if key not in _SHOWN_ELSEWHERE}
@@ -209,17 +245,17 @@ def _cell_rows(terms: HarborTerms, findings: harbor_cells.CellInspection) -> Ite
     }
     settings = [f"{trees.dotted(place)}={value}" for place, value in trees.leaves(own)]
     yield Row(
-        "setup",
+        "setup" if settings else "detail",
         "Settings",
         (some(settings, 12) + "; all else" if settings else "Timeouts, resources and verifiers")
         + " as the tasks set them",
     )
     yield from fitting.rows(cell)
-    if findings.diff:
+    if inspection.diff:
         yield Row(
             "setup",
             "Job config",
-            "\n".join(["The benchmark's own, with each route's model and these changes:", *findings.diff]),
+            "\n".join(["The benchmark's own, with each route's model and these changes:", *inspection.diff]),
         )
     if cell.rules:
         yield Row(
@@ -227,26 +263,11 @@ def _cell_rows(terms: HarborTerms, findings: harbor_cells.CellInspection) -> Ite
             "Checklist",
             "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
         )
-    if terms.intent == "comparison" and tasks:
-        needed_tasks, needed_attempts = stats.needed(terms.margin_points / 100, tasks, cell.attempts)
-        need = (
-            f"about {needed_tasks:,} tasks"
-            + (f", or {needed_attempts} attempts at these" if needed_attempts else "")
-            if needed_tasks
-            else "unlimited tasks"
-        )
-        detectable = min(100 * stats.detectable(tasks, cell.attempts), 100)
-        yield Row(
-            "power",
-            "Power",
-            f"Margin {terms.margin_points:g} points. This run can detect "
-            f"about {detectable:.0f} points; the margin needs {need}.",
-        )
     yield from rounds.rows(terms, cell)
 
 
 def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
-    yield Row("setup", "Harbor", f"{terms.harbor.version}, {terms.harbor.source}")
+    yield Row("detail", "Harbor", f"{terms.harbor.version}, {terms.harbor.source}")
     if spec.chosen:
         yield Row("setup", "We chose", "; ".join(spec.chosen))
     if terms.notify:
@@ -283,7 +304,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         f"{count(len(terms.jobs), 'Harbor job')}, "
         f"routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
     ]
-    yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
+    yield Row("detail", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
     yield Row(
         "output",
         "Keeps",
@@ -301,17 +322,7 @@ def _warnings(terms: HarborTerms) -> Iterator[str]:
             "is visible in the sandbox and in this machine's process list."
         )
     for cell in terms.cells:
-        tasks = len(cell.benchmark.tasks)
         yield from checklist.warnings(checklist.Rules.model_validate(cell.rules)) if cell.rules else ()
-        if (
-            terms.intent == "comparison"
-            and tasks
-            and stats.detectable(tasks, cell.attempts) > terms.margin_points / 100
-        ):
-            yield (
-                f"{count(tasks, 'task')} cannot show that two close routes are within "
-                f"{terms.margin_points:g} points. Expect `inconclusive` unless they differ widely."
-            )
         running = at_once(terms, cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
         if cell.environment == "docker" and running > DOCKER_NETWORKS:
             yield f"{running} trials at once need a network each, and Docker's default pools hold about 30."

@@ -2,19 +2,46 @@
 
 from typing import Literal
 
+from benchgate.benchmark.jobs import Job
+from benchgate.results.figures import Ending
 from benchgate.runs.events import Event
 
 type UploadState = Literal["complete", "partial", "timed out", "failed"]
 
 
 class Look(Event):
-    """The decision after a round. It is saved, so that a resumed run keeps to it."""
+    """The decision at a look. It is saved, so that a resumed run keeps to it."""
 
     kind: Literal["look"] = "look"
     cell: str
     round: int
     stopped: list[str]
     """The routes that take no further part."""
+    endings: dict[str, Ending] = {}
+    jobs: list[Job] = []
+    """What the next look needs, in a run that repeats its tasks."""
+
+
+class JobAdded(Event):
+    """A job that the approved terms allow, but could not name in advance."""
+
+    kind: Literal["added-job"] = "added-job"
+    added: Job
+
+
+class TrialsStored(Event):
+    """Stored trials were chosen for a route, so that its first job shrinks to `job`."""
+
+    kind: Literal["stored"] = "stored"
+    job: Job
+    trials: int
+
+
+class StoredSetAside(Event):
+    """The baseline has drifted from its stored trials. `job` runs the tasks that only they covered."""
+
+    kind: Literal["set-aside"] = "set-aside"
+    job: Job
 
 
 class TasksChanged(Event):

@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate.benchmark import outages, resume, reuse, rounds, smoke
+from benchgate.benchmark import outages, resume, reuse, rounds, smoke, stored_trials
 from benchgate.benchmark.events import TasksChanged
-from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers
@@ -40,8 +41,9 @@ class _Launch:
 
 
 def prepare(execution: Execution) -> Session:
-    terms = HarborTerms.of(execution.approval.plan, execution.run)
     reuse.keep(execution.approval)
+    stored_trials.keep(execution.approval)
+    terms = HarborTerms.of(execution.approval.plan, execution.run)
     for cell in terms.cells:
         datasets.fill_cache(cell.config, terms.harbor, cell.host_variables)
     direct = terms.metering == "direct"
@@ -108,15 +110,13 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     launches = []
     for job in (job for job in terms.jobs_of(cell) if job.round == round):
-        config = cell.config
-        if job.reruns:
-            config = datasets.narrowed(config, list(job.reruns.values())) | {"n_attempts": 1}
-        elif cell.rounds and round:
-            config = datasets.narrowed(config, cell.rounds[round - 1])
         if resume.remaining(run, job):
             resume.set_aside(run, job)
-            launches.append(_Launch(job, run.jobs / job.name, config, "run"))
-    session.progress.begin(f"Round {round}" if round else "Trials")
+            launches.append(_Launch(job, run.jobs / job.name, _config_of(job, cell), "run"))
+    stage = f"Round {round}" if round else "Trials"
+    if look := max((launch.job.look or 0 for launch in launches), default=0):
+        stage = f"Look {look}, with {some(list(dict.fromkeys(launch.job.route for launch in launches)), 9)}"
+    session.progress.begin(stage)
     for supplementary in (False, True):  # never both at once, which would double the concurrency
         for batch in _batches(
             terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
@@ -127,6 +127,18 @@ def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
     finished = not any(resume.remaining(run, launch.job) for launch in launches)
     if halt := session.stop_signal.after_work(finished=finished):
         raise halt
+
+
+def _config_of(job: Job, cell: Cell) -> Json:
+    if job.reruns:
+        return datasets.narrowed(cell.config, list(job.reruns.values())) | {"n_attempts": 1}
+    if job.tasks:
+        return datasets.in_order(cell.config, job.tasks) | {"n_attempts": 1}
+    return (
+        datasets.narrowed(cell.config, cell.rounds[job.round - 1])
+        if cell.rounds and job.round
+        else cell.config
+    )
 
 
 def _changed_tasks(cell: Cell) -> list[str]:
@@ -208,11 +220,15 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
             if terms.routers.kind != "existing":
                 url = url.replace(cell.address.listen, cell.address.host)
         else:
-            limit = cell.smoke.requests if launch.phase == "smoke" else None
+            is_smoke = launch.phase == "smoke"
             blip = outages.blip_seconds(terms)
-            if launch.phase == "smoke" or launch.job.reruns:  # stop before the agent gives up its only try
+            if is_smoke or launch.job.reruns:  # stop before the agent gives up its only try
                 blip = min(blip, stops.OUTAGE_SECONDS)
-            settings = AccountSettings(request_limit=limit, blip_seconds=blip)
+            settings = AccountSettings(
+                request_limit=cell.smoke.requests if is_smoke else None,
+                spend_limit=smoke.share(terms, session.approval.plan.budget) if is_smoke else None,
+                blip_seconds=blip,
+            )
             account = session.account(launch.job.name, launch.phase, cell.agent.protocol, settings)
             port = stack.enter_context(session.serving(account, cell.address.listen, cell.address.port or 0))
             token = account.token

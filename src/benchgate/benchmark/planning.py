@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchgate.benchmark import describe, reuse, rounds
+from benchgate.benchmark import describe, reuse, rounds, stored_trials
+from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import HarborSpec
-from benchgate.benchmark.terms import HarborNotes, HarborTerms, Job
+from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
 from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher
 from benchgate.harbor import cells as harbor_cells
@@ -39,6 +41,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         jobs=_jobs(cells, [route.name for route in routes]),
         publish=spec.publish,
         recover=spec.recover,
+        until=Settle(reuse_days=spec.until.reuse_days) if spec.until else None,
         reward=spec.reward,
         hub=launcher.hub() if spec.publish else None,
         installs=router.installs,
@@ -47,8 +50,10 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
 
     with problems.collecting():
-        reused, reuse_rows = reuse.inspect(spec, terms)
+        reused = reuse.inspect(spec, terms)
         terms.reuse = reuse.as_terms(spec, reused)
+        stored = stored_trials.choose(terms, spec.output, terms.jobs)
+    problems += _ambiguous_tasks(terms)
     problems += _admission_problems(terms, budget)
     if choices.SAME_ROUTES not in terms.deviations:
         problems += choices.problems(router.choices)
@@ -58,7 +63,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         with problems.collecting():
             _check_with_harbor(terms)
     problems.check()
-    return describe.plan(spec, terms, budget, inspections, router, reused, reuse_rows)
+    return describe.plan(spec, terms, budget, inspections, router, reused, stored)
 
 
 def _inspect(
@@ -114,6 +119,16 @@ def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
     reserved = describe.headroom(terms) if terms.metering == "meter" else (0, 0)
     problems += admission.problems((route.reach for route in terms.routers.routes), budget, reserved)
     return problems + admission.direct_problems(terms.metering, terms.routers.has_records, terms.deviations)
+
+
+def _ambiguous_tasks(terms: HarborTerms) -> list[str]:
+    """Refuse tasks that share a name, where some must be run without the others."""
+    return [
+        f"{cell.benchmark.name} has two tasks called {name}, so neither can be repeated or reused alone."
+        for cell in terms.cells
+        for name, times in Counter(task.name.rpartition("/")[2] for task in cell.benchmark.tasks).items()
+        if times > 1 and (terms.until or any("results" not in own for own in (terms.reuse or {}).values()))
+    ]
 
 
 def _slug(name: str) -> str:

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import httpx
 
 from benchgate.benchmark import outages, resume
-from benchgate.benchmark.terms import HarborTerms, Job, JobAdded
+from benchgate.benchmark.events import JobAdded
+from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Halt
 from benchgate.harbor.terms import Cell
 from benchgate.meter import stops, wire
@@ -49,7 +51,7 @@ def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> N
 def add_reruns(session: Session, cell: Cell) -> bool:
     """Add jobs that repeat the cell's trials that a fault decided. A rerun is never repeated in its turn."""
     terms = HarborTerms.of(session.approval.plan, session.run)
-    if not terms.recover or terms.intent == "official":
+    if not (terms.recover or terms.until) or terms.intent == "official":
         return False
     jobs = resume.reruns(session.run, terms, lambda job: job.cell == cell.name and not job.reruns)
     for job in jobs:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchgate.benchmark import collect, describe, rounds
+from benchgate.benchmark import collect, describe, looks, rounds, settle_plan, study
+from benchgate.benchmark.events import Look, StoredSetAside
+from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import HarborSpec
-from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.benchmark.terms import HarborTerms, Settle
 from benchgate.errors import BadInput
 from benchgate.harbor import leftovers, sandbox
+from benchgate.harbor.terms import Cell
 from benchgate.lifecycle import resume_plan
 from benchgate.results import harbor_jobs
 from benchgate.router import evidence
@@ -62,10 +65,29 @@ def _parses(path: Path) -> bool:
 
 
 def clean_up_after_crash(run: Run) -> None:
-    """Remove the sandboxes of a killed run, and keep the router's last records."""
+    """Remove the sandboxes of a killed run, keep the router's last records, and take a look that was due."""
     leftovers.remove(run)
     with suppress(BadInput):
-        evidence.keep(run, HarborTerms.of(approval.latest_plan(run), run).routers)
+        last = approval.latest_plan(run)
+        terms = HarborTerms.of(last, run)
+        evidence.keep(run, terms.routers)
+        for cell in terms.cells:
+            while _is_due(run, last, cell) and (decision := next_decision(run, last, cell)):
+                run.events.append(decision)
+
+
+def _is_due(run: Run, last: Plan, cell: Cell) -> bool:
+    terms = HarborTerms.of(last, run)
+    return (
+        looks.is_open(run, terms, cell)
+        and not any(remaining(run, job) for job in terms.jobs_of(cell))
+        and not reruns(run, terms, lambda job: job.cell == cell.name and not job.reruns)
+    )
+
+
+def next_decision(run: Run, approved: Plan, cell: Cell) -> Look | StoredSetAside | None:
+    arms = [arm for arm in collect.arms(run, approved) if arm.group == cell.name]
+    return looks.decide(run, HarborTerms.of(approved, run), cell, arms)
 
 
 def spec_for_resume(spec: HarborSpec) -> HarborSpec:
@@ -96,37 +118,58 @@ def _kept_settings(terms: HarborTerms) -> tuple[str, ...]:
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
     """Plan the rest of a run. `fresh` is the run's spec, resolved again."""
-    last = resume_plan.unchanged(
-        run, fresh, ignore=("jobs", "reuse"), derived=_kept_settings(HarborTerms.of(fresh))
-    )
-    terms = HarborTerms.of(last, run)
-    terms.installs, terms.routers = HarborTerms.of(fresh).installs, HarborTerms.of(fresh).routers
-    if rerun_faults:
-        terms.jobs += reruns(run, terms)
-    rows = [
-        Row(
-            "scope",
-            "Unchanged",
-            "Tasks, agent, routing and versions are as first approved. Finished trials are kept as they are.",
-        ),
-        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
-        Row(
-            "output",
-            "Keeps",
-            f"Everything in {run.folder}. Cancelled trials are "
-            "copied to set-aside/ before Harbor deletes them.",
-        ),
-    ]
+    last, terms = _as_approved(run, fresh)
+    if rerun_faults or terms.until:
+        terms.jobs += reruns(run, terms, lambda job: rerun_faults or not job.reruns)
     left = {job.name: trials for job in terms.jobs if (trials := remaining(run, job))}
+    rows = _rows(run, fresh)
+    if terms.until:
+        rows.insert(0, Row("scope", "Then", "Further looks follow, until each route is settled."))
     return resume_plan.plan(
-        run,
-        last,
-        terms,
-        left,
-        raised=raised,
-        headroom=describe.headroom(terms)[1],
-        rows=rows,
+        run, last, terms, left, raised=raised, headroom=describe.headroom(terms)[1], rows=rows
     )
+
+
+def plan_settle(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
+    """Plan to repeat a finished comparison's tasks until it is settled. Its trials are the first look."""
+    last, terms = _as_approved(run, fresh)
+    if reason := study.why_not_settled(last):
+        raise BadInput(f"Run {run.id} cannot be settled: {reason}.")
+    if any(remaining(run, job) for job in terms.jobs):
+        raise BadInput(f"Run {run.id} has trials left. Finish it first: {run.resume_command}")
+    terms.until = Settle(continued=True)
+    proposed = last.model_copy(update={"terms": terms})
+    decisions = [next_decision(run, proposed, cell) for cell in terms.cells]
+    if not any(decisions):
+        raise BadInput(f"Run {run.id} cannot be settled until it is mended. See `{run.command('report')}`.")
+    left = {job.name: job.trials for look in decisions if isinstance(look, Look) for job in look.jobs}
+    headroom = describe.headroom(terms)[1]
+    made = resume_plan.plan(run, last, terms, left, raised=raised, headroom=headroom, rows=_rows(run, fresh))
+    return settle_plan.continued(made, run, terms, collect.arms(run, proposed), headroom)
+
+
+def _as_approved(run: Run, fresh: Plan) -> tuple[Plan, HarborTerms]:
+    """Return the last plan and its terms. `settle` adds an `until` that the run's spec does not have."""
+    now = HarborTerms.of(fresh)
+    ignored = ("jobs", "reuse") if now.until else ("jobs", "reuse", "until")
+    last = resume_plan.unchanged(run, fresh, ignore=ignored, derived=_kept_settings(now))
+    terms = HarborTerms.of(last, run)
+    terms.installs, terms.routers = now.installs, now.routers
+    return last, terms
+
+
+def _rows(run: Run, fresh: Plan) -> list[Row]:
+    unchanged = (
+        "Tasks, agent, routing and versions are as first approved. Finished trials are kept as they are."
+    )
+    keeps = (
+        f"Everything in {run.folder}. Cancelled trials are copied to set-aside/ before Harbor deletes them."
+    )
+    return [
+        Row("scope", "Unchanged", unchanged),
+        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
+        Row("output", "Keeps", keeps),
+    ]
 
 
 def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool] = lambda _: True) -> list[Job]:

@@ -19,24 +19,29 @@ def _codec() -> TypeAdapter[RouteResults]:
     return TypeAdapter(RouteResults)
 
 
-def _copy(run: Run, item: Reused) -> Path:
-    return run.reused / f"{files.digest([item.cell, item.route])[:12]}.json"
+def _copy(run: Run, cell: str, route: str) -> Path:
+    return run.reused / f"{files.digest([cell, route])[:12]}.json"
 
 
-def kept(run: Run, item: Reused) -> RouteResults:
-    """Read the run's copy of reused results.
-
-    It has no outcomes, if the run stopped before it had copied them.
-    """
-    path = _copy(run, item)
+def read(run: Run, cell: str, route: str) -> RouteResults:
+    """Read the run's copy. It has no outcomes, if the run stopped before it had copied them."""
+    path = _copy(run, cell, route)
     arm = (
         _codec().validate_python(files.read_json(path)["arm"])
         if path.exists()
         else RouteResults("", planned=1)
     )
-    arm.name, arm.group, arm.stage = item.route, item.cell, None
+    arm.name, arm.group, arm.stage = route, cell, None
     caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
+    return arm
+
+
+def kept(run: Run, item: Reused) -> RouteResults:
+    """Read results that stand in for all of a route's."""
+    arm = read(run, item.cell, item.route)
     arm.reused = {"source": item.source, "ended": item.ended.isoformat() if item.ended else None}
+    for outcome in arm.with_reruns:
+        outcome.look = 1
     return arm
 
 
@@ -55,9 +60,9 @@ def age_in_words(span: timedelta) -> str:
     return count(minutes // 60, "hour") if minutes < 48 * 60 else count(minutes // (24 * 60), "day")
 
 
-def is_kept(run: Run, item: Reused) -> bool:
-    return _copy(run, item).exists()
+def is_kept(run: Run, cell: str, route: str) -> bool:
+    return _copy(run, cell, route).exists()
 
 
-def keep(run: Run, item: Reused, results: RouteResults) -> None:
-    files.write_json(_copy(run, item), {"arm": _codec().dump_python(results, mode="json")})
+def keep(run: Run, cell: str, route: str, results: RouteResults) -> None:
+    files.write_json(_copy(run, cell, route), {"arm": _codec().dump_python(results, mode="json")})

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchgate.benchmark.events import Look
+from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import Rounds
-from benchgate.benchmark.terms import HarborTerms, Job
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.harbor.terms import Cell
 from benchgate.results import compare, sequential

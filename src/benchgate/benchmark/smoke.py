@@ -4,10 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor import compatibility
 from benchgate.harbor.terms import Cell
 from benchgate.meter.ledger import Call
 from benchgate.results import harbor_jobs
+from benchgate.runs.plan import Budget
 from benchgate.simulator import tasks
 from benchgate.util import trees
 from benchgate.util.files import Json
@@ -22,6 +24,11 @@ TASK = tasks.Task(
 )
 _UNCONVERTIBLE = re.compile(r"conversion.incompatible|unsupported_interface")
 _KEPT = ("agents", "environment", "agent_setup_timeout_multiplier", "environment_build_timeout_multiplier")
+
+
+def share(terms: HarborTerms, budget: Budget) -> int:
+    """Return the micro-dollars after which one smoke is stopped, so that all leave most of the ceiling."""
+    return budget.ceiling // (3 * max(sum(job.is_first for job in terms.jobs), 1))
 
 
 def config(cell: Cell, folder: Path) -> Json:

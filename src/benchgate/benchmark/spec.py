@@ -47,7 +47,8 @@ class Side(Route):
     model: Text = ""
     """The entry model: what the agent asks the router for."""
     source: Text | None = Field(default=None, alias="from")
-    """RUN/ROUTE, a Harbor job's folder, or `last` for the newest equal results in the output folder."""
+    """RUN/ROUTE, a Harbor job's folder, or `last` for the newest equal trials in the output folder.
+    With a `model`, the trials that are missing there are run."""
     max_age_days: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_bool)] | None = None
     """How old the reused results may be."""
 
@@ -60,8 +61,8 @@ class Side(Route):
                     "`from: last` needs `max_age_days`, and the `model` to run when none is so recent"
                 )
         elif self.source:
-            if self.model or self.routing:
-                raise ValueError("a route with `from` gets no request, so it has no `model` or `routing`")
+            if self.routing and not self.model:
+                raise ValueError("a route with `from` and no `model` gets no request, so it has no `routing`")
             path = beside_spec(Path(self.source), info)
             is_path = (
                 self.source.startswith((".", "/", "~"))
@@ -83,6 +84,23 @@ class Rounds(Section):
     @classmethod
     def shorthand(cls, value: object) -> object:
         return {"count": value}
+
+
+class Until(Section):
+    """Repeat the tasks until each route has a verdict."""
+
+    goal: Annotated[Literal["settled"], Word] = "settled"
+    reuse_days: Annotated[float, Field(ge=0, le=365), BeforeValidator(not_bool)] = 14
+    """How old the baseline's stored trials may be. With 0, none is used."""
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"goal": value}
+
+
+class Volume(Section):
+    tasks_per_month: Count
+    """How many such tasks you run, for the report's dollars a month."""
 
 
 class Recover(Section):
@@ -123,6 +141,9 @@ class HarborSpec(JobSpec):
     """How many points worse still counts as no worse."""
     rounds: Rounds | None = None
     """Run a comparison in this many rounds, and stop when the answer is known."""
+    until: Until | None = None
+    """`settled` repeats the tasks until each route has a verdict on them."""
+    volume: Volume | None = None
     recover: Recover | None = None
     """Continue after outages. Without it, nothing that was paid for is repeated."""
     publish: Publish | None = None
@@ -153,5 +174,21 @@ class HarborSpec(JobSpec):
         if self.routes and all(route.source for route in self.routes.values()):
             raise ValueError(
                 "every route has `from`, so nothing need run. `benchgate compare` reads finished results"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_settled(self) -> Self:
+        if not self.until:
+            return self
+        if self.intent != "comparison":
+            raise ValueError("`until: settled` needs a comparison to settle, so say `intent: comparison`")
+        if self.rounds:
+            raise ValueError("`until: settled` has looks of its own, so remove `rounds`")
+        if not self.margin_points:
+            raise ValueError("no number of attempts can settle a `margin_points` of 0")
+        if any(route.source for route in self.routes.values()):
+            raise ValueError(
+                "`until: settled` reuses the baseline's stored trials by itself, so remove `from`"
             )
         return self

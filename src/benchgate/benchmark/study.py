@@ -6,7 +6,8 @@ from datetime import datetime
 
 from benchgate.audit.checklist import Rules
 from benchgate.benchmark import collect, official, reused_results
-from benchgate.benchmark.events import Look, TasksChanged, Uploaded
+from benchgate.benchmark.events import Look, StoredSetAside, TasksChanged, TrialsStored, Uploaded
+from benchgate.benchmark.jobs import series
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, reused_by
 from benchgate.meter import ledger
 from benchgate.results import accounting, joins
@@ -21,7 +22,8 @@ from benchgate.util.files import Json
 def of(run: Run) -> Study:
     plan = approval.latest_plan(run)
     terms, calls, arms = HarborTerms.of(plan, run), ledger.read(run.ledger), collect.arms(run, plan)
-    in_routes = sum(arm.cost.high or 0 for arm in arms if not arm.reused)
+    notes = HarborNotes.of(plan)
+    in_routes = sum(_paid_now(arm) for arm in arms)
     in_trials = sum(call.committed for call in calls if call.phase == "run")
     study = Study(
         title=", ".join(cell.name for cell in terms.cells),
@@ -32,11 +34,33 @@ def of(run: Run) -> Study:
         provenance=list(_provenance(run, plan, terms, arms)),
         limits=list(_limits(run, plan, terms, arms)),
         spend=accounting.spend(plan, calls, discarded=max(in_trials - in_routes, 0)),
-        timeline=joins.timeline([replace(call, job=collect.series(call.job)) for call in calls]),
+        timeline=joins.timeline([replace(call, job=series(call.job)) for call in calls]),
         configs=_configs(plan, terms),
         root=run.folder,
+        scope="these-tasks" if terms.until else "similar-tasks",
+        tasks_per_month=notes.tasks_per_month,
+        task_labels=notes.task_labels,
     )
-    return accounting.attributed(run, study)
+    return accounting.attributed(run, study, can_settle=not why_not_settled(plan))
+
+
+def _paid_now(arm: RouteResults) -> int:
+    if any(outcome.stored for outcome in arm.outcomes):
+        return sum(o.latest.cost.high or 0 for o in arm.outcomes if not o.stored)
+    return 0 if arm.reused else arm.cost.high or 0
+
+
+def why_not_settled(plan: Plan) -> str | None:
+    """Say why `benchgate settle` cannot continue a run of this plan, if it cannot."""
+    terms = HarborTerms.of(plan)
+    reasons = {
+        "it compares no routes": terms.intent != "comparison",
+        "it already repeats its tasks until it is settled, so `benchgate resume` continues it": terms.until,
+        "it ran in `rounds`, which have used its error rate": any(cell.rounds for cell in terms.cells),
+        "a route with `from` cannot run more trials": reused_by(plan),
+        "no number of attempts can settle a margin of 0": not terms.margin_points,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _provenance(
@@ -62,6 +86,10 @@ def _limits(run: Run, plan: Plan, terms: HarborTerms, arms: list[RouteResults]) 
     yield from dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged))
     for item in reused_by(plan):
         yield f"{item.route} reuses {reused_results.in_words(item, began)}"
+    for event in run.events.of(TrialsStored):
+        if event.trials:
+            yield f"{event.text} Runs that share stored trials do not confirm each other."
+    yield from run.events.texts(StoredSetAside)
     if terms.deviations:
         yield f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."
     if any(arm.is_sample for arm in arms):

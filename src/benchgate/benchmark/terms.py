@@ -6,36 +6,15 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from benchgate.benchmark.events import JobAdded, Look, StoredSetAside, TrialsStored
+from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import Publish, Recover
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.router.terms import Routers
-from benchgate.runs.events import Event
 from benchgate.runs.folder import Run
 from benchgate.runs.installs import Install
 from benchgate.runs.plan import Notes, Plan, Terms, when_set
 from benchgate.util.files import Json
-
-
-class Job(BaseModel):
-    name: str
-    cell: str
-    route: str
-    trials: int
-    reruns: dict[str, str] = {}
-    """For a supplementary job: each trial that it repeats, with its task."""
-    round: int | None = when_set()
-
-    @property
-    def is_first(self) -> bool:
-        """Of its route's jobs in its cell."""
-        return not self.reruns and (self.round or 1) == 1
-
-
-class JobAdded(Event):
-    """A job that the approved terms allow, but could not name in advance."""
-
-    kind: Literal["added-job"] = "added-job"
-    added: Job
 
 
 class Reused(BaseModel):
@@ -57,6 +36,17 @@ class Reused(BaseModel):
         return f"{self.folder.name}/{self.arm[1]}" if self.arm else str(self.folder)
 
 
+class Settle(BaseModel):
+    """Repeat the tasks until each route has a verdict."""
+
+    reuse_days: float = 0
+    """How old the baseline's stored trials may be."""
+    continued: bool = False
+    """Whether the user chose this after seeing the first look."""
+    race: bool = False
+    """Whether only the cheapest route that is no worse is wanted."""
+
+
 class HarborTerms(Terms):
     intent: Literal["private", "comparison", "official"]
     harbor: Launcher
@@ -72,21 +62,29 @@ class HarborTerms(Terms):
     publish: Publish | None = None
     hub: str | None = None
     recover: Recover | None = when_set()
+    until: Settle | None = when_set()
     reward: str | None = when_set()
     """The key of the reward that is scored."""
     reuse: dict[str, Json] | None = when_set()
     """For each route with `from`: the results that it names, or how old its last ones may be.
 
-    Which results were the last is a note, so that a sweep has one digest from night to night.
+    The last ones are chosen after the approval, so that a sweep has one digest from night to night.
     """
 
     @classmethod
     def of(cls, plan: Plan, run: Run | None = None) -> "HarborTerms":
-        """Read the terms less the reused jobs, and with those that `recover` has added to `run`."""
+        """Read the terms, with the jobs as `run` has since narrowed them and added to them."""
         terms = super().of(plan).less(reused_by(plan))
-        planned = {job.name for job in terms.jobs}
-        added = [event.added for event in run.events.of(JobAdded)] if run else []
-        terms.jobs += [job for job in added if job.name not in planned]
+        jobs = {job.name: job for job in terms.jobs}
+        for event in run.events.of(TrialsStored, StoredSetAside, JobAdded, Look) if run else ():
+            match event:
+                case Look():
+                    jobs |= {job.name: job for job in event.jobs}
+                case JobAdded():
+                    jobs[event.added.name] = event.added
+                case TrialsStored() | StoredSetAside():
+                    jobs[event.job.name] = event.job
+        terms.jobs = [job for job in jobs.values() if job.trials]
         return terms
 
     def less(self, reused: list[Reused]) -> "HarborTerms":
@@ -107,6 +105,9 @@ class HarborNotes(Notes):
     config_classes: dict[str, Json] = {}
     """How each routing config stands to the official template."""
     reused: list[Reused] = []
+    """Where to find the results that the terms name by their digests."""
+    tasks_per_month: int | None = None
+    task_labels: dict[str, dict[str, str]] = {}
 
 
 def reused_by(plan: Plan) -> list[Reused]:

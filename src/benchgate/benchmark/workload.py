@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from functools import partial
 
-from benchgate.benchmark import collect, execute, planning, recovery, resume, rounds, study
+from benchgate.benchmark import collect, execute, looks, planning, recovery, resume, rounds, study
+from benchgate.benchmark.events import Look
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
 from benchgate.lifecycle.workload import Batch, Part, Workload
 from benchgate.session.execution import Execution
 from benchgate.session.live import Session
+from benchgate.util.logs import log
 
 
 def _prepare(execution: Execution) -> list[Part]:
@@ -26,6 +28,20 @@ def _batches(session: Session, terms: HarborTerms, cell: Cell) -> Iterator[Batch
     yield Batch("Run the trials", partial(_run_jobs, session, cell))
     for number in rounds.due(session.run, terms, cell):
         yield Batch(f"Run round {number}, and look", partial(_run_round, session, cell, number))
+    while looks.is_open(session.run, terms, cell) and _look(session, cell):
+        yield Batch("Run the trials of the next look", partial(_run_jobs, session, cell))
+
+
+def _look(session: Session, cell: Cell) -> bool:
+    """Take the next look, and say whether the run goes on."""
+    run, plan = session.run, session.approval.plan
+    if not (decision := resume.next_decision(run, plan, cell)):
+        return False
+    run.events.append(decision)
+    log.info(decision.text)
+    for job in decision.jobs if isinstance(decision, Look) else [decision.job]:
+        session.add_job(job.name, job.route)
+    return looks.is_open(run, HarborTerms.of(plan), cell)
 
 
 def _run_round(session: Session, cell: Cell, number: int) -> None:
@@ -47,6 +63,7 @@ WORKLOAD = Workload(
     prepare=_prepare,
     collect=study.of,
     plan_resume=resume.plan,
+    plan_settle=resume.plan_settle,
     spec_for_resume=resume.spec_for_resume,
     clean_up_after_crash=resume.clean_up_after_crash,
 )

@@ -42,6 +42,7 @@ for command in (
     manage.reject,
     manage.stop,
     start.resume,
+    start.settle,
     results.report,
     results.compare,
     explain.explain,

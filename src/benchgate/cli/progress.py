@@ -9,7 +9,7 @@ from rich.table import Table
 
 from benchgate.cli import output
 from benchgate.session.progress import Snapshot
-from benchgate.util.money import show_usd
+from benchgate.util.money import about, show_usd
 
 
 def words(progress: Snapshot) -> str:
@@ -19,6 +19,8 @@ def words(progress: Snapshot) -> str:
         f"{show_usd(progress['spend_usd'])} of {show_usd(progress['ceiling_usd'])}"
         + (" (simulated)" if progress["simulated"] else "")
     )
+    if projected := progress.get("projected_usd"):
+        text += f", heading for {about(projected)}"
     if not (seconds := progress["seconds_left"]):
         return text
     return text + (

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -45,12 +45,28 @@ Baseline = Annotated[
 ]
 
 
+Scope = Annotated[
+    Literal["similar-tasks", "these-tasks"] | None,
+    typer.Option(help="What a verdict is about. `these-tasks` gains from several attempts of each task."),
+]
+TasksPerMonth = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Your volume, for dollars a month.")
+]
+Prices = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A what-if: price the same tokens at this file's `prices`."),
+]
+
+
 def report(
     source: Annotated[str, typer.Argument(metavar="DIR")],
     folder: Folder = None,
     rule: Scoring = Rule.REWARD_KEPT,
     reward: Reward = None,
     baseline: Baseline = None,
+    scope: Scope = None,
+    tasks_per_month: TasksPerMonth = None,
+    prices: Prices = None,
     excerpts: Excerpts = False,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +76,10 @@ def report(
     """
     from benchgate.operations import sources
 
-    study = sources.chosen(sources.read(source), reward=reward, baseline=baseline)
+    choices = sources.Choices(
+        reward=reward, baseline=baseline, scope=scope, tasks_per_month=tasks_per_month, prices=prices
+    )
+    study = sources.chosen(sources.read(source), choices)
     _present(study, [source], folder, rule, excerpts=excerpts, as_json=as_json)
 
 
@@ -83,6 +102,9 @@ def compare(
     rule: Scoring = Rule.REWARD_KEPT,
     reward: Reward = None,
     baseline: Baseline = None,
+    scope: Scope = None,
+    tasks_per_month: TasksPerMonth = None,
+    prices: Prices = None,
     excerpts: Excerpts = False,
     as_json: AsJson = False,
 ) -> None:
@@ -92,7 +114,15 @@ def compare(
     """
     from benchgate.operations import sources
 
-    study = sources.comparison(sources_, margin, reward=reward, baseline=baseline)
+    choices = sources.Choices(
+        reward=reward,
+        baseline=baseline,
+        margin_points=margin,
+        scope=scope,
+        tasks_per_month=tasks_per_month,
+        prices=prices,
+    )
+    study = sources.comparison(sources_, choices)
     figures = _present(study, sources_, folder, rule, excerpts=excerpts, as_json=as_json)
     meets = {"no-worse": ("no-worse", "better"), "better": ("better",), "cheaper": ("cheaper",)}
     failed = [

@@ -13,6 +13,7 @@ import typer
 
 from benchgate.cli import asking, output, progress
 from benchgate.errors import BadInput, BenchgateError, NotApproved
+from benchgate.halt import Halt
 from benchgate.infra import plans
 from benchgate.infra.prefect import hooks, server
 from benchgate.lifecycle import run_status
@@ -198,10 +199,12 @@ def _ending(run: Run | None, plan: Plan | None, error: BenchgateError | None) ->
 def _next_step(run: Run, figures: Report, error: BenchgateError) -> str:
     if not figures.get("resumable", True):
         return ""
-    if any(not route["complete"] for route in figures["routes"]):
-        return f" To continue: {run.resume_command}" + (
-            " --ceiling DOLLARS" if getattr(error, "cause", "") == "ceiling" else ""
-        )
+    if isinstance(error, Halt) and error.cause == "ceiling" and figures["spend"]:
+        ceiling = figures["spend"]["ceiling_usd"] or 0
+        enough = max(figures.get("ceiling_to_finish_usd") or 0, money.rounded_up(1.25 * ceiling))
+        return f" To continue: {run.resume_command} --ceiling {enough:.10g}"
+    if figures.get("ceiling_to_finish_usd") or any(not route["complete"] for route in figures["routes"]):
+        return f" To continue: {run.resume_command}"
     if any(route.get("faults", {}).get("unknown_trials") for route in figures["routes"]):
         return f" To repeat the trials that faults decided: {run.resume_command} --rerun-faults"
     return ""

@@ -12,6 +12,7 @@ from benchgate.cli.trusting import TrustCommands
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
 Approve = Annotated[str | None, typer.Option(metavar="DIGEST", help="Approve the plan that has this digest.")]
+Ceiling = Annotated[str | None, typer.Option(metavar="DOLLARS", help="A new ceiling for the whole run.")]
 Wait = Annotated[
     bool, typer.Option("--wait", help="Do not ask here; wait for `benchgate approve` or the UI.")
 ]
@@ -20,6 +21,9 @@ Wait = Annotated[
 def plan(
     spec: SpecFile,
     as_json: AsJson = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also show settings, prices and limits.")
+    ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     trust_commands: TrustCommands = False,
 ) -> None:
@@ -37,7 +41,7 @@ def plan(
     elif markdown:
         output.result(plan_view.as_markdown(made))
     else:
-        output.show(plan_view.terminal(made))
+        output.show(plan_view.terminal(made, details=details))
     made.refuse_if_failing()
 
 
@@ -101,9 +105,7 @@ def demo(
 def resume(
     name: RunName,
     approve: Approve = None,
-    ceiling: Annotated[
-        str | None, typer.Option(metavar="DOLLARS", help="A new ceiling for the whole run.")
-    ] = None,
+    ceiling: Ceiling = None,
     requests: Annotated[
         int | None, typer.Option(min=1, help="A new limit on requests, for unpriced models.")
     ] = None,
@@ -121,47 +123,31 @@ def resume(
 
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
-    from benchgate import workloads
-    from benchgate.cli import asking, run_flow
-    from benchgate.errors import NotApproved
-    from benchgate.infra import plans
-    from benchgate.lifecycle import finish_run
-    from benchgate.operations import sources
-    from benchgate.runs import plan_view, registry
+    from benchgate.cli import continuing
+
+    choices = continuing.Choices(_dollars(ceiling), requests, tokens, rerun_faults)
+    continuing.run(name, choices, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+
+
+def settle(
+    name: RunName,
+    approve: Approve = None,
+    ceiling: Ceiling = None,
+    wait: Wait = False,
+    trust_commands: TrustCommands = False,
+    as_json: AsJson = False,
+) -> None:
+    """Repeat a finished comparison's tasks until it is settled.
+
+    Example: benchgate settle runs/20261225-120000-3f9a1c --ceiling 3000
+    """
+    from benchgate.cli import continuing
+
+    choices = continuing.Choices(_dollars(ceiling), settle=True)
+    continuing.run(name, choices, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+
+
+def _dollars(ceiling: str | None) -> float | None:
     from benchgate.util import money
 
-    run = registry.find(name)
-    trusting.confirm_run(run, trusted=trust_commands)
-    choices = (
-        None if ceiling is None else money.from_option("--ceiling", ceiling),
-        requests,
-        tokens,
-        rerun_faults,
-    )
-    with run.owned(), run.children_gone():
-        workloads.of(run).clean_up_after_crash(run)
-        rest = plans.for_resume(run, *choices)
-        if not rest.trials:
-            output.say(f"Nothing remains of run {run.id}.")
-            run_flow.finish(
-                run,
-                rest,
-                finish_run.record(run, sources.of_run(run), sources.of_run)[1],
-                as_json=as_json,
-            )
-    if not (approve or wait or asking.is_terminal()):
-        output.show(plan_view.terminal(rest), stderr=as_json)
-        run_flow.finish(
-            run,
-            rest,
-            NotApproved(f"Nothing was resumed. To approve this, add: --approve {rest.digest[:12]}"),
-            as_json=as_json,
-        )
-
-    def start_flow() -> None:
-        run_flow.flow(rest.workload, "resume")(str(run.folder), *choices, return_state=True)
-
-    result = run_flow.through_gate(
-        lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=run
-    )
-    run_flow.finish(run, rest, result.error, as_json=as_json)
+    return None if ceiling is None else money.from_option("--ceiling", ceiling)

@@ -1,6 +1,7 @@
 """List a job config's tasks and what they need, the way that Harbor will find them."""
 
 import glob
+import math
 import os
 import random
 import tempfile
@@ -283,6 +284,14 @@ def narrowed(config: Json, names: list[str]) -> Json:
     datasets = [part for layer in layers for part in _holding(config.get("datasets") or [], layer)]
     rest = {key: value for key, value in config.items() if key not in ("tasks", "datasets")}
     return rest | ({"tasks": tasks} if tasks else {}) | ({"datasets": datasets} if datasets else {})
+
+
+def in_order(config: Json, names: list[str], parts: int = 4) -> Json:
+    """Narrow a config so that Harbor, which has its own order within a dataset, keeps roughly to this one."""
+    size = math.ceil(len(names) / parts)
+    each = [narrowed(config, names[start : start + size]) for start in range(0, len(names), size)]
+    lists = {key: [item for part in each for item in part.get(key, [])] for key in ("tasks", "datasets")}
+    return each[0] | {key: items for key, items in lists.items() if items}
 
 
 def _holding(datasets: list[Json], names: list[str]) -> list[Json]:

@@ -171,7 +171,7 @@ def rows(cell: Cell) -> Iterator[Row]:
             lines.append(f"{route}: {'; '.join(told)}")
     if lines:
         yield Row(
-            "setup",
+            "detail",
             "Agent setup",
             "\n".join(["Set from each route's models, and not from its name:", *lines]),
         )

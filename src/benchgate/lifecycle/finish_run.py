@@ -6,7 +6,7 @@ from pathlib import Path
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.lifecycle import trend
 from benchgate.report import render
-from benchgate.results import accounting, compare, summary
+from benchgate.results import accounting, compare, observations, summary
 from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Collect, Study
 from benchgate.runs.folder import STATES, Run, RunState
@@ -36,6 +36,7 @@ def record(
     figures = figures_of(study, collect)
     try:
         render.write(study, figures, run.report)
+        observations.keep(run, study)
     except OSError as error:
         failure = failure or BenchgateError(
             f"Cannot write the report: {error.strerror}. `{run.resume_command}` tries again."

@@ -5,7 +5,7 @@ from benchgate.errors import BadInput, NotApproved
 from benchgate.meter import ledger
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan, Resume, Row, RowKey, Terms
+from benchgate.runs.plan import Budget, Estimate, Plan, Resume, Row, RowKey, Terms
 from benchgate.util import money
 from benchgate.util.markup import count
 
@@ -95,6 +95,14 @@ def plan(
                 ),
                 *rows,
             ],
+            "estimate": _share_of(last.estimate, sum(left.values()) / max(last.trials, 1)),
             "warnings": [tight] if left and available < headroom else [],
         }
     )
+
+
+def _share_of(estimate: Estimate | None, share: float) -> Estimate | None:
+    if not estimate:
+        return None
+    amounts = estimate.model_dump(exclude={"basis"}, exclude_none=True)
+    return estimate.model_copy(update={name: amount * share for name, amount in amounts.items()})

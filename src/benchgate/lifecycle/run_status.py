@@ -3,7 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from benchgate.meter import ledger
-from benchgate.results.figures import Comparison, RouteFigures
+from benchgate.results.figures import Comparison, Recommendation, RouteFigures
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.folder import Run, State
@@ -58,6 +58,7 @@ class Ending(TypedDict):
     spend_usd: float | None
     report: str | None
     remaining: NotRequired[dict[str, int] | None]
+    recommendation: NotRequired[Recommendation | None]
     headline: NotRequired[str]
     routes: NotRequired[list[RouteFigures]]
     comparisons: NotRequired[list[Comparison]]

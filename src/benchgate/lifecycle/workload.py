@@ -48,6 +48,8 @@ class Workload[S: Common]:
     """Starts a `Session`, and returns the work to do. None for a workload whose flows have other stages."""
     collect: Collect
     plan_resume: ResumePlanner
+    plan_settle: ResumePlanner | None = None
+    """Plans more attempts for a finished comparison, until it is settled."""
     spec_for_resume: Callable[[S], S] = lambda spec: spec
     clean_up_after_crash: Callable[[Run], None] = lambda run: None
     resumable: bool = True

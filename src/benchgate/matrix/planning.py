@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from itertools import product
 
 from benchgate.errors import BadInput, Problems
+from benchgate.lifecycle import estimated
 from benchgate.matrix import adapters, grading, spec
 from benchgate.matrix.records import MODEL_LABELLED
 from benchgate.matrix.spec import ANALYST, JUDGE, MatrixSpec
@@ -14,7 +16,8 @@ from benchgate.meter import admission
 from benchgate.profiles import planning as profiles
 from benchgate.profiles import runner
 from benchgate.profiles.spec import Actor
-from benchgate.results import history, stats
+from benchgate.results import estimates, observations, stats
+from benchgate.results.estimates import Range
 from benchgate.router import describe
 from benchgate.runs.plan import Budget, Notes, Plan, Row
 from benchgate.util import money
@@ -123,20 +126,6 @@ def _described(
     suites: dict[str, Suite],
     longest: int,
 ) -> Plan[MatrixTerms]:
-    estimate, basis = history.estimate(
-        spec.output,
-        [
-            (
-                benchmark.name,
-                method(terms, cell),
-                terms.seats[cell.name].profile.model,
-                benchmark.tasks * terms.repetitions,
-            )
-            for benchmark in terms.benchmarks
-            for cell in terms.cells
-        ],
-        simulated=terms.simulated,
-    )
     room, uncovered = profiles.headroom(terms, longest)[1], profiles.uncovered(terms)
     for_nothing = terms.simulated and not profiles.real_money(terms)
     overrun = profiles.overrun(terms, min(terms.concurrency, terms.trials))
@@ -149,14 +138,6 @@ def _described(
             f"{budget.in_words(simulated=for_nothing)}. "
             "The meter holds it: each call is reserved at its worst case, "
             f"about {money.show(room)} for the dearest, and waits for room.{overrun}",
-        ),
-        Row(
-            "estimate",
-            "Estimate",
-            "unknown: there is no earlier run of these cells and benchmarks in the output folder."
-            if estimate is None
-            else f"{money.show(estimate)}{', besides the judge' if JUDGE in terms.seats else ''}: "
-            f"{basis.replace('this agent and dataset', 'these cells and benchmarks')}.",
         ),
         Row("cost", "Calls", _calls(terms)),
         Row(
@@ -173,7 +154,7 @@ def _described(
         *([Row("uncovered", "Not covered", "\n".join(uncovered))] if uncovered else []),
         *provenance,
         *(
-            Row("setup", "First task", _first_task(name, suite, spec.benchmarks[name]))
+            Row("scope", "First task", _first_task(name, suite, spec.benchmarks[name]))
             for name, suite in suites.items()
         ),
         *_power_rows(terms),
@@ -188,7 +169,7 @@ def _described(
             "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing",
         ),
         Row(
-            "effects",
+            "detail",
             "Starts",
             "; ".join(["the meter", *describe.starts(terms.routers)]) + ". All are stopped afterwards.",
         ),
@@ -199,9 +180,8 @@ def _described(
         ),
     ]
     warnings = [*_warnings(spec, terms), *profiles.warnings(spec, inspection)]
-    if estimate is not None and estimate > budget.ceiling:
-        warnings.append("The estimate is above the ceiling, so the run will probably stop before it ends.")
-    return Plan(
+    dollars, seconds, basis, is_measured = _estimate(spec, terms, longest)
+    plan = Plan[MatrixTerms, Notes](
         workload="matrix",
         budget=budget,
         terms=terms,
@@ -213,7 +193,7 @@ def _described(
         rows=rows,
         warnings=warnings,
         notes=Notes(
-            estimate_usd=money.usd(estimate),
+            estimate_usd=dollars.likely if dollars and is_measured else None,
             headroom_usd=money.usd(room),
             health=inspection.router.health,
             provenance=[row[1:] for row in provenance],
@@ -222,6 +202,42 @@ def _described(
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
+    return estimated.add(plan, dollars, seconds, basis, headroom=room)
+
+
+def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range | None, Range, str, bool]:
+    """Estimate the dollars and seconds, and give their basis and whether that is an earlier run."""
+    from benchgate.matrix import collect
+
+    questions = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
+    asked = {cell.name: questions * cell.best_of * cell.rounds for cell in terms.cells}
+    asked |= dict.fromkeys(
+        terms.seats.keys() - asked.keys(), sum(asked.values())
+    )  # the judge and the analyst
+    seconds = estimated.CALL_SECONDS * max(sum(asked.values()) / terms.concurrency, 1)
+    seen = list(observations.recent(spec.output, "matrix", collect.study))
+    total = estimates.NOTHING
+    for benchmark, cell in product(terms.benchmarks, terms.cells):
+        wanted = benchmark.name, method(terms, cell), terms.seats[cell.name].profile.model, terms.simulated
+        own = (
+            one for one in seen if (one["benchmark"], one["agent"], one["entry"], one["simulated"]) == wanted
+        )
+        if not (costs := estimates.by_task(own, "costs")):
+            break
+        tasks = [*costs, *map(str, range(benchmark.tasks))][: benchmark.tasks]
+        total += estimates.of_history(costs, dict.fromkeys(tasks, terms.repetitions))
+    else:
+        besides = ", besides the judge" if JUDGE in terms.seats else ""
+        return total, seconds, f"your earlier runs of these cells and benchmarks{besides}", True
+    actors = terms.seats
+    priced = all(
+        actor.max_turn_usd is not None or all(t.rates for t in actor.reach.serving)
+        for actor in actors.values()
+    )
+    worst = sum(number * actors[name].worst(longest)[1] for name, number in asked.items())
+    calls = [(actors[cell.name].reach, questions, longest // 8) for cell in terms.cells]
+    basis = "the calls that it may make, with replies from the shortest to the longest that are allowed"
+    return estimated.of_calls(calls, worst if priced else None), seconds, basis, False
 
 
 def method(terms: MatrixTerms, cell: Cell) -> str:

@@ -38,6 +38,8 @@ class AccountSettings:
 
     request_limit: int | None = None
     """Set for a smoke, which also stops at the first sign of a wrong setting."""
+    spend_limit: int | None = None
+    """For a smoke: the micro-dollars after which it gets no further call."""
     blip_seconds: float | None = None
     """Set where the client retries for a while: how long failures may last before they are an outage."""
     client_retries: bool = False
@@ -106,6 +108,8 @@ class JobAccount:
         if limit is not None and self.calls_made - self.stops.forgiven > limit:
             remedy = self.stops.last_failure or "raise `smoke.requests` if the agent needs more"
             self.refuse(f"it passed its limit of {limit} requests ({remedy})")
+        if (most := self.settings.spend_limit) is not None and self._made["spend"] > most:
+            self.refuse(f"it spent more than its {money.show(most)}, a share of the ceiling")
         session = self.settings.session or session
         return Call(self.job, self.phase, self.entry, cost, tokens, session, offered_tools)
 
@@ -256,6 +260,7 @@ class JobAccount:
         except OSError as error:
             self.disk_failed(error)
             return replace(call, **outcome)
+        self._made["spend"] += call.cost or 0
         if limit := self.ledger.excess():
             self.stop_signal.request(
                 "ceiling", f"A call cost more than was reserved for it, and {limit} no longer holds."

@@ -50,15 +50,26 @@ class Rates(BaseModel, frozen=True):
     above_tokens: int = 0
     """These rates apply to prompts longer than this."""
 
+    @property
+    def by_kind(self) -> list[float]:
+        """The rates of input, cache reads, cache writes and output, with the same guesses as `cost`."""
+        read = self.input if self.cache_read is None else self.cache_read
+        return [
+            self.input,
+            read,
+            2 * self.input if self.cache_write is None else self.cache_write,
+            self.output,
+        ]
+
     def cost(self, usage: Usage) -> int:
         """Price the usage.
 
         A cache rate that we lack is taken at the most that providers ask: input, and twice input.
         """
-        write = 2 * self.input if self.cache_write is None else self.cache_write
+        _, read, write, _ = self.by_kind
         priced = (
             (usage.input, self.input),
-            (usage.cache_read, self.input if self.cache_read is None else self.cache_read),
+            (usage.cache_read, read),
             (usage.cache_write - usage.cache_write_1h, write),
             (usage.cache_write_1h, 2 * self.input),
             (usage.output + usage.reasoning, self.output),
@@ -105,6 +116,10 @@ class Target(BaseModel, frozen=True):
 
     def is_called(self, model: str, provider: str | None = None) -> bool:
         return model in self.names and (not provider or self.provider in (None, provider))
+
+    def rates_for(self, prompt: int) -> Rates:
+        """Choose the rates for a prompt of this many tokens. The target must have a price."""
+        return max((r for r in self.rates if r.above_tokens < max(prompt, 1)), key=lambda r: r.above_tokens)
 
     def worst(self, request: "Bounds") -> tuple[int, int]:
         """Return the most tokens and micro-dollars that one attempt here can take."""
@@ -224,13 +239,7 @@ class Reach(BaseModel, frozen=True):
         candidates = self.candidates(model, provider)
         if not all(target.rates for target in candidates):
             return Charge(None, "unpriced", all(target.subscription for target in candidates))
-        applicable = [
-            max(
-                (r for r in target.rates if r.above_tokens < max(usage.prompt, 1)),
-                key=lambda r: r.above_tokens,
-            )
-            for target in candidates
-        ]
+        applicable = [target.rates_for(usage.prompt) for target in candidates]
         costs = {rates.cost(usage) for rates in applicable}
         exact = len(costs) == 1 and all(rates.covers(usage) for rates in applicable)
         notional = all(target.subscription for target in candidates)

@@ -16,10 +16,15 @@ from benchgate.util.userfiles import read_yaml
 type Ask = Callable[[str, str | None], str | None]
 """Given a question and its default, the answer; None when there is none."""
 
+_UNTIL = """\
+# Repeat the tasks until each route has a verdict. The plan shows what that costs, also at other margins.
+until: settled
+"""
 _OPTIONAL = """
 # Wait out an outage and continue, and rerun once the trials that a fault decided. The plan shows the cost.
 recover: {wait_minutes: 60, times: 5}
 
+# volume: {tasks_per_month: 20000}   # for the saving in dollars a month
 # tasks: {sample: 20, seed: 1}    # or a list of names and globs
 # attempts: 1
 # concurrency: 4                  # for each route
@@ -51,6 +56,8 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
     order = ("intent", "dataset", "agent", "endpoint", "routing", "routes", "ceiling_usd")
     lines = [f"# {hints[key]}\n{key}:{'' if key in missing else ' ' + _flow(chosen[key])}\n" for key in order]
     lead = "# A benchgate spec. Relative paths start from this file. `benchgate plan` checks it.\n"
+    if chosen["intent"] == "comparison":
+        lines.append(_UNTIL)
     return "\n".join([lead, *lines]) + _OPTIONAL, missing
 
 

@@ -1,17 +1,25 @@
 """Recognise what a path holds, and read it as a study."""
 
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import get_args
+
+from pydantic import ValidationError
 
 from benchgate import workloads
-from benchgate.errors import BadInput, suggest
-from benchgate.results import accounting, harbor_jobs, pairs, reward_tables, rewards
+from benchgate.errors import BadInput, Unresolved, suggest
+from benchgate.results import accounting, harbor_jobs, pairs, reward_tables, rewards, what_if
+from benchgate.results.figures import Scope
 from benchgate.results.outcomes import RouteResults, Study
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
+from benchgate.spec.fields import Section
+from benchgate.spec.prices import Price
+from benchgate.spec.validation import explain
 from benchgate.util.markup import count, some
+from benchgate.util.userfiles import Document, read_yaml
 
 
 def of_run(run: Run) -> Study:
@@ -75,7 +83,11 @@ def side_by_side(names: list[str]) -> Study:
     labelled = [(arm, study, name) for study, name in zip(studies, names, strict=True) for arm in study.arms]
     taken = [arm.name for arm, _, _ in labelled]
     arms = [
-        replace(arm, group="", name=arm.name if taken.count(arm.name) == 1 else f"{arm.name} ({number})")
+        replace(
+            _unstaged(arm),
+            group="",
+            name=arm.name if taken.count(arm.name) == 1 else f"{arm.name} ({number})",
+        )
         for number, (arm, _, _) in enumerate(labelled, 1)
     ]
     planned = {study.reward for study in studies} - {None}
@@ -122,26 +134,84 @@ def _count_missing_tasks(arms: list[RouteResults]) -> None:
             arm.notes.append(f"It lacks {count(len(missing), 'task')} that another route has.")
 
 
-def chosen(study: Study, *, reward: str | None = None, baseline: str | None = None) -> Study:
-    """Return the study with another reward scored, or another route as its baseline."""
-    if reward and reward != study.reward:
-        offered = rewards.keys(study.arms) or [rewards.DEFAULT]
-        if reward not in offered:
-            raise BadInput(
-                f"--reward: there is no `{reward}`, only {some(offered, 12)}.{suggest(reward, offered)}"
-            )
-        rewards.choose(study.arms, reward)
-        provenance = [*study.provenance, ("Reward", f"`{reward}`, chosen after the results existed")]
-        study = replace(study, reward=reward, provenance=provenance, as_planned=False)
-    if baseline:
-        arms = []
-        for _, group in groupby(study.arms, key=lambda arm: arm.group):
-            first = _named(own := list(group), baseline)
-            arms += [first, *(arm for arm in own if arm is not first)]
-        if any(now is not before for now, before in zip(arms, study.arms, strict=True)):
-            title = _title(arms) if study.title == _title(study.arms) else study.title
-            study = replace(study, arms=arms, title=title, as_planned=False)
-    return study
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What a reader may choose after the results exist."""
+
+    reward: str | None = None
+    baseline: str | None = None
+    margin_points: float | None = None
+    scope: Scope | None = None
+    tasks_per_month: int | None = None
+    prices: Path | None = None
+
+
+def chosen(study: Study, choices: Choices) -> Study:
+    """Return the study as the reader wants it. Whatever departs from its plan is marked."""
+    if choices.reward and choices.reward != study.reward:
+        study = _with_reward(study, choices.reward)
+    if choices.baseline:
+        study = _with_baseline(study, choices.baseline)
+    if choices.margin_points not in (None, study.margin_points):
+        study = replace(study, margin_points=choices.margin_points or 0, post_hoc=True, as_planned=False)
+    if choices.scope and choices.scope != study.scope:
+        if choices.scope not in get_args(Scope.__value__):
+            raise BadInput(f"The scope is `similar-tasks` or `these-tasks`, not `{choices.scope}`.")
+        limits = (
+            [*study.limits, "The scope was chosen after the results existed."] if study.root else study.limits
+        )
+        study = replace(study, scope=choices.scope, limits=limits, as_planned=False)
+    if choices.tasks_per_month is not None:
+        if choices.tasks_per_month < 1:
+            raise BadInput("The tasks per month must be at least 1.")
+        study = replace(study, tasks_per_month=choices.tasks_per_month)
+    return what_if.priced(study, _read_prices(choices.prices)) if choices.prices else study
+
+
+def _read_prices(path: Path) -> dict[str, Price]:
+    """Read the `prices` of a spec, or a file that holds just such a mapping."""
+    document = read_yaml(path)
+    if "prices" not in document.data:
+        lines = {("prices", *place): line for place, line in document.lines.items()}
+        document = Document(path, {"prices": document.data}, {("prices",): 1} | lines)
+    try:
+        prices = _Prices(prices=document.data["prices"] or {}).prices
+    except ValidationError as error:
+        raise Unresolved(explain(error, document), f"{path} does not hold prices:") from None
+    if not prices:
+        raise BadInput(f"{path} has no prices. Write them as in a spec: `MODEL: {{input: 3, output: 15}}`.")
+    return prices
+
+
+class _Prices(Section):
+    prices: dict[str, Price]
+
+
+def _with_reward(study: Study, reward: str) -> Study:
+    offered = rewards.keys(study.arms) or [rewards.DEFAULT]
+    if reward not in offered:
+        raise BadInput(
+            f"--reward: there is no `{reward}`, only {some(offered, 12)}.{suggest(reward, offered)}"
+        )
+    rewards.choose(study.arms, reward)
+    provenance = [*study.provenance, ("Reward", f"`{reward}`, chosen after the results existed")]
+    return replace(study, reward=reward, provenance=provenance, as_planned=False)
+
+
+def _with_baseline(study: Study, baseline: str) -> Study:
+    arms = []
+    for _, group in groupby(study.arms, key=lambda arm: arm.group):
+        first = _named(own := list(group), baseline)
+        arms += [first, *(arm for arm in own if arm is not first)]
+    if all(now is before for now, before in zip(arms, study.arms, strict=True)):
+        return study
+    title = _title(arms) if study.title == _title(study.arms) else study.title
+    return replace(study, arms=[_unstaged(arm) for arm in arms], title=title, as_planned=False)
+
+
+def _unstaged(arm: RouteResults) -> RouteResults:
+    """Forget the looks of a repeated run, which were about its own baseline."""
+    return replace(arm, stage=None) if arm.stage and arm.stage.repeats else arm
 
 
 def _named(arms: list[RouteResults], name: str) -> RouteResults:
@@ -154,12 +224,8 @@ def _named(arms: list[RouteResults], name: str) -> RouteResults:
     return result[0]
 
 
-def comparison(
-    names: list[str], margin_points: float | None, *, reward: str | None = None, baseline: str | None = None
-) -> Study:
-    study = chosen(side_by_side(names), reward=reward, baseline=baseline)
+def comparison(names: list[str], choices: Choices) -> Study:
+    study = chosen(side_by_side(names), choices)
     if len(study.arms) < 2:
         raise BadInput("A comparison needs a baseline and at least one other route.")
-    if margin_points is None or margin_points == study.margin_points:
-        return study
-    return replace(study, margin_points=margin_points, post_hoc=True, as_planned=False)
+    return study

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from benchgate.errors import BadInput, Problems
+from benchgate.lifecycle import estimated
 from benchgate.meter import admission
 from benchgate.profiles import planning as profiles
 from benchgate.profiles import runner
@@ -63,7 +64,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
     if worst is not None and worst > budget.ceiling:
         warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
     tries = len(terms.slots())
-    return Plan(
+    made = Plan[QuantTerms, QuantNotes](
         workload="quant",
         budget=budget,
         terms=terms,
@@ -95,6 +96,12 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
+    brief = len(prompts.brief(arena, 1)) // 4
+    dollars = estimated.of_calls(
+        [(terms.seats[name].reach, terms.candidates, brief) for name in terms.authors], worst
+    )
+    basis = "the calls that it may make, with replies from the shortest to the longest that are allowed"
+    return estimated.add(made, dollars, estimated.CALL_SECONDS * sum(calls.values()), basis)
 
 
 def _actors(spec: QuantSpec) -> dict[str, Actor]:

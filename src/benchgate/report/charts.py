@@ -10,6 +10,10 @@ from benchgate.report.tables import label
 from benchgate.results.figures import Report, RouteFigures
 from benchgate.util.money import show_usd
 
+_NAMES = 308
+"""Where the column of routes' names starts."""
+_DASHED = 'stroke="currentColor" opacity=".6" stroke-dasharray="3 4"'
+
 
 def _dollars(value: float) -> str:
     return f"${value:.6f}".rstrip("0").rstrip(".")
@@ -18,6 +22,7 @@ def _dollars(value: float) -> str:
 class _Point(NamedTuple):
     number: int
     route: RouteFigures
+    least_cost: float
     cost: float
     score: float
     interval: list[float]
@@ -25,44 +30,56 @@ class _Point(NamedTuple):
 
 def _points(report: Report) -> Iterator[_Point]:
     for number, route in enumerate(report["routes"]):
-        cost, score, interval = (
-            route["cost"]["high_usd"],
-            route["score"]["by_task"],
-            route["score"]["interval"],
-        )
-        if route["measured"] and interval and cost is not None and score is not None:
-            yield _Point(number, route, cost, score, interval)
+        cost, score, interval = route["cost"], route["score"]["by_task"], route["score"]["interval"]
+        if route["measured"] and interval and cost["high_usd"] is not None and score is not None:
+            low, high = (
+                (end or 0) / route["trials"]["finished"] for end in (cost["low_usd"], cost["high_usd"])
+            )
+            each = cost["per_task_usd"] or high
+            yield _Point(number, route, low if cost["kind"] == "range" else each, each, score, interval)
 
 
 def score_against_cost(report: Report) -> str:
+    """Draw each route's score against its cost. The names stand in a column, so that none covers another."""
     if not (points := list(_points(report))):
         return ""
-    x = svg.axis(0, 1.1 * max(point.cost for point in points), LEFT, RIGHT)
+    x = svg.axis(0, 1.05 * max(point.cost for point in points), LEFT, _NAMES - 16)
     ends = [end for point in points for end in point.interval]
     y = svg.axis(min(ends), max(ends), 218, 14)
     bound = " (upper bounds)" if any(point.route["cost"]["kind"] == "upper-bound" for point in points) else ""
-    caption = f"cost{bound}" + (" (simulated)" if report["simulated"] else "")
-    parts = [*svg.grid(x, y, _dollars, lambda v: f"{v:.0%}", caption), *_frontier(points, x[0], y[0])]
-    for point in points:
+    caption = f"cost of a task{bound}" + (" (simulated)" if report["simulated"] else "")
+    parts = svg.grid(x, y, _dollars, lambda v: f"{v:.0%}", caption)
+    heights = svg.spread([y[0](point.score) for point in points], min(14, 204 / len(points)), 14, 218)
+    for point, height in zip(points, heights, strict=True):
         cx, cy, colour = x[0](point.cost), y[0](point.score), svg.colour(point.number)
         stroke, (low, high) = f'stroke="{colour}" stroke-width="2"', map(y[0], point.interval)
         parts += [
+            svg.line(cx, cy, _NAMES - 4, height, f'stroke="{colour}" opacity=".3"'),
             svg.line(cx, low, cx, high, stroke),
+            svg.line(x[0](point.least_cost), cy, cx, cy, stroke),
             f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="5" fill="{colour}"/>',
+            svg.text(
+                _NAMES,
+                height + 4,
+                label(report, point.route),
+                "start",
+                f'fill="{colour}" font-weight="600"',
+                most=20,
+            ),
         ]
-        if point.route["cost"]["kind"] == "range":
-            parts.append(svg.line(x[0](point.route["cost"]["low_usd"] or 0), cy, cx, cy, stroke))
-        shift, anchor = (-9, "end") if cx > RIGHT - 90 else (9, "start")
-        name, style = label(report, point.route), f'fill="{colour}" font-weight="600"'
-        parts.append(svg.text(cx + shift, cy + (-7 if point.number % 2 else 15), name, anchor, style))
-    return svg.picture(260, "Score against cost, with 95% intervals", parts)
+    if frontier := list(_frontier(points, x[0], y[0])):
+        legend = svg.text(
+            LEFT + 30, 274, "the best score that was seen at each cost", "start", 'opacity=".7"'
+        )
+        parts += [*frontier, svg.line(LEFT, 270, LEFT + 24, 270, _DASHED), legend]
+    return svg.picture(282 if frontier else 260, "Score against cost, with 95% intervals", parts)
 
 
 def _frontier(points: list[_Point], x: svg.Scale, y: svg.Scale) -> Iterator[str]:
     for group in dict.fromkeys(point.route["group"] for point in points):
         own = [point for point in points if point.route["on_frontier"] and point.route["group"] == group]
         for a, b in pairwise(sorted((x(point.cost), y(point.score)) for point in own)):
-            yield svg.line(*a, *b, 'stroke="currentColor" opacity=".4" stroke-dasharray="3 4"')
+            yield svg.line(*a, *b, _DASHED)
 
 
 def difference_against_margin(report: Report) -> str:

@@ -19,7 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from benchgate import __version__
-from benchgate.report import charts, tables
+from benchgate.report import charts, decision_tables, tables
 from benchgate.report import excerpts as steps
 from benchgate.results import compare, outcomes, pairs, summary
 from benchgate.results.figures import Report, Rule
@@ -29,6 +29,8 @@ from benchgate.util import files, markup, money
 from benchgate.util.files import Json
 
 _LISTED_FILES = 300
+_SENTENCES_SHOWN = 3
+"""With more comparisons than this, the terminal leaves their sentences to the tables."""
 _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
 
@@ -57,6 +59,8 @@ def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False)
         report=report,
         version=__version__,
         figures=tables,
+        opening=opening(report),
+        decision=decision_tables,
         charts={
             **study.own.charts,
             "Score against cost": charts.score_against_cost(report) if study.own.scored else "",
@@ -198,7 +202,7 @@ def _as_csv(study: Study) -> str:
     )
     for arm in study.arms:
         for o in arm.outcomes:
-            seconds = round((o.ended - o.started).total_seconds(), 1) if o.started and o.ended else None
+            seconds = None if o.seconds is None else round(o.seconds, 1)
             costs = [
                 money.usd(amount) if o.cost.high is not None else None
                 for amount in (o.cost.value, o.cost.low, o.cost.high)
@@ -218,11 +222,21 @@ def _as_csv(study: Study) -> str:
     return text.getvalue()
 
 
+def opening(report: Report) -> str:
+    """Return the sentences with which every form of the report starts."""
+    return advice["reason"] if (advice := report.get("recommendation")) else report["headline"]
+
+
 def as_markdown(report: Report) -> str:
     text = markup.markdown
-    lines = [f"# {text(report['title'])}", "", f"**{text(report['headline'])}**", ""]
+    lines = [f"# {text(report['title'])}", "", f"**{text(opening(report))}**", ""]
+    if report["recommendation"]:
+        lines += [text(report["headline"]), ""]
     shared = (
+        decision_tables.decision,
         tables.verdicts,
+        decision_tables.saving,
+        decision_tables.looks,
         tables.scores,
         tables.reliability,
         tables.traffic,
@@ -230,7 +244,11 @@ def as_markdown(report: Report) -> str:
         tables.errors,
         tables.history,
     )
-    for table in (*tables.own(report), *(make(report) for make in shared)):
+    for table in (
+        *tables.own(report),
+        *(make(report) for make in shared),
+        *decision_tables.breakdowns(report),
+    ):
         if table.rows:
             rows = [table.head, ["---"] * len(table.head), *table.rows]
             lines += [
@@ -266,12 +284,20 @@ def table(found: outcomes.Table) -> Group:
 
 
 def terminal(report: Report) -> Group:
-    parts: list[RenderableType] = [Text(markup.plain(report["headline"]), style="bold")]
-    for found in (
-        *tables.own(report),
-        *(make(report) for make in (tables.verdicts, tables.scores, tables.reliability, tables.errors)),
-    ):
-        parts += ["", table(found)] if found.rows else []
+    parts: list[RenderableType] = [Text(markup.plain(opening(report)), style="bold")]
+    if report["recommendation"] and len(report["comparisons"]) <= _SENTENCES_SHOWN:
+        parts += ["", Text(markup.plain(report["headline"]))]
+    shared = (
+        decision_tables.decision,
+        tables.verdicts,
+        decision_tables.saving,
+        decision_tables.looks,
+        tables.scores,
+        tables.reliability,
+        tables.errors,
+    )
+    for shown in (*tables.own(report), *(make(report) for make in shared)):
+        parts += ["", table(shown)] if shown.rows else []
     flags = [
         f"{row['name']}: {flag}"
         for row in report["history"]

@@ -50,8 +50,8 @@ def _usage(request: Json) -> str:
     return ", ".join([*counts, _spent(request["cost"])])
 
 
-def _spent(result: Json) -> str:
-    return "cost unknown" if result["kind"] == "unknown" else cost(result)
+def _spent(amount: Amount) -> str:
+    return "cost unknown" if amount["kind"] == "unknown" else cost(amount)
 
 
 def _routing(request: Json) -> Iterator[MeteredClient]:

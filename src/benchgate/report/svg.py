@@ -19,8 +19,9 @@ def picture(height: float, title: str, parts: list[str]) -> str:
     )
 
 
-def text(x: float, y: float, words: str, anchor: str = "middle", extra: str = "") -> str:
-    short = plain(words if len(words) <= 44 else words[:43] + "…")
+def text(x: float, y: float, words: str, anchor: str = "middle", extra: str = "", *, most: int = 44) -> str:
+    """Write words, with their middle left out where there are more than `most` characters."""
+    short = plain(words if len(words) <= most else f"{words[: most // 2 - 1]}…{words[-most // 2 :]}")
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{escape(short)}</text>'
 
 
@@ -28,6 +29,18 @@ def line(
     x1: float, y1: float, x2: float, y2: float, style: str = 'stroke="currentColor" opacity=".15"'
 ) -> str:
     return f'<line x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}" {style}/>'
+
+
+def spread(wanted: list[float], gap: float, top: float, bottom: float) -> list[float]:
+    """Move heights as little as it takes to keep them `gap` apart, between `top` and `bottom`."""
+    order, placed = sorted(range(len(wanted)), key=wanted.__getitem__), list(wanted)
+    for index in order:
+        placed[index] = top = max(placed[index], top)
+        top += gap
+    for index in reversed(order):
+        placed[index] = bottom = min(placed[index], bottom)
+        bottom -= gap
+    return placed
 
 
 def colour(index: int) -> str:
@@ -53,14 +66,15 @@ def grid(
     y_text: Callable[[float], str],
     caption: str,
 ) -> list[str]:
-    parts = [text((LEFT + RIGHT) / 2, 254, caption, extra='opacity=".7"')]
+    right, step = x[0](x[1][-1]), 1 + sum(len(x_text(tick)) for tick in x[1]) // 36
+    parts = [text((LEFT + right) / 2, 254, caption, extra='opacity=".7"')]
     parts += [
-        text(x[0](tick), 236, x_text(tick), "end" if tick == x[1][-1] else "middle", 'opacity=".7"')
-        for tick in x[1]
+        text(x[0](tick), 236, x_text(tick), "end" if x[0](tick) > RIGHT - 1 else "middle", 'opacity=".7"')
+        for tick in x[1][::step]
     ]
     for tick in y[1]:
         parts += [
-            line(LEFT, y[0](tick), RIGHT, y[0](tick)),
+            line(LEFT, y[0](tick), right, y[0](tick)),
             text(LEFT - 6, y[0](tick) + 4, y_text(tick), "end", 'opacity=".7"'),
         ]
     return parts

@@ -15,7 +15,7 @@ def own(report: Report) -> list[Table]:
     return [Table(**table) for table in report.get("tables", [])]
 
 
-def _share(value: float | None) -> str:
+def share(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.1%}"
 
 
@@ -37,12 +37,15 @@ def label(report: Report, item: RouteFigures | Comparison) -> str:
     return f"{name} ({item['group']})" if len({route["group"] for route in report["routes"]}) > 1 else name
 
 
-def _titled(report: Report, title: str) -> str:
-    return title + (" (simulated)" if report["simulated"] else "")
+def titled(report: Report, title: str) -> str:
+    marks = [
+        mark for mark, holds in (("simulated", report["simulated"]), ("what-if", report["what_if"])) if holds
+    ]
+    return f"{title} ({', '.join(marks)})" if marks else title
 
 
 def _saving(pair: Comparison) -> str:
-    text = _share(pair["saving"])
+    text = share(pair["saving"])
     if pair["saving_bounds"]:
         least, most = pair["saving_bounds"]
         if least is None:
@@ -85,6 +88,8 @@ def verdicts(report: Report) -> Table:
         f"{intervals} "
         "Inconclusive does not mean equal."
     )
+    if any(pair["scope"] == "these-tasks" for pair in report["comparisons"]):
+        note += " These verdicts are about these very tasks."
     if any(pair["unknown_trials"] for pair in report["comparisons"]):
         note += (
             " The difference, wins, losses and saving leave out what faults decided. "
@@ -92,7 +97,7 @@ def verdicts(report: Report) -> Table:
         )
     baseline = report["routes"][0]["name"] if report["routes"] else ""
     return Table(
-        _titled(report, f"Against {baseline}"),
+        titled(report, f"Against {baseline}"),
         ["Route", "Quality", "Difference, points", "Wins / losses", "p", "Cost", "Saving"],
         rows,
         note,
@@ -106,19 +111,20 @@ def scores(report: Report) -> Table:
     remarks = [remark for route in report["routes"] for remark in _other_scores(route)]
     head = ["Route", "Score (95%)", "Trials", "Passed / failed / errored / unfinished", "Cost", "Per solved"]
     note = " ".join([RULE_WORDS[report["rule"]], *remarks, *_about_costs(report)])
-    return Table(_titled(report, "Scores and costs"), head, rows, note)
+    return Table(titled(report, "Scores and costs"), head, rows, note)
 
 
 def _score_row(report: Report, route: RouteFigures) -> list[str]:
     trials, score, cost = route["trials"], route["score"], route["cost"]
     interval = " ({:.1%} to {:.1%})".format(*score["interval"]) if score["interval"] else ""
-    shown = _share(score["by_task"]) + interval if route["measured"] else "not measured"
+    shown = share(score["by_task"]) + interval if route["measured"] else "not measured"
+    stored = f" ({route['stored_trials']:,} stored)" if route["stored_trials"] else ""
     if route["unscored"]:
         shown = "none: no reward is chosen"
     if sample := route.get("sample"):
         shown = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
     return [
-        label(report, route) + (" (reused)" if route.get("reused") else ""),
+        label(report, route) + (" (reused)" if route["reused"] else stored),
         shown,
         f"{trials['finished']} of {trials['planned'] or '?'}",
         " / ".join(
@@ -138,10 +144,10 @@ def _other_scores(route: RouteFigures) -> Iterator[str]:
         "Harbor's own mean": score["harbor_mean"],
         "with faults rerun": score["with_reruns"],
     }
-    shown = {name: _share(value) for name, value in others.items() if value is not None}
-    if {*shown.values()} <= {_share(score["by_task"])} and score["with_reruns"] is None:
+    shown = {name: share(value) for name, value in others.items() if value is not None}
+    if {*shown.values()} <= {share(score["by_task"])} and score["with_reruns"] is None:
         shown = {}
-    shown |= {f"pass@{k}": _share(value) for k, value in score["pass_at_k"].items() if k != "1"}
+    shown |= {f"pass@{k}": share(value) for k, value in score["pass_at_k"].items() if k != "1"}
     if shown:
         yield f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
     if route["faults"]["unknown_trials"] and score["at_most"] is not None:
@@ -174,13 +180,13 @@ def reliability(report: Report) -> Table:
             if faults["requests"] is None
             else f"{faults['failed_requests']:,} of {faults['requests']:,}",
             f"{faults['decided_trials']:,} of {faults['trials']:,}",
-            _share(faults["rate"]),
+            share(faults["rate"]),
             f"{faults['unknown_trials']:,}",
         ]
         for name, faults in found
     ]
     head = ["Route", "Failed requests", "Trials that a fault decided", "Fault rate", "Still unknown"]
-    return Table(_titled(report, "Reliability"), head, rows)
+    return Table(titled(report, "Reliability"), head, rows)
 
 
 def traffic(report: Report) -> Table:
@@ -200,7 +206,7 @@ def traffic(report: Report) -> Table:
                 f"{seen['requests']:,}",
                 mix + (f" (tiers: {tiers})" if tiers else ""),
                 "unknown" if seen.get("fallbacks") is None else str(seen["fallbacks"]),
-                _share(seen.get("cache_share")),
+                share(seen.get("cache_share")),
                 f"{latency['median']:,.0f} / {latency['p95']:,} ms" if latency else "unknown",
                 f"{join['with_record']} / {join['with_trial']} / {join['with_equal_cost']}"
                 if join
@@ -216,7 +222,7 @@ def traffic(report: Report) -> Table:
         "Latency, median / p95",
         "Joined: record / trial / equal cost",
     ]
-    return Table(_titled(report, "Requests"), head, rows)
+    return Table(titled(report, "Requests"), head, rows)
 
 
 def tokens(report: Report) -> Table:
@@ -227,7 +233,7 @@ def tokens(report: Report) -> Table:
         if (counted := route["traffic"].get("tokens"))
     ]
     return Table(
-        _titled(report, "Tokens"), ["Route", *(name.replace("_", " ").capitalize() for name in buckets)], rows
+        titled(report, "Tokens"), ["Route", *(name.replace("_", " ").capitalize() for name in buckets)], rows
     )
 
 
@@ -246,7 +252,7 @@ def _past_score(row: HistoryRow) -> str:
         remarks.append(f"reused from {reused_on(reused)}")
     if row.get("unknown_trials"):
         remarks.append(f"faults decided {count(row['unknown_trials'], 'trial')}")
-    return _share(row["score"]) + (f" ({', '.join(remarks)})" if remarks else "")
+    return share(row["score"]) + (f" ({', '.join(remarks)})" if remarks else "")
 
 
 def over_time(rows: list[HistoryRow]) -> Table:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from benchgate.meter.ledger import UNSEEN, Call, Totals
-from benchgate.results.figures import RunSpend
-from benchgate.results.outcomes import Study
+from benchgate.results.figures import Comparison, RouteFigures, RunSpend
+from benchgate.results.outcomes import NextSteps, Study
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.events import Smoke
@@ -12,6 +12,9 @@ from benchgate.runs.folder import Run, RunState
 from benchgate.runs.plan import Plan
 from benchgate.util import money
 from benchgate.util.markup import count
+
+ROOM_TO_SPARE = 1.3
+"""The trials that a stop cut off are the long ones, so the rest of a run costs more than its mean."""
 
 
 def approvals(run: Run) -> tuple[str, str]:
@@ -51,13 +54,38 @@ def spend(plan: Plan, calls: list[Call], *, discarded: int = 0) -> RunSpend:
     }
 
 
-def attributed(run: Run, study: Study) -> Study:
-    """Mark the study's routes as this run's, with the command that repeats their faulted trials."""
+def attributed(run: Run, study: Study, *, can_settle: bool = False) -> Study:
+    """Mark the study's routes as this run's, with the commands by which it can go on."""
     for arm in study.arms:
         arm.source = str(run.folder)
         if study.own.scored:
             arm.rerun_command = f"{run.resume_command} --rerun-faults"
+    plan = approval.latest_plan(run)
+    study.next_steps = NextSteps(
+        run.resume_command,
+        run.command("settle") if can_settle else None,
+        plan.notes.headroom_usd or 0,
+        plan.suggested_ceiling_usd,
+    )
     return study
+
+
+def ceiling_to_finish(
+    study: Study, routes: list[RouteFigures], comparisons: list[Comparison]
+) -> float | None:
+    """Suggest a ceiling under which a run could finish or be settled, by what its trials have cost so far."""
+    later_looks = sum(pair["settle_most_usd"] or 0 for pair in comparisons)
+    unfinished = [route for route in routes if route["trials"]["unfinished"]]
+    if not (study.next_steps and study.spend and (unfinished or later_looks)):
+        return None
+    known = [each for route in routes if (each := route["cost"]["per_task_usd"])]
+    if not known:
+        return study.next_steps.suggested_ceiling_usd
+    rest = sum(
+        route["trials"]["unfinished"] * (route["cost"]["per_task_usd"] or max(known)) for route in unfinished
+    )
+    spent = study.spend["spend_usd"] or 0
+    return money.rounded_up(spent + ROOM_TO_SPARE * max(rest, later_looks) + study.next_steps.headroom_usd)
 
 
 def with_state(study: Study, run_id: str, state: RunState) -> Study:

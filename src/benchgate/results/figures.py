@@ -10,6 +10,13 @@ from benchgate.meter.ledger import Spend
 type Rule = Literal["reward-kept", "errors-zeroed"]
 type Verdict = Literal["better", "no-worse", "worse", "inconclusive", "not-comparable"]
 type CostVerdict = Literal["cheaper", "dearer", "unclear", "unknown"]
+type Scope = Literal["similar-tasks", "these-tasks"]
+"""What a verdict is about: any tasks like those that ran, or those very tasks."""
+type Obstacle = Literal["not-comparable", "unscored", "unfinished", "errored", "faults", "too-low"]
+"""What kept a comparison from a verdict, other than too little evidence."""
+type Ending = Literal["verdict", "unlikely", "dearer", "last-look", "unfit"]
+"""Why a route took no part in later looks."""
+type Action = Literal["ship", "keep", "measure-more", "fix-the-run"]
 type CostKind = Literal[
     "released", "billed", "computed", "upper-bound", "agent-estimate", "stated", "range", "unknown"
 ]
@@ -45,6 +52,8 @@ class Amount(TypedDict):
 
 
 class CostFigures(Amount):
+    per_task_usd: float | None
+    monthly_usd: float | None
     per_solved_usd: float | None
     known_kind: CostKind
     unknown_trials: int
@@ -98,6 +107,20 @@ class Sample(TypedDict):
     mean: float | None
 
 
+class Seconds(TypedDict):
+    median: float
+    p90: float
+
+
+class Slice(TypedDict):
+    """A route's results on the tasks that share one label."""
+
+    label: str
+    tasks: int
+    score: float
+    per_task_usd: float | None
+
+
 class RouteFigures(TypedDict):
     name: str
     group: str
@@ -119,6 +142,14 @@ class RouteFigures(TypedDict):
     reused: ReusedFrom | None
     sample: Sample | None
     on_frontier: bool | None
+    seconds: Seconds | None
+    stored_trials: int
+    """How many of its trials an earlier run paid for."""
+    model_switches: int | None
+    """How often a trial's next request was served by another model."""
+    cost_by_tier: dict[str, float]
+    breakdown: dict[str, list[Slice]]
+    """By the tasks' own `difficulty` and `category`."""
 
 
 class Difference(TypedDict):
@@ -153,9 +184,16 @@ class StageFigures(TypedDict):
     rounds: int
     alpha: float
     all_tasks: int
+    repeats: bool
+    looked: bool
+    ending: Ending | None
 
 
-class Comparison(Difference, Saving):
+class Judgement(Difference, Saving):
+    scope: Scope
+    similar_tasks_interval: list[float] | None
+    """Beside a claim about these tasks: the interval for any tasks like them."""
+    obstacle: Obstacle | None
     baseline: str
     route: str
     group: str
@@ -167,7 +205,39 @@ class Comparison(Difference, Saving):
     stage: StageFigures | None
     verdict: Verdict
     reason: str | None
+
+
+class SavingParts(TypedDict):
+    """Fractions of the baseline's cost, which add up to the saving."""
+
+    price: float
+    tokens: float
+    cache: float
+    decision_model: float
+
+
+class Economics(TypedDict):
+    loss_ruled_out: float | None
+    break_even_usd: float | None
+    """The route pays for what it may lose, if a solved task is worth less than this."""
+    per_solved_verdict: CostVerdict
+    reliability: Literal["no-worse", "unclear", "worse"]
+    settle_usd: float | None
+    settle_most_usd: float | None
+    monthly_saving_usd: float | None
+    saving_parts: SavingParts | None
+
+
+class Comparison(Judgement, Economics):
     sentence: str
+
+
+class Recommendation(TypedDict):
+    action: Action
+    route: str | None
+    """The one to ship, to keep or to measure further."""
+    reason: str
+    config: str | None
 
 
 class RunSpend(Spend):
@@ -211,7 +281,13 @@ class Report(TypedDict):
     """A workload may add keys of its own, such as `matrix` and `quant`."""
 
     title: str
+    recommendation: Recommendation | None
+    """None where nothing is compared."""
     headline: str
+    what_if: bool
+    tasks_per_month: int | None
+    ceiling_to_finish_usd: float | None
+    """For a run that has not finished: a ceiling that would let it."""
     simulated: bool
     margin_points: float
     margin_post_hoc: bool

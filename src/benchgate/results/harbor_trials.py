@@ -68,8 +68,8 @@ def outcome(result: Json, folder: str | None) -> Outcome | None:
         valid=result.get("reward_valid") is not False,
         cost=_cost(parts),
         tokens=_tokens(parts),
-        started=_time(result.get("started_at")),
-        ended=_time(result.get("finished_at")),
+        started=as_time(result.get("started_at")),
+        ended=as_time(result.get("finished_at")),
         link=folder,
         selector=task.get("name") or own_name,
     )
@@ -117,7 +117,7 @@ def _rewards(verified: Json) -> dict[str, float]:
     return numbers
 
 
-def _time(text: Any) -> datetime | None:
+def as_time(text: Any) -> datetime | None:
     try:
         moment = datetime.fromisoformat(text)
     except (TypeError, ValueError):

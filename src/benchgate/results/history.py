@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from benchgate.errors import BadInput
 from benchgate.results.figures import HistoryRow, Report
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
-from benchgate.util import files, money
-from benchgate.util.markup import count
+from benchgate.util import files
 
 
 def reports(output: Path) -> Iterator[tuple[Run, Report]]:
@@ -32,36 +31,3 @@ def own_rows(run: Run, report: Report) -> list[HistoryRow]:
         for row in report.get("history", [])
         if row["run"] == run.id
     ]
-
-
-def estimate(
-    output: Path, jobs: list[tuple[str, str, str, int]], *, simulated: bool
-) -> tuple[int | None, str]:
-    """Return micro-dollars for jobs given as (benchmark, agent, entry model, trials), and
-    the basis in words.
-    """
-    earlier = [
-        dict[str, Any](route, run=run.id)
-        for run, report in reports(output)
-        if report["simulated"] == simulated
-        for route in report["routes"]
-        if route["cost"]["usd"] and route["measured"]
-    ]
-    total, used, borrowed = 0.0, set(), False
-    for benchmark, agent, entry, trials in jobs:
-        alike = [route for route in earlier if (route["benchmark"], route["agent"]) == (benchmark, agent)]
-        if not alike:
-            return None, "there is no earlier run of this agent and dataset in the output folder"
-        same = [route for route in alike if route["entry"] == entry]
-        borrowed |= not same
-        basis = same or alike
-        total += (
-            trials
-            * sum(route["cost"]["usd"] for route in basis)
-            / sum(route["trials"]["finished"] for route in basis)
-        )
-        used |= {route["run"] for route in basis}
-    rough = ", in part on other routes" if borrowed else ""
-    return money.micro(
-        total
-    ), f"the mean cost of a trial in {count(len(used), 'earlier run')} of this agent and dataset{rough}"

@@ -8,8 +8,9 @@ from functools import cache, partial
 from statistics import median
 from typing import cast
 
+from benchgate.meter import booking
 from benchgate.meter.ledger import Call, Doubt
-from benchgate.meter.pricing import Reach, Usage
+from benchgate.meter.pricing import Rates, Reach, Usage
 from benchgate.results.figures import CostKind, Traffic
 from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults
 from benchgate.router import evidence
@@ -71,17 +72,27 @@ class _Join:
         self, reach: Reach, records: Mapping[str, Json] | None, decisions: Mapping[str, Json]
     ) -> None:
         self._reach, self._records, self._decisions = reach, records, decisions
-        self._passed_over = cache(partial(_passed_over, reach))
+        self._passed_over, self._candidates = cache(partial(_passed_over, reach)), cache(reach.candidates)
 
     def request(self, call: Call) -> Request:
+        record = (self._records or {}).get(call.id)
         if self._records is not None and call.kind != "released":
-            record = self._records.get(call.id)
             proven = evidence.outcome(call, record, self._reach) if record else None
             call = replace(call, **proven) if proven else _unproven(call)
         recorded, decision = self._records is not None and bool(call.served), self._decisions.get(call.id)
         selected = str(decision["selected_model"]) if decision else None
         passed_over = self._passed_over(call.served, call.provider, selected) if recorded else None
-        return Request(call, _cost(call, self._reach), recorded, decision, passed_over)
+        decided = (
+            booking.decision_cost(self._reach, router_records.decision_usage(record)) if record else None
+        )
+        cost = _cost(call, self._reach)
+        return Request(call, cost, recorded, decision, passed_over, self._rates(call), decided or 0)
+
+    def _rates(self, call: Call) -> Rates | None:
+        targets = self._candidates(call.served, call.provider)
+        if not call.usage or not targets or not all(target.rates for target in targets):
+            return None
+        return max((target.rates_for(call.usage.prompt) for target in targets), key=lambda rates: rates.input)
 
 
 def _attach_to_trial(outcome: Outcome, requests: list[Request], *, has_strays: bool) -> list[Request]:

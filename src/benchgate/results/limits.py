@@ -14,6 +14,10 @@ def of(study: Study, comparisons: list[Comparison]) -> list[str]:
         limits.insert(0, "The models are simulated. These figures say nothing about any real model.")
     if study.post_hoc and comparisons:
         limits.append("The margin was chosen after the results existed (post hoc).")
+    if study.what_if:
+        limits.append(
+            "This is a what-if. The same tokens are priced at other rates, and nothing was run again."
+        )
     routes_by_note: dict[str, dict[str, None]] = defaultdict(dict)
     for arm in study.arms:
         for note in _of_route(arm):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchgate.meter.ledger import Call
-from benchgate.results.figures import CostKind, ReusedFrom, RunSpend, Traffic
+from benchgate.meter.pricing import Rates
+from benchgate.results.figures import CostKind, Ending, ReusedFrom, RunSpend, Scope, Traffic
 from benchgate.util.files import Json
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ class Request:
     decision: Json | None = None
     passed_over: tuple[str, ...] | None = None
     """The targets ahead of the one that served it: empty for no fallback, None for unknown."""
+    rates: Rates | None = None
+    """The list price of the model that served it."""
+    decision_cost: int = 0
+    """The part of its cost that went to the router's decision model."""
 
 
 @dataclass(slots=True)
@@ -91,6 +96,14 @@ class Outcome:
     """By the agent's own count."""
     cache_subsidy: Subsidy | None = None
     """What it saved by reading more from a cache than it had itself sent."""
+    look: int = 1
+    """The first look that saw it, in a run that repeats its tasks."""
+    stored: bool = False
+    """Whether an earlier run paid for it."""
+
+    @property
+    def seconds(self) -> float | None:
+        return (self.ended - self.started).total_seconds() if self.started and self.ended else None
 
     @property
     def ended_on(self) -> str | None:
@@ -114,17 +127,33 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Stage:
-    """How far a route got in a run with rounds."""
+    """How far a route got in a run with planned looks."""
 
     round: int
     rounds: int
     alpha: float
     """The nominal error rate of the look after that round."""
     all_tasks: int
+    repeats: bool = False
+    """Whether later looks add attempts, and not tasks."""
+    looked: bool = True
+    """False until the first look has been taken."""
+    ending: Ending | None = None
 
     @property
     def is_sample(self) -> bool:
-        return self.round < self.rounds
+        return not self.repeats and self.round < self.rounds
+
+
+@dataclass(frozen=True)
+class Bill:
+    """Tokens and their list price in micro-dollars, as input, cache reads, cache writes and output."""
+
+    tokens: list[float]
+    listed: list[float]
+    total: float
+    """What was paid for them, with the decision model."""
+    decision_model: float = 0
 
 
 @dataclass
@@ -167,6 +196,12 @@ class RouteResults:
     """Whether the grader chose among its answers, or told it when to stop."""
     rerun_command: str | None = None
     """What repeats the trials that faults decided."""
+    bill: Bill | None = None
+    """Set where only the totals are known, and not each trial's requests."""
+    setup: dict[str, str] = field(default_factory=dict)
+    """A digest of each thing that its user chooses: the `config`, `prices`, `agent` and `tasks`."""
+    classifier: str | None = None
+    """The version of the decision model that classed most of its requests."""
 
     @property
     def with_reruns(self) -> list[Outcome]:
@@ -192,7 +227,7 @@ class RouteResults:
         waiting = [o.latest for o in self.outcomes if o.latest.trial in repeated]
         for rerun in reruns:
             if original := next((o for o in waiting if o.selector == rerun.selector and not o.rerun), None):
-                original.rerun = rerun
+                original.rerun, rerun.look = rerun, original.look
         if self.cost_by_task:
             self.cost = Cost.total([outcome.latest.cost for outcome in self.outcomes])
 
@@ -222,6 +257,16 @@ class WorkloadSection:
     resumable: bool = True
 
 
+@dataclass(frozen=True)
+class NextSteps:
+    """How the run behind a study can go on."""
+
+    resume_command: str
+    settle_command: str | None = None
+    headroom_usd: float = 0
+    suggested_ceiling_usd: float | None = None
+
+
 @dataclass
 class Study:
     """All that a report is made from. The first arm of each group is its baseline."""
@@ -246,6 +291,13 @@ class Study:
     trajectories: Callable[[set[str]], Mapping[str, object]] | None = None
     """Reads the trajectories of the named trials, where they have no folders of their own."""
     own: WorkloadSection = field(default_factory=WorkloadSection)
+    scope: Scope = "similar-tasks"
+    tasks_per_month: int | None = None
+    what_if: bool = False
+    """Whether its costs were worked out again at other prices."""
+    task_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each task's `difficulty` and `category`, by its name without an organisation."""
+    next_steps: NextSteps | None = None
 
 
 type Collect = Callable[["Run"], Study]

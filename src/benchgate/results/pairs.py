@@ -3,10 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from benchgate.results import settling
+from benchgate.results.figures import Scope
 from benchgate.results.outcomes import Outcome, RouteResults
 
 type Tasks = dict[str, list[Outcome]]
@@ -26,7 +28,7 @@ def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
     alike = {name for one in arms for name in _in_several_datasets(one)}
     tasks = defaultdict(list)
     for outcome in arm.outcomes:
-        name = _short(outcome.task)
+        name = short_name(outcome.task)
         if outcome.task in alike:
             name = f"{outcome.dataset}/{outcome.task}"
         elif name in clashing:
@@ -35,12 +37,12 @@ def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
     return dict(tasks)
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     return _ORGANISATION.sub("", name) if "/" in name else name
 
 
 def _in_several_organisations(arm: RouteResults) -> list[str]:
-    names = Counter(map(_short, {outcome.task for outcome in arm.outcomes}))
+    names = Counter(map(short_name, {outcome.task for outcome in arm.outcomes}))
     return [name for name, times in names.items() if times > 1]
 
 
@@ -59,11 +61,18 @@ def _in_several_datasets(arm: RouteResults) -> list[str]:
     ]
 
 
+def as_of(arm: RouteResults, look: int) -> RouteResults:
+    """Return the arm as a look that has been taken saw it, which was whole."""
+    outcomes = [outcome for outcome in arm.outcomes if outcome.look <= look]
+    return replace(arm, outcomes=outcomes, planned=len(outcomes))
+
+
 @dataclass
 class Pair:
     baseline: RouteResults
     other: RouteResults
     rule: Callable[[Outcome], float]
+    scope: Scope = "similar-tasks"
 
     def __post_init__(self) -> None:
         ours, theirs = by_task(self.baseline, self.other), by_task(self.other, self.baseline)
@@ -127,23 +136,45 @@ class Pair:
         )
         return [fmean(theirs) - fmean(ours) for ours, theirs in scores if ours and theirs]
 
-    def ends(self) -> tuple[list[float], list[float]]:
-        """Return each task's difference, with all that is unknown scored against the route,
-        and then for it.
-        """
-        least, most = self.score_range
+    def scored(self, *, for_route: bool) -> list[tuple[list[float], list[float]]]:
+        """Score each task's trials, with all that is unknown going for the route, or else against it."""
+        ends = self.score_range if for_route else self.score_range[::-1]
 
+        def scores(outcomes: list[Outcome], unknown: float) -> list[float]:
+            return [unknown if self.is_unknown(o) else self.rule(o) for o in outcomes]
+
+        return [(scores(ours, ends[0]), scores(theirs, ends[1])) for ours, theirs in self.shared]
+
+    def differences(self, *, for_route: bool) -> list[float]:
         if not self.unknown_trials:
-            return self.known_differences, self.known_differences
+            return self.known_differences
+        return [fmean(theirs) - fmean(ours) for ours, theirs in self.scored(for_route=for_route)]
 
-        def mean(outcomes: list[Outcome], unknown: float) -> float:
-            return fmean([unknown if self.is_unknown(o) else self.rule(o) for o in outcomes])
+    def estimate(self, *, for_route: bool) -> settling.Estimate:
+        """Estimate the difference on these very tasks."""
+        least, most = self.score_range
+        tally = settling.Tally.of(list(zip(*self.scored(for_route=for_route), strict=True)))
+        return settling.estimate(tally, most - least)
 
-        return (
-            [mean(theirs, least) - mean(ours, most) for ours, theirs in self.shared],
-            [mean(theirs, most) - mean(ours, least) for ours, theirs in self.shared],
-        )
+    @property
+    def is_repeated(self) -> bool:
+        """Whether the route's run repeats its tasks until it is settled."""
+        return bool(self.other.stage and self.other.stage.repeats)
 
-    def without_faults(self) -> list[Sides]:
-        """Return the tasks of which no fault decided any trial, on either side."""
-        return [sides for sides in self.shared if not any(o.fault for side in sides for o in side)]
+    @cached_property
+    def cost_tasks(self) -> list[Sides]:
+        """The tasks of which no fault decided any trial. In a repeated run, only fresh trials count, of the
+        tasks that the baseline ran for the first look: later looks favour cheap tasks.
+        """
+        tasks = self.shared
+        if self.is_repeated and not self.baseline.reused:
+            fresh = (([o for o in ours if not o.stored], theirs) for ours, theirs in tasks)
+            tasks = [sides for sides in fresh if any(o.look == 1 for o in sides[0])]
+        return [sides for sides in tasks if not any(o.fault for side in sides for o in side)]
+
+    @property
+    def ran_together(self) -> bool:
+        """Whether one run paid for all the trials whose costs are compared."""
+        stored = any(o.stored for sides in self.cost_tasks for side in sides for o in side)
+        reused = self.baseline.reused or self.other.reused
+        return not stored and not reused and self.baseline.source == self.other.source

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchgate.errors import BadInput
-from benchgate.results import faults
+from benchgate.results import faults, saving_parts
+from benchgate.results.harbor_trials import as_time
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.util import files, headers, money
 from benchgate.util.files import Json
@@ -52,6 +53,9 @@ def read_evidence(folder: Path) -> RouteResults:
         error = str(reason) if reason not in (None, "", "verifier_failed") else None
         outcome = Outcome(row["task_id"], str(row.get("trial_name") or place), row["reward"], error=error)
         outcome.end_on(faults.of_row(error, outcome.reward))
+        outcome.started, outcome.ended = (
+            as_time(row.get(f"agent_{end}_at")) for end in ("started", "finished")
+        )
         arm.outcomes.append(outcome)
     if not arm.outcomes:
         raise BadInput(f"{folder / OUTCOMES} has no line with a `task_id` and a numeric `reward`.")
@@ -80,6 +84,7 @@ def _add_usage(arm: RouteResults, rows: list[Json]) -> None:
     )
     arm.notes.append(f"The usage rows {why}name no task, so the cost cannot be split by task.")
     mix = Counter(str(row.get("model_id") or "unknown") for row in rows)
+    arm.bill = saving_parts.fitted(rows) if len(charges) == len(rows) else None
     arm.traffic = {"requests": len(rows), "model_mix": dict(mix.most_common())}
 
 

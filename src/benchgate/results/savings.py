@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from statistics import fmean
 
-from benchgate.results import stats
+from benchgate.results import settling, stats
 from benchgate.results.figures import CostKind, CostVerdict, Saving
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair, Sides
@@ -16,12 +17,12 @@ DRIFT = 1.1
 """A model's use of tokens has moved if it clearly differs, and by more than this factor."""
 _MOST_EXPOSURE = 10
 
-type Costs = list[Interval]
-"""The least and the most that each task cost."""
+type Costs = list[list[Interval]]
+"""The least and the most that each trial of each task cost."""
 
 
 def judge(pair: Pair, alpha: float) -> Saving:
-    tasks = pair.without_faults()
+    tasks = pair.cost_tasks
     result = Saving(
         saving=None,
         saving_bounds=None,
@@ -34,32 +35,63 @@ def judge(pair: Pair, alpha: float) -> Saving:
         return result
     if not (pair.baseline.cost_by_task and pair.other.cost_by_task):
         return result | {"saving": _saving_of_totals(pair)}
-    paid = _costs(tasks, own_cache=False)
+    paid = costs(tasks, own_cache=False)
     result["cost_verdict"] = "unclear"
-    result["saving"], result["saving_bounds"] = _observed(*paid)
-    if len(tasks) < FEWEST_TASKS:
-        clean = " that no fault touched" if len(tasks) < len(pair.shared) else ""
-        return result | {"cost_reason": f"a cost verdict needs {FEWEST_TASKS} tasks{clean}"}
+    result["saving"], result["saving_bounds"] = _observed(*map(task_means, paid))
+    if shortfall := _shortfall(pair):
+        return result | {"cost_reason": shortfall}
 
-    low, high = _interval(*paid, alpha)
-    for reason, costs in _doubts(pair, tasks, paid):
+    interval = partial(_interval, alpha=alpha, within_tasks=_has_repeats(pair))
+    low, high = interval(*paid)
+    for reason, other_reading in _doubts(pair, tasks, paid):
         before = _verdict(low, high)
-        low, high = _union((low, high), _interval(*costs, alpha))
+        low, high = _union((low, high), interval(*other_reading))
         if _verdict(low, high) != before:
             result["cost_reason"] = reason
-    if pair.baseline.reused or pair.other.reused or pair.baseline.source != pair.other.source:
-        drifts = list(_drifts(tasks))
-        factor = max((max(ratio, 1 / ratio) for _, ratio, _ in drifts), default=1)
+    if not pair.ran_together:
+        factor, moved = _drift_between(tasks)
+        if moved:
+            return result | {"cost_reason": f"the two did not run together, and {moved} between them"}
         low, high = low / factor, high * factor
-        if moved := [
-            (what, ratio) for what, ratio, clear in drifts if clear and not 1 / DRIFT <= ratio <= DRIFT
-        ]:
-            what, ratio = moved[0]
-            reason = f"the two did not run together, and {what} moved by {ratio - 1:+.0%} between them"
-            return result | {"cost_reason": reason}
     if math.isfinite(high):
         result["saving_interval"] = [1 - high, 1 - low]
+    if low > 1 and sum(len(ours) for ours, _ in tasks) < FEWEST_TASKS:
+        return result | {"cost_reason": f"`dearer` needs {FEWEST_TASKS} trials of the baseline"}
     return result | {"cost_verdict": _verdict(low, high)}
+
+
+def _has_repeats(pair: Pair) -> bool:
+    """Say whether the claim is about these tasks, and each has two attempts of both routes
+    to show its luck.
+    """
+    whole = pair.scope == "these-tasks" and len(pair.cost_tasks) == len(pair.shared)
+    return whole and all(len(side) > 1 for sides in pair.cost_tasks for side in sides)
+
+
+def _shortfall(pair: Pair) -> str | None:
+    """Say what a verdict on cost lacks. A claim about these tasks can miss no task, only a dear trial."""
+    tasks = pair.cost_tasks
+    clean = " that no fault touched" if pair.unknown_trials else ""
+    if pair.scope == "similar-tasks" or len(tasks) < len(pair.shared):
+        return f"a cost verdict needs {FEWEST_TASKS} tasks{clean}" if len(tasks) < FEWEST_TASKS else None
+    if sum(len(theirs) for _, theirs in tasks) < FEWEST_TASKS:
+        return f"a cost verdict needs {FEWEST_TASKS} trials of the route"
+    if len(tasks) < stats.FEWEST_FOR_RATIO and not _has_repeats(pair):
+        return "a cost verdict on so few tasks needs two attempts of each"
+    return None
+
+
+def _drift_between(tasks: list[Sides]) -> tuple[float, str | None]:
+    """Return the largest factor by which a shared model's use of tokens moved, and any
+    clear move in words.
+    """
+    drifts = list(_drifts(tasks))
+    moved = (
+        f"{what} moved by {ratio - 1:+.0%}"
+        for what, ratio, clear in drifts
+        if clear and not 1 / DRIFT <= ratio <= DRIFT
+    )
+    return max((max(ratio, 1 / ratio) for _, ratio, _ in drifts), default=1), next(moved, None)
 
 
 def _doubts(
@@ -68,13 +100,14 @@ def _doubts(
     """Yield other readings of the costs, under each of which a verdict must hold too."""
     alone = paid
     if any(outcome.cache_subsidy not in (None, (0, 0)) for outcome in pair.trials()):
-        alone = _costs(tasks, own_cache=True)
+        alone = costs(tasks, own_cache=True)
         yield "the difference rests on a cache that other trials had filled", alone
     hazards = [_hazard(arm) for arm in pair.arms]
     if any(hazards):
         weights = [_weight(sides, hazards) for sides in tasks]
         base, other = (
-            [(w * low, w * high) for w, (low, high) in zip(weights, side, strict=True)] for side in alone
+            [[(w * low, w * high) for low, high in task] for w, task in zip(weights, side, strict=True)]
+            for side in alone
         )
         yield "faults strike long trials most, which may explain the difference", (base, other)
 
@@ -127,7 +160,7 @@ def _saving_of_totals(pair: Pair) -> float | None:
     return 1 - theirs / ours if ours and theirs is not None and same_work and not withheld else None
 
 
-def _costs(tasks: list[Sides], *, own_cache: bool) -> tuple[Costs, Costs]:
+def costs(tasks: list[Sides], *, own_cache: bool) -> tuple[Costs, Costs]:
     """Bound each task's cost.
 
     With `own_cache`, as if no trial had read from the cache more than it had itself sent.
@@ -139,16 +172,21 @@ def _costs(tasks: list[Sides], *, own_cache: bool) -> tuple[Costs, Costs]:
             return outcome.cost.low + least, math.inf
         return outcome.cost.low + least, outcome.cost.high + most
 
-    def of_task(outcomes: list[Outcome]) -> Interval:
-        if len(outcomes) == 1:
-            return of_trial(outcomes[0])
-        lows, highs = zip(*map(of_trial, outcomes), strict=True)
-        return fmean(lows), fmean(highs)
-
-    return [of_task(ours) for ours, _ in tasks], [of_task(theirs) for _, theirs in tasks]
+    return [list(map(of_trial, ours)) for ours, _ in tasks], [
+        list(map(of_trial, theirs)) for _, theirs in tasks
+    ]
 
 
-def _observed(base: Costs, other: Costs) -> tuple[float | None, list[float | None] | None]:
+def task_means(side: Costs) -> list[Interval]:
+    return [
+        trials[0]
+        if len(trials) == 1
+        else (fmean(low for low, _ in trials), fmean(high for _, high in trials))
+        for trials in side
+    ]
+
+
+def _observed(base: list[Interval], other: list[Interval]) -> tuple[float | None, list[float | None] | None]:
     """Return the saving on these tasks, or else the least and the most that it can be."""
     (base_low, base_high), (low, high) = (
         [sum(c[end] for c in side) for end in (0, 1)] for side in (base, other)
@@ -161,21 +199,27 @@ def _observed(base: Costs, other: Costs) -> tuple[float | None, list[float | Non
     return None, [least, 1 - low / base_high]
 
 
-def _interval(base: Costs, other: Costs, alpha: float) -> Interval:
-    """Make an interval for the ratio of costs.
-
-    Where a cost is a range, each end takes the side that widens it.
+def _interval(base: Costs, other: Costs, *, alpha: float, within_tasks: bool) -> Interval:
+    """Bound the ratio of costs. Where a cost is a range, each end takes the side that widens it.
 
     Real costs are so skewed that an interval at the nominal rate misses too often, so it gets half of it.
     """
-    alpha /= 2
-    (base_low, base_high), (low, high) = zip(*base, strict=True), zip(*other, strict=True)
-    if base_low == base_high and low == high:
-        return stats.ratio_interval(base_low, low, alpha)
-    return (
-        0 if math.inf in base_high else stats.ratio_interval(base_high, low, alpha)[0],
-        math.inf if math.inf in high else stats.ratio_interval(base_low, high, alpha)[1],
-    )
+
+    def between(base_end: int, other_end: int) -> Interval:
+        sides = [
+            [[trial[end] for trial in task] for task in side]
+            for side, end in ((base, base_end), (other, other_end))
+        ]
+        if any(math.inf in task for side in sides for task in side):
+            return 0, math.inf
+        if within_tasks:
+            return settling.cost_interval(settling.Tally.of(sides), alpha / 2)
+        ours, theirs = ([sum(task) / len(task) for task in side] for side in sides)
+        return stats.ratio_interval(ours, theirs, alpha / 2)
+
+    if all(low == high for side in (base, other) for task in side for low, high in task):
+        return between(0, 0)
+    return between(1, 0)[0], between(0, 1)[1]
 
 
 def _drifts(tasks: list[Sides]) -> Iterator[tuple[str, float, bool]]:

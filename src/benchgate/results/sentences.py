@@ -4,6 +4,9 @@ from benchgate.results.figures import Comparison, ReusedFrom, RouteFigures
 from benchgate.results.outcomes import RouteResults, Study
 from benchgate.util.markup import count
 
+LOST_CACHE = 0.02
+"""The share of the baseline's cost from which a route's lost cache is pointed out."""
+
 
 def headline(study: Study, routes: list[RouteFigures], comparisons: list[Comparison]) -> str:
     sentences = ["Simulated models:"] if study.simulated else []
@@ -22,7 +25,7 @@ def headline(study: Study, routes: list[RouteFigures], comparisons: list[Compari
     if any(arm.unscored for arm in study.arms):
         sentences.append("Choose one with --reward KEY.")
     elif not comparisons or any(_is_held_up(pair) for pair in comparisons):
-        sentences += dict.fromkeys(filter(None, map(_remedy, study.arms)))
+        sentences += remedies(study.arms)
     return " ".join(sentences)
 
 
@@ -38,6 +41,11 @@ def _reuse(name: str, reused: ReusedFrom) -> str:
 
 def reused_on(reused: ReusedFrom) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
+
+
+def remedies(arms: list[RouteResults]) -> list[str]:
+    """Say how to repeat the trials that faults decided."""
+    return list(dict.fromkeys(filter(None, map(_remedy, arms))))
 
 
 def _remedy(arm: RouteResults) -> str | None:
@@ -74,6 +82,19 @@ def of_route(route: RouteFigures) -> str:
     return text
 
 
+def lost_cache(pair: Comparison, routes: list[RouteFigures]) -> str | None:
+    """Say that a route pays for reading less from the cache, and why, if that is a real part of its cost."""
+    if not (parts := pair["saving_parts"]) or parts["cache"] > -LOST_CACHE:
+        return None
+    figures = {route["name"]: route for route in routes if route["group"] == pair["group"]}
+    ours, theirs = figures[pair["baseline"]], figures[pair["route"]]
+    before, after = (side["traffic"].get("cache_share") or 0 for side in (ours, theirs))
+    cause = "Its models or its requests are cached less."
+    if (switches := theirs["model_switches"] or 0) > (ours["model_switches"] or 0):
+        cause = f"It switched models {count(switches, 'time')} within a trial, and models share no cache."
+    return f"{pair['route']} read {after:.0%} of its prompts from the cache, against {before:.0%}. {cause}"
+
+
 def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) -> str:
     route, baseline = pair["route"], pair["baseline"]
     sides = [r for r in routes if r["group"] == pair["group"] and r["name"] in (route, baseline)]
@@ -90,6 +111,9 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
         text = f"There is no verdict on {route} against {baseline}: {pair['reason']}."
         if pair["cost_verdict"] in ("cheaper", "dearer"):
             text += f" On the {count(pair['cost_tasks'], 'task')} that no fault touched, {cost}."
+    if (similar := pair["similar_tasks_interval"]) and not pair["reason"]:
+        low, high = (f"{100 * end:+.1f}" for end in similar)
+        text += f" For similar tasks, the difference lies between {low} and {high} points."
     if pair["unknown_trials"] and not pair["reason"]:
         text += (
             f" That holds however the {count(pair['unknown_trials'], 'trial')} that a fault decided would go."
@@ -104,7 +128,9 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
 def _quality(pair: Comparison, margin_points: float) -> str:
     route, baseline, margin = pair["route"], pair["baseline"], f"{margin_points:g} points"
     lead, evidence = "", count(pair["shared_tasks"], "task")
-    if (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
+    if pair["scope"] == "these-tasks":
+        lead, evidence = f"On these {evidence}, ", "the results"
+    elif (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
         lead, evidence = (
             f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, ",
             "the results",
@@ -121,21 +147,21 @@ def _quality(pair: Comparison, margin_points: float) -> str:
 
 
 def _cost(pair: Comparison, kinds: set[str]) -> str:
-    verdict, amount = pair["cost_verdict"], _amount(pair)
+    verdict, saved = pair["cost_verdict"], amount(pair)
     basis = " by the agents' own estimates" if "agent-estimate" in kinds else ""
     if verdict in ("cheaper", "dearer"):
-        return f"it costs {amount or ('less' if verdict == 'cheaper' else 'more')}{basis}"
+        return f"it costs {saved or ('less' if verdict == 'cheaper' else 'more')}{basis}"
     if verdict == "unclear":
-        if not amount:
+        if not saved:
             return f"which is cheaper is unclear{basis}"
-        return f"it cost {amount} here{basis}, but {pair['cost_reason'] or 'which is cheaper is unclear'}"
-    if not amount:
+        return f"it cost {saved} here{basis}, but {pair['cost_reason'] or 'which is cheaper is unclear'}"
+    if not saved:
         return "whether it is cheaper is unknown"
     total = "upper-bound total" if "upper-bound" in kinds else "total"
-    return f"whether it is cheaper is unknown, though its {total} is {amount}"
+    return f"whether it is cheaper is unknown, though its {total} is {saved}"
 
 
-def _amount(pair: Comparison) -> str | None:
+def amount(pair: Comparison) -> str | None:
     if (saving := pair["saving"]) is not None:
         if abs(saving) < 0.0005:
             return "the same"

@@ -31,7 +31,7 @@ class Look:
     """The nominal, two-sided error rate of this look's interval."""
 
 
-def schedule(sizes: Sequence[int], routes: int) -> list[Look]:
+def schedule(sizes: Sequence[int], routes: float) -> list[Look]:
     """Return a look after each round of these sizes, for `routes` routes against one baseline.
 
     Follows the density of the running total over the paths that have not yet crossed a boundary, and

@@ -17,21 +17,22 @@ type Interval = tuple[float, float]
 ALPHA = 0.05
 DRAWS = 2_000
 FEWEST_FOR_RATIO = 10
-DISCORDANT = 0.15
-"""For planning: the share of tasks on which two routes differ at one attempt."""
+DISCORDANT = 0.22
+"""For planning: the share of tasks on which two near-equal routes differ at one attempt. Real submissions
+to Terminal-Bench differ on 21 to 26%."""
 STABLE_SHARE = 0.25
 """For planning: the part of that variance which more attempts do not average away."""
 _POWER_FACTOR = 2.8
 _MOST_EXACT_STEPS = 50_000_000
 
 
-def _z(alpha: float) -> float:
+def z_quantile(alpha: float) -> float:
     return NormalDist().inv_cdf(1 - alpha / 2)
 
 
 def _padded(values: Sequence[float], extra: Sequence[float], alpha: float) -> Interval:
     padded = np.array([*values, *extra])
-    half = _z(alpha) * padded.std() / math.sqrt(len(padded))
+    half = z_quantile(alpha) * padded.std() / math.sqrt(len(padded))
     return float(padded.mean() - half), float(padded.mean() + half)
 
 
@@ -48,7 +49,7 @@ def score_interval(means: Sequence[float], alpha: float = ALPHA) -> Interval:
     Otherwise by task, with two made-up passes and two failures.
     """
     if set(means) <= {0, 1}:
-        n, p, z = len(means), fmean(means), _z(alpha)
+        n, p, z = len(means), fmean(means), z_quantile(alpha)
         centre, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
         return max((centre - half) / (1 + z * z / n), 0), min((centre + half) / (1 + z * z / n), 1)
     least, most = min(0, *means), max(1, *means)
@@ -117,7 +118,7 @@ def verdict(differences: Sequence[float], alpha: float, p_value: float, margin: 
     if low > 0 and p_value < ALPHA:
         return "better"
     padded = len(differences) + 2
-    floored = sum(differences) / padded - _z(alpha) * math.sqrt(margin * (1 - margin) / padded)
+    floored = sum(differences) / padded - z_quantile(alpha) * math.sqrt(margin * (1 - margin) / padded)
     if min(low, floored) > -margin:
         return "no-worse"
     return "worse" if high < 0 else "inconclusive"
@@ -128,7 +129,7 @@ def t_quantile(alpha: float, degrees: int) -> float:
 
     It is meant for 10 degrees or more.
     """
-    z = _z(alpha)
+    z = z_quantile(alpha)
     terms = (
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,
@@ -192,20 +193,53 @@ def _resamples(tasks: int) -> NDArray[np.uint8]:
     return counts
 
 
-def _planning_variance(attempts: int) -> float:
-    return DISCORDANT * (STABLE_SHARE + (1 - STABLE_SHARE) / attempts)
+def per_solved_interval(costs: NDArray[np.float64], scores: NDArray[np.float64], alpha: float) -> Interval:
+    """Make a jackknife-t interval for the route's cost per solved task over the baseline's.
 
-
-def detectable(tasks: int, attempts: int) -> float:
-    """Return the smallest difference that a run of this size finds four times in five."""
-    return _POWER_FACTOR * math.sqrt(_planning_variance(attempts) / tasks)
-
-
-def needed(margin: float, tasks: int, attempts: int) -> tuple[int | None, int | None]:
-    """Return the tasks that the margin needs at these attempts, and the attempts that it needs at these
-    tasks.
+    Both arrays have a row for the baseline and a row for the route, and a column for each task.
     """
-    if not margin:
-        return None, None
-    enough = next((k for k in range(1, 51) if detectable(tasks, k) <= margin), None)
-    return round(_planning_variance(attempts) * (_POWER_FACTOR / margin) ** 2), enough
+
+    def log_ratio(cost: NDArray[np.float64], score: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.array(np.log(cost[1] / score[1]) - np.log(cost[0] / score[0]))
+
+    tasks, totals = costs.shape[1], [side.sum(axis=1, keepdims=True) for side in (costs, scores)]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre, left_out = log_ratio(*totals)[0], log_ratio(totals[0] - costs, totals[1] - scores)
+        half = t_quantile(alpha, tasks - 1) * np.sqrt((tasks - 1) * left_out.var())
+    return (math.exp(centre - half), math.exp(centre + half)) if np.isfinite(half) else (0, math.inf)
+
+
+def break_even(differences: Sequence[float], savings: Sequence[float], alpha: float) -> float | None:
+    """Find the highest value of a solved task at which the route is shown to pay, by Fieller's method.
+
+    At a value W, the route gains W * difference + saving on a task. None means that it is not shown to pay
+    even if a solved task is worth nothing, or that it pays at any value.
+    """
+    span, saved = max(1.0, *map(abs, differences)), fmean(savings)
+    d, s = np.array([*differences, span, -span]), np.array([*savings, saved, saved])
+    (dd, ds), (_, ss) = np.cov(d, s) * t_quantile(alpha, len(d) - 1) ** 2 / len(d)
+    if saved <= math.sqrt(ss):
+        return None
+    roots = np.roots([d.mean() ** 2 - dd, 2 * (d.mean() * saved - ds), saved**2 - ss])
+    return min((float(root.real) for root in roots if not root.imag and root.real > 0), default=None)
+
+
+def excess_p(struck: int, trials: int, other_struck: int, other_trials: int) -> float:
+    """Return Fisher's one-sided p for the first side's being struck more often than the other."""
+    both = struck + other_struck
+    ways = sum(math.comb(trials, k) * math.comb(other_trials, both - k) for k in range(struck, both + 1))
+    return ways / math.comb(trials + other_trials, both)
+
+
+def _planning_variance(attempts: int, discordant: float) -> float:
+    return discordant * (STABLE_SHARE + (1 - STABLE_SHARE) / attempts)
+
+
+def detectable(tasks: int, attempts: int, discordant: float = DISCORDANT) -> float:
+    """Return the smallest difference that a run of this size finds four times in five."""
+    return _POWER_FACTOR * math.sqrt(_planning_variance(attempts, discordant) / tasks)
+
+
+def needed(margin: float, attempts: int, discordant: float = DISCORDANT) -> int | None:
+    """Return the tasks that the margin needs at these attempts."""
+    return round(_planning_variance(attempts, discordant) * (_POWER_FACTOR / margin) ** 2) if margin else None

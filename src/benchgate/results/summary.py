@@ -1,13 +1,24 @@
 """A study's figures and sentences, as the one JSON object from which every form of the report is made."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
 from typing import cast
 
-from benchgate.results import compare, faults, limits, pairs, sentences, stats
+from benchgate.results import (
+    accounting,
+    compare,
+    descriptions,
+    economics,
+    faults,
+    limits,
+    pairs,
+    recommendation,
+    sentences,
+    stats,
+)
 from benchgate.results.figures import (
     Comparison,
     CostFigures,
@@ -51,24 +62,27 @@ def groups(study: Study) -> list[list[RouteResults]]:
 def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
     routes, comparisons = list[RouteFigures](), list[Comparison]()
     for arms in groups(study):
-        own = [_route(arm, rule) for arm in arms]
+        own = [_route(arm, study, rule) for arm in arms]
         for route in own:
             route["on_frontier"] = _on_frontier(route, own)
         routes += own
         if study.own.scored:
-            comparisons += compare.against(arms[0], arms[1:], study.margin_points / 100, rule)
-    for pair in comparisons:
-        pair["sentence"] = sentences.of_pair(pair, routes, study.margin_points)
+            comparisons += _comparisons(study, arms, own, rule)
+    ceiling = accounting.ceiling_to_finish(study, routes, comparisons)
     report: Report = {
         "title": study.title,
+        "recommendation": recommendation.of(study, routes, comparisons, ceiling),
         "headline": sentences.headline(study, routes, comparisons),
         "simulated": study.simulated,
+        "what_if": study.what_if,
         "margin_points": study.margin_points,
         "margin_post_hoc": study.post_hoc,
+        "tasks_per_month": study.tasks_per_month,
         "rule": rule,
         "routes": routes,
         "comparisons": comparisons,
         "spend": study.spend,
+        "ceiling_to_finish_usd": ceiling,
         "history": [],
         "provenance": [{"label": label, "text": text} for label, text in study.provenance],
         "limits": limits.of(study, comparisons),
@@ -79,9 +93,23 @@ def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
     return cast(Report, {**report, **study.own.data})
 
 
-def _route(arm: RouteResults, rule: Rule) -> RouteFigures:
+def _comparisons(
+    study: Study, arms: list[RouteResults], routes: list[RouteFigures], rule: Rule
+) -> Iterator[Comparison]:
+    margin, paired = study.margin_points / 100, compare.paired(arms[0], arms[1:], rule, study.scope)
+    for pair, judged in zip(paired, compare.judge(paired, margin), strict=True):
+        in_money = economics.of(
+            pair, judged, margin=margin, routes=len(paired), tasks_per_month=study.tasks_per_month
+        )
+        comparison: Comparison = {**judged, **in_money, "sentence": ""}
+        comparison["sentence"] = sentences.of_pair(comparison, routes, study.margin_points)
+        yield comparison
+
+
+def _route(arm: RouteResults, study: Study, rule: Rule) -> RouteFigures:
     score_of = compare.RULES[rule]
-    tasks = list(pairs.by_task(arm).values())
+    by_task = pairs.by_task(arm)
+    tasks = list(by_task.values())
     counted = [outcome.latest for outcome in arm.outcomes]
     route: RouteFigures = {
         "name": arm.name,
@@ -96,7 +124,7 @@ def _route(arm: RouteResults, rule: Rule) -> RouteFigures:
         "tasks": len(tasks),
         "trials": _trials(arm, counted),
         "score": _score(arm, tasks, score_of),
-        "cost": _cost(arm.cost, counted, solved=sum(score_of(o) >= 1 for o in counted)),
+        "cost": _cost(arm, tasks, score_of, study.tasks_per_month),
         "traffic": arm.traffic,
         "faults": _faults(arm),
         "errors": dict(Counter(_cause(o) for o in arm.with_reruns if o.error or o.fault).most_common()),
@@ -104,6 +132,11 @@ def _route(arm: RouteResults, rule: Rule) -> RouteFigures:
         "reused": arm.reused,
         "sample": None,
         "on_frontier": None,
+        "seconds": descriptions.seconds(by_task),
+        "stored_trials": sum(outcome.stored for outcome in arm.outcomes),
+        "model_switches": descriptions.model_switches(arm),
+        "cost_by_tier": descriptions.cost_by_tier(arm),
+        "breakdown": {} if arm.unscored else descriptions.breakdown(by_task, study.task_labels, score_of),
     }
     if arm.stage and arm.is_sample:
         route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
@@ -156,7 +189,18 @@ def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Ou
     }
 
 
-def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> CostFigures:
+def _cost(
+    arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float], monthly: int | None
+) -> CostFigures:
+    total, counted, each = (
+        arm.cost,
+        [outcome for trials in tasks for outcome in trials],
+        economics.per_task(arm),
+    )
+    solved = sum(score_of(outcome) >= 1 for outcome in counted)
+    per_solved = total.value / money.MICRO / solved if total.value is not None and solved else None
+    if per_solved and each and len(set(map(len, tasks))) > 1:  # each task weighs the same
+        per_solved = each / fmean(fmean(score_of(outcome) >= 1 for outcome in trials) for trials in tasks)
     known = [outcome.cost for outcome in counted if outcome.cost.high is not None]
     dearest = max((cost.value or 0 for cost in known), default=0)
     return {
@@ -164,7 +208,9 @@ def _cost(total: Cost, counted: list[Outcome], *, solved: int) -> CostFigures:
         "kind": total.kind,
         "low_usd": money.usd(total.low),
         "high_usd": money.usd(total.high),
-        "per_solved_usd": total.value / money.MICRO / solved if total.value is not None and solved else None,
+        "per_task_usd": each,
+        "monthly_usd": each * monthly if monthly and each is not None else None,
+        "per_solved_usd": per_solved,
         "known_kind": Cost.total(known).kind,
         "unknown_trials": len(counted) - len(known),
         "dearest_share": dearest / total.value if total.value and len(known) == len(counted) else None,
@@ -193,9 +239,9 @@ def _on_frontier(route: RouteFigures, routes: list[RouteFigures]) -> bool | None
     """Say whether no other route is at least as good and as cheap, by point estimates."""
 
     def point(item: RouteFigures) -> tuple[float, float] | None:
-        score, cost, trials = item["score"]["by_task"], item["cost"]["usd"], item["trials"]["finished"]
+        score, cost = item["score"]["by_task"], item["cost"]["per_task_usd"]
         in_doubt = item["complete"] is False or item["faults"]["unknown_trials"]
-        return None if score is None or cost is None or not trials or in_doubt else (score, -cost / trials)
+        return None if score is None or cost is None or in_doubt else (score, -cost)
 
     if not (own := point(route)):
         return None

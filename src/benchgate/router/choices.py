@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
+from benchgate.meter.pricing import Target
 from benchgate.router import lint, reach
 from benchgate.router.config import Config
 from benchgate.util.files import Json
@@ -54,7 +55,7 @@ def of(config: Config, entry: str, bundled: Json | None, known: dict[str, Json])
             for chain in reach.of_config(config, name, bundled_policy=bundled, known=known).chains:
                 hops = chain[:1] if is_tier else chain  # a policy's pick has no fallback
                 shape = settings | {
-                    "providers": [dig(config.main, "providers", hop.provider or "") for hop in hops],
+                    "providers": [_serving(config, hop) for hop in hops],
                     "server_tools": config.main.get("server_tools"),
                     "fusion": reach.is_fusion_alias(config, name),
                 }
@@ -62,6 +63,13 @@ def of(config: Config, entry: str, bundled: Json | None, known: dict[str, Json])
                 yield Choice(" -> ".join(hop.name for hop in hops), json.dumps(given, sort_keys=True))
 
     return Choices(frozenset(picks(entry, {})), next(iter(policies), None), decides)
+
+
+def _serving(config: Config, target: Target) -> Json:
+    """Return a provider's settings, less its other models."""
+    provider = dig(config.main, "providers", target.provider or "") or {}
+    own = [model for model in provider.get("models") or [] if model["id"] in target.names]
+    return provider | {"models": own} if own else provider
 
 
 def _tiers_in_use(policy: Json, has_decision_model: bool) -> list[Json]:

@@ -46,7 +46,7 @@ def rows(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[Row]:
         "\n".join(model(target, inspection.price_sources.get(target.name)) for target in targets),
     )
     if sent := _sent_after_approval(terms):
-        yield Row("routing", "Sends", sent)
+        yield Row("effects", "Sends", sent)
     if beyond := _beyond(terms):
         yield Row("routing", "Beyond that", beyond)
     if terms.has_records:
@@ -57,7 +57,7 @@ def rows(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[Row]:
         )
     else:
         yield Row(
-            "evidence",
+            "setup",
             "Evidence",
             "No savings claim is possible: this run gives scores only. "
             "Name the router's database as `endpoint.records`.",

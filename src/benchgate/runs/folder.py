@@ -102,7 +102,10 @@ class Run:
 
     @property
     def resume_command(self) -> str:
-        return f"benchgate resume {shlex.quote(str(self.folder))}"
+        return self.command("resume")
+
+    def command(self, name: str) -> str:
+        return f"benchgate {name} {shlex.quote(str(self.folder))}"
 
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"

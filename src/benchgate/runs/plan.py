@@ -35,6 +35,7 @@ type RowKey = Literal[
     "effects",  # what is started, sent and announced
     "output",
     "aws",
+    "detail",  # what few approvers need, such as how a limit is held
 ]
 
 
@@ -72,6 +73,16 @@ class Row(NamedTuple):
     key: RowKey
     label: str
     text: str
+
+
+class Estimate(BaseModel):
+    """What a run will probably cost and take. The dollars are None where a model has no price."""
+
+    low_usd: float | None
+    high_usd: float | None
+    low_minutes: float
+    high_minutes: float
+    basis: str
 
 
 class Resume(BaseModel):
@@ -116,6 +127,14 @@ class Notes(BaseModel, extra="allow"):
         return cls.model_validate(plan.notes.model_dump(mode="json"))
 
 
+class EstimateJson(TypedDict):
+    low_usd: float | None
+    high_usd: float | None
+    low_minutes: float
+    high_minutes: float
+    basis: str
+
+
 class PlanJson(TypedDict):
     """A plan as `plan --json` prints it and `plan.json` stores it."""
 
@@ -132,6 +151,8 @@ class PlanJson(TypedDict):
     rows: list[list[str]]
     row_keys: list[RowKey]
     warnings: list[str]
+    estimate: EstimateJson | None
+    suggested_ceiling_usd: float | None
     failing_rules: list[str]
     notes: Json
     approval_timeout_sec: int
@@ -155,6 +176,8 @@ class Plan(BaseModel, Generic[T, N]):
     rows: list[Row]
     """Money comes first."""
     warnings: list[str] = []
+    estimate: Estimate | None = None
+    suggested_ceiling_usd: float | None = None
     failing_rules: list[str] = []
     """The rules that keep an official run from being approved."""
     notes: SerializeAsAny[N] = Field(default={}, validate_default=True)

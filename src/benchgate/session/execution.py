@@ -31,7 +31,7 @@ class Execution:
     def __init__(self, approval: Approval, cloud: Cloud | None = None) -> None:
         self.approval, self.run, self.cloud = approval, approval.run, cloud
         self.stop_signal = StopSignal()
-        self.progress = ProgressTracker(approval.plan.trials)
+        self.progress = ProgressTracker(approval.plan.trials, lambda: self.spent)
         self.resources = ExitStack()
         self.failure: BenchgateError | None = None
         """Why the run has not succeeded, so far."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
@@ -19,18 +20,28 @@ def answer(name: str, body: Json) -> ScriptedAnswer | None:
 
 
 def next_step(
-    model: Model, name: str, body: Json, tasks: Sequence[Task], habits: Habits, seed: int
+    model: Model,
+    name: str,
+    body: Json,
+    tasks: Sequence[Task],
+    habits: Habits,
+    seed: int,
+    asked: Counter[tuple[str, str]] | None = None,
 ) -> ScriptedAnswer | None:
     """Take the agent's next step.
 
-    The reply depends on the history alone, so that another model can take over at any turn.
+    The reply depends on the history, so that another model can take over at any turn. `asked` counts each
+    model's requests at each task, for their luck.
     """
     text = json.dumps(body)
     task = next((task for task in tasks if json.dumps(task.instruction)[1:-1] in text), None)
     if task and task.name in model.overloaded_on:
         return None
     if task:
-        last = task.solution if model.solves(task.name, seed) else task.mistake
+        attempt = None
+        if habits.luck and asked is not None:
+            attempt = asked[name, task.name] = asked[name, task.name] + 1
+        last = task.solution if model.solves(task.name, seed, attempt) else task.mistake
         commands = [*_detours(task, habits), last]
     else:
         command_match = re.search(r"Run this command: `([^`]+)`", text)

@@ -32,6 +32,8 @@ class Habits:
     """Where a task has a tempting command that fails, the model tries that first."""
     turns: int = 1
     """How many commands every task takes. If more than one, the first fails."""
+    luck: bool = False
+    """Each attempt at a task has luck of its own. Without this, a model always does the same at a task."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,9 @@ class Model:
         exact = sum(tokens * Fraction(str(rate)) for tokens, rate in lines)
         return math.floor((2 * exact if priority else exact) + Fraction(1, 2))
 
-    def solves(self, task: str, seed: int) -> bool:
+    def solves(self, task: str, seed: int, attempt: int | None = None) -> bool:
         """Half the time the draw is the task's own, so that a task which is hard for one is hard for all."""
-        own = random.Random(f"{seed} {self.name} {task}")
+        own = random.Random(f"{seed} {self.name} {task}" + ("" if attempt is None else f" {attempt}"))
         draw = own if own.random() < 0.5 else random.Random(f"{seed} {task}")
         return draw.random() < self.skill
 

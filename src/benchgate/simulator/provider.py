@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -49,6 +50,7 @@ class Provider:
         self.cache = prompts.Cache()
         self.charges: list[Charge] = []
         self._mishaps: list[Mishap] = []
+        self._asked = Counter[tuple[str, str]]()
         self._counting = threading.Lock()
 
     def model(self, name: str) -> Model:
@@ -116,7 +118,7 @@ class Provider:
         return f"{name}-2026-03-05" if self.habits.snapshot_names and not dated else name
 
     def _as_agent(self, name: str, body: Json) -> ScriptedAnswer | None:
-        return agent.next_step(self.model(name), name, body, self.tasks, self.habits, self.seed)
+        return agent.next_step(self.model(name), name, body, self.tasks, self.habits, self.seed, self._asked)
 
     def _counted(
         self, model: Model, request: Request, prompt: list[prompts.Block], answer: ScriptedAnswer

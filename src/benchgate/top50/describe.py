@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from benchgate.lifecycle import estimated
 from benchgate.router import describe as routes
 from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.top50 import checkout, endpoint, engine
@@ -53,7 +54,7 @@ def plan(
     warnings = [*inspection.warnings, *_warnings(terms, version, edited=edited)]
     if terms.intent == "private":
         warnings += [f"It could not be uploaded later. {reason}" for reason in unofficial]
-    return Plan(
+    made = Plan[Top50Terms, Top50Notes](
         workload="top50",
         budget=budget,
         terms=terms,
@@ -77,6 +78,9 @@ def plan(
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
+    dollars = estimated.of_calls([(route.reach, counters.rules, 2_000)], worst)
+    seconds = estimated.CALL_SECONDS * counters.all_generations
+    return estimated.add(made, dollars, seconds, "one short call for each episode, up to the worst case")
 
 
 def below_worst_case(budget: Budget, worst_usd: float | None) -> list[str]:

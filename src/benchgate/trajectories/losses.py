@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchgate.results import compare, summary
-from benchgate.results.figures import Comparison
+from benchgate.results.figures import Judgement
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.results.pairs import Tasks, by_task
 from benchgate.trajectories import facts, pairing, view
@@ -27,7 +27,7 @@ class _Seen:
 def explain(study: Study) -> Json:
     routes = []
     for baseline, *others in summary.groups(study):
-        pairs = compare.against(baseline, others, study.margin_points / 100, "reward-kept")
+        pairs = compare.against(baseline, others, study.margin_points / 100, "reward-kept", study.scope)
         routes.append(_route(baseline, None, None))
         routes += [_route(arm, baseline, pair) for arm, pair in zip(others, pairs, strict=True)]
     return {"title": study.title, "simulated": study.simulated, "routes": routes}
@@ -38,7 +38,7 @@ def _mean(outcomes: list[Outcome]) -> float:
 
 
 def _comparable(
-    baseline: RouteResults | None, arm: RouteResults, pair: Comparison | None, tasks: Tasks
+    baseline: RouteResults | None, arm: RouteResults, pair: Judgement | None, tasks: Tasks
 ) -> Tasks:
     """Return the baseline's trials of those tasks on which the two can be compared."""
     if not baseline or not pair or pair["verdict"] == "not-comparable":
@@ -49,7 +49,7 @@ def _comparable(
     }
 
 
-def _route(arm: RouteResults, baseline: RouteResults | None, pair: Comparison | None) -> Json:
+def _route(arm: RouteResults, baseline: RouteResults | None, pair: Judgement | None) -> Json:
     """Group a route's losses. A loss is a task with a lower mean than the baseline's, or else than a pass."""
     tasks = by_task(arm, baseline or arm)
     theirs = _comparable(baseline, arm, pair, tasks)

@@ -1,7 +1,7 @@
 """Money is an integer number of micro-dollars everywhere but at the edges."""
 
 import re
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import ROUND_HALF_UP, ROUND_UP, Decimal
 
 from benchgate.errors import BadInput
 
@@ -27,6 +27,18 @@ def show_usd(dollars: float | None) -> str:
     if dollars == 0 or abs(dollars) >= 1 or dollars == round(dollars, 2):
         return f"${dollars:,.2f}"
     return f"${dollars:.4f}" if abs(dollars) >= 0.0001 else f"${dollars:.6f}"
+
+
+def about(dollars: float) -> str:
+    """Format an estimate, to two significant digits."""
+    rounded = float(f"{dollars:.2g}")
+    return f"${rounded:,.0f}" if abs(rounded) >= 10 else show_usd(rounded)
+
+
+def rounded_up(dollars: float) -> float:
+    """Round up to two significant digits, as a person would set a ceiling."""
+    exact = Decimal(str(dollars))
+    return float(exact.quantize(Decimal(1).scaleb(exact.adjusted() - 1), ROUND_UP)) if dollars else 0
 
 
 def parse_dollars(value: object) -> object:

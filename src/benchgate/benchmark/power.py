@@ -1,0 +1,84 @@
+"""What a plan says about the differences that its comparison can find."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchgate.benchmark import looks
+from benchgate.benchmark.estimate import RunEstimate
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.harbor.terms import Cell
+from benchgate.results import settling, stats
+from benchgate.runs.plan import Budget, Row
+from benchgate.util import money
+from benchgate.util.markup import count
+
+WIDEST_MARGIN = 20
+
+
+def _compared(terms: HarborTerms) -> list[Cell]:
+    return [
+        cell
+        for cell in terms.cells
+        if cell.benchmark.tasks and terms.intent == "comparison" and not terms.until
+    ]
+
+
+def _detectable(cell: Cell, estimate: RunEstimate) -> float:
+    return min(
+        stats.detectable(len(cell.benchmark.tasks), cell.attempts, estimate.disagreement or stats.DISCORDANT),
+        1,
+    )
+
+
+def rows(terms: HarborTerms, budget: Budget, estimate: RunEstimate) -> Iterator[Row]:
+    rate = estimate.disagreement or stats.DISCORDANT
+    whose = "your earlier runs" if estimate.disagreement else "real runs"
+    for cell in _compared(terms):
+        tasks = stats.needed(terms.margin_points / 100, cell.attempts, rate)
+        text = (
+            f"This run can detect about {100 * _detectable(cell, estimate):.0f} points, if the routes "
+            f"disagree on "
+            f"{rate:.0%} of the tasks as in {whose}. The margin of {terms.margin_points:g} needs "
+            f"{f'about {tasks:,}' if tasks else 'unlimited'} tasks."
+        )
+        if margin := _margin_within(terms, cell, budget, estimate):
+            text += (
+                f" With `until: settled`, this ceiling could settle {count(margin, 'point')} on these tasks."
+            )
+        yield Row("power", "Power", text)
+
+
+def _margin_within(terms: HarborTerms, cell: Cell, budget: Budget, estimate: RunEstimate) -> int | None:
+    """Find the narrowest margin, in points, whose last look the cell's share of the ceiling would pay for."""
+    forecasts = [forecast for (name, _), forecast in estimate.forecasts.items() if name == cell.name]
+    if not estimate.dollars or len(forecasts) < 2:
+        return None
+    costs = settling.planning_costs(
+        np.array([[own.task_cost(t.name) for t in cell.benchmark.tasks] for own in forecasts])
+    )
+    tasks, made, narrowest = len(cell.benchmark.tasks), np.zeros(costs.shape, dtype=int), None
+    for points in range(WIDEST_MARGIN, 0, -1):
+        plan = settling.design(tasks, cell.attempts, points / 100, len(forecasts) - 1)
+        if not plan.has_power or settling.cost_to_last_look(
+            plan, costs, made
+        ) > budget.ceiling / money.MICRO / len(terms.cells):
+            break
+        narrowest = points
+    return narrowest
+
+
+def warnings(terms: HarborTerms, estimate: RunEstimate) -> Iterator[str]:
+    for cell in _compared(terms):
+        if _detectable(cell, estimate) > terms.margin_points / 100:
+            yield (
+                f"{count(len(cell.benchmark.tasks), 'task')} cannot show that two close routes are within "
+                f"{terms.margin_points:g} points. Expect `measure-more` unless they differ widely."
+            )
+    for cell in terms.cells if terms.until else ():
+        if not looks.design(terms, cell).has_power:
+            yield (
+                f"Even {settling.MOST_ATTEMPTS} attempts at {count(len(cell.benchmark.tasks), 'task')} may "
+                f"not settle "
+                f"a margin of {terms.margin_points:g} points. Use more tasks, or a wider margin."
+            )

@@ -1,0 +1,223 @@
+"""The one recommendation with which a report opens."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from benchgate.results import sentences
+from benchgate.results.figures import Action, Comparison, Recommendation, RouteFigures
+from benchgate.results.outcomes import Study
+from benchgate.util import money
+from benchgate.util.markup import count
+
+type Standing = Literal["out", "broken", "open", "earned"]
+_WORST_FIRST: tuple[Standing, ...] = ("out", "broken", "open", "earned")
+_LOST = {
+    "unlikely": "is unlikely ever to be shown no worse",
+    "dearer": "is clearly dearer than a route that is no worse",
+    "last-look": "could not be shown to be no worse by the last look",
+}
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A route, by the comparison in which it stands worst. It must earn `ship` on every benchmark."""
+
+    pair: Comparison
+    route: RouteFigures
+    baseline: RouteFigures
+    standing: Standing
+    why_out: str | None
+    saving: float
+
+
+def of(
+    study: Study, routes: list[RouteFigures], comparisons: list[Comparison], ceiling: float | None
+) -> Recommendation | None:
+    """Recommend one action. `ceiling` is one under which an unfinished run could finish."""
+    if not comparisons:
+        return None
+    candidates, margin = _candidates(routes, comparisons), study.margin_points / 100
+    by_standing = {standing: [c for c in candidates if c.standing == standing] for standing in _WORST_FIRST}
+
+    def promise(candidate: _Candidate) -> tuple[bool, float]:
+        difference = candidate.pair["difference"] or 0
+        return (True, candidate.saving) if difference > -margin else (False, difference)
+
+    action: Action
+    if earned := by_standing["earned"]:
+        best = max(earned, key=lambda candidate: candidate.saving)
+        action, route, reason = "ship", best.route["name"], _ship(study, best, by_standing["open"])
+    elif broken := by_standing["broken"]:
+        action, route, reason = "fix-the-run", None, _fix(study, broken[0], ceiling)
+    elif undecided := by_standing["open"]:
+        best = max(undecided, key=promise)
+        action, route, reason = "measure-more", best.route["name"], _measure(study, best, ceiling)
+    else:
+        action, route, reason = (
+            "keep",
+            comparisons[0]["baseline"],
+            _keep(max(candidates, key=promise), len(candidates)),
+        )
+    lead = "What if, at other prices: " if study.what_if else ""
+    lead += "Simulated models: " if study.simulated else ""
+    return Recommendation(action=action, route=route, reason=lead + reason, config=None)
+
+
+def _candidates(routes: list[RouteFigures], comparisons: list[Comparison]) -> list[_Candidate]:
+    figures = {(route["group"], route["name"]): route for route in routes}
+    by_name = defaultdict(list)
+    for pair in comparisons:
+        by_name[pair["route"]].append(pair)
+    candidates = []
+    for name, pairs in by_name.items():
+        saving = fmean(_least_saving(pair) for pair in pairs)
+        each = []
+        for pair in pairs:
+            route, baseline = figures[pair["group"], name], figures[pair["group"], pair["baseline"]]
+            why_out = _why_out(pair, route, baseline)
+            each.append(
+                _Candidate(pair, route, baseline, "out" if why_out else _standing(pair), why_out, saving)
+            )
+        candidates.append(min(each, key=lambda candidate: _WORST_FIRST.index(candidate.standing)))
+    return candidates
+
+
+def _least_saving(pair: Comparison) -> float:
+    return pair["saving"] or (pair["saving_bounds"] or [0])[0] or 0
+
+
+def _why_out(pair: Comparison, route: RouteFigures, baseline: RouteFigures) -> str | None:
+    """Say why no more evidence would let this route be shipped, if none would."""
+    ending = pair["stage"]["ending"] if pair["stage"] else None
+    if route["needs_gold"]:
+        return "needs the gold answer, so nobody can ship it"
+    if pair["verdict"] == "worse":
+        return f"scores {-100 * (pair['difference'] or 0):.1f} points worse"
+    if pair["cost_verdict"] == "dearer":
+        return f"costs {sentences.amount(pair) or 'more'}"
+    if pair["obstacle"]:
+        return None
+    if pair["reliability"] == "worse" or (ending and pair["reliability"] == "unclear"):
+        ours, theirs = (f"{side['faults']['rate'] or 0:.1%}" for side in (baseline, route))
+        return f"lost {theirs} of its trials to faults, against {ours}"
+    if ending == "verdict" and pair["cost_verdict"] == "unclear" and not pair["cost_reason"]:
+        return "is no worse, but was not shown to be cheaper"
+    return _LOST.get(ending or "") if pair["verdict"] == "inconclusive" else None
+
+
+def _standing(pair: Comparison) -> Standing:
+    passes = pair["verdict"] in ("better", "no-worse")
+    ended = bool(pair["stage"] and pair["stage"]["repeats"] and pair["stage"]["ending"])
+    if pair["obstacle"] or (passes and pair["cost_verdict"] == "unknown"):
+        return "broken"
+    if passes and pair["cost_verdict"] == "cheaper" and pair["reliability"] == "no-worse":
+        return "earned"
+    return "broken" if ended else "open"
+
+
+def _ship(study: Study, best: _Candidate, undecided: list[_Candidate]) -> str:
+    pair, name = best.pair, best.route["name"]
+    quality = f"is no worse than {pair['baseline']}, within {study.margin_points:g} points,"
+    if pair["verdict"] == "better":
+        quality = f"scores better than {pair['baseline']}"
+    subject = f"On these {count(pair['shared_tasks'], 'task')} it" if pair["scope"] == "these-tasks" else "It"
+    text = f"Ship {name}. {subject} {quality} and costs {sentences.amount(pair) or 'less'}"
+    if pair["monthly_saving_usd"]:
+        text += f", which saves about {money.about(pair['monthly_saving_usd'])} a month"
+    text += "."
+    if pair["unequal_names"]:
+        text += f" More than the route differs: {', '.join(pair['unequal_names'])}."
+    if cheaper := [other.route["name"] for other in undecided if other.saving > best.saving]:
+        text += f" {', '.join(cheaper)} cost still less, but the evidence on that is short."
+    return text
+
+
+def _keep(closest: _Candidate, routes: int) -> str:
+    pair, name = closest.pair, closest.route["name"]
+    subject = f"{name} came closest, but it" if routes > 1 else name
+    scope = f" on these {count(pair['shared_tasks'], 'task')}" if pair["scope"] == "these-tasks" else ""
+    return f"Keep {pair['baseline']}. No route earned its place{scope}: {subject} {closest.why_out}."
+
+
+def _fix(study: Study, broken: _Candidate, ceiling: float | None) -> str:
+    pair = broken.pair
+    cause = pair["reason"] or f"faults decided {count(pair['unknown_trials'], 'trial')}"
+    if not pair["obstacle"]:
+        cause = f"its cost is {pair['cost_verdict']}" + (
+            f", since {pair['cost_reason']}" if pair["cost_reason"] else ""
+        )
+    reruns = " ".join(sentences.remedies(study.arms))
+    remedies = {
+        "not-comparable": "Run both on the same version of the same benchmark.",
+        "unscored": "Choose one with --reward KEY.",
+        "unfinished": f"To finish it: `{_resume(study, ceiling)}`."
+        if study.next_steps
+        else "Finish it, and compare again.",
+        "errored": reruns or "See the errors by cause, mend them, and run again.",
+        "faults": reruns,
+        "too-low": "Use tasks that the baseline can solve, or a smaller margin.",
+        None: reruns or "A saving needs each trial's cost, which the router's records give.",
+    }
+    lead = f"Fix the run before you decide. {pair['route']} cannot be judged against {pair['baseline']}"
+    return f"{lead}: {cause}. {remedies[pair['obstacle']]}"
+
+
+def _resume(study: Study, ceiling: float | None) -> str:
+    assert study.next_steps
+    return study.next_steps.resume_command + _raised(study, ceiling)
+
+
+def _raised(study: Study, ceiling: float | None) -> str:
+    approved = study.spend["ceiling_usd"] if study.spend else None
+    is_short = ceiling is not None and approved is not None and ceiling > approved
+    return f" --ceiling {ceiling:.10g}" if is_short else ""
+
+
+def _measure(study: Study, best: _Candidate, ceiling: float | None) -> str:
+    pair, name, margin = best.pair, best.route["name"], study.margin_points
+    difference, amount = 100 * (pair["difference"] or 0), sentences.amount(pair)
+    is_promising = difference > -margin / 2 and best.saving >= 0 and pair["reliability"] == "no-worse"
+    lean = (
+        "towards"
+        if is_promising
+        else "against"
+        if difference <= -margin or best.saving < 0
+        else "neither for nor against"
+    )
+    ours, theirs = (_score(side) for side in (best.baseline, best.route))
+    these = "these " if pair["scope"] == "these-tasks" else ""
+    text = (
+        f"Keep {pair['baseline']} for now, and measure more. The evidence leans {lean} {name}: on "
+        f"{these}{count(pair['shared_tasks'], 'task')} it scored {theirs} against {ours}"
+        + (f" and cost {amount}" if amount else "")
+        + f", but {_what_is_open(pair, margin)}."
+    )
+    if pair["settle_usd"] and pair["settle_most_usd"]:
+        rest = "The rest" if pair["stage"] and pair["stage"]["repeats"] else "Settling it"
+        likely, most = money.about(pair["settle_usd"]), money.about(pair["settle_most_usd"])
+        text += f" {rest} would cost about {likely}, and at most {most}."
+    return f"{text} {_how_to_measure(study, pair, ceiling)}"
+
+
+def _score(route: RouteFigures) -> str:
+    score = route["sample"]["mean"] if route["sample"] else route["score"]["by_task"]
+    return f"{score or 0:.1%}"
+
+
+def _what_is_open(pair: Comparison, margin: float) -> str:
+    if pair["verdict"] == "inconclusive":
+        loss = 100 * (pair["loss_ruled_out"] or 0)
+        return f"it may still be up to {loss:.1f} points worse, and the margin is {margin:g}"
+    if pair["cost_verdict"] == "unclear":
+        return pair["cost_reason"] or "that saving may be chance"
+    return "faults decided more of its trials, which may be chance"
+
+
+def _how_to_measure(study: Study, pair: Comparison, ceiling: float | None) -> str:
+    if study.next_steps and pair["stage"] and pair["stage"]["repeats"]:
+        return f"To go on: `{_resume(study, ceiling)}`."
+    if study.next_steps and study.next_steps.settle_command and study.as_planned:
+        return f"To do that: `{study.next_steps.settle_command}{_raised(study, ceiling)}`."
+    return "Run more attempts of each task, and compare them with `--scope these-tasks`."
