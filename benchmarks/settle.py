@@ -149,7 +149,7 @@ def in_a_row(folder: Path, share: float) -> Iterator[Figure]:
                 1350,
                 DOLLARS,
             )
-            yield Figure("The third comparison: `no-worse`", passed, 0.79)
+            yield Figure("The third comparison: `no-worse`", passed)
 
 
 def equal_costs(folder: Path, share: float) -> Iterator[Figure]:

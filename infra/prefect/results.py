@@ -10,7 +10,7 @@ from benchgate.errors import BenchgateError
 from benchgate.infra.prefect import announce, flow_runs
 from benchgate.report import charts, render
 from benchgate.results.figures import Report
-from benchgate.runs.approval import latest_plan
+from benchgate.runs import approval
 from benchgate.runs.folder import Run
 
 
@@ -20,8 +20,16 @@ def publish(run: Run, figures: Report, failure: BenchgateError | None) -> None:
         artifact = create_markdown_artifact(_with_chart(figures), key="report", description=f"Run {run.id}")
         link = flow_runs.ui_link(f"artifacts/artifact/{artifact}")
     event, text = ("stopped", str(failure)) if failure else ("finished", render.opening(figures))
-    flags = [flag for row in figures["history"] if row["run"] == run.id for flag in row["flags"]]
-    announce.announce(run, latest_plan(run), event, "\n".join([text, *flags]), link)
+    news = [
+        f"{row['name']}: {flag}"
+        for row in figures["history"]
+        if row["run"] == run.id
+        for flag in row["flags"]
+    ]
+    if not failure and approval.history(run)[-1]["in_advance"]:  # nobody wants a message every night
+        event, text = "has news", ""
+    if lines := [*filter(None, [text]), *news]:
+        announce.announce(run, approval.latest_plan(run), event, "\n".join(lines), link)
 
 
 def _with_chart(figures: Report) -> str:

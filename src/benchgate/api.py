@@ -10,14 +10,15 @@ from benchgate.errors import BadInput, BenchgateError
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run, run_status
 from benchgate.lifecycle.run_status import Ending, Status
+from benchgate.operations import history as histories
 from benchgate.operations import sources
 from benchgate.report import excerpts as steps
-from benchgate.results.figures import Rule, Scope, WrittenReport
+from benchgate.results.figures import History, Rule, Scope, WrittenReport
 from benchgate.results.outcomes import Study
 from benchgate.runs import registry
 from benchgate.runs.plan import PlanJson
 
-__all__ = ["BadInput", "BenchgateError", "compare", "plan", "report", "run", "status"]
+__all__ = ["BadInput", "BenchgateError", "compare", "history", "plan", "report", "run", "status"]
 
 type Source = str | PathLike[str]
 
@@ -119,6 +120,15 @@ def compare(
     )
     study = sources.comparison(names, choices)
     return _figures(study, names, rule, output, excerpts=excerpts)
+
+
+def history(*results: Source, output: Source | None = None, accept: bool = False) -> History:
+    """Return the runs of a spec or a folder over time, or these results in the order given, with their
+    alarms.
+    """
+    return histories.read(
+        list(map(str, results)), page_folder=Path(output) if output else None, accept=accept
+    )
 
 
 def _figures(

@@ -62,8 +62,8 @@ def test_the_plan_leads_with_money_and_says_what_it_cannot_do(bench):
         and "No savings claim" in rows["Evidence"]
         and "unverified" in rows["Endpoint"]
     )
-    assert "from Harbor's default" in rows["Sandbox"] and "about 470 tasks" in rows["Power"]
-    assert any("inconclusive" in warning for warning in plan.warnings)
+    assert "from Harbor's default" in rows["Sandbox"] and "about 690 tasks" in rows["Power"]
+    assert any("measure-more" in warning for warning in plan.warnings)
     assert "a\\|&lt;b&gt;" in plan_view.as_markdown(plan) and HarborTerms.of(plan).jobs[0].name == "a-b"
 
 

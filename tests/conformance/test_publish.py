@@ -112,7 +112,6 @@ def test_one_cells_failure_does_not_lose_the_others_and_history_shows_both_runs(
     bench.provider.script = lambda seen: "@thrifty"
     assert bench.run("--again").code == 0
     rows = cli("history", bench.path, "--json").json["history"]
-    assert [row["score"] for row in rows] == [1] * 4 and "model mix: sim:small from 0% to 100%" in rows[3][
-        "flags"
-    ]
+    assert [row["score"] for row in rows] == [1] * 4
+    assert f"ALARM, model mix: sim:small from 0% to 100%, since {bench.last.id}" in rows[3]["flags"]
     assert "Over time" in (bench.last.report / "report.md").read_text()

@@ -13,8 +13,7 @@ from moto.server import ThreadedMotoServer
 from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import references
-from benchgate.lifecycle import standing, trend
-from benchgate.results.outcomes import Outcome, RouteResults
+from benchgate.lifecycle import standing
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan
 from benchgate.util import files, secrets
@@ -73,24 +72,6 @@ def test_drift_an_upload_the_end_date_and_revoking_all_return_to_the_gate(tmp_pa
     assert [item["runs_left"] for item in listed if item["revoked"]] == [8] and not standing.debit(
         run, approved
     )
-
-
-def test_a_regression_and_a_changed_mix_are_flagged():
-    def arm(passes, mix):
-        return RouteResults(
-            "r",
-            [Outcome(f"t{n}", str(n), float(n < passes)) for n in range(30)],
-            planned=30,
-            traffic={"model_mix": mix},
-        )
-
-    before = arm(30, {"big": 5, "small": 95})
-    assert trend._flags(before, arm(29, {"big": 9, "small": 91}), 5) == []
-    assert trend._flags(before, arm(15, {"big": 100}), 5) == [
-        "regression: -50.0 points against the previous run",
-        "model mix: big from 5% to 100%",
-        "model mix: small from 95% to 0%",
-    ]
 
 
 def test_serving_beyond_loopback_needs_authentication():

@@ -5,7 +5,7 @@ the product's real decisions.
 import shutil
 from datetime import UTC, datetime, timedelta
 
-from benchgate.benchmark import looks, resume, stored_trials
+from benchgate.benchmark import looks, resume, rotation, stored_trials
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.lifecycle import finish_run
 from benchgate.operations import sources
@@ -21,7 +21,8 @@ def approve(bench, name, plan=None):
     if not run.exists:
         run.update(state="running", created_at=datetime.now(UTC).isoformat(), spec=str(bench.path))
         shutil.copy(bench.path, run.spec)
-    stored_trials.keep(approval.claim(run, plan, flow_run=f"flow-{plan.digest}", approver="the test"))
+    rotation.begin(granted := approval.claim(run, plan, flow_run=f"flow-{plan.digest}", approver="the test"))
+    stored_trials.keep(granted)
     return run
 
 

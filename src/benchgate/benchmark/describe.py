@@ -1,14 +1,17 @@
 """Put a Harbor plan into words, with the money first."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchgate.audit import checklist
 from benchgate.benchmark import (
+    candidates,
     estimate,
     official,
     power,
     recovery_plan,
     reuse,
+    rotation,
     rounds,
     settle_plan,
     smoke,
@@ -31,6 +34,20 @@ from benchgate.util.markup import count, some
 DOCKER_NETWORKS = 28
 """About as many as Docker's default address pools hold. Each running trial takes one."""
 _PROTOCOLS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages"}
+_TO_WATCH = {
+    "dataset",
+    "tasks",
+    "agent",
+    "environment",
+    "concurrency",
+    "harbor",
+    "endpoint",
+    "prices",
+    "reward",
+    "notify",
+    "meter",
+    "smoke",
+}
 _SHOWN_ELSEWHERE = ("agents", "datasets", "tasks", "n_attempts", "n_concurrent_trials")
 
 
@@ -65,10 +82,15 @@ def plan(
     router: routers.RouterInspection,
     reused: list[Reused],
     stored: list[stored_trials.Choice],
+    written: candidates.Written,
 ) -> Plan[HarborTerms, HarborNotes]:
     """Describe the terms, as they would run with the earlier results that are there now."""
     narrowed = {choice.job.name: choice.job for choice in stored}
-    jobs = [own for job in approved.less(reused).jobs if (own := narrowed.get(job.name, job)).trials]
+    jobs = [
+        own
+        for job in rotation.sampled(approved.less(reused), 0)
+        if (own := narrowed.get(job.name, job)).trials
+    ]
     terms = approved.model_copy(update={"jobs": jobs})
     first = likely = estimate.of(terms, inspections, spec.output)
     settle_rows: list[Row] = []
@@ -76,8 +98,10 @@ def plan(
         likely, settle_rows = settle_plan.whole(terms, first, stored)
     provenance = [
         *(row for inspection in inspections for row in _cell_rows(terms, inspection)),
-        *routes.rows(terms.routers, router),
+        *routes.rows(terms.routers, router, described=written.kept),
+        *written.rows(),
     ]
+    own_routes = {name: choices for name, choices in router.choices.items() if name not in written.kept}
     measured = first.dollars.likely if first.dollars and first.is_measured else None
     made = Plan[HarborTerms, HarborNotes](
         workload="harbor",
@@ -90,6 +114,7 @@ def plan(
         rows=[
             *_money_rows(terms, budget),
             *settle_rows,
+            *rotation.rows(terms, first.dollars),
             *power.rows(terms, budget, first),
             *recovery_plan.rows(terms, money.micro(measured) if measured else None),
             *reuse.rows(reused, terms),
@@ -102,7 +127,9 @@ def plan(
             *power.warnings(terms, first),
             *_warnings(terms),
             *routers.unused_prices(spec, terms.routers),
-            *routes.warnings(terms.routers, router, {cell.agent.name for cell in terms.cells}),
+            *routes.warnings(
+                terms.routers, replace(router, choices=own_routes), {cell.agent.name for cell in terms.cells}
+            ),
         ],
         failing_rules=_failing_rules(terms),
         notes=HarborNotes(
@@ -115,6 +142,7 @@ def plan(
             unmetered=_uncovered(terms),
             reused=reused,
             tasks_per_month=spec.volume.tasks_per_month if spec.volume else None,
+            to_watch=spec.model_dump(mode="json", include=_TO_WATCH, exclude_unset=True, exclude_none=True),
             task_labels=_task_labels(inspections),
         ),
         approval_timeout_sec=spec.approval_timeout_sec,

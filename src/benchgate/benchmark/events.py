@@ -37,6 +37,13 @@ class TrialsStored(Event):
     trials: int
 
 
+class Sampled(Event):
+    """This run's turn of a rotating sample was chosen, so that its jobs shrink to these."""
+
+    kind: Literal["sampled"] = "sampled"
+    jobs: list[Job]
+
+
 class StoredSetAside(Event):
     """The baseline has drifted from its stored trials. `job` runs the tasks that only they covered."""
 
@@ -72,3 +79,11 @@ class Accepted(Event):
     """A board accepted the run. `text` is the user's reference."""
 
     kind: Literal["accepted"] = "accepted"
+
+
+class HandedOver(Event):
+    """The config of the route to ship was written and checked, or could not be."""
+
+    kind: Literal["handed-over"] = "handed-over"
+    route: str
+    is_written: bool

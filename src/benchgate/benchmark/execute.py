@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate.benchmark import outages, resume, reuse, rounds, smoke, stored_trials
+from benchgate.benchmark import outages, resume, reuse, rotation, rounds, smoke, stored_trials
 from benchgate.benchmark.events import TasksChanged
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
@@ -41,6 +41,7 @@ class _Launch:
 
 
 def prepare(execution: Execution) -> Session:
+    rotation.begin(execution.approval)
     reuse.keep(execution.approval)
     stored_trials.keep(execution.approval)
     terms = HarborTerms.of(execution.approval.plan, execution.run)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchgate.benchmark import describe, reuse, rounds, stored_trials
+from benchgate.benchmark import candidates, describe, reuse, rounds, stored_trials
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
@@ -25,8 +25,9 @@ from benchgate.util import money
 def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
     """Inspect the spec, and plan it. Harbor's dry run adds nothing to the terms, so it can be skipped."""
     harbor, inspections, router = _inspect(spec)
-    problems, routes = Problems(), router.terms.routes
     cells = [inspection.cell for inspection in inspections]
+    written = candidates.add(spec, router, cells)
+    problems, routes = Problems(), router.terms.routes
     for inspection, name in zip(inspections, _distinct([cell.name for cell in cells], " "), strict=True):
         cell = inspection.cell
         cell.name = name
@@ -41,7 +42,8 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         jobs=_jobs(cells, [route.name for route in routes]),
         publish=spec.publish,
         recover=spec.recover,
-        until=Settle(reuse_days=spec.until.reuse_days) if spec.until else None,
+        until=_until(spec),
+        rotate=spec.rotate,
         reward=spec.reward,
         hub=launcher.hub() if spec.publish else None,
         installs=router.installs,
@@ -63,7 +65,15 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         with problems.collecting():
             _check_with_harbor(terms)
     problems.check()
-    return describe.plan(spec, terms, budget, inspections, router, reused, stored)
+    return describe.plan(spec, terms, budget, inspections, router, reused, stored, written)
+
+
+def _until(spec: HarborSpec) -> Settle | None:
+    """Fix the terms of `until`. A lock may have learned from stored trials, so none is used to judge it."""
+    if not spec.until:
+        return None
+    has_locks = spec.candidates and spec.candidates.locks
+    return Settle(reuse_days=0 if has_locks else spec.until.reuse_days, race=bool(spec.candidates))
 
 
 def _inspect(
@@ -127,7 +137,8 @@ def _ambiguous_tasks(terms: HarborTerms) -> list[str]:
         f"{cell.benchmark.name} has two tasks called {name}, so neither can be repeated or reused alone."
         for cell in terms.cells
         for name, times in Counter(task.name.rpartition("/")[2] for task in cell.benchmark.tasks).items()
-        if times > 1 and (terms.until or any("results" not in own for own in (terms.reuse or {}).values()))
+        if times > 1
+        and (terms.until or terms.rotate or any("results" not in own for own in (terms.reuse or {}).values()))
     ]
 
 

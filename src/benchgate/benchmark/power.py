@@ -17,11 +17,9 @@ WIDEST_MARGIN = 20
 
 
 def _compared(terms: HarborTerms) -> list[Cell]:
-    return [
-        cell
-        for cell in terms.cells
-        if cell.benchmark.tasks and terms.intent == "comparison" and not terms.until
-    ]
+    """Return the cells whose comparison is to be decided by this one look."""
+    is_plain = terms.intent == "comparison" and not (terms.until or terms.rotate)
+    return [cell for cell in terms.cells if cell.benchmark.tasks and is_plain]
 
 
 def _detectable(cell: Cell, estimate: RunEstimate) -> float:

@@ -15,6 +15,7 @@ from benchgate.router.spec import Route
 from benchgate.spec.fields import (
     Count,
     Dollars,
+    LocalPath,
     Section,
     Text,
     Word,
@@ -26,6 +27,8 @@ from benchgate.spec.fields import (
 from benchgate.util.trees import dig
 
 LAST = "last"
+
+type Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Publish(Section):
@@ -98,6 +101,42 @@ class Until(Section):
         return {"goal": value}
 
 
+class Candidates(Section):
+    """Routes that benchgate writes itself, from the baseline and its config."""
+
+    models: Annotated[list[Text], BeforeValidator(listed)] = []
+    """Each is tried alone. Name them as the config does, such as provider:model."""
+    efforts: Annotated[list[Annotated[Effort, Word]], BeforeValidator(listed)] = []
+    """Each model is also tried at those of these that it supports."""
+    escalate_after: Annotated[list[Count], BeforeValidator(listed)] = []
+    """Each model also starts a task, and hands it to the baseline's model after this many requests."""
+    locks: Annotated[list[LocalPath], BeforeValidator(listed)] = []
+    """Policy locks, such as BitRouter has learned, each tried in place of the config's own."""
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"models": value}
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.models or self.locks):
+            raise ValueError("name some `models`, or `locks`")
+        return self
+
+
+class Rotate(Section):
+    """Run a sample of the tasks, and the next ones in each later run of the spec."""
+
+    tasks: Count
+    """How many each run takes."""
+    monthly_usd: Dollars | None = None
+    """No run starts whose ceiling could take the spec's last 30 days past this."""
+
+    @classmethod
+    def shorthand(cls, value: object) -> object:
+        return {"tasks": value}
+
+
 class Volume(Section):
     tasks_per_month: Count
     """How many such tasks you run, for the report's dollars a month."""
@@ -143,6 +182,10 @@ class HarborSpec(JobSpec):
     """Run a comparison in this many rounds, and stop when the answer is known."""
     until: Until | None = None
     """`settled` repeats the tasks until each route has a verdict on them."""
+    candidates: Candidates | None = None
+    """Routes for benchgate to write and race against the baseline. This implies `until: settled`."""
+    rotate: Rotate | None = None
+    """For a nightly sweep: a sample of the tasks that moves on with each run."""
     volume: Volume | None = None
     recover: Recover | None = None
     """Continue after outages. Without it, nothing that was paid for is repeated."""
@@ -160,7 +203,7 @@ class HarborSpec(JobSpec):
 
     @model_validator(mode="after")
     def _routes_fit_intent(self) -> Self:
-        if self.intent == "comparison" and len(self.routes) < 2:
+        if self.intent == "comparison" and len(self.routes) < (1 if self.candidates else 2):
             raise ValueError("a comparison needs at least two `routes`; the first is the baseline")
         if self.intent != "comparison" and len(self.routes) > 1:
             raise ValueError(f"`intent: {self.intent}` scores one route; for several, say `comparison`")
@@ -179,6 +222,14 @@ class HarborSpec(JobSpec):
 
     @model_validator(mode="after")
     def _can_be_settled(self) -> Self:
+        if self.candidates:
+            self.until = self.until or Until()
+            if self.intent != "comparison":
+                raise ValueError("`candidates` are compared with a baseline, so say `intent: comparison`")
+            if self.endpoint.launch != "local":
+                raise ValueError(
+                    "`candidates` run on routers of their own, so say `endpoint: {launch: local}`"
+                )
         if not self.until:
             return self
         if self.intent != "comparison":
@@ -191,4 +242,15 @@ class HarborSpec(JobSpec):
             raise ValueError(
                 "`until: settled` reuses the baseline's stored trials by itself, so remove `from`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        reuses = any(route.source for route in self.routes.values())
+        if self.rotate and (self.until or self.rounds or reuses or self.intent == "official"):
+            raise ValueError(
+                "`rotate` runs a sample, so it cannot go with `until`, `rounds`, `from` or an official run"
+            )
+        if self.rotate and (self.rotate.monthly_usd or self.ceiling_usd) < self.ceiling_usd:
+            raise ValueError("`rotate.monthly_usd` is under one run's `ceiling_usd`, so no run could start")
         return self

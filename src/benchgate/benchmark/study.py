@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from benchgate.audit.checklist import Rules
-from benchgate.benchmark import collect, official, reused_results
-from benchgate.benchmark.events import Look, StoredSetAside, TasksChanged, TrialsStored, Uploaded
+from benchgate.benchmark import collect, hand_over, official, reused_results
+from benchgate.benchmark.events import Look, Sampled, StoredSetAside, TasksChanged, TrialsStored, Uploaded
 from benchgate.benchmark.jobs import series
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, reused_by
 from benchgate.meter import ledger
@@ -40,6 +41,10 @@ def of(run: Run) -> Study:
         scope="these-tasks" if terms.until else "similar-tasks",
         tasks_per_month=notes.tasks_per_month,
         task_labels=notes.task_labels,
+        handed_over=hand_over.written(run),
+        hand_over=partial(hand_over.write, run)
+        if terms.routers.kind == "local" and not reused_by(plan)
+        else None,
     )
     return accounting.attributed(run, study, can_settle=not why_not_settled(plan))
 
@@ -57,6 +62,7 @@ def why_not_settled(plan: Plan) -> str | None:
         "it compares no routes": terms.intent != "comparison",
         "it already repeats its tasks until it is settled, so `benchgate resume` continues it": terms.until,
         "it ran in `rounds`, which have used its error rate": any(cell.rounds for cell in terms.cells),
+        "it ran a rotating sample": terms.rotate,
         "a route with `from` cannot run more trials": reused_by(plan),
         "no number of attempts can settle a margin of 0": not terms.margin_points,
     }
@@ -89,7 +95,12 @@ def _limits(run: Run, plan: Plan, terms: HarborTerms, arms: list[RouteResults]) 
     for event in run.events.of(TrialsStored):
         if event.trials:
             yield f"{event.text} Runs that share stored trials do not confirm each other."
-    yield from run.events.texts(StoredSetAside)
+    yield from run.events.texts(StoredSetAside, Sampled)
+    if terms.intent == "comparison" and len(terms.routers.routes) > 2:
+        yield (
+            "A winner is chosen for its results, so its own score and saving are flattered. "
+            "Its verdict allows for that."
+        )
     if terms.deviations:
         yield f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."
     if any(arm.is_sample for arm in arms):

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from benchgate.benchmark.events import JobAdded, Look, StoredSetAside, TrialsStored
+from benchgate.benchmark.events import JobAdded, Look, Sampled, StoredSetAside, TrialsStored
 from benchgate.benchmark.jobs import Job
-from benchgate.benchmark.spec import Publish, Recover
+from benchgate.benchmark.spec import Publish, Recover, Rotate
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.router.terms import Routers
 from benchgate.runs.folder import Run
@@ -63,6 +63,7 @@ class HarborTerms(Terms):
     hub: str | None = None
     recover: Recover | None = when_set()
     until: Settle | None = when_set()
+    rotate: Rotate | None = when_set()
     reward: str | None = when_set()
     """The key of the reward that is scored."""
     reuse: dict[str, Json] | None = when_set()
@@ -76,9 +77,9 @@ class HarborTerms(Terms):
         """Read the terms, with the jobs as `run` has since narrowed them and added to them."""
         terms = super().of(plan).less(reused_by(plan))
         jobs = {job.name: job for job in terms.jobs}
-        for event in run.events.of(TrialsStored, StoredSetAside, JobAdded, Look) if run else ():
+        for event in run.events.of(TrialsStored, StoredSetAside, JobAdded, Look, Sampled) if run else ():
             match event:
-                case Look():
+                case Look() | Sampled():
                     jobs |= {job.name: job for job in event.jobs}
                 case JobAdded():
                     jobs[event.added.name] = event.added
@@ -106,6 +107,8 @@ class HarborNotes(Notes):
     """How each routing config stands to the official template."""
     reused: list[Reused] = []
     """Where to find the results that the terms name by their digests."""
+    to_watch: Json = {}
+    """The spec's settings that a sweep of the winning route starts from."""
     tasks_per_month: int | None = None
     task_labels: dict[str, dict[str, str]] = {}
 

@@ -33,6 +33,9 @@ def export(
         bool, typer.Option("--rollouts", help="Write a rollout line for each trial.")
     ] = False,
     sft: Annotated[bool, typer.Option("--sft", help="Write chat rows from the successful ones.")] = False,
+    evals: Annotated[
+        bool, typer.Option("--evals", help="Write the rewards for BitRouter's learner, in a folder.")
+    ] = False,
     holdout: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Hold these tasks out. May be repeated.")
     ] = None,
@@ -63,8 +66,14 @@ def export(
         raise BadInput("--min-reward needs --sft, and a number from 0 up.")
     if sft_format != "openai" and not sft:
         raise BadInput("--sft-format needs --sft.")
+    is_for_lines = any([len(names) > 1, include_holdout, include_official, secret])
+    if evals:
+        if any([is_for_lines, rollouts, sft]):
+            raise BadInput("--evals takes one run, and only --holdout and --output beside it.")
+        _evals(names[0], target, holdout or [], as_json=as_json)
+        return
     if not rollouts and not sft:
-        if len(names) > 1 or holdout or include_holdout or include_official or secret:
+        if is_for_lines or holdout:
             raise BadInput("A bundle is one whole run. For anything else, add --rollouts or --sft.")
         _bundle(names[0], target, as_json=as_json)
         return
@@ -94,6 +103,23 @@ def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
         output.emit({"bundle": str(path), "sha256": checksum})
     else:
         output.result(f"{checksum}  {path}")
+
+
+def _evals(name: str, target: Path | None, holdout: list[str], *, as_json: bool) -> None:
+    from benchgate.operations import export_evals
+    from benchgate.runs import registry
+
+    run = registry.find(name)
+    folder = (target or Path(f"{run.id}.evals")).expanduser().absolute()
+    left_out = export_evals.write(run, folder, holdout)
+    written = left_out.pop(export_evals.WRITTEN, 0)
+    if as_json:
+        output.emit({"evals": str(folder) if written else None, "trials": written, "left_out": left_out})
+    else:
+        output.result(f"{count(written, 'trial')}: {folder if written else 'nothing was written'}")
+        for reason, number in left_out.items():
+            output.result(f"- {number:,} left out: {reason}.")
+    raise typer.Exit(0 if written else 1)
 
 
 def _lines(

@@ -1,4 +1,4 @@
-"""The commands around a Prefect server: serving, blocks, standing approvals and history."""
+"""The commands around a Prefect server: serving, blocks and standing approvals."""
 
 import ipaddress
 import os
@@ -46,6 +46,8 @@ def serve(
 
     from benchgate.halt import StopSignal
     from benchgate.infra.prefect import server
+    from benchgate.lifecycle import schedule
+    from benchgate.operations import specs
     from benchgate.runs import trust
     from benchgate.util import files, processes
 
@@ -57,6 +59,7 @@ def serve(
         os.environ[trust.VARIABLE] = "1"
     for spec in sweep or []:
         trusting.confirm(spec, trusted=trust_commands)
+    swept = {spec.absolute(): specs.load(spec) for spec in sweep or []}
     if running := server.served():
         raise BadInput(f"`benchgate serve` is already running at {running['ui_url']}.")
 
@@ -73,9 +76,9 @@ def serve(
             server.started(host, port, chosen | {"PREFECT_SERVER_UI_API_URL": f"{ui_url}/api"})
         )()
         from benchgate.flows import catalog
-        from benchgate.infra.prefect import deployments
+        from benchgate.infra.prefect import deployments, missed_sweeps
 
-        deployments.register(catalog.DEPLOYED, [spec.absolute() for spec in sweep or []], cron)
+        deployments.register(catalog.DEPLOYED, list(swept), cron)
         # The worker stands in for this shell, so it keeps the variables that specs refer to.
         command = [
             sys.executable,
@@ -101,8 +104,16 @@ def serve(
         stack.callback(record.unlink, missing_ok=True)
         output.result(f"{ui_url}/v2/runs")
         output.say("Serving. Ctrl-C stops the server and the worker.")
-        if not worker.wait_until(lambda: stop_signal.halt):
-            raise BenchgateError(f"The worker exited: {worker.output_tail()} (see {worker.log})")
+        for path, loaded in swept.items():
+            schedule.remember(path, loaded.output, cron)
+        while not stop_signal.halt:
+            for path, loaded in swept.items():
+                missed_sweeps.check(path, loaded.output, loaded.notify)
+            if (
+                not worker.wait_until(lambda: stop_signal.halt, missed_sweeps.EVERY_SECONDS)
+                and worker.poll() is not None
+            ):
+                raise BenchgateError(f"The worker exited: {worker.output_tail()} (see {worker.log})")
 
 
 def _refuse_open_access(host: str, public_url: str | None, login: str | None) -> None:
@@ -221,33 +232,3 @@ def standing(
             f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and "
             f"{show_usd(item['usd_left'])} left, until {item['until']}  {item['title']}"
         )
-
-
-def history(
-    source: Annotated[Path, typer.Argument(metavar="[SPEC|DIR]", help="A spec, or a folder of runs.")] = Path(
-        "runs"
-    ),
-    as_json: AsJson = False,
-) -> None:
-    """Show score and cost over time, with regressions and changed model mixes.
-
-    Example: benchgate history nightly.yaml
-    """
-    from benchgate.operations.specs import load
-    from benchgate.report import render, tables
-    from benchgate.results import history as past
-
-    spec = source.absolute() if source.is_file() else None
-    reports = past.reports(load(spec).output if spec else source)
-    rows = [
-        row
-        for run, found in reports
-        if not spec or run.recorded()["spec"] == str(spec)
-        for row in past.own_rows(run, found)
-    ]
-    if as_json:
-        output.emit({"history": rows})
-    elif rows:
-        output.show(render.table(tables.over_time(rows)))
-    else:
-        output.say(f"{source} has no reported runs.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.lifecycle import trend
 from benchgate.report import render
-from benchgate.results import accounting, compare, observations, summary
+from benchgate.results import accounting, compare, observations, recommendation, summary
 from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Collect, Study
 from benchgate.runs.folder import STATES, Run, RunState
@@ -35,6 +35,7 @@ def record(
     study = accounting.with_state(study, run.id, state)
     figures = figures_of(study, collect)
     try:
+        _hand_over(study, figures)
         render.write(study, figures, run.report)
         observations.keep(run, study)
     except OSError as error:
@@ -45,6 +46,13 @@ def record(
         with suppress(OSError):  # on a full disk the run reads as crashed, and can be resumed all the same
             run.update(**state)
     return figures, failure
+
+
+def _hand_over(study: Study, figures: Report) -> None:
+    advice = figures["recommendation"]
+    if study.hand_over and advice and advice["action"] == "ship" and advice["route"] not in study.handed_over:
+        handed = study.hand_over([route for route in figures["routes"] if route["name"] == advice["route"]])
+        figures["recommendation"] = recommendation.with_config(advice, handed)
 
 
 def refresh(run: Run, collect: Collect) -> None:

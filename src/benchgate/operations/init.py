@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput
 from benchgate.operations import init_aws as aws
+from benchgate.router import config
 from benchgate.util import money, secrets
 from benchgate.util.trees import dig
 from benchgate.util.userfiles import read_yaml
@@ -46,6 +48,7 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
     chosen["routing"] = _routing(ask, base, is_running=bool(dig(chosen, "endpoint", "url")))
     chosen["intent"] = _checked(ask, f"Intent: {HarborSpec.CHOICES['intent']}", _intent)
     chosen["routes"] = _routes(ask, model, several=chosen["intent"] == "comparison")
+    tried = _candidates(ask, chosen, base)
     chosen["ceiling_usd"] = _checked(ask, "Ceiling, in dollars", money.parse_dollars)
 
     hints = HarborSpec.CHOICES | {
@@ -56,6 +59,10 @@ def interview(ask: Ask, base: Path, job: Path | None) -> tuple[str, list[str]]:
     order = ("intent", "dataset", "agent", "endpoint", "routing", "routes", "ceiling_usd")
     lines = [f"# {hints[key]}\n{key}:{'' if key in missing else ' ' + _flow(chosen[key])}\n" for key in order]
     lead = "# A benchgate spec. Relative paths start from this file. `benchgate plan` checks it.\n"
+    if tried:
+        lines.append(
+            f"# Routes that benchgate writes, and races against the baseline.\ncandidates: {_flow(tried)}\n"
+        )
     if chosen["intent"] == "comparison":
         lines.append(_UNTIL)
     return "\n".join([lead, *lines]) + _OPTIONAL, missing
@@ -76,11 +83,11 @@ def _checked[T](ask: Ask, question: str, check: Callable[[str], T]) -> T | None:
 
 def _from_job(job: Path, base: Path) -> tuple[dict[str, object], str | None]:
     """Take the dataset and the agent from a Harbor job, and return them with its model."""
-    config = job / "config.json" if job.is_dir() else job
-    data = read_yaml(config).data
+    file = job / "config.json" if job.is_dir() else job
+    data = read_yaml(file).data
     if not (data.get("datasets") or data.get("tasks")):
-        raise BadInput(f"{config} names no datasets or tasks, so it is not a Harbor job config.")
-    chosen = {"dataset": {"job_config": _relative(config, base)}, "agent": dig(data, "agents", 0, "name")}
+        raise BadInput(f"{file} names no datasets or tasks, so it is not a Harbor job config.")
+    chosen = {"dataset": {"job_config": _relative(file, base)}, "agent": dig(data, "agents", 0, "name")}
     return chosen, dig(data, "agents", 0, "model_name")
 
 
@@ -128,11 +135,39 @@ def _routing(ask: Ask, base: Path, *, is_running: bool) -> object:
 
 def _routes(ask: Ask, model: str | None, *, several: bool) -> dict[str, str]:
     if several:
-        entries = _listed(ask("Entry models, with commas, the baseline first", None))
+        entries = _listed(
+            ask(
+                "Entry models, with commas, the baseline first (give only that, to have routes written for "
+                "you)",
+                None,
+            )
+        )
     else:
         entries = _listed(ask("Entry model", model or "bitrouter/auto"))
     names = [entry.rpartition("/")[2].lstrip("@") for entry in entries]
     return dict(zip(names if len(set(names)) == len(names) else entries, entries, strict=True))
+
+
+def _candidates(ask: Ask, chosen: dict[str, object], base: Path) -> dict[str, object] | None:
+    """Offer the config's models, where a comparison has only its baseline."""
+    routes, file = chosen["routes"], dig(chosen, "routing", "config")
+    is_launched = dig(chosen, "endpoint", "launch") == "local"
+    if not (
+        chosen["intent"] == "comparison"
+        and isinstance(routes, dict)
+        and len(routes) == 1
+        and file
+        and is_launched
+    ):
+        return None
+    offered = []
+    with suppress(BadInput):
+        providers = config.load(base / file).main.get("providers") or {}
+        offered = [
+            f"{name}:{model['id']}" for name in providers for model in dig(providers, name, "models") or []
+        ]
+    models = _listed(ask("Models to try against it, with commas", ", ".join(offered) or None))
+    return {"models": models, "escalate_after": [3]} if models else None
 
 
 def _listed(answer: str | None) -> list[str]:

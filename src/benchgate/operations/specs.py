@@ -52,7 +52,8 @@ def model_of(workload: str) -> type[Common]:
 def _choose(data: Json) -> Json:
     """Replace each `any` by our choice, and keep the list for the plan to show."""
     routes = data.get("routes")
-    intent = "comparison" if isinstance(routes, dict) and len(routes) > 1 else "private"
+    is_comparison = data.get("candidates") or (isinstance(routes, dict) and len(routes) > 1)
+    intent = "comparison" if is_comparison else "private"
     ours: dict[str, tuple[object, str]] = {
         "dataset": ({"bundled": "demo"}, "the bundled demo tasks"),
         "agent": ("terminus-2", "terminus-2"),

@@ -12,10 +12,10 @@ from benchgate.util.money import show_usd
 
 _NAMES = 308
 """Where the column of routes' names starts."""
-_DASHED = 'stroke="currentColor" opacity=".6" stroke-dasharray="3 4"'
+DASHED = 'stroke="currentColor" opacity=".6" stroke-dasharray="3 4"'
 
 
-def _dollars(value: float) -> str:
+def dollars(value: float) -> str:
     return f"${value:.6f}".rstrip("0").rstrip(".")
 
 
@@ -48,7 +48,7 @@ def score_against_cost(report: Report) -> str:
     y = svg.axis(min(ends), max(ends), 218, 14)
     bound = " (upper bounds)" if any(point.route["cost"]["kind"] == "upper-bound" for point in points) else ""
     caption = f"cost of a task{bound}" + (" (simulated)" if report["simulated"] else "")
-    parts = svg.grid(x, y, _dollars, lambda v: f"{v:.0%}", caption)
+    parts = svg.grid(x, y, dollars, lambda v: f"{v:.0%}", caption)
     heights = svg.spread([y[0](point.score) for point in points], min(14, 204 / len(points)), 14, 218)
     for point, height in zip(points, heights, strict=True):
         cx, cy, colour = x[0](point.cost), y[0](point.score), svg.colour(point.number)
@@ -71,7 +71,7 @@ def score_against_cost(report: Report) -> str:
         legend = svg.text(
             LEFT + 30, 274, "the best score that was seen at each cost", "start", 'opacity=".7"'
         )
-        parts += [*frontier, svg.line(LEFT, 270, LEFT + 24, 270, _DASHED), legend]
+        parts += [*frontier, svg.line(LEFT, 270, LEFT + 24, 270, DASHED), legend]
     return svg.picture(282 if frontier else 260, "Score against cost, with 95% intervals", parts)
 
 
@@ -79,7 +79,7 @@ def _frontier(points: list[_Point], x: svg.Scale, y: svg.Scale) -> Iterator[str]
     for group in dict.fromkeys(point.route["group"] for point in points):
         own = [point for point in points if point.route["on_frontier"] and point.route["group"] == group]
         for a, b in pairwise(sorted((x(point.cost), y(point.score)) for point in own)):
-            yield svg.line(*a, *b, _DASHED)
+            yield svg.line(*a, *b, DASHED)
 
 
 def difference_against_margin(report: Report) -> str:
@@ -164,9 +164,9 @@ def spend_over_time(timeline: dict[str, list[tuple[float, float]]]) -> str:
         svg.axis(0, longest / unit, LEFT, RIGHT),
         svg.axis(0, max(line[-1][1] for line in timeline.values()), 218, 14),
     )
-    parts = svg.grid(x, y, lambda v: f"{v:g}", _dollars, f"{name} since the first call")
+    parts = svg.grid(x, y, lambda v: f"{v:g}", dollars, f"{name} since the first call")
     for n, (job, line) in enumerate(timeline.items()):
-        path = " ".join(f"{x[0](seconds / unit):.1f},{y[0](dollars):.1f}" for seconds, dollars in line)
+        path = " ".join(f"{x[0](seconds / unit):.1f},{y[0](spent):.1f}" for seconds, spent in line)
         parts.append(f'<polyline points="{path}" fill="none" stroke="{svg.colour(n)}" stroke-width="2"/>')
         parts.append(
             svg.text(

@@ -35,6 +35,16 @@ _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
 
 
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("benchgate.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
 def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False) -> Path:
     """Write the report's files.
 
@@ -45,17 +55,10 @@ def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False)
     files.write_json(folder / "report.json", report)
     files.write_text(folder / "report.md", as_markdown(report))
     files.write_text(folder / "trials.csv", _as_csv(study))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("benchgate.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     scored = [arms for arms in summary.groups(study) if study.own.scored and not arms[0].unscored]
     grids = [_grid(arms, report["rule"], folder) for arms in scored]
     render = partial(
-        environment.get_template("report.html").render,
+        templates().get_template("report.html").render,
         report=report,
         version=__version__,
         figures=tables,

@@ -66,7 +66,7 @@ def grid(
     y_text: Callable[[float], str],
     caption: str,
 ) -> list[str]:
-    right, step = x[0](x[1][-1]), 1 + sum(len(x_text(tick)) for tick in x[1]) // 36
+    right, step = x[0](x[1][-1]) if x[1] else RIGHT, 1 + sum(len(x_text(tick)) for tick in x[1]) // 36
     parts = [text((LEFT + right) / 2, 254, caption, extra='opacity=".7"')]
     parts += [
         text(x[0](tick), 236, x_text(tick), "end" if x[0](tick) > RIGHT - 1 else "middle", 'opacity=".7"')

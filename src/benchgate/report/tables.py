@@ -267,7 +267,7 @@ def over_time(rows: list[HistoryRow]) -> Table:
         ]
         for row in rows
     ]
-    return Table("Over time", ["Run", "Route", "Score", "Cost", "Against the previous run"], cells)
+    return Table("Over time", ["Run", "Route", "Score", "Cost", "News"], cells)
 
 
 def history(report: Report) -> Table:

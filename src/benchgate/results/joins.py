@@ -62,6 +62,8 @@ def attach(
         )
     else:
         arm.traffic |= _recorded_traffic(sent, len(loose), reach, records)
+        classifiers = Counter(records.get(call.id, {}).get("classifier") for call in calls)
+        arm.classifier = next((name for name, _ in classifiers.most_common() if name), None)
         arm.notes += _gaps(calls, len(loose), reach, records)
 
 

@@ -43,6 +43,8 @@ class Observation(TypedDict):
     trials: int
     faults: int
     """Of its `trials`, those that a fault of the route decided, even if a rerun replaced them."""
+    unknown: int
+    """Those that a fault decided, and that no rerun replaced."""
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
@@ -74,6 +76,7 @@ def _of_route(arm: RouteResults, study: Study, run: str, at: str | None) -> Obse
         tasks={name: seen for name, seen in tasks.items() if seen["scores"]},
         trials=len(fresh),
         faults=sum(outcome.fault in ("route", "unknown") for outcome in fresh),
+        unknown=sum(bool(outcome.fault and not outcome.rerun) for outcome in fresh),
         prompt_tokens=sum(tokens.get(kind, 0) for kind in ("input", "cache_read", "cache_write")),
         cached_tokens=tokens.get("cache_read", 0),
         output_tokens=tokens.get("output", 0) + tokens.get("reasoning", 0),

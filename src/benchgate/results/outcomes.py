@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates
-from benchgate.results.figures import CostKind, Ending, ReusedFrom, RunSpend, Scope, Traffic
+from benchgate.results.figures import CostKind, Ending, ReusedFrom, RouteFigures, RunSpend, Scope, Traffic
 from benchgate.util.files import Json
 
 if TYPE_CHECKING:
@@ -267,6 +267,13 @@ class NextSteps:
     suggested_ceiling_usd: float | None = None
 
 
+@dataclass(frozen=True)
+class HandOver:
+    config: str | None
+    """The path of the config to ship."""
+    sentence: str
+
+
 @dataclass
 class Study:
     """All that a report is made from. The first arm of each group is its baseline."""
@@ -298,6 +305,9 @@ class Study:
     task_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each task's `difficulty` and `category`, by its name without an organisation."""
     next_steps: NextSteps | None = None
+    handed_over: dict[str, HandOver] = field(default_factory=dict)
+    hand_over: Callable[[list[RouteFigures]], HandOver] | None = None
+    """Writes the config of the route with these figures into the run's folder."""
 
 
 type Collect = Callable[["Run"], Study]

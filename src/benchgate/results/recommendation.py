@@ -7,7 +7,7 @@ from typing import Literal
 
 from benchgate.results import sentences
 from benchgate.results.figures import Action, Comparison, Recommendation, RouteFigures
-from benchgate.results.outcomes import Study
+from benchgate.results.outcomes import HandOver, Study
 from benchgate.util import money
 from benchgate.util.markup import count
 
@@ -62,7 +62,13 @@ def of(
         )
     lead = "What if, at other prices: " if study.what_if else ""
     lead += "Simulated models: " if study.simulated else ""
-    return Recommendation(action=action, route=route, reason=lead + reason, config=None)
+    advice = Recommendation(action=action, route=route, reason=lead + reason, config=None)
+    handed = study.handed_over.get(route or "") if action == "ship" else None
+    return with_config(advice, handed) if handed else advice
+
+
+def with_config(advice: Recommendation, handed: HandOver) -> Recommendation:
+    return advice | {"config": handed.config, "reason": f"{advice['reason']} {handed.sentence}"}
 
 
 def _candidates(routes: list[RouteFigures], comparisons: list[Comparison]) -> list[_Candidate]:

@@ -81,21 +81,26 @@ def load(path: Path) -> Config:
     problems += lint.unknown_keys(main, lint.CONFIG, document)
     problems.check()
 
-    named = dig(main, "policy", "path")
-    lock_path = path.parent / (named or LOCK_NAME)
-    lock = None
-    if named or lock_path.is_file():
-        locked = read_yaml(lock_path)
-        lock = trees.rewrite(
-            locked.data, lambda _, value: float(value) if isinstance(value, Written) else value
-        )
-        problems += lint.unknown_keys(lock, lint.LOCK, locked)
-        problems.check()
-        problems += lint.dangling_tiers(lock, locked)
+    locked = lock_path(path, main)
+    lock = load_lock(locked) if dig(main, "policy", "path") or locked.is_file() else None
     config = Config(main=main, lock=lock)
     problems += lint.dangling_names(main, lock, document, has_catalog=config.has_catalog)
     problems.check()
     return config
+
+
+def lock_path(path: Path, main: Json) -> Path:
+    return path.parent / str(dig(main, "policy", "path") or LOCK_NAME)
+
+
+def load_lock(path: Path) -> Json:
+    document = read_yaml(path)
+    lock: Json = trees.rewrite(
+        document.data, lambda _, value: float(value) if isinstance(value, Written) else value
+    )
+    Problems(lint.unknown_keys(lock, lint.LOCK, document)).check()
+    Problems(lint.dangling_tiers(lock, document)).check()
+    return lock
 
 
 def literals(path: Path, config: Config) -> dict[str, str]:

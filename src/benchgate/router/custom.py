@@ -1,15 +1,12 @@
 """Write a routing config from an entry model, its targets or tiers, and their fallbacks."""
 
-import hashlib
-
 from benchgate.meter.pricing import BUCKETS
+from benchgate.router import variants
 from benchgate.router.config import Config
 from benchgate.router.lint import PROTOCOLS
 from benchgate.router.spec import Custom
 from benchgate.spec.prices import LongContext, Price
 from benchgate.util.files import Json
-
-_NO_EVIDENCE = "sha256:" + hashlib.sha256().hexdigest()
 
 
 def entry(custom: Custom) -> str:
@@ -56,9 +53,7 @@ def generate(custom: Custom, prices: dict[str, Price]) -> Config:
         "tiers": {tier: {"model": f"{name}-{tier}", "context": "evidence"} for tier in custom.tiers},
         "default_tier": next(iter(custom.tiers)),
     }
-    compiler = {"id": "benchgate", "version": 1, "config_digest": _NO_EVIDENCE}
-    artifact = {"evidence_root": _NO_EVIDENCE, "source_snapshot_time_unix_ms": 0, "compiler": compiler}
-    return Config(main=main, lock={"lockfileVersion": 4, "artifact": artifact, "policies": {name: policy}})
+    return Config(main=main, lock=variants.empty_lock() | {"policies": {name: policy}})
 
 
 def _model(target: str, prices: dict[str, Price]) -> Json:

@@ -1,6 +1,6 @@
 """Put the router's part of a plan into words."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
 from benchgate.router import choices, inspect, probe, providers, reach, records
@@ -11,7 +11,10 @@ from benchgate.util.markup import count, some
 from benchgate.util.trees import dig
 
 
-def rows(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[Row]:
+def rows(
+    terms: Routers, inspection: inspect.RouterInspection, described: Container[str] = ()
+) -> Iterator[Row]:
+    """Describe the router. The routes that are `described` elsewhere are only details here."""
     yield Row("endpoint", "Endpoint", _endpoint(terms, inspection))
     for key, routing in terms.routings.items():
         diff = inspection.classes[key]["diff"]
@@ -35,7 +38,7 @@ def rows(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[Row]:
             else ""
         )
         yield Row(
-            "route",
+            "routing" if route.name in described else "route",
             "Route",
             f"{route.name}: {route.entry} -> {chains}{side}",
         )

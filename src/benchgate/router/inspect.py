@@ -123,6 +123,31 @@ def _add_routes(
     problems.check()
 
 
+def variant(
+    spec: Routed, inspection: RouterInspection, name: str, entry: str, routing: Routing
+) -> tuple[Route, Choices]:
+    """Have the binary check a config that benchgate wrote, and work out its route. Nothing is added yet."""
+    terms, scratch = (
+        inspection.terms,
+        RouterInspection(inspection.terms, price_sources=inspection.price_sources),
+    )
+    _validate(routing, terms.binary)
+    reachable = _reach(spec, spec.routing, routing, (name, entry), scratch, terms.binary)
+    return Route(
+        name=name, entry=entry, routing=f"routing-{len(terms.routings) + 1}", reach=reachable
+    ), scratch.choices[name]
+
+
+def add_variant(
+    spec: Routed, inspection: RouterInspection, route: Route, routing: Routing, own: Choices
+) -> None:
+    credentials.grant_locally(routing, route.reach.targets, spec.endpoint)
+    inspection.terms.routings[route.routing] = routing
+    inspection.terms.routes.append(route)
+    inspection.classes[route.routing] = {"class": "custom", "diff": []}
+    inspection.choices[route.name] = own
+
+
 def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, str]:
     if source.custom:
         return {source.custom.entry.removeprefix("@"): custom.entry(source.custom)}
@@ -215,7 +240,7 @@ def placeholders(names: list[str], *, keep: bool = False) -> dict[str, str]:
 
 
 @contextmanager
-def _offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
+def offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
     """Yield a scratch copy of a config, and an environment in which the binary finds no login and no key."""
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         path = source.write(Path(scratch), {"database": {"url": "sqlite://./scratch.db"}})
@@ -224,7 +249,7 @@ def _offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
 
 def _validate(routing: Routing, program: Binary | None) -> None:
     if program and len(program.command) == 1 and routing.config:
-        with _offline(routing.config) as (path, env):
+        with offline(routing.config) as (path, env):
             try:
                 program.ask("config", "validate", "-c", path, env=env)
             except BadInput as error:
@@ -273,7 +298,7 @@ def read_seconds(terms: Routers, routing: Routing, target: Target) -> int:
 
 def _bundled_policy(source: Config, program: Binary | None) -> Json | None:
     if source.lock is None and program and source.main.get("inherit_defaults") is not False:
-        with _offline(source) as (path, env), suppress(BadInput):
+        with offline(source) as (path, env), suppress(BadInput):
             return dict(program.ask("policy", "show", "auto", "-c", path, env=env)["policy"])
     return None
 

@@ -38,6 +38,19 @@ A copy of the database may lack that table, and a database user may not be allow
 
 def fetch(source: str, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
     """Return the records with these request ids; or, with none given, all from `since` on."""
+    return [_record(row) for row in _rows(source, ids, since)]
+
+
+def subjects(source: str, ids: Collection[str]) -> dict[str, Json]:
+    """Return the eval subject of each of these requests that a policy decided."""
+    return {
+        row["request_id"]: subject
+        for row in _rows(source, ids, "")
+        if (subject := _parsed(row.get("subject_json")))
+    }
+
+
+def _rows(source: str, ids: Collection[str] | None, since: str) -> list[Json]:
     name = source
     if source.partition(":")[0] in secrets.SCHEMES:
         source = secrets.resolve(source).removeprefix("sqlite://")
@@ -56,7 +69,7 @@ def fetch(source: str, *, ids: Collection[str] | None = None, since: str = "") -
             rows = _from_sqlite(Path(source), ids, since)
     except (OSError, ValueError, sqlite3.Error) as error:
         raise BadInput(f"Cannot read the router's records at {name}: {secrets.redact(str(error))}.") from None
-    return [_record(row) for row in rows]
+    return rows
 
 
 def host(source: str) -> str | None:
@@ -131,6 +144,7 @@ def _record(row: Json) -> Json:
         tokens = [str(dig(item, "attributes", f"{side}_tokens")) for side in ("input", "output")]
         if dig(item, "kind") == "routing.assessment" and all(map(str.isdecimal, tokens)):
             record["decision_tokens"] = {"input": int(tokens[0]), "output": int(tokens[1])}
+            record["classifier"] = dig(item, "attributes", "model")
     return record
 
 

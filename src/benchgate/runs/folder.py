@@ -85,6 +85,7 @@ class Run:
         self.router = folder / "router"
         self.aws = folder / "aws"
         self.reused = folder / "reused"
+        self.ship = folder / "ship"
         self.set_aside = folder / "set-aside"
         self.stop_request = folder / ".stop"
         self.question_file = folder / ".question.json"

@@ -1,6 +1,7 @@
 """Find runs: by id, under an output folder, or all that this user has started."""
 
 import uuid
+from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,6 +22,16 @@ def known() -> list[Run]:
 
 def under(output: Path) -> list[Run]:
     return [run for folder in sorted(output.glob("*/")) if (run := Run(folder)).exists]
+
+
+def by_spec(output: Path) -> dict[str, list[Run]]:
+    """Group the runs under an output folder by the path of their spec, oldest first."""
+    specs = defaultdict(list)
+    for state, run in sorted(
+        ((run.recorded(), run) for run in under(output)), key=lambda item: item[0].get("created_at", "")
+    ):
+        specs[state.get("spec", "")].append(run)
+    return dict(specs)
 
 
 def find(name: str) -> Run:

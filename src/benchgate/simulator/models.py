@@ -59,6 +59,8 @@ class Model:
     reasoning_tokens: int = 0
     context_tokens: int | None = None
     cache_minimum: int = 1024
+    fails_on: tuple[str, ...] = ()
+    """The tasks that are beyond it."""
     overloaded_on: tuple[str, ...] = ()
     """The tasks on which it always answers 503, so that a route has something to fall back from."""
 
@@ -84,7 +86,7 @@ class Model:
         """Half the time the draw is the task's own, so that a task which is hard for one is hard for all."""
         own = random.Random(f"{seed} {self.name} {task}" + ("" if attempt is None else f" {attempt}"))
         draw = own if own.random() < 0.5 else random.Random(f"{seed} {task}")
-        return draw.random() < self.skill
+        return draw.random() < self.skill and task not in self.fails_on
 
 
 LARGE = Model("large", Price(3, 15, cache_read=0.3), skill=0.9, reasoning_tokens=12)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from benchgate.meter.pricing import Target
 from benchgate.meter.wire import PATHS
-from benchgate.simulator import errors, replies
+from benchgate.simulator import decision_model, errors, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.provider import Provider, Request, Script
 from benchgate.simulator.replies import ScriptedAnswer
@@ -39,6 +39,8 @@ class Simulator(Provider, ThreadingHTTPServer):
         ThreadingHTTPServer.__init__(self, (host, 0), Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.chains, self.records = chains or {}, records
+        self.classifier = "simulated-1"
+        """The version that its decision model gives."""
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), name="simulator", daemon=True).start()
@@ -152,5 +154,9 @@ class Handler(BaseHTTPRequestHandler):
         protocol = next((name for name, path in PATHS.items() if path == self.path.partition("?")[0]), None)
         if protocol:
             self.server.respond(self, protocol, json.loads(raw))
+        elif self.path == decision_model.PATH:
+            self.send(
+                200, json.dumps(decision_model.answer(json.loads(raw), self.server.classifier)).encode()
+            )
         else:
             self.send(404, b"{}")

@@ -1,0 +1,15 @@
+# Which route should replace @strong? benchgate writes the routes, races them and hands over the winner's
+# config. The models are simulated, so it needs no key, but the router is a real BitRouter.
+intent: comparison
+dataset: {bundled: demo}
+agent: terminus-2
+endpoint: {launch: local}
+routing: {config: ./bitrouter.yaml, template: false}
+routes: {strong: "@strong"}     # the baseline
+candidates:
+  models: ["simulated:small"]
+  escalate_after: [1]           # start cheap, then the baseline's model
+margin_points: 25               # wide, so that twelve tasks settle it in minutes
+environment: local              # docker, on macOS
+ceiling_usd: 10
+output: ../runs

@@ -1,0 +1,94 @@
+"""Carry out `rotate`: give each run of a spec the next tasks, within a monthly budget."""
+
+import math
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from benchgate.benchmark.events import Sampled
+from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.halt import Halt
+from benchgate.meter import ledger
+from benchgate.results import alarms
+from benchgate.results.estimates import Range
+from benchgate.runs import registry
+from benchgate.runs.approval import Approval
+from benchgate.runs.plan import Row
+from benchgate.util import money
+from benchgate.util.markup import count
+
+MONTH = 30
+TRIALS_SIMULATED, DROPS_FOUND = 89, {14: 5, 3: 10}
+"""With this many trials a run, `make verdicts` finds drops of these points within these runs, four times in
+five.
+"""
+
+
+def sampled(terms: HarborTerms, turn: int) -> list[Job]:
+    """Return the jobs, narrowed to the tasks of a turn. No result has a say in the order."""
+    if not terms.rotate:
+        return terms.jobs
+    jobs = []
+    for job in terms.jobs:
+        cell = terms.cell(job.cell)
+        names = sorted(task.name for task in cell.benchmark.tasks)
+        random.Random(0).shuffle(names)
+        size = min(terms.rotate.tasks, len(names))
+        tasks = [names[(turn * size + n) % len(names)] for n in range(size)] * cell.attempts
+        jobs.append(job.model_copy(update={"tasks": tasks, "trials": len(tasks)}))
+    return jobs
+
+
+def begin(granted: Approval) -> None:
+    """Check the month's budget, and record the run's sample if it has none yet."""
+    run, terms = granted.run, HarborTerms.of(granted.plan)
+    if not terms.rotate:
+        return
+    others = [
+        other
+        for other in registry.by_spec(run.folder.parent)[run.recorded().get("spec", "")]
+        if other.id != run.id
+    ]
+    if terms.rotate.monthly_usd:
+        start = (datetime.now(UTC) - timedelta(days=MONTH)).isoformat()
+        spent = sum(
+            ledger.Totals.of(ledger.read(o.ledger)).committed
+            for o in others
+            if o.recorded().get("created_at", "") >= start
+        )
+        if spent + granted.plan.budget.ceiling > (most := money.micro(terms.rotate.monthly_usd)):
+            raise Halt(
+                "ceiling",
+                f"This spec has spent {money.show(spent)} in {MONTH} days, so this run's ceiling would "
+                f"pass `rotate.monthly_usd` of {money.show(most)}.",
+            )
+    if not run.events.of(Sampled):
+        turn = sum(bool(other.events.of(Sampled)) for other in others)
+        text = f"It ran turn {turn + 1} of a rotating sample, so its scores are not the benchmark's."
+        run.events.append(Sampled(text=text, jobs=sampled(terms, turn)))
+
+
+def rows(terms: HarborTerms, dollars: Range | None) -> Iterator[Row]:
+    if not terms.rotate:
+        return
+    cell = terms.cells[0]
+    size, tasks = min(terms.rotate.tasks, len(cell.benchmark.tasks)), len(cell.benchmark.tasks)
+    scale = math.sqrt(TRIALS_SIMULATED / (size * cell.attempts))
+    drops = ", and ".join(
+        f"of about {min(points * scale, 100):.0f} points within {runs} runs"
+        for runs, points in DROPS_FOUND.items()
+    )
+    text = (
+        f"Each run takes the next {size} of {count(tasks, 'task')}. Once each task has run "
+        f"{alarms.REFERENCE_RUNS} times, four alarms in five find a lasting drop {drops}."
+    )
+    if dollars:
+        text += f" {MONTH} runs cost about {money.about(MONTH * dollars.likely)}."
+    if budget := terms.rotate.monthly_usd:
+        text += f" No run starts that could take {MONTH} days past {money.show(money.micro(budget))}."
+        if dollars and MONTH * dollars.likely > budget:
+            text += (
+                f" That pays for about {count(int(size * budget / MONTH / dollars.likely), 'task')} a night."
+            )
+    yield Row("scope", "Rotates", text)

@@ -1,0 +1,205 @@
+"""Candidates, the hand-over and the rewards for the learner, with the real BitRouter.
+
+`make verdicts` repeats the race with ten seeds.
+"""
+
+import os
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from benchgate.benchmark import hand_over, planning
+from benchgate.errors import BadInput
+from benchgate.operations.specs import load
+from benchgate.router import config
+from benchgate.simulator import tasks
+from support import configs, played
+from support.bench import ROOT, cli, router_config, texts
+
+KEY = "sk-written-into-the-config-0123456789"
+
+
+def spec(bench, routing=None, **candidates):
+    settings = {
+        "intent": "comparison",
+        "candidates": {"models": ["simulated:small"]} | candidates,
+        "ceiling_usd": 20,
+    }
+    bench.launched(routing, **settings)
+
+
+def with_decision_model(provider):
+    decides = {"model": "dm", "base_url": provider.url, "api_key_env": "PROVIDER_KEY"}
+    decides["pricing"] = {"input_usd_per_million": 0.05, "output_usd_per_million": 0.1}
+    return router_config(provider.url) | {"decision_model": decides}
+
+
+def test_each_kind_of_candidate_is_written_and_those_that_cannot_win_are_left_out(bench, provider):
+    routing = with_decision_model(provider)
+    large, small = routing["providers"]["simulated"]["models"]
+    large |= {"capabilities": ["reasoning", "tools"], "reasoning_effort": {"levels": ["low", "high"]}}
+    spec(bench, routing, models=["simulated:small", "simulated:large"], efforts=["low"], escalate_after=[3])
+    plan, before = bench.plan(), (bench.folder / "bitrouter.yaml").read_text()
+    names = [route.name for route in plan.terms.routers.routes]
+    assert names == ["strong", "small-only", "small-first-3", "small-by-role", "large-low"]
+    assert "small-low: the config does not list `low`" in texts(plan)["Left out"]
+    assert "large-only: it is the same route as strong" in texts(plan)["Left out"]
+    assert plan.terms.until.race and "Expect about" in texts(plan)["Looks"]
+    assert (bench.folder / "bitrouter.yaml").read_text() == before and small["id"] == "small"
+    spec(bench, routing, models=["simulated:small", "simulated:large"], efforts=["low"], escalate_after=[4])
+    assert bench.plan().digest != plan.digest
+
+
+@pytest.mark.parametrize(
+    ("candidates", "said"),
+    [
+        ({"models": ["simulated:large"]}, "No candidate is left"),
+        ({"models": ["smal"]}, "Did you mean `small`"),
+        ({"escalate_after": list(range(1, 13))}, "13 routes, and the most is 12"),
+        ({"locks": ["./bitrouter.yaml"]}, "uses none"),
+    ],
+)
+def test_candidates_that_cannot_be_run_are_refused(bench, candidates, said):
+    spec(bench, **candidates)
+    with pytest.raises(BadInput, match=said):
+        bench.plan()
+
+
+@pytest.mark.parametrize("entry", ["simulated:large", "bitrouter/coding", "bitrouter/auto"])
+def test_a_baseline_of_any_kind_gets_its_candidates(bench, provider, entry):
+    routing = router_config(provider.url)
+    routing["routers"] = {"coding": {"selection": {"kind": "model", "model": "simulated:large"}}}
+    routing["presets"]["auto"] = {"model": "simulated:large", "policy": "auto"}
+    bench.write("policy-lock.yaml", configs.lock({"strong": "simulated:large"}))
+    bench.launched(
+        routing,
+        intent="comparison",
+        routes={"now": entry},
+        candidates={"models": ["simulated:small"], "escalate_after": 2},
+    )
+    now, alone, escalating = bench.plan().terms.routers.routes
+    assert [target.model for target in alone.reach.serving] == ["small"]
+    assert {target.model for target in escalating.reach.serving} == {"small", "large"}
+    assert alone.entry == ("@candidate" if entry == "simulated:large" else now.entry)
+
+
+def test_a_learned_lock_is_judged_on_no_stored_trial(bench, provider):
+    routing = router_config(provider.url)
+    routing["presets"]["strong"]["policy"] = "auto"
+    bench.write("policy-lock.yaml", configs.lock({"strong": "simulated:large"}))
+    bench.write("learned.yaml", configs.lock({"economy": "simulated:small", "strong": "simulated:large"}))
+    spec(bench, routing, models=[], locks=["./learned.yaml"])
+    terms = bench.plan().terms
+    assert [route.name for route in terms.routers.routes] == [
+        "strong",
+        "lock-1",
+    ] and not terms.until.reuse_days
+
+
+def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(bench, provider):
+    spec(bench, escalate_after=[3])
+    file = bench.folder / "bitrouter.yaml"
+    original = f"# Our router.\n# api_key: {KEY[::-1]}\n" + file.read_text().replace(
+        "${PROVIDER_KEY}", f"{KEY}  # rotate in May"
+    )
+    file.write_text(original)
+    run = played.approve(bench, "run")
+    handed = hand_over.write(run, [{"name": "small-first-3", "cost": {"per_task_usd": 0.01}, "tasks": 2}])
+    assert handed.config, handed.sentence
+    everything = "".join(path.read_text() for path in run.ship.iterdir())
+    assert "# Our router." in everything and "# rotate in May" in Path(handed.config).read_text()
+    assert KEY not in everything and KEY[::-1] not in everything
+    diff = (run.ship / "change.diff").read_text().partition("--- a/policy-lock")[0]
+    assert not re.findall(r"(?m)^-(?!--)", diff) and len(re.findall(r"(?m)^\+(?!\+\+)", diff)) == 3
+
+    apply, undo, _ = re.findall(
+        r"(?s)```sh\n(.*?)(?:bro reload|benchgate serve)", (run.ship / "README.md").read_text()
+    )
+    subprocess.run(["sh", "-ec", apply], check=True)
+    assert (
+        config.load(file).lock["policies"]["strong-benchgate"]["progress_guard"]["max_episode_requests"] == 4
+    )
+    subprocess.run(["sh", "-ec", undo], check=True)
+    assert file.read_text() == original and not (bench.folder / "policy-lock.yaml").exists()
+
+
+def test_the_example_plans_with_no_key():
+    plan = planning.plan(load(ROOT / "examples/candidates.yaml"), dry_run=False)
+    assert plan.notes.simulated and len(plan.terms.routers.routes) == 3
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RACE_SEEDS", "1"))))
+def test_the_planted_best_candidate_is_shipped_and_serves_new_tasks_at_its_cost(
+    prefect, warmed, bench, provider, seed
+):
+    """The small model fails every task that takes a second command, so it is best only as a start."""
+    provider.tasks = [
+        replace(task, first_try="cat missing" if n % 4 else None) for n, task in enumerate(tasks.numbered(24))
+    ]
+    provider.habits, provider.seed = replace(provider.habits, luck=True, prefix_cache=False), seed
+    provider.change("large", skill=0.97)
+    provider.change(
+        "small", skill=0.97, fails_on=tuple(task.name for task in provider.tasks if task.first_try)
+    )
+    candidates = {"models": ["simulated:small"], "escalate_after": [1]}
+    bench.launched(
+        chosen=provider.tasks[:20],
+        intent="comparison",
+        candidates=candidates,
+        margin_points=25,
+        ceiling_usd=20,
+    )
+    result = bench.run()
+    assert result.code == 0, result.err
+    advice, (alone, _) = result.json["recommendation"], result.json["comparisons"]
+    assert (advice["action"], advice["route"]) == ("ship", "small-first-1"), advice
+    assert (alone["verdict"], alone["stage"]["round"]) == ("worse", 1)
+    assert any("flattered" in limit for limit in result.json["limits"])
+    if seed:
+        return
+
+    promised, elsewhere = result.json["routes"][2]["cost"]["per_task_usd"], bench.folder / "elsewhere"
+    Path(advice["config"]).parent.rename(elsewhere)
+    for task in provider.tasks[20:]:
+        tasks.write(elsewhere / "tasks" / task.name, task)
+    watch = yaml.safe_load((elsewhere / "watch.yaml").read_text()) | {"dataset": {"path": "./tasks"}}
+    bench.path = bench.write("elsewhere/watch.yaml", watch)
+    served = bench.run()
+    assert served.code == 0, served.err
+    assert served.json["routes"][0]["cost"]["per_task_usd"] == pytest.approx(promised, rel=0.1)
+
+
+def test_exported_rewards_are_admitted_and_compiled(prefect, warmed, bench, provider, bro):
+    routing = with_decision_model(provider)
+    routing["presets"]["strong"]["policy"] = "auto"
+    bench.write("policy-lock.yaml", configs.lock({"economy": "simulated:small", "strong": "simulated:large"}))
+    bench.launched(routing | {"database": {"url": f"sqlite://{bench.folder}/own.db"}})
+    assert bench.run().code == 0
+    held, folder = tasks.TASKS[2].name, bench.folder / "evals"
+    assert (
+        cli("export", bench.last.folder, "--evals", "--holdout", held, "--output", folder, "--json").json[
+            "trials"
+        ]
+        == 2
+    )
+
+    def ask(*args):
+        return bro.ask(
+            *args, "-c", bench.folder / "bitrouter.yaml", env={"HOME": str(bench.folder), "PROVIDER_KEY": "x"}
+        )
+
+    statuses = []
+    for subject in sorted(folder.glob("*.subject.json")):
+        assert "routing.assessment" in subject.read_text()
+        ask("eval", "subject", "put", subject)
+        statuses.append(
+            ask("eval", "result", "submit", str(subject).replace(".subject.", ".result."))["data"]["status"]
+        )
+    assert sorted(statuses) == ["admitted", "held_out"]
+    root = ask("eval", "snapshot", "freeze")["data"]["evidence_root"]
+    ask("policy", "compile", "--eval-snapshot", root, "--output", bench.folder / "learned.yaml")
+    assert config.load_lock(bench.folder / "learned.yaml")["policies"]["auto"]
