@@ -21,11 +21,12 @@ bench: sandbox
 
 faults: sandbox
 	$(BIN)/python benchmarks/faults.py $(ARGS)
+	EVERY_STEP=1 $(BIN)/pytest -n 2 tests/conformance/test_aws_host.py -k any_mutating_call
 
 verdicts: .venv/ready
-	$(BIN)/python benchmarks/verdicts.py ../shared/data/rewards
+	for study in verdicts decisions settle alarms; do $(BIN)/python benchmarks/$$study.py ../shared/data/rewards || exit; done
 	$(BIN)/python scripts/conformance_setup.py
-	EVERY_MISHAP=1 $(BIN)/pytest tests/conformance/test_equal_routes.py $(ARGS)
+	EVERY_MISHAP=1 RACE_SEEDS=10 $(BIN)/pytest tests/conformance/test_equal_routes.py tests/conformance/test_candidates.py $(ARGS)
 
 luck: .venv/ready
 	$(BIN)/python benchmarks/luck.py $(ARGS)

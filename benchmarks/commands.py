@@ -14,13 +14,11 @@ from measure import BENCHGATE, ROOT, Row, Timing, in_turns, scaled, timed
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor import agents, jobconfig, launcher
 from benchgate.infra.prefect import server
-from benchgate.meter.ledger import Call, Ledger
-from benchgate.meter.pricing import Usage
 from benchgate.runs.events import Invocation, Smoke
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.simulator.tasks import TASKS
-from benchgate.util import files, processes
+from benchgate.util import processes
 from support.bench import Bench
 from support.provider import Provider
 
@@ -36,40 +34,19 @@ def _bare_harbor(bench: Bench, plan: Plan, job: Path, *flags: str) -> Timing:
     return timed(command, env=processes.child_env(env), cwd=bench.folder)
 
 
-def _finished_run(bench: Bench, calls: int) -> Run:
-    """What `status` reads of a run: its state, its approval and its ledger."""
-    plan, run = bench.plan(), Run(bench.output / "finished")
-    run.update(state="completed", exit_code=0, reason=None)
-    run.register()
-    files.write_json(run.approvals / "first.json", {"at": files.now(), "plan": plan.as_json()})
-    ledger = Ledger(run.ledger, plan.budget)
-    for _ in range(calls):
-        ledger.reserve(call := Call("strong", "run", "@strong", 1000))
-        ledger.settle(call, kind="computed", cost=100, usage=Usage(input=20, output=3), served="large")
-    ledger.close()
-    return run
-
-
 def start(folder: Path) -> Iterator[Row]:
-    with Provider(records := folder / "records.jsonl") as provider:
-        records.touch()
-        (bench := Bench(folder, provider)).spec()
-        run = _finished_run(bench, 1000)
-    usage, error, status, prefect = in_turns(
+    with Provider(folder / "records.jsonl") as provider:
+        spec = Bench(folder, provider).spec(ceiling_usd="lots")
+    env = os.environ | {"PREFECT_HOME": str(folder / "prefect")}
+    usage, error, prefect = in_turns(
         partial(timed, [BENCHGATE, "--help"]),
-        partial(timed, [BENCHGATE, "plan", bench.spec(ceiling_usd="lots")], code=2),
-        partial(timed, [BENCHGATE, "status", run.id]),
-        partial(
-            timed,
-            [sys.executable, "-c", "from prefect import flow"],
-            env=os.environ | {"PREFECT_HOME": str(folder / "prefect")},
-        ),
+        partial(timed, [BENCHGATE, "plan", spec], code=2),
+        partial(timed, [sys.executable, "-c", "from prefect import flow"], env=env),
         times=5,
     )
-    assert "Spent: $0.10 of $2.00" in status.output
-    for what, ours in {"`--help`": usage, "A spec error": error, "`status`": status}.items():
-        baseline = f"importing Prefect {prefect.seconds:.2f} s"
-        yield Row(what, "under 0.4 s", f"{ours.seconds:.2f} s", baseline, ours.seconds < 0.4)
+    for what, ours in {"`--help`": usage, "A spec error": error}.items():
+        share, baseline = ours.seconds / prefect.seconds, f"importing Prefect {prefect.seconds:.2f} s"
+        yield Row(what, "at most 0.25x", f"{ours.seconds:.2f} s ({share:.2f}x)", baseline, share <= 0.25)
 
 
 def plan(folder: Path) -> Iterator[Row]:

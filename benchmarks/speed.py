@@ -25,6 +25,9 @@ BENCHMARKS = {
     "job": "commands:job",
     "start": "commands:start",
     "plan": "commands:plan",
+    "runs": "large_runs:rows",
+    "history": "large_runs:history",
+    "poll": "large_runs:poll",
     "compare": "reading:compare",
     "steps": "steps:rows",
     "audit": "reading:audit",
@@ -84,8 +87,7 @@ def main() -> None:
         f"\nMeasured on {files.now()[:10]}: {platform.system()} on {platform.machine()}, "
         f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
         f"Python {platform.python_version()}, load {load:.1f} at the start."
-        + f" **Inputs were scaled by {SCALE:g}, so these results do not count.**"
-        * (SCALE != 1),
+        + (f" **Inputs were scaled by {SCALE:g}, so these results do not count.**" if SCALE != 1 else ""),
         "",
         line("What", "Target", "Measured", "Baseline", "Result"),
         line(*["---"] * 5),

@@ -17,7 +17,7 @@ from reading import PARSE, _write_job
 STEPS, OUTPUT = 40, 4_000
 
 
-def _trajectory() -> str:
+def trajectory() -> str:
     code = Path(sysconfig.get_path("stdlib"), "_pydecimal.py").read_text()
     steps = [
         {
@@ -37,7 +37,7 @@ def _trajectory() -> str:
 
 def rows(folder: Path) -> Iterator[Row]:
     draw, size = random.Random(1), scaled(10_000)
-    (original := folder / "trajectory.json").write_text(_trajectory())
+    (original := folder / "trajectory.json").write_text(trajectory())
     large, tiny = ([_write_job(folder / f"{side}-{n}", n, draw) for side in "ab"] for n in (size, 1))
     for trial in (trial for job in large for trial in job.glob("*/")):
         (trial / "agent").mkdir()

@@ -12,4 +12,4 @@ candidates:
 margin_points: 25               # wide, so that twelve tasks settle it in minutes
 environment: local              # docker, on macOS
 ceiling_usd: 10
-output: ../runs
+output: ./runs

@@ -11,4 +11,4 @@ attempts: 2
 margin_points: 10
 environment: local              # docker, on macOS
 ceiling_usd: 2
-output: ../runs
+output: ./runs

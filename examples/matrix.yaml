@@ -13,4 +13,4 @@ cells:                          # the first is the baseline
 profile: {temperature: 0.7, max_tokens: 200}
 margin_points: 10
 ceiling_usd: 1
-output: ../runs
+output: ./runs

@@ -14,4 +14,4 @@ candidates: 2                   # for each author
 data: synthetic                 # or {csv: ./in-sample, holdout: ./holdout, index: SPY}
 sandbox: auto                   # bubblewrap; on macOS, Docker, after `docker pull python:3.12-slim`
 ceiling_usd: 2
-output: ../runs
+output: ./runs

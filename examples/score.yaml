@@ -9,4 +9,4 @@ routes:
 tasks: {sample: 4, seed: 1}
 environment: local              # docker, on macOS
 ceiling_usd: 1
-output: ../runs
+output: ./runs

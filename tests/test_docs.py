@@ -1,6 +1,7 @@
 """The commands and specs that the docs show are real."""
 
 import re
+import runpy
 import shlex
 
 import pytest
@@ -26,14 +27,14 @@ def test_a_shipped_spec_plans_with_no_key(name):
     assert plan.trials and plan.notes.simulated
 
 
-@pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "aws.md"])
+@pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "watching.md", "aws.md"])
 def test_the_readme_spec_loads_with_each_part_that_a_page_shows(tmp_path, page):
     """The workloads' own tests load the specs on their pages."""
     (whole,), parts = (
         [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", path.read_text(), re.DOTALL)]
         for path in (ROOT / "README.md", ROOT / "docs" / page)
     )
-    assert parts
+    assert parts and whole.pop("until") == "settled"  # which `from` and `rounds` replace
     for part in ({}, *parts):
         (tmp_path / "spec.yaml").write_text(yaml.safe_dump(whole | part, sort_keys=False))
         assert len(load(tmp_path / "spec.yaml").routes) == 2
@@ -68,3 +69,15 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
                     anchor
                 )
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_command_reference_is_that_of_the_command_line():
+    reference = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
+    assert (ROOT / "docs/commands.md").read_text() == reference["page"](), "run scripts/command_reference.py"
+
+
+def test_the_examples_hold_the_simulators_config_and_no_link():
+    assert (ROOT / "examples/bitrouter.yaml").read_text() == (
+        ROOT / "src/benchgate/simulator/bitrouter.yaml"
+    ).read_text()
+    assert not any(path.is_symlink() for path in (ROOT / "examples").iterdir())

@@ -1,6 +1,7 @@
 """The host's life cycle: moto for AWS, and a container in which the bootstrap starts the real BitRouter."""
 
 import json
+import os
 import re
 import signal
 import ssl
@@ -220,7 +221,9 @@ def test_a_fault_after_any_mutating_call_leaves_no_rule_and_nothing_after_destro
     steps = [call.action for call in moto.mutations()]
     assert len(steps) == 16, steps
 
-    for step in range(1, len(steps) + 1):
+    ingress = steps.index("AuthorizeSecurityGroupIngress") + 1
+    telling = sorted({1, ingress, steps.index("RunInstances") + 1, len(steps)})
+    for step in range(1, len(steps) + 1) if os.environ.get("EVERY_STEP") else telling:
         run, victim = new_run(bench), []
         moto.calls.clear()
 
@@ -238,7 +241,7 @@ def test_a_fault_after_any_mutating_call_leaves_no_rule_and_nothing_after_destro
         else:
             try:
                 with opened(run, plan):
-                    assert step > steps.index("AuthorizeSecurityGroupIngress") + 1
+                    assert step > ingress
             except BenchgateError as error:
                 assert f"AWS refused {steps[step - 1]} (Injected)" in str(error)
             assert moto.inventory() == moto.before, steps[step - 1]

@@ -25,6 +25,8 @@ ELSEWHERE = {
 REFUSED = {
     r"approve \d|reject": (3, "is not waiting for an answer"),
     r"compare .*--require": (1, "Required no-worse"),
+    r"settle": (3, "To approve this, add: --approve"),
+    r"export .*--evals": (1, "no policy"),
     r"quant certify": (1, "does not beat"),
     r"checklist job": (4, "fail"),
     r"checklist RUN": (2, "rules"),

@@ -54,9 +54,9 @@ def test_a_run_settles_across_two_kills_and_the_next_buys_less_of_the_baseline(b
 
 
 def test_one_command_continues_a_run_that_ended_measure_more(bench):
-    spec(bench, 8, margin_points=30)
+    spec(bench, 8, margin_points=33)
     before = bench.run().json["recommendation"]
-    assert before["action"] == "measure-more" and f"benchgate settle {bench.last.folder}" in before["reason"]
+    assert before["action"] == "measure-more" and bench.last.command("settle") in before["reason"]
     offer = cli("settle", bench.last.folder, "--json")
     assert offer.code == 3 and "these-tasks" in offer.err
     result = cli("settle", bench.last.folder, "--json", "--approve", offer.json["digest"])

@@ -66,11 +66,12 @@ def test_the_hosts_network_is_shared_only_on_request(in_sandbox):
         assert in_sandbox("http://127.0.0.1:9", [post(other.port)], network="host") == ["HTTP/1.0 200"]
 
 
-@pytest.mark.parametrize("address", ["192.0.2.7", "2001:db8::7"])
+@pytest.mark.parametrize(
+    "address", ["192.0.2.7", *(["2001:db8::7"] if Path("/proc/net/if_inet6").exists() else [])]
+)
 def test_a_meter_beyond_loopback_has_the_same_address_inside(in_sandbox, monkeypatch, address):
     """The way out is redirected to the test's own server, so nothing is sent to these addresses."""
-    if ":" in address and not Path("/proc/net/if_inet6").exists():
-        pytest.skip("this machine has no IPv6")
+
     connect, asked = asyncio.open_connection, []
     with listening() as meter:
         monkeypatch.setattr(

@@ -119,6 +119,9 @@ def _ideas(wanted: Candidates, config: Config, baseline: Route) -> Iterator[_Ide
             )
         for requests in dict.fromkeys(wanted.escalate_after):
             words = f"{model} for {count(requests, 'request')}, and then {strong}"
+            words += (
+                " (one later, where an earlier attempt opened with the same prompt)" if requests > 1 else ""
+            )
             yield _Idea(
                 f"{name}-first-{requests}",
                 words,

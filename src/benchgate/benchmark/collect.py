@@ -107,9 +107,9 @@ def _mark_fault(outcome: Outcome, calls: list[Call], events: _Events, *, missed_
 class _Evidence:
     """What a run has recorded of its calls, read once for all its jobs."""
 
-    def __init__(self, run: Run, terms: HarborTerms) -> None:
+    def __init__(self, run: Run, terms: HarborTerms, calls: list[Call] | None) -> None:
         self._run, self._terms = run, terms
-        self._calls = [call for call in ledger.read(run.ledger) if call.phase == "run"]
+        self._calls = [call for call in calls or ledger.read(run.ledger) if call.phase == "run"]
         self._records, self._decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
         self._restarts = [record["at"] for record in approval.history(run)]
         self._events = _Events.of(run, self._restarts)
@@ -144,9 +144,11 @@ class _Evidence:
         return [call for call in by_trial[None] if not (call.session and all_linked and call.at < cut_at)]
 
 
-def arms_by_job(run: Run, terms: HarborTerms) -> Iterator[tuple[Job, RouteResults]]:
+def arms_by_job(
+    run: Run, terms: HarborTerms, calls: list[Call] | None = None
+) -> Iterator[tuple[Job, RouteResults]]:
     """Read each job. A route's rounds or looks make one arm, which comes with the first of their jobs."""
-    recorded, together = _Evidence(run, terms), defaultdict(list)
+    recorded, together = _Evidence(run, terms, calls), defaultdict(list)
     for job in rounds.kept_jobs(run, terms.jobs):
         together[series(job.name)].append(job)
     for jobs in together.values():
@@ -195,11 +197,14 @@ def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str
     ]
 
 
-def arms(run: Run, plan: Plan) -> list[RouteResults]:
-    """Read each route's results, cell by cell and in the order of the spec's routes."""
+def arms(run: Run, plan: Plan, calls: list[Call] | None = None) -> list[RouteResults]:
+    """Read each route's results, cell by cell and in the spec's order.
+
+    `calls` is the ledger, if it is at hand.
+    """
     terms = HarborTerms.of(plan, run)
     ran: dict[tuple[str, str], RouteResults] = {}
-    for job, arm in arms_by_job(run, terms):
+    for job, arm in arms_by_job(run, terms, calls):
         if job.reruns:
             first = ran[job.cell, job.route]
             first.cost_by_task &= arm.cost_by_task or not arm.outcomes

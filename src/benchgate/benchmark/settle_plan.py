@@ -60,17 +60,16 @@ def whole(terms: HarborTerms, first: RunEstimate, stored: list[Choice]) -> tuple
     equal, weaker, most = (now + _later(terms, firsts, loss) for loss in (0, 0.2, None))
     others = []
     for margin in (margin for margin in OTHER_MARGINS if margin != terms.margin_points):
-        later = _later(terms.model_copy(update={"margin_points": margin}), firsts)
-        others.append(
-            f"{margin} points, {money.about(now + settling.MEAN_SHARE * later)} and "
-            f"{money.about(now + later)}"
-        )
+        other = terms.model_copy(update={"margin_points": margin})
+        if all(looks.design(other, cell).has_power for cell in terms.cells):
+            later = _later(other, firsts)
+            usual = money.about(now + settling.MEAN_SHARE * later)
+            others.append(f"{margin} points, {usual} and at most {money.about(now + later)}")
     text = (
         f"Expect about {money.about(equal)} if the routes are equal, and {money.about(weaker)} if they are "
-        f"20 "
-        f"points weaker. All the looks would cost about {money.about(most)}.\nAt other margins: "
-        f"{'; '.join(others)}."
+        f"20 points weaker. All the looks would cost about {money.about(most)}."
     )
+    text += f" At other margins: {'; '.join(others)}." if others else ""
 
     def extended(own: Range) -> Range:
         return Range(own.low, own.likely * equal / now, own.high * most / now)

@@ -22,8 +22,8 @@ from benchgate.util.files import Json
 
 def of(run: Run) -> Study:
     plan = approval.latest_plan(run)
-    terms, calls, arms = HarborTerms.of(plan, run), ledger.read(run.ledger), collect.arms(run, plan)
-    notes = HarborNotes.of(plan)
+    terms, notes, calls = HarborTerms.of(plan, run), HarborNotes.of(plan), ledger.read(run.ledger)
+    arms = collect.arms(run, plan, calls)
     in_routes = sum(_paid_now(arm) for arm in arms)
     in_trials = sum(call.committed for call in calls if call.phase == "run")
     study = Study(
@@ -35,7 +35,9 @@ def of(run: Run) -> Study:
         provenance=list(_provenance(run, plan, terms, arms)),
         limits=list(_limits(run, plan, terms, arms)),
         spend=accounting.spend(plan, calls, discarded=max(in_trials - in_routes, 0)),
-        timeline=joins.timeline([replace(call, job=series(call.job)) for call in calls]),
+        timeline=joins.timeline(
+            [replace(call, job=series(call.job)) if "." in call.job else call for call in calls]
+        ),
         configs=_configs(plan, terms),
         root=run.folder,
         scope="these-tasks" if terms.until else "similar-tasks",

@@ -34,7 +34,9 @@ def explain(
     if task is None and (trial or full):
         raise BadInput("--trial and --full are for one task's steps. Name the task.")
     names = [baseline, source] if baseline else [source]
-    studies = [sources.read(name) for name in names]
+    studies = [
+        sources.read_for_task(name, task) if task and not baseline else sources.read(name) for name in names
+    ]
     for name, study in zip(names, studies, strict=True):
         if not study.own.scored:
             raise BadInput(

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.lifecycle import trend
+from benchgate.lifecycle import run_status, task_cache, trend
 from benchgate.report import render
 from benchgate.results import accounting, compare, observations, recommendation, summary
 from benchgate.results.figures import Report, Rule
@@ -45,6 +45,8 @@ def record(
     else:
         with suppress(OSError):  # on a full disk the run reads as crashed, and can be resumed all the same
             run.update(**state)
+            run_status.spend_so_far(run)
+            task_cache.keep(run, study)
     return figures, failure
 
 

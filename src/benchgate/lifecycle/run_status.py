@@ -1,14 +1,16 @@
 """Where a run stands, from its folder alone."""
 
-from typing import NotRequired, TypedDict
+from contextlib import suppress
+from typing import NotRequired, TypedDict, cast
 
+from benchgate.errors import BadInput
 from benchgate.meter import ledger
 from benchgate.results.figures import Comparison, Recommendation, RouteFigures
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.folder import Run, State
 from benchgate.runs.plan import Plan
-from benchgate.util import money
+from benchgate.util import files, money
 
 
 def last_spending_plan(run: Run) -> Plan | None:
@@ -27,13 +29,22 @@ class Status(ledger.Spend):
     report: str | None
 
 
+def spend_so_far(run: Run) -> ledger.Spend:
+    """Total the ledger, for showing. The total is kept until the ledger changes."""
+    path, stamp = run.cache / "spend.json", files.stamp(run.ledger)
+    with suppress(BadInput, KeyError):
+        if (kept := files.read_json(path))["stamp"] == stamp:
+            return cast(ledger.Spend, kept["spend"])
+    spend = ledger.Totals.of(ledger.read(run.ledger)).as_json()
+    with suppress(OSError):
+        if run.recorded()["state"] not in ("waiting", "running") and run.ledger.exists():
+            files.write_json(path, {"stamp": stamp, "spend": spend})
+    return spend
+
+
 def of(run: Run) -> Status:
     state, plan, page = run.state(), last_spending_plan(run), run.report / "report.html"
-    spend = (
-        ledger.UNSEEN
-        if plan and spend_is_unseen(plan)
-        else ledger.Totals.of(ledger.read(run.ledger)).as_json()
-    )
+    spend = ledger.UNSEEN if plan and spend_is_unseen(plan) else spend_so_far(run)
     return {
         "run_id": run.id,
         "run_dir": str(run.folder),

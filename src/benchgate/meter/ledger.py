@@ -169,23 +169,37 @@ class OverBudget(GuardStop):
 def read(path: Path) -> list[Call]:
     """Read every call in its latest state, in the order in which they left."""
     calls: dict[str, Call] = {}
-    for number, row in files.read_lines(path):
-        try:
-            event = row.pop("event")
-            if event == "pending" and row["id"] not in calls:
-                calls[row["id"]] = call = Call(**row)
+    pending: dict[str, tuple[int, Json]] = {}  # most are settled at once, and need not become calls
+
+    order, number = [], 0
+    try:
+        for number, row in files.read_lines(path):
+            if (
+                (event := row.pop("event")) == "pending"
+                and row["id"] not in calls
+                and row["id"] not in pending
+            ):
+                pending[row["id"]] = number, row
+                order.append(row["id"])
             elif event == "settled":
                 row["usage"] = row["usage"] and Usage(**row["usage"])
-                calls[row["id"]] = call = replace(calls[row["id"]], **row)
-            elif event == "budget":
-                continue
-            else:
+                first = pending.pop(row["id"], None)
+                calls[row["id"]] = _checked(
+                    Call(**first[1] | row) if first else replace(calls[row["id"]], **row)
+                )
+            elif event != "budget":
                 raise ValueError(event)
-            if not isinstance(call.committed, int) or call.committed < 0:
-                raise ValueError(call.committed)
-        except (KeyError, TypeError, ValueError):
-            raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
-    return list(calls.values())
+        for number, row in pending.values():  # noqa: B007
+            calls[row["id"]] = _checked(Call(**row))
+    except (KeyError, TypeError, ValueError):
+        raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
+    return [calls[id] for id in order]
+
+
+def _checked(call: Call) -> Call:
+    if not isinstance(call.committed, int) or call.committed < 0 or call.reserved < 0:
+        raise ValueError(call.committed)
+    return call
 
 
 class Ledger:

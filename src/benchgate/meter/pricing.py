@@ -1,9 +1,11 @@
 """What a call cost, and the most that it could have."""
 
+import math
 import re
 from dataclasses import dataclass, replace
-from decimal import ROUND_HALF_UP, Decimal
-from typing import Literal
+from fractions import Fraction
+from functools import cache, cached_property
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -40,6 +42,14 @@ class Usage:
         return self.prompt + self.output + self.reasoning
 
 
+@cache
+def _whole_numbers(*rates: float) -> tuple[int, ...]:
+    """Return a common denominator, and each rate over it as it was written, so that sums are exact."""
+    exact = [Fraction(str(rate)) for rate in rates]
+    unit = math.lcm(*(rate.denominator for rate in exact))
+    return unit, *(int(rate * unit) for rate in exact)
+
+
 class Rates(BaseModel, frozen=True):
     """Dollars per million tokens, which is also micro-dollars per token."""
 
@@ -66,21 +76,20 @@ class Rates(BaseModel, frozen=True):
 
         A cache rate that we lack is taken at the most that providers ask: input, and twice input.
         """
-        _, read, write, _ = self.by_kind
-        priced = (
-            (usage.input, self.input),
-            (usage.cache_read, read),
-            (usage.cache_write - usage.cache_write_1h, write),
-            (usage.cache_write_1h, 2 * self.input),
-            (usage.output + usage.reasoning, self.output),
+        unit, fresh, read, write, output = _whole_numbers(*self.by_kind)
+        total = (
+            (usage.input + 2 * usage.cache_write_1h) * fresh
+            + usage.cache_read * read
+            + (usage.cache_write - usage.cache_write_1h) * write
+            + (usage.output + usage.reasoning) * output
         )
-        total = sum((tokens * Decimal(str(rate)) for tokens, rate in priced), Decimal())
-        return int(total.to_integral_value(ROUND_HALF_UP))
+        return (2 * total + unit) // (2 * unit)
 
     def covers(self, usage: Usage) -> bool:
-        written = usage.cache_write - usage.cache_write_1h
-        missing = ((usage.cache_read, self.cache_read), (written, self.cache_write))
-        return not any(tokens and rate is None for tokens, rate in missing)
+        is_written = usage.cache_write != usage.cache_write_1h
+        return not (
+            (usage.cache_read and self.cache_read is None) or (is_written and self.cache_write is None)
+        )
 
 
 class Target(BaseModel, frozen=True):
@@ -119,6 +128,8 @@ class Target(BaseModel, frozen=True):
 
     def rates_for(self, prompt: int) -> Rates:
         """Choose the rates for a prompt of this many tokens. The target must have a price."""
+        if len(self.rates) == 1:
+            return self.rates[0]
         return max((r for r in self.rates if r.above_tokens < max(prompt, 1)), key=lambda r: r.above_tokens)
 
     def worst(self, request: "Bounds") -> tuple[int, int]:
@@ -195,13 +206,25 @@ class Reach(BaseModel, frozen=True):
 
         Where the catalog could not be read, a model is known by the part that its two names share.
         """
-        return [target for target in self.targets if target.is_called(model, provider)] or [
-            target
-            for target in self.targets
-            if not (provider and target.provider)
-            and ("/" in model) != ("/" in target.model)
-            and _stem(model) == _stem(target.model)
-        ]
+        if (model, provider) not in self._matches:
+            self._matches[model, provider] = [t for t in self.targets if t.is_called(model, provider)] or [
+                target
+                for target in self.targets
+                if not (provider and target.provider)
+                and ("/" in model) != ("/" in target.model)
+                and _stem(model) == _stem(target.model)
+            ]
+        return self._matches[model, provider]
+
+    @cached_property
+    def _matches(self) -> dict[tuple[str, str | None], list[Target]]:
+        return {}
+
+    def __copy__(self) -> Self:
+        """Copy the reach without its matches, since `model_copy` may give it other targets."""
+        copy = super().__copy__()
+        copy.__dict__.pop("_matches", None)
+        return copy
 
     def candidates(self, model: str | None, provider: str | None = None) -> list[Target]:
         """Return the targets that may have served a call."""
@@ -237,6 +260,12 @@ class Reach(BaseModel, frozen=True):
         Where the name fits several targets, or none, the dearest is charged and called a bound.
         """
         candidates = self.candidates(model, provider)
+        if (
+            len(candidates) == 1
+            and candidates[0].rates
+            and (own := candidates[0].rates_for(usage.prompt)).covers(usage)
+        ):
+            return Charge(cost := own.cost(usage), "computed", candidates[0].subscription, cost)
         if not all(target.rates for target in candidates):
             return Charge(None, "unpriced", all(target.subscription for target in candidates))
         applicable = [target.rates_for(usage.prompt) for target in candidates]

@@ -55,8 +55,8 @@ def write(run: Run, folder: Path, holdout: Sequence[str]) -> Counter[str]:
         )
         subject = _subject(f"{run.id}:{trial.trial}", trial, own, is_held_out=is_held_out)
         tally[WRITTEN] += 1
-        files.write_json(folder / f"{tally[WRITTEN]:05}.subject.json", subject)
-        files.write_json(folder / f"{tally[WRITTEN]:05}.result.json", _result(subject, trial))
+        for kind, content in (("subject", subject), ("result", _result(subject, trial))):
+            files.write_text(folder / f"{tally[WRITTEN]:05}.{kind}.json", json.dumps(content, indent=2))
     return tally
 
 

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from benchgate import workloads
 from benchgate.errors import BadInput, Unresolved, suggest
+from benchgate.lifecycle import task_cache
 from benchgate.results import accounting, harbor_jobs, pairs, reward_tables, rewards, what_if
 from benchgate.results.figures import Scope
-from benchgate.results.outcomes import RouteResults, Study
+from benchgate.results.outcomes import Collect, RouteResults, Study
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.spec.fields import Section
@@ -26,15 +27,25 @@ def of_run(run: Run) -> Study:
     return workloads.of(run).collect(run)
 
 
-def read(name: str) -> Study:
-    """Read a run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
+def _located(name: str) -> Path:
     path = Path(name).expanduser().resolve()
     if not path.exists() and "/" not in name and any(run.id == name for run in registry.known()):
-        path = registry.find(name).folder
+        return registry.find(name).folder
+    return path
+
+
+def read_for_task(name: str, task: str) -> Study:
+    """Read at least one task's results."""
+    return task_cache.read(Run(_located(name)), task) or read(name)
+
+
+def read(name: str, collect: Collect = of_run) -> Study:
+    """Read a run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
+    path = _located(name)
     if (run := Run(path)).exists:
-        return accounting.with_state(of_run(run), run.id, run.state())
+        return accounting.with_state(collect(run), run.id, run.state())
     if path.parent.name == "jobs" and (run := Run(path.parents[1])).exists:
-        study = of_run(run)
+        study = collect(run)
         if arms := [
             arm for arm in study.arms if any(Path(o.link or "").is_relative_to(path) for o in arm.outcomes)
         ]:
@@ -74,7 +85,13 @@ def _arms(path: Path) -> list[RouteResults]:
 
 def side_by_side(names: list[str]) -> Study:
     """Compare every route of every source, against the first."""
-    studies = [read(name) for name in names]
+    runs: dict[Path, Study] = {}
+
+    def read_once(run: Run) -> Study:
+        runs[run.folder] = runs.get(run.folder) or of_run(run)
+        return runs[run.folder]
+
+    studies = [read(name, read_once) for name in names]
     for study, name in zip(studies, names, strict=True):
         if not study.own.scored:
             raise BadInput(f"{name} has no scores to compare task by task. See `benchgate report`.")

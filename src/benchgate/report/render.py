@@ -5,6 +5,7 @@ import heapq
 import io
 import json
 import os
+import stat
 from collections.abc import Iterator
 from functools import partial
 from itertools import repeat
@@ -96,23 +97,19 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
             for name, digest in arm.checksums.items()
         }
     result = {}
-    for path in sorted(study.root.rglob("*")):
-        name = path.relative_to(study.root)
-        kept = (
-            name.parts[0] not in _UNLISTED
-            and not name.parts[0].startswith(".")
-            and not path.name.endswith(("bitrouter.db", "-wal", "-shm"))
-        )
-        if (
-            kept
-            and path.is_file()
-            and not path.is_symlink()
-            and not path.is_relative_to(folder)
-            and os.access(path, os.R_OK)
-            and "\n" not in str(name)
-        ):
-            result[str(name)] = files.file_digest(path)
-    return result
+    for parent, folders, names in study.root.walk():
+        if parent == study.root:
+            folders[:], names = (
+                [n for n in own if n not in _UNLISTED and n[0] != "."] for own in (folders, names)
+            )
+        if parent == folder:
+            folders[:], names = [], []
+        lead = "" if parent == study.root else f"{parent.relative_to(study.root)}/"
+        for name in (name for name in names if not name.endswith(("bitrouter.db", "-wal", "-shm"))):
+            path = parent / name
+            if stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.R_OK) and "\n" not in lead + name:
+                result[lead + name] = files.file_digest(path)
+    return dict(sorted(result.items(), key=lambda item: item[0].split("/")))
 
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:

@@ -14,7 +14,7 @@ EARLY_LIMIT = 4.2
 """Until the reference is that long, only one run that departs by this many standard
 errors raises an alarm.
 """
-SCORE_RULE, OTHER_RULE = (0.5, 5.0), (1.0, 5.0)
+SCORE_RULE, OTHER_RULE = (0.5, 4.6), (1.0, 5.0)
 """What is taken off each run's departure, and the sum that raises an alarm.
 
 The score gets most of the error rate.

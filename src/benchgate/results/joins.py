@@ -80,7 +80,10 @@ class _Join:
         record = (self._records or {}).get(call.id)
         if self._records is not None and call.kind != "released":
             proven = evidence.outcome(call, record, self._reach) if record else None
-            call = replace(call, **proven) if proven else _unproven(call)
+            if not proven:
+                call = _unproven(call)
+            elif any(getattr(call, name) != value for name, value in proven.items()):
+                call = replace(call, **proven)
         recorded, decision = self._records is not None and bool(call.served), self._decisions.get(call.id)
         selected = str(decision["selected_model"]) if decision else None
         passed_over = self._passed_over(call.served, call.provider, selected) if recorded else None

@@ -23,6 +23,8 @@ SLACK = 1.25
 SHARES = (0.25, 0.5, 0.75, 1.0)
 """The information at each later look, as a share of the last one's."""
 MOST_ATTEMPTS = 30
+CONTINUED_SHARES = 5
+"""A run that is continued after its verdict gets one of this many parts of the usual error rate."""
 FEWEST_TRIALS = 40
 """A route needs this many for a verdict on its cost, so it is not declared settled before."""
 MEAN_SHARE = 0.69
@@ -54,9 +56,9 @@ class Design:
 def design(tasks: int, attempts: int, margin: float, routes: int, *, continued: bool = False) -> Design:
     """Plan the looks for `routes` routes against one baseline. The first look has `attempts` of each task.
 
-    A run that is `continued` has already had one verdict of its own, so it gets half the error rate.
+    A run that is `continued` has already had one verdict of its own, which used most of the error rate.
     """
-    claims = routes * (2 if continued else 1)
+    claims = routes * (CONTINUED_SHARES if continued else 1)
     wanted = (margin / (stats.z_quantile(stats.ALPHA / claims) + _POWER_Z)) ** 2 / SLACK
     variance = max(wanted, 2 * TRIAL_VARIANCE / (MOST_ATTEMPTS * tasks))
     first = min(max(variance * tasks * attempts / (2 * TRIAL_VARIANCE), 0.01), 0.5)

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from benchgate.halt import StopSignal
@@ -55,6 +56,7 @@ class Reconciler:
         )
         self._lock = threading.Lock()
         earlier = ledger.read(run.ledger)
+        self._follower = cache(records.Follower)
         self._polls: dict[str, int] = {}
         self._known = {call.id for call in earlier}
         self._waiting = {call.id: call for call in earlier if call.kind != "released" and not call.provider}
@@ -74,7 +76,7 @@ class Reconciler:
         with self._lock:
             waiting = dict(self._waiting)
         for source in sources(self._run, self._terms) if waiting else ():
-            for record in records.fetch(source, ids=waiting):
+            for record in self._follower(source).fetch(ids=waiting):
                 self._settle(waiting[record["request_id"]], record)
 
     def _settle(self, call: Call, record: Json) -> None:
@@ -100,7 +102,7 @@ class Reconciler:
         """
         jobs = list(self._routes)
         for source in sources(self._run, self._terms):
-            for record in records.fetch(source, since=since):
+            for record in self._follower(source).fetch(since=since):
                 if record["request_id"] in self._known:
                     continue
                 self._known.add(record["request_id"])

@@ -25,6 +25,9 @@ _KEPT = """
     cache_write_tokens output_tokens reasoning_tokens prompt_tokens completion_tokens usage_origin
     charge_status error streamed latency_ms created_at
 """
+RECENT_RECORDS = 5_000
+"""A record can be written before its call has ended, so this many are remembered."""
+_JSON_LINES = (".jsonl", ".ndjson")
 _REQUESTS = "select * from requests"
 _WITH_SUBJECTS = """
     select requests.*, subject_json from requests
@@ -39,6 +42,41 @@ A copy of the database may lack that table, and a database user may not be allow
 def fetch(source: str, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
     """Return the records with these request ids; or, with none given, all from `since` on."""
     return [_record(row) for row in _rows(source, ids, since)]
+
+
+class Follower:
+    """Fetches records again and again. Of a JSON Lines file, it reads each line once."""
+
+    def __init__(self, source: str) -> None:
+        self._source, self._offset, self._file = source, 0, 0
+        self._recent: dict[str, Json] = {}
+
+    def fetch(self, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
+        """Return the records with these ids; or, with none given, at least the new ones from `since` on."""
+        if not self._source.endswith(_JSON_LINES) or self._source.partition(":")[0] in secrets.SCHEMES:
+            return fetch(self._source, ids=ids, since=since)
+        rows = []
+        try:
+            for row in self._new_rows():
+                if row.get("request_id") in ids if ids is not None else row.get("created_at", since) >= since:
+                    rows.append(row)
+                self._recent[str(row.get("request_id"))] = row
+                if len(self._recent) > RECENT_RECORDS:
+                    del self._recent[next(iter(self._recent))]
+        except (OSError, ValueError) as error:
+            raise BadInput(f"Cannot read the router's records at {self._source}: {error}.") from None
+        missing = set(ids or ()) - {row["request_id"] for row in rows if ids}
+        return [_record(row) for row in (*rows, *(self._recent[id] for id in missing if id in self._recent))]
+
+    def _new_rows(self) -> Iterator[Json]:
+        status = Path(self._source).stat()
+        if status.st_ino != self._file or status.st_size < self._offset:  # it was exported anew
+            self._offset, self._file = 0, status.st_ino
+        for line, end in files.lines_from(Path(self._source), self._offset):
+            with suppress(ValueError):
+                if isinstance(row := files.parse(line), dict):
+                    yield row
+            self._offset = end if line.endswith(b"\n") else self._offset
 
 
 def subjects(source: str, ids: Collection[str]) -> dict[str, Json]:
@@ -57,7 +95,7 @@ def _rows(source: str, ids: Collection[str] | None, since: str) -> list[Json]:
     try:
         if source.startswith(("postgres://", "postgresql://")):
             rows = asyncio.run(_from_postgres(source, ids, since))
-        elif source.endswith((".jsonl", ".ndjson")):
+        elif source.endswith(_JSON_LINES):
             rows = [
                 row
                 for row in _lines(Path(source))
@@ -163,7 +201,9 @@ def usage(record: Json) -> Usage | None:
     own = wire.usage_of(wire.protocol_of(raw), raw) if record["usage_origin"] == "provider_reported" else None
     if own and (not buckets or own.total > buckets.total or own.cache_read > buckets.cache_read):
         return own
-    return buckets and replace(buckets, cache_write_1h=min(wire.hour_writes(raw), buckets.cache_write))
+    if buckets and (hour_writes := min(wire.hour_writes(raw), buckets.cache_write)):
+        return replace(buckets, cache_write_1h=hour_writes)
+    return buckets
 
 
 def _buckets(record: Json) -> Usage | None:

@@ -40,11 +40,15 @@ def alone(config: Config, entry: str, model: str, effort: str | None = None) -> 
 
 
 def escalating(config: Config, entry: str, cheap: str, strong: str, requests: int) -> Config:
-    """Send a session's first requests to the cheap model, and all the rest to the strong one."""
+    """Send a session's first requests to the cheap model, and all the rest to the strong one.
+
+    BitRouter follows a session by its messages, so where two open alike it counts again from the second
+    request. Escalating there is exact for one request. For more, being one late can only understate quality.
+    """
     guard = {
         "escalation_tier": "strong",
         "protected_tiers": ["strong"],
-        "incomplete_history": "observe",
+        "incomplete_history": "escalate" if requests == 1 else "observe",
         "max_episode_requests": requests + 1,
         "hold_for_requests": 100_000,
     }

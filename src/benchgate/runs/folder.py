@@ -85,6 +85,8 @@ class Run:
         self.router = folder / "router"
         self.aws = folder / "aws"
         self.reused = folder / "reused"
+        self.cache = folder / ".cache"
+        """What only saves time. It can be deleted, and no limit on spending rests on it."""
         self.ship = folder / "ship"
         self.set_aside = folder / "set-aside"
         self.stop_request = folder / ".stop"

@@ -37,8 +37,8 @@ def next_step(
     task = next((task for task in tasks if json.dumps(task.instruction)[1:-1] in text), None)
     if task and task.name in model.overloaded_on:
         return None
+    attempt = None
     if task:
-        attempt = None
         if habits.luck and asked is not None:
             attempt = asked[name, task.name] = asked[name, task.name] + 1
         last = task.solution if model.solves(task.name, seed, attempt) else task.mistake
@@ -57,7 +57,7 @@ def next_step(
         return ScriptedAnswer(name, text="Done.")
     left = commands[json.dumps(history).count('"role": "assistant"') :]
     turn = {
-        "analysis": "Simulated.",
+        "analysis": "Simulated." if attempt is None else f"Simulated, take {attempt}.",
         "plan": "Run one command.",
         "commands": [{"keystrokes": command + "\n", "duration": 0.5} for command in left[:1]],
         "task_complete": len(left) <= 1,

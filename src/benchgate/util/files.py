@@ -129,12 +129,18 @@ def read_limited(path: Path | str, limit: int = MAX_JSON_BYTES) -> bytes:
 
 def bounded_lines(path: Path, limit: int = 1 << 20) -> Iterator[bytes]:
     """Yield the lines of another program's log. One longer than `limit` is skipped, and never held whole."""
+    return (line for line, _ in lines_from(path, 0, limit))
+
+
+def lines_from(path: Path, offset: int, limit: int = 1 << 20) -> Iterator[tuple[bytes, int]]:
+    """Yield those lines from an offset on, each with the offset of its end."""
     with open_regular(path) as file:
         is_whole = True
+        file.seek(offset)
         while piece := file.readline(limit):
-            ends = piece.endswith(b"\n") or len(piece) < limit
+            ends, offset = piece.endswith(b"\n") or len(piece) < limit, offset + len(piece)
             if is_whole and ends:
-                yield piece
+                yield piece, offset
             is_whole = ends
 
 
@@ -170,7 +176,11 @@ def read_lines(path: Path) -> Iterator[tuple[int, Json]]:
                 row = parse(line)
             except ValueError:
                 raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
-            yield number, checked_format(row, f"{path}, line {number}")
+            if type(row) is dict and row.get("format") == FORMAT:
+                del row["format"]
+                yield number, row
+            else:
+                yield number, checked_format(row, f"{path}, line {number}")
 
 
 def checked_format(data: object, place: str) -> Json:
@@ -185,6 +195,11 @@ def checked_format(data: object, place: str) -> Json:
 def digest(value: object) -> str:
     """SHA-256 of a JSON value's meaning: key order and spacing do not count."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def stamp(*paths: Path) -> list[list[int] | None]:
+    """Return what tells whether these files have changed, for a cache that was made from them."""
+    return [[(s := path.stat()).st_size, s.st_mtime_ns] if path.exists() else None for path in paths]
 
 
 def file_digest(path: Path) -> str:

@@ -1,0 +1,42 @@
+"""Write docs/commands.md from the command line's own definitions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from benchgate.cli import app
+
+_SHARED = ("--json", "--help", "--trust-commands")
+_LEAD = """\
+# Commands
+
+Every command has `--help`, with an example. Most take `--json`, and those that plan take
+[`--trust-commands`](gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
+`scripts/command_reference.py` writes this page.
+"""
+
+
+def _sections(group: Any, lead: str) -> Iterator[str]:
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from _sections(command, f"{lead} {name}")
+            continue
+        arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
+        rows = [
+            f"| `{option.opts[0]}` | {option.help or ''} |"
+            for option in command.params
+            if option.param_type_name == "option" and not option.hidden and option.opts[0] not in _SHARED
+        ]
+        summary = " ".join(command.help.partition("Example:")[0].split())
+        table = ["", "| Option | Meaning |", "|---|---|", *rows] if rows else []
+        yield "\n".join([f"## `{' '.join([lead, name, *arguments])}`", "", summary, *table, ""])
+
+
+def page() -> str:
+    return "\n".join([_LEAD, *_sections(typer.main.get_command(app), "benchgate")])
+
+
+if __name__ == "__main__":
+    (Path(__file__).parents[1] / "docs" / "commands.md").write_text(page())
