@@ -79,12 +79,12 @@ def patiently(action):
 
 
 @contextmanager
-def serving(home, program=COMMAND, **more):
+def serving(home, program=COMMAND, options=(), **more):
     env = {
         name: value for name, value in os.environ.items() if name not in ("PREFECT_API_URL", "PREFECT_HOME")
     }
     env |= {"BENCHGATE_HOME": str(home), "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "3", **more}
-    command = [*program, "serve", "--port", str(port := processes.free_port())]
+    command = [*program, "serve", "--port", str(port := processes.free_port()), *options]
     process = subprocess.Popen(command, env=env, cwd="/", stdout=subprocess.PIPE, text=True)
     try:
         assert process.stdout.readline() == f"http://127.0.0.1:{port}/v2/runs\n"

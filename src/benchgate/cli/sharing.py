@@ -176,8 +176,12 @@ def publish(
         bool | None, typer.Option("--public/--private", help="Private, unless the run's plan said otherwise.")
     ] = None,
     org: Annotated[str | None, typer.Option(help="The organisation that will own the upload.")] = None,
-    share: Annotated[list[str] | None, typer.Option(metavar="ORG")] = None,
-    share_user: Annotated[list[str] | None, typer.Option(metavar="USER")] = None,
+    share: Annotated[
+        list[str] | None, typer.Option(metavar="ORG", help="Share it with this organisation.")
+    ] = None,
+    share_user: Annotated[
+        list[str] | None, typer.Option(metavar="USER", help="Share it with this user.")
+    ] = None,
     redact: Annotated[
         bool, typer.Option("--redact", help="Upload a copy without the secrets that the audit finds.")
     ] = False,

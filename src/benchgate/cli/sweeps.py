@@ -24,7 +24,7 @@ def serve(
     host: Annotated[
         str, typer.Option(help="Beyond loopback, set PREFECT_SERVER_API_AUTH_STRING=user:password.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 4200,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the server and its UI.")] = 4200,
     public_url: Annotated[
         str | None, typer.Option(help="The address that browsers use, behind a tunnel or proxy.")
     ] = None,

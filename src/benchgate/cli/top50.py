@@ -60,7 +60,9 @@ def upload(
     again: Annotated[
         bool, typer.Option("--again", help="Send it although the intake has it, or may have it.")
     ] = False,
-    timeout: Annotated[float, typer.Option(min=1, max=3600, metavar="SECONDS")] = 60,
+    timeout: Annotated[
+        float, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long to wait for the intake.")
+    ] = 60,
     approve: Approve = None,
     wait: Wait = False,
     as_json: AsJson = False,

@@ -23,7 +23,7 @@ SLACK = 1.25
 SHARES = (0.25, 0.5, 0.75, 1.0)
 """The information at each later look, as a share of the last one's."""
 MOST_ATTEMPTS = 30
-CONTINUED_SHARES = 5
+CONTINUED_SHARES = 10
 """A run that is continued after its verdict gets one of this many parts of the usual error rate."""
 FEWEST_TRIALS = 40
 """A route needs this many for a verdict on its cost, so it is not declared settled before."""
