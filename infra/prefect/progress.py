@@ -44,8 +44,7 @@ def _warn_if_short(execution: Execution) -> bool:
     enough = money.rounded_up(1.1 * projected / money.MICRO + (plan.notes.headroom_usd or 0))
     text = (
         f"At this pace the run will cost about {money.about(projected / money.MICRO)}, so it will stop at "
-        f"its "
-        f"ceiling of {money.show(plan.budget.ceiling)}. No finished trial is lost there. "
+        f"its ceiling of {money.show(plan.budget.ceiling)}. No finished trial is lost there. "
         f"To continue then: {execution.run.resume_command} --ceiling {enough:.10g}"
     )
     log.warning(text)

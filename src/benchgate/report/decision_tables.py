@@ -40,8 +40,7 @@ def decision(report: Report) -> Table:
     ]
     note = (
         "A loss larger than the one shown is ruled out. A route pays for what it may lose if a solved task "
-        "is "
-        "worth less to you than its break-even. Time is the median and the 90th percentile of a task."
+        "is worth less to you than its break-even. Time is the median and the 90th percentile of a task."
     )
     if monthly:
         note += f" A month is {monthly:,} tasks."

@@ -1,0 +1,151 @@
+"""The recommendation, the parts of a saving, and a run that is priced again."""
+
+import random
+
+import pytest
+
+from benchgate import api
+from benchgate.errors import BadInput
+from benchgate.meter.ledger import Call
+from benchgate.meter.pricing import Rates, Usage
+from benchgate.results import summary, what_if
+from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Study
+from benchgate.spec.prices import Price
+
+RATES = {
+    "large": Rates(input=10, output=40, cache_read=1),
+    "small": Rates(input=5, output=20, cache_read=0.5),
+}
+
+
+def route(name, model="large", *, fails=(), faults=(), tasks=200, tokens=1.0, cached=0.8):
+    """It solves four tasks in five, less those that it `fails`."""
+    outcomes = []
+    for n in range(tasks):
+        size = 10_000 * tokens * random.Random(n).randint(5, 15)
+        usage = Usage(
+            input=round(size * (1 - cached)), cache_read=round(size * cached), output=round(size / 100)
+        )
+        cost = Cost(amount := RATES[model].cost(usage), amount, "computed")
+        call = Call(
+            name,
+            "run",
+            name,
+            amount,
+            kind="computed",
+            cost=amount,
+            usage=usage,
+            served=model,
+            provider="acme",
+        )
+        requests = [Request(call, cost, recorded=True, rates=RATES[model])]
+        reward = None if n in faults else float(n % 5 > 0 and n not in fails)
+        outcomes.append(
+            Outcome(
+                f"task-{n}",
+                f"{name}-{n}",
+                reward,
+                fault="route" if n in faults else None,
+                cost=cost,
+                calls=requests,
+                requests=1,
+            )
+        )
+    return RouteResults(
+        name, outcomes, planned=tasks, cost=Cost.total([o.cost for o in outcomes]), cost_by_task=True
+    )
+
+
+def report(*routes, **settings):
+    return summary.summarize(Study("study", list(routes), **settings))
+
+
+@pytest.mark.parametrize(
+    ("others", "action", "named", "said"),
+    [
+        ([route("half", "small")], "ship", "half", "costs 50.0% less"),
+        ([route("half", "small"), route("least", "small", tokens=0.5)], "ship", "least", "75.0% less"),
+        (
+            [route("half", "small"), route("weak", "small", tokens=0.1, fails=range(80))],
+            "ship",
+            "half",
+            "Ship half.",
+        ),
+        ([route("weak", "small", fails=range(80))], "keep", "strong", "scores 32.0 points worse"),
+        ([route("dear", tokens=2)], "keep", "strong", "costs 100.0% more"),
+        ([route("close", "small", fails=range(9))], "keep", "strong", "points worse"),
+        ([route("near", "small", fails=range(7))], "measure-more", "near", "Settling it would cost about $"),
+        ([route("struck", "small", faults=range(90))], "fix-the-run", None, "a fault decided"),
+    ],
+)
+def test_each_action(others, action, named, said):
+    advice = report(route("strong"), *others)["recommendation"]
+    assert (advice["action"], advice["route"]) == (action, named) and said in advice["reason"], advice
+
+
+def test_a_small_run_says_which_way_it_leans():
+    weak, equal = (route("r", "small", tasks=8, fails=fails) for fails in (range(5), ()))
+    reasons = [report(route("strong", tasks=8), one)["recommendation"]["reason"] for one in (weak, equal)]
+    assert "leans against r" in reasons[0] and "leans towards r" in reasons[1]
+
+
+def test_a_route_that_is_less_reliable_is_not_shipped_after_its_reruns():
+    flaky, whole = route("flaky", "small", faults=range(30)), route("rerun", "small")
+    for outcome, rerun in zip(flaky.outcomes[:30], whole.outcomes, strict=False):
+        outcome.rerun = rerun
+    figures = report(route("strong"), flaky)
+    assert (figures["comparisons"][0]["verdict"], figures["recommendation"]["action"]) == ("no-worse", "keep")
+
+
+def test_a_twin_is_never_shipped():
+    assert report(route("strong"), route("twin"))["recommendation"]["action"] != "ship"
+
+
+def test_dollars_a_month_follow_the_volume():
+    figures = report(route("strong"), route("half", "small"), tasks_per_month=1000)
+    strong = figures["routes"][0]["cost"]
+    assert strong["monthly_usd"] == pytest.approx(1000 * strong["usd"] / 200)
+    assert figures["comparisons"][0]["monthly_saving_usd"] == pytest.approx(strong["monthly_usd"] / 2)
+
+
+@pytest.mark.parametrize(
+    ("other", "parts"),
+    [
+        (route("r", "small"), {"price": 0.5}),
+        (route("r", tokens=0.75), {"tokens": 0.25}),
+        (route("r", cached=0), {"cache": -2.25}),
+        (route("r", "small", tokens=0.5), {"tokens": 0.5, "price": 0.25}),
+    ],
+)
+def test_the_parts_of_a_saving_name_its_cause_and_add_up(other, parts):
+    (pair,) = report(route("strong"), other)["comparisons"]
+    assert pair["saving_parts"] == pytest.approx(dict.fromkeys(pair["saving_parts"], 0) | parts, abs=1e-3)
+    assert sum(pair["saving_parts"].values()) == pytest.approx(pair["saving"], abs=1e-12)
+
+
+def test_most_of_experiment_001s_saving_came_from_fewer_tokens(shared):
+    (pair,) = api.compare(shared / "experiment-001/control", shared / "experiment-001/r2")["comparisons"]
+    points = {name: 100 * part for name, part in pair["saving_parts"].items()}
+    assert (points["tokens"] + points["cache"], points["price"]) == pytest.approx((21.3, 11.5), abs=0.05)
+
+
+def test_a_what_if_prices_the_same_tokens_again_and_says_so():
+    study = Study("study", [route("strong"), route("half", "small")])
+    with pytest.raises(BadInput, match="Did you mean `small`"):
+        what_if.priced(study, {"smal": Price(input=1)})
+    figures = summary.summarize(
+        what_if.priced(study, {"acme:small": Price(input=20, output=80, cache_read=2)})
+    )
+    assert figures["what_if"] and figures["comparisons"][0]["saving"] == pytest.approx(-1, abs=1e-4)
+    assert figures["recommendation"]["reason"].startswith("What if, at other prices: Keep strong.")
+
+
+def test_many_attempts_of_few_tasks_settle_only_the_claim_about_these_tasks(tmp_path):
+    for name in ("strong", "auto"):
+        rows = [f"task-{n},{int(n % 5 > 0)}" for n in range(20) for _ in range(10)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["task_name,reward", *rows]))
+    tables = (tmp_path / "strong.csv", tmp_path / "auto.csv")
+    verdicts = [
+        api.compare(*tables, scope=scope)["comparisons"][0]["verdict"] for scope in (None, "these-tasks")
+    ]
+    assert verdicts == ["inconclusive", "no-worse"]
