@@ -164,7 +164,7 @@ def test_the_readmes_comparison_costs_what_the_provider_billed(
     provider.habits = replace(provider.habits, turns=3)
     bench, endpoint = own_router(config, policy)
     ours = {"dataset": {"path": "./tasks"}, "agent": agent, "endpoint": endpoint, "environment": "docker"}
-    bench.spec(TASKS[2:4], IMAGE, prices=None, **README_SPEC | ours)
+    bench.spec(TASKS[2:4], IMAGE, prices=None, **README_SPEC | ours | {"until": None})
 
     result = bench.run()
 
@@ -215,8 +215,9 @@ def test_one_model_gets_the_same_requests_under_two_names(bench, provider, agent
 
 
 def cells_of_the_table():
-    """The README's word for each agent and each kind of provider."""
-    lines = re.search(r"(?ms)^\| Agent .*?\n\n", README)[0].strip().splitlines()
+    """The manual's word for each agent and each kind of provider."""
+    page = (ROOT / "docs/agents.md").read_text()
+    lines = re.search(r"(?ms)^\| Agent \| Chat .*?\n\n", page)[0].strip().splitlines()
     (_, *kinds), _, *rows = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
     return {(name, kind): word for name, *words in rows for kind, word in zip(kinds, words, strict=True)}
 
