@@ -60,7 +60,14 @@ def test_the_notification_leads_to_a_dialog_in_which_the_code_alone_approves(ser
     served.wait(id, "Completed")
     assert served.get(f"/flow_runs/{id}")["name"] == run.id
     assert [record["approver_claimed"] for record in approval.history(run)] == ["someone in the Prefect UI"]
-    assert announced(served, run, "finished").endswith(link)
+    _, answer, report = announced(served, run, "finished").splitlines()
+
+    def open_the_report():
+        page.goto(report)
+        page.get_by_role("img", name="Score against cost").wait_for()
+
+    patiently(open_the_report)
+    expect(page.get_by_text(answer).first).to_be_visible()
 
 
 def test_reject_ends_a_suspended_run_at_once_and_says_so(served, bench):

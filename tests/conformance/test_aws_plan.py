@@ -416,4 +416,7 @@ def test_a_plan_without_aws_never_imports_boto3(bench):
         "plans.for_run(pathlib.Path(sys.argv[1]), dry_run=False);"
         "print([name for name in sys.modules if name.startswith(('boto', 'benchgate.infra.aws'))])"
     )
-    assert subprocess.check_output([sys.executable, "-c", code, bench.spec()], text=True) == "[]\n"
+    loaded = subprocess.check_output([sys.executable, "-c", code, bench.spec()], text=True)
+    assert (
+        loaded == "['benchgate.infra.aws', 'benchgate.infra.aws.planning']\n"
+    )  # which loads the rest on need

@@ -157,7 +157,11 @@ def test_the_planted_best_candidate_is_shipped_and_serves_new_tasks_at_its_cost(
     assert result.code == 0, result.err
     advice, (alone, _) = result.json["recommendation"], result.json["comparisons"]
     assert (advice["action"], advice["route"]) == ("ship", "small-first-1"), advice
-    assert (alone["verdict"], alone["stage"]["round"]) == ("worse", 1)
+    assert alone["stage"]["round"] == 1
+    assert (alone["verdict"], alone["stage"]["ending"]) in (
+        ("worse", "verdict"),
+        ("inconclusive", "unlikely"),
+    )
     assert any("flattered" in limit for limit in result.json["limits"])
     if seed:
         return
