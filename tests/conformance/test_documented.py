@@ -52,7 +52,9 @@ def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
     for name in ("OPENAI_API_KEY", "BITROUTER_API_KEY"):
         monkeypatch.setenv(name, "a-value-that-is-in-no-file")
     for name in ("examples", "deployments"):
-        shutil.copytree(ROOT / name, here / name)
+        shutil.copytree(ROOT / name, here / name, ignore=shutil.ignore_patterns("runs"))
+    bench.output.mkdir()
+    (here / "examples/runs").symlink_to(bench.output)
     chosen = [
         tasks.TASKS[1],
         tasks.Task("fix-git", tasks.TASKS[0].instruction, "true", "true"),
