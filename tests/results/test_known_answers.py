@@ -12,7 +12,10 @@ from support import jobs
 
 
 def evidence(folder, passes, requests, price):
-    """BitRouter's evidence of ten tasks. A prompt token costs `price`, and an output token five times that."""
+    """BitRouter's evidence of ten tasks.
+
+    A prompt token costs `price`, and an output token five times that.
+    """
     folder.mkdir()
     outcomes = [
         {"task_id": f"org/task-{n}", "reward": float(n in passes), "failed_reason": None} for n in range(10)

@@ -85,13 +85,7 @@ def plan(
     written: candidates.Written,
 ) -> Plan[HarborTerms, HarborNotes]:
     """Describe the terms, as they would run with the earlier results that are there now."""
-    narrowed = {choice.job.name: choice.job for choice in stored}
-    jobs = [
-        own
-        for job in rotation.sampled(approved.less(reused), 0)
-        if (own := narrowed.get(job.name, job)).trials
-    ]
-    terms = approved.model_copy(update={"jobs": jobs})
+    terms = _as_it_would_run(approved, reused, stored)
     first = likely = estimate.of(terms, inspections, spec.output)
     settle_rows: list[Row] = []
     if terms.until:
@@ -109,7 +103,7 @@ def plan(
         terms=approved,
         title=_title(terms),
         output=spec.output,
-        trials=sum(job.trials for job in jobs),
+        trials=sum(job.trials for job in terms.jobs),
         reachable=sorted({target.model for route in terms.routers.routes for target in route.reach.targets}),
         rows=[
             *_money_rows(terms, budget),
@@ -148,6 +142,14 @@ def plan(
         approval_timeout_sec=spec.approval_timeout_sec,
     )
     return estimated.add(made, likely.dollars, likely.seconds, likely.basis, headroom=headroom(terms)[1])
+
+
+def _as_it_would_run(
+    terms: HarborTerms, reused: list[Reused], stored: list[stored_trials.Choice]
+) -> HarborTerms:
+    narrowed = {choice.job.name: choice.job for choice in stored}
+    jobs = [narrowed.get(job.name, job) for job in rotation.sampled(terms.less(reused), 0)]
+    return terms.model_copy(update={"jobs": [job for job in jobs if job.trials]})
 
 
 def _title(terms: HarborTerms) -> str:
