@@ -77,7 +77,5 @@ def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider)
     requests = Counter(seen.session for seen in provider.trial_requests)
     assert sorted(requests.values()) == sorted(3 if task.first_try else 2 for task in TASKS[:10])
     assert all("Smoke passed" in worker.log.read_text() for worker in workers)
-    assert len(hook.heard) == 10 and all(
-        "finished" in heard["text"] and "/v2/runs/flow-run/" in heard["text"] for heard in hook.heard
-    )
+    assert hook.heard == []  # under a standing approval, a run with no news sends nothing
     assert not (tmp_path / "home/prefect/prefect.db").exists()

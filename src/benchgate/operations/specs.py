@@ -46,7 +46,8 @@ def load(path: Path, *, base: Path | None = None) -> Common:
 
 
 def model_of(workload: str) -> type[Common]:
-    return workloads.get(workload).spec
+    """Find a workload's spec. Harbor's is at hand, so a mistake in one is reported without loading the rest."""
+    return HarborSpec if workload == workloads.DEFAULT else workloads.get(workload).spec
 
 
 def _choose(data: Json) -> Json:
