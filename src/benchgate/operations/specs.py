@@ -46,7 +46,7 @@ def load(path: Path, *, base: Path | None = None) -> Common:
 
 
 def model_of(workload: str) -> type[Common]:
-    """Find a workload's spec. Harbor's is at hand, so a mistake in one is reported without loading the rest."""
+    """Find a workload's spec. A mistake in a Harbor spec is reported without loading the rest."""
     return HarborSpec if workload == workloads.DEFAULT else workloads.get(workload).spec
 
 
