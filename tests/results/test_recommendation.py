@@ -9,7 +9,7 @@ from benchgate.errors import BadInput
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates, Usage
 from benchgate.results import summary, what_if
-from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Study
+from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Stage, Study
 from benchgate.spec.prices import Price
 
 RATES = {
@@ -149,3 +149,12 @@ def test_many_attempts_of_few_tasks_settle_only_the_claim_about_these_tasks(tmp_
         api.compare(*tables, scope=scope)["comparisons"][0]["verdict"] for scope in (None, "these-tasks")
     ]
     assert verdicts == ["inconclusive", "no-worse"]
+
+
+def test_a_repeated_run_claims_no_saving_from_the_cache_of_other_attempts():
+    strong, warm = route("strong", cached=0), route("warm", "small")
+    for outcome, cold in zip(warm.outcomes, route("cold", "small", cached=0).outcomes, strict=True):
+        outcome.cache_subsidy = (cold.cost.value - outcome.cost.value,) * 2
+    warm.stage = Stage(2, 2, 0.05, 200, repeats=True, ending="verdict")
+    (pair,) = report(strong, warm, scope="these-tasks")["comparisons"]
+    assert pair["saving"] == pytest.approx(0.5) == sum(pair["saving_parts"].values())

@@ -111,4 +111,9 @@ def _parts(pair: Pair, saving: float | None) -> SavingParts | None:
     if pair.baseline.bill and pair.other.bill:
         return saving_parts.of(pair.baseline.bill, pair.other.bill, saving)
     ours, theirs = (saving_parts.of_tasks(sides[side] for sides in pair.cost_tasks) for side in (0, 1))
-    return saving_parts.of(ours, theirs, saving)
+    if not (pair.is_repeated and ours and theirs and saving is not None):
+        return saving_parts.of(ours, theirs, saving)
+    paid = 1 - theirs.total / ours.total
+    if parts := saving_parts.of(ours, theirs, paid):
+        parts["cache"] += saving - paid  # what the attempts read of each other's cache is no saving
+    return parts

@@ -38,6 +38,8 @@ def judge(pair: Pair, alpha: float) -> Saving:
     paid = costs(tasks, own_cache=False)
     result["cost_verdict"] = "unclear"
     result["saving"], result["saving_bounds"] = _observed(*map(task_means, paid))
+    if pair.is_repeated and result["saving"] is not None:
+        result["saving"] = min(result["saving"], _saving_without_shared_cache(tasks))
     if shortfall := _shortfall(pair):
         return result | {"cost_reason": shortfall}
 
@@ -58,6 +60,15 @@ def judge(pair: Pair, alpha: float) -> Saving:
     if low > 1 and sum(len(ours) for ours, _ in tasks) < FEWEST_TASKS:
         return result | {"cost_reason": f"`dearer` needs {FEWEST_TASKS} trials of the baseline"}
     return result | {"cost_verdict": _verdict(low, high)}
+
+
+def _saving_without_shared_cache(tasks: list[Sides]) -> float:
+    """Work out the saving as new work would see it.
+
+    The route with more attempts reads more of their cache.
+    """
+    ours, theirs = (sum(low for low, _ in task_means(side)) for side in costs(tasks, own_cache=True))
+    return 1 - theirs / ours if ours else math.inf
 
 
 def _has_repeats(pair: Pair) -> bool:
