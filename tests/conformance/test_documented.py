@@ -49,6 +49,7 @@ def webhook(monkeypatch):
 def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
     here = bench.folder
     monkeypatch.chdir(here)
+    monkeypatch.setenv("BENCHGATE_HOME", str(here / "home"))  # `status` and `aws status` read every known run
     for name in ("OPENAI_API_KEY", "BITROUTER_API_KEY"):
         monkeypatch.setenv(name, "a-value-that-is-in-no-file")
     for name in ("examples", "deployments"):
