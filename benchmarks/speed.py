@@ -1,4 +1,4 @@
-"""Measure each target of docs/performance.md beside its baseline, and print the table. A miss exits 1."""
+"""Measure each target beside its baseline, and print the table for the manual. A miss exits 1."""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-"""Write docs/commands.md from the command line's own definitions."""
+"""Write docs/reference/commands.md from the command line's own definitions."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +13,22 @@ _LEAD = """\
 # Commands
 
 Every command has `--help`, with an example. Most take `--json`, and those that plan take
-[`--trust-commands`](gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
+[`--trust-commands`](../gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
 `scripts/command_reference.py` writes this page.
+
+## Exit codes
+
+| Code | State | Meaning |
+|---|---|---|
+| 0 | `completed`, `ready` | done; or, for [Top50](../top50.md), waiting for its next approval |
+| 1 | `failed`, `crashed` | failed or incomplete, or every trial errored |
+| 2 | `failed`, for a deployed run | bad input, missing choices, or a command that is not trusted |
+| 3 | `declined` | not approved |
+| 4 | `stopped` | a guard: the ceiling, a quota, the smoke, an unapproved model, a rule, or a secret found |
+| 130 | `interrupted` | Ctrl-C, a closed terminal, `benchgate stop`, or Cancel or Pause in Prefect |
+
+Results go to stdout, and progress to stderr. With `--json`, exits 0, 1, 3 and 4 all print the object.
+`--debug` adds tracebacks and Prefect's own log.
 """
 
 
@@ -39,4 +53,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "docs" / "commands.md").write_text(page())
+    (Path(__file__).parents[1] / "docs/reference/commands.md").write_text(page())

@@ -52,14 +52,14 @@ def test_every_command_has_an_example_and_every_option_in_the_docs_exists():
 
 @pytest.mark.parametrize("workload", workloads.TABLE)
 def test_every_setting_is_documented(workload):
-    page = (ROOT / "docs" / f"{'spec' if workload == 'harbor' else workload}.md").read_text()
+    page = (ROOT / "docs/reference" / f"{'spec' if workload == 'harbor' else workload}.md").read_text()
     settings = {name for name, field in model_of(workload).model_fields.items() if not field.exclude}
     shared = set() if workload == "harbor" else set(Common.model_fields)
     assert {name for name in settings - shared if f"`{name}" not in page} == set()
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
-    for page in PAGES:
+def test_every_link_leads_somewhere():
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / (target or page.name)
             assert path.exists(), (page.name, target)
@@ -68,12 +68,21 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
                 assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
                     anchor
                 )
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_page_is_in_a_table_of_contents():
+    listed = {
+        index.parent / target
+        for index in (ROOT / "README.md", ROOT / "docs/reference/README.md")
+        for target in re.findall(r"\]\(([^)#]+)\)", index.read_text())
+    }
+    assert set(PAGES[1:]) - listed == set()
 
 
 def test_the_command_reference_is_that_of_the_command_line():
     reference = runpy.run_path(str(ROOT / "scripts/command_reference.py"))
-    assert (ROOT / "docs/commands.md").read_text() == reference["page"](), "run scripts/command_reference.py"
+    written = (ROOT / "docs/reference/commands.md").read_text()
+    assert written == reference["page"](), "run scripts/command_reference.py"
 
 
 def test_the_examples_hold_the_simulators_config_and_no_link():

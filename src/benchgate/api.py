@@ -1,4 +1,4 @@
-"""The Python API. Each function returns what its command prints with `--json`. See docs/python.md."""
+"""The Python API. Each function returns what its command prints with `--json`."""
 
 import json
 import subprocess

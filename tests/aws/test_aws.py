@@ -22,15 +22,14 @@ from benchgate.router import launch, records
 from benchgate.router import release as router_release
 from benchgate.runs.folder import Run
 from benchgate.spec.aws import Aws, Ec2, Release
-from support import aws_reference
-from support.bench import ROOT
+from support import aws_reference, documented
 from support.provider import Provider
 
 AUTHORITY = {"account": "123456789012", "region": "us-east-2", "profile": "evals"}
 NEW = AUTHORITY | {"subnet": "subnet-1"}
 PUBLIC = {"access": "public", "source": "203.0.113.7/32"}
 KEYS = {"A": "aws-secret:team/a", "B": "aws-ssm:/team/b?region=eu-west-1"}
-PAGE = (ROOT / "docs/aws.md").read_text()
+PAGE = documented.topic("aws")
 
 
 def granted(document):

@@ -1,4 +1,4 @@
-"""A whole run from Python, as docs/python.md shows it."""
+"""A whole run from Python, as docs/reference/python.md shows it."""
 
 import json
 import re
@@ -22,7 +22,10 @@ def test_the_documented_program_runs_and_its_logs_are_json(prefect, bench, provi
     assert api.run("benchgate.yaml", approve="0" * 12)["exit_code"] == 3 and not provider.seen
 
     program = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1], program)
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)[1],
+        program,
+    )
     ending, (printed, logged) = program["ending"], capfd.readouterr()
     assert "thrifty inconclusive" in printed
     assert round(api.status(ending["run_id"])["spend_usd"] * 1e6) == provider.tally

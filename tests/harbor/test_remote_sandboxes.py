@@ -20,7 +20,7 @@ from support.bench import ROOT, texts
 
 TASK = {"agent": {"timeout_sec": 900}}
 """With Harbor's defaults for the build, the setup and the verifier, a trial of 41 minutes."""
-PAGE = (ROOT / "docs/sandboxes.md").read_text()
+PAGE = (ROOT / "docs/reference/sandboxes.md").read_text()
 
 
 def chosen(environment, task=TASK, **options):

@@ -17,6 +17,7 @@ from benchgate.meter.pricing import Usage
 from benchgate.operations.specs import load
 from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import ScriptedAnswer
+from support import documented
 from support.bench import ROOT
 from support.matrices import prompt_of, write_sums
 
@@ -275,7 +276,7 @@ def test_the_example_runs_with_no_key(matrix):
 
 
 def test_the_manual_has_every_setting_and_its_specs_load(tmp_path):
-    page = (ROOT / "docs" / "matrix.md").read_text()
+    page = documented.topic("matrix")
     whole, *parts = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     for part in ("", *parts):
         keys = re.findall(r"(?m)^(\w+):", part)

@@ -7,8 +7,15 @@ import typer
 from benchgate.cli import app
 from support.bench import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
+
+
+def topic(name):
+    """Return a topic's guide, followed by its reference."""
+    return "\n".join(
+        page.read_text() for page in sorted(PAGES, key=lambda p: len(p.parts)) if page.stem == name
+    )
 
 
 def commands():

@@ -18,8 +18,8 @@ from benchgate.top50 import checkout, endpoint, engine, execute, images, plannin
 from benchgate.top50.events import ImageReady
 from benchgate.top50.terms import Top50Terms
 from benchgate.util import files
-from support import top50
-from support.bench import ROOT, texts
+from support import documented, top50
+from support.bench import texts
 from support.top50 import CALL, KEY, ONE_CALL, PRICE
 
 
@@ -37,7 +37,7 @@ def test_the_choices_are_asked_together_and_hold_no_secret_or_counter(tmp_path):
 
 
 def test_the_spec_in_the_docs_loads_and_every_key_is_there(tmp_path):
-    page = (ROOT / "docs/top50.md").read_text()
+    page = documented.topic("top50")
     (path := tmp_path / "spec.yaml").write_text(re.findall(r"```ya?ml\n(.*?)```", page, re.DOTALL)[0])
     assert [key for key in type(load(path)).model_fields if f"`{key}" not in page] == []
 

@@ -154,10 +154,9 @@ def _as_it_would_run(
 
 def _title(terms: HarborTerms) -> str:
     kinds = {"private": "Private score", "comparison": "Comparison", "official": "Official run"}
-    kind = "Sweep" if len(terms.cells) > 1 else kinds[terms.intent]
     trials = count(sum(job.trials for job in terms.jobs), "trial")
     at_most, routes = "up to " if terms.cells[0].rounds else "", len({job.route for job in terms.jobs})
-    text = f"{kind}: {at_most}{trials} on {count(routes, 'route')}"
+    text = f"{kinds[terms.intent]}: {at_most}{trials} on {count(routes, 'route')}"
     if terms.until:
         text += ", and more until it is settled"
     return text + (" (simulated models)" if terms.routers.simulated else "")

@@ -1,4 +1,4 @@
-"""The spec of a Harbor run: one score, a comparison, or a sweep of comparisons."""
+"""The spec of a Harbor run: one score, or a comparison on each dataset with each agent."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -154,7 +154,7 @@ class Recover(Section):
 
 
 class HarborSpec(JobSpec):
-    """A Harbor run: one score, a comparison, or a sweep of comparisons."""
+    """A Harbor run: one score, or a comparison on each dataset with each agent."""
 
     CHOICES: ClassVar[dict[str, str]] = {
         "dataset": "{name: org/name@version}, {path: DIR}, {repo: URL} or {job_config: FILE}",
@@ -167,9 +167,9 @@ class HarborSpec(JobSpec):
 
     workload: Annotated[Literal["harbor"], Word] = "harbor"
     dataset: Annotated[list[Dataset], Field(min_length=1), BeforeValidator(listed)]
-    """One dataset, or a list for a sweep."""
+    """One dataset, or a list of them."""
     agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
-    """One agent, or a list for a sweep."""
+    """One agent, or a list of them."""
     routes: dict[str, Side] = {}  # type: ignore[assignment]
     """The first is the baseline."""
     ceiling_usd: Dollars

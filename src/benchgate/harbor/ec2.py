@@ -104,7 +104,7 @@ def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
     problems = Problems(f"`{_PLACE}.{name}` is missing." for name in _NEEDED if not result[name])
     result["root_volume_size_gb"] = max(own["root_volume_size_gb"] or 0 for own in (result, *others))
     if any(other | {"root_volume_size_gb": result["root_volume_size_gb"]} != result for other in others):
-        problems.append("The datasets of this sweep have different EC2 settings. Run them apart.")
+        problems.append("The datasets of this run have different EC2 settings. Run them apart.")
     if result["region"] != spec.region:
         problems.append(f"`{_PLACE}.region` is {result['region']}, but `harbor.ec2` is for {spec.region}.")
     problems += _unsafe_options(spec, result, cells)

@@ -1,4 +1,7 @@
-"""Raise and end the alarms of one route, by a self-starting CUSUM on each signal. See docs/methods.md."""
+"""Raise and end the alarms of one route, by a self-starting CUSUM on each signal.
+
+See docs/reference/methods.md.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Give each route its two verdicts against the baseline. See docs/methods.md."""
+"""Give each route its two verdicts against the baseline. See docs/reference/methods.md."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass

@@ -1,4 +1,4 @@
-"""Whether a fault, and not the agent or its model, ended a trial. See docs/comparisons.md.
+"""Whether a fault, and not the agent or its model, ended a trial. See docs/reference/methods.md.
 
 A fault is the `route`'s (the router, a provider or an account) or `ours` (the host, the sandbox or the
 meter); a table may leave it `unknown`. Harbor scores many of them as honest zeros.

@@ -1,4 +1,4 @@
-"""The cost verdict. A saving is a fraction of the baseline's cost. See docs/comparisons.md."""
+"""The cost verdict. A saving is a fraction of the baseline's cost. See docs/reference/methods.md."""
 
 import math
 from collections.abc import Iterator

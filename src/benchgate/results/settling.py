@@ -1,4 +1,4 @@
-"""Repeat a fixed set of tasks until a comparison is settled. See docs/methods.md.
+"""Repeat a fixed set of tasks until a comparison is settled. See docs/reference/methods.md.
 
 The claim is about these very tasks, so only the luck of each trial is noise, and more attempts remove it.
 Arrays have a row for each route, the baseline first, and a column for each task.

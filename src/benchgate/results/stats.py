@@ -1,4 +1,4 @@
-"""The statistics. The unit is the task: its attempts are averaged first. See docs/comparisons.md."""
+"""The statistics. The unit is the task: its attempts are averaged first. See docs/reference/methods.md."""
 
 import math
 from collections import Counter

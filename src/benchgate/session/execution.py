@@ -59,7 +59,7 @@ class Execution:
 
     @contextmanager
     def independent_part(self) -> Iterator[None]:
-        """Let the run go on after a halt that concerns only this block, such as one cell of a sweep."""
+        """Let the run go on after a halt that concerns only this block, such as one of several datasets."""
         self.stop_signal.check()
         try:
             yield
