@@ -204,7 +204,7 @@ def test_records_are_read_from_postgresql_and_from_an_export(bro, provider, shor
         subprocess.run([*bro.command, *export], check=True, capture_output=True, env={"HOME": str(short)})
         for source in (database, str(short / "usage.jsonl")):
             (record,) = records.fetch(source, ids=[id, "someone-elses"])
-            assert record["charge"] == provider.tally and records.usage(record).total > 0
+            assert record["charge"] == provider.tally and records.reading(record).usage.total > 0
         assert len(records.fetch(database, since="2020-01-01T00:00:00")) == 1
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchgate.meter.ledger import Call
-from benchgate.meter.pricing import Rates, Reach, Target, Usage
+from benchgate.meter.pricing import Rates, Usage
 from benchgate.report import render
 from benchgate.report import tables as figures
 from benchgate.results import caching, compare, faults, summary
@@ -117,19 +117,20 @@ def test_a_cost_verdict_needs_forty_tasks(tasks, verdict):
     assert (pair["cost_verdict"], pair["saving"]) == (verdict, 0.5)
 
 
-def served(name, rates, usages, **fields):
+def served(name, rates, usages, priced=True, **fields):
     """Forty trials on one model. `usages` gives the calls of each."""
-    reach = Reach(chains=((Target(provider="lab", model="big", rates=(rates,)),),))
     found = arm(name, [1] * 40, varied(40), traffic={"model_mix": {"lab:big": 80}}, **fields)
     for n, outcome in enumerate(found.outcomes):
         outcome.calls = [
             Request(
-                Call(name, "run", "@", 0, usage=used, served="big"), Cost(*[rates.cost(used)] * 2, "computed")
+                Call(name, "run", "@", 0, usage=used, served="big"),
+                Cost(*[rates.cost(used)] * 2, "computed"),
+                rates=rates if priced else None,
             )
             for used in usages(n)
         ]
         outcome.cost = Cost.total([request.cost for request in outcome.calls])
-    return found, reach
+    return found
 
 
 @pytest.mark.parametrize("priced", [True, False])
@@ -149,9 +150,9 @@ def test_reading_the_baselines_cache_is_no_saving(fresh, priced):
             for used in cold(n)
         ]
 
-    (base, reach), (route, _) = served("base", rates, cold), served("route", rates, warm)
+    base, route = served("base", rates, cold, priced), served("route", rates, warm, priced)
     assert judged(base, route)["cost_verdict"] == "cheaper"
-    caching.add_subsidies([*base.outcomes, *route.outcomes], reach if priced else None)
+    caching.add_subsidies([*base.outcomes, *route.outcomes])
     found = summary.summarize(Study("", [base, route]))
     assert found["comparisons"][0]["cost_verdict"] == "unclear"
     assert "a cache that other trials had filled. Both were served by lab:big" in found["headline"]
@@ -165,9 +166,9 @@ def test_a_real_saving_outlasts_the_shared_system_prompt():
         ]
 
     sides = [served(str(k), Rates(input=3 * k, output=15 * k, cache_read=0.3 * k), usages) for k in (1, 0.7)]
-    for side, reach in sides:
-        caching.add_subsidies(side.outcomes, reach)
-    assert judged(sides[0][0], sides[1][0])["cost_verdict"] == "cheaper"
+    for side in sides:
+        caching.add_subsidies(side.outcomes)
+    assert judged(*sides)["cost_verdict"] == "cheaper"
 
 
 @pytest.mark.parametrize(
@@ -177,11 +178,9 @@ def test_a_shared_model_that_reasons_longer_since_the_reused_baseline_gives_no_c
     price, reasoning, verdict
 ):
     reused = {"source": "run/base", "ended": "2026-12-18T02:00:00+00:00"}
-    base, _ = served(
-        "base", Rates(input=3, output=15), lambda n: [Usage(900 + n, reasoning=500)], reused=reused
-    )
+    base = served("base", Rates(input=3, output=15), lambda n: [Usage(900 + n, reasoning=500)], reused=reused)
     rates = Rates(input=3 * price, output=15 * price)
-    route, _ = served("route", rates, lambda n: [Usage(900 + n, reasoning=reasoning)])
+    route = served("route", rates, lambda n: [Usage(900 + n, reasoning=reasoning)])
     found = summary.summarize(Study("", [base, route]))
     assert found["comparisons"][0]["cost_verdict"] == verdict
     assert "The results of base are reused, from 2026-12-18." in found["headline"]

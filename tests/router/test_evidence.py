@@ -46,9 +46,13 @@ def row(id, **changes):
     return {"request_id": id, "final_charge_micro_usd": 450} | fields | changes
 
 
+def reading(item):
+    return records.reading(records._record(item))
+
+
 def joined(rows, strays=()):
     arm = RouteResults("strong", [Outcome("task", "trial", 1)])
-    kept = None if rows is None else {item["request_id"]: records._record(item) for item in rows}
+    kept = None if rows is None else {item["request_id"]: reading(item) for item in rows}
     joins.attach(arm, defaultdict(list, trial=[answered("a"), answered("b")]), list(strays), REACH, kept, {})
     return arm
 
@@ -137,7 +141,7 @@ def test_a_smoke_is_judged_by_its_calls_and_never_by_its_reward(tmp_path, calls,
 
 
 def booked(record, reach=REACH, **call):
-    return evidence.outcome(answered("a", **call), records._record(row("a", **record)), reach)
+    return evidence.outcome(answered("a", **call), reading(row("a", **record)), reach)
 
 
 XAI = {
@@ -194,9 +198,7 @@ def test_a_decision_model_whose_tokens_are_unknown_leaves_the_cost_open():
 def test_timeouts_in_a_few_tasks_leave_a_narrow_range():
     cut = answered("cut", kind="unknown", cost=None, usage=None, most=600)
     arm = RouteResults("strong", [Outcome("task", "trial", 0)])
-    joins.attach(
-        arm, defaultdict(list, trial=[answered("a"), cut]), [], REACH, {"a": records._record(row("a"))}, {}
-    )
+    joins.attach(arm, defaultdict(list, trial=[answered("a"), cut]), [], REACH, {"a": reading(row("a"))}, {})
     assert (arm.cost.low, arm.cost.high) == (450, 1_050)
 
 

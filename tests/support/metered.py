@@ -48,7 +48,7 @@ class Metered:
 
     def arm(self, route):
         """The route as a report sees it, once the session is over."""
-        arm, records = RouteResults(route, [Outcome("task", "trial", 1)]), evidence.kept(self.run, "records")
+        arm, records = RouteResults(route, [Outcome("task", "trial", 1)]), evidence.readings(self.run)
         by_trial = defaultdict(list, trial=self.calls(route))
         kept = records if self.routers.has_records else None
         joins.attach(arm, by_trial, [], self.routers.route(route).reach, kept, {})

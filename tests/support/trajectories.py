@@ -5,6 +5,7 @@ import json
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Reach, Usage
 from benchgate.results import harbor_jobs, joins
+from benchgate.router.records import Reading
 from support.provider import LARGE, RATES, SMALL
 
 BIG, LITTLE = (target.model_copy(update={"rates": (RATES[target.model],)}) for target in (LARGE, SMALL))
@@ -58,18 +59,7 @@ def joined(job, requests, reach=SMALL_FIRST, *, with_records=True):
             model, usage = made["model"], Usage(input=made["tokens"], output=10)
             settled = {"cost": RATES[model].cost(usage), "usage": usage, "served": model, "status": 200}
             calls.append(call := Call("j", "run", "@e", 9_000, kind="computed", **settled))
-            records[call.id] = {
-                "model_id": model,
-                "provider_id": "sim",
-                "usage_origin": "provider_reported",
-                "uncached_input_tokens": usage.input,
-                "output_tokens": usage.output,
-                "prompt_tokens": usage.input,
-                "completion_tokens": usage.output,
-                "error": None,
-                "charge_status": "computed",
-                "charge": call.cost,
-            } | dict.fromkeys(("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"), 0)
+            records[call.id] = Reading(model, "sim", usage, None, call.cost, False, None, None)
             if made["tier"]:
                 tier, selected = made["tier"]
                 decisions[call.id] = {"selected_tier": tier, "selected_model": selected, "reason": "a rule"}

@@ -14,7 +14,7 @@ from benchgate.errors import BadInput
 from benchgate.meter import ledger
 from benchgate.results import summary
 from benchgate.results.outcomes import Collect
-from benchgate.router import config, evidence, records
+from benchgate.router import config, evidence
 from benchgate.runs import approval, trust
 from benchgate.runs.folder import INVENTORY, Run
 from benchgate.util import files, secrets, trees
@@ -197,10 +197,10 @@ def _unfounded_figures(run: Run, collect: Collect) -> Iterator[tuple[str, str]]:
     """Hold the report against the ledger and the records. A later release's new figures are no difference."""
     try:
         calls = {call.id: call for call in ledger.read(run.ledger)}
-        for id, record in evidence.kept(run, "records").items():
+        for id, record in evidence.readings(run).items():
             if id not in calls:
                 yield "router/records.jsonl", f"the record {id} has no call in the ledger"
-            elif (usage := records.usage(record)) and calls[id].usage and usage != calls[id].usage:
+            elif record.usage and calls[id].usage and record.usage != calls[id].usage:
                 yield "ledger.jsonl", f"the call {id} has other token counts than the router's record"
         written, fresh = files.read_json(run.report / "report.json"), summary.summarize(collect(run))
     except BadInput as error:

@@ -48,7 +48,7 @@ def _session_id(trajectory: Path) -> object:
     The agent can write this file. The id comes near its start, so one too large to read still joins.
     """
     with suppress(ValueError), files.open_regular(trajectory) as file:
-        if session := dig(from_json(file.read(64 << 10), allow_partial=True), "session_id"):
+        if session := dig(from_json(file.read(4096), allow_partial=True), "session_id"):
             return session
     return dig(files.parse(files.read_limited(trajectory)), "session_id")
 
@@ -110,7 +110,7 @@ class _Evidence:
     def __init__(self, run: Run, terms: HarborTerms, calls: list[Call] | None) -> None:
         self._run, self._terms = run, terms
         self._calls = [call for call in calls or ledger.read(run.ledger) if call.phase == "run"]
-        self._records, self._decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
+        self._records, self._decisions = evidence.readings(run, self._calls), evidence.kept(run, "decisions")
         self._restarts = [record["at"] for record in approval.history(run)]
         self._events = _Events.of(run, self._restarts)
 
@@ -129,7 +129,7 @@ class _Evidence:
         joins.attach(
             arm, by_trial, strays, reach, self._records if metered and has_records else None, self._decisions
         )
-        caching.add_subsidies(arm.outcomes, reach)
+        caching.add_subsidies(arm.outcomes)
         if not metered and not has_records:
             arm.cost = Cost()
 

@@ -32,7 +32,7 @@ def read(run: Run, cell: str, route: str) -> RouteResults:
         else RouteResults("", planned=1)
     )
     arm.name, arm.group, arm.stage = route, cell, None
-    caching.add_subsidies((outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None), None)
+    caching.add_subsidies(outcome for outcome in arm.with_reruns if outcome.cache_subsidy is None)
     return arm
 
 

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that help and errors are quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -79,6 +81,9 @@ def options(
 
 
 def main() -> None:
+    # Imports and ledgers make many objects and little garbage. Collecting less saves a quarter of their time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     arguments = [argument for argument in sys.argv[1:] if argument not in ("--debug", "--json-logs")]
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads every package's metadata
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -25,13 +25,16 @@ GRACE_SECONDS = 20
 
 
 _START = (
+    "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze); "
     "import signal; from harbor.cli import jobs; "
     "jobs._handle_sigterm = lambda *_: "
     f"(signal.alarm({GRACE_SECONDS}), signal.raise_signal(signal.SIGINT)); "
     "from harbor.cli.main import app; app(prog_name='harbor')"
 )
 """On SIGTERM, Harbor raises KeyboardInterrupt wherever it is, which can leave its event loop waiting for
-ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long."""
+ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long.
+
+Collecting garbage less often, and not at exit, saves seconds of each launch."""
 
 
 def command(harbor: Launcher) -> list[str]:
@@ -111,7 +114,7 @@ def check_flags(harbor: Launcher) -> None:
 
 
 def has_ec2_extra(harbor: Launcher) -> bool:
-    """Return another Harbor's dry run says so itself, when it lacks the extra."""
+    """Say whether Harbor can use EC2. One that the spec names says so itself, in its dry run."""
     return bool(harbor.command or importlib.util.find_spec("boto3"))
 
 

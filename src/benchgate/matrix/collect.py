@@ -64,7 +64,7 @@ class _Books:
 
     def __init__(self, run: Run, terms: MatrixTerms, calls: list[Call]) -> None:
         self._terms, self._decisions = terms, evidence.kept(run, "decisions")
-        self._records = evidence.kept(run, "records") if terms.routers.has_records else None
+        self._records = evidence.readings(run) if terms.routers.has_records else None
         self._calls: dict[tuple[str, bool], dict[str | None, list[Call]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -96,7 +96,7 @@ class _Books:
         actor = self._terms.seats[name]
         known = self._records if actor.route else None
         joins.attach(arm, self._calls[name, False], [], actor.reach, known, self._decisions)
-        caching.add_subsidies(arm.outcomes, actor.reach)
+        caching.add_subsidies(arm.outcomes)
 
 
 def is_search(call: Call) -> bool:

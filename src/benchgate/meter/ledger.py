@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal, Self, TypedDict, Unpack
 
@@ -105,6 +106,7 @@ UNSEEN = Spend(
     spend_usd=None, known_usd=None, cash_usd=None, notional_usd=None, unknown_calls=None, requests=None
 )
 _NAMES = [item.name for item in fields(Call)]
+_ALL, _IN_ORDER = frozenset(_NAMES), itemgetter(*_NAMES)
 _PENDING, _SETTLED = _NAMES[: _NAMES.index("kind")], ["id", *_NAMES[_NAMES.index("kind") :]]
 
 
@@ -185,7 +187,7 @@ def read(path: Path) -> list[Call]:
                 row["usage"] = row["usage"] and Usage(**row["usage"])
                 first = pending.pop(row["id"], None)
                 calls[row["id"]] = _checked(
-                    Call(**first[1] | row) if first else replace(calls[row["id"]], **row)
+                    _call(first[1], row) if first else replace(calls[row["id"]], **row)
                 )
             elif event != "budget":
                 raise ValueError(event)
@@ -194,6 +196,12 @@ def read(path: Path) -> list[Call]:
     except (KeyError, TypeError, ValueError):
         raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
     return [calls[id] for id in order]
+
+
+def _call(pending: Json, settled: Json) -> Call:
+    """Make a call from its two rows. Passing this many parsed names as keywords takes twice as long."""
+    row = pending | settled
+    return Call(*_IN_ORDER(row)) if row.keys() == _ALL else Call(**row)
 
 
 def _checked(call: Call) -> Call:

@@ -76,7 +76,7 @@ def _arms(
     """Return an arm for each author, charged with its own calls, or else with the
     audits of its candidates.
     """
-    records, decisions = evidence.kept(run, "records"), evidence.kept(run, "decisions")
+    records, decisions = evidence.readings(run), evidence.kept(run, "decisions")
     by_id, arms = {call.id: call for call in calls}, []
     for author in terms.authors:
         own = [one for one in book.candidates if one.author == author]

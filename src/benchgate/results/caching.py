@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
-from benchgate.meter.pricing import Reach, Usage
+from benchgate.meter.pricing import Usage
 from benchgate.results.outcomes import Outcome, Request, Subsidy
 
 LEAST_CACHED_TOKENS = 1024
@@ -12,13 +11,13 @@ BLOCK_TOKENS = 128
 """Providers cache in blocks and above a minimum, so a trial may miss part or all of its own last prompt."""
 
 
-def add_subsidies(outcomes: Iterable[Outcome], reach: Reach | None) -> None:
-    """Give each trial its cache subsidy. `reach` is None where the prices are no longer at hand."""
+def add_subsidies(outcomes: Iterable[Outcome]) -> None:
+    """Give each trial its cache subsidy."""
     for outcome in outcomes:
-        outcome.cache_subsidy = _subsidy(outcome.calls or [], reach)
+        outcome.cache_subsidy = _subsidy(outcome.calls or [])
 
 
-def _subsidy(requests: list[Request], reach: Reach | None) -> Subsidy:
+def _subsidy(requests: list[Request]) -> Subsidy:
     """Work out one trial's subsidy.
 
     A call may read from the cache at most the longest prompt that its trial had sent to that model.
@@ -30,23 +29,21 @@ def _subsidy(requests: list[Request], reach: Reach | None) -> Subsidy:
             continue
         own = sent.get(request.call.served, 0)
         if usage.cache_read > own:
-            least += min(_surcharges(request, usage, usage.cache_read - own, reach))
+            low, high = _surcharge(request, usage)
+            least += low * (usage.cache_read - own)
             surely_own = own - BLOCK_TOKENS if own >= LEAST_CACHED_TOKENS else 0
-            most += max(_surcharges(request, usage, usage.cache_read - surely_own, reach))
+            most += high * (usage.cache_read - surely_own)
         sent[request.call.served] = max(own, usage.prompt)
-    return round(least), math.ceil(most) if math.isfinite(most) else None
+    return round(least), math.ceil(round(most, 6)) if math.isfinite(most) else None
 
 
-def _surcharges(request: Request, usage: Usage, tokens: int, reach: Reach | None) -> list[float]:
-    """Return what the call may have cost more, had it paid for these tokens as input or as a cache write."""
-    call, cold = request.call, replace(usage, cache_read=usage.cache_read - tokens)
-    paid = reach.charge(usage, call.served, call.provider).cost if reach else None
-    if not reach or paid is None:
-        # No price list. But no token other than a cache read costs less than input, or a write twice that.
-        uncached = usage.total - usage.cache_read
-        bounded = uncached and request.cost.high is not None
-        return [0, 2 * tokens * (request.cost.high or 0) / uncached if bounded else math.inf]
-    as_input = reach.charge(replace(cold, input=usage.input + tokens), call.served, call.provider)
-    as_write = reach.charge(replace(cold, cache_write=usage.cache_write + tokens), call.served, call.provider)
-    charges = [as_input, as_write] if as_write.kind == "computed" else [as_input]
-    return [max((charge.cost or 0) - paid, 0) for charge in charges]
+def _surcharge(request: Request, usage: Usage) -> tuple[float, float]:
+    """Return the least and the most that a cached token would have cost more, as input or as a write."""
+    if rates := request.rates:
+        read = rates.input if rates.cache_read is None else rates.cache_read
+        as_input = max(rates.input - read, 0)
+        as_write = as_input if rates.cache_write is None else max(rates.cache_write - read, 0)
+        return min(as_input, as_write), max(as_input, as_write)
+    # No price list. But no token other than a cache read costs less than input, or a write twice that.
+    uncached = usage.total - usage.cache_read
+    return 0, 2 * request.cost.high / uncached if uncached and request.cost.high is not None else math.inf

@@ -5,22 +5,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from datetime import datetime
 from functools import cache, partial
+from operator import attrgetter
 from statistics import median
 from typing import cast
 
 from benchgate.meter import booking
 from benchgate.meter.ledger import Call, Doubt
-from benchgate.meter.pricing import Rates, Reach, Usage
+from benchgate.meter.pricing import Rates, Reach, Target, Usage
 from benchgate.results.figures import CostKind, Traffic
 from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults
 from benchgate.router import evidence
-from benchgate.router import records as router_records
+from benchgate.router.records import Reading
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 TIMELINE_POINTS = 200
 _BUCKETS = [item.name for item in fields(Usage)]
+_INPUT_RATE = attrgetter("input")
 _DOUBTS: dict[Doubt | None, str] = {
     "bill": "For {} the provider's bill and the price list disagree: the bill is less than half. "
     "The cost is a range between the two.",
@@ -35,7 +37,7 @@ def attach(
     by_trial: Mapping[str | None, list[Call]],
     strays: list[Call],
     reach: Reach,
-    records: Mapping[str, Json] | None,
+    records: Mapping[str, Reading] | None,
     decisions: Mapping[str, Json],
 ) -> None:
     """Give the arm and its trials their requests and costs. `strays` are the route's calls with no trial.
@@ -62,7 +64,7 @@ def attach(
         )
     else:
         arm.traffic |= _recorded_traffic(sent, len(loose), reach, records)
-        classifiers = Counter(records.get(call.id, {}).get("classifier") for call in calls)
+        classifiers = Counter(records[call.id].classifier for call in calls if call.id in records)
         arm.classifier = next((name for name, _ in classifiers.most_common() if name), None)
         arm.notes += _gaps(calls, len(loose), reach, records)
 
@@ -71,10 +73,10 @@ class _Join:
     """Makes each call a `Request`, by the router's record and decision."""
 
     def __init__(
-        self, reach: Reach, records: Mapping[str, Json] | None, decisions: Mapping[str, Json]
+        self, reach: Reach, records: Mapping[str, Reading] | None, decisions: Mapping[str, Json]
     ) -> None:
         self._reach, self._records, self._decisions = reach, records, decisions
-        self._passed_over, self._candidates = cache(partial(_passed_over, reach)), cache(reach.candidates)
+        self._passed_over, self._candidates = cache(partial(_passed_over, reach)), cache(self._priced)
 
     def request(self, call: Call) -> Request:
         record = (self._records or {}).get(call.id)
@@ -82,22 +84,26 @@ class _Join:
             proven = evidence.outcome(call, record, self._reach) if record else None
             if not proven:
                 call = _unproven(call)
-            elif any(getattr(call, name) != value for name, value in proven.items()):
+            elif attrgetter(*proven)(call) != tuple(proven.values()):
                 call = replace(call, **proven)
         recorded, decision = self._records is not None and bool(call.served), self._decisions.get(call.id)
         selected = str(decision["selected_model"]) if decision else None
         passed_over = self._passed_over(call.served, call.provider, selected) if recorded else None
-        decided = (
-            booking.decision_cost(self._reach, router_records.decision_usage(record)) if record else None
-        )
+        decided = booking.decision_cost(self._reach, record.decision) if record and record.decision else None
         cost = _cost(call, self._reach)
         return Request(call, cost, recorded, decision, passed_over, self._rates(call), decided or 0)
 
     def _rates(self, call: Call) -> Rates | None:
         targets = self._candidates(call.served, call.provider)
-        if not call.usage or not targets or not all(target.rates for target in targets):
+        if not call.usage or not targets:
             return None
-        return max((target.rates_for(call.usage.prompt) for target in targets), key=lambda rates: rates.input)
+        prompt = call.usage.prompt
+        return max([target.rates_for(prompt) for target in targets], key=_INPUT_RATE)
+
+    def _priced(self, model: str | None, provider: str | None) -> list[Target]:
+        """Return the targets that may have served a call, or none unless each has a price."""
+        targets = self._reach.candidates(model, provider)
+        return targets if all(target.rates for target in targets) else []
 
 
 def _attach_to_trial(outcome: Outcome, requests: list[Request], *, has_strays: bool) -> list[Request]:
@@ -116,7 +122,7 @@ def _total(requests: list[Request]) -> Cost:
 
 def _traffic(calls: list[Call]) -> Traffic:
     usages = [call.usage for call in calls if call.usage]
-    tokens = {name: sum(getattr(usage, name) for usage in usages) for name in _BUCKETS}
+    tokens = {name: sum(map(attrgetter(name), usages)) for name in _BUCKETS}
     if not tokens["cache_write_1h"]:
         del tokens["cache_write_1h"]
     prompt = tokens["input"] + tokens["cache_read"] + tokens["cache_write"]
@@ -132,7 +138,9 @@ def _traffic(calls: list[Call]) -> Traffic:
     }
 
 
-def _recorded_traffic(sent: list[Request], strays: int, reach: Reach, records: Mapping[str, Json]) -> Traffic:
+def _recorded_traffic(
+    sent: list[Request], strays: int, reach: Reach, records: Mapping[str, Reading]
+) -> Traffic:
     calls = [request.call for request in sent]
     served = Counter((call.provider, call.served) for call in calls if call.served)
     fallbacks = sum(n for (provider, model), n in served.items() if reach.is_fallback(model, provider))
@@ -144,18 +152,16 @@ def _recorded_traffic(sent: list[Request], strays: int, reach: Reach, records: M
             "requests": len(calls),
             "with_record": sum(call.id in records for call in calls),
             "with_trial": len(calls) - strays,
-            "with_equal_cost": sum(
-                call.cost == records[call.id]["charge"] for call in _charged(calls, records)
-            ),
+            "with_equal_cost": sum(call.cost == records[call.id].charge for call in _charged(calls, records)),
         },
     }
 
 
-def _charged(calls: list[Call], records: Mapping[str, Json]) -> list[Call]:
-    return [call for call in calls if call.id in records and records[call.id]["charge"] is not None]
+def _charged(calls: list[Call], records: Mapping[str, Reading]) -> list[Call]:
+    return [call for call in calls if call.id in records and records[call.id].charge is not None]
 
 
-def _gaps(calls: list[Call], strays: int, reach: Reach, records: Mapping[str, Json]) -> Iterator[str]:
+def _gaps(calls: list[Call], strays: int, reach: Reach, records: Mapping[str, Reading]) -> Iterator[str]:
     if doubtful := sum(call.open for call in calls):
         yield (
             f"{count(doubtful, 'request')} had no record, "
@@ -182,8 +188,8 @@ def _unproven(call: Call) -> Call:
     )
 
 
-def _prices_differ(call: Call, record: Json, reach: Reach) -> bool:
-    if call.kind != "computed" or not call.usage or (theirs := router_records.charge(record)) is None:
+def _prices_differ(call: Call, record: Reading, reach: Reach) -> bool:
+    if call.kind != "computed" or not call.usage or (theirs := record.sound_charge) is None:
         return False
     return reach.charge(call.usage, call.served, call.provider).cost != theirs
 

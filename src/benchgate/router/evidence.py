@@ -1,6 +1,7 @@
 """Hold the ledger against the router's records, while the run goes on and once more at its end."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -19,26 +20,26 @@ DECISION_POLLS = 3
 """How often a record is read again for the decision model's tokens, which land just after it."""
 
 
-def outcome(call: Call, record: Json, reach: Reach) -> Settlement | None:
+def outcome(call: Call, record: records.Reading, reach: Reach) -> Settlement | None:
     """Return how a record settles a call. None where it holds no usage of the provider's own."""
-    if not (usage := records.usage(record)):
+    if not (usage := record.usage):
         return None
-    model: str = record["model_id"]
-    provider: str | None = record["provider_id"]
+    model, provider = record.model, record.provider
     settled = booking.of_usage(
         call,
         reach,
         usage,
         model,
         provider,
-        billed_usd=records.billed_usd(record),
-        router_charge=records.charge(record),
-        decision=records.decision_usage(record),
+        billed_usd=record.billed_usd,
+        router_charge=record.sound_charge,
+        decision=record.decision,
     )
-    if not usage.total and call.kind == "unknown" and reach.may_have_dropped_a_hop(call.latency_ms):
+    if call.kind == "unknown" and not usage.total and reach.may_have_dropped_a_hop(call.latency_ms):
         return None  # the last hop refused for nothing, and says nothing of the one before
-    served = next((target.model for target in reach.matching(model, provider)), model)
-    return settled | {"served": served, "provider": provider}
+    targets = reach.matching(model, provider)
+    settled["served"], settled["provider"] = targets[0].model if targets else model, provider
+    return settled
 
 
 class Reconciler:
@@ -80,8 +81,8 @@ class Reconciler:
                 self._settle(waiting[record["request_id"]], record)
 
     def _settle(self, call: Call, record: Json) -> None:
-        reach = self._reach(call.job)
-        settled, decision = outcome(call, record, reach), records.decision_usage(record)
+        reach, reading = self._reach(call.job), records.reading(record)
+        settled, decision = outcome(call, reading, reach), reading.decision
         if call.kind == "released":  # the decision model was asked before the provider refused
             settled = {"cost": booking.decision_cost(reach, decision) or 0}
         elif not settled and not call.open and call.kind != "billed":  # the router had guessed its usage
@@ -114,7 +115,8 @@ class Reconciler:
                 entry = self._terms.route(self._routes[job]).entry
                 call = Call(job, phase, entry, cost, tokens, id=record["request_id"])
                 unproven: Settlement = {"kind": "released", "cost": 0} if failed else {"kind": "unknown"}
-                settled = outcome(replace(call, latency_ms=record["latency_ms"]), record, reach) or unproven
+                timed = replace(call, latency_ms=record["latency_ms"])
+                settled = outcome(timed, records.reading(record), reach) or unproven
                 self._ledger.observe(replace(call, **settled))
                 if self._terms.kind != "existing":
                     self._guard(job, record)
@@ -155,6 +157,15 @@ def keep(run: Run, terms: Routers) -> None:
         row["request_id"]: row for log in logs for row in records.decisions(log, ids)
     }
     files.write_lines(run.router / "decisions.jsonl", decided.values())
+
+
+def readings(run: Run, calls: Iterable[Call] = ()) -> dict[str, records.Reading]:
+    """Read the records in a run's folder, by request id. They share what they can with `calls`."""
+    known, result = {call.id: call for call in calls}, {}
+    for _, row in files.read_lines(run.router / "records.jsonl"):
+        call = known.get(row["request_id"])
+        result[call.id if call else row["request_id"]] = records.reading(row, call.usage if call else None)
+    return result
 
 
 def kept(run: Run, name: str) -> dict[str, Json]:

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import batched
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from benchgate.errors import BadInput
@@ -193,11 +194,48 @@ def _parsed(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def usage(record: Json) -> Usage | None:
-    """Return the provider's own count, or None where the router guessed or has none."""
+class Reading(NamedTuple):
+    """What a record says of a request's cost. A large run holds one for each call, so it is small."""
+
+    model: str
+    provider: str | None
+    usage: Usage | None
+    """The provider's own count. None where the router guessed or has none."""
+    billed_usd: float | None
+    """What the provider itself says that the request cost."""
+    charge: int | None
+    """The router's own sum."""
+    misread: bool
+    """Whether the router made that sum from other counts than the provider's."""
+    decision: Usage | None
+    classifier: str | None
+
+    @property
+    def sound_charge(self) -> int | None:
+        return None if self.misread else self.charge
+
+
+def reading(record: Json, booked: Usage | None = None) -> Reading:
+    """Read a record. Where its usage equals the `booked` one, it shares that object, to save memory."""
+    buckets, decided = _buckets(record), record.get("decision_tokens")
+    usage = _usage(record, buckets)
+    return Reading(
+        record["model_id"],
+        record["provider_id"],
+        booked if usage == booked else usage,
+        _billed_usd(record),
+        record["charge"],
+        usage is not buckets and usage != buckets,
+        Usage(**decided) if decided else None,
+        record.get("classifier"),
+    )
+
+
+def _usage(record: Json, buckets: Usage | None) -> Usage | None:
     if record["usage_origin"] not in ("provider_reported", "authoritative_receipt"):
         return None
-    raw, buckets = record.get("raw_usage") or {}, _buckets(record)
+    if not (raw := record.get("raw_usage")):
+        return buckets
     own = wire.usage_of(wire.protocol_of(raw), raw) if record["usage_origin"] == "provider_reported" else None
     if own and (not buckets or own.total > buckets.total or own.cache_read > buckets.cache_read):
         return own
@@ -208,10 +246,9 @@ def usage(record: Json) -> Usage | None:
 
 def _buckets(record: Json) -> Usage | None:
     """Return the router's reading of the usage, if it adds up."""
-    prompt, completion, read, written, reasoning = (
-        record[f"{name}_tokens"] or 0
-        for name in ("prompt", "completion", "cache_read", "cache_write", "reasoning")
-    )
+    prompt, completion = record["prompt_tokens"] or 0, record["completion_tokens"] or 0
+    read, written = record["cache_read_tokens"] or 0, record["cache_write_tokens"] or 0
+    reasoning = record["reasoning_tokens"] or 0
     result = Usage(prompt - read - written, read, written, completion - reasoning, reasoning)
     agree = record["uncached_input_tokens"] in (None, result.input) and record["output_tokens"] in (
         None,
@@ -221,21 +258,10 @@ def _buckets(record: Json) -> Usage | None:
     return result if agree and min(result.input, result.output) >= 0 and (prompt or is_free) else None
 
 
-def billed_usd(record: Json) -> float | None:
-    """Return what the provider itself says that the request cost."""
+def _billed_usd(record: Json) -> float | None:
     if record["usage_origin"] == "authoritative_receipt":
         return 0 if record["charge_status"] == "not_charged" else money.usd(record["charge"])
     return record.get("billed_usd")
-
-
-def charge(record: Json) -> int | None:
-    """Return the router's own sum, unless it misread the usage."""
-    return record["charge"] if usage(record) == _buckets(record) else None
-
-
-def decision_usage(record: Json) -> Usage | None:
-    tokens = record.get("decision_tokens")
-    return Usage(**tokens) if tokens else None
 
 
 def decisions(log: Path, ids: Collection[str]) -> list[Json]:

@@ -92,11 +92,12 @@ def parse(raw: bytes) -> Any:
     ):
         limits = f"{MAX_JSON_CONTAINERS:,} objects and arrays or {MAX_JSON_VALUES:,} values"
         raise ValueError(f"it is past the limit of {limits}")
-    with suppress(ValueError):
+    try:
         return from_json(raw)  # which has the same limit on depth
-    with suppress(RecursionError):
-        if not _is_too_deep(data := json.loads(raw)):
-            return data
+    except ValueError:
+        with suppress(RecursionError):
+            if not _is_too_deep(data := json.loads(raw)):
+                return data
     raise ValueError(f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
 
 
