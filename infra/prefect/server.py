@@ -133,7 +133,8 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
             raise BadInput(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
             ) from None
-        command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
+        prefect = f"{processes.COLLECT_LESS}; import prefect.cli; prefect.cli.app()"
+        command = [sys.executable, "-c", prefect, "server", "start", "--host", host, "--port", str(port)]
         env = settings(api_url) | _SERVER | _own_pages_only(api_url, extra) | extra
         launch = functools.partial(processes.Child, command, env=env, log=log, grace=8)
         children, closing = [launch()], threading.Event()

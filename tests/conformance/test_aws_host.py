@@ -73,7 +73,7 @@ def host_of(run):
     return [entry for entry in journal.entries(run) if entry.kind == "instance"][-1].id
 
 
-def test_a_whole_run_needs_the_printed_policy_alone_and_leaves_nothing(bench, moto, prefect):
+def test_a_whole_run_needs_the_printed_policy_alone_and_leaves_nothing(bench, warmed, moto, prefect):
     pairs = json.dumps({"OPENAI_API_KEY": PROVIDER_KEY})
     moto.admin("secretsmanager").create_secret(Name="pairs", SecretString=pairs)
     credentials = {"PROVIDER_KEY": "aws-secret:pairs?key=OPENAI_API_KEY"}

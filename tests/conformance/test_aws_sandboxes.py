@@ -68,7 +68,7 @@ def launches(moto):
     return [call for call in moto.calls if call.action == "RunInstances"]
 
 
-def test_a_canary_comes_and_goes_before_the_scored_job(bench, moto, prefect):
+def test_a_canary_comes_and_goes_before_the_scored_job(bench, warmed, moto, prefect):
     near, port, carried = processes.free_port(), processes.free_port(), []
     tunnel, _ = forward(("127.0.0.1", near), ("127.0.0.1", port), lambda: not carried.append(1))
     meter = {"port": port, "url": f"http://127.0.0.1:{near}"}
@@ -106,7 +106,7 @@ def test_a_canary_comes_and_goes_before_the_scored_job(bench, moto, prefect):
     assert rule.at < rule.removed_at and moto.inventory() == moto.before
 
 
-def test_no_trial_runs_on_an_instance_that_has_no_deadline(bench, moto):
+def test_no_trial_runs_on_an_instance_that_has_no_deadline(bench, warmed, moto):
     moto.machines.runs_user_data = False
     plan = planned(bench, moto)
     with opened(new_run(bench), plan) as session, pytest.raises(Halt, match="has not armed its deadline"):

@@ -10,7 +10,7 @@ from benchgate.infra import plans
 from benchgate.quant import data, synthetic
 from benchgate.simulator import tasks
 from support import documented
-from support.bench import ROOT, cli
+from support.bench import ROOT, cli, copy_examples
 from support.hooks import listening
 
 ELSEWHERE = {
@@ -52,8 +52,8 @@ def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
     monkeypatch.setenv("BENCHGATE_HOME", str(here / "home"))  # `status` and `aws status` read every known run
     for name in ("OPENAI_API_KEY", "BITROUTER_API_KEY"):
         monkeypatch.setenv(name, "a-value-that-is-in-no-file")
-    for name in ("examples", "deployments"):
-        shutil.copytree(ROOT / name, here / name, ignore=shutil.ignore_patterns("runs"))
+    copy_examples(here / "examples", bench.harbor)
+    shutil.copytree(ROOT / "deployments", here / "deployments", ignore=shutil.ignore_patterns("runs"))
     bench.output.mkdir()
     (here / "examples/runs").symlink_to(bench.output)
     chosen = [
@@ -87,11 +87,10 @@ def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
     for line in (line for line in lines if not line.startswith("benchgate run ")):
         typed = re.sub(r"RUN|20261225-120000-3f9a1c", quant if " quant " in line else harbor, line)
         typed = re.sub(r"DIGEST|(?<=--revoke )\w+", nightly, typed).replace("2027-03-31", "2999-03-31")
-        for written in (
-            *here.glob(f"{harbor}.*"),
-            *here.glob("benchgate.yaml" * line.startswith("benchgate init") or "-"),
-        ):
+        for written in here.glob(f"{harbor}.*"):
             written.unlink()
+        if line.startswith("benchgate init"):
+            (here / "benchgate.yaml").unlink()
         result = cli(*shlex.split(typed)[1:])
         shutil.copy(bench.path, here / "benchgate.yaml")
         code, said = matching(REFUSED, line) or (0, "")

@@ -144,7 +144,7 @@ def test_a_real_models_tokens_are_counted_as_its_server_counts_them(llama, tmp_p
 
 
 @pytest.mark.parametrize("where", sorted({environment(), "docker"}))
-def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, where):
+def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, warm_harbor, where):
     def terminus(model, body):
         asked = re.search(r"What is (\d+) plus (\d+)", json.dumps(body))
         command = f"echo FINAL ANSWER: $(({asked[1]} + {asked[2]}))" if asked else "echo Paris"
@@ -155,6 +155,7 @@ def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, wher
         provider.records.touch()
         provider.answer = terminus
         sandbox = {"environment": where} | ({"image": tasks.IMAGE} if where == "docker" else {})
+        sandbox |= {"command": warm_harbor} if warm_harbor else {}
         profile = {"harness": "terminus-2", "temperature": 0.25, "max_turns": 3}
         cell = {"backend": "sandbox", "sandbox": sandbox, "profile": profile}
         matrix = Matrix(tmp_path, provider).spec(1, cells={"agent": cell})

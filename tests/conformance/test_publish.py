@@ -4,6 +4,7 @@ No Hub can be reached, so a wrapper stands in for `harbor upload` and for nothin
 """
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,11 +33,11 @@ def test_the_real_harbor_accepts_our_upload_arguments(tmp_path):
 
 
 @pytest.fixture
-def hub(bench, monkeypatch):
+def hub(bench, monkeypatch, warm_harbor):
     monkeypatch.setenv("ROUTER_KEY", KEY)
     (received := bench.folder / "hub").mkdir()
     (wrapper := bench.folder / "harbor").write_text(
-        f'#!/bin/sh\n[ "$1" = upload ] || exec {HARBOR} "$@"\ncd '
+        f'#!/bin/sh\n[ "$1" = upload ] || exec {shlex.join(warm_harbor or [str(HARBOR)])} "$@"\ncd '
         f'"{received}"; echo "$@" >> arguments; cp -r "$2" .\n'
         'echo "View at http://127.0.0.1/jobs/1"; [ ! -e partial ]\n'
     )
@@ -95,7 +96,7 @@ def test_an_upload_is_audited_approved_and_bound_to_its_bytes(bench, prefect, hu
     assert cli("publish", run.id, "--accepted", "somewhere").code == 2
 
 
-def test_one_cells_failure_does_not_lose_the_others_and_history_shows_both_runs(bench, prefect):
+def test_one_cells_failure_does_not_lose_the_others_and_history_shows_both_runs(bench, warmed, prefect):
     agents = [
         {"name": "terminus-2", "protocol": protocol, "kwargs": {"record_terminal_session": False}}
         for protocol in ("messages", "chat")

@@ -2,13 +2,12 @@
 
 import re
 import shlex
-import shutil
 
 import pytest
 
-from support.bench import ROOT, cli
+from support.bench import ROOT, cli, copy_examples
 
-pytestmark = pytest.mark.usefixtures("prefect", "warmed")
+pytestmark = pytest.mark.usefixtures("prefect")
 
 
 def words(text):
@@ -16,8 +15,8 @@ def words(text):
     return re.sub(r"\S*[\d/]\S*", "#", " ".join(text.split()))
 
 
-def test_the_tutorial_prints_what_it_shows(tmp_path):
-    here = shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("runs"))
+def test_the_tutorial_prints_what_it_shows(tmp_path, warm_harbor):
+    here = copy_examples(tmp_path / "examples", warm_harbor)
     steps = re.findall(
         r"(?s)```console\n\$ benchgate (.*?)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text()
     )

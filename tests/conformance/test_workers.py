@@ -1,6 +1,7 @@
 """Sweeps over two workers, with PostgreSQL behind the server."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -17,6 +18,8 @@ from support import postgres
 from support.bench import Bench
 from support.served import serving
 
+SWEEPS = 10 if os.environ.get("EVERY_STEP") else 4
+
 
 class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -25,12 +28,13 @@ class Hook(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider):
+def test_two_workers_run_queued_sweeps_each_exactly_once(tmp_path, provider, warm_harbor):
     hook = HTTPServer(("127.0.0.1", 0), Hook)
     hook.heard = []
     threading.Thread(target=hook.serve_forever, daemon=True).start()
-    benches = [Bench(tmp_path / f"sweep-{n}", provider) for n in range(10)]
+    benches = [Bench(tmp_path / f"sweep-{n}", provider) for n in range(SWEEPS)]
     for n, bench in enumerate(benches):
+        bench.harbor = warm_harbor
         bench.spec(TASKS[n : n + 1], notify="custom-webhook/team")
         standing.grant(bench.plan(), runs=5, total=10_000_000, until=date.max, approver="the test")
 
@@ -71,11 +75,10 @@ def test_two_workers_run_ten_queued_sweeps_each_exactly_once(tmp_path, provider)
                     worker.stop()
     hook.shutdown()
 
-    assert [[len(approval.history(run)) for run in registry.under(bench.output)] for bench in benches] == [
-        [1]
-    ] * 10
+    approvals = [[len(approval.history(run)) for run in registry.under(bench.output)] for bench in benches]
+    assert approvals == [[1]] * SWEEPS
     requests = Counter(seen.session for seen in provider.trial_requests)
-    assert sorted(requests.values()) == sorted(3 if task.first_try else 2 for task in TASKS[:10])
+    assert sorted(requests.values()) == sorted(3 if task.first_try else 2 for task in TASKS[:SWEEPS])
     assert all("Smoke passed" in worker.log.read_text() for worker in workers)
     assert hook.heard == []  # under a standing approval, a run with no news sends nothing
     assert not (tmp_path / "home/prefect/prefect.db").exists()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -173,6 +174,15 @@ class Bench:
         """Each finished trial's folder, with a hash of all its bytes."""
         trials = self.last.jobs.glob("*/*/")
         return {trial: files.tree_digest(trial) for trial in trials if harbor_jobs.finished(trial)}
+
+
+def copy_examples(folder, harbor):
+    """Copy the examples as a user would. Those that run Harbor get this command for it."""
+    shutil.copytree(ROOT / "examples", folder, ignore=shutil.ignore_patterns("runs"))
+    for path in folder.glob("*.yaml") if harbor else ():
+        if "dataset" in yaml.safe_load(text := path.read_text()):
+            path.write_text(f"{text}harbor: {json.dumps({'command': harbor})}\n")
+    return folder
 
 
 def texts(plan):

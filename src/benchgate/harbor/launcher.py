@@ -25,16 +25,13 @@ GRACE_SECONDS = 20
 
 
 _START = (
-    "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze); "
-    "import signal; from harbor.cli import jobs; "
+    f"{processes.COLLECT_LESS}; import signal; from harbor.cli import jobs; "
     "jobs._handle_sigterm = lambda *_: "
     f"(signal.alarm({GRACE_SECONDS}), signal.raise_signal(signal.SIGINT)); "
     "from harbor.cli.main import app; app(prog_name='harbor')"
 )
 """On SIGTERM, Harbor raises KeyboardInterrupt wherever it is, which can leave its event loop waiting for
-ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long.
-
-Collecting garbage less often, and not at exit, saves seconds of each launch."""
+ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long."""
 
 
 def command(harbor: Launcher) -> list[str]:

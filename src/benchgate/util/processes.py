@@ -17,6 +17,8 @@ from pathlib import Path
 from benchgate.errors import BadInput
 from benchgate.util import files, secrets
 
+COLLECT_LESS = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)"
+"""For a Python child. Collecting garbage less often, and not at exit, saves seconds of its imports."""
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "BITROUTER_NO_UPDATE_CHECK": "1",
