@@ -7,8 +7,11 @@ import pytest
 from benchgate import api
 from benchgate.harbor import jobconfig
 from benchgate.operations import sources
+from benchgate.router import config, reach
 from benchgate.trajectories import losses
-from support import jobs
+from support import jobs, top50
+from support.bench import cli
+from support.configs import lock
 
 
 def evidence(folder, passes, requests, price):
@@ -87,10 +90,47 @@ def test_an_errored_trial_keeps_its_reward_unless_errors_are_zeroed(tmp_path):
     )
 
 
+def test_a_job_with_no_trajectory_says_so_and_passes_the_audit(tmp_path):
+    job = jobs.job(tmp_path / "job", {"sort": 0})
+    (trial,) = cli("explain", job, "sort", "--json").json["views"][0]["trials"]
+    assert trial["unknown"] == ["agent/trajectory.json is not there."]
+    assert cli("audit", job).code == 0
+
+
+def test_a_job_config_that_breaks_three_rules_fails_the_checklist(tmp_path):
+    dataset = {"name": "terminal-bench", "version": "2.0", "n_tasks": 5}
+    (path := tmp_path / "job.json").write_text(json.dumps({"timeout_multiplier": 2, "datasets": [dataset]}))
+    result = cli("checklist", path, "--json")
+    failing = {item["name"] for item in result.json["items"] if item["result"] == "fail"}
+    assert (result.code, failing) == (4, {"attempts", "timeouts", "task count"})
+    assert "closed" in result.json["warnings"][0]
+
+
+def test_a_whole_top50_result_that_its_runner_did_not_certify_is_not_rankable(tmp_path):
+    (path := tmp_path / "submission.json").write_text(json.dumps(top50.submission(bugs=(), rankable=False)))
+    figures = api.report(path)
+    assert (figures["completed"], figures["claimed_bugs"], figures["rankable"]) == (50, 0, False)
+
+
+def test_a_subscription_is_reached_by_a_login_and_a_catalog_provider_by_its_usual_key(tmp_path):
+    main = {
+        "providers": {"openai-codex": {}, "bitrouter": {}},
+        "presets": {"auto": {"model": "openai-codex:large", "policy": "auto"}},
+    }
+    (tmp_path / "bitrouter.yaml").write_text(json.dumps(main))
+    tiers = {"strong": "openai-codex:large", "economy": "bitrouter:lab/small"}
+    (tmp_path / "policy-lock.yaml").write_text(json.dumps(lock(tiers)))
+    targets = reach.of_config(config.load(tmp_path / "bitrouter.yaml"), "bitrouter/auto").targets
+    assert {target.name: target.credential for target in targets} == {
+        "openai-codex:large": "login:openai-codex",
+        "bitrouter:lab/small": "ambient:BITROUTER_API_KEY",
+    }
+
+
 def test_an_old_job_config_is_read_in_todays_form(tmp_path):
     old = {"orchestrator": {"type": "local", "n_concurrent_trials": 16, "retry": {"max_retries": 3}}}
     (path := tmp_path / "job.json").write_text(
         json.dumps(old | {"datasets": [{"name": "bench", "version": "2.0"}]})
     )
-    config, _ = jobconfig.read(path, None)
-    assert (config["n_concurrent_trials"], config["retry"]["max_retries"]) == (16, 3)
+    read, _ = jobconfig.read(path, None)
+    assert (read["n_concurrent_trials"], read["retry"]["max_retries"]) == (16, 3)
