@@ -14,6 +14,8 @@ import yaml
 
 from benchgate.benchmark import hand_over, planning
 from benchgate.errors import BadInput
+from benchgate.lifecycle import finish_run
+from benchgate.operations import sources
 from benchgate.operations.specs import load
 from benchgate.router import config
 from benchgate.simulator import tasks
@@ -125,6 +127,18 @@ def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(b
     )
     subprocess.run(["sh", "-ec", undo], check=True)
     assert file.read_text() == original and not (bench.folder / "policy-lock.yaml").exists()
+
+
+def test_a_config_is_withdrawn_when_the_run_no_longer_recommends_it(bench):
+    spec(bench, escalate_after=[3])
+    run = played.approve(bench, "run")
+    hand_over.write(run, [{"name": "small-first-3", "cost": {"per_task_usd": 0.01}, "tasks": 2}])
+    assert run.ship.is_dir()
+
+    figures, _ = finish_run.record(run, sources.of_run(run), sources.of_run)
+
+    assert figures["recommendation"]["action"] != "ship"
+    assert (run.ship.exists(), hand_over.written(run)) == (False, {})
 
 
 def test_the_example_plans_with_no_key():

@@ -81,6 +81,12 @@ class Accepted(Event):
     kind: Literal["accepted"] = "accepted"
 
 
+class HandOverWithdrawn(Event):
+    """Later trials changed the recommendation, so the config that had been handed over was removed."""
+
+    kind: Literal["hand-over-withdrawn"] = "hand-over-withdrawn"
+
+
 class HandedOver(Event):
     """The config of the route to ship was written and checked, or could not be."""
 

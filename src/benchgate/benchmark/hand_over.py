@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from benchgate.benchmark.events import HandedOver
+from benchgate.benchmark.events import HandedOver, HandOverWithdrawn
 from benchgate.benchmark.terms import HarborNotes, HarborTerms
 from benchgate.errors import BadInput
 from benchgate.results.figures import RouteFigures
@@ -25,7 +25,8 @@ WATCH_HEADROOM = 2
 
 def written(run: Run) -> dict[str, HandOver]:
     """Return the hand-over that the run's folder holds, by its route."""
-    if not (event := run.events.last(HandedOver)):
+    events = run.events.of(HandedOver, HandOverWithdrawn)
+    if not events or not isinstance(event := events[-1], HandedOver):
         return {}
     return {event.route: HandOver(str(run.ship / CONFIG_NAME) if event.is_written else None, event.text)}
 
@@ -46,6 +47,12 @@ def write(run: Run, figures: list[RouteFigures]) -> HandOver:
         event = HandedOver(route=name, is_written=False, text=f"No config is handed over: {error}.")
     run.events.append(event)
     return written(run)[name]
+
+
+def withdraw(run: Run) -> None:
+    """Remove the config of a route that is no longer the one to ship, so that nobody applies it."""
+    shutil.rmtree(run.ship, ignore_errors=True)
+    run.events.append(HandOverWithdrawn(text="The recommendation changed, so ship/ was removed."))
 
 
 def _write(run: Run, name: str, usd_a_night: float) -> None:

@@ -44,6 +44,7 @@ def of(run: Run) -> Study:
         tasks_per_month=notes.tasks_per_month,
         task_labels=notes.task_labels,
         handed_over=hand_over.written(run),
+        withdraw_hand_over=partial(hand_over.withdraw, run),
         hand_over=partial(hand_over.write, run)
         if terms.routers.kind == "local" and not reused_by(plan)
         else None,

@@ -52,7 +52,10 @@ def record(
 
 def _hand_over(study: Study, figures: Report) -> None:
     advice = figures["recommendation"]
-    if study.hand_over and advice and advice["action"] == "ship" and advice["route"] not in study.handed_over:
+    if not advice or advice["action"] != "ship":
+        if study.handed_over and study.withdraw_hand_over:
+            study.withdraw_hand_over()
+    elif study.hand_over and advice["route"] not in study.handed_over:
         handed = study.hand_over([route for route in figures["routes"] if route["name"] == advice["route"]])
         figures["recommendation"] = recommendation.with_config(advice, handed)
 

@@ -308,6 +308,7 @@ class Study:
     handed_over: dict[str, HandOver] = field(default_factory=dict)
     hand_over: Callable[[list[RouteFigures]], HandOver] | None = None
     """Writes the config of the route with these figures into the run's folder."""
+    withdraw_hand_over: Callable[[], None] | None = None
 
 
 type Collect = Callable[["Run"], Study]
