@@ -30,14 +30,14 @@ def publish(
         share_users: Users to share it with.
         redact: Upload a copy without the secrets that the audit finds.
     """
-    found, to = (
+    finished, to = (
         registry.find(run),
         Publish(visibility=visibility, org=org, share=share or [], share_users=share_users or []),
     )
-    resolve = partial(upload.plan, found, to, redact=redact)
+    resolve = partial(upload.plan, finished, to, redact=redact)
     plan = publishing.audit(resolve)
     with prefect_gate.passed(
-        found, plan, resolve, in_advance=partial(upload.already_approved_by, found)
+        finished, plan, resolve, in_advance=partial(upload.already_approved_by, finished)
     ) as approval:
         publishing.send(approval)
     return "The upload is complete. It is not an official result."

@@ -60,17 +60,20 @@ def resume(
         tokens: A new limit on tokens, for unpriced models.
         rerun_faults: Refused: the benchmark cannot repeat an episode.
     """
-    found = registry.find(run)
-    resolve = partial(plans.for_resume, found, ceiling_usd, requests, tokens, rerun_faults)
+    stopped = registry.find(run)
+    resolve = partial(plans.for_resume, stopped, ceiling_usd, requests, tokens, rerun_faults)
     if not (plan := _inspect(resolve)).trials:
-        return f"Nothing remains of run {found.id}."
-    with prefect_gate.passed(found, plan, resolve) as approval, supervision.supervised(approval) as execution:
+        return f"Nothing remains of run {stopped.id}."
+    with (
+        prefect_gate.passed(stopped, plan, resolve) as approval,
+        supervision.supervised(approval) as execution,
+    ):
         with supervision.spending(execution):
             session = top50.prepare(execution)
             top50.episodes(session)
             top50.validate(session)
         gated.finish(execution)
-    return f"The report is {found.report / 'report.html'}"
+    return f"The report is {stopped.report / 'report.html'}"
 
 
 @workflow("benchgate-top50-publish")
@@ -81,9 +84,9 @@ def publish(run: str, options: upload.Options | None = None) -> str:
         run: The run's folder or id.
         options: The token's source, and whether this is a test or a repeat.
     """
-    found = registry.find(run)
-    resolve = partial(upload.plan, found, options or upload.Options())
-    with prefect_gate.passed(found, publishing.audit(resolve), resolve) as approval:
+    finished = registry.find(run)
+    resolve = partial(upload.plan, finished, options or upload.Options())
+    with prefect_gate.passed(finished, publishing.audit(resolve), resolve) as approval:
         top50.send(approval)
     return "The upload is queued. It is not scored yet."
 

@@ -64,11 +64,11 @@ def _announced(cloud: Cloud, run: Run, id: str, stop_signal: StopSignal) -> str:
     console, limit = run.log("aws-console"), time.monotonic() + BOOT_SECONDS
     while time.monotonic() < limit:
         stop_signal.check()
-        found = cloud.instance(id) or {"State": {"Name": "pending"}}
-        if found["State"]["Name"] not in ("pending", "running"):
-            reason = found.get("StateReason", {}).get("Message") or "no reason given"
+        instance = cloud.instance(id) or {"State": {"Name": "pending"}}
+        if instance["State"]["Name"] not in ("pending", "running"):
+            reason = instance.get("StateReason", {}).get("Message") or "no reason given"
             raise BenchgateError(f"The host {id} ended while it was starting: {reason}.")
-        if found["State"]["Name"] == "running":
+        if instance["State"]["Name"] == "running":
             message = cloud.ec2.get_console_output(InstanceId=id, Latest=True).get("Output") or ""
             files.write_text(console, bootstrap.without_certificate(message))
             if certificate := bootstrap.certificate(message):

@@ -122,8 +122,8 @@ def _reused(cloud: Cloud, id: str) -> Json:
     return result
 
 
-def _kept(found: Json, digest: str) -> Kept:
-    tags, id = tags_of(found), found["InstanceId"]
+def _kept(instance: Json, digest: str) -> Kept:
+    tags, id = tags_of(instance), instance["InstanceId"]
     if tags[HOST_TAG] != digest:
         raise BadInput(
             f"`{HOST}.reuse`: {id} has another release, routing config, set of routes or secrets, or kind of "
@@ -134,8 +134,8 @@ def _kept(found: Json, digest: str) -> Kept:
     return Kept(instance=id, run=tags[RUN_TAG], deadline=tags[DEADLINE_TAG])
 
 
-def _disk_of(cloud: Cloud, found: Json) -> int:
-    disks = cloud.listed("describe_volumes", "Volumes", {"attachment.instance-id": [found["InstanceId"]]})
+def _disk_of(cloud: Cloud, instance: Json) -> int:
+    disks = cloud.listed("describe_volumes", "Volumes", {"attachment.instance-id": [instance["InstanceId"]]})
     return sum(disk["Size"] for disk in disks)
 
 
@@ -317,7 +317,9 @@ def _group_problems(cloud: Cloud, options: Json, place: survey.Network, notes: N
     sharing = cloud.instances(
         {"instance.group-id": wanted[:1], "instance-state-name": ["pending", "running"]}
     )
-    if others := [found["InstanceId"] for found in sharing if tags_of(found).get(NAME_TAG) != SANDBOX]:
+    if others := [
+        instance["InstanceId"] for instance in sharing if tags_of(instance).get(NAME_TAG) != SANDBOX
+    ]:
         notes.warnings.append(f"The temporary rule also opens {some(others)}, which {wanted[0]} holds too.")
     return [f"There is no security group {group} in {place.vpc}." for group in wanted if group not in usable]
 

@@ -177,8 +177,8 @@ def keep_access(cloud: Cloud, run: Run, id: str, certificate: str, token: str) -
 
 
 def read_access(cloud: Cloud, id: str) -> tuple[str, str]:
-    found = cloud.client("ssm").get_parameter(Name=ACCESS_PARAMETERS + id, WithDecryption=True)
-    held = json.loads(found["Parameter"]["Value"])
+    reply = cloud.client("ssm").get_parameter(Name=ACCESS_PARAMETERS + id, WithDecryption=True)
+    held = json.loads(reply["Parameter"]["Value"])
     return held["certificate"], held["token"]
 
 
@@ -229,7 +229,7 @@ def _equal_rule(cloud: Cloud, group: str, wanted: Rule) -> Json:
     return result[0]
 
 
-def _is_equal(found: Json, wanted: Rule) -> bool:
-    source = found.get("CidrIpv4") or found.get("ReferencedGroupInfo", {}).get("GroupId")
-    shape = (source, found["IpProtocol"], found.get("FromPort"), found.get("ToPort"))
+def _is_equal(existing: Json, wanted: Rule) -> bool:
+    source = existing.get("CidrIpv4") or existing.get("ReferencedGroupInfo", {}).get("GroupId")
+    shape = (source, existing["IpProtocol"], existing.get("FromPort"), existing.get("ToPort"))
     return shape == (wanted.source, "tcp", wanted.port, wanted.port)

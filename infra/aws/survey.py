@@ -51,17 +51,17 @@ def _route_table(tables: list[Json], subnet: str) -> Json:
 
 
 def network(cloud: Cloud, subnet: str, *, addresses: int) -> Network:
-    if not (found := cloud.listed("describe_subnets", "Subnets", {"subnet-id": [subnet]})):
+    if not (subnets := cloud.listed("describe_subnets", "Subnets", {"subnet-id": [subnet]})):
         raise BadInput(f"There is no subnet {subnet} in {cloud.region}.")
-    if found[0]["AvailableIpAddressCount"] < addresses:
+    if subnets[0]["AvailableIpAddressCount"] < addresses:
         raise BadInput(f"{subnet} has fewer than the {addresses} free addresses that this run needs.")
-    vpc = {"vpc-id": [found[0]["VpcId"]]}
+    vpc = {"vpc-id": [subnets[0]["VpcId"]]}
     table = _route_table(cloud.listed("describe_route_tables", "RouteTables", vpc), subnet)
     routes = table.get("Routes", [])
     out = [
         r for r in routes if r.get("DestinationCidrBlock") == "0.0.0.0/0" and r.get("State") != "blackhole"
     ]
-    place = found[0]["VpcId"], found[0]["CidrBlock"]
+    place = subnets[0]["VpcId"], subnets[0]["CidrBlock"]
     if out:
         return Network(*place, GATEWAY if str(out[0].get("GatewayId")).startswith("igw-") else NAT)
     services = frozenset(
@@ -147,9 +147,9 @@ def quota(cloud: Cloud, wanted: list[str], run_id: str | None) -> str:
     if not (which := _quota_of(wanted[0])):
         raise BadInput(f"benchgate does not know the quota that bounds {wanted[0]}. Choose another type.")
     running = [
-        found["InstanceType"]
-        for found in cloud.instances({"instance-state-name": ["pending", "running"]})
-        if not found.get("InstanceLifecycle") and tags_of(found).get(RUN_TAG, "") != run_id
+        instance["InstanceType"]
+        for instance in cloud.instances({"instance-state-name": ["pending", "running"]})
+        if not instance.get("InstanceLifecycle") and tags_of(instance).get(RUN_TAG, "") != run_id
     ]
     types = {name for name in (*wanted, *running) if _quota_of(name) == which}
     cpus = {name: _described(cloud, name)["VCpuInfo"]["DefaultVCpus"] for name in types}
@@ -164,10 +164,10 @@ def quota(cloud: Cloud, wanted: list[str], run_id: str | None) -> str:
 def _listed_price(cloud: Cloud, setting: str, **product: str) -> float:
     terms = {"regionCode": cloud.region, **product}
     filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
-    found = cloud.client("pricing", "us-east-1").get_products(ServiceCode="AmazonEC2", Filters=filters)
+    reply = cloud.client("pricing", "us-east-1").get_products(ServiceCode="AmazonEC2", Filters=filters)
     prices = [
         float(dig(dimension, "pricePerUnit", "USD") or 0)
-        for item in found["PriceList"]
+        for item in reply["PriceList"]
         for offer in (dig(json.loads(item), "terms", "OnDemand") or {}).values()
         for dimension in offer["priceDimensions"].values()
     ]
@@ -244,7 +244,7 @@ def _denied(cloud: Cloud, principal: str, grants: Iterable[Grant]) -> list[str]:
         results = iam.simulate_principal_policy(
             PolicySourceArn=arn, ActionNames=[action], ResourceArns=[resource], ContextEntries=context
         )["EvaluationResults"]
-        denied |= {action for found in results if found["EvalDecision"] != "allowed"}
+        denied |= {action for evaluation in results if evaluation["EvalDecision"] != "allowed"}
     return sorted(denied)
 
 

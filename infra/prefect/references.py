@@ -115,10 +115,10 @@ def _from_aws(service: str, location: str) -> str:
     try:
         session = cloud.session(region, identity.get("profile"), identity.get("role_arn"))
         if (expected := identity.get("account")) and (
-            found := session.client("sts").get_caller_identity()["Account"]
+            actual := session.client("sts").get_caller_identity()["Account"]
         ) != expected:
             raise BadInput(
-                f"These AWS credentials are for account {found}, but the block expects {expected}."
+                f"These AWS credentials are for account {actual}, but the block expects {expected}."
             )
         if service == "ssm":
             text = session.client("ssm").get_parameter(Name=name, WithDecryption=True)["Parameter"]["Value"]

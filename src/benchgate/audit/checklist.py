@@ -60,12 +60,12 @@ def load(name: str | None, config: Json) -> Rules:
     """Load rules by name or path; with neither, the shipped ones for the job's dataset."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
     if name is None:
-        found = (
+        matching = (
             rules
             for key in shipped
             if (rules := load(key, config)).dataset == dig(config, "datasets", 0, "name")
         )
-        if rules_found := next(found, None):
+        if rules_found := next(matching, None):
             return rules_found
         raise BadInput(
             "No rules are known for this dataset. Name a rules file, "

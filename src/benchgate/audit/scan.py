@@ -115,8 +115,8 @@ class Scanner:
             for _, regex in self._each:
                 data = regex.sub(REDACTED, data)
         for view, encode in list(_views(data))[1:]:
-            for found in {match.group() for match in self._any.finditer(view)}:
-                data = data.replace(encode(found), encode(REDACTED))
+            for value in {match.group() for match in self._any.finditer(view)}:
+                data = data.replace(encode(value), encode(REDACTED))
         return data
 
     def folder(self, root: Path) -> Scan:

@@ -67,11 +67,11 @@ def of_run(run: Run, route: str, cell: Cell) -> Earlier:
     terms, arms = terms_of(run), study.of(run).arms
     names = list(dict.fromkeys(arm.name for arm in arms))
     route = names[0] if not route and len(names) == 1 else route
-    if not (found := [arm for arm in arms if arm.name == route]):
+    if not (named := [arm for arm in arms if arm.name == route]):
         raise BadInput(
             f"`from`: name one of the routes of {run.id} as RUN/ROUTE: {some(names)}.{suggest(route, names)}"
         )
-    arm = next((arm for arm in found if arm.group == cell.name), found[0])
+    arm = next((arm for arm in named if arm.group == cell.name), named[0])
     if arm.reused:
         raise BadInput(f"`from`: {run.id} did not run {route} itself. Name {arm.reused['source']}.")
     return Earlier(run.folder, arm, terms)

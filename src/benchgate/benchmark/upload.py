@@ -238,11 +238,11 @@ def _stage(run: Run, upload: Upload, job: str, copy: Path) -> list[str]:
         findings = checks.judged(findings, copy, scanner, home=run.folder)
         return [finding for finding in findings if finding.level in ("own", "credential")]
 
-    found = secret(scan.findings)
-    changed = sorted({finding.file for finding in found if finding.redactable}) if upload.redact else []
+    leaks = secret(scan.findings)
+    changed = sorted({finding.file for finding in leaks if finding.redactable}) if upload.redact else []
     for name in changed:
         (copy / name).write_bytes(scanner.redact((copy / name).read_bytes()))
-    if blocking := secret(scanner.folder(copy).findings) if changed else found:
+    if blocking := secret(scanner.folder(copy).findings) if changed else leaks:
         raise GuardStop(
             f"The copy of {job} still holds a secret, so nothing was uploaded:{describe(blocking)}"
         )

@@ -126,8 +126,8 @@ def status(
     if spec:
         scopes, settled = planning.scopes(plans.load(spec)), False
     else:
-        used = [(own, found) for own in reversed(local) if (found := leftovers.scopes_of(own))]
-        scopes = [scope for _, found in used for scope in found]
+        used = [(own, own_scopes) for own in reversed(local) if (own_scopes := leftovers.scopes_of(own))]
+        scopes = [scope for _, own_scopes in used for scope in own_scopes]
         settled = all(leftovers.is_settled(own) for own, _ in used)
     left = leftovers.status(scopes, local, only=run.id if run else None, settled=settled)
     _print(left, scopes, as_json=as_json, of=f"run {run.id}" if run else "")

@@ -44,8 +44,8 @@ def explain(
                 "`benchgate report` shows what it holds."
             )
     study = sources.side_by_side(names) if baseline else studies[0]
-    found = losses.explain(study) if task is None else view.explain(study, task, trial or [])
+    explained = losses.explain(study) if task is None else view.explain(study, task, trial or [])
     if as_json:
-        output.emit(found)
+        output.emit(explained)
     else:
-        output.show(explanation.losses(found) if task is None else explanation.task(found, full=full))
+        output.show(explanation.losses(explained) if task is None else explanation.task(explained, full=full))

@@ -88,26 +88,26 @@ def audit(
     search = partial(
         checks.audit, folder := _folder(source), sources.of_run, extra_secrets=extra, any_run=False
     )
-    found = search()
+    audited = search()
     if waive and reason:
-        checks.waive(folder, found, waive, reason=reason, by=asking.user())
-        found = search()
+        checks.waive(folder, audited, waive, reason=reason, by=asking.user())
+        audited = search()
     if as_json:
         output.emit(
             {
-                "files": len(found.checksums),
-                "blocked": bool(found.blocking),
-                "values": [asdict(value) for value in listing.by_value(found.findings, folder)],
-                "findings": [asdict(f) | {"blocking": f.blocks} for f in found.findings],
+                "files": len(audited.checksums),
+                "blocked": bool(audited.blocking),
+                "values": [asdict(value) for value in listing.by_value(audited.findings, folder)],
+                "findings": [asdict(f) | {"blocking": f.blocks} for f in audited.findings],
             }
         )
     else:
-        others = [finding for finding in found.findings if not finding.blocks]
+        others = [finding for finding in audited.findings if not finding.blocks]
         output.result(
-            f"Searched {len(found.checksums):,} files. "
+            f"Searched {len(audited.checksums):,} files. "
             + (
-                f"These block an upload:{listing.describe(found.blocking, 200, folder=folder)}"
-                if found.blocking
+                f"These block an upload:{listing.describe(audited.blocking, 200, folder=folder)}"
+                if audited.blocking
                 else "Nothing blocks an upload."
             )
         )
@@ -116,7 +116,7 @@ def audit(
             if others
             else "Nothing needs a person."
         )
-    raise typer.Exit(GuardStop.exit_code if found.blocking else 0)
+    raise typer.Exit(GuardStop.exit_code if audited.blocking else 0)
 
 
 def checklist(

@@ -185,10 +185,10 @@ def list_blocks(as_json: AsJson = False) -> None:
     server.connect()()
     from benchgate.infra.prefect import blocks
 
-    found = blocks.listed()
+    stored = blocks.listed()
     if as_json:
-        output.emit({"blocks": found})
-    for item in [] if as_json else found:
+        output.emit({"blocks": stored})
+    for item in [] if as_json else stored:
         output.result(
             f"{item['kind']:<9} {item['name']}  "
             + " ".join(f"{key}={value}" for key, value in item["fields"].items() if value)
@@ -223,10 +223,10 @@ def standing(
 
     if revoke:
         approvals.revoke(revoke)
-    found = approvals.listed()
+    granted = approvals.listed()
     if as_json:
-        output.emit({"standing": found})
-    for item in [] if as_json else found:
+        output.emit({"standing": granted})
+    for item in [] if as_json else granted:
         state = "revoked" if item["revoked"] else "active" if item["active"] else "ended"
         output.result(
             f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and "

@@ -112,20 +112,20 @@ def managed(spec: Ec2, harbor: Launcher, cells: list[Cell]) -> Json:
     return result
 
 
-def _unsafe_options(spec: Ec2, found: Json, cells: list[Cell]) -> list[str]:
+def _unsafe_options(spec: Ec2, options: Json, cells: list[Cell]) -> list[str]:
     problems = []
-    if not all(isinstance(group, str) for group in found["security_group_ids"] or []):
+    if not all(isinstance(group, str) for group in options["security_group_ids"] or []):
         problems.append(f"`{_PLACE}.security_group_ids`: expected a list of ids.")
-    key = Path(found["ssh_key_path"] or "").expanduser()
-    if found["ssh_key_path"] and not (key.is_absolute() and key.is_file()):
+    key = Path(options["ssh_key_path"] or "").expanduser()
+    if options["ssh_key_path"] and not (key.is_absolute() and key.is_file()):
         problems.append(f"`{_PLACE}.ssh_key_path` must be a file, by an absolute path or one under ~.")
-    if found["launch_mode"] != "ephemeral" or any(
+    if options["launch_mode"] != "ephemeral" or any(
         dig(c.config, "environment", "delete") is False for c in cells
     ):
         problems.append(
             "`harbor.ec2` needs sandboxes that Harbor launches and deletes. Remove what prevents that."
         )
-    if bool(found["iam_instance_profile"]) != bool(spec.sandbox_role):
+    if bool(options["iam_instance_profile"]) != bool(spec.sandbox_role):
         problems.append(
             "An agent can use its sandbox's role for anything. If the benchmark needs one, give both "
             f"`{_PLACE}.iam_instance_profile` and, to confirm it, that profile's role as "

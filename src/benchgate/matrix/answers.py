@@ -133,15 +133,15 @@ def numbers(answer: str, question: str) -> set[Fraction]:
     text = re.sub(r"(?<=\S) \((?!or\b)[^()]*\)", "", text)
     if not re.search(r"\bor\b", text):
         text = text.rpartition("=")[2].strip()
-    if not (found := list(_NUMBER.finditer(text))):
+    if not (matches := list(_NUMBER.finditer(text))):
         word, *rest = text.removesuffix(".").split() or [""]
         known = _NUMBER_WORDS.split()
         is_alone = word in known and not {*rest} & {*known, *_SCALES, "hundred", "half", "third", "or"}
         return {Fraction(known.index(word))} if is_alone else set()
-    number = found[0]
+    number = matches[0]
     if _NOT_ONE_NUMBER.search(text[: number.start()] + "0" + text[number.end() :]):
         return set()
-    if len({_value(other) for other in found}) > 1 and (
+    if len({_value(other) for other in matches}) > 1 and (
         number.start() or _SECOND_NUMBER.search(text[number.end() :])
     ):
         return set()

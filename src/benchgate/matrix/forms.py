@@ -207,12 +207,12 @@ def _result(gold: str) -> str:
 
 def _option_columns(names: Iterable[str]) -> list[str]:
     """Return columns such as `A` to `D`, or `choice0` to `choice3`, in their order."""
-    found = sorted(filter(_OPTION_COLUMN.fullmatch, names), key=lambda name: (len(name), name))
-    if len(found) < 2 or found[0][-1] not in "a01":
+    columns = sorted(filter(_OPTION_COLUMN.fullmatch, names), key=lambda name: (len(name), name))
+    if len(columns) < 2 or columns[0][-1] not in "a01":
         return []
-    stem, first = found[0][:-1], found[0][-1]
+    stem, first = columns[0][:-1], columns[0][-1]
     marks = answers.LETTERS.lower() if first == "a" else range(int(first), len(answers.LETTERS))
-    run = list(takewhile(found.__contains__, (f"{stem}{mark}" for mark in marks)))
+    run = list(takewhile(columns.__contains__, (f"{stem}{mark}" for mark in marks)))
     return run if len(run) > (1 if stem else 2) else []  # `a` and `b` alone are as likely to be operands
 
 

@@ -53,8 +53,8 @@ def read(path: Path, columns: Columns) -> Iterator[tuple[str, Json]]:
             yield place, row
 
 
-def unknown_form(place: object, missing: str, found: Iterable[str]) -> BadInput:
-    names = [f"`{name[:40]}`" for name in found if name]
+def unknown_form(place: object, missing: str, columns: Iterable[str]) -> BadInput:
+    names = [f"`{name[:40]}`" for name in columns if name]
     return BadInput(
         f"{place} has no {missing}. It has {some(names, 20) or 'nothing'}. Say which is which, as in "
         "`options: {columns: {question: NAME, answer: NAME, choices: NAME, context: NAME}}`."

@@ -20,9 +20,9 @@ def endpoint(ask: Callable[[str, str | None], str | None]) -> Json | None:
     host = {key: ask(question, default) for key, (question, default) in _QUESTIONS.items()}
     question, credentials = _KEYS, {}
     while answer := ask(question, None):
-        found = [_KEY.fullmatch(item) for item in answer.split(",")]
-        if all(found):
-            credentials = {item[1]: item[2] for item in found if item}
+        matches = [_KEY.fullmatch(item) for item in answer.split(",")]
+        if all(matches):
+            credentials = {item[1]: item[2] for item in matches if item}
             break
         question = "Name where each key is kept, never the key: VARIABLE=aws-secret:NAME. Try again"
     if not all(host.values()):

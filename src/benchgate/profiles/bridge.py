@@ -234,8 +234,8 @@ def _check_receipt(profile: Profile, chunks: list[Json]) -> None:
         if (model := dig(receipt, "model")) not in (model_of(profile), profile.model):
             raise _Broken(f"its receipt has model {model!r}, where {model_of(profile)!r} was due")
         for place, wanted in expected.items():
-            if (found := dig(receipt, *place)) != wanted:
-                raise _Broken(f"its receipt has {'.'.join(place)} {found!r}, where {wanted!r} was due")
+            if (actual := dig(receipt, *place)) != wanted:
+                raise _Broken(f"its receipt has {'.'.join(place)} {actual!r}, where {wanted!r} was due")
         if not receipt.get("workspacePlanDigest") or not isinstance(receipt.get("files"), list):
             raise _Broken("its receipt has no `workspacePlanDigest` or no `files`")
         if not profile.reasoning_effort and dig(receipt, "reasoningEffort", "applied"):

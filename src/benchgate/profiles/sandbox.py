@@ -95,7 +95,7 @@ def _run(pending: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
     files.write_text(folder / "job.json", json.dumps(job, indent=2))
     child = _harbor(pending, line, folder, calls)
 
-    outcomes = [found for trial in folder.glob("job/*/") if (found := harbor_jobs.finished(trial))]
+    outcomes = [finished for trial in folder.glob("job/*/") if (finished := harbor_jobs.finished(trial))]
     if not outcomes:
         line.account.stop_signal.check()
         raise Halt("harness", f"Harbor gave no result: {child.output_tail()} (see {child.log})")

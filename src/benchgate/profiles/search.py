@@ -29,13 +29,13 @@ def search(line: MeteredClient, service: Search, provider: str, query: str, coun
     """Search. The answer's text is a JSON list of hits, each with a title, a url and a snippet."""
     body = {"provider": provider, "query": query, "count": count}
     got, answer = _paid(line, "/search", provider, body, service.price_usd, line.timeout_sec)
-    if not isinstance(found := dig(got.json(), "data"), list):
+    if not isinstance(entries := dig(got.json(), "data"), list):
         raise TurnFailed("SearchError", "The search service's reply has no `data` list", "route", answer)
     if (used := dig(got.json(), "provider")) and str(used).lower() != provider.lower():
         raise TurnFailed("SearchError", f"`{used}` searched, in place of `{provider}`", "route", answer)
     hits = [
         {name: str(hit.get(name) or "")[:_FIELD_CHARS] for name in ("title", "url", "snippet")}
-        for hit in found
+        for hit in entries
         if isinstance(hit, dict) and hit.get("url")
     ]
     return replace(answer, text=json.dumps(hits[:count]))

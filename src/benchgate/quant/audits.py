@@ -89,11 +89,11 @@ def question(source: str, *, again: bool = False) -> str:
 
 def reading(reply: str) -> Audit | None:
     """Parse the auditor's verdict. None unless the reply holds one, or several that agree."""
-    found = [item for item in _objects(reply) if "verdict" in item]
-    verdicts = {str(item["verdict"]).strip().lower() for item in found}
+    judged = [item for item in _objects(reply) if "verdict" in item]
+    verdicts = {str(item["verdict"]).strip().lower() for item in judged}
     if verdicts not in ({"clean"}, {"leak"}):
         return None
-    evidence = found[-1].get("evidence") or ""
+    evidence = judged[-1].get("evidence") or ""
     words = evidence if isinstance(evidence, str) else json.dumps(evidence, ensure_ascii=False)
     return Audit(result="clean" if verdicts == {"clean"} else "leak", evidence=markup.plain(words)[:2000])
 
@@ -103,6 +103,6 @@ def _objects(text: str) -> Iterator[dict[str, object]]:
     while start >= 0:
         end = start + 1
         with suppress(ValueError, RecursionError):
-            found, end = decoder.raw_decode(text, start)
-            yield found
+            value, end = decoder.raw_decode(text, start)
+            yield value
         start = text.find("{", end)

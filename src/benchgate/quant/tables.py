@@ -30,7 +30,7 @@ def yields(routes: list[Json]) -> Table:
     )
 
 
-def candidates(found: list[Candidate]) -> Table:
+def candidates(entries: list[Candidate]) -> Table:
     rows = [
         [
             one.id,
@@ -43,7 +43,7 @@ def candidates(found: list[Candidate]) -> Table:
             money.show(total_cost(list(one.cost.values()))),
             (one.source_hash or "").removeprefix("sha256:")[:8],
         ]
-        for one in found
+        for one in entries
     ]
     head = ["Id", "Author", "Verdict", "Audits", "Wins", "Mean excess", "Bar", "Cost", "Source"]
     note = "The first audit is the rerun on data cut short. The second is model-labelled."
@@ -68,7 +68,7 @@ def in_sample(baselines: Baselines | None, candidates: list[Candidate]) -> Table
     return Table("All in-sample days", ["Strategy", "Sharpe", "Return", "Drawdown", "Fills"], rows)
 
 
-def certifications(found: list[Certification]) -> Table:
+def certifications(entries: list[Certification]) -> Table:
     rows = [
         [
             one.candidate,
@@ -77,10 +77,10 @@ def certifications(found: list[Certification]) -> Table:
             *_cells(one.figures),
             "{1} {0:.3f}".format(*max((own["sharpe"], name) for name, own in one.baselines.items())),
         ]
-        for one in found
+        for one in entries
     ]
     remarks = [
-        f"{one.candidate}: {text}" for one in found for text in (*one.forced, *one.reasons, *one.remarks)
+        f"{one.candidate}: {text}" for one in entries for text in (*one.forced, *one.reasons, *one.remarks)
     ]
     head = ["Id", "Result", "Days", "Sharpe", "Return", "Drawdown", "Best baseline"]
     return Table("On the holdout", head, rows, " ".join(remarks))

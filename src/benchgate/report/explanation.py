@@ -33,7 +33,7 @@ def _text(text: str, style: str = "") -> Text:
     return Text(plain(text), style=style)
 
 
-def _cell(lines: list[wording.MeteredClient]) -> Text:
+def _cell(lines: list[wording.StyledLine]) -> Text:
     return Text("\n").join(
         Text(_MARGINS.get(style, "") + part, style=_STYLES[style])
         for style, text in lines
@@ -45,24 +45,26 @@ def _heading(result: Json, name: str, group: str, groups: set[str]) -> str:
     return name + (f" ({group})" if len(groups) > 1 else "") + (" (simulated)" if result["simulated"] else "")
 
 
-def task(found: Json, *, full: bool) -> Group:
+def task(explained: Json, *, full: bool) -> Group:
     parts: list[RenderableType] = []
-    for view in found["views"]:
-        heading = _heading(found, view["task"], view["group"], {view["group"] for view in found["views"]})
+    for view in explained["views"]:
+        heading = _heading(
+            explained, view["task"], view["group"], {view["group"] for view in explained["views"]}
+        )
         parts += [_text(heading, "bold cyan"), *_view(view, full=full), ""]
-    remarks = [*wording.unsearched(found["unsearched"]), wording.OBSERVED]
+    remarks = [*wording.unsearched(explained["unsearched"]), wording.OBSERVED]
     return Group(*parts, *(_text(remark, "dim") for remark in remarks))
 
 
 def _view(view: Json, *, full: bool) -> Iterator[RenderableType]:
     by_name = {(trial["route"], trial["trial"]): trial for trial in view["trials"]}
     shown = [by_name[item["route"], item["trial"]] for item in view["shown"]]
-    yield from (_text(found["sentence"], "bold") for found in view["differences"])
+    yield from (_text(difference["sentence"], "bold") for difference in view["differences"])
     grid = Grid(box=box.SQUARE, show_lines=True, expand=True)
     grid.add_column("Step", no_wrap=True, width=6)
     for trial in shown:
         grid.add_column(_text(f"{trial['route']}\n{trial['trial']}"), overflow="fold", ratio=1)
-    differing = {found["step"] for found in view["differences"]}
+    differing = {difference["step"] for difference in view["differences"]}
     for n, steps in enumerate(zip_longest(*(trial["steps"] for trial in shown)), 1):
         label = _text(f"{n}\ndiffer", "bold yellow") if n in differing else _text(str(n))
         grid.add_row(label, *(_cell(wording.step(step, full=full) if step else []) for step in steps))
@@ -91,12 +93,12 @@ def _view(view: Json, *, full: bool) -> Iterator[RenderableType]:
         yield render.table(Table("All trials of this task", head, rows, "--trial NAME shows another."))
 
 
-def losses(found: Json) -> Group:
+def losses(explained: Json) -> Group:
     parts: list[RenderableType] = []
-    groups = {route["group"] for route in found["routes"]}
-    for route in found["routes"]:
+    groups = {route["group"] for route in explained["routes"]}
+    for route in explained["routes"]:
         parts.append(
-            _text(f"{_heading(found, route['name'], route['group'], groups)} {_lead(route)}", "bold")
+            _text(f"{_heading(explained, route['name'], route['group'], groups)} {_lead(route)}", "bold")
         )
         parts += [_text(f"- {remark}") for remark in _remarks(route)]
         for table in _tables(route):

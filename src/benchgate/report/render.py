@@ -272,14 +272,16 @@ def as_markdown(report: Report) -> str:
     return "\n".join(lines)
 
 
-def table(found: outcomes.Table) -> Group:
+def table(source: outcomes.Table) -> Group:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for name in found.head:
+    for name in source.head:
         grid.add_column(name, overflow="fold", min_width=12 if name == "Quality" else None)
-    for row in found.rows:
+    for row in source.rows:
         grid.add_row(*(Text(markup.plain(cell)) for cell in row))
     return Group(
-        Text(markup.plain(found.title), style="bold cyan"), grid, Text(markup.plain(found.note), style="dim")
+        Text(markup.plain(source.title), style="bold cyan"),
+        grid,
+        Text(markup.plain(source.note), style="dim"),
     )
 
 

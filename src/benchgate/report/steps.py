@@ -14,7 +14,7 @@ MOST_CHARACTERS, MOST_LINES, MOST_ACTIONS, MOST_REQUESTS = 320, 6, 6, 4
 _SOURCES = {"router": "", "reply": " (by the reply)", "agent": " (by the agent)"}
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r(?=\n)")
 
-type MeteredClient = tuple[str, str]
+type StyledLine = tuple[str, str]
 """A style (`model`, `flag`, `note`, `said`, `did`, `saw`, `pass` or `fail`) and its text."""
 
 
@@ -54,7 +54,7 @@ def _spent(amount: Amount) -> str:
     return "cost unknown" if amount["kind"] == "unknown" else cost(amount)
 
 
-def _routing(request: Json) -> Iterator[MeteredClient]:
+def _routing(request: Json) -> Iterator[StyledLine]:
     if policy := request["policy"]:
         why = f" ({policy['reason']})" if policy["reason"] else ""
         yield "note", f"policy: tier {policy['selected_tier']}, {policy['selected_model']}{why}"
@@ -64,7 +64,7 @@ def _routing(request: Json) -> Iterator[MeteredClient]:
         yield "note", "whether it was a fallback is unknown"
 
 
-def _others(requests: list[Json], *, full: bool) -> Iterator[MeteredClient]:
+def _others(requests: list[Json], *, full: bool) -> Iterator[StyledLine]:
     """Yield requests that made no step."""
     shown = requests if full else requests[-MOST_REQUESTS:]
     if len(shown) < len(requests):
@@ -77,18 +77,18 @@ def _others(requests: list[Json], *, full: bool) -> Iterator[MeteredClient]:
             yield "note", f"request with no step: {_model(request)}{fallback}, {_usage(request)}"
 
 
-def step(found: Json, *, full: bool = False) -> list[MeteredClient]:
-    actions = found["actions"] if full else found["actions"][:MOST_ACTIONS]
-    more = len(found["actions"]) - len(actions)
+def step(turn: Json, *, full: bool = False) -> list[StyledLine]:
+    actions = turn["actions"] if full else turn["actions"][:MOST_ACTIONS]
+    more = len(turn["actions"]) - len(actions)
     lines = [
-        *_others(found["requests_before"], full=full),
-        ("model", _model(found)),
-        *_routing(found),
-        ("note", _usage(found)),
-        ("said", _excerpt(found["text"], full=full)),
+        *_others(turn["requests_before"], full=full),
+        ("model", _model(turn)),
+        *_routing(turn),
+        ("note", _usage(turn)),
+        ("said", _excerpt(turn["text"], full=full)),
         *(("did", _excerpt(action, full=full)) for action in actions),
         ("note", f"and {more} more" if more else ""),
-        ("saw", _excerpt(found["output"], full=full)),
+        ("saw", _excerpt(turn["output"], full=full)),
     ]
     return [(style, plain(text)) for style, text in lines if text]
 
@@ -99,10 +99,10 @@ def result(trial: Json) -> str:
     return f"{'passed' if trial['passed'] else 'did not pass'}, reward {trial['reward']:g}"
 
 
-def ending(trial: Json, *, full: bool = False) -> list[MeteredClient]:
+def ending(trial: Json, *, full: bool = False) -> list[StyledLine]:
     totals = ([count(len(trial["steps"]), "step")] if trial["steps"] else []) + [_spent(trial["cost"])]
     totals += [f"{trial['seconds']:,.0f} s"] if trial["seconds"] is not None else []
-    fallbacks = [str(found["step"]) for found in trial["steps"] if found["fallback"]]
+    fallbacks = [str(turn["step"]) for turn in trial["steps"] if turn["fallback"]]
     remarks = {name: facts.WORDS[name] for name in trial["facts"]}
     if fallbacks:
         remarks["fallback"] = (

@@ -170,9 +170,9 @@ def _about_costs(report: Report) -> list[str]:
 
 def reliability(report: Report) -> Table:
     """Tabulate faults, where the requests were seen, or any fault was."""
-    found = [(label(report, route), route["faults"]) for route in report["routes"]]
-    if not any(faults["requests"] or faults["decided_trials"] for _, faults in found):
-        found = []
+    labelled = [(label(report, route), route["faults"]) for route in report["routes"]]
+    if not any(faults["requests"] or faults["decided_trials"] for _, faults in labelled):
+        labelled = []
     rows = [
         [
             name,
@@ -183,7 +183,7 @@ def reliability(report: Report) -> Table:
             share(faults["rate"]),
             f"{faults['unknown_trials']:,}",
         ]
-        for name, faults in found
+        for name, faults in labelled
     ]
     head = ["Route", "Failed requests", "Trials that a fault decided", "Fault rate", "Still unknown"]
     return Table(titled(report, "Reliability"), head, rows)

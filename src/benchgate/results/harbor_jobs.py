@@ -225,7 +225,7 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
 
     A listed agent with no finished trial keeps its place, so that no other becomes the baseline.
     """
-    found: dict[_Agent, RouteResults] = {}
+    by_agent: dict[_Agent, RouteResults] = {}
     for about, outcome in results:
         own = _Agent.of(dig(about, "config", "agent"))
         own = replace(
@@ -234,16 +234,16 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
             model=own.model or dig(about, "agent_info", "model_info", "name"),
         )
         agent = _entry_of(own, list(listed))
-        if agent not in found:
-            found[agent] = RouteResults("", agent=dig(about, "agent_info", "name"), entry=own.model)
-            found[agent].benchmark = about["source"]
+        if agent not in by_agent:
+            by_agent[agent] = RouteResults("", agent=dig(about, "agent_info", "name"), entry=own.model)
+            by_agent[agent].benchmark = about["source"]
             with suppress(*DAMAGE):
-                found[agent].settings = harbor_trials.settings(about)
-        found[agent].outcomes.append(outcome)
-    absent = [agent for agent in listed if agent not in found][: max(len(listed) - len(found), 0)]
-    found |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}
-    unlisted = sorted(found.keys() - listed.keys(), key=repr)
-    ordered = {agent: found[agent] for agent in (*listed, *unlisted) if agent in found}
+                by_agent[agent].settings = harbor_trials.settings(about)
+        by_agent[agent].outcomes.append(outcome)
+    absent = [agent for agent in listed if agent not in by_agent][: max(len(listed) - len(by_agent), 0)]
+    by_agent |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}
+    unlisted = sorted(by_agent.keys() - listed.keys(), key=repr)
+    ordered = {agent: by_agent[agent] for agent in (*listed, *unlisted) if agent in by_agent}
     return ordered or {_Agent("", None, ()): RouteResults("")}
 
 

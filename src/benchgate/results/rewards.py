@@ -35,7 +35,7 @@ def choose(arms: list[RouteResults], key: str | None) -> None:
     """Score these arms by `key`. Where that gives no score that they share, say why in `Arm.unscored`."""
     score(_graded(arms), key)
     problem = None
-    if key and any((found := keys([arm])) and key not in found for arm in arms):
+    if key and any((offered := keys([arm])) and key not in offered for arm in arms):
         problem = f"a route has no reward called `{key}`. The keys are {some(keys(arms), 12)}"
     elif not key and _is_ambiguous(arms):
         problem = f"the trials have several rewards ({some(keys(arms), 12)}), and none was chosen"

@@ -35,14 +35,14 @@ def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> C
     if config and not config.has_catalog:
         return None
     url = dig(config and config.main, "registry", "url")
-    found = []
+    catalogs = []
     if program and len(program.command) == 1 and not url and (built_in := _built_in(program.command[0])):
-        found.append((built_in, f"the catalog of BitRouter {program.version}"))
-    if refreshed or (program and not found):  # a wrapper script, as from npm, holds no catalog
-        found += [(document, "the catalog that BitRouter fetched") for document in _fetched(url)]
-    if not found:
+        catalogs.append((built_in, f"the catalog of BitRouter {program.version}"))
+    if refreshed or (program and not catalogs):  # a wrapper script, as from npm, holds no catalog
+        catalogs += [(document, "the catalog that BitRouter fetched") for document in _fetched(url)]
+    if not catalogs:
         return None
-    document, source = max(found, key=lambda item: str(item[0]["as_of"]))
+    document, source = max(catalogs, key=lambda item: str(item[0]["as_of"]))
     return Catalog(f"{source}, dated {document['as_of'][:10]}", _providers(document["data"]))
 
 

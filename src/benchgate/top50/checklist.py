@@ -26,11 +26,11 @@ def items(run: Run, folder: Path | None = None) -> list[Item]:
 
     The validator and the version are asked afresh, of `folder` or else of the run's own checkout.
     """
-    found = result_of(run)
-    assert found.checkout
-    source = checkout.inspect(folder or found.checkout)
+    submitted = result_of(run)
+    assert submitted.checkout
+    source = checkout.inspect(folder or submitted.checkout)
     verdict, version = checkout.validate(source.path, kept_file(run)), checkout.version(source.version)
-    summary, image = found.summary, run.events.last(ImageReady)
+    summary, image = submitted.summary, run.events.last(ImageReady)
 
     def item(name: str, passes: bool, detail: str) -> Item:
         return Item(name, "pass" if passes else "fail", detail)

@@ -112,19 +112,21 @@ def _result_so_far(run: Run, terms: Top50Terms | None) -> tuple[Top50Result | No
 def study(run: Run) -> Study:
     plan = approval.latest_plan(run)
     terms = None if plan.action == "publish" else Top50Terms.of(plan)
-    found, live = _result_so_far(run, terms)
+    submitted, live = _result_so_far(run, terms)
     uploads = [upload for upload in run.events.of(Uploaded) if upload.state != "sending"]
     ids = [upload.submission_id for upload in uploads if upload.submission_id]
     verified = (
-        checkout.verified(found.checkout, found.summary.digest, ids) if found and found.checkout else None
+        checkout.verified(submitted.checkout, submitted.summary.digest, ids)
+        if submitted and submitted.checkout
+        else None
     )
-    own = present(found, verified, live=live) if found else _nothing_yet(run)
+    own = present(submitted, verified, live=live) if submitted else _nothing_yet(run)
 
     image = run.events.last(ImageReady)
     limits = [*plan.notes.unmetered]
     limits += run.events.texts(*DISTURBANCES, PullFailed)
     if image and image.origin != "pulled":
-        own.headline = ("Local image, not for upload: " if found else "") + str(own.headline)
+        own.headline = ("Local image, not for upload: " if submitted else "") + str(own.headline)
         limits.append(
             "The image is not the published one, whatever the runner certifies. It is never uploaded."
         )

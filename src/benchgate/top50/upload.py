@@ -122,20 +122,20 @@ def _token(options: Options, url: str) -> str:
 
 
 def plan(run: Run, options: Options) -> Plan:
-    found, url = checklist.result_of(run), _destination()
+    submitted, url = checklist.result_of(run), _destination()
     items = checklist.items(run, options.checkout)
     if failing := [f"{item.name}: {item.detail}" for item in items if item.result == "fail"]:
-        raise GuardStop("\n  ".join([f"{found.path} cannot be uploaded:", *failing]))
+        raise GuardStop("\n  ".join([f"{submitted.path} cannot be uploaded:", *failing]))
     if (earlier := _standing(run, test=options.test)) and not options.again:
         raise GuardStop(
             f"{earlier.text}\nIt is not sent twice. `benchgate top50 upload --again` overrides that."
         )
     _token(options, url)
 
-    checksum, sent = _audited(run, found.sha256, options.token)
+    checksum, sent = _audited(run, submitted.sha256, options.token)
 
-    assert found.checkout
-    client, summary = checkout.inspect(options.checkout or found.checkout), found.summary
+    assert submitted.checkout
+    client, summary = checkout.inspect(options.checkout or submitted.checkout), submitted.summary
     upload = Upload(
         run=run.id,
         url=url,
@@ -150,7 +150,7 @@ def plan(run: Run, options: Options) -> Plan:
     kind = "A test, which stays off the board" if options.test else "Official"
     rows = [
         Row("effects", "Destination", f"{url}, the benchmark's private store; token from {options.token}"),
-        Row("effects", "File", f"{found.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
+        Row("effects", "File", f"{submitted.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
         Row(
             "effects",
             "Claims",

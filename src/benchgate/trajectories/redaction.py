@@ -40,8 +40,8 @@ class Redactor:
         folders = {self._study.root, *(run.folder for job in jobs if (run := run_of(Path(job))))}
         own: dict[str, str] = {}
         for folder in sorted(filter(None, folders)):
-            found, unchecked = checks.own_secrets(Run(folder), [], offline=True)
-            own |= {f"{folder}: {name}": value for name, value in found.items()}
+            known, unchecked = checks.own_secrets(Run(folder), [], offline=True)
+            own |= {f"{folder}: {name}": value for name, value in known.items()}
             self.unchecked += [name for name in unchecked if name not in self.unchecked]
         return Scanner(own)
 

@@ -34,14 +34,14 @@ def explain(study: Study, task: str, chosen: Sequence[str] = ()) -> Json:
 
     `task` may also be a trial's name. `chosen` are trials to show in place of the usual ones.
     """
-    found = list(_find(study, task.strip()))
-    names = [outcome.trial for _, _, routes in found for own in routes.values() for outcome in every(own)]
+    matches = list(_find(study, task.strip()))
+    names = [outcome.trial for _, _, routes in matches for own in routes.values() for outcome in every(own)]
     for name in chosen:
         if name not in names:
-            raise BadInput(f"`{name}` is not a trial of {found[0][1]}. There are {some(names, 12)}.")
-    redact, read = Redactor(study), reader(study, [routes for _, _, routes in found])
+            raise BadInput(f"`{name}` is not a trial of {matches[0][1]}. There are {some(names, 12)}.")
+    redact, read = Redactor(study), reader(study, [routes for _, _, routes in matches])
     views = []
-    for group, name, routes in found:
+    for group, name, routes in matches:
         trials = trials_of(routes, read, redact)
         first, *others = shown = [trials[n] for n in usual(trials, [task.strip(), *chosen])]
         views.append(

@@ -13,7 +13,7 @@ def plain(text: object) -> str:
 
 def markdown(text: object) -> str:
     """Safe in a paragraph or a table cell, also where raw HTML is rendered, as in Prefect's UI."""
-    escaped = _MARKDOWN.sub(lambda found: "\\" + found[0], plain(text))
+    escaped = _MARKDOWN.sub(lambda match: "\\" + match[0], plain(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", "<br>")
 
 

@@ -106,7 +106,7 @@ def is_literal(place: Place, value: object) -> bool:
         return False
     if password := _URL_PASSWORD.search(value):
         return not VARIABLE.fullmatch(password[1])
-    written = VARIABLE.sub(lambda found: found[2] or "", value).removeprefix("Bearer").strip()
+    written = VARIABLE.sub(lambda match: match[2] or "", value).removeprefix("Bearer").strip()
     return is_secret_field(place) and bool(written)
 
 
