@@ -21,7 +21,7 @@ bench: sandbox
 
 faults: sandbox
 	$(BIN)/python benchmarks/faults.py $(ARGS)
-	EVERY_STEP=1 $(BIN)/pytest -n 2 tests/conformance -k "any_mutating_call or two_workers"
+	EVERY_STEP=1 $(BIN)/pytest -n 2 tests/conformance -k "any_mutating_call or loss_of_the_machine or two_workers"
 
 verdicts: .venv/ready
 	for study in verdicts decisions settle alarms; do $(BIN)/python benchmarks/$$study.py ../shared/data/rewards || exit; done

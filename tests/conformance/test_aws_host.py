@@ -208,6 +208,14 @@ def test_a_kept_host_loses_its_rule_and_serves_a_later_run_that_never_removes_it
     assert cli("aws", "status", first.folder).out.startswith("Nothing is left in AWS of run")
 
 
+def chosen(steps):
+    """Number the changes after which to strike: all of them in `make faults`, and otherwise four."""
+    if os.environ.get("EVERY_STEP"):
+        return range(1, len(steps) + 1)
+    telling = (steps.index(action) + 1 for action in ("AuthorizeSecurityGroupIngress", "RunInstances"))
+    return sorted({1, *telling, len(steps)})
+
+
 @pytest.mark.parametrize("fault", ["failure", "kill"])
 def test_a_fault_after_any_mutating_call_leaves_no_rule_and_nothing_after_destroy(
     bench, moto, monkeypatch, fault
@@ -222,8 +230,7 @@ def test_a_fault_after_any_mutating_call_leaves_no_rule_and_nothing_after_destro
     assert len(steps) == 16, steps
 
     ingress = steps.index("AuthorizeSecurityGroupIngress") + 1
-    telling = sorted({1, ingress, steps.index("RunInstances") + 1, len(steps)})
-    for step in range(1, len(steps) + 1) if os.environ.get("EVERY_STEP") else telling:
+    for step in chosen(steps):
         run, victim = new_run(bench), []
         moto.calls.clear()
 
@@ -260,7 +267,8 @@ def test_after_the_loss_of_the_machine_at_any_step_the_spec_is_enough_to_remove_
     steps = [call.action for call in moto.mutations()]
     assert len(steps) == 16, steps
 
-    for step, action in enumerate(steps, 1):
+    for step in chosen(steps):
+        action = steps[step - 1]
         lose_the_machine(bench, moto, new_run(bench), plan, step)
         assert moto.inventory() != moto.before or step == len(steps), action
         done = aws_command("destroy", bench.path)
