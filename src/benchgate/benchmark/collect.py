@@ -35,7 +35,8 @@ def _sessions(trial: Path) -> set[str]:
     Terminus names its session after the trial. Other agents leave theirs in the trajectory.
     """
     result = {f"{trial.name}__agent"}
-    for path in (*trial.glob("agent/trajectory*.json"), *trial.glob("steps/*/agent/trajectory*.json")):
+    steps = trial.glob("steps/*/agent/trajectory*.json") if (trial / "steps").is_dir() else ()
+    for path in (*(trial / "agent").glob("trajectory*.json"), *steps):
         with suppress(OSError, ValueError):
             if session := _session_id(path):
                 result.add(str(session))

@@ -7,6 +7,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -96,7 +97,7 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
             for arm in study.arms
             for name, digest in arm.checksums.items()
         }
-    result = {}
+    paths = {}
     for parent, folders, names in study.root.walk():
         if parent == study.root:
             folders[:], names = (
@@ -104,12 +105,14 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
             )
         if parent == folder:
             folders[:], names = [], []
-        lead = "" if parent == study.root else f"{parent.relative_to(study.root)}/"
+        lead = f"{parent}/".removeprefix(f"{study.root}/")
         for name in (name for name in names if not name.endswith(("bitrouter.db", "-wal", "-shm"))):
             path = parent / name
             if stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.R_OK) and "\n" not in lead + name:
-                result[lead + name] = files.file_digest(path)
-    return dict(sorted(result.items(), key=lambda item: item[0].split("/")))
+                paths[lead + name] = path
+    names = sorted(paths, key=lambda name: name.split("/"))
+    with ThreadPoolExecutor(2) as pool:
+        return dict(zip(names, pool.map(files.file_digest, map(paths.__getitem__, names)), strict=True))
 
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
