@@ -226,14 +226,18 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
     A listed agent with no finished trial keeps its place, so that no other becomes the baseline.
     """
     by_agent: dict[_Agent, RouteResults] = {}
+    known: dict[str, tuple[_Agent, _Agent]] = {}  # thousands of trials describe the same agent
     for about, outcome in results:
-        own = _Agent.of(dig(about, "config", "agent"))
-        own = replace(
-            own,
-            name=own.name or str(dig(about, "agent_info", "name") or ""),
-            model=own.model or dig(about, "agent_info", "model_info", "name"),
-        )
-        agent = _entry_of(own, list(listed))
+        entry, info = dig(about, "config", "agent"), about["agent_info"]
+        if (key := repr((entry, info))) not in known:
+            own = _Agent.of(entry)
+            own = replace(
+                own,
+                name=own.name or str(dig(info, "name") or ""),
+                model=own.model or dig(info, "model_info", "name"),
+            )
+            known[key] = own, _entry_of(own, list(listed))
+        own, agent = known[key]
         if agent not in by_agent:
             by_agent[agent] = RouteResults("", agent=dig(about, "agent_info", "name"), entry=own.model)
             by_agent[agent].benchmark = about["source"]

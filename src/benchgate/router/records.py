@@ -26,7 +26,7 @@ _KEPT = """
     cache_write_tokens output_tokens reasoning_tokens prompt_tokens completion_tokens usage_origin
     charge_status error streamed latency_ms created_at
 """
-RECENT_RECORDS = 5_000
+RECENT_RECORDS = 2_000
 """A record can be written before its call has ended, so this many are remembered."""
 _JSON_LINES = (".jsonl", ".ndjson")
 _REQUESTS = "select * from requests"
