@@ -32,10 +32,13 @@ class Forecast:
     trial_seconds: Range
     """For a route with no earlier trials."""
     basis: str
+    cache_subsidy: float = 0
+    """The share by which the earlier trials would have been dearer, had they not read each other's cache."""
 
     def cost_of(self, attempts: Counter[str]) -> Range | None:
         if self.costs:
-            return estimates.of_history(self.costs, attempts)
+            paid = estimates.of_history(self.costs, attempts)
+            return Range(paid.low, paid.likely, paid.high * (1 + self.cache_subsidy))
         return self.trial_cost * attempts.total() if self.trial_cost else None
 
     def seconds_of(self, attempts: Counter[str]) -> Range:
@@ -121,6 +124,7 @@ def _forecast(
         estimates.of_profile(profile, terms.routers.route(route).reach),
         Range.between(profile.seconds / 2, profile.seconds * 3),
         basis,
+        max((one.get("cache_subsidy", 0) for one in own), default=0),
     )
 
 

@@ -6,7 +6,7 @@ A run keeps it beside its report. It can always be made again, and no ceiling or
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from benchgate.errors import BadInput
 from benchgate.results import pairs
@@ -50,6 +50,8 @@ class Observation(TypedDict):
     output_tokens: int
     model_mix: dict[str, int]
     classifier: str | None
+    cache_subsidy: NotRequired[float]
+    """What the trials saved by reading each other's cache, as a share of what they cost."""
 
 
 def of_study(study: Study, run: str, at: str | None) -> list[Observation]:
@@ -82,7 +84,13 @@ def _of_route(arm: RouteResults, study: Study, run: str, at: str | None) -> Obse
         output_tokens=tokens.get("output", 0) + tokens.get("reasoning", 0),
         model_mix=arm.traffic.get("model_mix", {}) if fresh else {},
         classifier=arm.classifier if fresh else None,
+        cache_subsidy=_subsidy_share(fresh),
     )
+
+
+def _subsidy_share(trials: list[Outcome]) -> float:
+    priced = [(o.cache_subsidy[0], o.cost.value) for o in trials if o.cache_subsidy and o.cost.value]
+    return sum(saved for saved, _ in priced) / sum(cost for _, cost in priced) if priced else 0
 
 
 def _seen(trials: list[Outcome]) -> TaskSeen:
