@@ -30,7 +30,7 @@ def snapshot(execution: Execution) -> Snapshot:
         errored=now.errored,
         seconds_left=now.seconds_left,
         spend_usd=money.usd(execution.spent),
-        projected_usd=money.usd(now.projected),
+        projected_usd=money.usd(execution.progress.projected),
         ceiling_usd=money.usd(plan.budget.ceiling),
         simulated=plan.notes.simulated,
     )

@@ -3,8 +3,11 @@
 import pytest
 from rich.console import Console
 
-from benchgate.results import estimates
+from benchgate.operations import sources
+from benchgate.results import estimates, observations
+from benchgate.results.outcomes import Cost
 from benchgate.runs import plan_view
+from benchgate.session.progress import ProgressTracker
 from benchgate.simulator import tasks
 from support import played
 from support.bench import environment, texts
@@ -34,6 +37,31 @@ def test_the_plan_fits_a_screen_with_the_money_first(bench, capsys):
     assert len(capsys.readouterr().out.splitlines()) <= 30
     assert [row.key for row in plan.rows[:2]] == ["ceiling", "estimate"]
     assert "this ceiling could settle" in texts(plan)["Power"]
+
+
+def test_the_top_allows_for_a_cache_that_earlier_attempts_shared(bench):
+    bench.spec(played.TASKS)
+    played.run_jobs(run := played.approve(bench, "earlier"), lambda *_: 1)
+    played.report(run)
+    tops = []
+    for saved in (0, 900):
+        study = sources.of_run(run)
+        for outcome in study.arms[0].outcomes:
+            outcome.cost, outcome.cache_subsidy = Cost(1000, 1000, "computed"), (saved, None)
+        observations.keep(run, study)
+        tops.append(bench.plan().estimate.high_usd)
+    assert tops[1] == pytest.approx(1.9 * tops[0], rel=0.02)
+
+
+def test_the_projection_is_never_under_what_has_been_spent():
+    spent = [0]
+    tracker = ProgressTracker(100, lambda: spent[0])
+    for finished in range(20):
+        spent[0] = finished
+        tracker.count(finished=finished, passed=finished)
+    assert tracker.projected == 100
+    spent[0] = 150
+    assert tracker.projected == 150
 
 
 def test_history_narrows_the_range_around_the_tasks_own_costs():

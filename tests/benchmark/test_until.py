@@ -167,3 +167,11 @@ def test_a_finished_run_is_continued_with_its_trials_as_the_first_look(bench):
     assert plans.for_resume(run, None, None, None, False).trials == 0
     with pytest.raises(BadInput, match="already repeats"):
         plans.for_resume(run, None, None, None, False, settle=True)
+
+
+def test_a_route_with_a_verdict_on_few_trials_says_why_it_goes_on(bench):
+    routes = {"strong": "@strong", "thrifty": "@thrifty"}
+    settings = {"until": "settled", "attempts": 2, "margin_points": 25, "ceiling_usd": 500}
+    bench.spec(played.TASKS[:15], intent="comparison", routes=routes, **settings)
+    played.run_jobs(run := played.approve(bench, "run"), lambda *_: 1)
+    assert played.look(run).text.endswith("thrifty is no-worse, and goes on until its cost can be judged")

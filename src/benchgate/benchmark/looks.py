@@ -87,10 +87,7 @@ def decide(
         for name in _outpriced(cell, arms, judged, endings):
             endings.setdefault(name, "dearer")
     going_on = [arm for arm in running if arm.name not in endings]
-    verdicts = (
-        f"{j['route']} {_IN_WORDS.get(endings.get(j['route'], 'verdict')) or 'is ' + j['verdict']}"
-        for j in judged
-    )
+    verdicts = (_in_words(judgement, endings.get(judgement["route"])) for judgement in judged)
     return Look(
         text=f"After look {number} of {plan.looks}: {'; '.join(verdicts)}",
         cell=cell.name,
@@ -99,6 +96,13 @@ def decide(
         endings=endings,
         jobs=_jobs(run, terms, cell, arms, going_on, number + 1) if going_on else [],
     )
+
+
+def _in_words(judged: Judgement, ending: Ending | None) -> str:
+    text = f"{judged['route']} {_IN_WORDS.get(ending or 'verdict') or 'is ' + judged['verdict']}"
+    if not ending and judged["verdict"] in ("better", "no-worse"):
+        text += ", and goes on until its cost can be judged"
+    return text
 
 
 def _ending(plan: settling.Design, number: int, pair: Pair, judged: Judgement) -> Ending | None:

@@ -60,6 +60,11 @@ class ProgressTracker:
         )
         self.current = Progress(self.current.stage, planned, finished, passed, errored, left, projected)
 
+    @property
+    def projected(self) -> int | None:
+        """The last projection, or what has been spent since, if that is more."""
+        return self.current.projected and max(self.current.projected, self._spent())
+
     def _project(self, finished: int, planned: int) -> int | None:
         """Project the final cost from the spend since the stage's first finished trial.
 
