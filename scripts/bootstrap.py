@@ -40,11 +40,18 @@ def uv() -> str:
 
 
 def python(uv: str) -> str:
-    """One that is already here, pyenv's included; else a version for uv to download."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    """Choose the system's Python, else conda-forge's, else pyenv's, else a version for uv to download.
+
+    pyenv comes late because it builds without profile-guided optimisation, which slows every import.
+    """
     for version in PYTHONS:
         if works(uv, "python", "find", "--system", version):
             return version
+    conda = ROOT / ".tools" / "python"
+    if works("micromamba", "create", "-qy", "-p", str(conda), "-c", "conda-forge", f"python={PYTHONS[0]}"):
+        return str(conda / "bin" / "python")
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    for version in PYTHONS:
         for found in sorted(pyenv.glob(f"versions/{version}.*/bin/python")):
             return str(found)
     return PYTHONS[0]
