@@ -106,8 +106,7 @@ def _in_words(judged: Judgement, ending: Ending | None) -> str:
 
 
 def _ending(plan: settling.Design, number: int, pair: Pair, judged: Judgement) -> Ending | None:
-    mostly_known = pair.unknown_trials <= (1 - compare.MOSTLY_KNOWN) * sum(1 for _ in pair.trials())
-    if judged["obstacle"] not in (None, "faults") or (judged["obstacle"] and not mostly_known):
+    if judged["obstacle"] not in (None, "faults") or (judged["obstacle"] and not pair.is_mostly_known):
         return "unfit"
     return settling.ending(
         plan, number, judged["verdict"], pair.estimate(for_route=True), len(pair.other.outcomes)

@@ -15,8 +15,6 @@ RULES: dict[Rule, Callable[[Outcome], float]] = {
     "reward-kept": lambda outcome: outcome.score,
     "errors-zeroed": lambda outcome: 0.0 if outcome.error else outcome.score,
 }
-MOSTLY_KNOWN = 0.9
-"""With a smaller share of its trials known, an undecided comparison is put down to its faults."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +135,8 @@ def _verdict(
             "faults",
             f"it turns on {count(pair.unknown_trials, 'trial')} that a fault decided",
         )
-    mostly_known = pair.unknown_trials <= (1 - MOSTLY_KNOWN) * sum(1 for _ in pair.trials())
-    return (verdict := verdicts.pop()), None if mostly_known or verdict != "inconclusive" else "faults", None
+    verdict = verdicts.pop()
+    return verdict, "faults" if verdict == "inconclusive" and not pair.is_mostly_known else None, None
 
 
 def _too_low(pair: Pair, margin: float) -> str | None:

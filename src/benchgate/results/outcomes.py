@@ -217,6 +217,11 @@ class RouteResults:
         return bool(self.stage and self.stage.is_sample)
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether its run repeats the tasks until it is settled, so that attempts read each other's cache."""
+        return bool(self.stage and self.stage.repeats)
+
+    @property
     def complete(self) -> bool | None:
         if self.planned is None:
             return False if self.unfinished or self.damaged else None

@@ -15,6 +15,8 @@ type Tasks = dict[str, list[Outcome]]
 type Sides = tuple[list[Outcome], list[Outcome]]
 """One task's trials: the baseline's, and the route's."""
 
+MOSTLY_KNOWN = 0.9
+"""With a smaller share of its trials known, an undecided comparison is put down to its faults."""
 _ORGANISATION = re.compile(r"^[\w.-]+/(?=[\w.-]+$)")
 
 
@@ -122,6 +124,10 @@ class Pair:
     def unknown_trials(self) -> int:
         return sum(map(self.is_unknown, self.trials()))
 
+    @property
+    def is_mostly_known(self) -> bool:
+        return self.unknown_trials <= (1 - MOSTLY_KNOWN) * sum(1 for _ in self.trials())
+
     @cached_property
     def score_range(self) -> tuple[float, float]:
         scores = [0.0, 1.0, *map(self.rule, self.trials())]
@@ -159,7 +165,7 @@ class Pair:
     @property
     def is_repeated(self) -> bool:
         """Whether the route's run repeats its tasks until it is settled."""
-        return bool(self.other.stage and self.other.stage.repeats)
+        return self.other.is_repeated
 
     @cached_property
     def cost_tasks(self) -> list[Sides]:
