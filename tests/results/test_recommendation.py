@@ -8,7 +8,8 @@ from benchgate import api
 from benchgate.errors import BadInput
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates, Usage
-from benchgate.results import summary, what_if
+from benchgate.report import history_page
+from benchgate.results import observations, summary, what_if
 from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Stage, Study
 from benchgate.spec.prices import Price
 
@@ -151,10 +152,30 @@ def test_many_attempts_of_few_tasks_settle_only_the_claim_about_these_tasks(tmp_
     assert verdicts == ["inconclusive", "no-worse"]
 
 
-def test_a_repeated_run_claims_no_saving_from_the_cache_of_other_attempts():
+@pytest.fixture
+def repeated():
+    """Two routes of a repeated run. The second is half the price, and its attempts share a cache."""
     strong, warm = route("strong", cached=0), route("warm", "small")
     for outcome, cold in zip(warm.outcomes, route("cold", "small", cached=0).outcomes, strict=True):
         outcome.cache_subsidy = (cold.cost.value - outcome.cost.value,) * 2
     warm.stage = Stage(2, 2, 0.05, 200, repeats=True, ending="verdict")
-    (pair,) = report(strong, warm, scope="these-tasks")["comparisons"]
+    return strong, warm
+
+
+def test_a_repeated_run_claims_no_saving_from_the_cache_of_other_attempts(repeated):
+    (pair,) = report(*repeated, scope="these-tasks")["comparisons"]
     assert pair["saving"] == pytest.approx(0.5) == sum(pair["saving_parts"].values())
+
+
+def test_a_month_of_a_repeated_route_is_priced_without_the_cache_of_other_attempts(repeated):
+    figures = report(*repeated, scope="these-tasks", tasks_per_month=1000)
+    strong, warm = (route["cost"] for route in figures["routes"])
+    assert warm["per_task_usd"] < 0.2 * strong["per_task_usd"]
+    assert warm["monthly_usd"] == pytest.approx(0.5 * strong["monthly_usd"])
+    assert figures["comparisons"][0]["monthly_saving_usd"] == pytest.approx(0.5 * strong["monthly_usd"])
+
+
+def test_the_history_charts_the_saving_that_a_repeated_run_reported(repeated):
+    seen = observations.of_study(Study("", list(repeated)), "night", None)
+    saving, low, high = history_page.saving_of(*seen)
+    assert saving == pytest.approx(0.5) and low <= saving <= high

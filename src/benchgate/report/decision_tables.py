@@ -43,7 +43,9 @@ def decision(report: Report) -> Table:
         "is worth less to you than its break-even. Time is the median and the 90th percentile of a task."
     )
     if monthly:
-        note += f" A month is {monthly:,} tasks."
+        is_repeated = any(pair["stage"] and pair["stage"]["repeats"] for pair in pairs.values())
+        own_cache = ", priced as if no attempt had read another's cache" if is_repeated else ""
+        note += f" A month is {monthly:,} tasks{own_cache}."
     else:
         head, rows = [*head[:5], *head[6:]], [[*row[:5], *row[6:]] for row in rows]
     return Table(titled(report, "For the decision"), head, rows if pairs else [], note)

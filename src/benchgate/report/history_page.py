@@ -70,7 +70,7 @@ def _charts(seen: list[Observation], made: Timeline) -> Iterator[tuple[str, str]
         return {name: {one["run"]: p for one in runs if (p := point(one))} for name, runs in routes.items()}
 
     def saving(one: Observation) -> _Point | None:
-        return _saving(base, one) if (base := baseline.get(one["run"])) and base is not one else None
+        return saving_of(base, one) if (base := baseline.get(one["run"])) and base is not one else None
 
     runs, percent = list(dict.fromkeys(one["run"] for one in seen)), "{:.0%}".format
     kinds: list[tuple[str, _Lines, Callable[[float], str], tuple[Signal, ...]]] = [
@@ -106,8 +106,12 @@ def _cost(run: Observation) -> _Point | None:
     return mean, max(low, 0), high
 
 
-def _saving(baseline: Observation, run: Observation) -> _Point | None:
+def saving_of(baseline: Observation, run: Observation) -> _Point | None:
+    """Work out one run's saving. As in its report, what repeated attempts share of a cache adds nothing."""
     ours, theirs = _costs(baseline), _costs(run)
+    if run.get("repeated"):
+        advantage = max((1 + run["cache_subsidy"]) / (1 + baseline["cache_subsidy"]), 1)
+        theirs = {task: advantage * cost for task, cost in theirs.items()}
     both = ours.keys() & theirs.keys()
     if not (total := sum(ours[task] for task in both)):
         return None

@@ -29,7 +29,7 @@ def of(
         judged["verdict"] != "worse" and judged["cost_verdict"] == "unclear"
     )
     most = _cost_to_settle(pair, margin, routes) if stands and is_open else None
-    each, saving = per_task(pair.baseline), judged["saving"]
+    each, saving = per_new_task(pair.baseline), judged["saving"]
     is_monthly = tasks_per_month and each is not None and saving is not None
     return {
         "loss_ruled_out": max(-judged["interval"][0], 0) if stands and judged["interval"] else None,
@@ -43,21 +43,32 @@ def of(
     }
 
 
-def mean_cost(trials: list[Outcome]) -> float:
-    """Return the mean dollars of those trials whose cost is known and that no fault cut
-    short, or else NaN.
+def mean_cost(trials: list[Outcome], *, own_cache: bool = False) -> float:
+    """Return the mean dollars of the trials whose cost is known and that no fault cut short, or else NaN.
+
+    With `own_cache`, as if no trial had read from the cache more than it had itself sent.
     """
-    known = [o.cost.value for o in trials if o.cost.value is not None and not o.fault]
+    known = [
+        o.cost.value + (o.cache_subsidy[0] if own_cache and o.cache_subsidy else 0)
+        for o in trials
+        if o.cost.value is not None and not o.fault
+    ]
     return fmean(known) / money.MICRO if known else math.nan
 
 
-def per_task(arm: RouteResults) -> float | None:
+def per_new_task(arm: RouteResults) -> float | None:
+    """Return the dollars of a task in use, where no earlier attempt at it has filled the cache."""
+    return per_task(arm, own_cache=arm.is_repeated)
+
+
+def per_task(arm: RouteResults, *, own_cache: bool = False) -> float | None:
     """Return the dollars of one attempt at a task. Each task weighs the same, whatever its attempts."""
     if arm.cost.value is None or not arm.outcomes:
         return None
     if not arm.cost_by_task:
         return arm.cost.value / money.MICRO / len(arm.outcomes)
-    known = [cost for trials in by_task(arm).values() if not math.isnan(cost := mean_cost(trials))]
+    means = (mean_cost(trials, own_cache=own_cache) for trials in by_task(arm).values())
+    known = [cost for cost in means if not math.isnan(cost)]
     return fmean(known) if known else None
 
 

@@ -52,6 +52,8 @@ class Observation(TypedDict):
     classifier: str | None
     cache_subsidy: NotRequired[float]
     """What the trials saved by reading each other's cache, as a share of what they cost."""
+    repeated: NotRequired[bool]
+    """Whether the run repeated its tasks until it was settled."""
 
 
 def of_study(study: Study, run: str, at: str | None) -> list[Observation]:
@@ -85,6 +87,7 @@ def _of_route(arm: RouteResults, study: Study, run: str, at: str | None) -> Obse
         model_mix=arm.traffic.get("model_mix", {}) if fresh else {},
         classifier=arm.classifier if fresh else None,
         cache_subsidy=_subsidy_share(fresh),
+        repeated=arm.is_repeated,
     )
 
 

@@ -192,11 +192,8 @@ def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Ou
 def _cost(
     arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float], monthly: int | None
 ) -> CostFigures:
-    total, counted, each = (
-        arm.cost,
-        [outcome for trials in tasks for outcome in trials],
-        economics.per_task(arm),
-    )
+    total, counted = arm.cost, [outcome for trials in tasks for outcome in trials]
+    each, in_use = economics.per_task(arm), economics.per_new_task(arm) if monthly else None
     solved = sum(score_of(outcome) >= 1 for outcome in counted)
     per_solved = total.value / money.MICRO / solved if total.value is not None and solved else None
     if per_solved and each and len(set(map(len, tasks))) > 1:  # each task weighs the same
@@ -209,7 +206,7 @@ def _cost(
         "low_usd": money.usd(total.low),
         "high_usd": money.usd(total.high),
         "per_task_usd": each,
-        "monthly_usd": each * monthly if monthly and each is not None else None,
+        "monthly_usd": in_use * monthly if monthly and in_use is not None else None,
         "per_solved_usd": per_solved,
         "known_kind": Cost.total(known).kind,
         "unknown_trials": len(counted) - len(known),
