@@ -31,7 +31,7 @@ from benchgate.simulator.tasks import TASKS
 from support.bench import Bench, cli
 from support.provider import Provider, until
 
-TARGETS = {"flow": "", "Harbor": "harbor.cli.main", "router": "bro serve", "Prefect": "server start"}
+TARGETS = {"flow": "", "Harbor": "benchgate_harbor", "router": "bro serve", "Prefect": "server start"}
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 ATTEMPTS, CEILING_USD = 1, 5
 
@@ -115,7 +115,7 @@ def strike(process: subprocess.Popen, target: str, number: int) -> list[psutil.P
             flow = psutil.Process(process.pid)
             family = flow.children(recursive=True)
             victims = [child for child in flow.children() if TARGETS[target] in " ".join(child.cmdline())]
-            for victim in [flow] if target == "flow" else victims:
+            for victim in [flow] if target == "flow" else victims[-1:]:  # a standby Harbor starts first
                 victim.send_signal(number)
                 return family
         time.sleep(0.05)

@@ -107,7 +107,7 @@ def test_a_sigterm_to_harbor_cancels_its_trials_as_ctrl_c_does(bench, prefect):
     process = bench.start_run()
     until(lambda: bench.provider.trial_requests)
     harbors = [
-        p for p in psutil.Process(process.pid).children() if "harbor.cli.main" in " ".join(p.cmdline())
+        p for p in psutil.Process(process.pid).children() if "benchgate_harbor" in " ".join(p.cmdline())
     ]
     harbors[0].terminate()
 

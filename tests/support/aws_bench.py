@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 from typer.testing import CliRunner
 
+from benchgate.benchmark.execute import HarborSession
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.cli import aws as commands
 from benchgate.errors import BenchgateError
@@ -18,7 +19,6 @@ from benchgate.infra.aws import cleanup, hosting, planning
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.session.execution import Execution
-from benchgate.session.live import Session
 from benchgate.util import files
 from support.aws import ACCOUNT, REGION, Moto
 from support.aws_machines import HOST_PORT, SSH_PORT, Releases, forwarders
@@ -113,9 +113,8 @@ def new_run(bench):
 def opened(run, plan):
     """The session of an approved plan, as a flow would open and close it."""
     granted = approval.claim(run, plan, flow_run=uuid.uuid4().hex, approver="the test")
-    terms = HarborTerms.of(plan)
     with run.owned(), closing(Execution(granted, planning.cloud_of(plan))) as execution:
-        yield Session(execution, terms.routers, {job.name: job.route for job in terms.jobs})
+        yield HarborSession(execution, HarborTerms.of(plan))
 
 
 def driven(bench, run, plan):

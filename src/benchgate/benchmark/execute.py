@@ -17,6 +17,7 @@ from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers
+from benchgate.harbor.standby import Harbors
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
 from benchgate.meter.account import AccountSettings
@@ -40,23 +41,33 @@ class _Launch:
     phase: str
 
 
-def prepare(execution: Execution) -> Session:
+class HarborSession(Session):
+    """A session that also starts Harbor."""
+
+    def __init__(self, execution: Execution, terms: HarborTerms) -> None:
+        direct = terms.metering == "direct"
+        host = terms.cells[0].address.listen if direct else "127.0.0.1"
+        routes = {job.name: job.route for job in terms.jobs}
+        super().__init__(execution, terms.routers, routes, router_host=host, direct=direct)
+        at_once = len(terms.routers.routes) if terms.order == "parallel" else 1
+        self.harbors = Harbors(terms.harbor, at_once, self.hold)
+        execution.resources.callback(self.harbors.close)
+
+
+def prepare(execution: Execution) -> HarborSession:
     rotation.begin(execution.approval)
     reuse.keep(execution.approval)
     stored_trials.keep(execution.approval)
     terms = HarborTerms.of(execution.approval.plan, execution.run)
     for cell in terms.cells:
         datasets.fill_cache(cell.config, terms.harbor, cell.host_variables)
-    direct = terms.metering == "direct"
-    host = terms.cells[0].address.listen if direct else "127.0.0.1"
-    routes = {job.name: job.route for job in terms.jobs}
-    session = Session(execution, terms.routers, routes, router_host=host, direct=direct)
+    session = HarborSession(execution, terms)
     if removed := leftovers.remove(session.run):
         log.info("Removed sandboxes that were left behind", count=len(removed))
     return session
 
 
-def run_smokes(session: Session, cell: Cell) -> None:
+def run_smokes(session: HarborSession, cell: Cell) -> None:
     """Run the smoke of each job that has trials left, and has not passed one."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     first = {job.name: job for job in terms.jobs_of(cell) if job.is_first and resume.remaining(run, job)}
@@ -106,7 +117,7 @@ def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
     return status == 200 or (stops.is_transient(status) and not stops.is_provider_refusal(status, text))
 
 
-def run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
+def run_jobs(session: HarborSession, cell: Cell, round: int | None = None) -> None:
     """Run the jobs of one round, or else those that belong to none."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     launches = []
@@ -155,7 +166,7 @@ def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]
     return [launches] if terms.order == "parallel" and launches else [[launch] for launch in launches]
 
 
-def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
+def _supervise(session: HarborSession, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
     if session.stop_signal.halt:
         return
     session.watch.direct_phase = launches[0].phase
@@ -192,7 +203,9 @@ def _supervise(session: Session, terms: HarborTerms, cell: Cell, launches: list[
 
 
 @contextmanager
-def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -> Iterator[processes.Child]:
+def _harbor(
+    session: HarborSession, terms: HarborTerms, cell: Cell, launch: _Launch
+) -> Iterator[processes.Child]:
     """Run Harbor on one job, behind the meter.
 
     Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours.
@@ -207,12 +220,7 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
             cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
         )
         files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
-        args = [
-            "run",
-            "--config",
-            str(path),
-            "--yes",
-        ]  # the plan has named the host variables that --yes admits
+        args = ["run", "--config", str(path), "--yes"]  # the plan has named the variables that --yes admits
 
     with ExitStack() as stack:
         if terms.metering == "direct":
@@ -247,13 +255,10 @@ def _harbor(session: Session, terms: HarborTerms, cell: Cell, launch: _Launch) -
             Invocation(text=" ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env))
         )
         log.info("Starting Harbor", job=launch.job.name, phase=launch.phase)
-        child = processes.Child(
-            [*launcher.command(terms.harbor), *args],
-            env=env,
-            log=run.log(name),
-            grace=launcher.GRACE_SECONDS,
-            hold=session.hold,
-        )
+        if launch.phase == "smoke":
+            child = session.harbors.start_smoke(args, env, run.log(name), cell.agent)
+        else:
+            child = session.harbors.start_job(args, env, run.log(name))
         stack.callback(child.stop)
         yield child
 

@@ -5,12 +5,12 @@ from functools import partial
 
 from benchgate.benchmark import collect, execute, looks, planning, recovery, resume, rounds, study
 from benchgate.benchmark.events import Look
+from benchgate.benchmark.execute import HarborSession
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
 from benchgate.lifecycle.workload import Batch, Part, Workload
 from benchgate.session.execution import Execution
-from benchgate.session.live import Session
 from benchgate.util.logs import log
 
 
@@ -20,11 +20,11 @@ def _prepare(execution: Execution) -> list[Part]:
     return [Part(partial(_smoke, session, cell), _batches(session, terms, cell)) for cell in terms.cells]
 
 
-def _smoke(session: Session, cell: Cell) -> None:
+def _smoke(session: HarborSession, cell: Cell) -> None:
     recovery.through_outages(session, cell, partial(execute.run_smokes, session, cell))
 
 
-def _batches(session: Session, terms: HarborTerms, cell: Cell) -> Iterator[Batch]:
+def _batches(session: HarborSession, terms: HarborTerms, cell: Cell) -> Iterator[Batch]:
     yield Batch("Run the trials", partial(_run_jobs, session, cell))
     for number in rounds.due(session.run, terms, cell):
         yield Batch(f"Run round {number}, and look", partial(_run_round, session, cell, number))
@@ -32,7 +32,7 @@ def _batches(session: Session, terms: HarborTerms, cell: Cell) -> Iterator[Batch
         yield Batch("Run the trials of the next look", partial(_run_jobs, session, cell))
 
 
-def _look(session: Session, cell: Cell) -> bool:
+def _look(session: HarborSession, cell: Cell) -> bool:
     """Take the next look, and say whether the run goes on."""
     run, plan = session.run, session.approval.plan
     if not (decision := resume.next_decision(run, plan, cell)):
@@ -44,14 +44,14 @@ def _look(session: Session, cell: Cell) -> bool:
     return looks.is_open(run, HarborTerms.of(plan), cell)
 
 
-def _run_round(session: Session, cell: Cell, number: int) -> None:
+def _run_round(session: HarborSession, cell: Cell, number: int) -> None:
     _run_jobs(session, cell, number)
     run, plan = session.run, session.approval.plan
     arms = [arm for arm in collect.arms(run, plan) if arm.group == cell.name]
     rounds.look(run, HarborTerms.of(plan, run), cell, number, arms)
 
 
-def _run_jobs(session: Session, cell: Cell, round: int | None = None) -> None:
+def _run_jobs(session: HarborSession, cell: Cell, round: int | None = None) -> None:
     recovery.through_outages(session, cell, partial(execute.run_jobs, session, cell, round))
     if recovery.add_reruns(session, cell):
         recovery.through_outages(session, cell, partial(execute.run_jobs, session, cell))

@@ -22,27 +22,18 @@ SUPPORTED = "0.26."
 _FLAGS = ("--config", "--dry-run", "--yes")
 GRACE_SECONDS = 20
 """For Harbor to cancel its trials. A Prefect worker kills us about 30 s after a cancel."""
-
-
-_START = (
-    f"{processes.COLLECT_LESS}; import signal; from harbor.cli import jobs; "
-    "jobs._handle_sigterm = lambda *_: "
-    f"(signal.alarm({GRACE_SECONDS}), signal.raise_signal(signal.SIGINT)); "
-    "from harbor.cli.main import app; app(prog_name='harbor')"
-)
-"""On SIGTERM, Harbor raises KeyboardInterrupt wherever it is, which can leave its event loop waiting for
-ever. This sends it down the path of Ctrl-C, which cancels the trials, and ends it if that takes too long."""
+_PLUGINS = Path(__file__).with_name("plugins")
 
 
 def command(harbor: Launcher) -> list[str]:
-    return harbor.command or [sys.executable, "-c", _START]
+    return harbor.command or [sys.executable, str(_PLUGINS / "benchgate_harbor.py"), str(GRACE_SECONDS)]
 
 
 def environment(harbor: Launcher) -> dict[str, str]:
     """Make Harbor's environment, which lets any Harbor load our plug-in, and a launcher such as uvx find its
     packages.
     """
-    plugins = {"PYTHONPATH": str(Path(__file__).with_name("plugins")), "COLUMNS": "400", "NO_COLOR": "1"}
+    plugins = {"PYTHONPATH": str(_PLUGINS), "COLUMNS": "400", "NO_COLOR": "1"}
     return plugins | (processes.installer_env() if len(harbor.command) > 1 else {})
 
 

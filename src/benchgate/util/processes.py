@@ -17,8 +17,6 @@ from pathlib import Path
 from benchgate.errors import BadInput
 from benchgate.util import files, secrets
 
-COLLECT_LESS = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)"
-"""For a Python child. Collecting garbage less often, and not at exit, saves seconds of its imports."""
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "BITROUTER_NO_UPDATE_CHECK": "1",
@@ -136,7 +134,8 @@ def free_port(host: str = "127.0.0.1") -> int:
 class Child:
     """A long-running program in its own session, so that a Ctrl-C reaches it only through us.
 
-    `hold` names open files, such as a lock, that stay open until the program is gone.
+    `hold` names open files, such as a lock, that stay open until the program is gone. With `wants_input`, its
+    stdin stays open for `send`.
     """
 
     def __init__(
@@ -147,6 +146,7 @@ class Child:
         log: Path,
         grace: float,
         hold: Sequence[int] = (),
+        wants_input: bool = False,
     ) -> None:
         self.log, self._grace, self._interrupted = log, grace, False
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -160,7 +160,8 @@ class Child:
                     [str(part) for part in (*guard, *command)],
                     cwd=self._folder.name,
                     env=child_env(env),
-                    stdin=subprocess.DEVNULL,
+                    stdin=subprocess.PIPE if wants_input else subprocess.DEVNULL,
+                    bufsize=0,
                     stdout=file,
                     stderr=subprocess.STDOUT,
                     pass_fds=(watched, *hold),
@@ -171,6 +172,15 @@ class Child:
 
     def poll(self) -> int | None:
         return self._process.poll()
+
+    def send(self, line: str, log: Path) -> bool:
+        """Give the program its only line of input, after which it writes to `log`. False if it has exited."""
+        assert self._process.stdin
+        log.touch()
+        self.log = log
+        with self._process.stdin as pipe, suppress(BrokenPipeError):
+            pipe.write(f"{line}\n".encode())
+        return self.poll() is None
 
     def wait_until(self, condition: Callable[[], object], seconds: float = math.inf) -> bool:
         """Wait for `condition`. Return False if the program exits, or the time runs out, before it holds."""
@@ -194,6 +204,8 @@ class Child:
 
     def stop(self) -> None:
         self.interrupt()
+        if self._process.stdin:
+            self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(self._grace)
         if not self._pipe.closed:
