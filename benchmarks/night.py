@@ -14,15 +14,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from benchgate.benchmark import collect
 from benchgate.benchmark.events import JobAdded
-from benchgate.harbor import launcher
-from benchgate.harbor.terms import Launcher
 from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Totals
 from benchgate.results import harbor_jobs
@@ -31,8 +29,7 @@ from benchgate.runs.events import RouterNotice
 from benchgate.simulator.models import Habits
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
-from support import warm
-from support.bench import Bench
+from support.bench import Bench, warm_harbor_command
 from support.provider import Provider, until
 
 BLIP_SECONDS = 4
@@ -148,25 +145,20 @@ class Night:
 
 
 @contextmanager
-def _shared_programs(folder: Path) -> Iterator[list[str]]:
+def _shared_programs() -> Iterator[list[str] | None]:
     """One Prefect server for all nights, and the command of a Harbor that has done its imports."""
-    with ExitStack() as stack:
-        wait = stack.enter_context(
-            server.started("127.0.0.1", port := processes.free_port(), server.UNATTENDED)
-        )
-        arguments = [warm.__file__, str(folder / "harbor.sock")]
-        env = launcher.environment(Launcher(command=[], source="", version=""))
-        log = folder / "harbor.log"
-        stack.callback(processes.Child([sys.executable, "-P", *arguments], env=env, log=log, grace=0).stop)
+    with server.started("127.0.0.1", port := processes.free_port(), server.UNATTENDED) as wait:
+        harbor = warm_harbor_command()
         wait()
-        until(log.read_text)
         os.environ.update(server.settings(f"http://127.0.0.1:{port}/api"), BENCHGATE_TRUST_COMMANDS="1")
-        stack.callback(os.environ.update, PREFECT_API_URL="")
-        yield [sys.executable, "-IS", *arguments]
+        try:
+            yield harbor
+        finally:
+            os.environ["PREFECT_API_URL"] = ""
 
 
 @contextmanager
-def _night(folder: Path, harbor: list[str], seed: int, *, streaming: bool) -> Iterator[Night]:
+def _night(folder: Path, harbor: list[str] | None, seed: int, *, streaming: bool) -> Iterator[Night]:
     with Provider() as provider:
         bench = Bench(Path(tempfile.mkdtemp(prefix=f"night-{seed}-", dir=folder)), provider)
         bench.harbor = harbor
@@ -220,7 +212,7 @@ def run(folder: Path, seeds: range, lanes: int, found: Counter[str], struck: Cou
         )
         return wrong, happened
 
-    with _shared_programs(folder) as harbor, ThreadPoolExecutor(lanes) as pool:
+    with _shared_programs() as harbor, ThreadPoolExecutor(lanes) as pool:
         kinds = sorted({seed % 5 == 0 for seed in seeds})
         expected = dict(zip(kinds, pool.map(undisturbed, kinds), strict=True))
         for wrong, happened in pool.map(disturbed, seeds):

@@ -1,18 +1,12 @@
 import os
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from benchgate.harbor import launcher
-from benchgate.harbor.terms import Launcher
 from benchgate.infra.prefect import server
 from benchgate.util import files, processes
-from support import warm
-from support.bench import ROOT, Bench
-from support.provider import Provider, until
+from support.bench import ROOT, Bench, warm_harbor_command
+from support.provider import Provider
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -75,17 +69,7 @@ def prefect(isolated):
 
 @pytest.fixture(scope="session")
 def warm_harbor(isolated):
-    """The command of a Harbor that has its imports behind it. None on macOS, where forking is not safe."""
-    if sys.platform != "linux":
-        yield None
-        return
-    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
-        arguments = [warm.__file__, f"{folder}/socket"]
-        env = launcher.environment(Launcher(command=[], source="", version=""))
-        child = processes.Child([sys.executable, "-P", *arguments], env=env, log=Path(folder, "log"), grace=0)
-        until(lambda: child.log.read_text())
-        yield [sys.executable, "-IS", *arguments]
-        child.stop()
+    return warm_harbor_command()
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_the_demo_needs_nothing_and_starts_its_own_server(tmp_path):
         "BENCHGATE_CACHE": str(tmp_path / "cache"),
         "DOCKER_CONFIG": "",
     }  # as on a new machine
-    result = cli("demo", "--quick", "--output", "out", "--json", cwd=tmp_path, env=env)
+    result = cli("demo", "--quick", "--output", "out", "--json", cwd=tmp_path, env=env, cold=True)
     assert result.code == 0 and "approves its own free plan" in result.err and "Sandbox: " in result.err, (
         result.err
     )

@@ -1,10 +1,12 @@
 """A folder with tasks and a spec in it, and the real command line to run on them."""
 
+import atexit
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,13 +15,13 @@ import yaml
 
 from benchgate.benchmark import planning
 from benchgate.errors import BadInput
-from benchgate.harbor import sandbox
+from benchgate.harbor import launcher, sandbox
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.results import harbor_jobs
 from benchgate.runs import registry
 from benchgate.simulator import tasks
-from benchgate.util import files
+from benchgate.util import files, processes
 from support.provider import RATES, until
 
 ROOT = Path(__file__).parents[2]
@@ -60,12 +62,35 @@ class Result:
         return json.loads(self.out)
 
 
-def cli(*args, stdin="", cwd=None, env=None):
+@cache
+def warm_command(program, **env):
+    """The command of a program that has its imports behind it. None on macOS, where forking is not safe."""
+    if sys.platform != "linux":
+        return None
+    folder = Path(tempfile.mkdtemp(dir="/tmp"))  # a socket's path must be short
+    atexit.register(shutil.rmtree, folder)
+    command = [sys.executable, "-P", Path(__file__).with_name("warm.py"), program, folder / "socket"]
+    child = processes.Child(command, env=env, log=folder / "log", grace=0)
+    atexit.register(child.stop)
+    until(lambda: child.log.read_text())
+    return [sys.executable, "-IS", str(Path(__file__).with_name("warm_client.py")), str(folder / "socket")]
+
+
+def warm_harbor_command():
+    return warm_command("harbor", **launcher.environment(launcher.find(None)))
+
+
+def cli(*args, stdin="", cwd=None, env=None, cold=False):
+    """Run a command. Unless it is `cold`, it is forked from a process that started with the same settings."""
+    env = os.environ | (env or {})
+    read_at_start = ("PYTHON", "LANG", "LC_", "TZ", *(["PREFECT_"] if env.get("PREFECT_API_URL") else []))
+    settings = {name: env[name] for name in sorted(env) if name.startswith(read_at_start)}
+    warm = None if cold or "--debug" in args else warm_command("benchgate", **settings)
     done = subprocess.run(
-        [*COMMAND, *map(str, args)],
+        [*(warm or COMMAND), *map(str, args)],
         input=stdin,
         cwd=cwd,
-        env=os.environ | (env or {}),
+        env=env,
         capture_output=True,
         text=True,
         timeout=400,

@@ -1,53 +1,70 @@
-"""The real Harbor, imported once and forked for each launch, since its imports take longer than a small job.
+"""The real Harbor or benchgate, imported once and forked for each launch, since imports outlast a small job.
 
-`python warm.py SOCKET` holds the imports. With more arguments it stands in for the `harbor` command: it hands
-over its environment, folder and streams, passes a SIGINT on, and exits as Harbor does.
+`python warm.py PROGRAM SOCKET` holds the imports, and `warm_client.py` stands in for the program's command.
 """
 
+import atexit
 import gc
+import importlib
 import json
 import os
 import signal
 import socket
 import sys
-
-IMPORTS = (
-    "harbor.job",
-    "harbor.agents.terminus_2",
-    "harbor.llms.lite_llm",
-    "harbor.trial.trial",
-    "litellm.litellm_core_utils.default_encoding",
-    "litellm.proxy.openai_files_endpoints.common_utils",
-    "openai.resources",
-)
-"""What a job of Terminus 2 loads, in part only at its first request."""
+import tempfile
+import threading
+import traceback
+from functools import partial
 
 
-def serve(address):
-    listener = socket.create_server(address, family=socket.AF_UNIX)
-    print("listening", flush=True)
+def harbor():
+    from benchgate_harbor import import_for
     from harbor.cli.main import app
     from typer.main import get_command
 
-    for name in IMPORTS:
-        __import__(name)
-    harbor = get_command(app)
+    import_for("terminus-2")
+    return partial(get_command(app), prog_name="harbor")
+
+
+def benchgate():
+    """Prefect reads its settings on import, so it is held only where they already name a server."""
+    from benchgate.cli import main
+
+    held = ["cli.run_flow", "api", "report.render", "benchmark.workload"]
+    if os.environ.get("PREFECT_API_URL"):
+        os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # as the command line sets it
+        held.append("flows.catalog")
+    for name in held:
+        importlib.import_module(f"benchgate.{name}")
+
+    def command():
+        try:
+            main()
+        finally:
+            atexit._run_exitfuncs()
+
+    return command
+
+
+def serve(name, address):
+    listener = socket.create_server(address, family=socket.AF_UNIX)
+    print("listening", flush=True)
+    gc.disable()
+    program = {"harbor": harbor, "benchgate": benchgate}[name]()
     gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as caller:
             if os.fork() == 0:
                 try:
-                    caller.sendall(bytes([_run(harbor, caller)]))
+                    caller.sendall(bytes([_run(name, program, caller)]))
                 finally:
                     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _run(harbor, caller):
-    import tempfile
-    import threading
-    import traceback
-
+def _run(name, program, caller):
     def obey():
         while caller.recv(1):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -59,13 +76,15 @@ def _run(harbor, caller):
     args, env, folder = json.loads(caller.recv(int.from_bytes(size), socket.MSG_WAITALL))
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
+        os.close(stream)
+    sys.stdout = os.fdopen(1, "w")  # the old one takes itself for a file, in which it can seek
     os.environ.clear()
     os.environ.update(env)
     os.chdir(folder)
-    sys.argv, tempfile.tempdir = ["harbor", *args], None
+    sys.argv, tempfile.tempdir = [name, *args], None
     threading.Thread(target=obey, daemon=True).start()
     try:
-        harbor(prog_name="harbor")
+        program()
     except SystemExit as ended:
         return ended.code or 0
     except BaseException:
@@ -76,15 +95,5 @@ def _run(harbor, caller):
         sys.stderr.flush()
 
 
-def call(address, args):
-    with socket.socket(socket.AF_UNIX) as harbor:
-        harbor.connect(address)
-        request = json.dumps([args, dict(os.environ), os.getcwd()]).encode()  # noqa: PTH109 (pathlib is slow)
-        socket.send_fds(harbor, [len(request).to_bytes(4)], [0, 1, 2])
-        harbor.sendall(request)
-        signal.signal(signal.SIGINT, lambda *_: harbor.sendall(b"!"))
-        return (harbor.recv(1) or b"\x01")[0]
-
-
 if __name__ == "__main__":
-    sys.exit(call(sys.argv[1], sys.argv[2:]) if sys.argv[2:] else serve(sys.argv[1]))
+    serve(*sys.argv[1:])
