@@ -281,12 +281,12 @@ async def _body(request: web.BaseRequest) -> bytes | None:
         return None
     if request.headers.get("expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = bytearray()
+    chunks = []
     async for chunk in request.content.iter_any():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
+        chunks.append(chunk)
+        if request.content.total_bytes > MAX_BODY_BYTES:
             return None
-    return bytes(body)
+    return b"".join(chunks)
 
 
 def _passed(headers: Mapping[str, str], dropped: set[str]) -> list[tuple[str, str]]:
