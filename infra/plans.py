@@ -71,9 +71,7 @@ def for_resume(
     rerun_faults: bool,
     settle: bool = False,
 ) -> Plan:
-    """Plan the rest of a run, from the run's own copy of its spec, so it does not matter what has become of
-    the original.
-    """
+    """Plan the rest of a run from its own copy of the spec, whatever has become of the original."""
     last = approval.latest_plan(run)
     before = last.budget
     budget = Budget(

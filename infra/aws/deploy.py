@@ -167,9 +167,7 @@ def finish(run: Run, *, with_records: bool = True) -> tuple[list[str], list[Left
 
 
 def canary(granted: Approval) -> str | None:
-    """Check AWS after a smoke on EC2: why it does not show that Harbor removes what it launches, if it does
-    not.
-    """
+    """Check that the smoke's EC2 sandbox came and went. Return what was wrong, if anything was."""
     run, sandboxes = granted.run, AwsTerms.of(granted.plan).sandboxes
     assert sandboxes
     [entry], limit = journal.unremoved(run, "sandboxes"), time.monotonic() + CANARY_SECONDS

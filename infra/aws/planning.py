@@ -56,7 +56,7 @@ def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
         raise BadInput(f"`harbor.ec2` is for the Harbor workload, not for {plan.workload}.")
     own = HarborTerms.of(plan)
     cells = [cell for cell in own.cells if cell.environment == "ec2"]
-    most = max((describe.at_once(own, cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
+    most = max((describe.at_once(cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
     return ec2.managed(boxes, own.harbor, own.cells), most * (
         len(own.routers.routes) if own.order == "parallel" else 1
     )

@@ -75,9 +75,7 @@ def open_run(spec: Path, plan: Plan) -> Run:
 
 
 def paused_run() -> Run | None:
-    """Return the run that this flow run was carrying when it was suspended, if Resume
-    has started it again.
-    """
+    """Return the run that this flow run had when it was suspended, if Resume has started it again."""
     flow_run = runtime.flow_run.id
     for run in registry.known() if runtime.deployment.id else ():
         deadline = time.monotonic() + HANDOVER_SECONDS

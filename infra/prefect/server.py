@@ -127,9 +127,8 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
     (files.home() / "prefect").mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         starting = stack.enter_context(ExitStack())
-        starting.enter_context(
-            FileLock(files.home() / "prefect" / "start.lock", thread_local=False)
-        )  # two would race to migrate
+        # Two servers would race to migrate the database.
+        starting.enter_context(FileLock(files.home() / "prefect" / "start.lock", thread_local=False))
         log = files.home() / "prefect" / "server.log"
         log.unlink(missing_ok=True)
         try:

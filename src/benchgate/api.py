@@ -123,9 +123,7 @@ def compare(
 
 
 def history(*results: Source, output: Source | None = None, accept: bool = False) -> History:
-    """Return the runs of a spec or a folder over time, or these results in the order given, with their
-    alarms.
-    """
+    """Return the history and alarms of a spec, of a folder of runs, or of results in the order given."""
     return histories.read(
         list(map(str, results)), page_folder=Path(output) if output else None, accept=accept
     )

@@ -66,8 +66,9 @@ class StopSignal:
             raise self.halt
 
     def after_work(self, *, finished: bool) -> Halt | None:
-        """Return the halt that still matters. One that came too late to stop the work does not, unless
-        it casts doubt on the results.
+        """Return the halt that still matters.
+
+        One that came too late to stop the work matters only if it casts doubt on the results.
         """
         return self.halt if self.halt and (self.halt.cause == "policy" or not finished) else None
 

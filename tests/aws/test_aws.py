@@ -141,9 +141,8 @@ def every_grant():
 def test_each_action_takes_its_grants_resources_by_the_service_reference():
     pairs = {(action, arn) for grant in every_grant() for action in grant.actions for arn in grant.resources}
     assert len(pairs) > 80
-    log_streams = {
-        pair for pair in pairs if pair[0].startswith("logs:")
-    }  # `log-group:g:*` covers its streams
+    # `log-group:g:*` covers its streams.
+    log_streams = {pair for pair in pairs if pair[0].startswith("logs:")}
     pairs = (pairs - log_streams) | {(action, arn[:-1] + "log-stream:s") for action, arn in log_streams}
     assert [pair for pair in pairs if not aws_reference.takes(*pair)] == []
 

@@ -417,6 +417,5 @@ def test_a_plan_without_aws_never_imports_boto3(bench):
         "print([name for name in sys.modules if name.startswith(('boto', 'benchgate.infra.aws'))])"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, bench.spec()], text=True)
-    assert (
-        loaded == "['benchgate.infra.aws', 'benchgate.infra.aws.planning']\n"
-    )  # which loads the rest on need
+    # Planning loads the rest when it is needed.
+    assert loaded == "['benchgate.infra.aws', 'benchgate.infra.aws.planning']\n"

@@ -44,10 +44,8 @@ def test_after_a_hard_kill_nothing_survives_and_only_one_resume_runs(bench, pref
 
 def test_the_demo_needs_nothing_and_starts_its_own_server(tmp_path):
     env = {"PREFECT_API_URL": "", "BENCHGATE_HOME": str(tmp_path / "home")}
-    env |= {
-        "BENCHGATE_CACHE": str(tmp_path / "cache"),
-        "DOCKER_CONFIG": "",
-    }  # as on a new machine
+    # As on a new machine.
+    env |= {"BENCHGATE_CACHE": str(tmp_path / "cache"), "DOCKER_CONFIG": ""}
     result = cli("demo", "--quick", "--output", "out", "--json", cwd=tmp_path, env=env, cold=True)
     assert result.code == 0 and "approves its own free plan" in result.err and "Sandbox: " in result.err, (
         result.err

@@ -1,6 +1,4 @@
-"""Deployed runs on a real server and worker: the UI, the schedule, and each way that Prefect could pay
-twice.
-"""
+"""Deployed runs on a real server and worker: the UI, the schedule, and each way to pay twice."""
 
 import sqlite3
 import subprocess

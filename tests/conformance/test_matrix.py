@@ -47,9 +47,8 @@ def test_three_routes_on_200_questions_are_killed_halfway_and_repeat_no_answered
             held.append(body) or (release.wait(600) and None) if len(provider.bodies) > 300 else None
         )
         bench.write("bitrouter.yaml", router_config(provider.url))
-        seeded = {
-            name: {"profile": {"seed": n}} for n, name in enumerate(routes)
-        }  # to tell their calls apart
+        # The seeds tell their calls apart.
+        seeded = {name: {"profile": {"seed": n}} for n, name in enumerate(routes)}
         questions = str(write_sums(bench.folder / "sums.csv", 200))
         bench.write("spec.yaml", LAUNCHED | {"benchmarks": questions, "routes": routes, "cells": seeded})
         digest = cli("plan", bench.path, "--json").json["digest"]

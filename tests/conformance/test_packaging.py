@@ -102,9 +102,7 @@ def test_a_harbor_of_another_release_is_refused(bench):
 
 
 def test_the_local_environment_works_for_a_user_who_is_not_root():
-    """Root drops its rights after Python has started, since another user may not be able to read this
-    Python.
-    """
+    """Root drops its rights after Python has started, since another user may be unable to read it."""
     drop = "import os; os.geteuid() or (os.setgroups([]), os.setgid(65534), os.setuid(65534))"
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         (folder := Path(name)).chmod(0o777)

@@ -165,9 +165,8 @@ def test_64_clients_race_a_dollar_with_60_cent_calls(metered, provider):
         with metered(targets=(dear,)) as line:
             racers = [pool.submit(line.post) for _ in range(64)]
             until(lambda: line.account.calls_made == 64 and any(racer.done() for racer in racers))
-            assert (
-                sum(racer.done() for racer in racers) == 1
-            )  # the refused are held until the harness is gone
+            # The refused are held until the harness is gone.
+            assert sum(racer.done() for racer in racers) == 1
         statuses = sorted(racer.result().status_code for racer in racers)
     assert statuses == [200] + [403] * 63 and sum(provider.seen) == 600_000
     assert line.account.stop_signal.halt.cause == "ceiling"

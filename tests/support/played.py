@@ -1,6 +1,4 @@
-"""Runs whose Harbor jobs, ledger and router records are written by hand, around
-the product's real decisions.
-"""
+"""Runs whose jobs, ledger and router records the test writes, around the product's real decisions."""
 
 import shutil
 from datetime import UTC, datetime, timedelta

@@ -111,7 +111,7 @@ def check(
     """
     return [
         *_job_items(config, rules, tasks, fewest_attempts),
-        *_process_items(config, rules, routed, visibility),
+        *_process_items(rules, routed, visibility),
     ]
 
 
@@ -199,7 +199,7 @@ def _setting_items(config: Json, rules: Rules) -> Iterator[Item]:
     yield _judged("network", [*hosts, *filter(None, [rules.network])], "the tasks' own policy", ruled=None)
 
 
-def _process_items(config: Json, rules: Rules, routed: bool, visibility: str | None) -> Iterator[Item]:
+def _process_items(rules: Rules, routed: bool, visibility: str | None) -> Iterator[Item]:
     yield Item("agent and model", PERSON, rules.agent_and_model)
     stance = {
         True: "the rules allow a router",

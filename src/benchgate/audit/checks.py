@@ -147,9 +147,7 @@ def audit(
 
 
 def judged(findings: list[Finding], folder: Path, scanner: Scanner, *, home: Path) -> list[Finding]:
-    """Return the findings under `folder`, once the tasks' own files and the waivers of `home` are allowed
-    for.
-    """
+    """Return the findings under `folder`, allowing for the tasks' own files and the waivers of `home`."""
     recorded = waivers(home)
     waived = {item.fingerprint for item in findings if item.match_fingerprint in recorded} | set(recorded)
     findings = [replace(item, level="waived") if item.fingerprint in waived else item for item in findings]

@@ -86,8 +86,9 @@ def for_review() -> list[Pattern]:
 
 
 def _forms(value: str) -> Iterator[bytes]:
-    """Match a value with each character raw, URL-encoded or JSON-escaped, in any mixture; and Base64 from any
-    offset.
+    """Match a value however it is encoded.
+
+    Each character may be raw, URL-encoded or JSON-escaped. Base64 is matched from any offset.
     """
 
     def spellings(character: str) -> bytes:
@@ -101,8 +102,7 @@ def _forms(value: str) -> Iterator[bytes]:
     raw = value.encode()
     for offset in range(3):
         encoded = base64.b64encode(bytes(offset) + raw).decode()
-        steady = encoded[
-            -(-offset * 4 // 3) : (offset + len(raw)) * 4 // 3
-        ]  # less what the neighbours affect
+        # Leave out the characters that the neighbouring bytes affect.
+        steady = encoded[-(-offset * 4 // 3) : (offset + len(raw)) * 4 // 3]
         either = {"+": rb"(?:[+-]|%2[Bb])", "/": rb"(?:\\*/|_|%2[Ff])"}
         yield _BREAK.join(either.get(character, character.encode()) for character in steady)

@@ -263,8 +263,9 @@ def _fingerprint(value: bytes) -> str:
 
 
 def _views(data: bytes) -> Iterator[tuple[bytes, Callable[[bytes], bytes]]]:
-    """Yield the bytes as they are, and in each wide encoding that some of them are in; each with its way
-    back.
+    """Yield the bytes as they are, and decoded from each wide encoding that some of them are in.
+
+    Each comes with its way back to the original bytes.
 
     Logs mix encodings and have no byte order mark, so no one encoding is chosen for a file.
     """

@@ -20,9 +20,7 @@ _EXAMPLE_HOST = re.compile(rb"(?i:(?:[\w-]+\.)*example\.(?:com|net|org))" + _HOS
 
 
 def of(kind: str, data: bytes, start: int, end: int) -> bytes:
-    """Return the credential without what surrounds it, so that it has one fingerprint
-    however it is quoted.
-    """
+    """Strip what surrounds a credential, so that it has one fingerprint however it is quoted."""
     matched = data[start:end]
     if kind == "Private Key":  # the pattern matches only the first line, which every key shares
         following = re.sub(rb"\\+[nrt]", b" ", data[end : end + _CONTEXT_BYTES]).partition(b"-----END")[0]

@@ -187,9 +187,7 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
 
 
 def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str]]]:
-    """Return each job with trials that a fault decided and that no job repeats yet, as `Job.reruns` takes
-    them.
-    """
+    """Return each job with its faulted trials that no job repeats yet, in the form of `Job.reruns`."""
     repeated = {trial for job in terms.jobs for trial in job.reruns}
     return [
         (job, trials)

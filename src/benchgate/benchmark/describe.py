@@ -51,7 +51,7 @@ _TO_WATCH = {
 _SHOWN_ELSEWHERE = ("agents", "datasets", "tasks", "n_attempts", "n_concurrent_trials")
 
 
-def at_once(terms: HarborTerms, cell: Cell) -> int:
+def at_once(cell: Cell) -> int:
     return min(cell.concurrency, max(len(cell.benchmark.tasks) * cell.attempts, 1))
 
 
@@ -60,7 +60,7 @@ def _headroom(terms: HarborTerms) -> admission.Headroom:
     together = [reaches] if terms.order == "parallel" else [[reach] for reach in reaches]
     return max(
         (
-            admission.headroom((reach, cell.agent.protocol) for reach in group * at_once(terms, cell))
+            admission.headroom((reach, cell.agent.protocol) for reach in group * at_once(cell))
             for cell in terms.cells
             for group in together
         ),
@@ -352,7 +352,7 @@ def _warnings(terms: HarborTerms) -> Iterator[str]:
         )
     for cell in terms.cells:
         yield from checklist.warnings(checklist.Rules.model_validate(cell.rules)) if cell.rules else ()
-        running = at_once(terms, cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
+        running = at_once(cell) * (len(terms.routers.routes) if terms.order == "parallel" else 1)
         if cell.environment == "docker" and running > DOCKER_NETWORKS:
             yield f"{running} trials at once need a network each, and Docker's default pools hold about 30."
     if terms.order == "sequential" and len(terms.routers.routes) > 1:

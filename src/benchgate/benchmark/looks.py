@@ -1,6 +1,4 @@
-"""Carry out `until: settled`: after each set of jobs, stop the routes that are settled and
-add to the rest.
-"""
+"""Carry out `until: settled`: at each look, stop the routes that are settled and add jobs for the rest."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -155,9 +153,7 @@ def _first_job(run: Run, terms: HarborTerms, cell: Cell, route: str) -> Job:
 
 
 def costs_and_attempts(cell: Cell, arms: list[RouteResults]) -> tuple[Floats, Counts]:
-    """Return the costs by which attempts are shared out, which the first look fixes,
-    and the attempts made.
-    """
+    """Return each task's cost at the first look, by which attempts are shared out, and the attempts made."""
     seen = np.array([_mean_costs(cell, [o for o in arm.outcomes if o.look == 1]) for arm in arms])
     made = np.array([[len(trials) for trials in _by_task(cell, arm.outcomes)] for arm in arms])
     return settling.planning_costs(seen), made

@@ -39,9 +39,7 @@ def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
 
 
 def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
-    """Return the failing items, less those of a private adaptation that the rules allow and the user has
-    named.
-    """
+    """Return the failing items, except deviations that the rules allow and the user has named."""
     adaptable = Rules.model_validate(cell.rules).private_adaptation_allowed
     failing = [item for item in before(terms, cell) if item.result == "fail"]
     return [

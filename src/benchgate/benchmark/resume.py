@@ -48,13 +48,11 @@ def set_aside(run: Run, job: Job) -> None:
     if len(unfinished) == len(trials) and not all(
         _parses(folder / name) for name in ("config.json", "lock.json", "result.json")
     ):
-        folder.rename(
-            aside / f"job-{stamp}"
-        )  # Harbor died before the job could be resumed, or had any result
+        # Harbor died before the job could be resumed, or had any result.
+        folder.rename(aside / f"job-{stamp}")
     elif (folder / "result.json").exists() and not _parses(folder / "result.json"):
-        (folder / "result.json").rename(
-            aside / f"result-{stamp}.json"
-        )  # a torn summary, which Harbor writes anew
+        # Harbor writes a torn summary anew.
+        (folder / "result.json").rename(aside / f"result-{stamp}.json")
 
 
 def _parses(path: Path) -> bool:
@@ -173,9 +171,7 @@ def _rows(run: Run, fresh: Plan) -> list[Row]:
 
 
 def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool] = lambda _: True) -> list[Job]:
-    """Make a supplementary job for each wanted job that has trials which a fault decided
-    and no job repeats.
-    """
+    """Make a supplementary job for each wanted job with faulted trials that no job repeats yet."""
     added: list[Job] = []
     for job, faulted in collect.fault_decided(run, terms):
         if faulted and wanted(job):

@@ -213,9 +213,7 @@ def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
 
 
 def _host_variables(spec: JobSpec, tasks: list[Found], config: Json) -> list[str]:
-    """Return the variables of this machine that Harbor is given, since a task, the config
-    or the spec asks.
-    """
+    """Return the variables of this machine that a task, the config or the spec asks Harbor to get."""
     required = dict.fromkeys(spec.harbor.env, True)
     texts = (value for _, value in trees.leaves(config) if isinstance(value, str))
     required |= {match[1]: match[2] is None for text in texts for match in secrets.VARIABLE.finditer(text)}

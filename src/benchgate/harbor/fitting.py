@@ -72,8 +72,9 @@ def _context(cell: Cell, route: Route) -> int | None:
 
 
 def _output(route: Route) -> int | None:
-    """Choose the cap on output: at most half the context, since some providers refuse a prompt and a cap that
-    pass it together.
+    """Choose the cap on output, which is at most half the context.
+
+    Some providers refuse a prompt and a cap that together pass the context.
     """
     return _least(
         min(target.max_output_tokens, (target.context_tokens or 2 * target.max_output_tokens) // 2)

@@ -30,9 +30,7 @@ def command(harbor: Launcher) -> list[str]:
 
 
 def environment(harbor: Launcher) -> dict[str, str]:
-    """Make Harbor's environment, which lets any Harbor load our plug-in, and a launcher such as uvx find its
-    packages.
-    """
+    """Make the variables by which Harbor finds our plug-ins, and a launcher such as uvx its packages."""
     plugins = {"PYTHONPATH": str(_PLUGINS), "COLUMNS": "400", "NO_COLOR": "1"}
     return plugins | (processes.installer_env() if len(harbor.command) > 1 else {})
 

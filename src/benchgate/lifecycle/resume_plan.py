@@ -17,8 +17,7 @@ _REACHES = ("routers.routes.*.reach", "seats.*.reach")
 
 
 def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: tuple[str, ...] = ()) -> Plan:
-    """Return the plan that the run last spent under, if its spec, resolved again as `fresh`, still says the
-    same.
+    """Return the plan that the run last spent under, if `fresh`, its spec resolved again, still agrees.
 
     `derived` are terms that benchgate works out by itself, so that another release may get other values.
     """

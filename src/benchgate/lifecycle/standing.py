@@ -55,9 +55,7 @@ def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> J
 
 
 def debit(run: Run, plan: Plan) -> str | None:
-    """Take one run and its whole ceiling, and return the approver; or None, and then a person must be
-    asked.
-    """
+    """Debit one run and its whole ceiling. Return the approver, or None if a person must be asked."""
     if plan.action != "run" or not (path := _path(plan)).exists():
         return None
     with FileLock(f"{path}.lock"):

@@ -98,9 +98,7 @@ def readings(answer: str) -> list[str]:
 
 
 def plain(text: str) -> str | Decimal:
-    """Return the text without what `exact` grading ignores: case, spacing, quotes, a list's commas and a full
-    stop.
-    """
+    """Remove what `exact` grading ignores: case, spacing, quotes, a list's commas and a full stop."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'").casefold()
     words = text.strip(WRAPPING).removesuffix(".").strip(WRAPPING).replace(", ", " ").split()
     text = (" " if re.search(r"\w", text) else "").join(words) or text

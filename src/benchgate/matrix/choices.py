@@ -40,8 +40,9 @@ class Choices:
 
 
 def read(place: str, value: object) -> Choices:
-    """Read a question's options from a list, a mapping by label, ARC's `text` and `label`, or any of these
-    written in one cell.
+    """Read a question's options.
+
+    They may be a list, a mapping by label, or ARC's `text` and `label`, also when written in one cell.
     """
     if isinstance(value, str):
         value = _in_cell(value)

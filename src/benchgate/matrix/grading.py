@@ -128,10 +128,8 @@ def feedback(detail: Json, task: Task) -> Json:
             return any(re.search(rf"(?i)(?<!\w){re.escape(gold)}(?!\w)", value) for gold in task.gold)
         return plain(str(value)) in map(plain, task.gold)
 
-    ours = {
-        "exact_match": (bool,),
-        "f1": (float,),
-    }  # leaving these out when they equal the gold would tell it
+    # Leaving these out when they equal the gold would tell it.
+    ours = {"exact_match": (bool,), "f1": (float,)}
     return {
         key: value
         for key, value in detail.items()

@@ -211,9 +211,8 @@ def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range
 
     questions = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
     asked = {cell.name: questions * cell.best_of * cell.rounds for cell in terms.cells}
-    asked |= dict.fromkeys(
-        terms.seats.keys() - asked.keys(), sum(asked.values())
-    )  # the judge and the analyst
+    # The other seats are the judge and the analyst.
+    asked |= dict.fromkeys(terms.seats.keys() - asked.keys(), sum(asked.values()))
     seconds = estimated.CALL_SECONDS * max(sum(asked.values()) / terms.concurrency, 1)
     seen = list(observations.recent(spec.output, "matrix", collect.study))
     total = estimates.NOTHING

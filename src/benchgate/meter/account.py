@@ -58,8 +58,10 @@ class AccountSettings:
 
 @dataclass(frozen=True)
 class JobAccount:
-    """Both transports, the relay and the profiles' client, make a paid call in the same four steps:
-    `new_call`, `reserve`, `sync`, and then one of `unsent`, `unreachable`, `rejected` and `answered`.
+    """The record of one job's paid calls, for both the relay and the profiles' client.
+
+    A call takes four steps: `new_call`, `reserve`, `sync`, and then one of `unsent`, `unreachable`,
+    `rejected` and `answered`.
     """
 
     job: str
@@ -242,9 +244,7 @@ class JobAccount:
             del self._last[next(iter(self._last))]
 
     def _most(self, call: Call, request: Request, reply: wire.Reply, latency_ms: int, *, is_cut: bool) -> int:
-        """Return the most that a call with no usage cost, from its session's last prompt and what it
-        streamed.
-        """
+        """Bound the cost of a call with no usage, from its session's last prompt and what it streamed."""
         known = request.bounds
         if known.prompt is not None and (last := self._last.get(call.session)):
             prompt = booking.prompt_after(*last, request.raw, self.reach)

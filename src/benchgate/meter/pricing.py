@@ -238,9 +238,7 @@ class Reach(BaseModel, frozen=True):
     def may_have_dropped_a_hop(
         self, latency_ms: int | None, model: str | None = None, provider: str | None = None
     ) -> bool:
-        """Say whether a call took so long that the router may have left a silent
-        hop, whose provider bills.
-        """
+        """Say whether a call took so long that the router may have given up on a hop that still bills."""
         if self.silence_sec is None or (latency_ms or 0) < 1000 * self.silence_sec:
             return False
         later = {target for chain in self.chains for target in chain[1:]}

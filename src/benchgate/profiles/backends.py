@@ -114,8 +114,9 @@ def by_bridge(pending: PendingTurn, prompt: str) -> Answer:
 
 
 def by_research(pending: PendingTurn, prompt: str) -> Answer:
-    """Search, fetch the top pages, and answer once. With no provider it is the control: the same turn,
-    less the evidence.
+    """Search, fetch the top pages, and answer once.
+
+    With no provider this is the control: the same turn, without the evidence.
     """
     if not pending.searcher:
         return by_router(pending, prompt)

@@ -29,9 +29,7 @@ class ResolvedActor(BaseModel):
     """In a sandbox: the agent and environment of each Harbor job."""
 
     def worst(self, prompt_bytes: int | None = None) -> tuple[int, int]:
-        """Return the most tokens and micro-dollars that one call can take, for a prompt of
-        at most this size.
-        """
+        """Return the most tokens and micro-dollars of one call with a prompt of at most this size."""
         profile = self.profile
         if self.backend == "bridge":
             tokens, cost = self.reach.worst(Bounds())

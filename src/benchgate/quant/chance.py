@@ -33,8 +33,9 @@ def kinds(market: Market, cost_bps: float, seed: int) -> Iterator[Floats]:
 
 
 def curves(market: Market, cost_bps: float, targets: Iterator[Floats], every: int) -> Floats:
-    """Return what `backtest.run` gives for many strategies at once, which all decide on day 0 and `every` so
-    often.
+    """Backtest many strategies at once, as `backtest.run` would.
+
+    All of them decide on day 0, and then once in `every` days.
 
     Each of `targets` holds one decision's weights, by strategy and symbol.
     """

@@ -53,9 +53,7 @@ def equity(
 
 
 def excess(candidates: list[Candidate]) -> str:
-    """Draw a column for each candidate: a dot for each window, from the earliest, with its
-    mean and its bar.
-    """
+    """Draw a column for each candidate, with its mean, its bar, and a dot for each window in order."""
     scored = [(one, one.score) for one in candidates if one.score]
     if not scored:
         return ""

@@ -73,9 +73,7 @@ def as_json(terms: QuantTerms, book: Notebook) -> Json:
 def _arms(
     run: Run, terms: QuantTerms, book: Notebook, calls: list[Call], *, auditing: bool
 ) -> list[RouteResults]:
-    """Return an arm for each author, charged with its own calls, or else with the
-    audits of its candidates.
-    """
+    """Return each author's results, charged with its own calls or else with its candidates' audits."""
     records, decisions = evidence.readings(run), evidence.kept(run, "decisions")
     by_id, arms = {call.id: call for call in calls}, []
     for author in terms.authors:

@@ -217,9 +217,7 @@ def _columns(names: list[str]) -> dict[str, int]:
 
 
 def _unprefixed(titles: list[str]) -> tuple[str, list[str]]:
-    """Return the symbol in titles such as `AAPL.Open`, which R's quantmod writes, and
-    the titles without it.
-    """
+    """Split titles such as `AAPL.Open`, which R's quantmod writes, into the symbol and plain titles."""
     parts = [_PREFIXED.fullmatch(title) for title in titles]
     prefixes = Counter(part[1] for part in parts if part)
     shared = [prefix for prefix, uses in prefixes.items() if uses >= 4]

@@ -55,9 +55,8 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 
     calls, worst = _worst_case(terms, arena)
-    routing = (
-        row for row in profiles.rows(inspection) if row.key != "evidence"
-    )  # a campaign claims no saving
+    # A campaign claims no saving.
+    routing = (row for row in profiles.rows(inspection) if row.key != "evidence")
     provenance = [*_campaign_rows(terms, arena), *routing]
     remarks += _warnings(spec, terms)
     warnings = [*remarks, *profiles.warnings(spec, inspection)]

@@ -1,6 +1,4 @@
-"""The tables under the recommendation: what each route means for a budget, and where
-its saving comes from.
-"""
+"""The tables under the recommendation: each route's figures for a budget, and the parts of its saving."""
 
 from benchgate.report.tables import label, share, titled
 from benchgate.results import sentences

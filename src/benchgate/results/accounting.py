@@ -26,9 +26,7 @@ def approvals(run: Run) -> tuple[str, str]:
 
 
 def provenance(run: Run, plan: Plan, *versions: str) -> list[tuple[str, str]]:
-    """Return the rows that the plan kept as `provenance` in its notes, then
-    versions, smokes and approvals.
-    """
+    """Return the plan's rows of provenance, followed by the versions, smokes and approvals."""
     smokes = {smoke.job: smoke for smoke in run.events.of(Smoke)}
     tried = [f"{smoke.text} ({count(smoke.requests, 'request')})" for smoke in smokes.values()]
     return [

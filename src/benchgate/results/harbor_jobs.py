@@ -264,9 +264,7 @@ def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
 
 
 def _names(arms: dict[_Agent, RouteResults]) -> list[str]:
-    """Name each route by the agent and the model, then the options that tell two such
-    apart, then a number.
-    """
+    """Name each route by its agent and model. Where two are alike, add their options, and then a number."""
     plain = {agent: " ".join(filter(None, [arm.agent, arm.entry])) or "agent" for agent, arm in arms.items()}
     names = []
     for agent, name in plain.items():

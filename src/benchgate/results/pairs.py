@@ -49,9 +49,7 @@ def _in_several_organisations(arm: RouteResults) -> list[str]:
 
 
 def _in_several_datasets(arm: RouteResults) -> list[str]:
-    """Name the tasks that several datasets have, though not where one checksum shows that they are the same
-    task.
-    """
+    """Name the tasks that several datasets have, unless their checksums show that they are the same."""
     if len({outcome.dataset for outcome in arm.outcomes}) < 2:
         return []
     datasets, checksums = defaultdict(set), defaultdict(set)
@@ -169,8 +167,10 @@ class Pair:
 
     @cached_property
     def cost_tasks(self) -> list[Sides]:
-        """The tasks of which no fault decided any trial. In a repeated run, only fresh trials count, of the
-        tasks that the baseline ran for the first look: later looks favour cheap tasks.
+        """The tasks of which no fault decided any trial.
+
+        In a repeated run, only fresh trials count, and only of the tasks that the baseline ran for the first
+        look. Later looks favour cheap tasks.
         """
         tasks = self.shared
         if self.is_repeated and not self.baseline.reused:

@@ -72,9 +72,7 @@ def _saving_without_shared_cache(tasks: list[Sides]) -> float:
 
 
 def _has_repeats(pair: Pair) -> bool:
-    """Say whether the claim is about these tasks, and each has two attempts of both routes
-    to show its luck.
-    """
+    """Say whether the claim is about these tasks, and both routes have two attempts at each."""
     whole = pair.scope == "these-tasks" and len(pair.cost_tasks) == len(pair.shared)
     return whole and all(len(side) > 1 for sides in pair.cost_tasks for side in sides)
 
@@ -93,9 +91,7 @@ def _shortfall(pair: Pair) -> str | None:
 
 
 def _drift_between(tasks: list[Sides]) -> tuple[float, str | None]:
-    """Return the largest factor by which a shared model's use of tokens moved, and any
-    clear move in words.
-    """
+    """Return the largest factor by which a shared model's use of tokens moved, and words for a clear move."""
     drifts = list(_drifts(tasks))
     moved = (
         f"{what} moved by {ratio - 1:+.0%}"
@@ -124,18 +120,14 @@ def _doubts(
 
 
 def _hazard(arm: RouteResults) -> float:
-    """Return the faults that ended a trial under way, per micro-dollar spent, at
-    two standard errors above.
-    """
+    """Return the rate of faults that ended a trial, per micro-dollar spent, plus two standard errors."""
     trials = arm.with_reruns
     struck = sum(bool(outcome.fault and outcome.cost.low) for outcome in trials)
     return struck and (struck + 2 * math.sqrt(struck)) / sum(outcome.cost.low for outcome in trials)
 
 
 def _weight(sides: Sides, hazards: list[float]) -> float:
-    """Return one over the chance that a task's trials all escaped the faults, which is least
-    for a dear task.
-    """
+    """Weigh a task by one over the chance that its trials all escaped faults. A dear task weighs most."""
     exposure = sum(hazard * o.cost.low for hazard, side in zip(hazards, sides, strict=True) for o in side)
     return math.exp(min(exposure, _MOST_EXPOSURE))
 
@@ -234,8 +226,7 @@ def _interval(base: Costs, other: Costs, *, alpha: float, within_tasks: bool) ->
 
 
 def _drifts(tasks: list[Sides]) -> Iterator[tuple[str, float, bool]]:
-    """Yield each measure of a shared model's use of tokens: the route's over the baseline's, and whether that
-    is clearly not 1.
+    """Yield each measure of a shared model's use of tokens, its ratio, and whether that is clearly not 1.
 
     A router changes how often a model is called, so whole trials count only without one.
     """

@@ -66,9 +66,7 @@ def can_reach_a_verdict(differences: Sequence[float], later: Sequence[Look], mar
 
 
 def play(differences: Sequence[float], looks: Sequence[Look], margin: float) -> tuple[str, int]:
-    """Return the verdict that a run with these results would end on, and the tasks that it would have paid
-    for.
-    """
+    """Return the verdict on which a run with these results would end, and the tasks that it would pay for."""
     for number, look in enumerate(looks, 1):
         seen = differences[: look.tasks]
         verdict = _verdict(seen, look, margin)
@@ -86,9 +84,7 @@ def simulate(
     margin: float,
     draws: int,
 ) -> tuple[dict[str, float], float]:
-    """Return the share of seeded runs that end on each verdict, and the mean share of
-    trials that they save.
-    """
+    """Return the share of seeded runs that end on each verdict, and the mean share of trials saved."""
     random, tasks = np.random.default_rng(0), looks[-1].tasks
     base = random.choice(rates, (draws, tasks))
     ours, theirs = (random.binomial(attempts, side) / attempts for side in (base, weaken(base, random)))

@@ -140,8 +140,9 @@ def t_quantile(alpha: float, degrees: int) -> float:
 
 
 def ratio_interval(baseline: Sequence[float], other: Sequence[float], alpha: float = ALPHA) -> Interval:
-    """Make an interval for sum(other) / sum(baseline): the union of a jackknife-t and a bootstrap-t interval
-    on its log.
+    """Make an interval for sum(other) / sum(baseline).
+
+    It is the union of a jackknife-t and a bootstrap-t interval, both on the ratio's logarithm.
 
     Amounts are paired by task, and none is negative. An end that the tasks cannot bound is 0 or infinite.
     """

@@ -44,9 +44,7 @@ def _installed() -> Path:
 
 
 def find(command: list[str] | None = None) -> Binary | None:
-    """Return the named executable, else `bro` or the older `bitrouter` on PATH, else the one that we
-    installed.
-    """
+    """Find the named executable, else `bro` or the older `bitrouter` on PATH, else the one that we built."""
     if command:
         return _identify(command, "named in the spec")
     for name in ("bro", "bitrouter"):

@@ -29,9 +29,7 @@ class Catalog:
 
 
 def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> Catalog | None:
-    """Return the catalog that is compiled into the executable; or, with `refreshed`, a newer one that it
-    fetched.
-    """
+    """Return the catalog that is compiled into the executable, or with `refreshed` a newer one it fetched."""
     if config and not config.has_catalog:
         return None
     url = dig(config and config.main, "registry", "url")

@@ -42,9 +42,7 @@ def digests(routers: Routers, name: str) -> dict[str, str]:
 
 
 def _in_use(config: Config, entry: str) -> object:
-    """Return the parts of a config that shape an entry model's requests, or all of it
-    where that is unknown.
-    """
+    """Return the parts of a config that shape an entry model's requests, or all of it if that is unknown."""
     try:
         own = choices.of(config, entry, None, {})
     except BadInput:

@@ -271,9 +271,8 @@ def _reach(
     listed = catalog.read(program, routing.config, refreshed=on_this_machine)
     if routing.config:
         bundled = _bundled_policy(routing.config, terms.binary)
-        reach.of_config(
-            routing.config, entry, bundled_policy=bundled
-        )  # our errors say more than the router's
+        # Our errors say more than the router's.
+        reach.of_config(routing.config, entry, bundled_policy=bundled)
         live = _live_chains(routing.config, entry, terms, program)
         known = providers.resolved(routing.config)
         if listed:

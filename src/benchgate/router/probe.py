@@ -57,8 +57,9 @@ def is_loopback(url: str) -> bool:
 
 
 def is_loopback_host(host: str) -> bool:
-    """Say whether a host is loopback, by its spelling alone, so that no answer from DNS can change between
-    the check and the use.
+    """Say whether a host is loopback.
+
+    Only its spelling counts, since an answer from DNS could change between the check and the use.
     """
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -49,9 +49,7 @@ def as_markdown(plan: Plan) -> str:
 
 
 def dialog(plan: Plan, *, link: str | None, remarks: list[str]) -> str:
-    """Write the dialog: the money first, then each warning, and the code last, just above the field that
-    takes it.
-    """
+    """Write the dialog: the money, then each warning, then the code, just above the field that takes it."""
     spending = [
         f"**Up to {markdown(money.show(plan.budget.ceiling))}** for **{plan.trials:,} trials**",
         *(f"Estimate: {markdown(row.text)}" for row in plan.rows if row.key == "estimate"),

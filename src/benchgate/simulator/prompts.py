@@ -33,9 +33,7 @@ def tokens(text: str) -> int:
 
 
 def blocks(body: Json) -> list[Block]:
-    """Return the prompt in the order that a model reads it: tools, instructions, then each part of each
-    message.
-    """
+    """Return the prompt in the order that a model reads it: tools, instructions, and then the messages."""
     result = [
         *_parts("tool", body.get("tools")),
         *_parts("system", body.get("system") or body.get("instructions")),
@@ -73,9 +71,7 @@ class Cache:
         """For each prefix: when it was last used, and how many seconds it lives after that."""
 
     def automatic(self, account: str, model: Model, prompt: list[Block]) -> Usage:
-        """Cache a prompt as OpenAI does it: the longest prefix seen before is read, and
-        the rest is stored.
-        """
+        """Cache a prompt as OpenAI does: read the longest prefix seen before, and store the rest."""
         text, step = "".join(block.text for block in prompt), STEP_TOKENS * BYTES_PER_TOKEN
         steps = [text[end - step : end] for end in range(step, len(text) + 1, step)]
         prefixes = [p for p in _prefixes(account, model, steps) if p[1] >= model.cache_minimum]

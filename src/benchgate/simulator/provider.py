@@ -123,9 +123,7 @@ class Provider:
     def _counted(
         self, model: Model, request: Request, prompt: list[prompts.Block], answer: ScriptedAnswer
     ) -> ScriptedAnswer:
-        """Return `answer` with its usage and its reasoning, cut short if the request allows too little
-        output.
-        """
+        """Add usage and reasoning to `answer`, and cut it short if the request allows too little output."""
         body, habits = request.body, self.habits
         usage = Usage(input=prompts.length(prompt))
         if request.protocol == "messages" and habits.cache_control:

@@ -66,9 +66,7 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
 
 
 def one_call(terms: Top50Terms) -> tuple[int, int]:
-    """Return tokens and micro-dollars of a generation that fills the context and uses all
-    the output it may.
-    """
+    """Return the tokens and micro-dollars of a generation that fills the context and its cap on output."""
     return terms.routers.route(JOB).reach.worst(Bounds(output=terms.checkout.counters.max_tokens))
 
 

@@ -91,8 +91,9 @@ class Summary(BaseModel):
 
 
 def looks_like_one(path: Path) -> bool:
-    """Recognise a submission by its first bytes, so that a cut-off file gets its own error and a large table
-    is not read.
+    """Recognise a submission by its first bytes.
+
+    A cut-off file then gets its own error, and a large table is not read.
     """
     try:
         with path.open("rb") as file:

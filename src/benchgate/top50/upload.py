@@ -63,9 +63,7 @@ class Upload(Terms):
 
 
 def adopt(path: Path, folder: Path | None, output: Path) -> Run:
-    """Find the run that made this file, whose record then binds it; or else a run folder
-    for the file alone.
-    """
+    """Find the run that made this file, whose record then binds it. Otherwise make a run folder for it."""
     summary = submission.read(path)
     own = Run(output / f"top50-{summary.digest[:12]}")
     for run in (run for run in (*registry.known(), *registry.under(output)) if approval.history(run)):

@@ -176,9 +176,7 @@ def is_inside(trial: Path, path: Path) -> bool:
 
 
 def parts(trial: Path) -> list[Path]:
-    """Return the folders that hold an agent/ and a verifier/: the trial's own, or one for each step of its
-    task.
-    """
+    """Return the folders that hold an agent/ and a verifier/: the trial's own, or one for each step."""
     if not (folders := sorted(trial.glob("steps/*/"))):
         return [trial]
     ran = result_of(trial).get("step_results")

@@ -109,9 +109,7 @@ def _grouped(lost: list[_Seen], rest: list[_Seen]) -> list[Json]:
 
 
 def _shares(lost: list[_Seen], rest: list[_Seen], by: str) -> list[Json]:
-    """Return each tier's or model's share of the steps, and the lost trials in which it served more than
-    half.
-    """
+    """Return each tier's or model's share of the steps, and the lost trials that it mostly served."""
     sides = [Counter[str](), Counter[str]()]
     for side, trials in zip(sides, (lost, rest), strict=True):
         for seen in trials:

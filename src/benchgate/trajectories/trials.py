@@ -165,9 +165,8 @@ def _cost(outcome: Outcome, result: Json) -> Json:
             "cache_read": "n_cache_tokens",
         }
         message = {name: dig(result, "agent_result", key) for name, key in names.items()}
-        counts = {
-            name: n for name, n in message.items() if type(n) is int and n > 0
-        }  # a failed trial shows 0
+        # A failed trial shows 0.
+        counts = {name: n for name, n in message.items() if type(n) is int and n > 0}
     else:
         counts = tokens(request.call.usage for request in outcome.calls if request.call.kind != "released")
     took = (outcome.ended - outcome.started).total_seconds() if outcome.started and outcome.ended else -1
@@ -191,8 +190,9 @@ def _origin(job: Path) -> tuple[str, bool]:
 
 
 def _is_published(result: Json, name: str) -> bool:
-    """Say whether a task is published: from a registry or a repository; or a local copy, known by its name or
-    by its canary line.
+    """Say whether a task is published.
+
+    It is if it came from a registry or a repository. A local copy is known by its name or its canary line.
     """
     task = dig(result, "config", "task")
     if dig(task, "name") or dig(task, "git_url") or rollout.names_a_benchmark(name):

@@ -110,9 +110,7 @@ def _communicate(process: subprocess.Popen[bytes], timeout: float) -> list[str]:
 def output(
     command: Sequence[str | Path], failure: str, *, env: Mapping[str, str] | None = None, timeout: float = 120
 ) -> str:
-    """Return the program's output, or a `BadInput` that starts with `failure` and ends
-    with its last words.
-    """
+    """Return the program's output. If it fails, raise a `BadInput` with `failure` and its last lines."""
     result = run(command, env=env, timeout=timeout)
     if result.returncode:
         raise BadInput(f"{failure}: {output_tail(result.stdout + result.stderr)}")

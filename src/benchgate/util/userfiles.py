@@ -73,9 +73,8 @@ class _Size:
 def read_yaml(path: Path) -> Document:
     """Read a YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
     text = read_text(path, limit=MAX_YAML_BYTES)
-    text = re.sub(
-        r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text
-    )  # pasted from a page
+    # Text that was pasted from a page has no-break spaces.
+    text = re.sub(r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text)
     if text.lstrip().startswith("{"):
         text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)  # JSON may indent with tabs
     try:
