@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchgate.benchmark import conditions, reused_results, study
+from benchgate.benchmark.jobs import bare_name
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, suggest
 from benchgate.harbor import datasets, fitting
@@ -118,23 +119,21 @@ def differences(earlier: Earlier, cell: Cell, terms: HarborTerms, max_age_days: 
     return result
 
 
-def short(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
 def changed_tasks(earlier: Earlier, cell: Cell, terms: HarborTerms) -> set[str]:
     """Name the cell's tasks that were different then.
 
     Our own runs recorded a digest of each task. Any other job has Harbor's checksums.
     """
-    ours: dict[str, str | None] = {short(task.name): task.digest for task in cell.benchmark.tasks}
+    ours: dict[str, str | None] = {bare_name(task.name): task.digest for task in cell.benchmark.tasks}
     theirs: list[tuple[str, str | None]]
     if earlier.terms:
-        theirs = [(short(t.name), t.digest) for t in earlier.terms.cell(earlier.arm.group).benchmark.tasks]
+        theirs = [
+            (bare_name(t.name), t.digest) for t in earlier.terms.cell(earlier.arm.group).benchmark.tasks
+        ]
     else:
-        theirs = [(short(outcome.selector), outcome.checksum) for outcome in earlier.arm.outcomes]
+        theirs = [(bare_name(outcome.selector), outcome.checksum) for outcome in earlier.arm.outcomes]
         listed = datasets.listing(cell.config, terms.harbor, checksums=True, variables=cell.host_variables)
-        ours = {short(task.name): task.checksum for task in listed}
+        ours = {bare_name(task.name): task.checksum for task in listed}
     return {name for name, digest in theirs if ours.get(name, digest) != digest}
 
 

@@ -32,3 +32,8 @@ class Job(BaseModel):
 def series(job: str) -> str:
     """Name the first of the jobs whose trials make one route's results together."""
     return job.partition(".round-")[0].partition(".look-")[0]
+
+
+def bare_name(task: str) -> str:
+    """Return the last part of a task's name, on which a dataset's listing and a trial's result agree."""
+    return task.rpartition("/")[2]

@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from benchgate.benchmark.events import Look, StoredSetAside, TrialsStored
-from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
 from benchgate.results import compare, economics, settling, stored_baseline
@@ -113,9 +113,9 @@ def _ending(plan: settling.Design, number: int, pair: Pair, judged: Judgement) -
 
 def _by_task(cell: Cell, outcomes: list[Outcome]) -> list[list[Outcome]]:
     """Group the trials that count, in the order of the cell's tasks."""
-    tasks: dict[str, list[Outcome]] = {task.name.rpartition("/")[2]: [] for task in cell.benchmark.tasks}
+    tasks: dict[str, list[Outcome]] = {bare_name(task.name): [] for task in cell.benchmark.tasks}
     for outcome in outcomes:
-        tasks.get(outcome.selector.rpartition("/")[2], []).append(outcome.latest)
+        tasks.get(bare_name(outcome.selector), []).append(outcome.latest)
     return list(tasks.values())
 
 

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from benchgate.benchmark import candidates, describe, reuse, rounds, stored_trials
-from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
@@ -136,7 +136,7 @@ def _ambiguous_tasks(terms: HarborTerms) -> list[str]:
     return [
         f"{cell.benchmark.name} has two tasks called {name}, so neither can be repeated or reused alone."
         for cell in terms.cells
-        for name, times in Counter(task.name.rpartition("/")[2] for task in cell.benchmark.tasks).items()
+        for name, times in Counter(bare_name(task.name) for task in cell.benchmark.tasks).items()
         if times > 1
         and (terms.until or terms.rotate or any("results" not in own for own in (terms.reuse or {}).values()))
     ]

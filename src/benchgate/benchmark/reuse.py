@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from benchgate.benchmark import earlier, reused_results
-from benchgate.benchmark.earlier import Earlier, short
+from benchgate.benchmark.earlier import Earlier
+from benchgate.benchmark.jobs import bare_name
 from benchgate.benchmark.spec import LAST, HarborSpec
 from benchgate.benchmark.terms import HarborTerms, Reused, reused_by
 from benchgate.errors import BadInput, NotApproved, Problems
@@ -71,8 +72,8 @@ def as_terms(spec: HarborSpec, reused: list[Reused]) -> dict[str, Json] | None:
 
 
 def _task_differences(source: Earlier, cell: Cell, terms: HarborTerms) -> Iterator[str]:
-    attempts = Counter(short(outcome.selector) for outcome in source.arm.outcomes)
-    ours = {short(task.name) for task in cell.benchmark.tasks}
+    attempts = Counter(bare_name(outcome.selector) for outcome in source.arm.outcomes)
+    ours = {bare_name(task.name) for task in cell.benchmark.tasks}
     for what, names in {
         "tasks: no result for": ours - attempts.keys(),
         "tasks: this run lacks": attempts.keys() - ours,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchgate.benchmark.events import Look
-from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.spec import Rounds
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
@@ -85,8 +85,8 @@ def up_to(arm: RouteResults, number: int, terms: HarborTerms, cell: Cell) -> Rou
     assert cell.rounds
     look = _schedule(terms, cell)[number - 1]
     stage = Stage(number, len(cell.rounds), look.alpha, len(cell.benchmark.tasks))
-    later = {name.rpartition("/")[2] for tasks in cell.rounds[number:] for name in tasks}
-    outcomes = [outcome for outcome in arm.outcomes if outcome.selector.rpartition("/")[2] not in later]
+    later = {bare_name(name) for tasks in cell.rounds[number:] for name in tasks}
+    outcomes = [outcome for outcome in arm.outcomes if bare_name(outcome.selector) not in later]
     if len(outcomes) < len(arm.outcomes):
         arm = replace(
             arm, outcomes=outcomes, cost=Cost.total([outcome.latest.cost for outcome in outcomes]), traffic={}

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchgate.benchmark import looks
 from benchgate.benchmark.estimate import RunEstimate
+from benchgate.benchmark.jobs import bare_name
 from benchgate.benchmark.stored_trials import Choice
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
@@ -87,8 +88,8 @@ def _planned(terms: HarborTerms, cell: Cell, first: RunEstimate, stored: list[Ch
     made = np.full((len(costs), len(names)), cell.attempts)
     for choice in (choice for choice in stored if choice.job.cell == cell.name and choice.trials):
         trials = [*(choice.job.tasks or ()), *(outcome.selector for outcome in choice.trials)]
-        have = Counter(name.rpartition("/")[2] for name in trials)
-        made[0] = [have[name.rpartition("/")[2]] for name in names]
+        have = Counter(bare_name(name) for name in trials)
+        made[0] = [have[bare_name(name)] for name in names]
     return _FirstLook(cell, settling.planning_costs(np.array(costs)), made)
 
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchgate.benchmark import earlier, reused_results, study
-from benchgate.benchmark.earlier import Earlier, short
+from benchgate.benchmark.earlier import Earlier
 from benchgate.benchmark.events import StoredSetAside, TrialsStored
-from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.harbor.terms import Cell
@@ -81,10 +81,10 @@ def _for_baseline(terms: HarborTerms, output: Path, job: Job, days: float) -> Ch
     if choice.trials:
         names, stored = (
             [task.name for task in cell.benchmark.tasks],
-            {short(o.selector) for o in choice.trials},
+            {bare_name(o.selector) for o in choice.trials},
         )
         seed = f"{choice.sources[0].folder.name} {cell.name}"
-        covered = [name for name in names if short(name) in stored]
+        covered = [name for name in names if bare_name(name) in stored]
         choice.job = _narrowed(job, stored_baseline.fresh_trials(names, covered, cell.attempts, seed))
     return choice
 
@@ -98,8 +98,10 @@ def _for_route(terms: HarborTerms, output: Path, job: Job, named: str | None, da
     if named and not choice.trials:
         raise BadInput(f"{job.route} cannot reuse {named}. {choice.why_not}")
     if choice.trials:
-        have = Counter(short(outcome.selector) for outcome in choice.trials)
-        missing = [t.name for t in cell.benchmark.tasks for _ in range(cell.attempts - have[short(t.name)])]
+        have = Counter(bare_name(outcome.selector) for outcome in choice.trials)
+        missing = [
+            t.name for t in cell.benchmark.tasks for _ in range(cell.attempts - have[bare_name(t.name)])
+        ]
         choice.job = _narrowed(job, missing)
     return choice
 
@@ -138,13 +140,13 @@ def _gather(
 ) -> Choice:
     """Take up to `most` trials of each task, by their age alone."""
     cell, choice = terms.cell(job.cell), Choice(job)
-    room = {short(task.name): most for task in cell.benchmark.tasks}
+    room = {bare_name(task.name): most for task in cell.benchmark.tasks}
     for source in sources:
         trials, different = _usable(source, terms, cell, job.route, days)
         taken = []
         for outcome in trials:
-            if room.get(short(outcome.selector)):
-                room[short(outcome.selector)] -= 1
+            if room.get(bare_name(outcome.selector)):
+                room[bare_name(outcome.selector)] -= 1
                 taken.append(replace(outcome, stored=True, look=1))
         if taken:
             choice.trials += taken
@@ -180,7 +182,7 @@ def _usable(
     trials = [
         o
         for o in latest
-        if not o.ended_on and short(o.selector) not in changed and not earlier.too_old(o.ended, days)
+        if not o.ended_on and bare_name(o.selector) not in changed and not earlier.too_old(o.ended, days)
     ]
     return sorted(trials, key=lambda o: o.started.timestamp() if o.started else math.inf), []
 
