@@ -126,6 +126,13 @@ def test_a_specs_runs_raise_an_alarm_that_can_be_accepted_and_reused_results_add
     assert not api.history(bench.path, accept=True)["alarms"] and not api.history(bench.output)["alarms"]
 
 
+def test_a_misspelt_folder_is_an_error_and_no_quiet_night(tmp_path):
+    (tmp_path / "runs").mkdir()
+    assert cli("history", tmp_path / "runs", "--fail-on-alarm").code == 0
+    result = cli("history", tmp_path / "rnus", "--fail-on-alarm")
+    assert result.code == 2 and "rnus does not exist" in result.err
+
+
 def test_a_sweep_that_has_not_run_is_an_alarm_until_it_runs(bench):
     bench.spec(played.TASKS, ceiling_usd=9)
     two_days_ago = datetime.now(UTC) - timedelta(days=2)

@@ -49,7 +49,9 @@ def _series(names: list[str], *, accept: bool) -> list[_Series]:
     if len(names) == 1 and path.suffix in (".yaml", ".yml", ".json") and path.is_file():
         output = specs.load(path).output
         return [_of_spec(str(path), output, registry.by_spec(output).get(str(path), []), accept=accept)]
-    is_empty = not (path.suffix or any(path.glob("*/")) or any(path.glob("*.json*")))
+    if len(names) == 1 and not path.exists() and not any(run.id == names[0] for run in registry.known()):
+        raise BadInput(f"{path} does not exist. Name a spec, a folder of runs, or results in their order.")
+    is_empty = path.is_dir() and not (path.suffix or any(path.glob("*/")) or any(path.glob("*.json*")))
     if len(names) == 1 and ((by_spec := registry.by_spec(path)) or is_empty):
         return [_of_spec(spec, path, runs, accept=accept) for spec, runs in by_spec.items()]
     if accept:
