@@ -54,7 +54,7 @@ def in_words(item: Reused, now: datetime) -> str:
 
 
 def age_in_words(span: timedelta) -> str:
-    minutes = max(int(span.total_seconds() // 60), 0)
+    minutes = max(int(span.total_seconds() // 60), 1)
     if minutes < 120:
         return count(minutes, "minute")
     return count(minutes // 60, "hour") if minutes < 48 * 60 else count(minutes // (24 * 60), "day")
