@@ -17,8 +17,11 @@ from benchgate.errors import BadInput
 from benchgate.lifecycle import finish_run
 from benchgate.operations import sources
 from benchgate.operations.specs import load
+from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.router import config
+from benchgate.runs import approval
 from benchgate.simulator import tasks
+from benchgate.util import money
 from support import configs, played
 from support.bench import ROOT, cli, router_config, texts
 
@@ -102,6 +105,20 @@ def test_a_learned_lock_is_judged_on_no_stored_trial(bench, provider):
     ] and not terms.until.reuse_days
 
 
+def winner():
+    """Its one task cost $1 an attempt, and would have cost $5 without the other attempt's cache."""
+    cost, subsidy = Cost(1_000_000, 1_000_000, "computed"), (4_000_000, 4_000_000)
+    trials = [Outcome("task", f"trial-{n}", 1, cost=cost, cache_subsidy=subsidy, look=n) for n in (1, 2)]
+    return RouteResults("small-first-3", trials, cost=Cost.total([cost] * 2), cost_by_task=True)
+
+
+def test_the_spec_that_watches_the_winner_can_pay_for_a_night_with_a_cold_cache(bench):
+    spec(bench, escalate_after=[3])
+    hand_over.write(run := played.approve(bench, "run"), [winner()])
+    headroom = approval.latest_plan(run).notes.headroom_usd
+    assert load(run.ship / "watch.yaml").ceiling_usd == money.rounded_up(2 * 5 + headroom)
+
+
 def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(bench, provider):
     spec(bench, escalate_after=[3])
     file = bench.folder / "bitrouter.yaml"
@@ -110,7 +127,7 @@ def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(b
     )
     file.write_text(original)
     run = played.approve(bench, "run")
-    handed = hand_over.write(run, [{"name": "small-first-3", "cost": {"per_task_usd": 0.01}, "tasks": 2}])
+    handed = hand_over.write(run, [winner()])
     assert handed.config, handed.sentence
     everything = "".join(path.read_text() for path in run.ship.iterdir())
     assert "# Our router." in everything and "# rotate in May" in Path(handed.config).read_text()
@@ -132,7 +149,7 @@ def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(b
 def test_a_config_is_withdrawn_when_the_run_no_longer_recommends_it(bench):
     spec(bench, escalate_after=[3])
     run = played.approve(bench, "run")
-    hand_over.write(run, [{"name": "small-first-3", "cost": {"per_task_usd": 0.01}, "tasks": 2}])
+    hand_over.write(run, [winner()])
     assert run.ship.is_dir()
 
     figures, _ = finish_run.record(run, sources.of_run(run), sources.of_run)

@@ -8,6 +8,7 @@ from benchgate import api
 from benchgate.errors import BadInput
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates, Usage
+from benchgate.operations import sources
 from benchgate.report import history_page
 from benchgate.results import observations, summary, what_if
 from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Stage, Study
@@ -165,6 +166,13 @@ def repeated():
 def test_a_repeated_run_claims_no_saving_from_the_cache_of_other_attempts(repeated):
     (pair,) = report(*repeated, scope="these-tasks")["comparisons"]
     assert pair["saving"] == pytest.approx(0.5) == sum(pair["saving_parts"].values())
+
+
+def test_a_repeated_route_claims_no_such_saving_against_another_baseline(repeated):
+    strong, warm = repeated
+    warm.outcomes[0].look = 2
+    study = sources.chosen(Study("", [warm, strong]), sources.Choices(baseline="strong"))
+    assert summary.summarize(study)["comparisons"][0]["saving"] == pytest.approx(0.5)
 
 
 def test_a_month_of_a_repeated_route_is_priced_without_the_cache_of_other_attempts(repeated):

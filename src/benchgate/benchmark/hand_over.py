@@ -10,8 +10,8 @@ import yaml
 from benchgate.benchmark.events import HandedOver, HandOverWithdrawn
 from benchgate.benchmark.terms import HarborNotes, HarborTerms
 from benchgate.errors import BadInput
-from benchgate.results.figures import RouteFigures
-from benchgate.results.outcomes import HandOver
+from benchgate.results import economics, pairs
+from benchgate.results.outcomes import HandOver, RouteResults
 from benchgate.router import binary, shipping, variants
 from benchgate.router.config import CONFIG_NAME, LOCK_NAME
 from benchgate.router.terms import Route, Routing
@@ -20,7 +20,7 @@ from benchgate.runs.folder import Run
 from benchgate.util import files, money, trees
 
 WATCH_HEADROOM = 2
-"""A night's ceiling is this many times what the route's tasks cost in this run."""
+"""A night's ceiling is this many times what one attempt at each task would cost, by this run's trials."""
 
 
 def written(run: Run) -> dict[str, HandOver]:
@@ -31,12 +31,12 @@ def written(run: Run) -> dict[str, HandOver]:
     return {event.route: HandOver(str(run.ship / CONFIG_NAME) if event.is_written else None, event.text)}
 
 
-def write(run: Run, figures: list[RouteFigures]) -> HandOver:
-    """Hand over the route whose figures these are, one for each cell."""
-    name = figures[0]["name"]
+def write(run: Run, arms: list[RouteResults]) -> HandOver:
+    """Hand over the route whose results these are, one for each cell."""
+    name = arms[0].name
     shutil.rmtree(run.ship, ignore_errors=True)
     try:
-        _write(run, name, sum((route["cost"]["per_task_usd"] or 0) * route["tasks"] for route in figures))
+        _write(run, name, sum((economics.per_new_task(arm) or 0) * len(pairs.by_task(arm)) for arm in arms))
         event = HandedOver(
             route=name,
             is_written=True,

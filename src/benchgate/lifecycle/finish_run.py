@@ -56,7 +56,7 @@ def _hand_over(study: Study, figures: Report) -> None:
         if study.handed_over and study.withdraw_hand_over:
             study.withdraw_hand_over()
     elif study.hand_over and advice["route"] not in study.handed_over:
-        handed = study.hand_over([route for route in figures["routes"] if route["name"] == advice["route"]])
+        handed = study.hand_over([arm for arm in study.arms if arm.name == advice["route"]])
         figures["recommendation"] = recommendation.with_config(advice, handed)
 
 

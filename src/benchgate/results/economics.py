@@ -58,7 +58,7 @@ def mean_cost(trials: list[Outcome], *, own_cache: bool = False) -> float:
 
 def per_new_task(arm: RouteResults) -> float | None:
     """Return the dollars of a task in use, where no earlier attempt at it has filled the cache."""
-    return per_task(arm, own_cache=arm.is_repeated)
+    return per_task(arm, own_cache=arm.shares_cache)
 
 
 def per_task(arm: RouteResults, *, own_cache: bool = False) -> float | None:
@@ -122,7 +122,7 @@ def _parts(pair: Pair, saving: float | None) -> SavingParts | None:
     if pair.baseline.bill and pair.other.bill:
         return saving_parts.of(pair.baseline.bill, pair.other.bill, saving)
     ours, theirs = (saving_parts.of_tasks(sides[side] for sides in pair.cost_tasks) for side in (0, 1))
-    if not (pair.is_repeated and ours and theirs and saving is not None):
+    if not (pair.shares_cache and ours and theirs and saving is not None):
         return saving_parts.of(ours, theirs, saving)
     paid = 1 - theirs.total / ours.total
     if parts := saving_parts.of(ours, theirs, paid):

@@ -87,7 +87,7 @@ def _of_route(arm: RouteResults, study: Study, run: str, at: str | None) -> Obse
         model_mix=arm.traffic.get("model_mix", {}) if fresh else {},
         classifier=arm.classifier if fresh else None,
         cache_subsidy=_subsidy_share(fresh),
-        repeated=arm.is_repeated,
+        repeated=arm.shares_cache,
     )
 
 

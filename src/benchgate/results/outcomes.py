@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates
-from benchgate.results.figures import CostKind, Ending, ReusedFrom, RouteFigures, RunSpend, Scope, Traffic
+from benchgate.results.figures import CostKind, Ending, ReusedFrom, RunSpend, Scope, Traffic
 from benchgate.util.files import Json
 
 if TYPE_CHECKING:
@@ -217,9 +217,12 @@ class RouteResults:
         return bool(self.stage and self.stage.is_sample)
 
     @property
-    def is_repeated(self) -> bool:
-        """Whether its run repeats the tasks until it is settled, so that attempts read each other's cache."""
-        return bool(self.stage and self.stage.repeats)
+    def shares_cache(self) -> bool:
+        """Whether its run repeated the tasks until it was settled, so that attempts read each other's cache.
+
+        Its trials still show that where it is compared with another baseline, and so has no stage.
+        """
+        return self.stage.repeats if self.stage else any(outcome.look > 1 for outcome in self.outcomes)
 
     @property
     def complete(self) -> bool | None:
@@ -311,8 +314,8 @@ class Study:
     """Each task's `difficulty` and `category`, by its name without an organisation."""
     next_steps: NextSteps | None = None
     handed_over: dict[str, HandOver] = field(default_factory=dict)
-    hand_over: Callable[[list[RouteFigures]], HandOver] | None = None
-    """Writes the config of the route with these figures into the run's folder."""
+    hand_over: Callable[[list[RouteResults]], HandOver] | None = None
+    """Writes the config of a route into the run's folder, given its results in each group."""
     withdraw_hand_over: Callable[[], None] | None = None
 
 

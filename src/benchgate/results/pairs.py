@@ -163,7 +163,11 @@ class Pair:
     @property
     def is_repeated(self) -> bool:
         """Whether the route's run repeats its tasks until it is settled."""
-        return self.other.is_repeated
+        return bool(self.other.stage and self.other.stage.repeats)
+
+    @property
+    def shares_cache(self) -> bool:
+        return self.baseline.shares_cache or self.other.shares_cache
 
     @cached_property
     def cost_tasks(self) -> list[Sides]:

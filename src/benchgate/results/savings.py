@@ -38,7 +38,7 @@ def judge(pair: Pair, alpha: float) -> Saving:
     paid = costs(tasks, own_cache=False)
     result["cost_verdict"] = "unclear"
     result["saving"], result["saving_bounds"] = _observed(*map(task_means, paid))
-    if pair.is_repeated and result["saving"] is not None:
+    if pair.shares_cache and result["saving"] is not None:
         result["saving"] = min(result["saving"], _saving_without_shared_cache(tasks))
     if shortfall := _shortfall(pair):
         return result | {"cost_reason": shortfall}
