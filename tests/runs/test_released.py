@@ -1,4 +1,8 @@
-"""What release 0.2.0 stored: a run of each workload, which a limit had stopped, less its logs."""
+"""What earlier releases stored, less the logs.
+
+From 0.2.0 there is a run of each workload, which a limit had stopped. From 0.3.0 there is a run that reused
+stored trials and took two looks. Its trials were written by `support.played`.
+"""
 
 import json
 import shutil
@@ -15,19 +19,20 @@ from benchgate.top50.terms import Top50Terms
 from benchgate.util import trees
 from support.bench import ROOT, cli, environment
 
-STORED, MADE_IN = ROOT / "tests/stored/0.2.0", "/tmp/benchgate-stored"
+STORED, MADE_IN = ROOT / "tests/stored", "/tmp/benchgate-stored"
 DIGESTS = {
-    "harbor": (HarborTerms, "662ab29e8ed3dda9e20595daaacbecde24d8a87d965e7f7c8d8972cae8e0b64b"),
-    "matrix": (MatrixTerms, "9f1737bc5219394554b560e8c2f9c6bac987614bc55e38e75fe404223ba52d4c"),
-    "quant": (QuantTerms, "d11406ba7030ff904e884baa6b95c5ecd32c768264aa1ad997ca65b60e4c03cf"),
-    "top50": (Top50Terms, "98bdcc881ee8b4fab78c6c1006666eacf35931c26cc4492e69f2b621933a1b37"),
+    "0.3.0/settled": (HarborTerms, "d8a62dc6f68937df8864102e6b28010bff61c49190d48d675d0533f6c160dd37"),
+    "0.2.0/harbor": (HarborTerms, "662ab29e8ed3dda9e20595daaacbecde24d8a87d965e7f7c8d8972cae8e0b64b"),
+    "0.2.0/matrix": (MatrixTerms, "9f1737bc5219394554b560e8c2f9c6bac987614bc55e38e75fe404223ba52d4c"),
+    "0.2.0/quant": (QuantTerms, "d11406ba7030ff904e884baa6b95c5ecd32c768264aa1ad997ca65b60e4c03cf"),
+    "0.2.0/top50": (Top50Terms, "98bdcc881ee8b4fab78c6c1006666eacf35931c26cc4492e69f2b621933a1b37"),
 }
 
 
 @pytest.fixture
 def stored(tmp_path):
     """A copy, as if it had been made in this folder."""
-    folder = shutil.copytree(STORED, tmp_path / "stored")
+    folder = shutil.copytree(STORED / "0.2.0", tmp_path / "stored")
     for path in folder.rglob("*.json*"):
         path.write_text(path.read_text().replace(MADE_IN, str(folder)))
     for task in folder.glob("tasks/*"):  # git keeps no empty folder
@@ -35,18 +40,18 @@ def stored(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("workload", DIGESTS)
-def test_the_typed_terms_give_the_digest_that_was_approved(workload):
-    terms, digest = DIGESTS[workload]
-    plan = approval.latest_plan(Run(STORED / workload))
+@pytest.mark.parametrize("run", DIGESTS)
+def test_the_typed_terms_give_the_digest_that_was_approved(run):
+    terms, digest = DIGESTS[run]
+    plan = approval.latest_plan(Run(STORED / run))
     assert plan.model_copy(update={"terms": terms.of(plan)}).digest == digest
 
 
-@pytest.mark.parametrize("workload", DIGESTS)
-def test_a_stored_run_gives_every_figure_that_it_gave_then(workload):
+@pytest.mark.parametrize("run", DIGESTS)
+def test_a_stored_run_gives_every_figure_that_it_gave_then(run):
     then, now = (
-        json.loads((STORED / workload / "report/report.json").read_text()),
-        api.report(STORED / workload),
+        json.loads((STORED / run / "report/report.json").read_text()),
+        api.report(STORED / run),
     )
     figures = {
         key: then[key]
@@ -54,6 +59,16 @@ def test_a_stored_run_gives_every_figure_that_it_gave_then(workload):
         if key in then
     }
     assert trees.difference(figures, trees.with_keys_of(figures, now)) == []
+
+
+def test_stored_observations_are_read_as_history(tmp_path):
+    shutil.copytree(STORED / "0.3.0", tmp_path / "runs")
+    history = api.history(tmp_path / "runs", output=tmp_path)
+    assert [(row["run"], row["name"]) for row in history["history"]] == [
+        ("settled", "strong"),
+        ("settled", "close"),
+    ]
+    assert "Score over time" in (tmp_path / "history.html").read_text()
 
 
 @pytest.mark.parametrize("workload", ["harbor", "matrix", "quant"])
