@@ -167,3 +167,4 @@ def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, warm
     assert {body["temperature"] for body in provider.bodies} == {0.25}
     given = [path for path in matrix.run.folder.glob("sandbox/*/task/**/*") if path.is_file()]
     assert given and not any("8001" in path.read_text() for path in given)
+    assert not list(matrix.run.folder.rglob("recording.cast"))  # its recorder would come from a registry

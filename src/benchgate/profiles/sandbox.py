@@ -24,7 +24,7 @@ from benchgate.profiles.spec import Sandbox
 from benchgate.results import harbor_jobs
 from benchgate.router.spec import Endpoint
 from benchgate.simulator import tasks
-from benchgate.util import files, processes, secrets
+from benchgate.util import files, processes, secrets, trees
 
 ANSWER_FILE = "/app/answer.txt"
 MAX_ANSWER_BYTES = 1 << 20
@@ -90,6 +90,8 @@ def _run(pending: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
         timeout_sec=round(line.timeout_sec),
     )
     config = actor.job.config | {"tasks": [{"path": str(folder / "task")}]}
+    if actor.job.agent.name == "terminus-2":  # a recording would install asciinema anew for each question
+        config["agents"] = [trees.merge(config["agents"][0], {"kwargs": {"record_terminal_session": False}})]
     overlay = leftovers.overlay(run) if actor.job.environment == "docker" else None
     job = jobconfig.for_job(config, actor.profile.model, folder / "job", overlay)
     files.write_text(folder / "job.json", json.dumps(job, indent=2))
