@@ -1,5 +1,7 @@
 # Each target sets up all that it needs. The machine needs Python 3 and make.
 BIN := .venv/bin
+# Many tests wait on a container or a timer, so three workers keep two cores busy.
+WORKERS ?= 3
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 # Otherwise every command that a test or benchmark starts compiles each edited module again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,18 +12,19 @@ demo: sandbox
 	$(BIN)/benchgate demo
 
 test: sandbox
-	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/conformance $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup --ignore tests/conformance $(ARGS)
 
 conformance: .venv/ready
 	$(BIN)/python scripts/conformance_setup.py
-	$(BIN)/pytest -n 2 --dist loadgroup tests/conformance $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup tests/conformance $(ARGS)
 
 bench: sandbox
 	@$(BIN)/python benchmarks/speed.py $(ARGS)
 
 faults: sandbox
 	$(BIN)/python benchmarks/faults.py $(ARGS)
-	EVERY_STEP=1 $(BIN)/pytest -n 2 tests/conformance -k "any_mutating_call or loss_of_the_machine or two_workers"
+	EVERY_STEP=1 $(BIN)/pytest -n 2 --dist loadgroup tests/conformance \
+		-k "any_mutating_call or loss_of_the_machine or two_workers or reachable_set or demos_spec"
 
 verdicts: .venv/ready
 	for study in verdicts decisions settle alarms; do $(BIN)/python benchmarks/$$study.py ../shared/data/rewards || exit; done

@@ -10,6 +10,11 @@ from benchgate.router import binary
 from benchgate.util import files
 
 
+def pytest_collection_modifyitems(items):
+    """Files of many short tests go last, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name in ("test_aws_plan.py", "test_reach.py"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def bro(isolated):
     (files.cache() / "tools").symlink_to(isolated)

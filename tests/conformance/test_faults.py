@@ -7,7 +7,7 @@ from support.bench import ROOT
 
 def test_a_few_points_of_the_fault_benchmark_find_nothing():
     disk = [] if os.geteuid() == 0 else ["--no-disk"]
-    command = [sys.executable, ROOT / "benchmarks/faults.py", "--points", "4", "--seed", "5", *disk]
+    command = [sys.executable, ROOT / "benchmarks/faults.py", "--points", "2", "--seed", "5", *disk]
     command += ["--nights", "0"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -9,10 +9,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from benchgate.errors import BadInput
 from benchgate.harbor import launcher
+from benchgate.operations.demo import write as write_demo_spec
 from benchgate.simulator import tasks
+from benchgate.util import trees
 from support.bench import ROOT
 from support.configs import repository
 from support.served import serving
@@ -57,10 +60,9 @@ def test_an_installed_benchgate_runs_the_demo_from_another_folder(tmp_path, chec
         for name, value in os.environ.items()
         if name not in ("PREFECT_API_URL", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     }
-    sandbox = {"wheel": "docker", "git": "local"}[source]
 
-    demo = [tmp_path / "venv/bin/benchgate", "demo", "--json", "--sandbox", sandbox]
-    demo += ["--quick"] if sandbox == "docker" else []
+    demo = [tmp_path / "venv/bin/benchgate", "demo", "--json", "--sandbox", "local"]
+    demo += ["--quick"] if source == "wheel" else []
     done = subprocess.run(
         demo,
         cwd=elsewhere,
@@ -82,6 +84,18 @@ def test_an_installed_benchgate_runs_the_demo_from_another_folder(tmp_path, chec
             assert "24 trials" in served.asked(
                 served.create("run", {"spec": str(elsewhere / "runs/benchgate-demo.yaml")})
             )
+
+
+def test_the_demos_spec_runs_in_docker(bench, prefect, warm_harbor):
+    path, said = write_demo_spec(bench.folder, "docker", quick=True)
+    chosen = None if os.environ.get("EVERY_STEP") else [task.name for task in tasks.TASKS[2:4]]
+    ours = {"tasks": chosen, "harbor": {"command": warm_harbor}}
+    bench.write("spec.yaml", trees.merge(yaml.safe_load(path.read_text()), ours))
+
+    result = bench.run()
+
+    assert result.code == 0 and "Sandbox: Docker." in said, result.err
+    assert [route["trials"]["passed"] for route in result.json["routes"]] == [2 if chosen else 11] * 2
 
 
 def test_the_build_fails_when_a_link_is_not_a_folder(checkout):

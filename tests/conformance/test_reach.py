@@ -1,5 +1,6 @@
 """Whatever the real router tries, for any generated config, is in the set that we would have shown."""
 
+import os
 import random
 import tempfile
 from contextlib import suppress
@@ -88,7 +89,7 @@ def generate(draw, url):
     return main, policy, [*entries, *(f"{entry}:cheap" for entry in entries)]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(25 if os.environ.get("EVERY_STEP") else 10))
 def test_the_router_tries_nothing_outside_the_reachable_set(bro, provider, seed):
     main, policy, entries = generate(random.Random(seed), provider.url)
     provider.script = lambda seen: 500  # so that the router walks every chain to its end

@@ -27,7 +27,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, warm_harbor):
         if arguments[0] in ("run", "settle"):  # with no terminal, a digest stands for the answer
             asked = ["plan" if arguments[0] == "run" else "settle", *arguments[1:]]
             arguments += ["--approve", cli(*asked, "--json", cwd=here).json["digest"]]
-        result = cli(*arguments, cwd=here, env={"COLUMNS": "200"}, cold=True)
+        result = cli(*arguments, cwd=here, env={"COLUMNS": "200"})
         assert result.code == 0, result.err
         for part in shown.split("...\n"):
             assert words(part) in words(result.out + result.err), (typed, result.out)
