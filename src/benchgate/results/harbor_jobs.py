@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -193,42 +194,41 @@ def _read(job: Path) -> dict[_Agent, RouteResults]:
     return arms
 
 
-def _results(job: Path, summary: Json, whole: RouteResults) -> list[tuple[Json, Outcome]]:
-    """Return what says whose each finished trial is, with its outcome. The rest are counted in `whole`."""
-    results = []
+def _results(job: Path, summary: Json, whole: RouteResults) -> Iterator[tuple[Json, Outcome]]:
+    """Yield each finished trial's result and outcome, one at a time. The rest are counted in `whole`."""
 
-    def add(result: Json, folder: str | None) -> None:
+    def finished(result: Json, folder: str | None) -> Iterator[tuple[Json, Outcome]]:
         if outcome := harbor_trials.outcome(result, folder):
-            about = {key: result.get(key) for key in ("config", "agent_info", "source")}
-            results.append((about, outcome))
+            yield result, outcome
         else:
             whole.unfinished += 1
 
     with os.scandir(job) as entries:
         trials = [entry for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+    has_trials = False
     for trial in sorted(trials, key=lambda entry: entry.name):
         try:
-            add(load(f"{trial.path}/result.json", whole.checksums), trial.path)
+            yield from finished(load(f"{trial.path}/result.json", whole.checksums), trial.path)
+            has_trials = True
         except FileNotFoundError:
             whole.unfinished += "__" in trial.name or Path(trial, "config.json").exists()
         except DAMAGE as error:
             whole.damaged.append(f"{trial.name}: result.json cannot be read ({error})")
-    if not results and not whole.unfinished:
+    if not has_trials and not whole.unfinished:
         for result in _listed(summary.get("trial_results")):
             with suppress(*DAMAGE):
-                add(result, None)
-    return results
+                yield from finished(result, None)
 
 
-def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, RouteResults]:
+def _arms(results: Iterable[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, RouteResults]:
     """Group the trials by agent.
 
     A listed agent with no finished trial keeps its place, so that no other becomes the baseline.
     """
     by_agent: dict[_Agent, RouteResults] = {}
     known: dict[str, tuple[_Agent, _Agent]] = {}  # thousands of trials describe the same agent
-    for about, outcome in results:
-        entry, info = dig(about, "config", "agent"), about["agent_info"]
+    for result, outcome in results:
+        entry, info = dig(result, "config", "agent"), result.get("agent_info")
         if (key := repr((entry, info))) not in known:
             own = _Agent.of(entry)
             own = replace(
@@ -239,10 +239,10 @@ def _arms(results: list[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[
             known[key] = own, _entry_of(own, list(listed))
         own, agent = known[key]
         if agent not in by_agent:
-            by_agent[agent] = RouteResults("", agent=dig(about, "agent_info", "name"), entry=own.model)
-            by_agent[agent].benchmark = about["source"]
+            by_agent[agent] = RouteResults("", agent=dig(result, "agent_info", "name"), entry=own.model)
+            by_agent[agent].benchmark = result.get("source")
             with suppress(*DAMAGE):
-                by_agent[agent].settings = harbor_trials.settings(about)
+                by_agent[agent].settings = harbor_trials.settings(result)
         by_agent[agent].outcomes.append(outcome)
     absent = [agent for agent in listed if agent not in by_agent][: max(len(listed) - len(by_agent), 0)]
     by_agent |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}

@@ -8,7 +8,8 @@ _MARKDOWN = re.compile(r"[\\`*\[\]|#~!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 def plain(text: object) -> str:
     """Return the text without the control characters that move a terminal's cursor or reorder a line."""
-    return _CONTROL.sub("\ufffd", str(text))
+    shown = str(text)
+    return shown if shown.isprintable() else _CONTROL.sub("\ufffd", shown)
 
 
 def markdown(text: object) -> str:

@@ -46,7 +46,7 @@ def dig(tree: Any, *place: str | int) -> Any:
     """Return the value at `place`, or None."""
     for part in place:
         try:
-            tree = tree[part] if isinstance(tree, dict | list) else None  # type: ignore[index]
+            tree = tree[part] if isinstance(tree, (dict, list)) else None  # type: ignore[index]
         except (LookupError, TypeError):
             return None
     return tree
