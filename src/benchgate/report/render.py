@@ -33,6 +33,8 @@ from benchgate.util.files import Json
 _LISTED_FILES = 300
 _SENTENCES_SHOWN = 3
 """With more comparisons than this, the terminal leaves their sentences to the tables."""
+_NEVER_FOLDED = ("Quality", "Break-even")
+"""Columns that a narrow terminal would otherwise break in the middle of a word."""
 _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
 
@@ -278,7 +280,7 @@ def as_markdown(report: Report) -> str:
 def table(source: outcomes.Table) -> Group:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in source.head:
-        grid.add_column(name, overflow="fold", min_width=12 if name == "Quality" else None)
+        grid.add_column(name, overflow="fold", no_wrap=name in _NEVER_FOLDED)
     for row in source.rows:
         grid.add_row(*(Text(markup.plain(cell)) for cell in row))
     return Group(
