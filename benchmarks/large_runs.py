@@ -129,7 +129,7 @@ def rows(folder: Path) -> Iterator[Row]:
         ours, start, parse = in_turns(
             *(partial(timed, [BENCHGATE, "report", one.folder]) for one in (run, tiny)),
             partial(timed, [sys.executable, "-c", PARSE, run.folder]),
-            times=3 if run is usual else 1,
+            times=3,
         )
         ratio = (ours.seconds - start.seconds) / parse.seconds
         yield Row(

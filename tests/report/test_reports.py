@@ -9,9 +9,10 @@ import sys
 import pytest
 
 from benchgate.errors import BadInput
+from benchgate.meter.ledger import Call
 from benchgate.operations import sources
 from benchgate.report import render
-from benchgate.results import summary
+from benchgate.results import joins, summary
 from support import jobs
 from support.bench import cli
 
@@ -218,3 +219,12 @@ def test_a_reward_table_is_read_as_a_spreadsheet_saves_it(tmp_path):
     table.write_text("task,reward\na,lots\n")
     with pytest.raises(BadInput, match="line 2: the reward `lots`"):
         figures(table)
+
+
+@pytest.mark.parametrize("calls", [1, 2, 199, 200, 1001])
+def test_the_spend_over_time_is_sampled_from_nothing_to_the_total(calls):
+    times = [f"2026-01-01T00:{n // 60:02}:{n % 60:02}+00:00" for n in range(calls)]
+    line = joins.timeline([Call("job", "run", "entry", 0, at=at, cost=1_000_000) for at in times])["job"]
+    assert (line[0], line[-1]) == ((0, 0), (calls - 1, calls))
+    assert all(dollars == seconds + 1 for seconds, dollars in line[1:])
+    assert min(calls, 100) < len(line) <= joins.TIMELINE_POINTS + 1

@@ -130,6 +130,8 @@ class _Evidence:
         joins.attach(
             arm, by_trial, strays, reach, self._records if metered and has_records else None, self._decisions
         )
+        for call in calls:  # no other job needs these, and a large run's take much memory
+            self._records.pop(call.id, None)
         caching.add_subsidies(arm.outcomes)
         if not metered and not has_records:
             arm.cost = Cost()

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import repeat
+from itertools import batched, chain, repeat
 from pathlib import Path
 from statistics import fmean
 from urllib.parse import quote
@@ -113,8 +113,9 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
             if stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.R_OK) and "\n" not in lead + name:
                 paths[lead + name] = path
     names = sorted(paths, key=lambda name: name.split("/"))
-    with ThreadPoolExecutor(2) as pool:
-        return dict(zip(names, pool.map(files.file_digest, map(paths.__getitem__, names)), strict=True))
+    with ThreadPoolExecutor(2) as pool:  # in batches, since a future for each file takes much memory
+        digests = pool.map(lambda some: [files.file_digest(paths[name]) for name in some], batched(names, 64))
+        return dict(zip(names, chain.from_iterable(digests), strict=True))
 
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:

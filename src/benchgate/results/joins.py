@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from datetime import datetime
 from functools import cache, partial
+from itertools import accumulate
 from operator import attrgetter
 from statistics import median
 from typing import cast
@@ -231,8 +232,15 @@ def _cost(call: Call, reach: Reach) -> Cost:
 
 
 def timeline(calls: list[Call]) -> dict[str, list[tuple[float, float]]]:
-    lines: dict[str, list[tuple[float, float]]] = defaultdict(lambda: [(0, 0)])
+    """Sample each job's spending, as seconds since the first call and dollars so far."""
+    by_job = defaultdict(list)
     for call in calls:
-        seconds = (datetime.fromisoformat(call.at) - datetime.fromisoformat(calls[0].at)).total_seconds()
-        lines[call.job].append((seconds, lines[call.job][-1][1] + call.committed / money.MICRO))
-    return {job: [*line[: -1 : 1 + len(line) // TIMELINE_POINTS], line[-1]] for job, line in lines.items()}
+        by_job[call.job].append(call)
+    return {job: _spending(own, datetime.fromisoformat(calls[0].at)) for job, own in by_job.items()}
+
+
+def _spending(calls: list[Call], began: datetime) -> list[tuple[float, float]]:
+    spent, step = list(accumulate(call.committed for call in calls)), 1 + len(calls) // TIMELINE_POINTS
+    shown = [*range(step - 1, len(calls) - 1, step), len(calls) - 1]
+    points = (((datetime.fromisoformat(calls[n].at) - began).total_seconds(), spent[n]) for n in shown)
+    return [(0, 0), *((seconds, amount / money.MICRO) for seconds, amount in points)]

@@ -43,7 +43,7 @@ class Cost:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one is slower to make, and a run has one for each call
 class Request:
     """A call, with what the router recorded of it."""
 

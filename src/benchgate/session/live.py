@@ -5,15 +5,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchgate.meter.account import AccountSettings, JobAccount
-from benchgate.meter.relay import Meter
 from benchgate.router import evidence, launch
 from benchgate.router.terms import Routers
 from benchgate.session.execution import Execution
 from benchgate.session.watch import Watch
 from benchgate.simulator.provider import Script
 from benchgate.util import processes
+
+if TYPE_CHECKING:
+    from benchgate.meter.relay import Meter
 
 
 class Session:
@@ -72,6 +75,8 @@ class Session:
     @contextmanager
     def serving(self, account: JobAccount, listen: str, port: int = 0) -> Iterator[int]:
         """Yield the port at which the meter honours the account's token, until this block ends."""
+        from benchgate.meter.relay import Meter  # it imports aiohttp, which a plan or a report does not need
+
         if not (meter := self._meters.get((listen, port))):
             meter = self._meters[listen, port] = Meter(listen, port)
             self._resources.callback(meter.close)
