@@ -182,7 +182,7 @@ def canary(granted: Approval) -> str | None:
     if not launched:
         return "no instance carries this run's tags, so one that a kill orphaned could not be found"
     if left:
-        return f"Harbor did not remove {some(left)} after its canary"
+        return f"Harbor did not remove {some(left)} after the smoke"
     ids = [instance["InstanceId"] for instance in launched]
     run.events.append(
         Canary(text=f"Harbor launched {some(ids)}, and removed it with its volume.", instances=ids)

@@ -202,8 +202,8 @@ def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
             "ceiling",
             "Ceiling",
             f"{ceiling}. With direct metering it is checked against the router's records each second, so it "
-            f"can be passed by the calls then under way: about {money.show(room.cost)} for each round of "
-            f"them.",
+            f"can be passed by the calls then under way: about {money.show(room.cost)} for one call of "
+            "each running trial.",
         )
     else:
         yield Row(

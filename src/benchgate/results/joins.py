@@ -61,7 +61,7 @@ def attach(
     arm.notes += [_DOUBTS[doubt].format(count(n, "request")) for doubt, n in doubts.items()]
     if records is None:
         arm.notes.append(
-            "There is no isolated join to the router's records, so route and savings claims are withheld."
+            "The requests are not matched to the router's records, so route and savings claims are withheld."
         )
     else:
         arm.traffic |= _recorded_traffic(sent, len(loose), reach, records)
