@@ -127,7 +127,7 @@ def test_a_trial_whose_call_is_never_answered_is_rerun_once(bench):
 
 @whole_run
 def test_trials_that_tripped_a_stop_can_be_rerun(bench):
-    bench.spec(TASKS[:1], attempts=6, concurrency=1)
+    bench.spec(TASKS[:1], attempts=20, concurrency=1)  # so that some are left when the streak is seen
     (bench.folder / "tasks" / TASKS[0].name / "tests/test.sh").write_text("#!/bin/bash\nexit 1\n")
     assert "5 trials of strong broke in a row" in bench.run().err
     offer = cli("resume", bench.last.folder, "--json", "--rerun-faults")
