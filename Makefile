@@ -1,7 +1,5 @@
 # Each target sets up all that it needs. The machine needs Python 3 and make.
 BIN := .venv/bin
-# Many tests wait on a container or a timer, so three workers keep two cores busy.
-WORKERS ?= 3
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 # Otherwise every command that a test or benchmark starts compiles each edited module again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,11 +10,11 @@ demo: sandbox
 	$(BIN)/benchgate demo
 
 test: sandbox
-	$(BIN)/pytest -n $(WORKERS) --dist loadgroup --ignore tests/conformance $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/conformance $(ARGS)
 
 conformance: .venv/ready
 	$(BIN)/python scripts/conformance_setup.py
-	$(BIN)/pytest -n $(WORKERS) --dist loadgroup tests/conformance $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup tests/conformance $(ARGS)
 
 bench: sandbox
 	@$(BIN)/python benchmarks/speed.py $(ARGS)

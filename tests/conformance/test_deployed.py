@@ -199,7 +199,7 @@ def second_question(served, bench, id):
 
 
 def test_pause_in_the_ui_stops_the_spending_and_resume_asks_for_the_rest(served, bench, browser):
-    bench.spec(TASKS[2:5], concurrency=1)
+    bench.spec(TASKS[2:5], timeout_sec=600, concurrency=1)  # the held trial must outlast a page that stalls
     bench.provider.hold_after(2)
     served.approve(id := start(served, bench), bench.plan().code)
     until(lambda: len(bench.provider.trial_requests) == 3, 300)

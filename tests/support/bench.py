@@ -112,11 +112,11 @@ class Bench:
         files.write_text(path := self.folder / name, yaml.safe_dump(data, sort_keys=False))
         return path
 
-    def spec(self, chosen=tasks.TASKS[2:4], image=None, **changes):
+    def spec(self, chosen=tasks.TASKS[2:4], image=None, timeout_sec=120, **changes):
         """By default the scripted provider plays the router too. A value of None removes a key."""
         image = image or (tasks.IMAGE if changes.get("environment", environment()) == "docker" else None)
         for task in chosen:
-            tasks.write(self.folder / "tasks" / task.name, task, image=image)
+            tasks.write(self.folder / "tasks" / task.name, task, image=image, timeout_sec=timeout_sec)
         spec = {
             "intent": "private",
             "dataset": {"path": "./tasks"},
