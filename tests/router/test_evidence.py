@@ -105,6 +105,32 @@ def test_records_settle_the_unknown_unsettle_the_guessed_and_catch_an_intruder(a
 
 
 @pytest.mark.xdist_group("plans")
+def test_a_record_that_was_exported_twice_settles_its_call_once(approved, provider):
+    run, terms, book = approved
+    for id in ("cut", "still-unknown"):
+        book.observe(answered(id, kind="unknown", cost=None))
+    provider.records.write_text(2 * (json.dumps(row("cut")) + "\n"))
+
+    evidence.Reconciler(run, terms.routers, {"strong": "strong"}, book, StopSignal()).poll()
+
+    assert book.totals.committed == 450 + 9000
+    assert book.totals == ledger.Totals.of(ledger.read(run.ledger))
+
+
+@pytest.mark.xdist_group("plans")
+def test_waiting_for_an_old_record_hides_no_new_one_from_direct_metering(approved, provider):
+    run, terms, book = approved
+    book.observe(answered("before-the-resume", kind="unknown", cost=None))
+    reconciler = evidence.Reconciler(run, terms.routers, {"strong": "strong"}, book, StopSignal())
+    provider.records.write_text(json.dumps(row("new")) + "\n")
+
+    reconciler.poll()
+    reconciler.watch_direct("", "run")
+
+    assert [call.id for call in ledger.read(run.ledger)] == ["before-the-resume", "new"]
+
+
+@pytest.mark.xdist_group("plans")
 def test_honest_looking_zeros_that_a_fault_decided_are_marked(approved):
     run, _, book = approved
     jobs.trial(run.jobs / "strong", "router-failed", 0)

@@ -48,16 +48,12 @@ class Reconciler:
     def __init__(
         self, run: Run, terms: Routers, routes: dict[str, str], book: Ledger, stop_signal: StopSignal
     ) -> None:
-        self._run, self._terms, self._routes, self._ledger, self._stop_signal = (
-            run,
-            terms,
-            routes,
-            book,
-            stop_signal,
-        )
+        self._run, self._terms, self._routes = run, terms, routes
+        self._ledger, self._stop_signal = book, stop_signal
         self._lock = threading.Lock()
         earlier = ledger.read(run.ledger)
-        self._follower = cache(records.Follower)
+        # A follower gives each line once, so `poll` and `watch_direct` cannot share one.
+        self._by_id, self._by_time = cache(records.Follower), cache(records.Follower)
         self._polls: dict[str, int] = {}
         self._known = {call.id for call in earlier}
         self._waiting = {call.id: call for call in earlier if call.kind != "released" and not call.provider}
@@ -74,11 +70,16 @@ class Reconciler:
         return bool(self._waiting) and self._terms.has_records
 
     def poll(self) -> None:
+        """Settle each waiting call once, by its last record. Exports that overlap repeat records."""
         with self._lock:
             waiting = dict(self._waiting)
-        for source in sources(self._run, self._terms) if waiting else ():
-            for record in self._follower(source).fetch(ids=waiting):
-                self._settle(waiting[record["request_id"]], record)
+        latest = {
+            record["request_id"]: record
+            for source in (sources(self._run, self._terms) if waiting else ())
+            for record in self._by_id(source).fetch(ids=waiting)
+        }
+        for id, record in latest.items():
+            self._settle(waiting[id], record)
 
     def _settle(self, call: Call, record: Json) -> None:
         reach, reading = self._reach(call.job), records.reading(record)
@@ -103,7 +104,7 @@ class Reconciler:
         """
         jobs = list(self._routes)
         for source in sources(self._run, self._terms):
-            for record in self._follower(source).fetch(since=since):
+            for record in self._by_time(source).fetch(since=since):
                 if record["request_id"] in self._known:
                     continue
                 self._known.add(record["request_id"])
