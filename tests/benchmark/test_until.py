@@ -94,6 +94,16 @@ def test_a_run_that_stops_within_a_look_reports_the_look_before(bench):
     assert rest.terms.resume.remaining == {added[0].name: added[0].trials, added[1].name: added[1].trials - 1}
 
 
+@pytest.mark.parametrize(
+    ("requests", "tokens", "shown"),
+    [(2000, None, "2,000 requests"), (None, 10**6, "1,000,000 tokens"), (5, 70, "5 requests and 70 tokens")],
+)
+def test_a_resume_shows_each_limit_that_it_adds(bench, requests, tokens, shown):
+    spec(bench)
+    rest = plans.for_resume(played.approve(bench, "run"), None, requests, tokens, False)
+    assert [row.text for row in rest.rows if row.label == "Limits"] == [shown]
+
+
 def test_a_look_that_a_kill_came_before_is_taken_once(bench):
     spec(bench)
     played.run_jobs(run := played.approve(bench, "run"), by_chance())

@@ -82,11 +82,7 @@ def plan(
                     "Left",
                     f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}",
                 ),
-                *(
-                    [Row("cost", "Limits", f"{budget.requests} requests and {budget.tokens} tokens")]
-                    if budget.requests
-                    else []
-                ),
+                *([Row("cost", "Limits", budget.limits_in_words)] if budget.limits_in_words else []),
                 Row(
                     "scope",
                     "Remaining",

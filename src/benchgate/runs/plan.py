@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from benchgate.errors import GuardStop
 from benchgate.util import files, money, trees
 from benchgate.util.files import Json
+from benchgate.util.markup import count
 
 CODE_LENGTH = 6
 
@@ -53,12 +54,14 @@ class Budget(BaseModel, frozen=True):
     requests: int | None = None
     tokens: int | None = None
 
+    @property
+    def limits_in_words(self) -> str:
+        """The limits besides dollars. A spec sets both or neither, but a resume may add just one."""
+        limits = ((self.requests, "request"), (self.tokens, "token"))
+        return " and ".join(count(most, unit) for most, unit in limits if most)
+
     def in_words(self, *, simulated: bool) -> str:
-        limits = (
-            f", {self.requests:,} requests and {self.tokens:,} tokens"
-            if self.requests and self.tokens
-            else ""
-        )
+        limits = f", {self.limits_in_words}" if self.limits_in_words else ""
         return money.show(self.ceiling) + (" of simulated money" if simulated else "") + limits
 
     @classmethod
