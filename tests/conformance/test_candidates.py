@@ -142,6 +142,7 @@ def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(b
     assert (
         config.load(file).lock["policies"]["strong-benchgate"]["progress_guard"]["max_episode_requests"] == 4
     )
+    subprocess.run(["sh", "-c", apply], check=True)  # pasted again by mistake
     subprocess.run(["sh", "-ec", undo], check=True)
     assert file.read_text() == original and not (bench.folder / "policy-lock.yaml").exists()
 

@@ -120,7 +120,7 @@ def _remarks(baseline: Route, route: Route, routing: Routing, *, has_comments: b
     for place, variable in shipping.stand_ins(routing.config.main).items():
         remarks.append(
             f"Your file holds a key at `{trees.dotted(place)}`. Here it is `{variable}`: set that "
-            f"variable, or put the key back."
+            "variable, or put the key back."
         )
     return remarks
 
@@ -132,7 +132,7 @@ def _steps(run: Run, old: Routing, names: list[str]) -> list[str]:
         target = theirs if name == CONFIG_NAME else theirs.with_name(LOCK_NAME)
         kept = f"{target}.before-{run.id}"
         if target.exists():
-            apply.append(["cp", "-p", str(target), kept])
+            apply.append(["cp", "-pn", str(target), kept])  # -n, so that applying twice keeps the original
         apply.append(["cp", str(run.ship / name), str(target)])
         undo.append(["mv", kept, str(target)] if target.exists() else ["rm", str(target)])
 
