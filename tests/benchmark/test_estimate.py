@@ -3,6 +3,7 @@
 import pytest
 from rich.console import Console
 
+from benchgate.lifecycle import estimated
 from benchgate.operations import sources
 from benchgate.results import estimates, observations
 from benchgate.results.outcomes import Cost
@@ -19,6 +20,12 @@ def test_a_plan_with_no_history_has_a_range_and_warns_first_of_a_low_ceiling(ben
     assert 1 < plan["estimate"]["low_usd"] < plan["estimate"]["high_usd"] < plan["suggested_ceiling_usd"]
     assert "as Codex used on Terminal-Bench" in plan["estimate"]["basis"]
     assert plan["warnings"][0].startswith("The ceiling of $1.00 is under the estimate")
+
+
+def test_a_run_of_weeks_has_its_hours_in_plain_digits(bench):
+    bench.spec()
+    plan = estimated.add(bench.plan(), None, estimates.Range(123, 500, 2000) * 3600, "a guess")
+    assert "120 to 2,000 hours" in plan.rows[1].text
 
 
 def test_tasks_with_longer_timeouts_are_expected_to_cost_more(bench):

@@ -130,7 +130,8 @@ def test_init_writes_a_spec_that_loads_and_never_overwrites(tmp_path):
         "@strong, bitrouter/auto",
         "$40",
     ]
-    assert cli("init", stdin="\n".join(answers), cwd=tmp_path).code == 0
+    result = cli("init", stdin="\n".join(answers), cwd=tmp_path)
+    assert result.code == 0 and "aws-ssm:NAME. Try again" in result.out + result.err
     spec = specs.load(tmp_path / "benchgate.yaml")
     assert {name: route.model for name, route in spec.routes.items()} == {
         "strong": "@strong",

@@ -56,6 +56,7 @@ def of_calls(calls: list[tuple[Reach, int, int]], worst: int | None) -> Range | 
 
 def _duration(seconds: Range) -> str:
     if seconds.high > 3 * 3600:
-        return f"{max(seconds.low / 3600, 0.1):.2g} to {seconds.high / 3600:,.0f} hours"
+        least = float(f"{max(seconds.low / 3600, 0.1):.2g}")
+        return f"{least:,g} to {seconds.high / 3600:,.0f} hours"
     low, high = (max(round(end / 60), 1) for end in (seconds.low, seconds.high))
     return "about a minute" if high == 1 else f"{low} to {high} minutes"

@@ -77,7 +77,8 @@ def _checked[T](ask: Ask, question: str, check: Callable[[str], T]) -> T | None:
         try:
             return check(answer)
         except ValueError as error:
-            question = f"{str(error).capitalize()}. Try again"
+            reason = str(error)
+            question = f"{reason[:1].upper()}{reason[1:]}. Try again"
     return None
 
 
