@@ -23,7 +23,6 @@ def send(approval: Approval) -> None:
     try:
         upload.send(approval)
     finally:
-        if (
-            len(approval.run.events.of(Uploaded)) > before
-        ):  # never for a job that changed: a new inventory would bless it
+        # Only after an upload: a new inventory would hide a job that was refused for having changed.
+        if len(approval.run.events.of(Uploaded)) > before:
             finish_run.refresh(approval.run, sources.of_run)

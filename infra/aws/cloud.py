@@ -51,9 +51,7 @@ def explained(kind: type[BenchgateError] = BenchgateError) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
-        message = str(error.response.get("Error", {}).get("Message", "")).partition(" Encoded authorization")[
-            0
-        ]
+        message = str(dig(error.response, "Error", "Message") or "").partition(" Encoded authorization")[0]
         advice = " `benchgate aws policy SPEC` prints what is needed." if code(error) in _DENIED else ""
         text = f"AWS refused {error.operation_name} ({code(error)}): {message.rstrip('. ')}.{advice}"
         raise kind(secrets.redact(text)) from None

@@ -45,7 +45,7 @@ def _unfetched(run: Run) -> Path:
 def launched(
     cloud: Cloud, run: Run, host: Host, routers: Routers, stop_signal: StopSignal
 ) -> tuple[str, datetime]:
-    """Launch a new host that has announced its certificate, and the time at which it ends itself."""
+    """Launch a host, and wait for its certificate. Return its id, and the time at which it ends itself."""
     token = secrets.remember(token_urlsafe(32))
     profile, group = resources.instance_profile(cloud, run, host), resources.group(cloud, run, host)
     stop_signal.check()

@@ -86,8 +86,8 @@ def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -
             written.kept[idea.name] = idea.words
     if len(written.kept) > MOST:
         raise BadInput(
-            f"`candidates` makes {len(written.kept)} routes, and the most is {MOST}. Name fewer models, "
-            f"efforts or steps."
+            f"`candidates` makes {len(written.kept)} routes, and the most is {MOST}. "
+            "Name fewer models, efforts or steps."
         )
     if len(router.terms.routes) < 2:
         raise BadInput(

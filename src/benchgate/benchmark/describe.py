@@ -209,8 +209,8 @@ def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
         yield Row(
             "ceiling",
             "Ceiling",
-            f"{ceiling}. With direct metering it is NOT enforced, since the router has no records that we "
-            f"can read.",
+            f"{ceiling}. With direct metering it is NOT enforced, "
+            "since the router has no records that we can read.",
         )
     check = terms.cells[0].smoke
     yield Row(

@@ -36,9 +36,8 @@ def rows(terms: HarborTerms, budget: Budget, estimate: RunEstimate) -> Iterator[
         tasks = stats.needed(terms.margin_points / 100, cell.attempts, rate)
         text = (
             f"This run can detect about {100 * _detectable(cell, estimate):.0f} points, if the routes "
-            f"disagree on "
-            f"{rate:.0%} of the tasks as in {whose}. The margin of {terms.margin_points:g} needs "
-            f"{f'about {tasks:,}' if tasks else 'unlimited'} tasks."
+            f"disagree on {rate:.0%} of the tasks as in {whose}. The margin of {terms.margin_points:g} "
+            f"needs {f'about {tasks:,}' if tasks else 'unlimited'} tasks."
         )
         if margin := _margin_within(terms, cell, budget, estimate):
             text += (
@@ -77,6 +76,5 @@ def warnings(terms: HarborTerms, estimate: RunEstimate) -> Iterator[str]:
         if not looks.design(terms, cell).has_power:
             yield (
                 f"Even {settling.MOST_ATTEMPTS} attempts at {count(len(cell.benchmark.tasks), 'task')} may "
-                f"not settle "
-                f"a margin of {terms.margin_points:g} points. Use more tasks, or a wider margin."
+                f"not settle a margin of {terms.margin_points:g} points. Use more tasks, or a wider margin."
             )

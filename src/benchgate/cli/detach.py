@@ -38,7 +38,8 @@ def run(spec: Path, folder: Path, how: run_flow.Answering, *, as_json: bool) -> 
         raise
     if flow.returncode:
         output.say(files.tail(log).strip())
-        output.result(log.with_suffix(".json").read_text()) if as_json else None
+        if as_json:
+            output.result(log.with_suffix(".json").read_text())
         raise typer.Exit(flow.returncode)
     if as_json:
         output.emit({**run_status.of(run), "log": str(log)})

@@ -188,7 +188,8 @@ def list_blocks(as_json: AsJson = False) -> None:
     stored = blocks.listed()
     if as_json:
         output.emit({"blocks": stored})
-    for item in [] if as_json else stored:
+        return
+    for item in stored:
         output.result(
             f"{item['kind']:<9} {item['name']}  "
             + " ".join(f"{key}={value}" for key, value in item["fields"].items() if value)
@@ -226,7 +227,8 @@ def standing(
     granted = approvals.listed()
     if as_json:
         output.emit({"standing": granted})
-    for item in [] if as_json else granted:
+        return
+    for item in granted:
         state = "revoked" if item["revoked"] else "active" if item["active"] else "ended"
         output.result(
             f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and "

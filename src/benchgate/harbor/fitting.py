@@ -59,10 +59,7 @@ def places(agent: Json | None) -> list[trees.Place]:
 
 
 def _least(limits: Iterator[int | None]) -> int | None:
-    """Find a limit that fits all of a route's models.
-
-    Any of a route's models may get the next request, so the smallest limit counts.
-    """
+    """Return the smallest known limit, since any of a route's models may get the next request."""
     return min(filter(None, limits), default=None)
 
 

@@ -21,7 +21,7 @@ _SCALAR = {"type": ["string", "number"]}
 def _docstrings(model: type) -> dict[str, str]:
     """Read the docstring of each field.
 
-    Each field's. Pydantic can collect these too, but would do so whenever a spec is read.
+    Pydantic can collect these too, but would do so whenever a spec is read.
     """
     result = {}
     for base in (base for base in reversed(model.__mro__) if issubclass(base, fields.Section)):

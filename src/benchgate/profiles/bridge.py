@@ -150,9 +150,7 @@ def _preflight(line: MeteredClient, profile: Profile) -> None:
         active, most = dig(admission, "active"), dig(admission, "maxActive")
         if not (isinstance(active, int) and isinstance(most, int) and active >= most):
             return
-        if not (
-            ours or line.account.ledger.totals.in_flight_calls
-        ):  # or else one of our turns will make room
+        if not (ours or line.account.ledger.totals.in_flight_calls):  # a turn of ours would make room
             raise Halt("router", f"The bridge at {url} is full ({active} of {most} runs). Try again later.")
         line.pause(BACKOFF_SECONDS)
 

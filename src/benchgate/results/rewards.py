@@ -32,7 +32,7 @@ def score(outcomes: Iterable[Outcome], key: str | None) -> None:
 
 
 def choose(arms: list[RouteResults], key: str | None) -> None:
-    """Score these arms by `key`. Where that gives no score that they share, say why in `Arm.unscored`."""
+    """Score these arms by `key`. Where that gives no score that they share, say why in their `unscored`."""
     score(_graded(arms), key)
     problem = None
     if key and any((offered := keys([arm])) and key not in offered for arm in arms):

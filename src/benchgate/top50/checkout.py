@@ -47,7 +47,7 @@ def make(folder: Path, *words: str) -> list[str]:
 def python(
     folder: Path, *words: str, env: Mapping[str, str] | None = None, timeout: float = 120
 ) -> subprocess.CompletedProcess[str]:
-    """Make the command for the checkout's own client, which needs only the standard library.
+    """Run the checkout's own client, which needs only the standard library.
 
     It leaves no bytecode there.
     """

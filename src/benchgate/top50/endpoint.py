@@ -114,10 +114,7 @@ def _plain(
     where: str,
     problems: Problems,
 ) -> EndpointInspection:
-    """Describe an endpoint that has no router.
-
-    An endpoint with no router stands as a router that has one model and keeps no records.
-    """
+    """Describe an endpoint with no router, as a router that has one model and keeps no records."""
     if spec.routing:
         problems.append("`routing` is for a BitRouter endpoint. Remove it, or give the router as `url`.")
     if key:

@@ -42,7 +42,7 @@ def prepare(execution: Execution) -> Session:
 
 @contextmanager
 def stamp_taken(terms: Top50Terms) -> Iterator[None]:
-    """Take the stamp. Of any number of runs, one gets the stamp. It is given back if the block fails."""
+    """Take the stamp, which only one run can get. It is given back if the block fails."""
     folder = terms.submission.parent
     folder.parent.mkdir(exist_ok=True)
     try:

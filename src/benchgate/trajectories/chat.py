@@ -82,11 +82,7 @@ def lost_results(trajectory: Trajectory) -> int:
 
 
 def tools(definitions: list[Json]) -> list[Json]:
-    """Convert tools to Chat Completions.
-
-    They end up in the Chat Completions shape, from any protocol's. A hosted tool has no name, and is left
-    out.
-    """
+    """Convert any protocol's tools to Chat Completions. A hosted tool has no name, and is left out."""
     functions = (tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in definitions)
     return [
         {

@@ -29,12 +29,12 @@ type Json = dict[str, Any]
 
 
 def home() -> Path:
-    """Return the index of runs and Prefect's database."""
+    """Return the folder that holds the index of runs and Prefect's database."""
     return _folder("BENCHGATE_HOME", "XDG_STATE_HOME", "~/.local/state")
 
 
 def cache() -> Path:
-    """Installed tools and fetched templates. Safe to delete."""
+    """Return the folder of installed tools and fetched templates. It is safe to delete."""
     return _folder("BENCHGATE_CACHE", "XDG_CACHE_HOME", "~/.cache")
 
 
