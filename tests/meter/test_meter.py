@@ -1,5 +1,6 @@
 """The relay, between a real HTTP client and a scripted router."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -28,10 +29,10 @@ USAGE = Usage(input=100, cache_read=1000, output=20)
 
 
 class MeteredClient:
-    def __init__(self, account, port):
-        self.account, self.port = account, port
+    def __init__(self, account, meter):
+        self.account, self.meter, self.port = account, meter, meter.port
         self.client = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
+            base_url=f"http://127.0.0.1:{self.port}",
             headers={"x-api-key": account.token},
             timeout=30,
             verify=False,
@@ -46,9 +47,12 @@ class MeteredClient:
         return self.client.stream("POST", wire.PATHS[self.account.protocol], json={"model": "@strong"})
 
     def settled(self):
-        return until(
+        """Wait until the last call is settled, in the file and also in the totals and the stop signal."""
+        calls = until(
             lambda: (calls := ledger.read(self.account.ledger.path)) and calls[-1].kind != "pending" and calls
         )
+        self.meter._call(asyncio.sleep(0))  # the meter's thread finishes its step first
+        return calls
 
 
 @pytest.fixture
@@ -70,7 +74,7 @@ def metered(tmp_path, provider):
             StopSignal(),
         )
         with meter.serving(account := replace(account, settings=accounts.AccountSettings(**settings))):
-            yield MeteredClient(account, meter.port)
+            yield MeteredClient(account, meter)
         book.close()
 
     yield line
