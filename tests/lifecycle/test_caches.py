@@ -58,6 +58,18 @@ def test_a_follower_finds_early_torn_and_rewritten_records(tmp_path):
     assert fetched("d") == ["d"]
 
 
+def test_an_export_that_is_written_again_in_place_is_read_from_its_top(tmp_path):
+    def exported(ids):
+        path.write_text("".join(json.dumps({"request_id": id}) + "\n" for id in ids))
+        return "".join(record["request_id"] for record in follower.fetch())
+
+    follower = records.Follower(str(path := tmp_path / "records.jsonl"))
+    assert exported("ab") == "ab"
+    assert exported("abc") == "c"
+    assert exported("dcba") == "dcba"  # the newest first
+    assert exported("efgh") == "efgh"  # only the latest
+
+
 def test_a_changed_copy_of_a_reach_matches_its_own_targets():
     reach = Reach(chains=((Target(model="old"),),))
     assert reach.matching("old") and reach == Reach(chains=reach.chains)

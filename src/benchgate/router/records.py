@@ -49,7 +49,7 @@ class Follower:
     """Fetches records again and again. Of a JSON Lines file, it reads each line once."""
 
     def __init__(self, source: str) -> None:
-        self._source, self._offset, self._file = source, 0, 0
+        self._source, self._offset, self._last_line = source, 0, b""
         self._recent: dict[str, Json] = {}
 
     def fetch(self, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
@@ -70,14 +70,17 @@ class Follower:
         return [_record(row) for row in (*rows, *(self._recent[id] for id in missing if id in self._recent))]
 
     def _new_rows(self) -> Iterator[Json]:
-        status = Path(self._source).stat()
-        if status.st_ino != self._file or status.st_size < self._offset:  # it was exported anew
-            self._offset, self._file = 0, status.st_ino
+        """Go on after the last record that was read. If it has moved, the file was exported anew."""
+        with files.open_regular(self._source) as file:
+            file.seek(self._offset - len(self._last_line))
+            if file.read(len(self._last_line)) != self._last_line:
+                self._offset, self._last_line = 0, b""
         for line, end in files.lines_from(Path(self._source), self._offset):
             with suppress(ValueError):
                 if isinstance(row := files.parse(line), dict):
                     yield row
-            self._offset = end if line.endswith(b"\n") else self._offset
+                    if line.endswith(b"\n"):
+                        self._offset, self._last_line = end, line
 
 
 def subjects(source: str, ids: Collection[str]) -> dict[str, Json]:
