@@ -19,6 +19,7 @@ from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.router import evidence, records
 from benchgate.runs import approval, folder
 from benchgate.runs.events import Sleep
+from benchgate.session.watch import Watch
 from support import jobs
 from support.provider import RATES
 
@@ -128,6 +129,21 @@ def test_waiting_for_an_old_record_hides_no_new_one_from_direct_metering(approve
     reconciler.watch_direct("", "run")
 
     assert [call.id for call in ledger.read(run.ledger)] == ["before-the-resume", "new"]
+
+
+@pytest.mark.xdist_group("plans")
+def test_direct_metering_books_nothing_that_an_export_held_before_the_run(approved, provider):
+    run, terms, book = approved
+    reconciler = evidence.Reconciler(run, terms.routers, {"strong": "strong"}, book, StopSignal())
+    watch = Watch(run, terms.routers, {}, reconciler, StopSignal(), direct=True)
+    provider.records.write_text(json.dumps(row("last-week")) + "\n")  # BitRouter's export has no times
+    watch.reconcile()
+
+    watch.direct_phase = "run"
+    provider.records.write_text(json.dumps(row("ours")) + "\n" + json.dumps(row("last-week")) + "\n")
+    watch.reconcile()
+
+    assert [call.id for call in ledger.read(run.ledger)] == ["ours"]
 
 
 @pytest.mark.xdist_group("plans")

@@ -97,6 +97,11 @@ class Reconciler:
                 del self._waiting[call.id], self._polls[call.id]
         self._guard(call.job, record)
 
+    def pass_over(self, since: str) -> None:
+        """Note the records that came before our first call. A usage export has no times to tell them by."""
+        for source in sources(self._run, self._terms):
+            self._known.update(record["request_id"] for record in self._by_time(source).fetch(since=since))
+
     def watch_direct(self, since: str, phase: str) -> None:
         """Book the router's new records.
 

@@ -52,6 +52,8 @@ class Watch:
             try:
                 if self._direct and self.direct_phase:
                     self._reconciler.watch_direct(self._since, self.direct_phase)
+                elif self._direct:
+                    self._reconciler.pass_over(self._since)
                 self._reconciler.poll()
             except BadInput as error:
                 if self._direct:
