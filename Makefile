@@ -20,6 +20,7 @@ bench: sandbox
 	@$(BIN)/python benchmarks/speed.py $(ARGS)
 
 faults: sandbox
+	$(BIN)/python scripts/conformance_setup.py
 	$(BIN)/python benchmarks/faults.py $(ARGS)
 	EVERY_STEP=1 $(BIN)/pytest -n 2 --dist loadgroup tests/conformance \
 		-k "any_mutating_call or loss_of_the_machine or two_workers or reachable_set or demos_spec"

@@ -28,7 +28,7 @@ import night
 from benchgate.meter.ledger import Totals
 from benchgate.results import harbor_jobs
 from benchgate.simulator.tasks import TASKS
-from support.bench import Bench, cli
+from support.bench import Bench, cli, use_installed_compose
 from support.provider import Provider, until
 
 TARGETS = {"flow": "", "Harbor": "benchgate_harbor", "router": "bro serve", "Prefect": "server start"}
@@ -183,6 +183,7 @@ def main() -> None:
     parser.add_argument("--no-disk", action="store_true", help="leave out the full disk, which needs root")
     parser.add_argument("--keep", action="store_true", help="keep the run folders")
     args = parser.parse_args()
+    use_installed_compose()
     found, struck = Counter[str](), Counter[str]()
     with tempfile.TemporaryDirectory(prefix="faults-", delete=not args.keep) as folder:
         os.environ |= {"BENCHGATE_HOME": f"{folder}/home", "PREFECT_API_URL": "", "PROVIDER_KEY": "scripted"}

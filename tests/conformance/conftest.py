@@ -1,6 +1,5 @@
 """These tests need the real programs. One that is missing fails them; nothing here skips."""
 
-import os
 import shutil
 
 import pytest
@@ -8,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from benchgate.router import binary
 from benchgate.util import files
+from support.bench import use_installed_compose
 
 
 def pytest_collection_modifyitems(items):
@@ -18,8 +18,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def bro(isolated):
     (files.cache() / "tools").symlink_to(isolated)
-    if (isolated / "docker-config").is_dir():
-        os.environ["DOCKER_CONFIG"] = str(isolated / "docker-config")
+    use_installed_compose()
     found = binary.find()
     assert found and found.version == binary.PINNED, "run `make conformance`, which installs BitRouter"
     return found

@@ -30,6 +30,12 @@ LIMITS = {"context_tokens": 32_000, "max_output_tokens": 2_000}
 PRICES = {name: rates.model_dump(exclude={"above_tokens"}) | LIMITS for name, rates in RATES.items()}
 
 
+def use_installed_compose():
+    """Point Docker at the Compose that the conformance set-up installs on a machine that lacks one."""
+    if (folder := files.cache() / "tools" / "docker-config").is_dir():
+        os.environ["DOCKER_CONFIG"] = str(folder)
+
+
 @cache
 def environment():
     try:
