@@ -3,6 +3,9 @@
 import asyncio
 import importlib
 import socket
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -37,6 +40,29 @@ def in_sandbox(tmp_path, monkeypatch):
             await sandbox.stop(delete=True)
 
     return lambda *args, **kwargs: asyncio.run(run(*args, **kwargs))
+
+
+def test_the_check_passes_while_the_hosts_mounts_go_away(tmp_path):
+    """A container's mount goes when it stops. These are mounts of the test's own, in a namespace."""
+    folders = [tmp_path / str(number) for number in range(300)]
+    mounts = []
+    for path in set(Path("/").iterdir()) - {Path("/run"), Path("/var")}:  # other tests' containers are there
+        mounts += ["--dev-bind-try", path, path]
+    for folder in folders:
+        folder.mkdir()
+        mounts += ["--tmpfs", folder]
+    script = (
+        "import os, sys; from benchgate.harbor.sandbox import check_local\n"
+        "while os.path.exists(sys.argv[1]): print(check_local(), flush=True)"
+    )
+    argv = ["bwrap", *mounts, sys.executable, "-c", script, folders[0]]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as checks:
+        first = checks.stdout.readline()
+        for folder in reversed(folders):
+            folder.rmdir()
+            time.sleep(0.001)
+        checks.communicate()
+    assert (first, checks.returncode) == ("bubblewrap started a sandbox\n", 0)
 
 
 def post(port, host="127.0.0.1"):

@@ -9,39 +9,26 @@ import sys
 from urllib.parse import urlsplit
 
 from benchgate.errors import BadInput
+from benchgate.harbor.plugins import benchgate_bubblewrap as bubblewrap
 from benchgate.harbor.spec import ReachableMeter
 from benchgate.harbor.terms import Address, Agent
 from benchgate.util import processes
 
 LOOPBACK = Address(listen="127.0.0.1", host="127.0.0.1")
 ON_THIS_MACHINE = ("local", "docker", "podman", "apple-container", "singularity")
-_SANDBOX_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SIOCGIFADDR = 0x8915
 
 
 def check_local() -> str:
     if sys.platform != "linux":
         raise BadInput("`environment: local` needs Linux. Use Docker here.")
-    packages = {"bubblewrap": shutil.which("bwrap"), "tmux": shutil.which("tmux", path=_SANDBOX_PATH)}
+    packages = {"bubblewrap": shutil.which("bwrap"), "tmux": shutil.which("tmux", path=bubblewrap.PATH)}
     if missing := " ".join(name for name, path in packages.items() if not path):
         raise BadInput(
             f"`environment: local` needs {missing}. Install with `sudo "
             f"apt-get install {missing}` or `sudo dnf install {missing}`."
         )
-    probe = [
-        "bwrap",
-        "--unshare-all",
-        "--uid",
-        "0",
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "true",
-    ]
+    probe = ["bwrap", *bubblewrap.options(), "true"]
     processes.output(probe, "bubblewrap cannot start a sandbox here; it needs unprivileged user namespaces")
     return "bubblewrap started a sandbox"
 
@@ -95,7 +82,7 @@ def installed_version(executable: str, environment: str, image: str | None) -> s
     """Return the version of an agent that is already in the sandbox, where Harbor would use it as it is."""
     if environment == "docker" and image and has_image(image):
         argv = _in_image(image, executable, "--version")
-    elif environment == "local" and (path := shutil.which(executable, path=_SANDBOX_PATH)):
+    elif environment == "local" and (path := shutil.which(executable, path=bubblewrap.PATH)):
         argv = [path, "--version"]
     else:
         return None

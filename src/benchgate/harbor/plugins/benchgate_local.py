@@ -20,6 +20,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
+import benchgate_bubblewrap as bubblewrap  # type: ignore[import-not-found]
 from benchgate_forward import forward  # type: ignore[import-not-found]
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
@@ -30,21 +31,7 @@ while read -r n; do
   { setsid -w bash /.in/$n >/.out/$n.stdout 2>/.out/$n.stderr </dev/null; echo "$n $?"; } &
 done
 """
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-_ETC = (
-    "alternatives",
-    "ld.so.cache",
-    "passwd",
-    "group",
-    "nsswitch.conf",
-    "ssl/certs",
-    "terminfo",
-)
-_ENV = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    "HOME": "/root",
-    "LANG": "C.UTF-8",
-}
+_ENV = {"HOME": "/root", "LANG": "C.UTF-8"}
 
 
 class LocalEnvironment(BaseEnvironment):
@@ -88,20 +75,15 @@ class LocalEnvironment(BaseEnvironment):
             "root/logs/artifacts",
         ]:
             (self._folder / name).mkdir(parents=True)
-        argv: list[Any] = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-        argv += ["--uid", 0, "--gid", 0, "--bind", self._folder / "root", "/"]
-        argv += ["--proc", "/proc", "--dev", "/dev"]
+        argv: list[Any] = ["--bind", self._folder / "root", "/"]
         argv += ["--ro-bind", self._folder / "in", "/.in", "--bind", self._folder / "out", "/.out"]
-        shared = [*_SYSTEM, *(f"/etc/{name}" for name in _ETC)]
         needed = urlsplit(os.environ.get("BENCHGATE_SANDBOX_URL", ""))
         if self._shares_network:
-            argv.append("--share-net")
-            shared += ["/etc/hosts", "/etc/resolv.conf"]
+            argv += [*bubblewrap.options("/etc/hosts", "/etc/resolv.conf"), "--share-net"]
         else:
+            argv += bubblewrap.options()
             names = f"localhost {socket.gethostname()} {needed.hostname or ''}"
             (self._folder / "root/etc/hosts").write_text(f"127.0.0.1 {names}\n")
-        for path in shared:
-            argv += ["--ro-bind-try", path, path]
         with tempfile.TemporaryFile() as info:
             self._shell = await asyncio.create_subprocess_exec(
                 shutil.which("bwrap") or "bwrap",
