@@ -6,6 +6,7 @@
 import os
 import re
 import subprocess
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from benchgate.lifecycle import finish_run
 from benchgate.operations import sources
 from benchgate.operations.specs import load
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
-from benchgate.router import config
+from benchgate.router import config, variants
 from benchgate.runs import approval
 from benchgate.simulator import tasks
 from benchgate.util import money
@@ -157,6 +158,34 @@ def test_a_config_is_withdrawn_when_the_run_no_longer_recommends_it(bench):
 
     assert figures["recommendation"]["action"] != "ship"
     assert (run.ship.exists(), hand_over.written(run)) == (False, {})
+
+
+def test_every_attempt_at_a_task_escalates_at_the_same_request(prefect, warmed, bench, provider):
+    """The attempts open with the same prompt, by which the router would take them for one another."""
+    provider.habits = replace(provider.habits, luck=True, turns=4)
+    source = config.Config(main=router_config(provider.url))
+    made = variants.escalating(source, "@strong", "simulated:small", "simulated:large", 3)
+    bench.write("policy-lock.yaml", made.lock)
+    bench.launched(
+        made.main, chosen=tasks.DEMO[:1], routes={"guarded": "@strong"}, attempts=4, ceiling_usd=20
+    )
+    result = bench.run()
+    assert result.code == 0, result.err
+    models = {charge.request_id: charge.model for charge in provider.charges}
+    trials = defaultdict(list)
+    for call in bench.calls:
+        if call.phase == "run":
+            trials[call.session].append(models[call.id])
+    assert [own[:4] for own in trials.values()] == [["small", "small", "small", "large"]] * 4
+    assert round(result.json["spend_usd"] * 1e6) == provider.tally
+
+
+def test_direct_metering_leaves_out_a_candidate_that_would_escalate_late(bench):
+    candidates = {"models": ["simulated:small"], "escalate_after": [1, 3]}
+    bench.launched(intent="comparison", candidates=candidates, ceiling_usd=20, metering="direct")
+    plan = bench.plan()
+    assert [route.name for route in plan.terms.routers.routes][1:] == ["small-only", "small-first-1"]
+    assert any("small-first-3: with direct metering" in row.text for row in plan.rows)
 
 
 def test_the_example_plans_with_no_key():

@@ -13,11 +13,13 @@ from urllib.parse import quote
 import httpx
 import pytest
 
+from benchgate.errors import BadInput
 from benchgate.halt import StopSignal
 from benchgate.meter import account as accounts
 from benchgate.meter import ledger, relay, stops, wire
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
+from benchgate.meter.trial_keys import TrialKeys
 from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import ScriptedAnswer, render
 from benchgate.util import processes, secrets
@@ -60,7 +62,7 @@ def metered(tmp_path, provider):
     meter = relay.Meter()
 
     @contextmanager
-    def line(protocol="chat", targets=(LARGE,), upstream=None, key="router-key", **settings):
+    def line(protocol="chat", targets=(LARGE,), upstream=None, key="router-key", sign=None, **settings):
         book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
         account = accounts.JobAccount(
             "job",
@@ -72,6 +74,7 @@ def metered(tmp_path, provider):
             key,
             book,
             StopSignal(),
+            trial_keys=sign and TrialKeys(sign),
         )
         with meter.serving(account := replace(account, settings=accounts.AccountSettings(**settings))):
             yield MeteredClient(account, meter)
@@ -79,6 +82,38 @@ def metered(tmp_path, provider):
 
     yield line
     meter.close()
+
+
+def post_as(line, session):
+    headers = {"x-session-id": session} if session else {}
+    return line.client.post(wire.PATHS["chat"], json={"model": "@strong", "messages": []}, headers=headers)
+
+
+def test_each_trial_keeps_a_key_of_its_own(metered, provider):
+    provider.script = lambda seen: 404
+    with metered(sign=iter(["first", "second"]).__next__) as line:
+        for session in ("a__agent", "b__agent", "a__agent-summarization-1", None):
+            post_as(line, session)
+    keys = [seen.headers["authorization"].removeprefix("Bearer ") for seen in provider.seen]
+    assert keys == ["first", "second", "first", "router-key"]
+
+
+def test_a_trials_key_that_the_router_quotes_is_hidden(metered, provider):
+    key = "a-key-of-one-trial-0123456789"
+    provider.respond = lambda handler, *_: handler.send(404, f"no model for {key}".encode())
+    with metered(sign=lambda: key) as line:
+        assert post_as(line, "a").text == "no model for [redacted]"
+        assert line.settled()[0].error == "status 404: no model for [redacted]"
+
+
+def test_a_trial_that_gets_no_key_stops_the_run_and_sends_nothing(metered, provider):
+    def sign():
+        raise BadInput("database is locked")
+
+    with metered(sign=sign, hold_on_stop=False) as line:
+        reply = post_as(line, "a")
+    assert (reply.status_code, provider.seen) == (403, [])
+    assert "gave no key for a trial: database is locked" in str(line.account.stop_signal.halt)
 
 
 def streams(provider, *chunks, gate=None, end=True):

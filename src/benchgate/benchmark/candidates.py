@@ -30,6 +30,8 @@ class _Idea:
     model: str | None = None
     """The model from which its saving must come."""
     effort: str | None = None
+    needs_meter: bool = False
+    """It counts a session's requests, which is exact only where the meter gives each trial a key."""
 
 
 @dataclass
@@ -54,6 +56,9 @@ def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -
     for idea in _ideas(spec.candidates, source.config, baseline):
         if idea.name in spec.routes:
             raise BadInput(f"A candidate is called {idea.name}, as one of your routes is. Rename that route.")
+        if idea.needs_meter and spec.metering == "direct":
+            written.left_out[idea.name] = "with direct metering, repeated attempts would escalate late"
+            continue
         routing = Routing(
             origin=f"{source.origin}, changed for {idea.name}", path=source.path, config=idea.config
         )
@@ -118,15 +123,12 @@ def _ideas(wanted: Candidates, config: Config, baseline: Route) -> Iterator[_Ide
                 effort,
             )
         for requests in dict.fromkeys(wanted.escalate_after):
-            words = f"{model} for {count(requests, 'request')}, and then {strong}"
-            words += (
-                " (one later, where an earlier attempt opened with the same prompt)" if requests > 1 else ""
-            )
             yield _Idea(
                 f"{name}-first-{requests}",
-                words,
+                f"{model} for {count(requests, 'request')}, and then {strong}",
                 variants.escalating(config, entry, model, strong, requests),
                 model,
+                needs_meter=requests > 1,
             )
         if config.main.get("decision_model"):
             words = f"{model} for {', '.join(variants.CHEAP_ROLES)} steps, and {strong} for the rest"

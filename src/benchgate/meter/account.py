@@ -13,6 +13,7 @@ from benchgate.meter import booking, wire
 from benchgate.meter.ledger import Call, Fault, Ledger, OverBudget, Settlement
 from benchgate.meter.pricing import Bounds, Reach, Usage
 from benchgate.meter.stops import Stops, is_fault, is_transient
+from benchgate.meter.trial_keys import TrialKeys
 from benchgate.util import money, secrets
 
 TIMEOUTS = (408, 504, 524)
@@ -75,6 +76,8 @@ class JobAccount:
     stop_signal: StopSignal
     on_settled: Callable[[Call], None] = lambda _: None
     settings: AccountSettings = AccountSettings()
+    trial_keys: TrialKeys | None = None
+    """Where it is set, a relayed call that names its session uses one of these in place of `key`."""
     token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
 
     _made: Counter[str] = field(default_factory=Counter, init=False, repr=False)

@@ -133,6 +133,7 @@ class Meter:
             return _error(*refusal)
         named = (request.headers[name] for name in wire.SESSION_HEADERS if name in request.headers)
         session = next((unquote(value)[:200] for value in named), None)
+        trial_key = await _trial_key(account, account.settings.session or session)
         sent = Request(raw, wire.bounds(body, raw), body.get("stream") is True)
         call = account.new_call(
             *account.reach.worst(sent.bounds), session, offered_tools=bool(body.get("tools"))
@@ -142,7 +143,7 @@ class Meter:
         if (
             account.reserve(call)
             and await _synced(account, call)
-            and (response := await self._relay(account, call, request, sent)) is not None
+            and (response := await self._relay(account, call, request, sent, trial_key)) is not None
         ):
             return response
         # The run is stopping. An answer now would be scored as a failed trial, so it waits for the end.
@@ -151,10 +152,11 @@ class Meter:
         return _error(account.settings.stop_status, f"the run has stopped. {account.stop_signal.halt}")
 
     async def _relay(
-        self, account: JobAccount, call: Call, request: web.BaseRequest, sent: Request
+        self, account: JobAccount, call: Call, request: web.BaseRequest, sent: Request, trial_key: str | None
     ) -> web.StreamResponse | None:
         """Send the call and settle it exactly once. None means that the answer is withheld."""
-        headers = _upstream_headers(account, call, request)
+        key = trial_key or account.key
+        headers = _upstream_headers(account, call, request, key)
         started = time.monotonic()
         reply = wire.Reply(account.protocol, streamed=False)
         response: web.StreamResponse | None = None
@@ -169,20 +171,22 @@ class Meter:
                 url, data=sent.raw, headers=headers, allow_redirects=False
             ) as upstream:
                 status = upstream.status
-                passed = [(k, secrets.redact(v)) for k, v in _passed(upstream.headers, _HOP_BY_HOP)]
+                passed = [
+                    (k, secrets.redact(v, trial_key)) for k, v in _passed(upstream.headers, _HOP_BY_HOP)
+                ]
                 if status >= 300:
-                    text = (await upstream.read()).decode(errors="replace")
+                    text = secrets.redact((await upstream.read()).decode(errors="replace"), trial_key)
                     settled = True
                     account.rejected(call, status, text, upstream.headers.get("retry-after"), elapsed())
                     if account.stop_signal.halt:
                         return None
                     passed = [(name, value) for name, value in passed if name.lower() != "content-length"]
-                    return web.Response(status=status, headers=passed, body=secrets.redact(text).encode())
+                    return web.Response(status=status, headers=passed, body=text.encode())
                 reply = wire.Reply(account.protocol, streamed=upstream.content_type == "text/event-stream")
                 response = web.StreamResponse(status=status, headers=passed)
                 with suppress(aiohttp.ClientConnectionResetError):  # raised by a write to a client that left
                     await response.prepare(request)
-                    async for chunk in _without(account.key, upstream.content.iter_any()):
+                    async for chunk in _without(key, upstream.content.iter_any()):
                         reply.feed(chunk)
                         if upstream.content.at_eof():
                             reply.end()
@@ -225,6 +229,16 @@ def _refusal(account: JobAccount, body: Json) -> tuple[int, str] | None:
     return None
 
 
+async def _trial_key(account: JobAccount, session: str | None) -> str | None:
+    """Return the trial's own key, if it is to have one. If none can be made, the run stops."""
+    if account.trial_keys and session:
+        try:
+            return await asyncio.to_thread(account.trial_keys.of, session)
+        except BenchgateError as error:
+            account.stop_signal.request("router", f"The router gave no key for a trial: {error}")
+    return None
+
+
 async def _synced(account: JobAccount, call: Call) -> bool:
     is_alone = account.ledger.totals.in_flight_calls == 1  # it holds up no other, and a thread takes longer
     try:
@@ -237,13 +251,15 @@ async def _synced(account: JobAccount, call: Call) -> bool:
     return synced
 
 
-def _upstream_headers(account: JobAccount, call: Call, request: web.BaseRequest) -> list[tuple[str, str]]:
+def _upstream_headers(
+    account: JobAccount, call: Call, request: web.BaseRequest, key: str | None
+) -> list[tuple[str, str]]:
     headers = [(k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()]
     headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
-    if account.key and account.settings.is_provider and account.protocol == "messages":
-        headers.append(("x-api-key", account.key))
-    elif account.key:
-        headers.append(("authorization", f"Bearer {account.key}"))
+    if key and account.settings.is_provider and account.protocol == "messages":
+        headers.append(("x-api-key", key))
+    elif key:
+        headers.append(("authorization", f"Bearer {key}"))
     return headers
 
 

@@ -5,7 +5,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from secrets import token_hex
 
 import yaml
 
@@ -32,6 +34,8 @@ class Upstream:
     child: processes.Child | None = None
     restart: Callable[[], processes.Child] | None = None
     """Starts a launched router again, at the same address and with the same keys."""
+    sign: Callable[[], str] | None = None
+    """Makes a key of a new user for this route. Set for a launched router that follows sessions."""
 
 
 def record_source(run: Run, terms: Routers, routing: str) -> str | None:
@@ -161,21 +165,15 @@ def _launch(
     env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
     if SIMULATED_URL in env:
         env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=script)).url
-    keys = {
-        route.name: secrets.remember(
-            program.ask(
-                "key",
-                "sign",
-                f"--user={route.name}",
-                "--db",
-                database,
-                "--policy",
-                policy_id(number),
-                env=env,
-            )["secret"]
-        )
-        for number, route in enumerate(routes)
-    }
+
+    def sign(number: int, user: str) -> str:
+        asked = ["key", "sign", f"--user={user}", "--db", database, "--policy", policy_id(number)]
+        return str(program.ask(*asked, env=env)["secret"])
+
+    def sign_for_new_user(number: int) -> str:
+        return sign(number, f"{routes[number].name}.{token_hex(8)}")
+
+    keys = [secrets.remember(sign(number, route.name)) for number, route in enumerate(routes)]
 
     def serve() -> processes.Child:
         command, log = [*program.command, "serve", "-c", str(path)], run.log(key)
@@ -189,7 +187,13 @@ def _launch(
         raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
 
     check_reach(terms, key, probe.asker(program, path, env))
-    return {name: Upstream(url, secret, child, serve) for name, secret in keys.items()}
+    follows_sessions = dig(routing.config.main, "trajectory", "enabled")
+    return {
+        route.name: Upstream(
+            url, keys[number], child, serve, partial(sign_for_new_user, number) if follows_sessions else None
+        )
+        for number, route in enumerate(routes)
+    }
 
 
 def check_reach(terms: Routers, key: str, ask: probe.Asker) -> None:

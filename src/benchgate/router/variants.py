@@ -42,8 +42,8 @@ def alone(config: Config, entry: str, model: str, effort: str | None = None) -> 
 def escalating(config: Config, entry: str, cheap: str, strong: str, requests: int) -> Config:
     """Send a session's first requests to the cheap model, and all the rest to the strong one.
 
-    BitRouter follows a session by its messages, so where two open alike it counts again from the second
-    request. Escalating there is exact for one request. For more, being one late can only understate quality.
+    Where two sessions of one user open alike, BitRouter counts again from the second request. Escalating
+    there is exact for one request. For more, a run gives each trial a user of its own.
     """
     guard = {
         "escalation_tier": "strong",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchgate.meter.account import AccountSettings, JobAccount
+from benchgate.meter.trial_keys import TrialKeys
 from benchgate.router import evidence, launch
 from benchgate.router.terms import Routers
 from benchgate.session.execution import Execution
@@ -101,4 +102,5 @@ class Session:
             self.stop_signal,
             self._reconciler.expect,
             settings or AccountSettings(),
+            TrialKeys(upstream.sign) if upstream.sign else None,
         )

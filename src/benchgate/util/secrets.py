@@ -73,8 +73,9 @@ def remember(value: str) -> str:
     return value
 
 
-def redact(text: str) -> str:
-    for value in sorted(_in_use, key=len, reverse=True):
+def redact(text: str, also: str | None = None) -> str:
+    """Hide each remembered secret, and `also` one that was too short-lived to remember."""
+    for value in sorted(_in_use | {also} if also else _in_use, key=len, reverse=True):
         text = text.replace(value, "[redacted]")
     return _URL_PASSWORD.sub("://[redacted]@", text)
 
