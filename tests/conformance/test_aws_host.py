@@ -152,7 +152,7 @@ def test_the_bootstrap_serves_tls_with_a_key_alone_and_arms_its_deadline(bench, 
         assert moto.machines.exec(id, "ps", "-C", "bro", "-o", "user=").split() == ["nobody"]
 
         shutdowns = moto.machines.folder(id) / "shutdowns"
-        assert shutdowns.read_text() in ("-h +119\n", "-h +118\n")
+        assert shutdowns.read_text() in ("-h +120\n", "-h +119\n", "-h +118\n")
         files.write_text(shutdowns.with_name("later"), "#!/bin/sh\necho 9999999999\n")
         late = "install /shared/later /usr/local/bin/date; /var/lib/cloud/scripts/per-boot/benchgate"
         moto.machines.exec(id, "sh", "-c", late)

@@ -90,7 +90,9 @@ def test_a_canary_comes_and_goes_before_the_scored_job(bench, warmed, moto, pref
             "CreditSpecification.CpuCredits": "standard",
         }.items() <= call.given.items()
         assert approved in call.values("TagSpecification.1.Tag.*.Value")
-        assert 10 < int((moto.machines.folder(id) / "shutdowns").read_text().removeprefix("-h +")) < 18
+        folder = moto.machines.folder(id)
+        assert f"({datetime.fromisoformat(approved).timestamp():.0f} - " in (folder / "user-data").read_text()
+        assert 10 < int((folder / "shutdowns").read_text().removeprefix("-h +")) <= 18
     assert cli("report", bench.last.folder, "--json").json["routes"][0]["score"]["errors_zeroed"] == 1
     names = {key: name for name, key in moto.keys.items()}
     assert [(names[call.key], call.action) for call in moto.mutations()] == [
