@@ -13,7 +13,8 @@ from benchgate.lifecycle.run_status import Ending, Status
 from benchgate.operations import history as histories
 from benchgate.operations import sources
 from benchgate.report import excerpts as steps
-from benchgate.results.figures import History, Rule, Scope, WrittenReport
+from benchgate.results.figures import Rule, Scope, WrittenReport
+from benchgate.results.history_figures import History
 from benchgate.results.outcomes import Study
 from benchgate.runs import registry
 from benchgate.runs.plan import PlanJson

@@ -6,7 +6,7 @@ from pathlib import Path
 from cronsim import CronSim
 from pydantic import BaseModel
 
-from benchgate.results.figures import Alarm
+from benchgate.results.history_figures import Alarm
 from benchgate.runs import registry
 from benchgate.util import files
 

@@ -8,7 +8,8 @@ from benchgate.lifecycle import schedule, trend
 from benchgate.operations import sources, specs
 from benchgate.report import history_page
 from benchgate.results import history, observations, summary, timeline
-from benchgate.results.figures import History, HistoryRow, Timeline
+from benchgate.results.figures import HistoryRow
+from benchgate.results.history_figures import History, Timeline
 from benchgate.results.observations import Observation
 from benchgate.results.outcomes import RouteResults
 from benchgate.runs import registry

@@ -10,7 +10,7 @@ from benchgate.report import charts, svg
 from benchgate.report.render import templates
 from benchgate.report.svg import LEFT, RIGHT
 from benchgate.results import stats, timeline
-from benchgate.results.figures import Signal, Timeline
+from benchgate.results.history_figures import Signal, Timeline
 from benchgate.results.observations import Observation
 from benchgate.results.outcomes import Table
 from benchgate.util.markup import count

@@ -1,6 +1,6 @@
 """Raise and end the alarms of one route, by a self-starting CUSUM on each signal.
 
-See docs/reference/methods.md.
+See docs/reference/alarms.md.
 """
 
 from collections.abc import Collection, Iterator
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from benchgate.results import signals
-from benchgate.results.figures import Alarm, Signal
+from benchgate.results.history_figures import Alarm, Signal
 from benchgate.results.signals import Level, Runs
 from benchgate.util.markup import some
 

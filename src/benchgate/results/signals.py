@@ -7,7 +7,7 @@ from statistics import NormalDist, fmean
 from typing import Protocol
 
 from benchgate.results import settling, stats
-from benchgate.results.figures import Signal
+from benchgate.results.history_figures import Signal
 from benchgate.results.observations import Observation, TaskSeen
 from benchgate.util import money
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchgate.results import alarms, settling, signals, stats
-from benchgate.results.figures import Change, Pooled, Timeline
+from benchgate.results.history_figures import Change, Pooled, Timeline
 from benchgate.results.observations import Observation
 from benchgate.results.signals import Runs
 from benchgate.util.markup import count
