@@ -16,7 +16,7 @@ import pytest
 from benchgate.errors import BadInput
 from benchgate.halt import StopSignal
 from benchgate.meter import account as accounts
-from benchgate.meter import ledger, relay, stops, wire
+from benchgate.meter import booking, ledger, relay, stops, wire
 from benchgate.meter.ledger import Ledger
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
 from benchgate.meter.trial_keys import TrialKeys
@@ -425,3 +425,42 @@ def test_a_session_may_have_any_name(metered):
         line.client.headers["x-session-id"] = quote("größe__a1__agent")
         line.post()
         assert line.settled()[0].session == "größe__a1__agent"
+
+
+def test_a_smoke_that_meets_only_errors_sends_no_more_than_its_plan_says(metered, provider):
+    provider.script = lambda seen: 500
+    with metered(request_limit=8, blip_seconds=600, hold_on_stop=False) as line:
+        for _ in range(50):
+            line.post()
+    assert len(provider.seen) == 8 + accounts.SMOKE_RETRIES
+    assert line.account.stop_signal.halt.is_outage
+
+
+LAST_PASS = {"input_tokens": 200, "output_tokens": 30}
+BIG, LITTLE = (
+    Target(provider="p", model=name, rates=(Rates(input=rate, output=5 * rate),))
+    for name, rate in (("big", 2), ("little", 1))
+)
+
+
+def booked(*iterations):
+    reply = wire.Reply("messages", streamed=False)
+    reply.feed(json.dumps({"model": "big", "usage": LAST_PASS | {"iterations": iterations}}).encode())
+    reply.end()
+    call = ledger.Call("job", "run", "big", 10**6)
+    return booking.of_usage(call, Reach(chains=((BIG, LITTLE),)), reply.usage, "big", passes=reply.passes)
+
+
+@pytest.mark.parametrize(
+    ("model", "cost"), [({}, 7_000), ({"model": "little"}, 3_850), ({"model": "other"}, None)]
+)
+def test_each_pass_of_a_call_is_booked_at_its_own_model(model, cost):
+    settled = booked({"type": "compaction", "input_tokens": 1800, "output_tokens": 270} | model, LAST_PASS)
+    assert (settled["cost"], settled["usage"]) == (cost, Usage(input=2000, output=300))
+
+
+def test_a_request_that_lets_the_provider_compact_reserves_two_passes():
+    plain = {"model": "big", "max_tokens": 100}
+    compacting = plain | {"context_management": {"edits": [{"type": "compact_20260112"}]}}
+    once, twice = (BIG.worst(wire.bounds(body, b"x" * 500))[1] for body in (plain, compacting))
+    assert twice == 2 * once

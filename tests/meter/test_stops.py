@@ -45,11 +45,9 @@ def reject(job, status, text, session="a"):
         (403, error("Insufficient credits."), "quota"),
         (429, error(EXCEEDED, code="insufficient_quota"), "quota"),
         (429, error(EXCEEDED, quotaId="GenerateRequestsPerDayPerProjectPerModel", **GEMINI), "quota"),
-        (400, error("model conversion incompatible", code="model_conversion_incompatible"), "incompatible"),
         (401, error("unauthorized"), "router"),
         (403, error("forbidden: spend cap", code="permission_denied"), "router"),
         (429, error(EXCEEDED, quotaId="GenerateRequestsPerMinutePerProjectPerModel", **GEMINI), None),
-        (403, error("Your input was flagged by moderation. Your key is fine."), None),
         (502, PROVIDER_REFUSED, None),
     ],
 )
@@ -76,8 +74,19 @@ def test_each_vendors_own_errors_stop_a_run_only_for_money_or_a_key(job, vendor,
     )
 
 
-def test_a_prompt_that_is_too_long_is_no_fault():
-    assert not stops.is_fault(400, error("prompt is too long: 250000 tokens > 200000 maximum"))
+@pytest.mark.parametrize(
+    ("status", "text"),
+    [
+        (400, error("prompt is too long: 250000 tokens > 200000 maximum")),
+        (400, error("model conversion incompatible", code="model_conversion_incompatible")),
+        (403, error("Your input was flagged by moderation. Your key is fine.")),
+        (403, error("upstream content policy violation", code="upstream_policy_violation")),
+    ],
+)
+def test_a_refusal_of_one_request_is_no_fault_and_stops_nothing(job, status, text):
+    reject(job, status, text)
+    assert not stops.is_fault(status, text)
+    assert not job.stop_signal.halt
 
 
 def test_a_billing_error_inside_a_stream_is_the_quota_stop(job):

@@ -9,10 +9,10 @@ from secrets import token_urlsafe
 from typing import Unpack
 
 from benchgate.halt import StopSignal
-from benchgate.meter import booking, wire
+from benchgate.meter import booking, refusals, wire
 from benchgate.meter.ledger import Call, Fault, Ledger, OverBudget, Settlement
 from benchgate.meter.pricing import Bounds, Reach, Usage
-from benchgate.meter.stops import Stops, is_fault, is_transient
+from benchgate.meter.stops import Stops, is_billing, is_fault, is_routers_own, is_transient
 from benchgate.meter.trial_keys import TrialKeys
 from benchgate.util import money, secrets
 
@@ -20,6 +20,10 @@ TIMEOUTS = (408, 504, 524)
 """Statuses after which the provider may still have done, and billed, the work."""
 SLOW_FAILURE_MS = 30_000
 """A provider refuses at once. A server error that took this long is a connection lost during the work."""
+SMOKE_RETRIES = 30
+"""How many requests that failed at no cost a smoke may send beyond its limit. Agents retry up to 30 times."""
+BYTES_PER_TOKEN = 4
+"""Until a session's own requests have shown how they are counted."""
 SESSIONS_KEPT = 64
 """How many sessions' last requests are kept, to bound a call that is cut."""
 
@@ -101,18 +105,20 @@ class JobAccount:
     def calls_made(self) -> int:
         return self._made["calls"]
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, reason: str, *, outage: bool = False) -> None:
         """Note a request that the plan does not allow. In a smoke, that is the answer."""
         if self.settings.request_limit is not None:
-            self.stop_signal.request("smoke", f"The smoke of {self.job} failed: {reason}.", detail=reason)
+            text = f"The smoke of {self.job} failed: {reason}."
+            self.stop_signal.request("smoke", text, detail=reason, outage=outage)
 
     def new_call(self, tokens: int, cost: int, session: str | None, *, offered_tools: bool) -> Call:
         """Make a call at its worst case, not yet reserved."""
         limit = self.settings.request_limit
         self._made["calls"] += 1
-        if limit is not None and self.calls_made - self.stops.forgiven > limit:
+        if limit is not None and self.calls_made - min(self.stops.forgiven, SMOKE_RETRIES) > limit:
             remedy = self.stops.last_failure or "raise `smoke.requests` if the agent needs more"
-            self.refuse(f"it passed its limit of {limit} requests ({remedy})")
+            is_outage = self.stops.forgiven > SMOKE_RETRIES and self.stops.is_failing
+            self.refuse(f"it passed its limit of {limit} requests ({remedy})", outage=is_outage)
         if (most := self.settings.spend_limit) is not None and self._made["spend"] > most:
             self.refuse(f"it spent more than its {money.show(most)}, a share of the ceiling")
         session = self.settings.session or session
@@ -167,7 +173,7 @@ class JobAccount:
     def rejected(self, call: Call, status: int, text: str, retry_after: str | None, latency_ms: int) -> Call:
         """Settle a call that the upstream answered with an error, before any output."""
         answer = f"status {status}: {secrets.redact(' '.join(text.split()))[:300]}"
-        lost = status >= 500 and latency_ms >= SLOW_FAILURE_MS
+        lost = status >= 500 and (latency_ms >= SLOW_FAILURE_MS or is_routers_own(text))
         billable = status in TIMEOUTS or lost or self.reach.may_have_dropped_a_hop(latency_ms)
         call = self.settle(
             call,
@@ -194,7 +200,7 @@ class JobAccount:
     ) -> Call:
         """Settle a call that left and is over. `cut` says who broke it off: the `client` or the `router`."""
         served = None if reply.model == self.entry and not self.reach.matching(self.entry) else reply.model
-        error, failed = self._failure(call, reply, cut)
+        error, failed = self._failure(call, reply, cut, request)
         outcome = self._priced(replace(call, latency_ms=latency_ms), reply, served, request, cut)
         outcome |= {
             "served": served,
@@ -205,26 +211,41 @@ class JobAccount:
             "fault": "route" if failed else None,
         }
         call = self.settle(call, **outcome)
-        if served and not self.settings.is_provider and not self.reach.matching(served):
-            self.stop_signal.request(
-                "policy", f"`{served}` served {self.job}, and is not among the approved models."
-            )
+        for model in (served, *(one.model for one in reply.passes)):
+            if model and not self.settings.is_provider and not self.reach.matching(model):
+                self.stop_signal.request(
+                    "policy", f"`{model}` served {self.job}, and is not among the approved models."
+                )
         if failed:
             self.stops.failed(error or "", call.session)
+        elif error and not cut:
+            self.refuse(f"the {self.settings.upstream_label} answered {error}")
         elif not cut:
             self.stops.succeeded(latency_ms / 1000)
         return call
 
-    def _failure(self, call: Call, reply: wire.Reply, cut: str | None) -> tuple[str | None, bool]:
+    def _failure(
+        self, call: Call, reply: wire.Reply, cut: str | None, request: Request | None
+    ) -> tuple[str | None, bool]:
         """Say what went wrong with a call, if anything did, and whether the route is to blame."""
         if reply.error:
-            return secrets.redact(reply.error), True
+            error = secrets.redact(reply.error)
+            if request and self._overflowed(error, call.session, request.raw):
+                error += f", where {refusals.CONTEXT_IS_FULL}"
+            return error, is_billing(None, error) or not refusals.refusal_in(error)
         if reply.usage or not cut:
             return None, False
         silence = time.monotonic() - reply.heard_at
         if cut == "client" and self.stops.went_unanswered(call.session, silence):
             return f"no answer in {silence:.0f} s", True
         return f"cut off by the {cut}", cut == "router"
+
+    def _overflowed(self, error: str, session: str | None, raw: bytes) -> bool:
+        bytes_per_token: float = BYTES_PER_TOKEN
+        if last := self._last.get(session):
+            bytes_per_token = len(last[0]) / last[1].prompt
+        context = min(filter(None, (target.context_tokens for target in self.reach.serving)), default=None)
+        return refusals.hides_a_full_context(error, round(len(raw) / bytes_per_token), context)
 
     def _priced(
         self, call: Call, reply: wire.Reply, served: str | None, request: Request | None, cut: str | None
@@ -233,7 +254,9 @@ class JobAccount:
             is_cut = bool(cut or reply.error)
             most = self._most(call, request, reply, call.latency_ms or 0, is_cut=is_cut) if request else None
             return {"kind": "unknown", "most": most}
-        outcome = booking.of_usage(call, self.reach, usage, served, billed_usd=reply.billed_usd)
+        outcome = booking.of_usage(
+            call, self.reach, usage, served, billed_usd=reply.billed_usd, passes=reply.passes
+        )
         if request:
             self._remember(call.session, request.raw, usage)
         if self.settings.is_provider:

@@ -1,9 +1,10 @@
 """What the ledger says that a call cost, and how much more it may have cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from benchgate.meter.ledger import Call, Doubt, Kind, Settlement
-from benchgate.meter.pricing import Bounds, Charge, Reach, Usage
+from benchgate.meter.pricing import Bounds, Charge, Pass, Reach, Usage
 from benchgate.util import money
 
 HIDDEN_TOKENS_PER_SECOND = 300
@@ -24,9 +25,10 @@ def of_usage(
     billed_usd: float | None = None,
     router_charge: int | None = None,
     decision: Usage | None = None,
+    passes: Sequence[Pass] = (),
 ) -> Settlement:
     """Settle `call` by its usage. `decision` is what the route's decision model used for it."""
-    charge = reach.charge(usage, model, provider)
+    charge = _of_passes(reach, passes, model, provider) if passes else reach.charge(usage, model, provider)
     from_catalog = all(target.catalog_priced for target in reach.candidates(model, provider))
     kind, cost, more = _best_known(charge, billed_usd, router_charge, from_catalog=from_catalog)
     if cost is not None and reach.decision_model:
@@ -46,6 +48,21 @@ def of_usage(
         "most": cost + extra if cost is not None and extra else None,
         "doubt": max(more, key=lambda doubt: (more[doubt] is None, doubt != "prices"), default=None),
     }
+
+
+def _of_passes(reach: Reach, passes: Sequence[Pass], model: str | None, provider: str | None) -> Charge:
+    """Price each pass at its own model. One that the plan lacks has no price that we know."""
+    if any(one.model and not reach.matching(one.model, provider) for one in passes):
+        return Charge(None, "unpriced")
+    charges = [reach.charge(one.usage, one.model or model, provider) for one in passes]
+    if unpriced := [charge for charge in charges if charge.cost is None]:
+        return unpriced[0]
+    return Charge(
+        sum(charge.cost or 0 for charge in charges),
+        "computed" if all(charge.kind == "computed" for charge in charges) else "upper-bound",
+        all(charge.notional for charge in charges),
+        sum(charge.least for charge in charges),
+    )
 
 
 def _best_known(

@@ -2,9 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
+from operator import add
 from typing import Literal, Self
 
 from pydantic import BaseModel
@@ -40,6 +41,18 @@ class Usage:
     @property
     def total(self) -> int:
         return self.prompt + self.output + self.reasoning
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(add, astuple(self), astuple(other)))
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One of several times that a provider ran a model for a call, as when it compacted the prompt first."""
+
+    usage: Usage
+    model: str | None = None
+    """None for the model that served the call."""
 
 
 @cache
@@ -107,6 +120,8 @@ class Target(BaseModel, frozen=True):
     protocols: tuple[str, ...] = ()
     capabilities: tuple[str, ...] | None = when_set()
     """For a catalog model: the router refuses a request that needs any other, such as `tools`."""
+    efforts: tuple[str, ...] | None = when_set()
+    """The levels of reasoning effort that the catalog or the config lists for it."""
     subscription: bool = False
     rates: tuple[Rates, ...] = ()
     """Empty when the model has no price."""
@@ -149,7 +164,7 @@ class Target(BaseModel, frozen=True):
         costs = (
             rate.cost(shape) for rate in rates for shape in shapes if request.cache or rate.covers(shape)
         )
-        return prompt + output, max(costs, default=0)
+        return request.passes * (prompt + output), request.passes * max(costs, default=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +176,8 @@ class Bounds:
     choices: int = 1
     cache: Literal["5m", "1h"] | None = None
     """The longest time for which it asks a provider to cache its prompt."""
+    passes: int = 1
+    """How often it lets a provider run the model."""
 
 
 @dataclass(frozen=True, slots=True)

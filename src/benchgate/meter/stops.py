@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from benchgate.halt import StopSignal
+from benchgate.meter.refusals import refusal_in
 
 OUTAGE_CALLS = 10
 OUTAGE_SECONDS = 30.0
@@ -22,8 +23,6 @@ _BILLING = re.compile(
     re.IGNORECASE,
 )
 """The bare word "quota" is missing on purpose: Gemini uses it for a limit that ends within the minute."""
-_INCOMPATIBLE = re.compile(r"model.conversion.incompatible")
-_ABOUT_THE_PROMPT = re.compile(r"flagged|moderation|content.(policy|filter)|violat", re.IGNORECASE)
 _ABOUT_THE_KEY = re.compile(r"\bkey\b|api.key|credential|permission.denied|authenticat", re.IGNORECASE)
 _BAD_KEY = re.compile(
     r"api key not valid|(incorrect|invalid).api.key|api.key.(invalid|expired)", re.IGNORECASE
@@ -46,12 +45,16 @@ def is_billing(status: int | None, text: str) -> bool:
 
 def is_fault(status: int, text: str) -> bool:
     """Say whether an error answer is the route's doing, and not the request's."""
-    return (
-        is_transient(status)
-        or status in (401, 403, 404)
-        or is_billing(status, text)
-        or bool(_INCOMPATIBLE.search(text) or _BAD_KEY.search(text))
-    )
+    if is_billing(status, text):
+        return True
+    if refusal_in(text):
+        return False
+    return is_transient(status) or status in (401, 403, 404) or bool(_BAD_KEY.search(text))
+
+
+def is_routers_own(text: str) -> bool:
+    """Say whether BitRouter itself failed, which may have been after the provider had answered."""
+    return '"internal error: ' in text
 
 
 def is_provider_refusal(status: int, text: str) -> bool:
@@ -64,7 +67,7 @@ def is_provider_refusal(status: int, text: str) -> bool:
 
 def _rejects_the_key(status: int, text: str) -> bool:
     if status == 403:
-        return bool(_ABOUT_THE_KEY.search(text)) and not _ABOUT_THE_PROMPT.search(text)
+        return bool(_ABOUT_THE_KEY.search(text)) and not refusal_in(text)
     return status == 401 or bool(_BAD_KEY.search(text))
 
 
@@ -112,16 +115,14 @@ class Stops:
         self, status: int, text: str, answer: str, retry_after: str | None, session: str | None = None
     ) -> None:
         long_wait = self.subscription and (retry_after or "").isdigit() and int(retry_after or 0) >= 300
-        if self._stops_at_once(status, text, answer):
-            return
-        if status == 429 and long_wait:
-            self.stop_signal.request(
-                "quota", f"A quota or credit is used up. The {self.upstream_label} answered {answer}."
-            )
+        if is_billing(status, text) or (status == 429 and long_wait):
+            self._out_of_credit(answer)
         elif _rejects_the_key(status, text):
             self.stop_signal.request("router", f"The {self.upstream_label} rejected our key with {answer}.")
         elif is_fault(status, text):
-            is_free_blip = status in (429, 500, 502, 503, 529) and not is_provider_refusal(status, text)
+            is_free_blip = status in (429, 500, 502, 503, 529) and not (
+                is_provider_refusal(status, text) or is_routers_own(text)
+            )
             if is_free_blip and self.blip_seconds is not None:
                 self.forgiven += 1
             # BitRouter turns a provider's 403 into 502, so either may be about one flagged prompt.
@@ -129,8 +130,14 @@ class Stops:
 
     def failed(self, answer: str, session: str | None = None) -> None:
         """Count a call that failed after it began. The reply broke off, held an error, or never came."""
-        if not self._stops_at_once(None, answer, answer):
+        if is_billing(None, answer):
+            self._out_of_credit(answer)
+        else:
             self._count(answer, session)
+
+    @property
+    def is_failing(self) -> bool:
+        return self._streak is not None
 
     def succeeded(self, seconds: float = 0) -> None:
         self._streak = None
@@ -152,21 +159,10 @@ class Stops:
         self._streak.unanswered += 1
         return True
 
-    def _stops_at_once(self, status: int | None, text: str, answer: str) -> bool:
-        if is_billing(status, text):
-            self.stop_signal.request(
-                "quota", f"A quota or credit is used up. The {self.upstream_label} answered {answer}."
-            )
-        elif _INCOMPATIBLE.search(text):
-            self.stop_signal.request(
-                "incompatible",
-                f"BitRouter cannot pass this agent's conversation to the provider of {self.job}: {answer}. "
-                "Other trials would fail in the same way. Choose another agent, or a provider that "
-                "speaks this agent's protocol.",
-            )
-        else:
-            return False
-        return True
+    def _out_of_credit(self, answer: str) -> None:
+        self.stop_signal.request(
+            "quota", f"A quota or credit is used up. The {self.upstream_label} answered {answer}."
+        )
 
     def _count(self, answer: str, session: str | None, hint: str = "") -> None:
         self.last_failure = f"the last answer was {answer}"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import re2
 
-from benchgate.meter.pricing import Bounds, Usage
+from benchgate.meter.pricing import Bounds, Pass, Usage
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
@@ -64,7 +64,14 @@ def bounds(body: Json, raw: bytes) -> Bounds:
     cache: Literal["5m", "1h"] | None = None
     if b'"cache_control"' in raw:
         cache = "1h" if _HOUR_CACHE.search(raw) else "5m"
-    return Bounds(None if open_ended else len(raw), max(caps) or None, _count(body.get("n")) or 1, cache)
+    edits = str(dig(body, "context_management", "edits"))
+    return Bounds(
+        prompt=None if open_ended else len(raw),
+        output=max(caps) or None,
+        choices=_count(body.get("n")) or 1,
+        cache=cache,
+        passes=2 if "compact_" in edits else 1,
+    )
 
 
 def steering(body: Json) -> str | None:
@@ -88,6 +95,8 @@ def _count(value: object) -> int:
 
 def usage_of(protocol: str, raw: Json) -> Usage | None:
     """Return the buckets, or None unless both sides were counted: no real call has an empty prompt."""
+    if passes := passes_of(raw):
+        return sum((one.usage for one in passes), Usage())
     prompt_key, output_key = ("prompt", "completion") if protocol == "chat" else ("input", "output")
     prompt, output = raw.get(f"{prompt_key}_tokens"), raw.get(f"{output_key}_tokens")
     if not all(isinstance(tokens, int) and tokens >= 0 for tokens in (prompt, output)):
@@ -107,6 +116,19 @@ def usage_of(protocol: str, raw: Json) -> Usage | None:
         output -= reasoning
     usage = Usage(uncached, read, written, output, reasoning, min(hour_writes(raw), written))
     return usage if usage.prompt else None
+
+
+def passes_of(raw: Json) -> list[Pass]:
+    """Read Anthropic's `iterations`. The bill is their sum, and the counts beside them are the last one's."""
+    iterations = raw.get("iterations")
+    if not isinstance(iterations, list) or len(iterations) < 2:
+        return []
+    passes = []
+    for iteration in iterations:
+        if isinstance(iteration, dict) and (usage := usage_of("messages", iteration | {"iterations": None})):
+            model = iteration.get("model")
+            passes.append(Pass(usage, model if isinstance(model, str) else None))
+    return passes
 
 
 def hour_writes(raw: Json) -> int:
@@ -166,6 +188,10 @@ class Reply:
         return usage_of(self._protocol, self._usage) if self._final else None
 
     @property
+    def passes(self) -> list[Pass]:
+        return passes_of(self._usage)
+
+    @property
     def billed_usd(self) -> float | None:
         return billed_usd(self._usage)
 
@@ -196,7 +222,8 @@ class Reply:
         if isinstance(inner.get("model"), str):
             self.model = inner["model"]
         if problem := inner.get("error") or (event.get("type") == "error" and event):
-            self.error = str(dig(problem, "message") or problem)[:300]
+            code = dig(problem, "code")
+            self.error = str(dig(problem, "message") or problem)[:300] + (f" ({code})" if code else "")
         if isinstance(inner.get("usage"), dict):
             self._usage |= {key: value for key, value in inner["usage"].items() if value is not None}
             running_count = event.get("type") == "message_start" or (

@@ -10,6 +10,7 @@ from datetime import datetime
 
 from benchgate.meter import stops
 from benchgate.meter.ledger import Call
+from benchgate.meter.refusals import Refusal, refusal_in
 from benchgate.results.outcomes import Outcome
 
 TIMEOUT = "AgentTimeoutError"
@@ -32,10 +33,14 @@ _ROUTE_ERROR = re.compile(
     r"Api|API|RateLimit|InternalServer|ServiceUnavailable|BadGateway|NetworkConnection|Authentication"
     r"|ModelNotFound|ModelCredential|^(NotFoundError|PermissionDeniedError|Timeout)$"
 )
-_OWN_LIMIT = re.compile(
-    r"(?i)context.?(window|length).{0,40}exceed|exceed.{0,40}context.?(window|length|limit)"
-    r"|maximum context length|prompt is too long|Output(Token|Length)Exceeded|SafetyRefusal|ContentPolicy"
-)
+_OUTPUT_LIMIT = re.compile(r"(?i)Output(Token|Length)Exceeded")
+REFUSED: dict[Refusal, str] = {
+    "router": "RouterRefusal",
+    "safety": "SafetyRefusal",
+    "context": "ContextWindowExceeded",
+}
+"""The error of a trial that a refusal ended, whatever its agent made of that."""
+_SAFETY_ERROR = re.compile(r"SafetyRefusal|ContentPolicy|upstream.(content.)?policy.violation")
 _FAILED_STATUS = re.compile(
     r"(?i)(api.error(.status)?|(unexpected|last) status|error code|status.code)\W{1,4}(40[1-48]|429|5\d\d)\b"
 )
@@ -49,13 +54,27 @@ def of_error(error: str | None, message: str, *, began: bool, graded: bool, toke
         return "ours"
     if stops.is_billing(None, message):
         return "route"
-    if _OWN_LIMIT.search(f"{error} {message}"):
+    if _OUTPUT_LIMIT.search(f"{error} {message}") or refusal_of_error(error, message):
         return None
     if _ROUTE_ERROR.search(error) or _FAILED_STATUS.search(message):
         return "route"
     if error == "BadRequestError":
         return None
     return "ours" if tokens == 0 or (not graded and error != TIMEOUT) else None
+
+
+def refusal_of_error(error: str, message: str) -> Refusal | None:
+    """Read a refusal from a trial's own error, whose message may quote a task that speaks of moderation."""
+    text = f"{error} {message}"
+    refusal = refusal_in(text)
+    return None if refusal == "safety" and not _SAFETY_ERROR.search(text) else refusal
+
+
+def refusal_of(calls: Sequence[Call]) -> Refusal | None:
+    """Return the refusal on which a trial's calls ended, if they did."""
+    if not calls or of_call(calls[-1]):
+        return None
+    return refusal_in(calls[-1].error)
 
 
 def of_row(error: str | None, reward: float | None) -> str | None:
@@ -82,6 +101,8 @@ def mark_idle(outcomes: Sequence[Outcome]) -> None:
 
 def of_calls(outcome: Outcome, calls: Sequence[Call]) -> str | None:
     """Find the fault from the calls that the meter saw of a trial, which know more than its result does."""
+    if refusal_of(calls):
+        return "ours" if outcome.error in _HOST_ERRORS else None
     answered = [index for index, call in enumerate(calls) if not call.error and not of_call(call)]
     unanswered = calls[answered[-1] + 1 :] if answered else calls
     if blamed := [who for call in unanswered if (who := of_call(call))]:

@@ -34,6 +34,7 @@ def outcome(call: Call, record: records.Reading, reach: Reach) -> Settlement | N
         billed_usd=record.billed_usd,
         router_charge=record.sound_charge,
         decision=record.decision,
+        passes=record.passes,
     )
     if call.kind == "unknown" and not usage.total and reach.may_have_dropped_a_hop(call.latency_ms):
         return None  # the last hop refused for nothing, and says nothing of the one before
@@ -137,11 +138,12 @@ class Reconciler:
         return self._terms.route(self._routes[job]).reach
 
     def _guard(self, job: str, record: Json) -> None:
-        model, provider = record["model_id"], record["provider_id"]
-        if provider and not self._reach(job).matching(model, provider):
-            self._stop_signal.request(
-                "policy", f"`{provider}:{model}` served {job}, and is not among the approved models."
-            )
+        provider = record["provider_id"]
+        for model in (record["model_id"], *(one.model for one in records.reading(record).passes)):
+            if provider and model and not self._reach(job).matching(model, provider):
+                self._stop_signal.request(
+                    "policy", f"`{provider}:{model}` served {job}, and is not among the approved models."
+                )
         if limit := self._ledger.excess():
             self._stop_signal.request("ceiling", f"The router's records show that {limit} no longer holds.")
 

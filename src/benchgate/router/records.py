@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import batched
@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from benchgate.errors import BadInput
 from benchgate.meter import wire
-from benchgate.meter.pricing import Usage
+from benchgate.meter.pricing import Pass, Usage
 from benchgate.router import probe
 from benchgate.util import files, money, secrets
 from benchgate.util.files import Json
@@ -112,6 +112,20 @@ def _rows(source: str, ids: Collection[str] | None, since: str) -> list[Json]:
     except (OSError, ValueError, sqlite3.Error) as error:
         raise BadInput(f"Cannot read the router's records at {name}: {secrets.redact(str(error))}.") from None
     return rows
+
+
+def forget_continuations(path: Path) -> None:
+    """Let a new router use the database of the one before it.
+
+    That one sealed its Responses sessions with a key that is gone, and a router with another key fails
+    every such call after the provider has billed it.
+    """
+    if not path.exists():
+        return
+    with closing(sqlite3.connect(path, timeout=5)) as database, database:
+        listing = "select name from sqlite_master where type = 'table' and name like '%continuation%'"
+        for (table,) in database.execute(listing).fetchall():
+            database.execute(f'delete from "{table}"')
 
 
 def host(source: str) -> str | None:
@@ -212,6 +226,7 @@ class Reading(NamedTuple):
     """Whether the router made that sum from other counts than the provider's."""
     decision: Usage | None
     classifier: str | None
+    passes: Sequence[Pass]
 
     @property
     def sound_charge(self) -> int | None:
@@ -231,6 +246,7 @@ def reading(record: Json, booked: Usage | None = None) -> Reading:
         usage is not buckets and usage != buckets,
         Usage(**decided) if decided else None,
         record.get("classifier"),
+        wire.passes_of(record.get("raw_usage") or {}) or (),
     )
 
 
