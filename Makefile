@@ -4,7 +4,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # Otherwise every command that a test or benchmark starts compiles each edited module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test conformance bench faults verdicts luck lint constraints sandbox
+.PHONY: demo test conformance alpha33 bench faults verdicts luck lint constraints sandbox
 
 demo: sandbox
 	$(BIN)/benchgate demo
@@ -14,7 +14,11 @@ test: sandbox
 
 conformance: .venv/ready
 	$(BIN)/python scripts/conformance_setup.py
-	$(BIN)/pytest -n 2 --dist loadgroup tests/conformance $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not alpha33" tests/conformance $(ARGS)
+
+alpha33: .venv/ready
+	$(BIN)/python scripts/conformance_setup.py 1.0.0-alpha.33
+	$(BIN)/pytest -n 2 --dist loadgroup -m alpha33 tests/conformance $(ARGS)
 
 bench: sandbox
 	@$(BIN)/python benchmarks/speed.py $(ARGS)

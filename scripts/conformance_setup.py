@@ -4,6 +4,7 @@ Each step is skipped when its result is already there. Without an image registry
 bootstrapped from Debian's packages, which needs root.
 """
 
+import json
 import os
 import re
 import shutil
@@ -15,7 +16,8 @@ from pathlib import Path
 import quant_setup
 from sandbox_setup import complaint, docker, install
 
-from benchgate.harbor import sandbox
+from benchgate.harbor import agent_packages, sandbox
+from benchgate.harbor.terms import Agent
 from benchgate.router import binary
 from benchgate.simulator import tasks
 from benchgate.util import files
@@ -23,6 +25,7 @@ from benchgate.util import files
 AGENTS_IMAGE = "benchgate-agents:1"
 HOST_IMAGE = "benchgate-host:1"
 AGENT_WHEELS = ("openai-codex-cli-bin==0.169.0", "claude-agent-sdk==0.2.205")
+AGENT_VERSIONS = {"codex": "0.169.0", "claude-code": "2.1.358", "mini-swe-agent": "2.4.6"}
 DOCKER_CONFIG = files.cache() / "tools" / "docker-config"
 """Holds Compose on a machine that lacks it. The tests use it when it exists."""
 
@@ -93,6 +96,35 @@ def agents_image() -> None:
         run("docker", "build", "-q", "-t", AGENTS_IMAGE, context)
 
 
+def agent_folders() -> None:
+    """Fetch the agents as a run would. uv gets its Pythons from GitHub, so conda-forge's stands in."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if not list(files.cache().glob("tools/agents/mini-swe-agent-*/bin")) and shutil.which("micromamba"):
+            os.environ["UV_PYTHON_DOWNLOADS_JSON_URL"] = str(python_listing(Path(scratch)))
+        for name, version in AGENT_VERSIONS.items():
+            agent_packages.fetch(Agent(name=name, version=version, protocol="chat", in_sandbox=True))
+
+
+def python_listing(folder: Path) -> Path:
+    major, minor = sys.version_info[:2]
+    run(
+        "micromamba", "create", "-qy", "-p", folder / "python", "-c", "conda-forge", f"python={major}.{minor}"
+    )
+    run("tar", "-czf", folder / "python.tar.gz", "-C", folder, "python")
+    build = {
+        "name": "cpython",
+        "arch": {"family": os.uname().machine},
+        "os": "linux",
+        "libc": "gnu",
+        "major": major,
+        "minor": minor,
+        "patch": 0,
+        "url": (folder / "python.tar.gz").as_uri(),
+    }
+    (listing := folder / "listing.json").write_text(json.dumps({"stand-in": build}))
+    return listing
+
+
 def host_image() -> None:
     """Plays an EC2 instance: the router's host, or a sandbox."""
     if sandbox.has_image(HOST_IMAGE):
@@ -121,6 +153,7 @@ def main() -> None:
     compose()
     base_image()
     agents_image()
+    agent_folders()
     host_image()
     quant_setup.main()
     run(
@@ -130,6 +163,9 @@ def main() -> None:
         Path(__file__).with_name("local_model_setup.py"),
         files.cache() / "tools" / "local-model",
     )
+    for release in sys.argv[1:]:
+        if not binary.find(release=release):
+            binary.install(release).run()
     if not (found := binary.find()):
         print(f"Installing {binary.install().what}.", file=sys.stderr)
         binary.install().run()

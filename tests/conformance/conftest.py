@@ -1,13 +1,17 @@
 """These tests need the real programs. One that is missing fails them; nothing here skips."""
 
 import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from benchgate.router import binary
 from benchgate.util import files
-from support.bench import use_installed_compose
+from support.bench import Bench, use_installed_compose
+from support.configs import running
 
 
 def pytest_collection_modifyitems(items):
@@ -30,3 +34,21 @@ def browser():
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[offline])
+
+
+@pytest.fixture
+def own_router(bro, provider, warm_harbor, monkeypatch):
+    """Starts a BitRouter as its user would. Gives a bench in its folder, whose path must be short."""
+    with ExitStack() as stack:
+        bench = Bench(Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))), provider)
+        bench.harbor = warm_harbor
+
+        def start(config, policy_lock=None):
+            if policy_lock:
+                bench.write("policy-lock.yaml", policy_lock)
+            database = f"sqlite://{bench.folder}/bitrouter.db"
+            url, key = stack.enter_context(running(bro, bench.folder, config, database))
+            monkeypatch.setenv("BITROUTER_API_KEY", key)
+            return bench, {"url": url, "key": "env:BITROUTER_API_KEY", "records": "./bitrouter.db"}
+
+        yield start

@@ -3,11 +3,7 @@
 import json
 import re
 import signal
-import tempfile
-from collections import Counter
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,26 +13,17 @@ from benchgate.audit import checks
 from benchgate.harbor import leftovers
 from benchgate.operations import sources
 from benchgate.router import evidence
-from benchgate.simulator.models import Habits
 from benchgate.simulator.tasks import TASKS
-from support.bench import PRICES, ROOT, Bench, cli, router_config
-from support.configs import lock, running
+from support.agents import QUIET_CODEX
+from support.bench import ROOT, cli, router_config
+from support.configs import lock
 from support.provider import until
 
 pytestmark = pytest.mark.usefixtures("prefect")
 IMAGE = "benchgate-agents:1"
 OVERLOADS_SMALL = TASKS[10]
-QUIET_CODEX = {
-    "check_for_update_on_startup": False,
-    "analytics": {"enabled": False},
-    "feedback": {"enabled": False},
-    "features": {"plugins": False, "apps": False},
-    "otel": {"exporter": "none", "metrics_exporter": "none"},
-}
 TERMINUS = {"name": "terminus-2", "kwargs": {"record_terminal_session": False}}
 CODEX = {"name": "codex", "kwargs": {"config": QUIET_CODEX}}
-AGENTS = {"terminus-2": TERMINUS, "codex": CODEX, "claude-code": "claude-code"}
-KINDS = {"Chat Completions": "chat_completions", "Responses": "responses", "Messages": "messages"}
 README = (ROOT / "README.md").read_text()
 README_SPEC = yaml.safe_load(re.search(r"(?s)```yaml\n(.*?)```", README)[1])
 ENTRIES = {
@@ -112,24 +99,6 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
     assert not leftovers.find(bench.last) and not checks.audit(bench.last.folder, sources.of_run).blocking
 
 
-@pytest.fixture
-def own_router(bro, provider, warm_harbor, monkeypatch):
-    """Starts a BitRouter as its user would. Gives a bench in its folder, whose path must be short."""
-    with ExitStack() as stack:
-        bench = Bench(Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))), provider)
-        bench.harbor = warm_harbor
-
-        def start(config, policy_lock=None):
-            if policy_lock:
-                bench.write("policy-lock.yaml", policy_lock)
-            database = f"sqlite://{bench.folder}/bitrouter.db"
-            url, key = stack.enter_context(running(bro, bench.folder, config, database))
-            monkeypatch.setenv("BITROUTER_API_KEY", key)
-            return bench, README_SPEC["endpoint"] | {"url": url}
-
-        yield start
-
-
 @pytest.mark.parametrize(
     ("agent", "vendor", "strong", "economy"),
     [
@@ -163,7 +132,12 @@ def test_the_readmes_comparison_costs_what_the_provider_billed(
     }
     provider.habits = replace(provider.habits, turns=3)
     bench, endpoint = own_router(config, policy)
-    ours = {"dataset": {"path": "./tasks"}, "agent": agent, "endpoint": endpoint, "environment": "docker"}
+    ours = {
+        "dataset": {"path": "./tasks"},
+        "agent": agent,
+        "endpoint": README_SPEC["endpoint"] | endpoint,
+        "environment": "docker",
+    }
     bench.spec(TASKS[2:4], IMAGE, prices=None, **README_SPEC | ours | {"until": None})
 
     result = bench.run()
@@ -212,69 +186,6 @@ def test_one_model_gets_the_same_requests_under_two_names(bench, provider, agent
     assert preset == named
     assert (preset["max_tokens"], preset["thinking"]["type"]) == (output_limit, "adaptive")
     assert preset["marks"] >= 2
-
-
-def cells_of_the_table():
-    """The manual's word for each agent and each kind of provider."""
-    page = (ROOT / "docs/agents.md").read_text()
-    lines = re.search(r"(?ms)^\| Agent \| Chat .*?\n\n", page)[0].strip().splitlines()
-    (_, *kinds), _, *rows = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
-    return {(name, kind): word for name, *words in rows for kind, word in zip(kinds, words, strict=True)}
-
-
-def one_model_for_each_kind(provider):
-    config = router_config(provider.url)
-    served = config["providers"]["simulated"]
-    served["models"] = [served["models"][0] | {"id": name, "api_protocol": [name]} for name in KINDS.values()]
-    return config | {"models": {}, "presets": {}}
-
-
-TABLE = cells_of_the_table()
-
-
-@pytest.mark.parametrize("name", AGENTS)
-@pytest.mark.usefixtures("warmed")
-def test_each_pair_that_the_readme_allows_gets_past_a_failed_command(bench, provider, name):
-    words = {KINDS[kind]: word for (agent, kind), word in TABLE.items() if agent == name and word != "no"}
-    provider.habits = Habits(turns=2, reasoning_items=set(words.values()) == {"yes"})
-    routes = {model: f"simulated:{model}" for model in words}
-    setting = {
-        "intent": "comparison" if len(routes) > 1 else "private",
-        "routes": routes,
-        "agent": AGENTS[name],
-    }
-    bench.launched(
-        one_model_for_each_kind(provider), chosen=TASKS[2:3], image=IMAGE, environment="docker", **setting
-    )
-
-    result = bench.run()
-
-    assert result.code == 0, result.err
-    assert {route["name"]: route["trials"]["passed"] for route in result.json["routes"]} == dict.fromkeys(
-        words, 1
-    )
-    assert Counter(seen.model for seen in provider.trial_requests) == dict.fromkeys(words, 3)
-
-
-@pytest.mark.parametrize(("name", "kind"), [pair for pair, word in TABLE.items() if word != "yes"])
-def test_each_pair_that_the_readme_rules_out_is_stopped_by_the_smoke_if_the_plan_cannot_know(
-    own_router, provider, name, kind
-):
-    provider.habits = Habits(reasoning_items=TABLE[name, kind] != "no")
-    bench, endpoint = own_router(one_model_for_each_kind(provider))
-    target = f"simulated:{KINDS[kind]}"
-    unseen = {
-        "routing": {"declared": [target]},
-        "routes": {"only": target},
-        "prices": {target: PRICES["large"]},
-    }
-    bench.spec(TASKS[2:3], IMAGE, environment="docker", agent=AGENTS[name], endpoint=endpoint, **unseen)
-
-    result = bench.run()
-
-    assert result.code == 4
-    assert "conversion incompatible" in result.err.replace("_", " ")
-    assert not provider.trial_requests
 
 
 @pytest.mark.usefixtures("warmed")

@@ -1,16 +1,19 @@
 """What a first run meets on a user's own machine: remote datasets, rootless Docker and Prefect Cloud."""
 
 import json
+import os
 import subprocess
 import sys
 
 import psutil
 import pytest
 
+from benchgate.benchmark import smoke
 from benchgate.errors import BadInput
 from benchgate.harbor import datasets, launcher, sandbox
 from benchgate.harbor.terms import Launcher
 from benchgate.simulator import tasks
+from benchgate.util import files
 from support.configs import git_daemon, repository
 from support.provider import until
 
@@ -115,3 +118,32 @@ def test_a_sigterm_to_harbor_cancels_its_trials_as_ctrl_c_does(bench, prefect):
 
     assert result.code == 1 and "Harbor exited with 130 before strong was done" in result.err
     assert result.json["routes"][0]["trials"]["finished"] == 0
+
+
+def test_a_remote_dataset_that_has_only_dockerfiles_is_smoked_in_a_tasks_own_image(
+    bench, tmp_path, monkeypatch
+):
+    folder = tmp_path / "git/org/built.git"
+    tasks.write(folder / "tasks/one", tasks.TASKS[0], dockerfile="FROM its-own-base\n")
+    repository(folder, {}, "v1")
+    monkeypatch.setattr(sandbox, "check_docker", lambda image: "unchecked")
+    with git_daemon(tmp_path / "git") as url:
+        bench.spec([], dataset={"repo": f"{url}/org/built.git@v1"}, environment="docker")
+        terms = bench.plan().terms
+        smoke.config(terms.cells[0], terms.harbor, tmp_path / "smoke")
+    assert (tmp_path / "smoke/smoke/environment/Dockerfile").read_text() == "FROM its-own-base\n"
+    assert "docker_image" not in (tmp_path / "smoke/smoke/task.toml").read_text()
+
+
+@pytest.mark.usefixtures("prefect")
+def test_a_run_stops_when_dockers_own_disk_is_full(bench, tmp_path):
+    """/proc has no free bytes, so it stands for a full disk."""
+    docker = tmp_path / "bin/docker"
+    files.write_text(docker, """#!/bin/sh\n[ "$1" != info ] || echo '{"DockerRootDir": "/proc"}'\n""")
+    docker.chmod(0o755)
+    bench.spec(environment="docker")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{docker.parent}:{os.environ['PATH']}")
+        result = bench.run()
+    assert "The disk that holds /proc is nearly full" in result.err
+    assert not bench.provider.trial_requests

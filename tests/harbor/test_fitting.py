@@ -40,15 +40,47 @@ def route(entry, *targets):
     return Route(name=entry, entry=entry, routing="r", reach=Reach(chains=tuple((one,) for one in targets)))
 
 
-def options(cell, route):
-    cell.route_settings = fitting.settings(cell, [route])
+def options(cell, route, lenient=False):
+    cell.route_settings = fitting.settings(cell, [route], lenient=lenient)
     return cell.for_route(cell.config, route.name)["agents"][0]["kwargs"]
 
 
 def test_terminus_speaks_messages_on_every_route_once_one_reaches_claude():
-    others = [route("@a", SOL), route("@b", PLAIN)]
-    assert fitting.protocol(cell("terminus-2"), others) == "chat"
-    assert fitting.protocol(cell("terminus-2"), [*others, route("@c", OPUS)]) == "messages"
+    assert fitting.protocols(cell("terminus-2").agent, [SOL, PLAIN]) == ["chat"]
+    assert fitting.protocols(cell("terminus-2").agent, [SOL, PLAIN, OPUS]) == ["messages"]
+
+
+@pytest.mark.parametrize(
+    ("targets", "lenient", "protocol"),
+    [
+        ([HAIKU], False, "messages"),
+        ([HAIKU, PLAIN], False, "chat"),
+        ([SOL], False, None),
+        ([SOL], True, "responses"),
+    ],
+)
+def test_mini_swe_agent_takes_the_first_protocol_on_which_every_model_works(targets, lenient, protocol):
+    client = compatibility.client_of(cell("mini-swe-agent"), targets, is_protocol_fixed=False)
+    assert compatibility.working_protocol(client, targets, lenient=lenient) == protocol
+
+
+def test_an_ability_that_one_route_would_lose_is_turned_off_on_all_and_shown():
+    codex, routes = cell("codex"), [route("@a", SOL), route("@b", PLAIN)]
+    codex.route_settings = fitting.settings(codex, routes, lenient=True)
+    assert [told["config"]["features"] for told in codex.route_settings.values()] == 2 * [
+        {"view_image": False, "multi_agent": False}
+    ]
+    assert "cannot view an image or start other agents on any route" in next(fitting.rows(codex)).text
+
+
+def test_codex_keeps_its_image_viewer_where_the_router_passes_images_on():
+    assert "features" not in options(cell("codex"), route("@a", SOL), lenient=True)["config"]
+
+
+def test_the_users_own_hooks_add_to_the_one_that_refuses_pdfs():
+    theirs = {"matcher": "Bash", "hooks": []}
+    told = options(cell("claude-code", config={"hooks": {"PreToolUse": [theirs]}}), route("@a", SONNET))
+    assert [hook["matcher"] for hook in told["config"]["hooks"]["PreToolUse"]] == ["Read", "Bash"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +105,7 @@ def test_claude_on_chat_keeps_its_output_limit_and_the_plan_says_that_nothing_is
     forced, strong = cell("terminus-2", "chat"), route("@strong", OPUS)
     assert options(forced, strong)["llm_call_kwargs"] == {"max_tokens": 128_000}
     assert "Nothing will be cached on anthropic:claude-opus-5" in next(
-        compatibility.warnings(forced, [strong])
+        compatibility.warnings(forced, [strong], lenient=False)
     )
 
 
@@ -100,18 +132,20 @@ def test_settings_in_a_file_are_refused_with_the_remedy():
 @pytest.mark.parametrize(
     ("name", "target", "words"),
     [
-        ("claude-code", SOL, "lacks Messages"),
-        ("claude-code", OPUS, "providers.anthropic.models"),
-        ("terminus-2", SOL.model_copy(update={"protocols": ("responses",)}), "would call it on Responses"),
-        ("codex", PLAIN, "lacks Responses"),
-        ("codex", SOL, "reasoning_effort: none"),
+        ("claude-code", PLAIN, "lacks Messages"),
+        ("claude-code", SOL, "takes no tools while it reasons"),
+        ("claude-code", OPUS, "does not list tools"),
+        ("terminus-2", SOL.model_copy(update={"protocols": ("responses",)}), "calls on Responses"),
+        ("codex", HAIKU, "speaks only Messages"),
+        ("codex", SOL, "it reasons"),
     ],
 )
-def test_a_pair_that_the_router_refuses_is_named_with_those_that_work(name, target, words):
-    (problem,) = compatibility.problems(cell(name), [route("@any", target)], [])
+def test_a_pair_that_the_router_refuses_is_named_once_with_its_reason(name, target, words):
+    client = compatibility.client_of(cell(name), [target], is_protocol_fixed=True)
+    routes = [route("@a", target), route("@b", target)]
+    (problem,) = compatibility.refusals(client, client.protocols[0], routes, lenient=False)
     assert words in problem
-    assert target.name in problem
-    assert compatibility.WORKING_PAIRS in problem
+    assert f"{target.name} (in @a, @b)" in problem
 
 
 @pytest.mark.parametrize(
@@ -126,5 +160,5 @@ def test_a_pair_that_the_router_refuses_is_named_with_those_that_work(name, targ
 )
 def test_codex_must_recognise_all_of_the_routes_or_none(entries, deviations, refused):
     routes = [route(entry, SOL) for entry in entries]
-    problems = list(compatibility.problems(cell("codex", reasoning_effort="none"), routes, deviations))
+    problems = list(compatibility.unequal_names(cell("codex"), routes, deviations))
     assert ["neutral name" in problem for problem in problems] == ([True] if refused else [])

@@ -26,6 +26,7 @@ CATALOG = {
             0.9,
             long_context=(272_000, Price(10, 45, 1, 12.5)),
             reasoning_tokens=300,
+            tools_on_chat=False,
         ),
         Model(
             "gpt-5.6-luna",
@@ -33,6 +34,7 @@ CATALOG = {
             0.7,
             long_context=(272_000, Price(2, 9, 0.2, 2.5)),
             reasoning_tokens=100,
+            tools_on_chat=False,
         ),
     ],
     "xai": [Model("grok-4.5", Price(2, 6, 0.3), 0.8, reasoning_tokens=600)],

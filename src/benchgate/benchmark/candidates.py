@@ -75,11 +75,7 @@ def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -
             ),
             None,
         )
-        unusable = (
-            problem
-            for cell in cells
-            for problem in compatibility.problems(cell, [baseline, route], spec.deviations)
-        )
+        unusable = _unusable(spec, cells, baseline, route, lenient=router.terms.is_lenient)
         if (
             reason := (twin and f"it is the same route as {twin}")
             or _why_not(idea, route, baseline)
@@ -104,6 +100,20 @@ def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -
             )
         )
     return written
+
+
+def _unusable(
+    spec: HarborSpec, cells: list[Cell], baseline: Route, route: Route, *, lenient: bool
+) -> Iterator[str]:
+    """Yield why an agent cannot work on a candidate.
+
+    A baseline that is refused is reported with its remedy.
+    """
+    for cell in cells:
+        client = compatibility.client_of(cell, [], is_protocol_fixed=True)
+        if not compatibility.refusals(client, cell.agent.protocol, [baseline], lenient=lenient):
+            yield from compatibility.refusals(client, cell.agent.protocol, [route], lenient=lenient)
+        yield from compatibility.unequal_names(cell, [baseline, route], spec.deviations)
 
 
 def _ideas(wanted: Candidates, config: Config, baseline: Route) -> Iterator[_Idea]:
@@ -168,6 +178,9 @@ def _why_not(idea: _Idea, route: Route, baseline: Route) -> str | None:
         return None
     own = route.reach.matching(idea.model) or [chain[0] for chain in route.reach.chains]
     if idea.effort and not all(_supports(idea.config, target, idea.effort) for target in own):
+        if own[0].catalog_id:
+            levels = ", ".join(own[0].efforts or ()) or "none at all"
+            return f"the catalog does not list the effort `{idea.effort}` for {idea.model}; it lists {levels}"
         return f"the config does not list `{idea.effort}` under `reasoning_effort.levels` for {idea.model}"
     if not strong.rates:
         return None
@@ -185,7 +198,7 @@ def _supports(config: Config, target: Target, effort: str) -> bool:
     The router accepts the lock anyway, and then refuses each request.
     """
     if target.capabilities is not None:
-        return "reasoning" in target.capabilities
+        return effort in (target.efforts or ())
     listed = dig(config.main, "providers", target.provider or "", "models") or []
     return any(
         "reasoning" in (model.get("capabilities") or ())

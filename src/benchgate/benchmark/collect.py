@@ -29,7 +29,7 @@ from benchgate.util.trees import dig
 type _Span = tuple[datetime, datetime]
 
 
-def _sessions(trial: Path) -> set[str]:
+def sessions(trial: Path) -> set[str]:
     """List the sessions that a trial may have used.
 
     Terminus names its session after the trial. Other agents leave theirs in the trajectory.
@@ -56,7 +56,7 @@ def _session_id(trajectory: Path) -> object:
 
 def _assign(calls: list[Call], folders: list[Path]) -> dict[str | None, list[Call]]:
     """Group calls by the name of their trial, and under None those that belong to no known trial."""
-    owners = {session: folder.name for folder in folders for session in _sessions(folder)}
+    owners = {session: folder.name for folder in folders for session in sessions(folder)}
     assigned = defaultdict(list)
     for call in calls:
         session = call.session or ""
@@ -100,6 +100,9 @@ def _mark_fault(outcome: Outcome, calls: list[Call], events: _Events, *, missed_
     fault = faults.of_calls(outcome, calls) if calls else outcome.ended_on
     if missed_the_meter or _overlaps(outcome, events.sleeps):
         fault = "ours"
+    if not fault and not outcome.passed and (refusal := faults.refusal_of(calls)):
+        outcome.error = faults.REFUSED[refusal]
+        outcome.message = calls[-1].error or ""
     outcome.end_on(fault or ("ours" if outcome.trial in events.broken else None))
     if _overlaps(outcome, events.other_routing):  # even a pass may be another route's
         outcome.fault, outcome.late_fault = "route", None

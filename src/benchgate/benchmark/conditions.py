@@ -43,6 +43,6 @@ def of_job(config: Json) -> Json:
 def setup(terms: HarborTerms, cell: Cell, route: str) -> dict[str, str]:
     """Digest each thing that the user chooses for a route: its config, prices, agent and tasks."""
     return identity.digests(terms.routers, route) | {
-        "agent": files.digest([cell.agent.model_dump(), of_job(cell.config)])[:12],
+        "agent": files.digest([cell.agent.model_dump(exclude={"supply"}), of_job(cell.config)])[:12],
         "tasks": files.digest(sorted([task.name, task.digest] for task in cell.benchmark.tasks))[:12],
     }

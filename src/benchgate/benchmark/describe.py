@@ -19,11 +19,12 @@ from benchgate.benchmark import (
 )
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Reused
+from benchgate.harbor import agent_packages, fitting, sandbox
 from benchgate.harbor import cells as harbor_cells
-from benchgate.harbor import fitting, sandbox
-from benchgate.harbor.terms import Cell
+from benchgate.harbor.terms import Agent, Cell
 from benchgate.lifecycle import estimated
 from benchgate.meter import admission
+from benchgate.meter.account import SMOKE_RETRIES
 from benchgate.results import pairs
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
@@ -121,9 +122,7 @@ def plan(
             *power.warnings(terms, first),
             *_warnings(terms),
             *routers.unused_prices(spec, terms.routers),
-            *routes.warnings(
-                terms.routers, replace(router, choices=own_routes), {cell.agent.name for cell in terms.cells}
-            ),
+            *routes.warnings(terms.routers, replace(router, choices=own_routes)),
         ],
         failing_rules=_failing_rules(terms),
         notes=HarborNotes(
@@ -217,8 +216,8 @@ def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
         "detail",
         "Smoke",
         f'First, each route runs one unscored task: "{smoke.TASK.instruction}" It is stopped after '
-        f"{check.requests} requests, {check.timeout_sec} s or {money.show(smoke.share(terms, budget))}, "
-        f"inside the ceiling.",
+        f"{check.timeout_sec} s, {money.show(smoke.share(terms, budget))} inside the ceiling, or "
+        f"{check.requests} requests. Up to {SMOKE_RETRIES} more that fail at no cost are not counted.",
     )
     if uncovered := _uncovered(terms):
         yield Row("uncovered", "Not covered", "\n".join(uncovered))
@@ -295,6 +294,13 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
     yield from rounds.rows(terms, cell)
 
 
+def _supplied(agent: Agent) -> str:
+    text = f"{agent.name} {agent.version}, once, from the package {agent_packages.PACKAGES[agent.name]}"
+    if agent.supply == "preferred":
+        text += "; if that cannot be had, Harbor installs it in each sandbox"
+    return text
+
+
 def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     yield Row("detail", "Harbor", f"{terms.harbor.version}, {terms.harbor.source}")
     if spec.chosen:
@@ -304,6 +310,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     if terms.deviations:
         yield Row("setup", "Deviations", ", ".join(terms.deviations))
     installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
+    installs += dict.fromkeys(_supplied(cell.agent) for cell in terms.cells if cell.agent.supply)
     if any(cell.environment != "local" for cell in terms.cells):
         installs.append(
             "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"

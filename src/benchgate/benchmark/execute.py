@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate.benchmark import outages, resume, reuse, rotation, rounds, smoke, stored_trials
+from benchgate.benchmark import collect, outages, resume, reuse, rotation, rounds, smoke, stored_trials
 from benchgate.benchmark.events import TasksChanged
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
-from benchgate.harbor import agents, datasets, ec2, jobconfig, launcher, leftovers
+from benchgate.harbor import agent_mount, agents, datasets, ec2, jobconfig, launcher, leftovers, sandbox
 from benchgate.harbor.standby import Harbors
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
@@ -31,6 +31,9 @@ from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
 from benchgate.util.logs import log
 from benchgate.util.markup import some
+
+DOCKER_DISK_BYTES = 256 << 20
+"""With less room than this, sandboxes fail in ways that look like their agents' failures."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class HarborSession(Session):
         host = terms.cells[0].address.listen if direct else "127.0.0.1"
         routes = {job.name: job.route for job in terms.jobs}
         super().__init__(execution, terms.routers, routes, router_host=host, direct=direct)
+        self.mounts = {
+            cell.name: agent_mount.prepare(self.run, cell.agent, cell.environment) for cell in terms.cells
+        }
+        if any(cell.environment == "docker" for cell in terms.cells) and (folder := sandbox.docker_folder()):
+            self.watch.disks[folder] = DOCKER_DISK_BYTES
         at_once = len(terms.routers.routes) if terms.order == "parallel" else 1
         self.harbors = Harbors(terms.harbor, at_once, self.hold)
         execution.resources.callback(self.harbors.close)
@@ -74,7 +82,7 @@ def run_smokes(session: HarborSession, cell: Cell) -> None:
     if not (names := smokes.still_needed(run, first)):
         return
     attempt = run.smoke / str(1 + len(list(run.smoke.glob("*"))))
-    config, before = smoke.config(cell, attempt / "task"), len(ledger.read(run.ledger))
+    config, before = smoke.config(cell, terms.harbor, attempt / "task"), len(ledger.read(run.ledger))
     launches = [_Launch(first[name], attempt / "jobs" / name, config, "smoke") for name in names]
     session.progress.begin("Smoke")
     for batch in _batches(terms, launches):
@@ -191,11 +199,12 @@ def _supervise(session: HarborSession, terms: HarborTerms, cell: Cell, launches:
                     if launch.phase == "run" and resume.remaining(session.run, launch.job):
                         message = f"Harbor exited with {child.poll()} before {launch.job.name} was done"
                         session.stop_signal.request(
-                            "harness", f"{message}: {child.output_tail()} (see {child.log})"
+                            "harness", f"{message}: {launcher.cause_of_exit(child.log)} (see {child.log})"
                         )
                     elif launch.phase == "smoke" and child.poll():
                         session.stop_signal.request(
-                            "harness", f"Harbor exited with {child.poll()}: {child.output_tail()}"
+                            "harness",
+                            f"Harbor exited with {child.poll()}: {launcher.cause_of_exit(child.log)}",
                         )
         finally:
             for _, child, _ in running:
@@ -219,6 +228,7 @@ def _harbor(
         config = jobconfig.for_job(
             cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
         )
+        config = session.mounts[cell.name].added_to(config)
         files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
         args = ["run", "--config", str(path), "--yes"]  # the plan has named the variables that --yes admits
 
@@ -246,6 +256,7 @@ def _harbor(
         env |= launcher.environment(terms.harbor) | agents.variables(
             cell.agent, url, token, os.environ.get("NO_PROXY", "")
         )
+        env |= session.mounts[cell.name].variables
         env |= ec2.environment(session.approval.plan) | ec2.deadline(run) if cell.environment == "ec2" else {}
         if cell.environment == "local":  # so that a killed Harbor's sandboxes go with this folder
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
@@ -286,7 +297,7 @@ class _Tally:
                 self._seen[result] = outcome
                 self._score(outcome)
                 if self._has_read_earlier_trials:
-                    self._broken.add(result.parent.parent.name, outcome)
+                    self._broken.add(result.parent.parent.name, outcome, collect.sessions(result.parent))
         self._has_read_earlier_trials = True
         self._session.progress.count(
             planned=self._planned,

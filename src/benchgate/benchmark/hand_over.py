@@ -12,9 +12,9 @@ from benchgate.benchmark.terms import HarborNotes, HarborTerms
 from benchgate.errors import BadInput
 from benchgate.results import economics, pairs
 from benchgate.results.outcomes import HandOver, RouteResults
-from benchgate.router import binary, shipping, variants
+from benchgate.router import binary, lenient, shipping, variants
 from benchgate.router.config import CONFIG_NAME, LOCK_NAME
-from benchgate.router.terms import Route, Routing
+from benchgate.router.terms import Route, Routers, Routing
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.util import files, money, trees
@@ -61,7 +61,7 @@ def _write(run: Run, name: str, usd_a_night: float) -> None:
     baseline, route = routers.routes[0], routers.route(name)
     old, new = routers.routings[baseline.routing], routers.routings[route.routing]
     assert old.config and new.config
-    if not (program := routers.binary or binary.find()):
+    if not (program := routers.binary or binary.find(release=routers.version)):
         raise BadInput("there is no BitRouter executable to check it")
     frozen = variants.frozen(new.config)
     before = shipping.texts(_path(old), old.config)[0]
@@ -95,9 +95,24 @@ def _write(run: Run, name: str, usd_a_night: float) -> None:
     )
     files.write_text(
         run.ship / "README.md",
-        "\n\n".join([*_remarks(baseline, route, new, has_comments=has_comments), *steps, *_watching(run)])
+        "\n\n".join(
+            [
+                *_remarks(baseline, route, new, has_comments=has_comments),
+                *_release(routers),
+                *steps,
+                *_watching(run),
+            ]
+        )
         + "\n",
     )
+
+
+def _release(routers: Routers) -> list[str]:
+    if not routers.is_lenient:
+        return []
+    return [
+        f"The route was measured through BitRouter {routers.version}, and needs that release. {lenient.DROPS}"
+    ]
 
 
 def _path(routing: Routing) -> Path | None:

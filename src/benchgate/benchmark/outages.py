@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from benchgate.benchmark.events import TrialsBroke
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.meter.stops import OUTAGE_SECONDS
+from benchgate.results import faults
 from benchgate.results.outcomes import Outcome
 from benchgate.router import probe
 from benchgate.session.live import Session
+from benchgate.util.markup import some
 
 BLIP_SECONDS = 90.0
 """Longer than a per-minute quota lasts. A stop makes every trial under way start again."""
@@ -65,10 +67,14 @@ class BrokenTrials:
         self._session, self._blip_seconds = session, blip_seconds
         self._streaks: dict[str, list[Outcome]] = defaultdict(list)
         self._began: dict[str, float] = {}
+        self._refused_tasks: dict[str, set[str]] = defaultdict(set)
 
-    def add(self, job: str, outcome: Outcome) -> None:
+    def add(self, job: str, outcome: Outcome, sessions: set[str]) -> None:
+        refusal = next(filter(None, map(self._session.refusals.get, sessions)), None)
+        refusal = refusal or faults.refusal_of_error(outcome.error or "", outcome.message)
+        self._count_refusal(job, outcome, by_router=refusal == "router" and not outcome.passed)
         streak = self._streaks[job]
-        if not outcome.error or (outcome.valid and not outcome.fault):
+        if refusal or not outcome.error or (outcome.valid and not outcome.fault):
             streak.clear()
             return
         if not streak:
@@ -83,3 +89,19 @@ class BrokenTrials:
         self._session.stop_signal.request("errors", text, outage=is_outage)
         self._session.run.events.append(TrialsBroke(text=text, trials=[broken.trial for broken in streak]))
         streak.clear()
+
+    def _count_refusal(self, job: str, outcome: Outcome, *, by_router: bool) -> None:
+        """Count tasks, since the attempts at one task may follow each other."""
+        tasks = self._refused_tasks[job]
+        if not by_router:
+            tasks.clear()
+            return
+        tasks.add(outcome.task)
+        if len(tasks) >= ERRORS_IN_A_ROW:
+            self._session.stop_signal.request(
+                "incompatible",
+                f"The router refused the requests of {job} on {len(tasks)} tasks in a row: "
+                f"{some(sorted(tasks))}. "
+                f"They count as failed. See {outcome.link}. A resume goes on with the other trials.",
+            )
+            tasks.clear()

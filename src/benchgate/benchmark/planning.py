@@ -12,12 +12,13 @@ from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
-from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher
+from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher, remedies
 from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
 from benchgate.router import choices
 from benchgate.router import inspect as routers
+from benchgate.router.terms import Routers
 from benchgate.runs.plan import Budget, Plan
 from benchgate.util import money
 
@@ -32,9 +33,10 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         cell = inspection.cell
         cell.name = name
         cell.rounds = rounds.deal(cell, spec.rounds) if spec.rounds else None
-        cell.route_settings = fitting.settings(cell, routes)
-        inspection.warnings += compatibility.warnings(cell, routes)
-        problems += compatibility.problems(cell, routes, spec.deviations)
+        cell.route_settings = fitting.settings(cell, routes, lenient=router.terms.is_lenient)
+        inspection.warnings += compatibility.warnings(cell, routes, lenient=router.terms.is_lenient)
+        problems += compatibility.unequal_names(cell, routes, spec.deviations)
+    problems += _refusals(spec, cells, router.terms)
     terms = HarborTerms(
         harbor=harbor,
         routers=router.terms,
@@ -95,15 +97,33 @@ def _inspect(
             router = inspecting.result()
     problems.check()
 
+    targets = [target for route in router.terms.routes for target in route.reach.serving]
     for n, (dataset, agent) in enumerate(product(spec.dataset, spec.agent)):
         cell = inspections[n].cell
-        if (
-            not agent.protocol
-            and (protocol := fitting.protocol(cell, router.terms.routes)) != cell.agent.protocol
-        ):
+        client = compatibility.client_of(cell, targets, is_protocol_fixed=bool(agent.protocol))
+        working = compatibility.working_protocol(client, targets, lenient=router.terms.is_lenient)
+        protocol = working or client.protocols[0]
+        if protocol != cell.agent.protocol:
             agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
             inspections[n] = harbor_cells.inspect(spec, dataset, agent, harbor)
     return harbor, inspections, router
+
+
+def _refusals(spec: HarborSpec, cells: list[Cell], terms: Routers) -> list[str]:
+    """Make one problem of all the requests that would be refused, with the one remedy for them all."""
+    targets = [target for route in terms.routes for target in route.reach.serving]
+    clients, reasons = [], []
+    for cell, (_, agent) in zip(cells, product(spec.dataset, spec.agent), strict=True):
+        client = compatibility.client_of(cell, targets, is_protocol_fixed=bool(agent.protocol))
+        clients.append(client)
+        reasons += compatibility.refusals(client, cell.agent.protocol, terms.routes, lenient=terms.is_lenient)
+    if not reasons:
+        return []
+    files = {
+        str(source.config) for source in (spec.routing, *(r.routing for r in spec.routes.values())) if source
+    }
+    editable = {key for key, routing in terms.routings.items() if routing.origin in files}
+    return ["\n".join([*dict.fromkeys(reasons), remedies.remedy(clients, terms, spec.endpoint, editable)])]
 
 
 def _jobs(cells: list[Cell], routes: list[str]) -> list[Job]:

@@ -1,13 +1,12 @@
 """The smoke: one tiny task of our own that proves an agent, a protocol and a route. It is never scored."""
 
-import re
-import shutil
 from pathlib import Path
 
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.harbor import compatibility
-from benchgate.harbor.terms import Cell
+from benchgate.harbor import compatibility, datasets
+from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter.ledger import Call
+from benchgate.meter.refusals import refusal_in
 from benchgate.results import harbor_jobs
 from benchgate.runs.plan import Budget
 from benchgate.simulator import tasks
@@ -22,7 +21,6 @@ TASK = tasks.Task(
     _COMMAND,
     "grep -q ready /tmp/smoke.txt",
 )
-_UNCONVERTIBLE = re.compile(r"conversion.incompatible|unsupported_interface")
 _KEPT = ("agents", "environment", "agent_setup_timeout_multiplier", "environment_build_timeout_multiplier")
 
 
@@ -31,14 +29,15 @@ def share(terms: HarborTerms, budget: Budget) -> int:
     return budget.ceiling // (3 * max(sum(job.is_first for job in terms.jobs), 1))
 
 
-def config(cell: Cell, folder: Path) -> Json:
+def config(cell: Cell, harbor: Launcher, folder: Path) -> Json:
     """Write the task under `folder`, and return a job config with the cell's agent and sandbox."""
     task = folder / "smoke"
-    if cell.smoke.environment_of:
-        shutil.copytree(
-            Path(cell.smoke.environment_of, "environment"), task / "environment", dirs_exist_ok=True
+    smoke = cell.smoke
+    if smoke.environment_of:
+        datasets.copy_environment(
+            cell.config, smoke.environment_of, harbor, cell.host_variables, task / "environment"
         )
-    tasks.write(task, TASK, image=cell.smoke.image, timeout_sec=cell.smoke.timeout_sec)
+    tasks.write(task, TASK, image=smoke.image, timeout_sec=smoke.timeout_sec, offline=bool(smoke.offline))
     kept = {key: value for key, value in cell.config.items() if key in _KEPT}
     agent = {key: value for key, value in kept["agents"][0].items() if key != "override_timeout_sec"}
     if cell.agent.name == "terminus-2":  # so that a model which never says it is done still ends
@@ -54,8 +53,11 @@ def failure(job: Path, calls: list[Call] | None) -> str | None:
     outcome = outcomes[0]
     errors = [call.error for call in calls or [] if call.error]
     answered = [call for call in calls or [] if call.kind != "released" and not call.error]
-    if refusal := next(filter(_UNCONVERTIBLE.search, errors), None):
-        return f"the router cannot pass this agent's request on ({refusal}). {compatibility.WORKING_PAIRS}"
+    if refusal := next((error for error in errors if refusal_in(error) == "router"), None):
+        return (
+            f"the router cannot pass this agent's request on ({refusal}). "
+            f"{compatibility.IF_THE_SMOKE_IS_REFUSED}"
+        )
     if outcome.error and not (answered and outcome.error == "AgentTimeoutError"):
         last = f" The last call: {errors[-1]}" if errors else ""
         return f"{outcome.error}: {outcome.message}{last}"

@@ -10,9 +10,11 @@ from benchgate.benchmark import collect, hand_over, official, reused_results
 from benchgate.benchmark.events import Look, Sampled, StoredSetAside, TasksChanged, TrialsStored, Uploaded
 from benchgate.benchmark.jobs import series
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, reused_by
+from benchgate.harbor.agent_mount import AgentNotSupplied
 from benchgate.meter import ledger
 from benchgate.results import accounting, joins
 from benchgate.results.outcomes import RouteResults, Study
+from benchgate.router import lenient
 from benchgate.runs import approval
 from benchgate.runs.events import DISTURBANCES, Invocation
 from benchgate.runs.folder import Run
@@ -24,8 +26,6 @@ def of(run: Run) -> Study:
     plan = approval.latest_plan(run)
     terms, notes, calls = HarborTerms.of(plan, run), HarborNotes.of(plan), ledger.read(run.ledger)
     arms = collect.arms(run, plan, calls)
-    in_routes = sum(_paid_now(arm) for arm in arms)
-    in_trials = sum(call.committed for call in calls if call.phase == "run")
     study = Study(
         title=", ".join(cell.name for cell in terms.cells),
         arms=arms,
@@ -34,7 +34,7 @@ def of(run: Run) -> Study:
         simulated=terms.routers.simulated,
         provenance=list(_provenance(run, plan, terms, arms)),
         limits=list(_limits(run, plan, terms, arms)),
-        spend=accounting.spend(plan, calls, discarded=max(in_trials - in_routes, 0)),
+        spend=accounting.spend(plan, calls, discarded=_discarded(arms, calls)),
         timeline=joins.timeline(
             [replace(call, job=series(call.job)) if "." in call.job else call for call in calls]
         ),
@@ -50,6 +50,17 @@ def of(run: Run) -> Study:
         else None,
     )
     return accounting.attributed(run, study, can_settle=not why_not_settled(plan))
+
+
+def _discarded(arms: list[RouteResults], calls: list[ledger.Call]) -> int:
+    """Total the calls that are neither a counted trial's nor, for want of a trial, part of a route's cost."""
+    counted = {
+        request.call.id for arm in arms for outcome in arm.outcomes for request in outcome.latest.calls or []
+    }
+    of_trials = [call for call in calls if call.phase == "run"]
+    uncounted = sum(call.committed for call in of_trials if call.id not in counted)
+    beyond_routes = sum(call.committed for call in of_trials) - sum(map(_paid_now, arms))
+    return max(min(uncounted, beyond_routes), 0)
 
 
 def _paid_now(arm: RouteResults) -> int:
@@ -92,7 +103,9 @@ def _provenance(
 def _limits(run: Run, plan: Plan, terms: HarborTerms, arms: list[RouteResults]) -> Iterator[str]:
     began = datetime.fromisoformat(approval.history(run)[0]["at"])
     yield from plan.notes.unmetered
-    yield from dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged))
+    if terms.routers.is_lenient:
+        yield lenient.DROPS
+    yield from dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged, AgentNotSupplied))
     for item in reused_by(plan):
         yield f"{item.route} reuses {reused_results.in_words(item, began)}"
     for event in run.events.of(TrialsStored):

@@ -15,7 +15,6 @@ URL, TOKEN, NO_PROXY = "BENCHGATE_URL", "BENCHGATE_TOKEN", "BENCHGATE_NO_PROXY"
 """Harbor gets these as variables, so that no job file holds their values and a resume can change them."""
 SANDBOX_URL = "BENCHGATE_SANDBOX_URL"
 """The one address that a `local` sandbox can reach. Empty for an agent that calls from Harbor's process."""
-EXECUTABLES = {"codex": "codex", "claude-code": "claude"}
 
 _FORMATS: dict[Protocol, str] = {
     "chat": "openai_chat_completions",
@@ -26,6 +25,7 @@ TESTED: dict[str, list[Protocol]] = {
     "terminus-2": ["chat", "messages"],
     "codex": ["responses"],
     "claude-code": ["messages"],
+    "mini-swe-agent": ["chat", "responses", "messages"],
 }
 _CODEX_PROVIDER = {"name": "benchgate", "env_key": "OPENAI_API_KEY", "wire_api": "responses"}
 """With a provider other than `openai`, Codex compacts by asking for a summary, which the router can serve."""
@@ -34,6 +34,10 @@ _IN_HARBOR = ("terminus-2", "computer-1", "dspy-rlm")
 _ENDPOINT_SETTING = re.compile(
     r"(?i)(^|_)(base_url|api_base)$|^(openai_api_key|anthropic_api_key|anthropic_auth_token)$"
 )
+
+
+def calls_from_sandbox(name: str) -> bool:
+    return name not in _IN_HARBOR
 
 
 def describe(spec: harbor_spec.Agent, harbor: Launcher) -> Agent:
@@ -117,15 +121,18 @@ def wire_up(entry: Json, agent: Agent, task_names: Iterable[str] = ()) -> Json:
 
 def _defaults(agent: Agent, options: Json) -> Json:
     """Turn off what the router or the meter would refuse part of the way through a trial."""
-    if agent.name not in ("codex", "claude-code"):
+    if agent.name not in ("codex", "claude-code", "mini-swe-agent"):
         return {}
-    if not isinstance(config := options.get("config", {}), dict):
+    if not isinstance(config := options.get("config", {}), dict) or options.get("config_file"):
         raise BadInput(
             f"benchgate adds to {agent.name}'s settings, so it cannot take them from a file. "
             "Write them as a mapping under `agent.kwargs.config`."
         )
+    if agent.name == "mini-swe-agent":
+        return {}
     if agent.name == "claude-code":
-        return {"config": {"env": {"ENABLE_TOOL_SEARCH": "false"}}}
+        # The router joins the system prompt to the attribution block, which Anthropic then drops whole.
+        return {"config": {"env": {"ENABLE_TOOL_SEARCH": "false", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0"}}}
     ours = {"model_provider": "benchgate", "model_providers": {"benchgate": _CODEX_PROVIDER}}
     return {"config": {"web_search": "disabled"} | ({} if "model_provider" in config else ours)}
 

@@ -1,13 +1,27 @@
 """Resolve one dataset with one agent into a cell of the plan, changing nothing."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from benchgate.audit import checklist
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.harbor import agents, datasets, jobconfig, launcher, lifetimes, remote, sandbox
+from benchgate.harbor import (
+    agent_mount,
+    agent_packages,
+    agents,
+    datasets,
+    hosting,
+    jobconfig,
+    launcher,
+    lifetimes,
+    remote,
+    sandbox,
+)
 from benchgate.harbor import reward_keys as harbor_reward_keys
 from benchgate.harbor import spec as harbor_spec
 from benchgate.harbor.datasets import Found
@@ -16,9 +30,7 @@ from benchgate.harbor.terms import Address, Agent, Benchmark, Cell, Launcher, Sm
 from benchgate.simulator import tasks as demo_tasks
 from benchgate.util import files, secrets, trees
 from benchgate.util.files import Json
-from benchgate.util.markup import count, some
-
-FALLBACK_SMOKE_IMAGE = "ubuntu:24.04"
+from benchgate.util.markup import some
 
 
 @dataclass
@@ -39,12 +51,14 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
     draft = jobconfig.draft(base, spec, wanted, benchmark_owned=bool(dataset.job_config))
     config, environment, tasks = draft.config, draft.environment, list[Found]()
     with problems.collecting():
-        config, tasks = _with_tasks(spec, dataset, config, environment, harbor)
+        config, tasks, eligible = _with_tasks(spec, dataset, config, environment, harbor)
+        _check_hosting(spec, dataset, draft, tasks, eligible)
     smoke, checked = _smoke(spec.smoke, tasks, environment), "unchecked"
     with problems.collecting():
         checked = _check_sandbox(environment, tasks, smoke.image, harbor)
     with problems.collecting():
         agent = _pinned(agents.describe(draft.agent, harbor), environment, smoke.image)
+        agent.supply = _supply(spec, draft, agent, tasks)
         if environment == "local":
             if agent.name == "terminus-2":  # or it would try to install asciinema
                 config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
@@ -85,17 +99,81 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
 
 def _with_tasks(
     spec: JobSpec, dataset: Dataset, config: Json, environment: str, harbor: Launcher
-) -> tuple[Json, list[Found]]:
-    """Add the dataset to the config, narrowed to the tasks that the spec chooses, and list those."""
+) -> tuple[Json, list[Found], list[Found]]:
+    """Add the dataset to the config, narrowed to the tasks that the spec chooses.
+    Also returns those tasks, and all that its sample could have drawn.
+    """
     if dataset.bundled:
         dataset = Dataset(path=demo_tasks.dataset(image=dataset.image, needs_image=environment != "local"))
     if not dataset.job_config:
         config = config | datasets.source(dataset)
-    tasks = datasets.listing(config, harbor, variables=spec.harbor.env)
+    tasks = eligible = datasets.listing(config, harbor, variables=spec.harbor.env)
     if spec.tasks or any(item.get("n_tasks") for item in config.get("datasets") or []):
-        tasks = datasets.select(tasks, spec.tasks or Tasks())
+        chosen = spec.tasks or Tasks()
+        eligible = datasets.select(tasks, chosen.model_copy(update={"sample": None}))
+        tasks = datasets.select(tasks, chosen)
         config = datasets.narrowed(config, [task.name for task in tasks])
-    return config, tasks
+    return config, tasks, eligible
+
+
+def _check_hosting(
+    spec: JobSpec, dataset: Dataset, draft: jobconfig.Draft, tasks: list[Found], eligible: list[Found]
+) -> None:
+    """Refuse tasks that cannot run. The remedy leaves out all that a sample could draw in their place."""
+    capacity = hosting.capacity_of(draft.environment, eligible)
+    unhostable = partial(
+        hosting.unhostable,
+        capacity=capacity,
+        config=draft.config,
+        calls_out=agents.calls_from_sandbox(draft.agent.name),
+    )
+    if not unhostable(tasks):
+        return
+    by_need = unhostable(eligible)
+    chosen = spec.tasks or Tasks()
+    names = sorted({glob.escape(name) for names in by_need.values() for name in names})
+    remedy: Json = {
+        "tasks": chosen.model_dump(exclude_defaults=True) | {"exclude": [*chosen.exclude, *names]}
+    }
+    if chosen.sample:
+        remedy["tasks"]["sample"] = max(min(chosen.sample, len(eligible) - len(names)), 1)
+    if dataset.job_config and "tasks" not in spec.deviations:
+        remedy["deviations"] = [*spec.deviations, "tasks"]
+    raise hosting.refusal(capacity, by_need, remedy if len(names) < len(eligible) else None)
+
+
+def _supply(
+    spec: JobSpec, draft: jobconfig.Draft, agent: Agent, tasks: list[Found]
+) -> Literal["required", "preferred"] | None:
+    """Decide whether benchgate fetches the agent for the sandboxes. An official run keeps Harbor's way."""
+    environment = draft.environment
+    if not agent.in_sandbox or draft.config["agents"][0]["kwargs"].get("skip_install"):
+        return None
+    executable = agent_packages.EXECUTABLES.get(agent.name)
+    images = dict.fromkeys(task.image for task in tasks)
+    if executable and all(
+        sandbox.installed_version(executable, environment, image) == agent.version for image in images
+    ):
+        return None
+    is_cut_off = (
+        environment == "local" and trees.dig(draft.config, "environment", "kwargs", "network") != "host"
+    )
+    offline = [task.name for task in tasks if is_cut_off or _starts_offline(task)]
+    can_supply = environment in agent_mount.ENVIRONMENTS and agent_packages.is_packaged(agent)
+    if can_supply and draft.agent.install == "once" and spec.intent != "official":
+        return "required" if offline else "preferred"
+    if offline and spec.intent != "official" and environment != "local":
+        raise BadInput(
+            f"Harbor cannot install {agent.name} on tasks that have no internet: {some(offline)}. "
+            "Put it in their images and say `agent.kwargs.skip_install: true`, "
+            "or leave them out with `tasks.exclude`."
+        )
+    return None
+
+
+def _starts_offline(task: Found) -> bool:
+    environment = task.settings.get("environment") or {}
+    return environment.get("network_mode", "public") != "public" or environment.get("allow_internet") is False
 
 
 def _meter_address(spec: JobSpec, agent: Agent, environment: str, config: Json) -> Address:
@@ -120,11 +198,6 @@ def _warnings(spec: JobSpec, tasks: list[Found], environment: str) -> Iterator[s
             "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
             "opens no rule for them, and leaves those that a kill orphans to end themselves."
         )
-    if restricted := [task.name for task in tasks if task.restricted_network]:
-        yield (
-            f"{count(len(restricted), 'task')} restrict the network ({some(restricted, 3)}). "
-            "Docker needs an image registry for that, and Harbor aborts the whole job without one."
-        )
     yield from harbor_reward_keys.warnings(tasks, spec.reward)
 
 
@@ -134,24 +207,17 @@ def _smoke(spec: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smo
         smoke.image = None
     elif not smoke.image:
         smoke.image = next((task.image for task in tasks if task.image), None)
-        built = (
-            task.path for task in tasks if task.path and (task.path / "environment" / "Dockerfile").is_file()
-        )
-        if not smoke.image and (path := next(built, None)):
-            smoke.environment_of = str(path)
-        elif not smoke.image:
-            smoke.image = FALLBACK_SMOKE_IMAGE
+        if not smoke.image:
+            smoke.environment_of = next((task.name for task in tasks if task.has_dockerfile), None)
+    smoke.offline = any(map(_starts_offline, tasks)) or None
     return smoke
 
 
 def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harbor: Launcher) -> str:
     if environment == "local":
-        if unfit := [
-            task.name for task in tasks if task.image or task.has_dockerfile or task.restricted_network
-        ]:
+        if unfit := [task.name for task in tasks if task.image or task.has_dockerfile]:
             raise BadInput(
-                "`environment: local` has no images and no network rules for each task, "
-                f"which these tasks need: {some(unfit)}. Use `docker`."
+                f"`environment: local` has no images, which these tasks need: {some(unfit)}. Use `docker`."
             )
         return sandbox.check_local()
     if environment == "docker":
@@ -182,8 +248,8 @@ def _check_local_network(config: Json, agent: Agent, tasks: list[Found]) -> list
         raise BadInput(
             f"`environment: local` has no internet, which these tasks need: {some(online)}. {remedy}"
         )
-    executable = agents.EXECUTABLES.get(agent.name)
-    if executable and not sandbox.installed_version(executable, "local", None):
+    executable = agent_packages.EXECUTABLES.get(agent.name)
+    if executable and not agent.supply and not sandbox.installed_version(executable, "local", None):
         return [f"{agent.name} is not under /usr, and `local` has no internet to install it from. {remedy}"]
     return []
 
@@ -202,7 +268,7 @@ def _needs_internet(task: Found) -> bool:
 
 
 def _pinned(agent: Agent, environment: str, image: str | None) -> Agent:
-    executable = agents.EXECUTABLES.get(agent.name)
+    executable = agent_packages.EXECUTABLES.get(agent.name)
     version = agent.version or (executable and sandbox.installed_version(executable, environment, image))
     if not version:
         raise BadInput(

@@ -1,38 +1,101 @@
-"""Which agent gets past its first turn on which model, through the BitRouter that we support."""
+"""Which agent gets past its first turn on which model, through each supported release of BitRouter."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from benchgate.harbor import agents, fitting
 from benchgate.harbor.terms import Cell
 from benchgate.meter.pricing import Target
+from benchgate.router.binary import LENIENT
 from benchgate.router.terms import Route
+from benchgate.spec.fields import Protocol
+from benchgate.util.files import Json
 from benchgate.util.markup import some
 from benchgate.util.trees import dig
 
 ROUTE_NAMES = "route-names"
 """The deviation that accepts an agent which reads its routes' names differently."""
-WORKING_PAIRS = (
-    "terminus-2 works on Chat Completions and Messages, claude-code on Messages, "
-    "and terminus-2 and codex on Responses if the model does not reason."
+IF_THE_SMOKE_IS_REFUSED = (
+    f"BitRouter {LENIENT} drops what it cannot translate, in place of refusing it. See `endpoint.release`."
 )
 _REASONS = re.compile(r"gpt-[5-9]|o[1-9]\b")
+_NO_TOOLS_ON_CHAT = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _KNOWN_TO_CODEX = re.compile(r"([\w-]+/)?(gpt-(5\.[5-9]|[6-9]|daybreak)|codex-)")
 """Codex has its own prompt and tools for these names, with or without one prefix that ends in a slash."""
 _MODEL_FAMILY = re.compile(r"(?i)claude|anthropic|gpt|gemini")
 
 
-def problems(cell: Cell, routes: Sequence[Route], deviations: Sequence[str]) -> Iterator[str]:
+@dataclass(frozen=True)
+class Client:
+    """What of an agent decides whether its requests are refused."""
+
+    name: str
+    protocols: tuple[Protocol, ...]
+    """Those that it may use, the preferred first."""
+    may_reason: bool = True
+
+    @property
+    def calls_tools(self) -> bool:
+        return self.name in ("codex", "claude-code", "mini-swe-agent")
+
+
+def client_of(cell: Cell, targets: Sequence[Target], *, is_protocol_fixed: bool) -> Client:
+    options: Json = cell.config["agents"][0]["kwargs"]
+    effort = options.get("reasoning_effort") or dig(options, "config", "model_reasoning_effort")
+    protocols = [cell.agent.protocol] if is_protocol_fixed else fitting.protocols(cell.agent, targets)
+    return Client(cell.agent.name, tuple(protocols), may_reason=effort != "none")
+
+
+def working_protocol(client: Client, targets: Sequence[Target], *, lenient: bool) -> Protocol | None:
+    for protocol in client.protocols:
+        if not any(refusal(client, protocol, target, lenient=lenient) for target in targets):
+            return protocol
+    return None
+
+
+def needs_responses_for_tools(target: Target) -> bool:
+    return target.provider == "openai" and bool(_NO_TOOLS_ON_CHAT.match(fitting.model_name(target)))
+
+
+def refusal(client: Client, protocol: Protocol, target: Target, *, lenient: bool) -> str | None:
+    """Say why the router or the provider would refuse this agent's requests for this model."""
+    called = fitting.called_on(target, protocol)
+    if client.calls_tools and client.may_reason and called == "chat" and needs_responses_for_tools(target):
+        return "BitRouter would call it on Chat Completions, where it takes no tools while it reasons"
+    if client.name == "mini-swe-agent" and protocol == "messages" and called != "messages":
+        return "its provider lacks Messages, and BitRouter cannot translate this agent's tool"
+    if lenient:
+        return None
+    if client.name == "claude-code" and called != "messages":
+        return "its provider lacks Messages, and BitRouter refuses to translate a command that failed"
+    if client.name == "codex" and called == "messages":
+        return "its provider speaks only Messages, and BitRouter refuses to translate Codex's requests"
+    if client.calls_tools and target.capabilities is not None and "tools" not in target.capabilities:
+        return "BitRouter's catalog does not list tools for it, so the router refuses them"
+    can_reason = "reasoning" in (target.capabilities or ()) or _REASONS.match(fitting.model_name(target))
+    if called == "responses" and client.may_reason and (can_reason or target.efforts):
+        return "it reasons, and BitRouter refuses the reasoning of a model that it calls on Responses"
+    return None
+
+
+def refusals(client: Client, protocol: Protocol, routes: Sequence[Route], *, lenient: bool) -> list[str]:
+    """Give each reason once, with the models and the routes that it concerns."""
+    refused: dict[str, tuple[set[str], list[str]]] = {}
     for route in routes:
-        refused: dict[str, list[str]] = {}
         for target in route.reach.serving:
-            if reason := _refusal(cell, target):
-                refused.setdefault(reason, []).append(target.name)
-        for reason, names in refused.items():
-            yield (
-                f"{cell.agent.name} cannot work on {some(sorted(set(names)))}, which {route.name} reaches: "
-                f"{reason} {WORKING_PAIRS}"
-            )
+            if reason := refusal(client, protocol, target, lenient=lenient):
+                models, names = refused.setdefault(reason, (set(), []))
+                models.add(target.name)
+                names.append(route.name)
+    return [
+        f"{client.name} cannot work on {some(sorted(models))} (in "
+        f"{some(list(dict.fromkeys(names)))}): {reason}."
+        for reason, (models, names) in refused.items()
+    ]
+
+
+def unequal_names(cell: Cell, routes: Sequence[Route], deviations: Sequence[str]) -> Iterator[str]:
     named = [route.entry for route in routes if _is_recognised(cell, route)]
     if 0 < len(named) < len(routes) and ROUTE_NAMES not in deviations:
         yield (
@@ -43,41 +106,10 @@ def problems(cell: Cell, routes: Sequence[Route], deviations: Sequence[str]) -> 
         )
 
 
-def _refusal(cell: Cell, target: Target) -> str | None:
-    """Say why the router would refuse this agent's requests for this model, and any remedy."""
-    name, options = cell.agent.name, cell.config["agents"][0]["kwargs"]
-    effort = options.get("reasoning_effort") or dig(options, "config", "model_reasoning_effort")
-    can_reason = "reasoning" in (target.capabilities or ()) or _REASONS.match(fitting.model_name(target))
-    reasons = can_reason and effort != "none"
-    if name not in ("codex", "claude-code"):
-        if reasons and cell.agent.protocol not in target.protocols and target.protocols[:1] == ("responses",):
-            return (
-                "BitRouter would call it on Responses, and cannot translate the reasoning in its replies. "
-                "If its provider also speaks Chat Completions, declare the model under "
-                f"`providers.{target.provider}.models` with `api_protocol: [chat_completions]`."
-            )
-        return None
-    if target.protocols and cell.agent.protocol not in target.protocols:
-        if name == "codex":
-            return "its provider lacks Responses, and BitRouter cannot translate Codex's tools."
-        return "its provider lacks Messages, and BitRouter cannot translate a command that failed."
-    if target.capabilities is not None and "tools" not in target.capabilities:
-        return (
-            "BitRouter's catalog does not list tools for it, so the router refuses them. To overrule the "
-            f"catalog, declare the model under `providers.{target.provider}.models`."
-        )
-    if name == "codex" and reasons:
-        return (
-            "it reasons, and BitRouter refuses the reasoning that Codex sends back in its second turn. "
-            "To measure it without reasoning, set `agent.kwargs.reasoning_effort: none`."
-        )
-    return None
-
-
 def _is_recognised(cell: Cell, route: Route) -> bool:
     """Say whether the route's name changes what the agent does, in a way that no setting of ours undoes."""
     match cell.agent.name:
-        case "terminus-2":
+        case "terminus-2" | "mini-swe-agent":
             return False
         case "codex":
             return bool(_KNOWN_TO_CODEX.match(route.entry))
@@ -86,26 +118,35 @@ def _is_recognised(cell: Cell, route: Route) -> bool:
     return bool(_MODEL_FAMILY.search(route.entry))
 
 
-def warnings(cell: Cell, routes: Sequence[Route]) -> Iterator[str]:
-    name, targets = cell.agent.name, [target for route in routes for target in route.reach.serving]
+def warnings(cell: Cell, routes: Sequence[Route], *, lenient: bool) -> Iterator[str]:
+    name = cell.agent.name
+    protocol = cell.agent.protocol
+    called = {
+        target: fitting.called_on(target, protocol) for route in routes for target in route.reach.serving
+    }
+
+    def named(targets: list[Target]) -> str:
+        return some(sorted({target.name for target in targets}))
+
     if name not in agents.TESTED:
         yield (
             f"{name} has not been tested through BitRouter, and is not told its models' limits. "
             "The smoke tries two turns of it on each route."
         )
-    uncached = [
-        target.name
-        for target in filter(fitting.is_claude, targets)
-        if cell.agent.protocol != "messages" or "messages" not in (target.protocols or ["messages"])
-    ]
-    if uncached:
+    if uncached := [t for t in called if fitting.is_claude(t) and not protocol == called[t] == "messages"]:
         yield (
-            f"Nothing will be cached on {some(sorted(set(uncached)))}: BitRouter passes cache marks on "
+            f"Nothing will be cached on {named(uncached)}: BitRouter passes cache marks on "
             "only when both the agent and the provider speak Messages."
         )
-    blind = [t.name for t in targets if t.capabilities is not None and "image_input" not in t.capabilities]
-    if blind and name in ("codex", "claude-code"):
+    if name != "codex":
+        return
+    if capped := [target for target in called if called[target] == "messages"]:
         yield (
-            f"BitRouter's catalog does not list images for {some(sorted(set(blind)))}, "
-            f"so the router refuses a trial's requests once {name} has opened one."
+            f"BitRouter ends Codex's replies on {named(capped)} at 4,096 tokens, unless its preset sets more."
+        )
+    if not lenient and (on_chat := [target for target in called if called[target] == "chat"]):
+        yield (
+            f"Codex reaches {named(on_chat)} on Chat Completions. If a provider shows its "
+            "reasoning there, the "
+            f"router refuses the second turn and the smoke fails. BitRouter {LENIENT} does not."
         )

@@ -4,10 +4,12 @@ import glob
 import math
 import os
 import random
+import shutil
 import tempfile
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -31,7 +33,8 @@ class Found:
     """None for a task that Harbor will download."""
     image: str | None
     has_dockerfile: bool
-    restricted_network: bool
+    network_modes: tuple[str, ...]
+    """The rules that it sets in any phase: `no-network` and `allowlist`."""
     variables: dict[str, bool] = field(default_factory=dict)
     """Host variables that it asks for, each with whether it has no default."""
     sandbox_variables: tuple[str, ...] = ()
@@ -138,16 +141,22 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
         has_dockerfile=any(
             (path / "environment" / file).exists() for file in ("Dockerfile", "docker-compose.yaml")
         ),
-        restricted_network=any(
-            (place[-1] == "network_mode" and value != "public")
-            or (place[-1] == "allow_internet" and not value)
-            for place, value in values
+        network_modes=tuple(
+            sorted({mode for place, value in values if (mode := _network_rule(place, value))})
         ),
         variables={match[1]: match[2] is None for _, match in requested},
         sandbox_variables=tuple(match[1] for place, match in requested if place[0] == "environment"),
         checksum=_harbors_checksum(path) if checksum else None,
         settings=settings,
     )
+
+
+def _network_rule(place: trees.Place, value: object) -> str | None:
+    if place[0] == "metadata":
+        return None
+    if place[-1] == "network_mode" and value in ("no-network", "allowlist"):
+        return str(value)
+    return "no-network" if place[-1] == "allow_internet" and not value else None
 
 
 def _harbors_checksum(task: Path) -> str:
@@ -165,18 +174,37 @@ def _values(variables: Iterable[str]) -> dict[str, str]:
 
 
 def _download(dataset: Json, harbor: Launcher, checksums: bool, env: dict[str, str]) -> list[Found]:
+    with _downloaded(dataset, harbor, env) as (folders, prefix):
+        return [task for folder in folders for task in _read_folder(folder, checksums, prefix=prefix)]
+
+
+@contextmanager
+def _downloaded(dataset: Json, harbor: Launcher, env: dict[str, str]) -> Iterator[tuple[list[Path], str]]:
+    """Yield scratch folders that hold a remote dataset's tasks, and the prefix of their names."""
     name = dataset.get("name") or ""
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         if dataset.get("repo") and not name:
-            folder = _clone(dataset["repo"], Path(scratch), dataset.get("path"), env)
-            return _read_folder(folder, checksums, prefix="")
-        _harbor_download(dataset, harbor, ["--export", "--output-dir", scratch], env)
-        prefix = name.partition("/")[0] + "/" if "/" in name else ""
-        return [
-            task
-            for folder in sorted(Path(scratch).iterdir())
-            for task in _read_folder(folder, checksums, prefix=prefix)
-        ]
+            yield [_clone(dataset["repo"], Path(scratch), dataset.get("path"), env)], ""
+        else:
+            _harbor_download(dataset, harbor, ["--export", "--output-dir", scratch], env)
+            yield sorted(Path(scratch).iterdir()), name.partition("/")[0] + "/" if "/" in name else ""
+
+
+def copy_environment(config: Json, task: str, harbor: Launcher, variables: Iterable[str], to: Path) -> None:
+    """Copy the folder from which a task's image is built."""
+    name = task.rpartition("/")[2]
+    with ExitStack() as stack:
+        candidates = [Path(item["path"]) for item in config.get("tasks") or []]
+        for dataset in config.get("datasets") or []:
+            if _is_local(dataset):
+                folders = [Path(dataset["path"])]
+            else:
+                folders, _ = stack.enter_context(_downloaded(dataset, harbor, _values(variables)))
+            candidates += [folder / name for folder in folders]
+        source = next((path for path in candidates if path.name == name and path.is_dir()), None)
+        if not source:
+            raise BadInput(f"The task {task} is gone, and the smoke was to run in its image.")
+        shutil.copytree(source / "environment", to, dirs_exist_ok=True)
 
 
 def fill_cache(config: Json, harbor: Launcher, variables: Iterable[str]) -> None:
@@ -262,10 +290,12 @@ def select(tasks: list[Found], spec: Tasks) -> list[Found]:
     names = [task.name for task in tasks]
     Problems(
         f"`tasks`: `{pattern}` matches none of the {len(tasks)} tasks.{suggest(pattern, names)}"
-        for pattern in spec.names
+        for pattern in (*spec.names, *spec.exclude)
         if not any(picks(task, [pattern]) for task in tasks)
     ).check()
-    tasks = [task for task in tasks if picks(task, spec.names or ["*"])]
+    tasks = [task for task in tasks if picks(task, spec.names or ["*"]) and not picks(task, spec.exclude)]
+    if not tasks:
+        raise BadInput("`tasks.exclude` leaves no task.")
     if spec.sample is None:
         return tasks
     if spec.sample > len(tasks):

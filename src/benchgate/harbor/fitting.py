@@ -5,7 +5,7 @@ Left alone, an agent guesses caching, limits and prompts from the model's name, 
 
 from collections.abc import Iterator, Sequence
 
-from benchgate.harbor.terms import Cell
+from benchgate.harbor.terms import Agent, Cell
 from benchgate.meter.pricing import Target
 from benchgate.router.terms import Route
 from benchgate.runs.plan import Row
@@ -17,6 +17,7 @@ USUAL_OUTPUT = 32_000
 """Claude Code's output cap for a model that it does not know. Terminus 2 gets it where we know none."""
 _LEAST_CONTEXT = {"terminus-2": 16_000, "codex": 32_000, "claude-code": 100_000}
 """Told of a smaller context, the agent would summarise at every turn: its own prompt and reserve fill it."""
+_IMAGES = ("png", "jpg", "jpeg", "gif", "webp")
 _CACHE_MARKS = [{"location": "message", "index": -n} for n in (1, 2, 3, 4)]
 """Where Terminus 2 puts `cache_control` when the name holds `claude`."""
 
@@ -37,19 +38,52 @@ def _wants_messages(target: Target) -> bool:
     return target.protocols == ("messages",)
 
 
-def protocol(cell: Cell, routes: Sequence[Route]) -> Protocol:
-    """Return the protocol for all of the cell's routes, where the spec names none."""
-    targets = [target for route in routes for target in route.reach.serving]
-    if cell.agent.name == "terminus-2" and any(map(_wants_messages, targets)):
-        return "messages"
-    return cell.agent.protocol
+def protocols(agent: Agent, targets: Sequence[Target]) -> list[Protocol]:
+    """List the protocols that an agent may use for all these models, where the spec names none."""
+    wants_messages = any(map(_wants_messages, targets))
+    match agent.name:
+        case "terminus-2":
+            return ["messages" if wants_messages else "chat"]
+        case "mini-swe-agent":
+            return ["messages", "chat", "responses"] if wants_messages else ["chat", "responses"]
+    return [agent.protocol]
 
 
-def settings(cell: Cell, routes: Sequence[Route]) -> dict[str, Json] | None:
+def called_on(target: Target, protocol: Protocol) -> str:
+    """Return the protocol on which BitRouter calls a provider, for an agent that speaks this one."""
+    return protocol if protocol in target.protocols or not target.protocols else target.protocols[0]
+
+
+def settings(cell: Cell, routes: Sequence[Route], *, lenient: bool) -> dict[str, Json] | None:
     """Return for each route, the options that its agent gets wherever the user has set none."""
     if not (fit := _AGENTS.get(cell.agent.name)):
         return None
-    return {route.name: options for route in routes if (options := fit(cell, route))} or None
+    targets = [target for route in routes for target in route.reach.serving]
+    shared = _turned_off(cell.agent, targets, lenient=lenient)
+    by_route = {route.name: trees.merge(fit(cell, route), shared) for route in routes}
+    return {name: options for name, options in by_route.items() if options} or None
+
+
+def _refusing_to_read(suffixes: list[str]) -> Json:
+    """Make a hook. A rule under `permissions.deny` would also keep the agent's shell from these files."""
+    is_such_a_file = f"""grep -qiE '"file_path": ?"[^"]*[.]({"|".join(suffixes)})"'"""
+    command = f"{is_such_a_file} || exit 0; echo 'Read cannot open this kind of file. Use Bash.' >&2; exit 2"
+    return {"matcher": "Read", "hooks": [{"type": "command", "command": command}]}
+
+
+def _turned_off(agent: Agent, targets: Sequence[Target], *, lenient: bool) -> Json:
+    """Turn off on every route what the router would refuse or drop on any. The agent then uses its shell."""
+    on_chat = any(called_on(target, agent.protocol) == "chat" for target in targets)
+    unlisted = any(t.capabilities is not None and "image_input" not in t.capabilities for t in targets)
+    if agent.name == "claude-code":
+        suffixes = ["pdf", *_IMAGES] if on_chat or (unlisted and not lenient) else ["pdf"]
+        return {"config": {"hooks": {"PreToolUse": [_refusing_to_read(suffixes)]}}}
+    features = {}
+    if agent.name == "codex" and (on_chat or not lenient):
+        features["view_image"] = False
+    if agent.name == "codex" and on_chat:
+        features["multi_agent"] = False
+    return {"config": {"features": features}} if features else {}
 
 
 def places(agent: Json | None) -> list[trees.Place]:
@@ -144,7 +178,35 @@ def _claude_code(cell: Cell, route: Route) -> Json:
     return {"config": config}
 
 
-_AGENTS = {"terminus-2": _terminus, "codex": _codex, "claude-code": _claude_code}
+def _mini_swe_agent(cell: Cell, route: Route) -> Json:
+    """LiteLLM drops an effort, and caps the output at 4,096 tokens, for a model that it does not know."""
+    protocol = cell.agent.protocol
+    arguments: Json = {}
+    if any(called_on(target, protocol) == "messages" for target in route.reach.serving):
+        arguments["max_output_tokens" if protocol == "responses" else "max_tokens"] = (
+            _output(route) or USUAL_OUTPUT
+        )
+    options: Json = {}
+    if cell.config["agents"][0]["kwargs"].get("reasoning_effort"):
+        abilities = ("reasoning", "adaptive_thinking", *_WITH_ADAPTIVE_THINKING)
+        known: Json = {
+            "litellm_provider": "anthropic" if protocol == "messages" else "openai",
+            "mode": "chat",
+        }
+        options["litellm_model_registry"] = {
+            route.entry: known | {f"supports_{name}": True for name in abilities}
+        }
+        arguments["allowed_openai_params"] = ["reasoning_effort"]
+    marks = "default_end" if protocol == "messages" else None
+    return options | {"config": {"model": {"set_cache_control": marks, "model_kwargs": arguments}}}
+
+
+_AGENTS = {
+    "terminus-2": _terminus,
+    "codex": _codex,
+    "claude-code": _claude_code,
+    "mini-swe-agent": _mini_swe_agent,
+}
 _WITH_ADAPTIVE_THINKING = ("output_config", "max_reasoning_effort", "xhigh_reasoning_effort")
 _PLACES = [
     ("model_info",),
@@ -156,7 +218,13 @@ _PLACES = [
 
 
 def rows(cell: Cell) -> Iterator[Row]:
-    """Yield the plan's row on what each route's agent is told."""
+    """Yield the plan's rows on what the agent may not do, and on what each route's agent is told."""
+    if lost := _abilities_lost(cell):
+        text = (
+            f"{cell.agent.name} cannot {' or '.join(lost)} on any route, since the router would refuse "
+            "or drop that."
+        )
+        yield Row("setup", "Turned off", f"{text} It can still use its shell.")
     lines = []
     for route in cell.route_settings or {}:
         options = cell.for_route(cell.config, route)["agents"][0]["kwargs"]
@@ -173,6 +241,18 @@ def rows(cell: Cell) -> Iterator[Row]:
             "Agent setup",
             "\n".join(["Set from each route's models, and not from its name:", *lines]),
         )
+
+
+def _abilities_lost(cell: Cell) -> list[str]:
+    route = next(iter(cell.route_settings or {}), "")
+    config = trees.dig(cell.for_route(cell.config, route), "agents", 0, "kwargs", "config")
+    refused = str(trees.dig(config, "hooks", "PreToolUse", 0))
+    is_lost = {
+        "read a PDF": "(pdf" in refused,
+        "view an image": "|png|" in refused or trees.dig(config, "features", "view_image") is False,
+        "start other agents": trees.dig(config, "features", "multi_agent") is False,
+    }
+    return [ability for ability, lost in is_lost.items() if lost]
 
 
 _WORDS = {

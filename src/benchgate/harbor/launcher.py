@@ -14,7 +14,7 @@ from typing import Any
 
 from benchgate.errors import BadInput
 from benchgate.harbor.terms import Launcher
-from benchgate.util import files, processes
+from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
 
 SUPPORTED = "0.26."
@@ -116,3 +116,10 @@ def dry_run(harbor: Launcher, config: Json, env: Mapping[str, str]) -> int | Non
             timeout=300,
         )
     return int(match[1]) if (match := re.search(r"(\d+) trial\(s\)", message)) else None
+
+
+def cause_of_exit(log: Path) -> str:
+    """Read why Harbor died. Its last line names only the group of errors that holds the cause."""
+    text = files.tail(log)
+    causes = list(re.finditer(r"(?m)^[│| ]*((?:\w+\.)*\w*(?:Error|Exception): .*?)[│ ]*$", text))
+    return secrets.redact(causes[-1][1])[:700] if causes else processes.output_tail(text)

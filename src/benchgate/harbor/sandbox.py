@@ -1,11 +1,15 @@
 """Can a sandbox really start, and how does it reach us?"""
 
 import fcntl
+import json
+import os
 import re
 import shutil
 import socket
 import struct
 import sys
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchgate.errors import BadInput
@@ -13,6 +17,7 @@ from benchgate.harbor.plugins import benchgate_bubblewrap as bubblewrap
 from benchgate.harbor.spec import ReachableMeter
 from benchgate.harbor.terms import Address, Agent
 from benchgate.util import processes
+from benchgate.util.files import Json
 
 LOOPBACK = Address(listen="127.0.0.1", host="127.0.0.1")
 ON_THIS_MACHINE = ("local", "docker", "podman", "apple-container", "singularity")
@@ -58,6 +63,22 @@ def check_docker(image: str | None = None) -> str:
         )
     processes.output(_in_image(image, "true"), f"Docker cannot start {image}")
     return f"Docker {version.strip()} with Compose started {image}"
+
+
+def docker_info() -> Json:
+    """Return what the engine says of itself, or nothing if it does not answer."""
+    with suppress(ValueError):
+        if isinstance(
+            info := json.loads(processes.run(["docker", "info", "--format", "{{json .}}"]).stdout), dict
+        ):
+            return info
+    return {}
+
+
+def docker_folder() -> Path | None:
+    """Return the folder of Docker's images and containers, where this machine can see it."""
+    folder = docker_info().get("DockerRootDir")
+    return Path(folder) if folder and os.path.isdir(folder) else None  # noqa: PTH112, as it may be forbidden
 
 
 def has_image(image: str) -> bool:

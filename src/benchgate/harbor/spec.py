@@ -77,6 +77,8 @@ class Agent(Section):
     version: Text | None = None
     protocol: Annotated[Protocol, Word] | None = None
     """For agents that speak more than one."""
+    install: Annotated[Literal["once", "each-trial"], Word] = "once"
+    """`once` fetches the agent for all sandboxes, where that can be done. `each-trial` is Harbor's way."""
     kwargs: dict[str, Any] = {}
 
     @classmethod
@@ -87,6 +89,8 @@ class Agent(Section):
 class Tasks(Section):
     names: list[Text] = []
     """Names or globs."""
+    exclude: Annotated[list[Text], BeforeValidator(listed)] = []
+    """Names or globs to leave out."""
     sample: Count | None = None
     seed: int = 0
 

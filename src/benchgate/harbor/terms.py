@@ -1,11 +1,15 @@
 """What is fixed about Harbor, a dataset and an agent once they have been inspected."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 from benchgate.runs.plan import when_set
 from benchgate.spec.fields import Protocol
 from benchgate.util import trees
 from benchgate.util.files import Json
+
+_HOOKS = ("config", "hooks", "PreToolUse")
 
 
 class Launcher(BaseModel):
@@ -33,6 +37,8 @@ class Agent(BaseModel):
     protocol: Protocol
     in_sandbox: bool
     """Whether its model calls come from the sandbox, and not from Harbor's own process."""
+    supply: Literal["required", "preferred"] | None = when_set()
+    """Set where benchgate fetches it for the sandboxes. It is required where they could not install it."""
 
 
 class Address(BaseModel, frozen=True):
@@ -49,6 +55,8 @@ class Smoke(BaseModel):
     image: str | None = None
     environment_of: str | None = None
     """The task whose Dockerfile the smoke borrows, where no task names an image."""
+    offline: bool | None = when_set()
+    """Whether it has no internet, as some task has none."""
 
 
 class Cell(BaseModel):
@@ -77,7 +85,11 @@ class Cell(BaseModel):
         """Return a job config of this cell, with the route's settings wherever it has none of its own."""
         if not (settings := (self.route_settings or {}).get(route)):
             return config
-        return config | {"agents": [trees.merge({"kwargs": settings}, config["agents"][0])]}
+        agent = trees.merge({"kwargs": settings}, config["agents"][0])
+        if ours := trees.dig(settings, *_HOOKS):  # the user's hooks add to ours
+            hooks = [*ours, *(trees.dig(config, "agents", 0, "kwargs", *_HOOKS) or [])]
+            agent = trees.merge(agent, {"kwargs": {"config": {"hooks": {"PreToolUse": hooks}}}})
+        return config | {"agents": [agent]}
 
     sandboxes_per_trial: int | None = when_set()
     """On EC2, where a verifier gets an instance of its own."""

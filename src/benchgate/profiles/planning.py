@@ -278,9 +278,7 @@ def warnings(spec: Profiled, inspection: ActorInspection) -> Iterator[str]:
         name: price for name, price in spec.prices.items() if not any(t.is_called(name) for t in bridged)
     }
     yield from routers.unused_prices(spec.model_copy(update={"prices": routed}), terms.routers)
-    yield from describe.warnings(
-        terms.routers, inspection.router, {s.profile.harness for s in terms.seats.values() if s.job}
-    )
+    yield from describe.warnings(terms.routers, inspection.router)
     for name, actor in terms.seats.items():
         if actor.backend == "router-tools" and not actor.profile.max_turns:
             yield f"{name} has no `max_turns`, so only the ceiling ends a model that keeps searching."

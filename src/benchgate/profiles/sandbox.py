@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
-from benchgate.harbor import agents, jobconfig, launcher, leftovers
+from benchgate.harbor import agent_mount, agents, jobconfig, launcher, leftovers
 from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor.spec import Agent, Dataset, JobSpec
 from benchgate.harbor.terms import Cell, Launcher
@@ -93,14 +93,15 @@ def _run(pending: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
     if actor.job.agent.name == "terminus-2":  # a recording would install asciinema anew for each question
         config["agents"] = [trees.merge(config["agents"][0], {"kwargs": {"record_terminal_session": False}})]
     overlay = leftovers.overlay(run) if actor.job.environment == "docker" else None
-    job = jobconfig.for_job(config, actor.profile.model, folder / "job", overlay)
+    mount = agent_mount.prepare(run, actor.job.agent, actor.job.environment)
+    job = mount.added_to(jobconfig.for_job(config, actor.profile.model, folder / "job", overlay))
     files.write_text(folder / "job.json", json.dumps(job, indent=2))
-    child = _harbor(pending, line, folder, calls)
+    child = _harbor(pending, line, folder, calls, mount.variables)
 
     outcomes = [finished for trial in folder.glob("job/*/") if (finished := harbor_jobs.finished(trial))]
     if not outcomes:
         line.account.stop_signal.check()
-        raise Halt("harness", f"Harbor gave no result: {child.output_tail()} (see {child.log})")
+        raise Halt("harness", f"Harbor gave no result: {launcher.cause_of_exit(child.log)} (see {child.log})")
     outcome, answer = outcomes[0], Answer(finish="stop", profile=actor.digest).charged(calls)
     written = Path(outcome.link or "", "verifier", "answer.txt")
     with suppress(OSError):
@@ -113,7 +114,9 @@ def _run(pending: PendingTurn, line: MeteredClient, instruction: str) -> Answer:
     return answer
 
 
-def _harbor(pending: PendingTurn, line: MeteredClient, folder: Path, calls: list[Call]) -> processes.Child:
+def _harbor(
+    pending: PendingTurn, line: MeteredClient, folder: Path, calls: list[Call], variables: dict[str, str]
+) -> processes.Child:
     """Run the job to its end, behind a meter of its own that files each call under this step."""
     harbor, job = pending.actor.harbor, pending.actor.job
     assert harbor and job
@@ -128,7 +131,7 @@ def _harbor(pending: PendingTurn, line: MeteredClient, folder: Path, calls: list
         meter = Meter(job.address.listen)
         stack.callback(meter.close)
         stack.enter_context(meter.serving(account))
-        env = {name: secrets.remember(os.environ[name]) for name in job.host_variables}
+        env = variables | {name: secrets.remember(os.environ[name]) for name in job.host_variables}
         env |= launcher.environment(harbor) | agents.variables(
             job.agent,
             f"http://{job.address.host}:{meter.port}",

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -15,6 +16,9 @@ from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 PINNED = "1.0.0-alpha.35"
+LENIENT = "1.0.0-alpha.33"
+"""The last release that drops what it cannot translate, where later ones refuse the request."""
+type Release = Literal["1.0.0-alpha.35", "1.0.0-alpha.33"]
 
 
 class Binary(BaseModel):
@@ -39,18 +43,27 @@ def answer(result: subprocess.CompletedProcess[str]) -> Json:
     raise BadInput(processes.output_tail(json.dumps(message) if message else result.stdout + result.stderr))
 
 
-def _installed() -> Path:
-    return files.cache() / "tools" / f"bitrouter-{PINNED}"
+def _installed(release: str) -> Path:
+    return files.cache() / "tools" / f"bitrouter-{release}"
 
 
-def find(command: list[str] | None = None) -> Binary | None:
-    """Find the named executable, else `bro` or the older `bitrouter` on PATH, else the one that we built."""
+def find(command: list[str] | None = None, release: str | None = None) -> Binary | None:
+    """Find the named executable, else `bro` or the older `bitrouter` on PATH, else the one that we built.
+
+    With a `release`, no other is taken.
+    """
     if command:
-        return _identify(command, "named in the spec")
-    for name in ("bro", "bitrouter"):
-        if path := shutil.which(name):
-            return _identify([path], "on PATH")
-    ours = _installed() / "bin" / "bro"
+        named = _identify(command, "named in the spec")
+        if release not in (None, named.version):
+            raise BadInput(
+                f"`endpoint.command` is BitRouter {named.version}, but `endpoint.release` is {release}."
+            )
+        return named
+    for path in filter(None, map(shutil.which, ("bro", "bitrouter"))):
+        on_path = _identify([path], "on PATH")
+        if release in (None, on_path.version):
+            return on_path
+    ours = _installed(release or PINNED) / "bin" / "bro"
     return _identify([str(ours)], "installed by benchgate") if ours.is_file() else None
 
 
@@ -66,18 +79,17 @@ def _identify(command: list[str], source: str) -> Binary:
     return binary
 
 
-def install() -> Install:
+def install(release: str = PINNED) -> Install:
     if not shutil.which("cargo"):
         raise BadInput(
-            "No BitRouter executable (`bro` or `bitrouter`) is on PATH, "
+            f"No executable of BitRouter {release} (`bro` or `bitrouter`) is on PATH, "
             "and there is no `cargo` to build one. "
             "Name yours as `endpoint.command`, or install Rust from https://rustup.rs."
         )
-    stage = ", an alpha release," if "alpha" in PINNED else ""
-    command = ["cargo", "install", "bitrouter", "--version", PINNED, "--locked", "--debug"]
+    command = ["cargo", "install", "bitrouter", "--version", release, "--locked", "--debug"]
     return Install(
-        what=f"BitRouter {PINNED}{stage} built with cargo (about 10 minutes and 5 GB of memory)",
-        folder=_installed(),
-        commands=[[*command, "--root", str(_installed())]],
+        what=f"BitRouter {release}, an alpha release, built with cargo (about 10 minutes and 5 GB of memory)",
+        folder=_installed(release),
+        commands=[[*command, "--root", str(_installed(release))]],
         env={"CARGO_PROFILE_DEV_DEBUG": "0", "CARGO_INCREMENTAL": "0"},
     )

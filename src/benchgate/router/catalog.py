@@ -11,13 +11,16 @@ from functools import cache
 from pathlib import Path
 
 from benchgate.router import lint
-from benchgate.router.binary import Binary
+from benchgate.router.binary import LENIENT, Binary
 from benchgate.router.config import Config
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 _START = b'{\n  "as_of": "'
 _END = b"\n}"
+_LENIENT_START = b'{"canonical":['
+_LENIENT_PROTOCOLS = {"openai": "chat_completions", "anthropic": "messages"}
+_MOST_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,17 @@ def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> C
     catalogs = []
     if program and len(program.command) == 1 and not url and (built_in := _built_in(program.command[0])):
         catalogs.append((built_in, f"the catalog of BitRouter {program.version}"))
-    if refreshed or (program and not catalogs):  # a wrapper script, as from npm, holds no catalog
+    is_lenient = program is not None and program.version == LENIENT
+    if not is_lenient and (
+        refreshed or (program and not catalogs)
+    ):  # a wrapper script, as from npm, holds no catalog
         catalogs += [(document, "the catalog that BitRouter fetched") for document in _fetched(url)]
     if not catalogs:
         return None
     document, source = max(catalogs, key=lambda item: str(item[0]["as_of"]))
-    return Catalog(f"{source}, dated {document['as_of'][:10]}", _providers(document["data"]))
+    if document["as_of"]:
+        source += f", dated {document['as_of'][:10]}"
+    return Catalog(source, _providers(document["data"]))
 
 
 @cache
@@ -56,9 +64,39 @@ def _built_in(executable: str) -> Json | None:
             while (start := data.find(_START, start + 1)) >= 0:
                 if document := _document(data[start : data.find(_END, start) + len(_END)]):
                     return document
+            if (start := data.find(_LENIENT_START)) >= 0:
+                text = data[start : start + _MOST_BYTES].decode(errors="replace")
+                return _from_lenient(json.JSONDecoder().raw_decode(text)[0])
     except (OSError, ValueError):
         return None
     return None
+
+
+def _from_lenient(data: Json) -> Json:
+    """Put alpha.33's catalog in today's shape."""
+
+    def offer(model: Json) -> Json:
+        protocols = (
+            model["api_protocol"] if isinstance(model["api_protocol"], list) else [model["api_protocol"]]
+        )
+        interface = {
+            "pricing": (model.get("pricing") or {}) | {"currency": "USD"},
+            "capabilities": model.get("capabilities") or [],
+            "reasoning_effort": model.get("reasoning_effort"),
+        }
+        return {
+            "provider_model_id": model["provider_model_id"],
+            "canonical_id": model["id"],
+            "status": "active",
+            "interfaces": [
+                interface | {"protocol": _LENIENT_PROTOCOLS.get(name, name)} for name in protocols
+            ],
+        }
+
+    providers = [
+        provider | {"models": list(map(offer, provider["models"]))} for provider in data["providers"]
+    ]
+    return {"as_of": "", "data": {"models": data["canonical"], "providers": providers}}
 
 
 def _fetched(url: str | None) -> list[Json]:
@@ -124,6 +162,11 @@ def _model(offer: Json, limits: dict[str, Json]) -> Json:
         "api_protocol": [item["protocol"] for item in interfaces],
         "catalog_capabilities": sorted(
             {name for item in interfaces for name in item.get("capabilities", [])}
+        ),
+        "catalog_efforts": list(
+            dict.fromkeys(
+                level for item in interfaces for level in dig(item, "reasoning_effort", "levels") or ()
+            )
         ),
         "token_limits": limits.get(offer.get("canonical_id", "")),
         "pricing_by_protocol": {

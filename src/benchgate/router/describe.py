@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
-from benchgate.router import choices, inspect, probe, providers, reach, records
+from benchgate.router import choices, inspect, lenient, probe, providers, reach, records
 from benchgate.router.terms import Routers
 from benchgate.runs.plan import Row
 from benchgate.util import secrets
@@ -84,6 +84,8 @@ def _endpoint(terms: Routers, inspection: inspect.RouterInspection) -> str:
         if terms.binary
         else f"version and config {inspect.UNVERIFIED}"
     )
+    if terms.stated_release and not terms.binary:
+        attested += f", said to be {terms.stated_release}"
     sources = (
         f"; sources said to be restricted to {', '.join(terms.restricted_to)}" if terms.restricted_to else ""
     )
@@ -199,7 +201,9 @@ def unrecorded(terms: Routers) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def warnings(terms: Routers, inspection: inspect.RouterInspection, agents: set[str]) -> Iterator[str]:
+def warnings(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[str]:
+    if terms.is_lenient:
+        yield lenient.DROPS
     if terms.kind == "existing" and not inspection.health.startswith("healthy"):
         yield (
             f"The endpoint is {inspection.health}."
@@ -221,14 +225,4 @@ def warnings(terms: Routers, inspection: inspect.RouterInspection, agents: set[s
             yield (
                 f"{route.name} uses a policy, and BitRouter does "
                 "not fall back from the target that a policy picks."
-            )
-        lacking = [
-            target.name
-            for target in route.reach.serving
-            if target.protocols and "responses" not in target.protocols
-        ]
-        if "codex" in agents and lacking:
-            yield (
-                "Codex's own tools fail on a provider that lacks Responses, "
-                f"as these of {route.name} do: {some(lacking)}."
             )

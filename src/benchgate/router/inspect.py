@@ -16,6 +16,7 @@ from benchgate.router import (
     config,
     credentials,
     custom,
+    lenient,
     prices,
     probe,
     providers,
@@ -80,6 +81,7 @@ def _endpoint(endpoint: Endpoint, inspection: RouterInspection, problems: Proble
     """Check the endpoint, and return the executable that can check its configs, if there is one."""
     terms, program = inspection.terms, None
     if endpoint.url:
+        terms.stated_release = endpoint.release
         with problems.collecting():
             probe.check_not_cloud(endpoint.url)
             scope = probe.exposure(endpoint.url)
@@ -89,10 +91,12 @@ def _endpoint(endpoint: Endpoint, inspection: RouterInspection, problems: Proble
         with problems.collecting():
             records.fetch(endpoint.records, ids=[])
     with problems.collecting():
-        program = binary.find(endpoint.command) if terms.kind != "simulated" else None
+        program = binary.find(endpoint.command, endpoint.release) if terms.kind != "simulated" else None
         if terms.kind == "local":
-            terms.binary, terms.version = program, program.version if program else binary.PINNED
-            inspection.installs += [] if program else [binary.install()]
+            terms.binary = program
+            terms.version = program.version if program else endpoint.release or binary.PINNED
+            if not program:
+                inspection.installs.append(binary.install(terms.version))
     if endpoint.aws:  # an executable here can check the config only if it is of the host's release
         terms.version = router_release.pinned(endpoint.aws.release).version
         program = terms.binary = program if program and program.version == terms.version else None
@@ -131,6 +135,8 @@ def variant(
         inspection.terms,
         RouterInspection(inspection.terms, price_sources=inspection.price_sources),
     )
+    assert routing.config
+    routing.config = lenient.converted(routing.config, terms)
     _validate(routing, terms.binary)
     reachable = _reach(spec, spec.routing, routing, (name, entry), scratch, terms.binary)
     return Route(
@@ -174,7 +180,8 @@ def _routing(
         return Routing(origin="declared in the spec")
     own = None
     if source.custom:
-        own = Routing(origin="generated from the spec", config=custom.generate(source.custom, spec.prices))
+        generated = custom.generate(source.custom, spec.prices)
+        own = Routing(origin="generated from the spec", config=lenient.converted(generated, terms))
     elif source.config:
         own = Routing(origin=str(source.config), path=str(source.config), config=config.load(source.config))
     if terms.url and program:
@@ -184,6 +191,7 @@ def _routing(
         if terms.kind in ("local", "aws"):
             inspection.classes[key]["class"] = "official unchanged" if is_official else "custom"
         return routing
+    lenient.check(own, terms)
     _validate(own, terms.binary)
     if terms.kind != "existing" or terms.config_path:
         inspection.classes[key] = _against_template(source, own, terms)
@@ -197,7 +205,13 @@ def _attest(terms: Routers, program: Binary, endpoint: Endpoint, own: Routing | 
     names = own.config.variables if own and file and own.config else []
     path = endpoint.config_path or file
     if path and (version := probe.attest(program, path, terms.url, placeholders(names, keep=True))):
-        terms.binary, terms.version, terms.config_path = program, version, path if file else None
+        if endpoint.release not in (None, version):
+            raise BadInput(
+                f"The router at {terms.url} is {version}, but `endpoint.release` is {endpoint.release}."
+            )
+        terms.binary = program
+        terms.version = version
+        terms.config_path = path if file else None
 
 
 def _revision(terms: Routers) -> str | None:

@@ -13,7 +13,7 @@ import yaml
 
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.halt import Halt
-from benchgate.router import binary, config, inspect, probe, providers, reach, records
+from benchgate.router import binary, config, inspect, lenient, probe, providers, reach, records
 from benchgate.router.config import SIMULATED_URL
 from benchgate.router.terms import Route, Routers
 from benchgate.runs.approval import Approval
@@ -147,17 +147,24 @@ def _launch(
     hold: list[int],
     script: Script | None,
 ) -> dict[str, Upstream]:
-    run, routing, program = approval.run, terms.routings[key], terms.binary or binary.find()
+    run, routing, program = (
+        approval.run,
+        terms.routings[key],
+        terms.binary or binary.find(release=terms.version),
+    )
     assert routing.config and program
     # The router's sockets go beside its config, and a socket's path must be short.
     work = Path(tempfile.mkdtemp(prefix="bg-", dir="/tmp"))
     stack.callback(shutil.rmtree, work, ignore_errors=True)
     (work / "data").symlink_to(run.router / key)
+    records.forget_continuations(work / "data" / "bitrouter.db")
     port, database = processes.free_port(host), f"sqlite://{work}/data/bitrouter.db"
     path = routing.config.write(work, deployment(routing.config, work, f"{host}:{port}", database))
     for name, text in key_policies(routes).items():
         files.write_text(work / name, text)
 
+    if terms.is_lenient:
+        lenient.freeze_catalog(work)
     env = inspect.placeholders(routing.config.variables)
     env |= {name: secrets.resolve(reference) for name, reference in routing.credentials.items()}
     env |= config.literals(Path(routing.path), routing.config) if routing.path else {}

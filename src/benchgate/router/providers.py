@@ -72,6 +72,7 @@ def targets(name: str, provider: Json, model_id: str, *, inherits: bool) -> list
             credential=_credential(name, account.get("api_key"), provider.get("key_variable"), inherits),
             protocols=_protocols(provider, model),
             capabilities=model.get("catalog_capabilities"),
+            efforts=model.get("catalog_efforts") or dig(model, "reasoning_effort", "levels") or None,
             subscription=is_subscription(name, provider),
             rates=rates,
             catalog_priced=True if rates and model.get("catalog_priced") else None,

@@ -1,5 +1,6 @@
 """The parts of a spec that say where the router is, how it routes, and what its models cost."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from benchgate.router.binary import Release
 from benchgate.spec.aws import Aws
 from benchgate.spec.common import Common
 from benchgate.spec.fields import (
@@ -38,6 +40,11 @@ def _records(value: str, info: ValidationInfo) -> str:
     return str(beside_spec(Path(value.removeprefix("sqlite://").partition("?")[0]), info))
 
 
+def _release(value: object) -> object:
+    """Take `v1.0.0-alpha.33` and `alpha.33` for 1.0.0-alpha.33."""
+    return re.sub(r"^v?(1\.0\.0-)?", "1.0.0-", str(value).strip().lower())
+
+
 class Endpoint(Section):
     url: Annotated[Url, AfterValidator(lambda url: url.removesuffix("/v1"))] | None = None
     """A BitRouter that is already running."""
@@ -47,6 +54,11 @@ class Endpoint(Section):
     """The name of a BitRouter endpoint block."""
     aws: Aws | None = None
     """Deploy a BitRouter on EC2 for this run."""
+    release: Annotated[Release, BeforeValidator(_release)] | None = None
+    """The BitRouter to launch, by default the newest that is supported.
+
+    With `url`, the one that runs there.
+    """
     key: Reference | None = None
     """Where the router's inbound key is kept."""
     records: Annotated[Text, AfterValidator(_records)] | None = None
@@ -71,6 +83,8 @@ class Endpoint(Section):
     def _one_kind(self) -> Self:
         if (self.launch or self.aws) and (self.key or self.records):
             raise ValueError("a router that benchgate launches has its own `key` and `records`")
+        if self.release and (self.aws or self.launch == "simulated"):
+            raise ValueError("`release` goes with `launch: local` or `url`. On AWS, say `aws.release`")
         if self.aws and (self.decisions or self.config_path or self.restricted_to):
             raise ValueError("`decisions`, `config_path` and `restricted_to` are for a router at a `url`")
         return self.exactly_one("url", "launch", "block", "aws")

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from benchgate.meter.pricing import Reach
-from benchgate.router.binary import Binary
+from benchgate.router.binary import LENIENT, Binary
 from benchgate.router.config import SIMULATED_URL, Config
 from benchgate.runs.plan import Plan, Terms, when_set
 
@@ -42,6 +42,8 @@ class Routers(BaseModel):
     restricted_to: list[str] = []
     version: str | None = None
     """None when it could not be attested."""
+    stated_release: str | None = when_set()
+    """What the spec says that an existing router runs."""
     binary: Binary | None = None
     config_path: str | None = None
     """Set when an existing router attested this config, as its executable sees the path."""
@@ -52,6 +54,10 @@ class Routers(BaseModel):
     def simulated(self) -> bool:
         configs = (routing.config for routing in self.routings.values() if routing.config)
         return self.kind == "simulated" or any(SIMULATED_URL in config.variables for config in configs)
+
+    @property
+    def is_lenient(self) -> bool:
+        return (self.version or self.stated_release) == LENIENT
 
     @property
     def has_records(self) -> bool:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchgate.meter.account import AccountSettings, JobAccount
+from benchgate.meter.ledger import Call
+from benchgate.meter.refusals import Refusal, refusal_in
 from benchgate.meter.trial_keys import TrialKeys
 from benchgate.router import evidence, launch
 from benchgate.router.terms import Routers
@@ -41,6 +43,8 @@ class Session:
         self.stop_signal, self.progress = execution.stop_signal, execution.progress
         self.outages = 0
         """How many this approval has waited out."""
+        self.refusals: dict[str, Refusal] = {}
+        """Each agent session whose last call was refused."""
         self._routers, self._routes, self._resources = routers, routes, execution.resources
         self._meters: dict[tuple[str, int], Meter] = {}
 
@@ -69,6 +73,12 @@ class Session:
             self._resources.callback(awake.stop)
         self.watch.reconcile()
         enter(self.watch.running())
+
+    def _on_settled(self, call: Call) -> None:
+        self._reconciler.expect(call)
+        self.refusals.pop(call.session or "", None)
+        if call.session and not call.fault and (refusal := refusal_in(call.error)):
+            self.refusals[call.session] = refusal
 
     def add_job(self, job: str, route: str) -> None:
         self._routes[job] = route
@@ -100,7 +110,7 @@ class Session:
             upstream.key,
             self.ledger,
             self.stop_signal,
-            self._reconciler.expect,
+            self._on_settled,
             settings or AccountSettings(),
             TrialKeys(upstream.sign) if upstream.sign else None,
         )

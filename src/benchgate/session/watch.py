@@ -39,6 +39,8 @@ class Watch:
         self._reconciler, self._stop_signal, self._direct = reconciler, stop_signal, direct
         self.direct_phase: str | None = None
         """With direct metering: the phase under which the router's new records are booked."""
+        self.disks = {run.folder: LOW_DISK_BYTES}
+        """The folders that the run needs room in, each with the least free bytes."""
         self._since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
         self._reconciling = threading.Lock()
         self._noticed: set[str] = set()
@@ -98,8 +100,9 @@ class Watch:
     def _look(self, slept: float) -> None:
         if self._run.stop_request.exists():
             self._stop_signal.request("user", "Stopped by `benchgate stop`.")
-        if shutil.disk_usage(self._run.folder).free < LOW_DISK_BYTES:
-            self._stop_signal.request("disk", f"The disk that holds {self._run.folder} is nearly full.")
+        for folder, least in list(self.disks.items()):
+            if shutil.disk_usage(folder).free < least:
+                self._stop_signal.request("disk", f"The disk that holds {folder} is nearly full.")
         self._keep_routers_running()
         if slept > 30:
             began = (datetime.now(UTC) - timedelta(seconds=slept)).isoformat()

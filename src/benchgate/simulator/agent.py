@@ -10,7 +10,9 @@ from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
 from benchgate.util.files import Json
 
-_SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command"}
+_SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command", "bash": "command"}
+_SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+"""How a model tells mini-swe-agent that it is done."""
 _FAILS = "cat /app/README.md"
 
 
@@ -43,6 +45,8 @@ def next_step(
             attempt = asked[name, task.name] = asked[name, task.name] + 1
         last = task.solution if model.solves(task.name, seed, attempt) else task.mistake
         commands = [*_detours(task, habits), last]
+        if task.opens:
+            commands.insert(0, f"head -c 4 {task.opens} | od -c")
     else:
         command_match = re.search(r"Run this command: `([^`]+)`", text)
         commands = [command_match[1] if command_match else "true"]
@@ -52,6 +56,10 @@ def next_step(
         done = len(
             re.findall(r'"type": "(?:function_call_output|tool_result)"|"role": "tool"', json.dumps(history))
         )
+        if task and task.opens and not done and (viewing := _viewer(task.opens, tools)):
+            return ScriptedAnswer(name, tool=viewing)
+        if tool == "bash":
+            commands.append(_SUBMIT)
         if done < len(commands):
             return ScriptedAnswer(name, tool=(tool, {_SHELL_TOOLS[tool]: commands[done]}))
         return ScriptedAnswer(name, text="Done.")
@@ -63,6 +71,14 @@ def next_step(
         "task_complete": len(left) <= 1,
     }
     return ScriptedAnswer(name, text=json.dumps(turn))
+
+
+def _viewer(path: str, tools: str) -> tuple[str, Json] | None:
+    if '"name": "Read"' in tools:
+        return "Read", {"file_path": path}
+    if '"name": "view_image"' in tools and not path.endswith(".pdf"):
+        return "view_image", {"path": path}
+    return None
 
 
 def _detours(task: Task, habits: Habits) -> list[str]:

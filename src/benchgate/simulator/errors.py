@@ -29,6 +29,11 @@ _ERRORS: dict[str, dict[str, tuple[int, str, str]]] = {
             "invalid_prompt",
             "Your prompt was flagged as potentially violating our usage policy.",
         ),
+        "unsafe": (
+            400,
+            "content_policy_violation",
+            "This request was flagged for possible cybersecurity risk.",
+        ),
         "too_long": (400, "context_length_exceeded", "Your input exceeds the context window of this model."),
     },
     "anthropic": {

@@ -28,6 +28,8 @@ class Habits:
     """A Messages request that allows thinking gets a signed block, which must come back unchanged."""
     reasoning_items: bool = False
     """A Responses reply starts with an encrypted reasoning item. BitRouter refuses to take one back."""
+    reasoning_content: bool = False
+    """A Chat reply shows its reasoning, as DeepSeek's and Kimi's do."""
     failed_commands: bool = True
     """Where a task has a tempting command that fails, the model tries that first."""
     turns: int = 1
@@ -59,6 +61,8 @@ class Model:
     reasoning_tokens: int = 0
     context_tokens: int | None = None
     cache_minimum: int = 1024
+    tools_on_chat: bool = True
+    """False where, as for GPT-5.6, Chat Completions takes tools only at an effort of `none`."""
     fails_on: tuple[str, ...] = ()
     """The tasks that are beyond it."""
     overloaded_on: tuple[str, ...] = ()

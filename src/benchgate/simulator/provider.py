@@ -103,7 +103,7 @@ class Provider:
             return errors.error(model.vendor, "overloaded"), None
         if not answer.usage:
             prompt = prompts.blocks(request.body)
-            if refusal := _refusal(model, request.body, prompt):
+            if refusal := _refusal(model, request, prompt):
                 return refusal, None
             answer = self._counted(model, request, prompt, answer)
         answer = self._billed(name, request, answer, kind)
@@ -131,7 +131,8 @@ class Provider:
         elif request.protocol != "messages" and model.vendor != "anthropic" and habits.prefix_cache:
             usage = self.cache.automatic(request.account, model, prompt)
 
-        reasoning, shown = model.reasoning_tokens, request.protocol == "responses" and habits.reasoning_items
+        reasoning = model.reasoning_tokens
+        shown = habits.reasoning_items if request.protocol == "responses" else habits.reasoning_content
         if request.protocol == "messages":
             shown = habits.signed_thinking
             if dig(body, "thinking", "type") not in ("enabled", "adaptive"):
@@ -164,7 +165,16 @@ class Provider:
         return replace(answer, vendor=model.vendor, cost=cost)
 
 
-def _refusal(model: Model, body: Json, prompt: list[prompts.Block]) -> Failure | None:
+def _refusal(model: Model, request: Request, prompt: list[prompts.Block]) -> Failure | None:
+    body = request.body
+    is_reasoning = body.get("reasoning_effort") != "none"
+    if request.protocol == "chat" and body.get("tools") and is_reasoning and not model.tools_on_chat:
+        return errors.invalid(
+            model.vendor, "Function tools with reasoning are not supported. Use /v1/responses."
+        )
+    shows_image = any(m.get("role") == "tool" and "image_url" in str(m) for m in body.get("messages") or [])
+    if shows_image and model.vendor == "openai":
+        return errors.invalid(model.vendor, "Image URLs are only allowed for messages with role 'user'.")
     if model.context_tokens and prompts.length(prompt) > model.context_tokens:
         return errors.error(model.vendor, "too_long")
     if sum(block.mark is not None for block in prompt) > prompts.MOST_MARKS:

@@ -21,7 +21,7 @@ class ScriptedAnswer:
     tool: tuple[str, Json] | None = None
     """A tool's name and arguments, in place of text."""
     thought: str = ""
-    """Sent as signed thinking in Messages, and as a reasoning item in Responses."""
+    """Sent as signed thinking in Messages, a reasoning item in Responses, and `reasoning_content` in Chat."""
     truncated: bool = False
     vendor: Vendor = "openai"
     cost: int = 0
@@ -43,6 +43,28 @@ def render_unfinished(protocol: str, answer: ScriptedAnswer) -> bytes:
     """Return a stream up to its last piece of content, with no finish reason and no final usage."""
     _, events = _PROTOCOLS[protocol](answer, uuid.uuid4().hex, reported_usage(protocol, answer))
     return _stream(events[: {"chat": -2, "responses": -2, "messages": -3}[protocol]])
+
+
+def render_failed(model: str, error: Json) -> bytes:
+    """Return a Responses stream that begins, and then fails."""
+    head = {
+        "id": f"resp_{uuid.uuid4().hex}",
+        "object": "response",
+        "created_at": 0,
+        "model": model,
+        "output": [],
+    }
+    failed = {
+        "status": "failed",
+        "error": {"code": error["code"], "message": error["message"]},
+        "usage": None,
+    }
+    return _stream(
+        [
+            {"type": "response.created", "response": head | {"status": "in_progress"}},
+            {"type": "response.failed", "response": head | failed},
+        ]
+    )
 
 
 def _stream(events: list[Json]) -> bytes:
@@ -92,6 +114,8 @@ def reported_usage(protocol: str, answer: ScriptedAnswer) -> Json | None:
 
 def _chat(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Json, list[Json]]:
     message: Json = {"role": "assistant", "content": answer.text or None}
+    if answer.thought:
+        message["reasoning_content"] = answer.thought
     if answer.tool:
         function = {"name": answer.tool[0], "arguments": json.dumps(answer.tool[1])}
         message["tool_calls"] = [{"index": 0, "id": f"call_{id}", "type": "function", "function": function}]

@@ -18,6 +18,7 @@ from benchgate.simulator.provider import Provider, Request, Script
 from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util import files
 from benchgate.util.files import Json
+from benchgate.util.trees import dig
 
 _PAGE = b"<!DOCTYPE html><html><body><h1>Please sign in to use this network</h1></body></html>"
 
@@ -101,6 +102,16 @@ class Simulator(Provider, ThreadingHTTPServer):
         return reply, mishap
 
 
+def _fails_in_stream(request: Request, failure: Failure) -> bool:
+    """OpenAI reports a flagged prompt and a full context only after a Responses stream has begun."""
+    code = dig(failure.body, "error", "code")
+    return bool(request.body.get("stream")) and code in (
+        "invalid_prompt",
+        "content_policy_violation",
+        "context_length_exceeded",
+    )
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -130,6 +141,14 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, _PAGE, "text/html")
         elif reply is None:
             self.close_connection = True
+        elif (
+            isinstance(reply, Failure)
+            and request.protocol == "responses"
+            and _fails_in_stream(request, reply)
+        ):
+            self.send(
+                200, replies.render_failed(request.body["model"], reply.body["error"]), "text/event-stream"
+            )
         elif isinstance(reply, Failure):
             self.send(reply.status, json.dumps(reply.body).encode())
         else:

@@ -26,6 +26,8 @@ class Task:
     """What a simulated model runs when it gets the task wrong."""
     first_try: str | None = None
     """A tempting command that fails."""
+    opens: str | None = None
+    """A PDF or an image at which a model looks first, with its agent's own tool if that has one."""
 
 
 def _prints(name: str, instruction: str, command: str, expected: str, mistake: str = "echo 0") -> Task:
@@ -119,13 +121,19 @@ def write(
     image: str | None = None,
     dockerfile: str | None = None,
     timeout_sec: int = 120,
+    offline: bool = False,
 ) -> None:
     """Write one task in Harbor's layout. With neither `image` nor `dockerfile`, it needs no image."""
     settings = f"[agent]\ntimeout_sec = {timeout_sec}\n\n[verifier]\ntimeout_sec = 60\n"
+    environment = [f"docker_image = {json.dumps(image)}"] if image else []
+    if offline:
+        environment.append('network_mode = "no-network"')
+    if environment:
+        settings += "\n".join(["", "[environment]", *environment, ""])
     reward = "/logs/verifier/reward.txt"
     contents = {
         "instruction.md": task.instruction + "\n",
-        "task.toml": settings + (f"\n[environment]\ndocker_image = {json.dumps(image)}\n" if image else ""),
+        "task.toml": settings,
         "solution/solve.sh": f"#!/bin/bash\n{task.solution}\n",
         "tests/test.sh": (
             f"#!/bin/bash\nif {task.check}; then echo 1 > {reward}; else echo 0 > {reward}; fi\n"

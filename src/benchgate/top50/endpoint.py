@@ -65,7 +65,7 @@ def resolve(spec: Top50Spec) -> EndpointInspection:
             raise BadInput("\n".join([*getattr(error, "problems", [str(error)]), hint])) from None
         raise
     rows = [row for row in describe.rows(router.terms, router) if row.key not in ("route", "evidence")]
-    warnings = [*describe.warnings(router.terms, router, set()), *inspect.unused_prices(routed, router.terms)]
+    warnings = [*describe.warnings(router.terms, router), *inspect.unused_prices(routed, router.terms)]
     return EndpointInspection(
         Model(name=f"openai/{entry}", protocol=spec.protocol or "chat"), router, rows, warnings
     )

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
+from textwrap import indent
 from typing import Any
+
+import yaml
 
 from benchgate.util.files import Json
 
@@ -81,3 +84,8 @@ def difference(old: object, new: object, *, most: int | None = None) -> list[str
 def _short(value: object) -> str:
     text = "unset" if value is None else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 100 else text[:97] + "..."
+
+
+def as_snippet(tree: Json) -> str:
+    """Write a tree as YAML for a message, indented so that it stands apart from the sentences."""
+    return indent(yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, width=100), "    ").rstrip()

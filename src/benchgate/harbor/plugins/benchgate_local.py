@@ -31,6 +31,7 @@ while read -r n; do
   { setsid -w bash /.in/$n >/.out/$n.stdout 2>/.out/$n.stderr </dev/null; echo "$n $?"; } &
 done
 """
+_AGENT = "/opt/benchgate-agent"
 _ENV = {"HOME": "/root", "LANG": "C.UTF-8"}
 
 
@@ -84,6 +85,8 @@ class LocalEnvironment(BaseEnvironment):
             argv += bubblewrap.options()
             names = f"localhost {socket.gethostname()} {needed.hostname or ''}"
             (self._folder / "root/etc/hosts").write_text(f"127.0.0.1 {names}\n")
+        if agent := os.environ.get("BENCHGATE_AGENT_FOLDER"):
+            argv += ["--ro-bind", agent, _AGENT, "--setenv", "PATH", f"{_AGENT}/bin:{bubblewrap.PATH}"]
         with tempfile.TemporaryFile() as info:
             self._shell = await asyncio.create_subprocess_exec(
                 shutil.which("bwrap") or "bwrap",
@@ -97,6 +100,8 @@ class LocalEnvironment(BaseEnvironment):
             await self._must(f"mkdir -p {shlex.quote(self._workdir)}")
             info.seek(0)
             pid = json.load(info)["child-pid"]
+        if any(self.environment_dir.glob("*")):  # as Harbor does for an image that it has not built
+            await self.upload_dir(self.environment_dir, self._workdir)
         if needed.hostname and not self._shares_network:
             port = needed.port or (443 if needed.scheme == "https" else 80)
             self._forwarder = await forward(pid, needed.hostname, port)
