@@ -35,7 +35,7 @@ def sweep(spec: str) -> str:
     with schedules.reporting_failure(path):
         plan = gated.inspect(partial(plans.for_run, path))
     with schedules.alone(path, plan):
-        folder = flow_runs.open_run(path, plan)
+        folder = flow_runs.open_run(path, plan, is_sweep=True)
     resolve = partial(plans.for_run, path, dry_run=False)
     with prefect_gate.passed(
         folder, plan, resolve, until=due, in_advance=partial(standing.debit, folder)

@@ -1,9 +1,9 @@
 """What `benchgate serve` registers: the block types, a work pool, and a deployment for each flow."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from prefect import Flow, get_client
@@ -15,11 +15,12 @@ from prefect.workers.process import ProcessWorker
 
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import blocks
+from benchgate.runs.named_spec import NamedSpec
 
 POOL = "benchgate"
 
 
-def register(flows: Mapping[str, Flow[..., Any]], sweeps: list[Path], cron: str | None) -> None:
+def register(flows: Mapping[str, Flow[..., Any]], sweeps: list[NamedSpec], cron: str | None) -> None:
     """Deploy each flow under its name, and each sweep spec. A schedule is active only with `cron`."""
     try:
         schedules = (
@@ -30,7 +31,10 @@ def register(flows: Mapping[str, Flow[..., Any]], sweeps: list[Path], cron: str 
     for kind in blocks.KINDS.values():
         kind.register_type_and_schema()
     wanted = [(name, flow, None) for name, flow in flows.items()]
-    named = [(re.sub(r"[^\w-]+", "-", spec.stem), flows["sweep"], spec) for spec in sweeps]
+    named = [(re.sub(r"[^\w-]+", "-", spec.name), flows["sweep"], spec.path) for spec in sweeps]
+    for name, times in Counter(name for name, _, _ in named).items():
+        if times > 1:
+            raise BadInput(f"--sweep: {times} specs are called `{name}`. Give each a `name` of its own.")
     with get_client(sync_client=True) as client:
         with suppress(ObjectAlreadyExists):
             client.create_work_pool(

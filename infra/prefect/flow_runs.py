@@ -1,5 +1,6 @@
 """Tie the current Prefect flow run to its run folder, and link to it."""
 
+import json
 import socket
 import time
 from contextlib import suppress
@@ -10,9 +11,9 @@ from prefect import get_client, runtime
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
-from benchgate import __version__
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import hooks, server
+from benchgate.operations import specs
 from benchgate.runs import registry
 from benchgate.runs.approval import is_claimed, was_paused
 from benchgate.runs.folder import Run
@@ -21,6 +22,7 @@ from benchgate.util import files
 from benchgate.util.userfiles import read_text
 
 HANDOVER_SECONDS = 90
+_FOLDER_KEY = "benchgate-run-folder"
 
 
 def ui_link(page: str) -> str:
@@ -43,45 +45,67 @@ def name_flow_run(run: Run) -> None:
             client.set_flow_run_name(runtime.flow_run.id, run.id)
 
 
-def refuse_if_asked_elsewhere(folder: Path) -> None:
-    """Refuse a worker that cannot see the run.
+def remember_folder(run: Run) -> None:
+    """Note on a deployed flow run where its run is, for whichever worker starts it again."""
+    if runtime.deployment.id and not _remembered_folder():
+        with get_client(sync_client=True) as client:
+            client.create_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, json.dumps(str(run.folder)))
 
-    A flow run that has already asked, and finds no trace of it, is on a worker with another disk.
+
+def _remembered_folder() -> Path | None:
+    if not runtime.deployment.id:
+        return None
+    with get_client(sync_client=True) as client:
+        inputs = client.filter_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, limit=1, exclude_keys=set())
+    return Path(json.loads(inputs[0].value)) if inputs else None
+
+
+def earlier_run(output: Path | None = None) -> Run | None:
+    """Return the run that this flow run had before it was suspended or retried.
+
+    A worker that cannot see that run is refused, since a new one would be paid for again.
     """
-    context = FlowRunContext.get()
-    if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
-        raise BadInput(
-            f"This worker ({socket.gethostname()}) cannot see the run's folder "
-            f"under {folder}. Every worker must have that folder at the same path."
-        )
+    if folder := _remembered_folder():
+        if not Run(folder).exists:
+            raise _out_of_sight(folder.parent)
+        return Run(folder)
+    runs = registry.under(output) if output else []
+    return next((run for run in runs if run.recorded().get("flow_run") == runtime.flow_run.id), None)
 
 
-def open_run(spec: Path, plan: Plan) -> Run:
-    """Make the run's folder. A suspended or retried flow run finds its own again."""
-    flow_run = runtime.flow_run.id
-    run = next(
-        (run for run in registry.under(plan.output) if run.recorded().get("flow_run") == flow_run), None
+def _out_of_sight(output: Path) -> BadInput:
+    return BadInput(
+        f"This worker ({socket.gethostname()}) cannot see the run's folder "
+        f"under {output}. Every worker must have that folder at the same path."
     )
+
+
+def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
+    """Make the run's folder. A suspended or retried flow run finds its own again."""
+    run = earlier_run(plan.output)
     if not run:
-        refuse_if_asked_elsewhere(plan.output)
+        context = FlowRunContext.get()
+        if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
+            raise _out_of_sight(plan.output)  # it has asked already
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
-        run.update(
-            state="waiting", version=__version__, spec=str(spec), flow_run=flow_run, created_at=files.now()
-        )
+        run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
     if not run.approvals.exists():
-        files.write_text(run.spec, read_text(spec))
+        files.write_text(run.spec, read_text(path))
     run.register()
     return run
 
 
 def paused_run() -> Run | None:
     """Return the run that this flow run had when it was suspended, if Resume has started it again."""
+    run = earlier_run()
+    if not run:
+        return None
     flow_run = runtime.flow_run.id
-    for run in registry.known() if runtime.deployment.id else ():
-        deadline = time.monotonic() + HANDOVER_SECONDS
-        while is_claimed(run, flow_run) and run.is_owned() and time.monotonic() < deadline:
-            run.stop_request.touch()  # Resume came before the first process had stopped
-            time.sleep(0.2)
-        if was_paused(run, flow_run):
-            return run
-    return None
+    deadline = time.monotonic() + HANDOVER_SECONDS
+    while is_claimed(run, flow_run) and run.is_owned() and time.monotonic() < deadline:
+        run.stop_request.touch()  # Resume came before the first process had stopped
+        time.sleep(0.2)
+    if not was_paused(run, flow_run):
+        return None
+    run.register()
+    return run

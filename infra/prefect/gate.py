@@ -22,8 +22,8 @@ from pydantic import Field, ValidationError
 
 from benchgate.errors import BenchgateError, NotApproved
 from benchgate.infra.prefect import announce, hooks, server
-from benchgate.infra.prefect.flow_runs import name_flow_run, run_link, ui_link
-from benchgate.runs import approval, plan_view
+from benchgate.infra.prefect.flow_runs import name_flow_run, remember_folder, run_link, ui_link
+from benchgate.runs import approval, plan_view, registry
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
@@ -60,7 +60,10 @@ def passed(
     """
     hooks.current().on_run(run)
     name_flow_run(run)
+    remember_folder(run)
     approval.refuse_if_claimed(run, runtime.flow_run.id)
+    if plan.action == "resume":
+        registry.refuse_copy(run)
     with run.owned():
         if (waiting := run.question()) and waiting["flow_run"] != runtime.flow_run.id:
             raise NotApproved(f"Run {run.id} is waiting for another answer. `benchgate reject` ends that.")

@@ -5,17 +5,17 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from filelock import FileLock
 from prefect import get_client, runtime
 from prefect.client.schemas import filters
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import FlowRunContext
 
-from benchgate import __version__
 from benchgate.errors import BadInput, BenchgateError, Skipped
 from benchgate.infra.prefect import announce, flow_runs, hooks
-from benchgate.runs import registry
+from benchgate.operations import specs
+from benchgate.runs import records, registry
 from benchgate.runs.folder import STATES, Run, RunState
+from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.runs.plan import Plan
 from benchgate.util import files, secrets
 from benchgate.util.userfiles import read_yaml
@@ -60,33 +60,27 @@ def next_due() -> datetime | None:
 
 
 @contextmanager
-def reporting_failure(spec: Path) -> Iterator[None]:
+def reporting_failure(path: Path) -> Iterator[None]:
     """If planning fails inside this block with nobody at a terminal, record a failed run and announce it."""
     try:
         yield
     except Exception as error:
         if hooks.is_unattended():
-            _report_failure(spec, error)
+            _report_failure(path, error)
         raise
 
 
-def _report_failure(spec: Path, error: Exception) -> None:
+def _report_failure(path: Path, error: Exception) -> None:
     known = isinstance(error, BenchgateError)
     code = error.exit_code if isinstance(error, BenchgateError) else 1
     reason = secrets.redact(str(error) if known else f"Unexpected {type(error).__name__}: {error}")
-    output, block = _output_and_block(spec)
-    flow_run, fallback = runtime.flow_run.id, files.home() / "unplanned"
-    earlier = (run for run in registry.known() if run.recorded().get("flow_run") == flow_run)
-    run = next(earlier, None) or Run((output or fallback) / registry.new_id())
+    fallback = files.home() / "unplanned"
+    spec, block = _spec_and_block(path, fallback)
+    run = flow_runs.earlier_run(spec.output) or Run(spec.output / registry.new_id())
     if run.approvals.exists():  # a retry of a run that has its own ending
         return
-    state: RunState = {
-        "state": STATES[code],
-        "exit_code": code,
-        "reason": f"It could not be planned. {reason}",
-    }
-    if not run.exists:
-        state |= {"version": __version__, "spec": str(spec), "flow_run": flow_run, "created_at": files.now()}
+    state: RunState = {} if run.exists else registry.first_state(spec, runtime.flow_run.id)
+    state |= {"state": STATES[code], "exit_code": code, "reason": f"It could not be planned. {reason}"}
     for folder in (run.folder, fallback / run.id):  # the output folder may be the very problem
         with suppress(OSError):
             Run(folder).update(**state)
@@ -95,34 +89,34 @@ def _report_failure(spec: Path, error: Exception) -> None:
             break
     flow_runs.name_flow_run(run)
     announce.send(
-        block, run, "could not be planned", f"{spec}: {reason}\nNothing was spent.", flow_runs.run_link()
+        block, run, "could not be planned", f"{path}: {reason}\nNothing was spent.", flow_runs.run_link()
     )
 
 
-def _output_and_block(spec: Path) -> tuple[Path | None, str | None]:
-    """Return a spec's `output` and `notify`, even if the rest of it is wrong.
+def _spec_and_block(path: Path, fallback: Path) -> tuple[NamedSpec, str | None]:
+    """Return a spec's name, `output` and `notify`, even if the rest of it is wrong.
 
     For one that is gone or is not YAML, they are those of its last run that had a plan.
     """
     with suppress(BadInput):
-        if spec.is_file():
-            data = read_yaml(spec).data
-            output, block = Path(str(data.get("output") or "runs")).expanduser(), data.get("notify")
-            return (spec.parent / output).resolve(), str(block).strip() if block else None
+        if path.is_file():
+            block = read_yaml(path).data.get("notify")
+            return specs.named(path), str(block).strip() if block else None
     for run in reversed(registry.known()):
-        if run.recorded().get("spec") == str(spec) and run.plan.exists():
-            return run.folder.parent, announce.block_of(Plan.read(run.plan))
-    return None, None
+        spec = registry.spec_of(run)
+        if spec.path.resolve() == path.resolve() and run.plan.exists():
+            return spec, announce.block_of(Plan.read(run.plan))
+    return NamedSpec(default_name(path), fallback, path), None
 
 
 @contextmanager
-def alone(spec: Path, plan: Plan) -> Iterator[None]:
+def alone(path: Path, plan: Plan) -> Iterator[None]:
     """Open a run inside this block, unless another of the same spec is waiting or running."""
-    plan.output.mkdir(parents=True, exist_ok=True)
-    with FileLock(plan.output / f".sweep-{files.digest(str(spec))[:16]}.lock"):
-        for run in registry.under(plan.output):
+    spec = specs.named(path)
+    with records.locked(spec, "sweep"):
+        for run in registry.runs_of(spec):
             state = run.state()
-            if state.get("spec") != str(spec) or state.get("flow_run") == runtime.flow_run.id:
+            if state.get("flow_run") == runtime.flow_run.id:
                 continue
             opening = (
                 run.recorded()["state"] == "waiting"

@@ -6,10 +6,11 @@ from contextlib import contextmanager, suppress
 from prefect import runtime
 from prefect.exceptions import Pause
 
+from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.infra.aws import planning
 from benchgate.infra.prefect import progress
-from benchgate.lifecycle import finish_run
+from benchgate.lifecycle import finish_run, monthly_budget, standing
 from benchgate.operations import sources
 from benchgate.runs.approval import Approval, end_for_pause
 from benchgate.session.execution import Execution
@@ -31,6 +32,9 @@ def supervised(approval: Approval) -> Iterator[Execution]:
             if execution.failure and run.recorded()["state"] == "running":
                 with suppress(OSError):
                     run.record_ending(execution.stop_signal.urgent or execution.failure)
+            with suppress(OSError, BadInput):  # the run then goes on counting at its ceiling
+                standing.book(run)
+                monthly_budget.book(run)
     if execution.failure:
         raise execution.failure
 

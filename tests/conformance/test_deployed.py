@@ -1,5 +1,6 @@
 """Deployed runs on a real server and worker: the UI, the schedule, and each way to pay twice."""
 
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -237,6 +238,36 @@ def test_resume_straight_after_pause_starts_no_second_harbor(served, bench):
     question = second_question(served, bench, id)
     assert question["plan"]["action"] == "resume"
     assert (len(bench.provider.trial_requests), len(approval.history(bench.last))) == (1, 1)
+
+
+def paused_sweep(served, bench):
+    """Start a sweep under a standing approval, pause it, and leave no trace of it in the worker's home."""
+    bench.spec(ONE_TASK)
+    limits = ("--runs", 3, "--total", 10, "--until", "2999-01-01")
+    assert command(served, "approve", "--standing", bench.path, bench.plan().digest, *limits).code == 0
+    bench.provider.hold_after(0)
+    id = served.create("sweep", {"spec": str(bench.path)})
+    until(lambda: bench.provider.trial_requests, 300)
+    served.set_state(id, "PAUSED", name="Suspended", state_details={"pause_reschedule": True})
+    until(lambda: not bench.last.is_owned())
+    (served.home / "runs" / f"{bench.last.id}.json").unlink()
+    return id
+
+
+def test_a_paused_sweep_asks_for_the_rest_on_a_worker_with_another_home(served, bench):
+    id = paused_sweep(served, bench)
+    served.call(f"/flow_runs/{id}/resume", {})
+    assert second_question(served, bench, id)["plan"]["action"] == "resume"
+    assert len(bench.provider.trial_requests) == 1
+    assert command(served, "standing", bench.path, "--json").json["standing"][0]["runs_left"] == 2
+
+
+def test_a_paused_sweep_whose_folder_is_gone_does_not_start_over(served, bench):
+    id = paused_sweep(served, bench)
+    shutil.rmtree(bench.last.folder)
+    served.call(f"/flow_runs/{id}/resume", {})
+    assert "cannot see the run's folder" in served.wait(id, "Failed")["message"]
+    assert (len(bench.provider.trial_requests), registry.under(bench.output)) == (1, [])
 
 
 def test_a_cancel_in_the_ui_leaves_trials_resumable_and_starts_no_further_cell(served, bench):

@@ -7,6 +7,7 @@ from datetime import date
 
 from benchgate.infra import plans
 from benchgate.lifecycle import standing
+from benchgate.operations import specs
 from benchgate.runs import registry
 from support.bench import ROOT
 
@@ -30,6 +31,8 @@ def test_a_sweep_carries_a_matrix_and_top50s_flow_refuses_it_before_asking(prefe
     assert "This is a matrix run, and the flow is Top50's" in ending("top50.run", spec)
     assert not registry.under(plan.output)
 
-    standing.grant(plan, runs=1, total=plan.budget.ceiling, until=date.max, approver="someone")
+    standing.grant(
+        specs.named(spec), plan, runs=1, total=plan.budget.ceiling, until=date.max, approver="someone"
+    )
     assert ending("harbor.sweep", spec).startswith("Completed")
     assert [run.state()["state"] for run in registry.under(plan.output)] == ["completed"]

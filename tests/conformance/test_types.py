@@ -7,7 +7,8 @@ import sys
 from support.bench import ROOT
 
 EDITS = {
-    "lifecycle/standing.py": ("AwsTerms.of(plan).most", "plan.notes.aws_most_usd", "aws_most_usd"),
+    "lifecycle/standing.py": ("    total: int\n", "    in_all: int\n", '"total"'),
+    "lifecycle/monthly_budget.py": ("plan.budget.ceiling", "plan.notes.most_usd", "most_usd"),
     "meter/account.py": ('kind="released", cost=0', 'kind="relased", cost=0', "relased"),
     "matrix/workload.py": ("clean_up_after_crash=", "tidy=", "tidy"),
     "benchmark/planning.py": ("*, dry_run: bool", "*, check: bool", "Planner"),
@@ -16,7 +17,7 @@ EDITS = {
 }
 
 
-def test_six_breaking_edits_each_fail_mypy(tmp_path):
+def test_each_breaking_edit_fails_mypy(tmp_path):
     package = shutil.copytree(ROOT / "src/benchgate", tmp_path / "src/benchgate")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     if (ROOT / ".mypy_cache").is_dir():

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from benchgate.lifecycle import schedule
+from benchgate.operations import specs
 from benchgate.simulator.tasks import TASKS
 from support.bench import cli
 from support.hooks import listening
@@ -55,11 +56,11 @@ def test_a_change_in_the_provider_brings_exactly_one_notification(bench, provide
 def test_serve_announces_once_a_night_that_was_missed_while_it_was_down(bench, tmp_path):
     home, sweep = tmp_path / "home", ("--sweep", bench.spec(notify="team"), "--cron", "0 2 1 1 *")
     long_ago = datetime.now(UTC) - timedelta(days=400)
-    schedule.write(bench.path, bench.output, schedule.Schedule(cron=sweep[-1], since=long_ago))
+    schedule.write(specs.named(bench.path), schedule.Schedule(cron=sweep[-1], since=long_ago))
     with listening() as hook:
         env = {"BENCHGATE_HOME": str(home), "PREFECT_API_URL": "", "HOOK": hook.url}
         assert cli("block", "set", "notify", "team", "url=env:HOOK", env=env).code == 0
         with serving(home, options=sweep, HOOK=hook.url):
-            until(lambda: schedule.read(bench.path, bench.output).told)
+            until(lambda: schedule.read(specs.named(bench.path)).told)
     (message,) = hook.heard
     assert "no run has begun since one was due at" in message["text"]

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from benchgate.infra.prefect import server
 from benchgate.lifecycle import standing
+from benchgate.operations import specs
 from benchgate.runs import approval, registry
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
@@ -36,7 +37,14 @@ def test_two_workers_run_queued_sweeps_each_exactly_once(tmp_path, provider, war
     for n, bench in enumerate(benches):
         bench.harbor = warm_harbor
         bench.spec(TASKS[n : n + 1], notify="custom-webhook/team")
-        standing.grant(bench.plan(), runs=5, total=10_000_000, until=date.max, approver="the test")
+        standing.grant(
+            specs.named(bench.path),
+            bench.plan(),
+            runs=5,
+            total=10_000_000,
+            until=date.max,
+            approver="the test",
+        )
 
     with postgres.running() as database:
         url = database.replace("postgresql:", "postgresql+asyncpg:")

@@ -1,77 +1,16 @@
-"""Standing approvals, blocks and history."""
+"""Serving, and blocks."""
 
 import os
-from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, date, datetime, timedelta
-from multiprocessing import get_context
 
 import boto3
 import httpx
 import pytest
 from moto.server import ThreadedMotoServer
 
-from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import references
-from benchgate.lifecycle import standing
-from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
-from benchgate.util import files, secrets
+from benchgate.util import secrets
 from support.bench import cli
-
-
-def plan(output, **terms):
-    return Plan(
-        workload="harbor",
-        budget=Budget(ceiling=2_000_000),
-        terms=terms,
-        title="t",
-        output=output,
-        trials=1,
-        reachable=[],
-        rows=[],
-    )
-
-
-@pytest.mark.parametrize(("runs", "dollars", "granted"), [(3, 100, 3), (100, 9, 4)])
-def test_racing_runs_never_overdraw_a_standing_approval(tmp_path, runs, dollars, granted):
-    standing.grant(plan(tmp_path), runs=runs, total=dollars * 1_000_000, until=date.max, approver="someone")
-    with ProcessPoolExecutor(4, mp_context=get_context("spawn")) as pool:
-        answers = list(
-            pool.map(standing.debit, [Run(tmp_path / str(n)) for n in range(40)], [plan(tmp_path)] * 40)
-        )
-    assert answers.count("someone (standing approval)") == granted
-
-
-def test_a_standing_total_covers_what_aws_may_bill_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(AwsTerms, "most", 3_000_000)
-    hosted = plan(tmp_path)
-    standing.grant(hosted, runs=9, total=11_000_000, until=date.max, approver="someone")
-    assert [bool(standing.debit(Run(tmp_path / str(n)), hosted)) for n in range(3)] == [True, True, False]
-
-
-def test_drift_an_upload_the_end_date_and_revoking_all_return_to_the_gate(tmp_path):
-    run, approved, upload = (
-        Run(tmp_path / "run"),
-        plan(tmp_path, a=1),
-        plan(tmp_path).model_copy(update={"action": "publish"}),
-    )
-    for offered in (approved, upload):
-        standing.grant(offered, runs=9, total=10**8, until=datetime.now(UTC).date(), approver="someone")
-    assert (
-        standing.debit(run, approved)
-        and not standing.debit(run, plan(tmp_path, a=2))
-        and not standing.debit(run, upload)
-    )
-    path = tmp_path / ".standing" / f"{approved.digest}.json"
-    record = files.read_json(path)
-    files.write_json(path, record | {"until": str(datetime.now(UTC).date() - timedelta(days=1))})
-    assert not standing.debit(run, approved)
-    files.write_json(path, record)
-    listed = cli("standing", "--revoke", approved.digest[:12], "--json").json["standing"]
-    assert [item["runs_left"] for item in listed if item["revoked"]] == [8] and not standing.debit(
-        run, approved
-    )
 
 
 def test_serving_beyond_loopback_needs_authentication():

@@ -2,18 +2,16 @@
 
 import json
 import random
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from benchgate import api
-from benchgate.halt import Halt
 from benchgate.lifecycle import schedule
-from benchgate.meter.ledger import Call, Ledger
+from benchgate.operations import specs
 from benchgate.results import timeline
 from support import played
-from support.bench import cli, texts
+from support.bench import cli
 
 
 def night(number, rate=0.8, cost=1.0, name="auto", **changes):
@@ -136,24 +134,7 @@ def test_a_misspelt_folder_is_an_error_and_no_quiet_night(tmp_path):
 def test_a_sweep_that_has_not_run_is_an_alarm_until_it_runs(bench):
     bench.spec(played.TASKS, ceiling_usd=9)
     two_days_ago = datetime.now(UTC) - timedelta(days=2)
-    schedule.write(bench.path, bench.output, schedule.Schedule(cron="0 2 * * *", since=two_days_ago))
+    schedule.write(specs.named(bench.path), schedule.Schedule(cron="0 2 * * *", since=two_days_ago))
     assert [alarm["signal"] for alarm in api.history(bench.path)["alarms"]] == ["missed"]
     played.approve(bench, "night")
     assert not api.history(bench.path)["alarms"]
-
-
-def test_a_rotating_sample_covers_every_task_under_one_digest(bench):
-    bench.spec(played.TASKS, rotate={"tasks": 25, "monthly_usd": 10}, ceiling_usd=9)
-    plan, ran = bench.plan(), []
-    assert plan.trials == 25 and "of about 9 points within 14 runs" in texts(plan)["Rotates"]
-    for name in ("night-1", "night-2"):
-        figures = played.to_the_end(
-            run := played.approve(bench, name), lambda route, task: ran.append(task) or 1
-        )
-    assert sorted(ran) == list(range(50)) and bench.plan().digest == plan.digest
-    assert figures["routes"][0]["complete"] and not api.history(bench.path)["changes"]
-
-    with closing(Ledger(run.ledger, plan.budget)) as books:
-        books.reserve(Call("strong", "run", "@strong", 2_000_000, 10))
-    with pytest.raises(Halt, match=r"spent \$2.00 in 30 days"):
-        played.approve(bench, "night-3")

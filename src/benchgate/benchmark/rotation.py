@@ -3,22 +3,21 @@
 import math
 import random
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 from benchgate.benchmark.events import Sampled
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.halt import Halt
-from benchgate.meter import ledger
+from benchgate.lifecycle import monthly_budget
 from benchgate.results import alarms
 from benchgate.results.estimates import Range
-from benchgate.runs import registry
+from benchgate.runs import records, registry
 from benchgate.runs.approval import Approval
+from benchgate.runs.folder import Run
 from benchgate.runs.plan import Row
 from benchgate.util import money
 from benchgate.util.markup import count
 
-MONTH = 30
+MONTH = monthly_budget.DAYS
 TRIALS_SIMULATED, DROPS_FOUND = 89, {14: 5, 3: 10}
 """With this many trials a run, `make verdicts` finds drops of these points within these runs, four times in
 five.
@@ -40,33 +39,32 @@ def sampled(terms: HarborTerms, turn: int) -> list[Job]:
     return jobs
 
 
+class Turns(records.Record):
+    KIND = "rotation"
+
+    by_run: dict[str, int] = {}
+
+
 def begin(granted: Approval) -> None:
-    """Check the month's budget, and record the run's sample if it has none yet."""
-    run, terms = granted.run, HarborTerms.of(granted.plan)
+    """Charge the month's budget, and record the run's sample if it has none yet."""
+    run = granted.run
+    terms = HarborTerms.of(granted.plan)
     if not terms.rotate:
         return
-    others = [
-        other
-        for other in registry.by_spec(run.folder.parent)[run.recorded().get("spec", "")]
-        if other.id != run.id
-    ]
     if terms.rotate.monthly_usd:
-        start = (datetime.now(UTC) - timedelta(days=MONTH)).isoformat()
-        spent = sum(
-            ledger.Totals.of(ledger.read(o.ledger)).committed
-            for o in others
-            if o.recorded().get("created_at", "") >= start
-        )
-        if spent + granted.plan.budget.ceiling > (most := money.micro(terms.rotate.monthly_usd)):
-            raise Halt(
-                "ceiling",
-                f"This spec has spent {money.show(spent)} in {MONTH} days, so this run's ceiling would "
-                f"pass `rotate.monthly_usd` of {money.show(most)}.",
-            )
+        monthly_budget.charge(granted, money.micro(terms.rotate.monthly_usd))
     if not run.events.of(Sampled):
-        turn = sum(bool(other.events.of(Sampled)) for other in others)
+        turn = _take_turn(run)
         text = f"It ran turn {turn + 1} of a rotating sample, so its scores are not the benchmark's."
         run.events.append(Sampled(text=text, jobs=sampled(terms, turn)))
+
+
+def _take_turn(run: Run) -> int:
+    with records.updating(registry.spec_of(run), Turns) as turns:
+        if not turns.by_run:  # the spec may have rotated before it had this record
+            earlier = [other for other in registry.with_siblings(run) if other.events.of(Sampled)]
+            turns.by_run = {other.id: turn for turn, other in enumerate(earlier)}
+        return turns.by_run.setdefault(run.id, len(turns.by_run))
 
 
 def rows(terms: HarborTerms, dollars: Range | None) -> Iterator[Row]:

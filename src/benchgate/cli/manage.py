@@ -195,6 +195,7 @@ def _stand(
 ) -> None:
     from benchgate.infra import plans
     from benchgate.lifecycle import standing
+    from benchgate.operations import specs
     from benchgate.util import money
 
     trusting.confirm(spec, trusted=False)
@@ -202,7 +203,7 @@ def _stand(
     if not plan.answers_to(digest):
         raise NotApproved(f"That is not the digest of this plan. Read it again: benchgate plan {spec}")
     granted = standing.grant(
-        plan, runs=runs, total=money.micro(dollars), until=until.date(), approver=approver
+        specs.named(spec), plan, runs=runs, total=money.micro(dollars), until=until.date(), approver=approver
     )
     if as_json:
         output.emit(granted)

@@ -59,7 +59,7 @@ def serve(
         os.environ[trust.VARIABLE] = "1"
     for spec in sweep or []:
         trusting.confirm(spec, trusted=trust_commands)
-    swept = {spec.absolute(): specs.load(spec) for spec in sweep or []}
+    notify_by_spec = {specs.named(path): specs.load(path).notify for path in sweep or []}
     if running := server.served():
         raise BadInput(f"`benchgate serve` is already running at {running['ui_url']}.")
 
@@ -78,7 +78,7 @@ def serve(
         from benchgate.flows import catalog
         from benchgate.infra.prefect import deployments, missed_sweeps
 
-        deployments.register(catalog.DEPLOYED, list(swept), cron)
+        deployments.register(catalog.DEPLOYED, list(notify_by_spec), cron)
         # The worker stands in for this shell, so it keeps the variables that specs refer to.
         command = [
             sys.executable,
@@ -104,11 +104,11 @@ def serve(
         stack.callback(record.unlink, missing_ok=True)
         output.result(f"{ui_url}/v2/runs")
         output.say("Serving. Ctrl-C stops the server and the worker.")
-        for path, loaded in swept.items():
-            schedule.remember(path, loaded.output, cron)
+        for swept in notify_by_spec:
+            schedule.remember(swept, cron)
         while not stop_signal.halt:
-            for path, loaded in swept.items():
-                missed_sweeps.check(path, loaded.output, loaded.notify)
+            for swept, notify in notify_by_spec.items():
+                missed_sweeps.check(swept, notify)
             if (
                 not worker.wait_until(lambda: stop_signal.halt, missed_sweeps.EVERY_SECONDS)
                 and worker.poll() is not None
@@ -212,25 +212,43 @@ def delete_block(kind: Kind, name: str) -> None:
 
 
 def standing(
+    source: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[SPEC]",
+            help="A spec or an output folder. By default, ./runs and the folders that you have used.",
+        ),
+    ] = None,
     revoke: Annotated[str | None, typer.Option(metavar="DIGEST", help="Revoke this one.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List standing approvals, or revoke one.
 
-    Example: benchgate standing --revoke 5d41402abc4b
+    Example: benchgate standing nightly.yaml --revoke 5d41402abc4b
     """
     from benchgate.lifecycle import standing as approvals
+    from benchgate.util.markup import count
     from benchgate.util.money import show_usd
 
+    folders = [_output_folder(source)] if source else approvals.usual_outputs()
     if revoke:
-        approvals.revoke(revoke)
-    granted = approvals.listed()
+        approvals.revoke(folders, revoke)
+    granted = approvals.listed(folders)
     if as_json:
         output.emit({"standing": granted})
         return
     for item in granted:
-        state = "revoked" if item["revoked"] else "active" if item["active"] else "ended"
         output.result(
-            f"{item['digest'][:12]}  {state:<7}  {item['runs_left']} runs and "
-            f"{show_usd(item['usd_left'])} left, until {item['until']}  {item['title']}"
+            f"{item['digest'][:12]}  {item['status']:<7}  {count(item['runs_left'], 'run')} and "
+            f"{show_usd(item['usd_left'])} left, until {item['until']}  {item['name']}: {item['title']}"
         )
+    if not source:
+        output.say("For those that others have granted, name a spec or its output folder.")
+    elif not granted:
+        output.say(f"{folders[0]} holds no standing approval.")
+
+
+def _output_folder(source: Path) -> Path:
+    from benchgate.operations import specs
+
+    return source.resolve() if source.is_dir() else specs.named(source).output

@@ -11,12 +11,22 @@ from benchgate.runs import approval
 from benchgate.runs.folder import Run, State
 from benchgate.runs.plan import Plan
 from benchgate.util import files, money
+from benchgate.util.logs import log
 
 
 def last_spending_plan(run: Run) -> Plan | None:
     """Return the plan of the run's last approval to spend, if it has had one."""
-    plans = [record["plan"] for record in approval.history(run) if record["plan"]["action"] != "publish"]
-    return Plan.model_validate(plans[-1]) if plans else None
+    approvals = approval.spending_history(run)
+    return Plan.model_validate(approvals[-1]["plan"]) if approvals else None
+
+
+def most_spent(run: Run) -> int:
+    """Return the micro-dollars that a run counts for in a limit: its ceiling, if its spend is unknown."""
+    plan = approval.latest_plan(run)
+    if not spend_is_unseen(plan):
+        with suppress(BadInput):
+            return ledger.Totals.of(ledger.read(run.ledger)).committed
+    return max(record["plan"]["budget"]["ceiling"] or 0 for record in approval.history(run))
 
 
 class Status(ledger.Spend):
@@ -35,7 +45,11 @@ def spend_so_far(run: Run) -> ledger.Spend:
     with suppress(BadInput, KeyError):
         if (kept := files.read_json(path))["stamp"] == stamp:
             return cast(ledger.Spend, kept["spend"])
-    spend = ledger.Totals.of(ledger.read(run.ledger)).as_json()
+    try:
+        spend = ledger.Totals.of(ledger.read(run.ledger)).as_json()
+    except BadInput as error:
+        log.warning(f"The spend of run {run.id} is unknown. {error}")
+        return ledger.UNSEEN
     with suppress(OSError):
         if run.recorded()["state"] not in ("waiting", "running") and run.ledger.exists():
             files.write_json(path, {"stamp": stamp, "spend": spend})

@@ -1,117 +1,199 @@
-"""Standing approvals: one exact digest, for a bounded number of runs, dollars and days."""
+"""Standing approvals: one exact digest of one spec, for a bounded number of runs, dollars and days."""
 
+from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import Literal, TypedDict
 
-from filelock import FileLock
+from pydantic import BaseModel
 
 from benchgate.aws.terms import AwsTerms
 from benchgate.errors import BadInput
-from benchgate.meter import ledger
-from benchgate.router.terms import spend_is_unseen
-from benchgate.runs import approval
+from benchgate.lifecycle import run_status
+from benchgate.runs import approval, records, registry
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
+from benchgate.runs.named_spec import NamedSpec
+from benchgate.runs.plan import CODE_LENGTH, Plan
 from benchgate.util import files, money
-from benchgate.util.files import Json
+from benchgate.util.logs import log
+
+type Status = Literal["active", "revoked", "ended", "moved"]
 
 
-def _path(plan: Plan) -> Path:
-    """Beside the runs, so that every worker that can run the plan sees the same one."""
-    return plan.output / ".standing" / f"{plan.digest}.json"
+class Debit(BaseModel):
+    """What one run takes from a standing total, in micro-dollars."""
+
+    calls: int
+    """Its ceiling until it has completed, and then what it spent."""
+    machines: int
+    """The most that AWS can bill. It is outside the ceiling, but not outside a standing total."""
 
 
-def _machines(plan: Plan) -> int:
-    """Return the most that AWS can bill for a run.
+class Standing(BaseModel):
+    title: str
+    runs: int
+    total: int
+    until: date
+    approver: str
+    granted_in: Path
+    """It spends only in this output folder. A moved or copied record would escape being revoked."""
+    revoked: bool = False
+    debits: dict[str, Debit] = {}
+    """By run id."""
 
-    It is outside the ceiling, but not outside a standing total.
-    """
-    return AwsTerms.of(plan).most
+    @property
+    def runs_left(self) -> int:
+        return self.runs - len(self.debits)
+
+    @property
+    def money_left(self) -> int:
+        return self.total - sum(debit.calls + debit.machines for debit in self.debits.values())
+
+    def status(self, output: Path) -> Status:
+        if self.revoked:
+            return "revoked"
+        if output.resolve() != self.granted_in:
+            return "moved"
+        if self.runs_left <= 0 or self.until < datetime.now(UTC).date():
+            return "ended"
+        return "active"
 
 
-def grant(plan: Plan, *, runs: int, total: int, until: date, approver: str) -> Json:
+class Grants(records.Record):
+    KIND = "standing"
+
+    by_digest: dict[str, Standing] = {}
+
+
+class Listed(TypedDict):
+    digest: str
+    name: str
+    output: str
+    title: str
+    until: str
+    approver: str
+    status: Status
+    active: bool
+    revoked: bool
+    runs_left: int
+    usd_left: float | None
+
+
+def grant(spec: NamedSpec, plan: Plan, *, runs: int, total: int, until: date, approver: str) -> Listed:
     if until < datetime.now(UTC).date():
         raise BadInput(f"--until {until} is in the past.")
-    if total < (most := plan.budget.ceiling + _machines(plan)):
+    one_run = _debit_for(plan)
+    most = one_run.calls + one_run.machines
+    if total < most:
         raise BadInput(
             f"{money.show(total)} in all does not cover one "
-            f"run's ceiling{' and machines' if _machines(plan) else ''} of {money.show(most)}."
+            f"run's ceiling{' and machines' if one_run.machines else ''} of {money.show(most)}."
         )
-    record = {
-        "digest": plan.digest,
-        "title": plan.title,
-        "runs": runs,
-        "total": total,
-        "until": until.isoformat(),
-        "approver": approver,
-        "revoked": False,
-        "debits": [],
-    }
-    (path := _path(plan)).parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        files.write_json(path, record)
-    files.write_json(files.home() / "standing" / f"{files.digest(str(path))[:24]}.json", {"path": str(path)})
-    return _described(record)
+    granted = Standing(
+        title=plan.title,
+        runs=runs,
+        total=total,
+        until=until,
+        approver=approver,
+        granted_in=spec.output.resolve(),
+    )
+    _remember(spec.output)
+    with records.updating(spec, Grants) as grants:
+        grants.by_digest[plan.digest] = granted
+    return _described(spec, plan.digest, granted)
+
+
+def _debit_for(plan: Plan) -> Debit:
+    return Debit(calls=plan.budget.ceiling, machines=AwsTerms.of(plan).most)
 
 
 def debit(run: Run, plan: Plan) -> str | None:
-    """Debit one run and its whole ceiling. Return the approver, or None if a person must be asked."""
-    if plan.action != "run" or not (path := _path(plan)).exists():
-        return None
-    with FileLock(f"{path}.lock"):
-        record = files.read_json(path)
-        left = _described(record)
-        if not left["active"] or _used(record) + plan.budget.ceiling + _machines(plan) > record["total"]:
-            return None
-        record["debits"].append(
-            {"run": str(run.folder), "ceiling": plan.budget.ceiling, "machines": _machines(plan)}
-        )
-        files.write_json(path, record)
-    return f"{record['approver']} (standing approval)"
+    """Debit one run and its whole ceiling. Return the approver, or None if a person must be asked.
 
-
-def _used(record: Json) -> int:
-    """Add up what a standing approval has used.
-
-    A run counts at its ceiling until it has completed, and then at what it spent.
+    Only a run's first approval can be a standing one.
     """
-
-    def cost(entry: Json) -> int:
-        run = Run(Path(entry["run"]))
-        if (
-            not run.exists
-            or run.state()["state"] != "completed"
-            or spend_is_unseen(approval.latest_plan(run))
-        ):
-            return int(entry["ceiling"])
-        return ledger.Totals.of(ledger.read(run.ledger)).committed
-
-    return sum(cost(entry) + int(entry.get("machines", 0)) for entry in record["debits"])
-
-
-def _described(record: Json) -> Json:
-    runs_left = record["runs"] - len(record["debits"])
-    in_time = datetime.now(UTC).date().isoformat() <= record["until"]
-    shown = {key: record[key] for key in ("digest", "title", "until", "approver", "revoked")}
-    return shown | {
-        "runs_left": runs_left,
-        "usd_left": money.usd(record["total"] - _used(record)),
-        "active": in_time and runs_left > 0 and not record["revoked"],
-    }
+    if plan.action != "run" or approval.history(run):
+        return None
+    spec = registry.spec_of(run)
+    with records.updating(spec, Grants) as grants:
+        granted = grants.by_digest.get(plan.digest)
+        if not granted:
+            return None
+        granted.debits.pop(run.id, None)  # it was debited, and died before it could spend
+        status = granted.status(spec.output)
+        wanted = _debit_for(plan)
+        if status != "active" or wanted.calls + wanted.machines > granted.money_left:
+            log.warning(
+                f"The standing approval does not cover this run: it is {status}, "
+                f"with {money.show(granted.money_left)} left."
+            )
+            return None
+        granted.debits[run.id] = wanted
+    return f"{granted.approver} (standing approval)"
 
 
-def _known() -> list[Path]:
-    paths = (Path(files.read_json(entry)["path"]) for entry in sorted(files.home().glob("standing/*.json")))
-    return [path for path in paths if path.exists()]
+def book(run: Run) -> None:
+    """Replace a completed run's debit by what it spent."""
+    first = approval.history(run)[0]
+    if not first["in_advance"] or run.recorded()["state"] != "completed":
+        return
+    with records.updating(registry.spec_of(run), Grants) as grants:
+        granted = grants.by_digest.get(first["digest"])
+        if granted and first["run_id"] in granted.debits:
+            granted.debits[first["run_id"]].calls = run_status.most_spent(run)
 
 
-def listed() -> list[Json]:
-    return [_described(files.read_json(path)) for path in _known()]
+def _described(spec: NamedSpec, digest: str, granted: Standing) -> Listed:
+    status = granted.status(spec.output)
+    return Listed(
+        digest=digest,
+        name=spec.name,
+        output=str(spec.output),
+        title=granted.title,
+        until=granted.until.isoformat(),
+        approver=granted.approver,
+        status=status,
+        active=status == "active",
+        revoked=granted.revoked,
+        runs_left=granted.runs_left,
+        usd_left=money.usd(granted.money_left),
+    )
 
 
-def revoke(digest: str) -> None:
-    if len(digest) < 6 or not (paths := [path for path in _known() if path.name.startswith(digest.lower())]):
-        raise BadInput(f"No standing approval has the digest {digest}. `benchgate standing` lists them.")
-    for path in paths:
-        with FileLock(f"{path}.lock"):
-            files.write_json(path, files.read_json(path) | {"revoked": True})
+def _remember(output: Path) -> None:
+    files.write_json(
+        files.home() / "outputs" / f"{files.digest(str(output))[:24]}.json", {"folder": str(output)}
+    )
+
+
+def usual_outputs() -> list[Path]:
+    """Return where to look when nobody says: `./runs`, and wherever this user has granted or run anything."""
+    granted = [
+        Path(files.read_json(entry)["folder"]) for entry in sorted(files.home().glob("outputs/*.json"))
+    ]
+    ran = [run.folder.parent for run in registry.known()]
+    return list(dict.fromkeys(output.resolve() for output in (Path("runs"), *granted, *ran)))
+
+
+def _each(outputs: Iterable[Path]) -> Iterator[tuple[NamedSpec, str, Standing]]:
+    for output in outputs:
+        for spec in records.specs_with(output, Grants):
+            for digest, granted in records.read(spec, Grants).by_digest.items():
+                yield spec, digest, granted
+
+
+def listed(outputs: Iterable[Path]) -> list[Listed]:
+    return [_described(spec, digest, granted) for spec, digest, granted in _each(outputs)]
+
+
+def revoke(outputs: Iterable[Path], code: str) -> None:
+    """Revoke each approval whose digest starts with `code`."""
+    found = [(spec, digest) for spec, digest, _ in _each(outputs) if digest.startswith(code.lower())]
+    if len(code) < CODE_LENGTH or not found:
+        raise BadInput(
+            f"No standing approval with the digest {code} was found, so nothing was revoked. "
+            "Name its spec or its output folder: benchgate standing SPEC"
+        )
+    for spec, digest in found:
+        with records.updating(spec, Grants) as grants:
+            grants.by_digest[digest].revoked = True

@@ -33,8 +33,8 @@ def rows(run: str, report: Report, news: list[tuple[str, str, str]]) -> list[His
 def of(run: Run, study: Study, report: Report, collect: Collect) -> list[HistoryRow]:
     """Return this run's rows, after those of the earlier runs of its spec."""
     own = run.recorded()
-    same = registry.by_spec(run.folder.parent).get(own.get("spec", ""), [])
-    earlier = same[: next((n for n, other in enumerate(same) if other.id == run.id), 0)]
+    same = registry.with_siblings(run)
+    earlier = same[: same.index(run)]
     seen = [one for other in earlier for one in observations.of_run(other, collect)]
     seen += observations.of_study(study, run.id, own.get("created_at"))
     news = timeline.news(timeline.of(seen, accepted(run.folder.parent)), run.id) if earlier else []

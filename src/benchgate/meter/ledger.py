@@ -15,6 +15,8 @@ from typing import Literal, Self, TypedDict, Unpack
 
 from benchgate.errors import BadInput, BenchgateError, GuardStop
 from benchgate.meter.pricing import Usage
+from benchgate.runs.events import Invocation, Smoke
+from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget
 from benchgate.util import files, money
 from benchgate.util.files import Json
@@ -173,6 +175,7 @@ def read(path: Path) -> list[Call]:
     calls: dict[str, Call] = {}
     pending: dict[str, tuple[int, Json]] = {}  # most are settled at once, and need not become calls
 
+    least = _fewest_lines(path)  # first, since the ledger may be growing
     order, number = [], 0
     try:
         for number, row in files.read_lines(path):
@@ -191,11 +194,32 @@ def read(path: Path) -> list[Call]:
                 )
             elif event != "budget":
                 raise ValueError(event)
+        if number < least:
+            raise BadInput(
+                f"{path} is missing or cut short, so what the run has spent is unknown. "
+                "Restore the file from a copy, or start a new run."
+            )
         for number, row in pending.values():  # noqa: B007
             calls[row["id"]] = _checked(Call(**row))
     except (KeyError, TypeError, ValueError):
         raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
     return [calls[id] for id in order]
+
+
+def _fewest_lines(path: Path) -> int:
+    """Return how long a run's ledger must be, by the rest of the run's record.
+
+    Releases up to 0.3.1 did not count its lines, but opened it before any smoke or harness.
+    """
+    run = Run(path.parent)
+    if path != run.ledger or not run.exists:
+        return 0
+    return run.recorded().get("ledger_lines") or int(bool(run.events.of(Smoke, Invocation)))
+
+
+def count_lines(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(line.endswith(b"\n") for line in file)
 
 
 def _call(pending: Json, settled: Json) -> Call:
@@ -217,6 +241,8 @@ class Ledger:
         self.path, self.budget = path, budget
         self._lock = threading.Condition(threading.Lock())
         self._unconfirmed: dict[str, tuple[float, int]] = {}
+        if not path.exists():
+            read(path)  # refuses one that was lost, before an empty file can take its place
         try:
             self._log = AppendLog(path, exclusive=True)
         except BlockingIOError:

@@ -14,6 +14,7 @@ from benchgate.results.observations import Observation
 from benchgate.results.outcomes import RouteResults
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
+from benchgate.runs.named_spec import NamedSpec
 from benchgate.util import files
 
 PAGE = "history.html"
@@ -48,26 +49,28 @@ def _series(names: list[str], *, accept: bool) -> list[_Series]:
         raise BadInput("Give a spec, a folder of runs, or results in their order.")
     path = Path(names[0]).expanduser().absolute()
     if len(names) == 1 and path.suffix in (".yaml", ".yml", ".json") and path.is_file():
-        output = specs.load(path).output
-        return [_of_spec(str(path), output, registry.by_spec(output).get(str(path), []), accept=accept)]
+        specs.load(path)
+        spec = specs.named(path)
+        return [_of_spec(spec, registry.runs_of(spec), accept=accept)]
     if len(names) == 1 and not path.exists() and not any(run.id == names[0] for run in registry.known()):
         raise BadInput(f"{path} does not exist. Name a spec, a folder of runs, or results in their order.")
     is_empty = path.is_dir() and not (path.suffix or any(path.glob("*/")) or any(path.glob("*.json*")))
     if len(names) == 1 and ((by_spec := registry.by_spec(path)) or is_empty):
-        return [_of_spec(spec, path, runs, accept=accept) for spec, runs in by_spec.items()]
+        return [_of_spec(registry.spec_of(runs[-1]), runs, accept=accept) for runs in by_spec.values()]
     if accept:
         raise BadInput("--accept needs a spec or a folder of runs, where it can be remembered.")
     return [_in_order(names)]
 
 
-def _of_spec(spec: str, output: Path, runs: list[Run], *, accept: bool) -> _Series:
+def _of_spec(spec: NamedSpec, runs: list[Run], *, accept: bool) -> _Series:
+    output = spec.output
     seen = [one for run in runs for one in observations.of_run(run, sources.of_run)]
     if accept:
         for last in {own[-1]["run"] for own in timeline.by_route(seen).values()}:
             trend.accept(Run(output / last))
     made = timeline.of(seen, trend.accepted(output))
-    made["alarms"] += filter(None, [schedule.missed(Path(spec), output)])
-    return _Series(Path(spec).name, seen, [row for run in runs for row in history.rows(run)], made)
+    made["alarms"] += filter(None, [schedule.missed(spec)])
+    return _Series(spec.name, seen, [row for run in runs for row in history.rows(run)], made)
 
 
 def _in_order(names: list[str]) -> _Series:

@@ -1,18 +1,20 @@
 """Read the spec of any workload, or give one message that lists all that is missing or wrong."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from benchgate import workloads
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.errors import BadInput, Problems, Unresolved, suggest
-from benchgate.spec.common import Common
+from benchgate.runs.named_spec import NamedSpec, default_name
+from benchgate.spec.common import Common, Name
 from benchgate.spec.fields import as_word
 from benchgate.spec.validation import explain, literal_secrets
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
-from benchgate.util.userfiles import read_yaml
+from benchgate.util.userfiles import as_text, read_yaml
 
 
 def load(path: Path, *, base: Path | None = None) -> Common:
@@ -43,6 +45,25 @@ def load(path: Path, *, base: Path | None = None) -> Common:
         hint = " (`benchgate init` can write a spec)" if model is HarborSpec else ""
         raise Unresolved(list(dict.fromkeys(problems)), f"{path} is not ready{hint}:")
     return spec
+
+
+def named(path: Path) -> NamedSpec:
+    """Read what a spec is called and where its runs go, even if the rest of it is wrong."""
+    path = path.expanduser().absolute()
+    data = read_yaml(path).data
+    output = Path(str(as_text(data.get("output")) or "runs")).expanduser()
+    return NamedSpec(
+        name=_name(data.get("name")) or default_name(path),
+        output=(path.parent / output).resolve(),
+        path=path,
+        reference=_name(data.get("reference")),
+    )
+
+
+def _name(value: object) -> str | None:
+    with suppress(ValidationError):
+        return TypeAdapter[str](Name).validate_python(value)
+    return None
 
 
 def model_of(workload: str) -> type[Common]:

@@ -37,7 +37,7 @@ def claim(
         if first_use_only:
             refuse_if_spent(plan)
     try:
-        record |= {"approver_claimed": approver, "in_advance": in_advance}
+        record |= {"number": len(history(run)), "approver_claimed": approver, "in_advance": in_advance}
         files.write_json(_file(run, flow_run), {**record, "plan": plan.as_json()}, exclusive=True)
     except FileExistsError:
         refuse_if_claimed(run, flow_run)
@@ -65,6 +65,8 @@ class Record(TypedDict):
     run_id: str
     flow_run: str
     at: str
+    number: int
+    """How many approvals the run had before this one. It gives their order, which a clock cannot."""
     approver_claimed: str
     in_advance: bool
     """Whether it was given before this run asked, as a standing approval is."""
@@ -73,18 +75,33 @@ class Record(TypedDict):
 
 def history(run: Run) -> list[Record]:
     """Read the approvals that this run has had, oldest first."""
-    records = [files.read_json(path) for path in run.approvals.glob("*.json")]
-    for record in records:  # releases up to 0.2.0 marked a standing approval by these words alone
+    records = sorted(map(files.read_json, run.approvals.glob("*.json")), key=lambda record: record["at"])
+    for position, record in enumerate(records):
+        # Releases up to 0.2.0 marked a standing approval by these words alone.
         record.setdefault("in_advance", record["approver_claimed"].endswith("(standing approval)"))
-    return sorted(cast(list[Record], records), key=lambda record: record["at"])
+        record.setdefault("number", _number_by_its_plan(record["plan"], position))
+    return sorted(cast(list[Record], records), key=lambda record: record["number"])
+
+
+def _number_by_its_plan(plan: PlanJson, position: int) -> int:
+    """Number an approval of a release up to 0.3.1. Only that of an upload has to go by the clock."""
+    if resume := plan["terms"].get("resume"):
+        return int(resume["approvals"])
+    return 0 if plan["action"] == "run" else position
+
+
+def spending_history(run: Run) -> list[Record]:
+    return [record for record in history(run) if record["plan"]["action"] != "publish"]
+
+
+def first_id(run: Run) -> str:
+    """Return the id under which the run was first approved, whatever its folder is called now."""
+    return next((record["run_id"] for record in history(run)), run.id)
 
 
 def latest_plan(run: Run) -> Plan:
     """Return the plan under which the run last spent, with the jobs and budget of its last resume."""
-    plans = [record["plan"] for record in history(run)]
-    plans = [
-        plan for plan in plans if plan["action"] in ("run", "resume")
-    ] or plans  # it may only have uploaded
+    plans = [record["plan"] for record in spending_history(run) or history(run)]  # it may only have uploaded
     if not plans:
         raise BadInput(
             f"Run {run.id} was never approved, so it has done nothing. Start one with `benchgate run`."

@@ -44,6 +44,12 @@ class RunState(TypedDict, total=False):
     """Set for a run that only holds a file to upload, and so has no plan yet."""
     version: str
     spec: str
+    name: str
+    """Its spec's name."""
+    reference: str | None
+    is_sweep: bool
+    ledger_lines: int
+    """How long the ledger was when it was last opened or closed."""
     flow_run: str
     created_at: str
     updated_at: str
@@ -99,9 +105,18 @@ class Run:
     @property
     def exists(self) -> bool:
         """Another program's state.json does not make its folder a run."""
+        return {"format", "state", "updated_at"} <= self._state_in_any_format().keys()
+
+    @property
+    def origin(self) -> str:
+        """What tells this run from every other, and is the same in each copy of its folder."""
+        state = self._state_in_any_format()
+        return f"{state.get('flow_run')} {state.get('created_at') or self.id}"
+
+    def _state_in_any_format(self) -> files.Json:
         with suppress(OSError, ValueError, TypeError):
-            return {"format", "state", "updated_at"} <= set(json.loads(self._state.read_bytes()))
-        return False
+            return dict(json.loads(self._state.read_bytes()))
+        return {}
 
     @property
     def resume_command(self) -> str:

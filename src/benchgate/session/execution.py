@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from benchgate.errors import BenchgateError
 from benchgate.halt import Halt, StopSignal
-from benchgate.meter.ledger import Ledger
+from benchgate.meter.ledger import Ledger, count_lines
 from benchgate.router.launch import Upstream
 from benchgate.router.terms import Routers
 from benchgate.runs.approval import Approval
@@ -39,8 +39,16 @@ class Execution:
 
     def open_ledger(self) -> Ledger:
         self._ledger = Ledger(self.run.ledger, self.approval.plan.budget)
+        self.resources.callback(self._note_ledger_length)
         self.resources.callback(self._ledger.close)
+        self._note_ledger_length()
         return self._ledger
+
+    def _note_ledger_length(self) -> None:
+        """Let a reader tell a ledger that was lost or cut short from one that has fewer calls."""
+        if self.run.exists:
+            noted = self.run.recorded().get("ledger_lines", 0)
+            self.run.update(ledger_lines=max(count_lines(self.run.ledger), noted))
 
     @property
     def spent(self) -> int:

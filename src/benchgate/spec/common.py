@@ -22,6 +22,9 @@ class Limits(Section):
     tokens: Count
 
 
+Name = Annotated[Text, Field(pattern=r"^\w[\w .-]*$", max_length=60)]
+
+
 class Common(Section):
     """What the spec of every workload has."""
 
@@ -29,6 +32,10 @@ class Common(Section):
     """The keys that have no default, each with a hint for whoever left it out."""
 
     workload: Annotated[str, Word]
+    name: Name | None = None
+    """What the spec's history, limits and rotation belong to. By default, the file's name less its suffix."""
+    reference: Name | None = None
+    """The id of a run under `output` that the watch starts from, such as the one that justified shipping."""
     prices: dict[str, Price] = {}
     limits: Limits | None = None
     output: LocalPath = Field(default=Path("runs"), validate_default=True)
