@@ -11,13 +11,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from measure import BENCHGATE, Row, in_turns, scaled, timed
+from measure import BENCHGATE, Row, Timing, in_turns, scaled, timed
 from steps import trajectory
 
 from benchgate.lifecycle import finish_run
 from benchgate.meter.ledger import Call, Ledger
 from benchgate.meter.pricing import Usage
 from benchgate.operations import sources
+from benchgate.results import observations
 from benchgate.router import evidence, records
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -36,6 +37,11 @@ for path in (*run.glob("jobs/*/*/result.json"), *run.glob("jobs/*/*/agent/trajec
 for path in (run / "ledger.jsonl", run / "router/records.jsonl"):
     for line in path.open("rb"):
         json.loads(line)
+"""
+PARSE_NIGHTS = """
+import json, pathlib, sys
+for path in pathlib.Path(sys.argv[1]).glob("*/report/*.json"):
+    json.loads(path.read_bytes())
 """
 
 
@@ -72,6 +78,7 @@ def finished_run(folder: Path, count: int, attempts: int = ATTEMPTS, calls: int 
             for number, task in enumerate(chosen * attempts):
                 (trial := run.jobs / job / f"{task.name}__{number:07}").joinpath("agent").mkdir(parents=True)
                 result |= {"task_name": task.name, "trial_name": trial.name}
+                result["task_checksum"] = files.digest(task.name)
                 result["verifier_result"]["rewards"]["reward"] = float(draw.random() < 0.7)
                 (trial / "result.json").write_text(json.dumps(result, indent=4))
                 (trial / "agent/trajectory.json").hardlink_to(steps)
@@ -145,22 +152,50 @@ def rows(folder: Path) -> Iterator[Row]:
     yield _ratio("`explain` of one task of a large run", 2, big.seconds, small.seconds, "of a usual run")
 
 
-def history(folder: Path) -> Iterator[Row]:
-    night = finished_run(folder / "night", scaled(89), attempts=1)
+def _year_of(night: Run) -> None:
+    """Put 364 more nights beside this one, each with its own luck and a fault in a hundred trials."""
+    draw = random.Random(2)
+    report = (night.report / "report.json").read_text()
+    routes = observations.of_run(night, sources.of_run)
     for number in range(364):
         copy = Run(night.folder.with_name(f"night-{number:03}"))
-        for name in ("report.json", "observations.json"):
-            files.write_text(
-                copy.report / name, (night.report / name).read_text().replace('"night"', f'"{copy.id}"')
-            )
-        copy.update(**night.recorded() | {"created_at": files.now()})
-    year, one = in_turns(
-        partial(timed, [BENCHGATE, "history", night.folder.parent, "--json", "--output", folder]),
-        partial(timed, [BENCHGATE, "report", Path(shutil.copytree(night.folder, folder / "alone/night"))]),
+        copy.update(**night.recorded() | {"created_at": files.now(), "flow_run": copy.id})
+        files.write_text(copy.report / "report.json", report.replace('"night"', f'"{copy.id}"'))
+        for route in routes:
+            route["faults"] = draw.binomialvariate(route["trials"], 0.01)
+            for task in route["tasks"].values():
+                task["scores"] = [float(draw.random() < 0.7)]
+                task["costs"] = [draw.lognormvariate(0, 0.4)]
+        files.write_lines(copy.report / observations.FILE, [{"routes": routes}])
+
+
+def history(folder: Path) -> Iterator[Row]:
+    def year(night: Run) -> Timing:
+        timing = timed([BENCHGATE, "history", night.folder.parent, "--json", "--output", folder])
+        assert len(json.loads(timing.output)["history"]) == 2 * 365
+        return timing
+
+    usual = finished_run(folder / "night", scaled(89), attempts=1)
+    alone = Path(shutil.copytree(usual.folder, folder / "alone/night"))
+    _year_of(usual)
+    ours, one = in_turns(partial(year, usual), partial(timed, [BENCHGATE, "report", alone]), times=3)
+    yield _ratio("`history` of 365 nights, with its page", 2, ours.seconds, one.seconds, "`report` of one")
+
+    (folder / "large").mkdir()
+    large = finished_run(folder / "large/night", scaled(1000), attempts=1, calls=1)
+    _year_of(large)
+    ours, parse = in_turns(
+        partial(year, large),
+        partial(timed, [sys.executable, "-c", PARSE_NIGHTS, large.folder.parent]),
         times=3,
     )
-    assert len(json.loads(year.output)["history"]) == 2 * 365
-    yield _ratio("`history` of 365 nights, with its page", 2, year.seconds, one.seconds, "`report` of one")
+    yield Row(
+        "`history` of 1,000 tasks over 365 nights",
+        "under 300 MB",
+        f"{ours.peak_mb:.0f} MB, {ours.seconds:.1f} s",
+        f"parsing its files {parse.seconds:.1f} s",
+        ours.peak_mb < 300,
+    )
 
 
 def poll(folder: Path) -> Iterator[Row]:

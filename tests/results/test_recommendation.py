@@ -12,6 +12,7 @@ from benchgate.operations import sources
 from benchgate.report import history_page
 from benchgate.results import observations, summary, what_if
 from benchgate.results.outcomes import Cost, Outcome, Request, RouteResults, Stage, Study
+from benchgate.results.route_runs import Packer
 from benchgate.spec.prices import Price
 
 RATES = {
@@ -185,5 +186,5 @@ def test_a_month_of_a_repeated_route_is_priced_without_the_cache_of_other_attemp
 
 def test_the_history_charts_the_saving_that_a_repeated_run_reported(repeated):
     seen = observations.of_study(Study("", list(repeated)), "night", None)
-    saving, low, high = history_page.saving_of(*seen)
+    saving, low, high = history_page.saving_of(*map(Packer().pack, seen))
     assert saving == pytest.approx(0.5) and low <= saving <= high

@@ -20,7 +20,7 @@ from benchgate.util.markup import count
 MONTH = monthly_budget.DAYS
 TRIALS_SIMULATED, DROPS_FOUND = 89, {14: 5, 3: 10}
 """With this many trials a run, `make verdicts` finds drops of these points within these runs, four times in
-five.
+five. More trials are not promised to find smaller ones, since whole runs wander too.
 """
 
 
@@ -72,7 +72,7 @@ def rows(terms: HarborTerms, dollars: Range | None) -> Iterator[Row]:
         return
     cell = terms.cells[0]
     size, tasks = min(terms.rotate.tasks, len(cell.benchmark.tasks)), len(cell.benchmark.tasks)
-    scale = math.sqrt(TRIALS_SIMULATED / (size * cell.attempts))
+    scale = math.sqrt(max(TRIALS_SIMULATED / (size * cell.attempts), 1))
     drops = ", and ".join(
         f"of about {min(points * scale, 100):.0f} points within {runs} runs"
         for runs, points in DROPS_FOUND.items()

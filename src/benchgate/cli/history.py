@@ -16,7 +16,7 @@ def history(
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE...]",
-            help="A spec or a folder of runs; or runs, Harbor jobs or reward tables, oldest first.",
+            help="A spec, or a folder of runs or jobs; or runs, jobs or reward tables, oldest first.",
         ),
     ] = None,
     folder: Annotated[
@@ -45,10 +45,8 @@ def history(
         for table in (tables.over_time(made["history"][-ROWS_SHOWN:]), history_page.events(made)):
             if table.rows:
                 output.show(render.table(table))
-        if made["history"]:
-            output.say(
-                f"The charts are in {made['page']}" if made["page"] else "--output DIR writes the charts."
-            )
-        else:
-            output.say(f"{(names or ['runs'])[0]} has no reported runs.")
+        if made["page"]:
+            output.say(f"The charts are in {made['page']}")
+        elif made["history"]:
+            output.say("--output DIR writes the charts.")
     raise typer.Exit(1 if fail_on_alarm and made["alarms"] else 0)

@@ -1,17 +1,16 @@
 """Read runs over time: those of a spec or a folder, or any results in the order given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchgate.errors import BadInput
 from benchgate.lifecycle import schedule, trend
-from benchgate.operations import sources, specs
+from benchgate.operations import sources, specs, successive_results
 from benchgate.report import history_page
-from benchgate.results import history, observations, summary, timeline
+from benchgate.results import history, stopped_runs, timeline
 from benchgate.results.figures import HistoryRow
 from benchgate.results.history_figures import History, Timeline
-from benchgate.results.observations import Observation
-from benchgate.results.outcomes import RouteResults
+from benchgate.results.route_runs import RouteRun
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.runs.named_spec import NamedSpec
@@ -23,15 +22,19 @@ PAGE = "history.html"
 @dataclass
 class _Series:
     title: str
-    seen: list[Observation]
+    seen: list[RouteRun]
     rows: list[HistoryRow]
     timeline: Timeline
 
 
 def read(names: list[str], *, page_folder: Path | None = None, accept: bool = False) -> History:
     """Read the history. With `accept`, what is alarming at the last run becomes the usual level."""
-    every, page = _series(names, accept=accept), None
-    if page_folder and any(one.seen for one in every):
+    every = _series(names, accept=accept)
+    if not any(one.timeline["alarms"] or timeline.by_route(one.seen) for one in every):
+        nothing = stopped_runs.alarm(every[0].title, "", "no run has measured anything to watch")
+        every[0].timeline["alarms"].append(nothing)
+    page = None
+    if page_folder:
         page = page_folder.expanduser().absolute() / PAGE
         files.write_text(page, history_page.render([(one.title, one.seen, one.timeline) for one in every]))
     return History(
@@ -48,61 +51,44 @@ def _series(names: list[str], *, accept: bool) -> list[_Series]:
     if not names:
         raise BadInput("Give a spec, a folder of runs, or results in their order.")
     path = Path(names[0]).expanduser().absolute()
-    if len(names) == 1 and path.suffix in (".yaml", ".yml", ".json") and path.is_file():
+    if len(names) == 1 and (series := _stored_series(path, accept=accept)):
+        return series
+    if len(names) == 1 and not path.exists() and not any(run.id == names[0] for run in registry.known()):
+        raise BadInput(f"{path} does not exist. Name a spec, a folder of runs, or results in their order.")
+    if accept:
+        raise BadInput("--accept needs a spec or a folder of runs, where it can be remembered.")
+    return [_of_results(successive_results.read(names))]
+
+
+def _stored_series(path: Path, *, accept: bool) -> list[_Series]:
+    """Read a spec or a folder of runs. For anything else, return nothing."""
+    if path.suffix in (".yaml", ".yml", ".json") and path.is_file():
         specs.load(path)
         spec = specs.named(path)
         return [_of_spec(spec, registry.runs_of(spec), accept=accept)]
-    if len(names) == 1 and not path.exists() and not any(run.id == names[0] for run in registry.known()):
-        raise BadInput(f"{path} does not exist. Name a spec, a folder of runs, or results in their order.")
-    is_empty = path.is_dir() and not (path.suffix or any(path.glob("*/")) or any(path.glob("*.json*")))
-    if len(names) == 1 and ((by_spec := registry.by_spec(path)) or is_empty):
-        return [_of_spec(registry.spec_of(runs[-1]), runs, accept=accept) for runs in by_spec.values()]
-    if accept:
-        raise BadInput("--accept needs a spec or a folder of runs, where it can be remembered.")
-    return [_in_order(names)]
+    if path.is_dir() and all(item.name.startswith(".") for item in path.iterdir()):
+        return [_Series(path.name, [], [], timeline.build([]))]
+    return [
+        _of_spec(replace(registry.spec_of(runs[-1]), name=name), runs, accept=accept)
+        for name, runs in registry.by_spec(path).items()
+    ]
 
 
 def _of_spec(spec: NamedSpec, runs: list[Run], *, accept: bool) -> _Series:
-    output = spec.output
-    seen = [one for run in runs for one in observations.of_run(run, sources.of_run)]
-    if accept:
-        for last in {own[-1]["run"] for own in timeline.by_route(seen).values()}:
-            trend.accept(Run(output / last))
-    made = timeline.of(seen, trend.accepted(output))
-    made["alarms"] += filter(None, [schedule.missed(spec)])
-    return _Series(spec.name, seen, [row for run in runs for row in history.rows(run)], made)
+    watched = trend.read(spec, runs, sources.of_run, accept=accept)
+    if missed := schedule.missed(spec):
+        watched.timeline["alarms"].append(missed)
+    return _Series(
+        spec.name, watched.seen, [row for run in runs for row in history.rows(run)], watched.timeline
+    )
 
 
-def _in_order(names: list[str]) -> _Series:
-    """Read results that each hold one route as runs of the same route, whatever they call it."""
-    studies, labels = [sources.read(name) for name in names], [Path(name).resolve().name for name in names]
-    labels = labels if len(set(labels)) == len(labels) else names
-    if len({Path(name).resolve() for name in names}) < len(names):
-        raise BadInput("A source is given twice, which would count its trials as new evidence.")
-    is_one_route = all(len(study.arms) == 1 for study in studies)
-    own_names = {study.arms[0].name for study in studies}
-    for arm in (arm for study in studies for arm in study.arms):
-        arm.setup = arm.setup or _setup(arm)
-        if is_one_route:
-            arm.name, arm.group = min(own_names) if len(own_names) == 1 else "route", ""
-    seen = [
-        one
-        for study, label in zip(studies, labels, strict=True)
-        for one in observations.of_study(study, label, None)
-    ]
-    made = timeline.of(seen)
-    rows = [
-        row
-        for study, label in zip(studies, labels, strict=True)
-        for row in trend.rows(label, summary.summarize(study), timeline.news(made, label))
-    ]
-    return _Series(f"{labels[0]} to {labels[-1]}", seen, rows, made)
-
-
-def _setup(arm: RouteResults) -> dict[str, str]:
-    """Digest what results from elsewhere show of their setup. Their tasks are held each against itself."""
-    return {
-        "config": files.digest(arm.entry),
-        "agent": files.digest(arm.settings),
-        "tasks": files.digest(arm.versions),
-    }
+def _of_results(results: list[successive_results.Result]) -> _Series:
+    title = f"{results[0].label} to {results[-1].label}"
+    seen = [route for result in results for route in result.routes]
+    made = timeline.build(seen)
+    endings = [stopped_runs.RunEnding(one.label, stopped_runs.problem_with(one.routes)) for one in results]
+    timeline.add_alarms(made, list(stopped_runs.find_alarms(title, endings)))
+    for result in results:
+        trend.add_news(result.rows, timeline.news(made, result.label))
+    return _Series(title, seen, [row for result in results for row in result.rows], made)

@@ -11,8 +11,8 @@ from benchgate.report.render import templates
 from benchgate.report.svg import LEFT, RIGHT
 from benchgate.results import stats, timeline
 from benchgate.results.history_figures import Signal, Timeline
-from benchgate.results.observations import Observation
 from benchgate.results.outcomes import Table
+from benchgate.results.route_runs import Amounts, Floats, RouteRun, in_both, task_means
 from benchgate.util.markup import count
 
 type _Point = tuple[float, float, float]
@@ -23,14 +23,14 @@ type _Lines = dict[str, dict[str, _Point]]
 _RED, _TOP, _BOTTOM, _MOST_DOTS = "#d1495b", 14, 218, 60
 
 
-def render(series: list[tuple[str, list[Observation], Timeline]]) -> str:
+def render(series: list[tuple[str, list[RouteRun], Timeline]]) -> str:
     sections = [
         {
             "title": title + (f": {group}" if group else ""),
-            "charts": dict(_charts([one for one in seen if one["group"] == group], made)),
+            "charts": dict(_charts([one for one in seen if one.group == group], made)),
         }
         for title, seen, made in series
-        for group in dict.fromkeys(one["group"] for one in seen)
+        for group in dict.fromkeys(one.group for one in seen)
     ]
     timelines = [made for _, _, made in series]
     alarms = [alarm for made in timelines for alarm in made["alarms"]]
@@ -40,7 +40,7 @@ def render(series: list[tuple[str, list[Observation], Timeline]]) -> str:
         .render(
             opening=" ".join(f"{alarm['route']}, {alarm['text']}." for alarm in alarms) or "No alarm.",
             has_alarms=bool(alarms),
-            simulated=any(one["simulated"] for _, seen, _ in series for one in seen),
+            simulated=any(one.simulated for _, seen, _ in series for one in seen),
             sections=sections,
             tables=[events(made) for made in timelines],
         )
@@ -60,19 +60,19 @@ def events(made: Timeline) -> Table:
     return Table("Alarms, changes and pooled verdicts", ["Route", "State", "What"], rows)
 
 
-def _charts(seen: list[Observation], made: Timeline) -> Iterator[tuple[str, str]]:
+def _charts(seen: list[RouteRun], made: Timeline) -> Iterator[tuple[str, str]]:
     routes = {
-        name: [one for one in runs if one["complete"]] for (_, name), runs in timeline.by_route(seen).items()
+        name: [one for one in runs if one.complete] for (_, name), runs in timeline.by_route(seen).items()
     }
-    baseline = {one["run"]: one for one in next(iter(routes.values()), [])}
+    baseline = {one.run: one for one in next(iter(routes.values()), [])}
 
-    def lines(point: Callable[[Observation], _Point | None]) -> _Lines:
-        return {name: {one["run"]: p for one in runs if (p := point(one))} for name, runs in routes.items()}
+    def lines(point: Callable[[RouteRun], _Point | None]) -> _Lines:
+        return {name: {one.run: p for one in runs if (p := point(one))} for name, runs in routes.items()}
 
-    def saving(one: Observation) -> _Point | None:
-        return saving_of(base, one) if (base := baseline.get(one["run"])) and base is not one else None
+    def saving(one: RouteRun) -> _Point | None:
+        return saving_of(base, one) if (base := baseline.get(one.run)) and base is not one else None
 
-    runs, percent = list(dict.fromkeys(one["run"] for one in seen)), "{:.0%}".format
+    runs, percent = list(dict.fromkeys(one.run for one in seen)), "{:.0%}".format
     kinds: list[tuple[str, _Lines, Callable[[float], str], tuple[Signal, ...]]] = [
         ("Score", lines(_score), percent, ("score", "faults", "classifier")),
         ("Cost of a task", lines(_cost), charts.dollars, ("cost", "cache", "model-mix")),
@@ -80,43 +80,44 @@ def _charts(seen: list[Observation], made: Timeline) -> Iterator[tuple[str, str]
     ]
     for title, own, words, signals in kinds:
         if any(own.values()):
-            yield title, _chart(title, runs, own, words, list(_marks(made, seen[0]["group"], runs, signals)))
+            yield title, _chart(title, runs, own, words, list(_marks(made, seen[0].group, runs, signals)))
 
 
-def _score(run: Observation) -> _Point | None:
-    means = [sum(task["scores"]) / len(task["scores"]) for task in run["tasks"].values()]
+def _means(amounts: Amounts, run: RouteRun) -> Floats:
+    means = task_means([amounts], len(run.task_names))
+    return means[~np.isnan(means)]
+
+
+def _score(run: RouteRun) -> _Point | None:
+    means: list[float] = _means(run.scores, run).tolist()
     return (fmean(means), *stats.score_interval(means)) if means else None
 
 
-def _costs(run: Observation) -> dict[str, float]:
-    return {
-        name: sum(task["costs"]) / len(task["costs"]) for name, task in run["tasks"].items() if task["costs"]
-    }
-
-
-def _around(value: float, residuals: list[float]) -> _Point:
-    half = 1.96 * float(np.std(residuals)) / math.sqrt(max(len(residuals) - 1, 1))
+def _around(value: float, residuals: Floats) -> _Point:
+    half = 1.96 * float(residuals.std()) / math.sqrt(max(len(residuals) - 1, 1))
     return value, value - half, value + half
 
 
-def _cost(run: Observation) -> _Point | None:
-    if not (costs := list(_costs(run).values())):
+def _cost(run: RouteRun) -> _Point | None:
+    costs = _means(run.costs, run)
+    if not len(costs):
         return None
-    mean, low, high = _around(fmean(costs), costs)
+    mean, low, high = _around(float(costs.mean()), costs)
     return mean, max(low, 0), high
 
 
-def saving_of(baseline: Observation, run: Observation) -> _Point | None:
+def saving_of(baseline: RouteRun, run: RouteRun) -> _Point | None:
     """Work out one run's saving. As in its report, what repeated attempts share of a cache adds nothing."""
-    ours, theirs = _costs(baseline), _costs(run)
-    if run.get("repeated"):
-        advantage = max((1 + run["cache_subsidy"]) / (1 + baseline["cache_subsidy"]), 1)
-        theirs = {task: advantage * cost for task, cost in theirs.items()}
-    both = ours.keys() & theirs.keys()
-    if not (total := sum(ours[task] for task in both)):
+    baseline_costs = task_means([baseline.costs], len(run.task_names))
+    costs = task_means([run.costs], len(run.task_names))
+    if run.repeated:
+        costs *= max((1 + run.cache_subsidy) / (1 + baseline.cache_subsidy), 1)
+    tasks = in_both(baseline_costs, costs)
+    total = float(baseline_costs[tasks].sum())
+    if not total:
         return None
-    ratio = sum(theirs[task] for task in both) / total
-    return _around(1 - ratio, [(theirs[task] - ratio * ours[task]) * len(both) / total for task in both])
+    ratio = float(costs[tasks].sum()) / total
+    return _around(1 - ratio, (costs - ratio * baseline_costs)[tasks] * len(tasks) / total)
 
 
 def _marks(

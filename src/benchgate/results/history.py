@@ -22,8 +22,9 @@ def rows(run: Run) -> list[HistoryRow]:
     except BadInput:
         return []
     reused = {(route["group"], route["name"]): route.get("reused") for route in report["routes"]}
+    stored = report.get("history", [])
     return [
-        row | {"reused": reused.get((row["group"], row["name"]))}
-        for row in report.get("history", [])
-        if row["run"] == run.id
+        row | {"run": run.id, "reused": reused.get((row["group"], row["name"]))}
+        for row in stored
+        if row["run"] == stored[-1]["run"]
     ]

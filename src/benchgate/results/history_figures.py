@@ -4,15 +4,16 @@ from typing import Literal, TypedDict
 
 from benchgate.results.figures import HistoryRow, Verdict
 
-type Signal = Literal["score", "cost", "faults", "cache", "model-mix", "classifier", "missed"]
+type Signal = Literal["score", "cost", "faults", "cache", "model-mix", "classifier", "stopped", "missed"]
 
 
 class Alarm(TypedDict):
     route: str
+    """The spec's name, for `stopped` and `missed`."""
     group: str
     signal: Signal
     since: str
-    """The run at which it began; or, for a sweep that is `missed`, the time at which that was due."""
+    """The run at which it began, if there is one. For a sweep that is `missed`, when that was due."""
     raised: str
     ended: str | None
     accepted: bool

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 from benchgate.errors import BadInput
-from benchgate.results import pairs
+from benchgate.results import compare, pairs
 from benchgate.results.outcomes import Collect, Outcome, RouteResults, Study
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
@@ -25,6 +25,7 @@ class TaskSeen(TypedDict):
     costs: list[float]
     """In dollars, where they are known."""
     seconds: list[float]
+    checksum: NotRequired[str | None]
 
 
 class Observation(TypedDict):
@@ -54,6 +55,8 @@ class Observation(TypedDict):
     """What the trials saved by reading each other's cache, as a share of what they cost."""
     repeated: NotRequired[bool]
     """Whether the run repeated its tasks until it was settled."""
+    is_measured: NotRequired[bool]
+    """False if every trial errored, or was decided by a fault."""
 
 
 def of_study(study: Study, run: str, at: str | None) -> list[Observation]:
@@ -88,6 +91,7 @@ def _of_route(arm: RouteResults, study: Study, run: str, at: str | None) -> Obse
         classifier=arm.classifier if fresh else None,
         cache_subsidy=_subsidy_share(fresh),
         repeated=arm.shares_cache,
+        is_measured=not compare.nothing_measured(arm),
     )
 
 
@@ -102,6 +106,7 @@ def _seen(trials: list[Outcome]) -> TaskSeen:
         scores=[outcome.score for outcome in known],
         costs=[o.cost.value / money.MICRO for o in known if o.cost.value is not None],
         seconds=[round(o.seconds, 1) for o in known if o.seconds is not None],
+        checksum=next((outcome.checksum for outcome in known), None),
     )
 
 
@@ -114,7 +119,8 @@ def of_run(run: Run, collect: Collect) -> list[Observation]:
     """Read a reported run's observations, or make them if its release kept none."""
     with suppress(BadInput):
         for _, row in files.read_lines(run.report / FILE):
-            return cast(list[Observation], row["routes"])
+            routes = cast(list[Observation], row["routes"])
+            return [route | {"run": run.id} for route in routes]  # its folder may have been renamed
     if (run.report / "report.json").exists():
         with suppress(BadInput):
             return of_study(collect(run), run.id, run.recorded().get("created_at"))

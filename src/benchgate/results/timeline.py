@@ -2,85 +2,126 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from benchgate.results import alarms, settling, signals, stats
-from benchgate.results.history_figures import Change, Pooled, Timeline
-from benchgate.results.observations import Observation
-from benchgate.results.signals import Runs
+from benchgate.results import alarms, settling, stats
+from benchgate.results.history_figures import Alarm, Change, Pooled, Timeline
+from benchgate.results.route_runs import Amounts, RouteRun, Runs, in_both, task_means
 from benchgate.util.markup import count
 
 TIGHTEST_AT_RUNS = 3
 """Tunes the pooled boundary. It is at its best from about five to thirty times this many runs."""
 
+type _Route = tuple[str, str]
+"""A group and a name."""
 
-def by_route(seen: Runs) -> dict[tuple[str, str], list[Observation]]:
-    """Group the observations that hold new evidence by their cell and route."""
+
+class News(NamedTuple):
+    route: _Route | None
+    """None for what concerns the whole run."""
+    text: str
+
+
+def by_route(seen: Runs) -> dict[_Route, list[RouteRun]]:
+    """Group the route runs that hold new evidence by their group and name."""
     routes = defaultdict(list)
     for one in seen:
-        if one["trials"]:
-            routes[one["group"], one["name"]].append(one)
+        if one.trials:
+            routes[one.group, one.name].append(one)
     return dict(routes)
 
 
-def of(seen: Runs, accepted: Collection[str] = ()) -> Timeline:
-    """Read observations, oldest first."""
+def build(seen: Runs, accepted: alarms.Accepted = (), reference: Runs = ()) -> Timeline:
+    """Read route runs, oldest first. `reference` holds the routes of a run that the watch starts from."""
     timeline = Timeline(alarms=[], past_alarms=[], changes=[], pooled=[])
-    latest: dict[str, list[Runs]] = defaultdict(list)
-    for (group, _), runs in by_route(seen).items():
-        setups = [list(same) for _, same in groupby(runs, key=lambda one: one["setup"])]
+    to_pool: dict[_Route, Runs] = {}
+    for route, runs in by_route(seen).items():
+        setups = [list(same) for _, same in groupby(runs, key=lambda one: one.setup)]
         timeline["changes"] += [_change(before, after[0]) for before, after in pairwise(setups)]
-        for setup, following in zip(setups, [*setups[1:], None], strict=True):
-            for alarm in alarms.of(setup, accepted):
-                alarm["ended"] = alarm["ended"] or (following[0]["run"] if following else None)
-                timeline["past_alarms" if alarm["ended"] else "alarms"].append(alarm)
-        latest[group].append(setups[-1])
-    drifting = {
-        (alarm["group"], alarm["route"]) for alarm in timeline["alarms"] if alarm["signal"] == "score"
-    }
-    for group, (baseline, *others) in latest.items():
+        found = alarms.find_alarms(_with_reference(runs, reference), accepted)
+        add_alarms(timeline, found)
+        to_pool[route] = _to_pool(setups[-1], found)
+    for baseline, *others in _last_routes(seen):
+        tried = [route for route in to_pool if route[0] == baseline[0] and route != baseline]
         for route in others:
-            if not drifting & {(group, baseline[0]["name"]), (group, route[0]["name"])}:
-                timeline["pooled"] += _pooled(baseline, route, len(others))
+            timeline["pooled"] += _pooled(to_pool.get(baseline, []), to_pool.get(route, []), len(tried))
     return timeline
 
 
-def _change(before: Runs, run: Observation) -> Change:
-    """Compare the first run of a new setup with the runs of the old."""
-    what = [
-        part
-        for part in before[-1]["setup"] | run["setup"]
-        if before[-1]["setup"].get(part) != run["setup"].get(part)
+def add_alarms(timeline: Timeline, found: Sequence[Alarm]) -> None:
+    for alarm in found:
+        timeline["past_alarms" if alarm["ended"] else "alarms"].append(alarm)
+
+
+def _with_reference(runs: Runs, reference: Runs) -> Runs:
+    """Put the route's reference before the first run that followed it, as a run of that same setup."""
+    named = [one for one in reference if one.name == runs[0].name]
+    if len(named) > 1:
+        named = [one for one in named if one.group == runs[0].group]
+    for position, run in enumerate(runs):
+        if named and (run.at or "") > (named[0].at or ""):
+            # Its attempts may have read each other's cache, which a night's cannot.
+            costs = Amounts(named[0].costs.tasks, named[0].costs.values * (1 + named[0].cache_subsidy))
+            first = replace(named[0], setup=run.setup, costs=costs, is_reference=True)
+            return [*runs[:position], first, *runs[position:]]
+    return runs
+
+
+def _to_pool(runs: Runs, found: list[Alarm]) -> Runs:
+    """Return the runs since the last accepted change, and none while the score is down."""
+    if any(alarm["signal"] == "score" and not alarm["ended"] for alarm in found):
+        return []
+    accepted = {alarm["ended"] for alarm in found if alarm["accepted"]}
+    start = max((position for position, run in enumerate(runs, 1) if run.run in accepted), default=0)
+    return runs[start:]
+
+
+def _last_routes(seen: Runs) -> list[list[_Route]]:
+    """List the routes of each group as its last run had them, the baseline first."""
+    last_run = {one.group: one.run for one in seen}
+    return [
+        [(group, one.name) for one in seen if (one.group, one.run) == (group, run)]
+        for group, run in last_run.items()
     ]
-    scores, costs = (
-        [signals.task_means(side, amounts) for side in (before, [run])]
-        for amounts in (lambda seen: seen["scores"], lambda seen: seen["costs"])
-    )
-    gaps = [scores[1][task] - scores[0][task] for task in scores[0] if task in scores[1]]
-    paid = [sum(side[task] for task in costs[0] if task in costs[1]) for side in costs]
-    interval, ratio = (
-        list(stats.difference_interval(gaps)) if gaps else None,
-        paid[1] / paid[0] if paid[0] else None,
-    )
+
+
+def _change(before: Runs, run: RouteRun) -> Change:
+    """Compare the first run of a new setup with the runs of the old."""
+    old = before[-1].setup
+    what = [part for part in old | run.setup if old.get(part) != run.setup.get(part)]
+    size = len(run.task_names)
+    gaps = task_means([run.scores], size) - task_means((one.scores for one in before), size)
+    differences: list[float] = gaps[~np.isnan(gaps)].tolist()
+    interval = list(stats.difference_interval(differences)) if differences else None
+    ratio = _cost_ratio(before, run)
     text = f"you changed its {' and '.join(what)}"
     if interval:
-        text += f": {100 * fmean(gaps):+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
+        low, high = interval
+        text += f": {100 * fmean(differences):+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
         text += "" if ratio is None else f", cost {ratio - 1:+.0%}"
     return Change(
-        route=run["name"],
-        group=run["group"],
-        run=run["run"],
+        route=run.name,
+        group=run.group,
+        run=run.run,
         what=what,
-        difference=fmean(gaps) if gaps else None,
+        difference=fmean(differences) if differences else None,
         interval=interval,
         cost_ratio=ratio,
         text=text,
     )
+
+
+def _cost_ratio(before: Runs, run: RouteRun) -> float | None:
+    old = task_means((one.costs for one in before), len(run.task_names))
+    new = task_means([run.costs], len(run.task_names))
+    tasks = in_both(old, new)
+    return float(new[tasks].sum() / old[tasks].sum()) if old[tasks].any() else None
 
 
 def boundary(runs: int, routes: int) -> float:
@@ -102,30 +143,22 @@ def pooled_looks(runs: Sequence[Runs], routes: int) -> Iterator[PooledLook]:
 
     Each trial that a fault decided counts against the route.
     """
-    tasks = {task: n for n, task in enumerate({task: 0 for pair in runs for task in pair[1]["tasks"]})}
-    totals, unknown = np.zeros((3, 2, len(tasks))), 0
+    size = len(runs[0][1].task_names)
+    tasks = np.flatnonzero(sum(pair[1].scores.counts(size) for pair in runs))
+    totals = np.zeros((3, 2, len(tasks)))
+    unknown = 0
     for number, pair in enumerate(runs, 1):
         for side, one in enumerate(pair):
-            unknown += one["unknown"]
-            cells = [
-                (tasks[task], score)
-                for task, seen in one["tasks"].items()
-                if task in tasks
-                for score in seen["scores"]
-            ]
-            columns, scores = np.array(cells).reshape(-1, 2).T
-            totals[:, side] += [
-                np.bincount(columns.astype(int), scores**power, len(tasks)) for power in range(3)
-            ]
-        if tasks and totals[0].all():
-            tally, margin = (
-                settling.Tally(totals[0].astype(int), totals[1], totals[2]),
-                pair[1]["margin_points"] / 100,
-            )
-            estimate, doubt = settling.estimate(tally), unknown / float(totals[0].sum(axis=1).min())
+            unknown += one.unknown
+            totals[:, side] += [one.scores.sums(size, power)[tasks] for power in range(3)]
+        if len(tasks) and totals[0].all():
+            tally = settling.Tally(totals[0].astype(int), totals[1], totals[2])
+            margin = pair[1].margin_points / 100
+            estimate = settling.estimate(tally)
+            doubt = unknown / float(totals[0].sum(axis=1).min())
             loss = boundary(number, routes) * estimate.error - estimate.difference + doubt
             is_shown = loss < margin <= tally.means[0].mean() / 2
-            yield PooledLook(pair[1]["run"], len(tasks), estimate.difference, max(loss, 0), bool(is_shown))
+            yield PooledLook(pair[1].run, len(tasks), estimate.difference, max(loss, 0), bool(is_shown))
 
 
 def _pooled(baseline: Runs, route: Runs, routes: int) -> Iterator[Pooled]:
@@ -133,19 +166,20 @@ def _pooled(baseline: Runs, route: Runs, routes: int) -> Iterator[Pooled]:
 
     A verdict holds at every look at once, so it stands once it is given.
     """
-    ours = {one["run"]: one for one in baseline if one["complete"]}
-    runs = [(ours[one["run"]], one) for one in route if one["complete"] and one["run"] in ours]
+    baseline_by_run = {one.run: one for one in baseline if one.complete}
+    runs = [(baseline_by_run[one.run], one) for one in route if one.complete and one.run in baseline_by_run]
     if len(runs) < 2 or not (looks := list(pooled_looks(runs, routes))):
         return
-    (base, own), since = runs[-1], next((look.run for look in looks if look.is_shown), None)
+    base, last = runs[-1]
+    since = next((look.run for look in looks if look.is_shown), None)
     loss = min(look.loss_ruled_out for look in looks)
-    claim = f"may still be {100 * loss:.1f} points worse than {base['name']}"
+    claim = f"may still be {100 * loss:.1f} points worse than {base.name}"
     if since:
-        claim = f"is no worse than {base['name']}, within {own['margin_points']:g} points,"
+        claim = f"is no worse than {base.name}, within {last.margin_points:g} points,"
     yield Pooled(
-        route=own["name"],
-        group=own["group"],
-        baseline=base["name"],
+        route=last.name,
+        group=last.group,
+        baseline=base.name,
         runs=len(runs),
         verdict="no-worse" if since else "inconclusive",
         since=since,
@@ -155,16 +189,17 @@ def _pooled(baseline: Runs, route: Runs, routes: int) -> Iterator[Pooled]:
     )
 
 
-def news(timeline: Timeline, run: str) -> list[tuple[str, str, str]]:
-    """List what one run has changed, each as its cell, its route and a sentence."""
-    every = [*timeline["alarms"], *timeline["past_alarms"]]
-    return [
-        *((a["group"], a["route"], f"ALARM, {a['text']}") for a in every if a["raised"] == run),
-        *(
-            (a["group"], a["route"], f"the alarm has ended ({a['text']})")
-            for a in every
-            if a["ended"] == run and not a["accepted"]
-        ),
-        *((c["group"], c["route"], c["text"]) for c in timeline["changes"] if c["run"] == run),
-        *((p["group"], p["route"], p["text"]) for p in timeline["pooled"] if p["since"] == run),
-    ]
+def news(timeline: Timeline, run: str) -> Iterator[News]:
+    """Yield what one run has changed."""
+    for alarm in (*timeline["alarms"], *timeline["past_alarms"]):
+        route = None if alarm["signal"] == "stopped" else (alarm["group"], alarm["route"])
+        if alarm["raised"] == run:
+            yield News(route, f"ALARM, {alarm['text']}")
+        if alarm["ended"] == run and not alarm["accepted"]:
+            yield News(route, f"the alarm has ended ({alarm['text']})")
+    for change in timeline["changes"]:
+        if change["run"] == run:
+            yield News((change["group"], change["route"]), change["text"])
+    for pooled in timeline["pooled"]:
+        if pooled["since"] == run:
+            yield News((pooled["group"], pooled["route"]), pooled["text"])
