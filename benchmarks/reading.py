@@ -22,7 +22,7 @@ for job in sys.argv[1:]:
 """
 
 
-def _write_job(job: Path, trials: int, draw: random.Random) -> Path:
+def write_job(job: Path, trials: int, draw: random.Random) -> Path:
     """Copies of a result that Harbor wrote, each with its own task, reward and cost."""
     result = json.loads(Path(__file__).with_name("result.json").read_text())
     for n in range(trials):
@@ -39,8 +39,8 @@ def _write_job(job: Path, trials: int, draw: random.Random) -> Path:
 
 def compare(folder: Path) -> Iterator[Row]:
     draw, sizes = random.Random(1), (scaled(10_000), scaled(1_000))
-    large, small = ([_write_job(folder / f"{side}-{n}", n, draw) for side in "ab"] for n in sizes)
-    tiny = [_write_job(folder / f"{side}-start", 1, draw) for side in "ab"]
+    large, small = ([write_job(folder / f"{side}-{n}", n, draw) for side in "ab"] for n in sizes)
+    tiny = [write_job(folder / f"{side}-start", 1, draw) for side in "ab"]
     ours, tenth, start, parse = in_turns(
         *(
             partial(timed, [BENCHGATE, "compare", *jobs, "--json", "--output", folder / f"report-{n}"])

@@ -10,7 +10,8 @@ from statistics import fmean
 
 import numpy as np
 
-from benchgate.results import pairs, reward_tables, sequential
+from benchgate.operations import sources
+from benchgate.results import pairs, sequential
 
 MARGIN = 0.05
 DRAWS = 4_000
@@ -19,7 +20,7 @@ type Weaken = Callable[[sequential.Rates, np.random.Generator], sequential.Rates
 
 
 def pass_rates(table: Path) -> sequential.Rates:
-    tasks = pairs.by_task(reward_tables.read_rewards(table)).values()
+    tasks = pairs.by_task(sources.read(str(table)).arms[0]).values()
     return np.array([fmean(outcome.score for outcome in attempts) for attempts in tasks])
 
 

@@ -29,6 +29,7 @@ BENCHMARKS = {
     "history": "large_runs:history",
     "poll": "large_runs:poll",
     "compare": "reading:compare",
+    "formats": "formats:rows",
     "steps": "steps:rows",
     "audit": "reading:audit",
     "turns": "turns:rows",

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from measure import BENCHGATE, Row, in_turns, scaled, timed
-from reading import PARSE, _write_job
+from reading import PARSE, write_job
 
 STEPS, OUTPUT = 40, 4_000
 
@@ -38,7 +38,7 @@ def trajectory() -> str:
 def rows(folder: Path) -> Iterator[Row]:
     draw, size = random.Random(1), scaled(10_000)
     (original := folder / "trajectory.json").write_text(trajectory())
-    large, tiny = ([_write_job(folder / f"{side}-{n}", n, draw) for side in "ab"] for n in (size, 1))
+    large, tiny = ([write_job(folder / f"{side}-{n}", n, draw) for side in "ab"] for n in (size, 1))
     for trial in (trial for job in large for trial in job.glob("*/")):
         (trial / "agent").mkdir()
         (trial / "agent/trajectory.json").hardlink_to(original)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -16,12 +17,14 @@ from benchgate.report import excerpts as steps
 from benchgate.results.figures import Rule, Scope, WrittenReport
 from benchgate.results.history_figures import History
 from benchgate.results.outcomes import Study
+from benchgate.results.readers.source import ReadOptions
 from benchgate.runs import registry
 from benchgate.runs.plan import PlanJson
 
 __all__ = ["BadInput", "BenchgateError", "compare", "history", "plan", "report", "run", "status"]
 
 type Source = str | PathLike[str]
+type Columns = Mapping[str, str | Sequence[str]]
 
 
 def plan(spec: Source, *, trust_commands: bool = False) -> PlanJson:
@@ -77,10 +80,15 @@ def report(
     scope: Scope | None = None,
     tasks_per_month: int | None = None,
     prices: Source | None = None,
+    columns: Columns | None = None,
+    one_route: bool = False,
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
-    """Return the figures of a run, a Harbor job, an evidence folder or a reward table."""
+    """Return the figures of a run, a Harbor job, another harness's results or a table.
+
+    `columns` names a table's columns by their role, as in `{"task": "problem", "reward": "grade"}`.
+    """
     choices = sources.Choices(
         reward=reward,
         baseline=baseline,
@@ -88,7 +96,7 @@ def report(
         tasks_per_month=tasks_per_month,
         prices=Path(prices) if prices else None,
     )
-    study = sources.chosen(sources.read(str(source)), choices)
+    study = sources.chosen(sources.read(str(source), options=_read_options(columns, one_route)), choices)
     return _figures(study, [str(source)], rule, output, excerpts=excerpts)
 
 
@@ -101,6 +109,9 @@ def compare(
     scope: Scope | None = None,
     tasks_per_month: int | None = None,
     prices: Source | None = None,
+    pair_by_name: bool = False,
+    columns: Columns | None = None,
+    one_route: bool = False,
     output: Source | None = None,
     excerpts: bool = False,
 ) -> WrittenReport:
@@ -118,8 +129,9 @@ def compare(
         scope=scope,
         tasks_per_month=tasks_per_month,
         prices=Path(prices) if prices else None,
+        pair_by_name=pair_by_name,
     )
-    study = sources.comparison(names, choices)
+    study = sources.comparison(names, choices, _read_options(columns, one_route))
     return _figures(study, names, rule, output, excerpts=excerpts)
 
 
@@ -128,6 +140,11 @@ def history(*results: Source, output: Source | None = None, accept: bool = False
     return histories.read(
         list(map(str, results)), page_folder=Path(output) if output else None, accept=accept
     )
+
+
+def _read_options(columns: Columns | None, one_route: bool) -> ReadOptions:
+    named = {role: [names] if isinstance(names, str) else names for role, names in (columns or {}).items()}
+    return ReadOptions(named, one_route)
 
 
 def _figures(

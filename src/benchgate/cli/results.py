@@ -8,10 +8,12 @@ import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
+from benchgate.errors import BadInput
 
 if TYPE_CHECKING:
     from benchgate.results.figures import Report
     from benchgate.results.outcomes import Study
+    from benchgate.results.readers.source import ReadOptions
 
 
 class Rule(StrEnum):
@@ -56,6 +58,17 @@ Prices = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A what-if: price the same tokens at this file's `prices`."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name a table's column: its task, reward, cost, route or attempt. May be repeated.",
+    ),
+]
+OneRoute = Annotated[
+    bool, typer.Option("--one-route", help="Read each source as one route, although its jobs differ.")
+]
 
 
 def report(
@@ -67,10 +80,12 @@ def report(
     scope: Scope = None,
     tasks_per_month: TasksPerMonth = None,
     prices: Prices = None,
+    columns: Columns = None,
+    one_route: OneRoute = False,
     excerpts: Excerpts = False,
     as_json: AsJson = False,
 ) -> None:
-    """Report on a run, any Harbor job, a BitRouter evidence folder or a reward table.
+    """Report on a run, a Harbor job, another harness's results or a table.
 
     Example: benchgate report jobs/2026-12-01__09-30-00
     """
@@ -79,7 +94,7 @@ def report(
     choices = sources.Choices(
         reward=reward, baseline=baseline, scope=scope, tasks_per_month=tasks_per_month, prices=prices
     )
-    study = sources.chosen(sources.read(source), choices)
+    study = sources.chosen(sources.read(source, options=_read_options(columns, one_route)), choices)
     _present(study, [source], folder, rule, excerpts=excerpts, as_json=as_json)
 
 
@@ -105,6 +120,15 @@ def compare(
     scope: Scope = None,
     tasks_per_month: TasksPerMonth = None,
     prices: Prices = None,
+    pair_by_name: Annotated[
+        bool,
+        typer.Option(
+            "--pair-by-name",
+            help="Pair tasks of one name although their checksums differ. The report says so.",
+        ),
+    ] = False,
+    columns: Columns = None,
+    one_route: OneRoute = False,
     excerpts: Excerpts = False,
     as_json: AsJson = False,
 ) -> None:
@@ -121,8 +145,9 @@ def compare(
         scope=scope,
         tasks_per_month=tasks_per_month,
         prices=prices,
+        pair_by_name=pair_by_name,
     )
-    study = sources.comparison(sources_, choices)
+    study = sources.comparison(sources_, choices, _read_options(columns, one_route))
     figures = _present(study, sources_, folder, rule, excerpts=excerpts, as_json=as_json)
     meets = {"no-worse": ("no-worse", "better"), "better": ("better",), "cheaper": ("cheaper",)}
     failed = [
@@ -135,6 +160,18 @@ def compare(
     if failed:
         output.say("\n".join(failed))
         raise typer.Exit(1)
+
+
+def _read_options(columns: list[str] | None, one_route: bool) -> "ReadOptions":
+    from benchgate.results.readers.source import ReadOptions
+
+    by_role: dict[str, list[str]] = {}
+    for column in columns or []:
+        role, equals, name = column.partition("=")
+        if not equals:
+            raise BadInput(f"--column: write `{column}` as ROLE=NAME, such as task=problem.")
+        by_role.setdefault(role.strip(), []).append(name)
+    return ReadOptions(by_role, one_route)
 
 
 def _present(

@@ -1,6 +1,5 @@
 """Recognise what a path holds, and read it as a study."""
 
-import shlex
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -11,9 +10,11 @@ from pydantic import ValidationError
 from benchgate import workloads
 from benchgate.errors import BadInput, Unresolved, suggest
 from benchgate.lifecycle import task_cache
-from benchgate.results import accounting, harbor_jobs, pairs, reward_tables, rewards, what_if
+from benchgate.results import accounting, duplicates, pairs, rewards, what_if
 from benchgate.results.figures import Scope
 from benchgate.results.outcomes import Collect, RouteResults, Study
+from benchgate.results.readers import formats, unknown
+from benchgate.results.readers.source import ReadOptions, Source
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.spec.fields import Section
@@ -39,8 +40,8 @@ def read_for_task(name: str, task: str) -> Study:
     return task_cache.read(Run(_located(name)), task) or read(name)
 
 
-def read(name: str, collect: Collect = of_run) -> Study:
-    """Read a run by id or folder, one of its jobs, any Harbor job, an evidence folder or a reward table."""
+def read(name: str, collect: Collect = of_run, options: ReadOptions | None = None) -> Study:
+    """Read a run by id or folder, one of its jobs, or whatever a reader in `formats` recognises."""
     path = _located(name)
     if (run := Run(path)).exists:
         return accounting.with_state(collect(run), run.id, run.state())
@@ -50,40 +51,38 @@ def read(name: str, collect: Collect = of_run) -> Study:
             arm for arm in study.arms if any(Path(o.link or "").is_relative_to(path) for o in arm.outcomes)
         ]:
             return replace(study, arms=arms, root=None, spend=None, timeline={})
-    if path.is_file():
-        for workload in workloads.TABLE:
-            if own := workloads.get(workload).read(path):
-                return own
-    arms = _arms(path)
-    for arm in arms:
-        arm.source = str(path)
-    rewards.choose(arms, None)
-    return Study(title=arms[0].benchmark or path.name, arms=arms, provenance=[("Source", str(path))])
-
-
-def _arms(path: Path) -> list[RouteResults]:
     if not path.exists():
         raise BadInput(f"{path} does not exist.")
-    if (path / reward_tables.OUTCOMES).is_file():
-        return [reward_tables.read_evidence(path)]
-    if path.is_dir() and harbor_jobs.is_job(path):
-        return harbor_jobs.read(path)
-    if (path.is_dir() or path.suffix == ".json") and (job := harbor_jobs.job_around(path)):
-        raise BadInput(f"{path} is a part of a Harbor job. Name the job itself: {shlex.quote(str(job))}")
-    if path.is_file():
-        return [reward_tables.read_rewards(path)]
-    if shards := harbor_jobs.read_shards(path):
-        return shards
-    inside = [
-        item.name
-        for item in sorted(path.glob("*/"))
-        if Run(item).exists or (item / reward_tables.OUTCOMES).exists() or harbor_jobs.is_job(item)
-    ]
-    hint = f" Name one of the folders in it, such as {path / inside[-1]}." if inside else ""
-    raise BadInput(f"{path} is not a run, a Harbor job or a BitRouter evidence folder.{hint}")
+    return _read_elsewhere(Source(path, options or ReadOptions()))
 
 
-def side_by_side(names: list[str]) -> Study:
+def _read_elsewhere(source: Source) -> Study:
+    """Read results that no run of ours made."""
+    try:
+        arms = formats.read(source)
+        if not arms:
+            raise unknown.refusal(source)
+    except BadInput:
+        if study := _of_a_workload(source.path):
+            return study
+        raise
+    for arm in arms:
+        arm.source = str(source.path)
+    rewards.choose(arms, None)
+    merged = duplicates.merge_task_names(arms)
+    _count_missing_tasks(arms)
+    title = arms[0].benchmark or source.path.name
+    return Study(title=title, arms=arms, provenance=[("Source", str(source.path))], limits=merged)
+
+
+def _of_a_workload(path: Path) -> Study | None:
+    """Read a file in a workload's own format. This loads every workload, so it is tried last."""
+    if not path.is_file():
+        return None
+    return next(filter(None, (workloads.get(name).read(path) for name in workloads.TABLE)), None)
+
+
+def side_by_side(names: list[str], options: ReadOptions | None = None) -> Study:
     """Compare every route of every source, against the first."""
     runs: dict[Path, Study] = {}
 
@@ -91,7 +90,7 @@ def side_by_side(names: list[str]) -> Study:
         runs[run.folder] = runs.get(run.folder) or of_run(run)
         return runs[run.folder]
 
-    studies = [read(name, read_once) for name in names]
+    studies = [read(name, read_once, options) for name in names]
     for study, name in zip(studies, names, strict=True):
         if not study.own.scored:
             raise BadInput(f"{name} has no scores to compare task by task. See `benchgate report`.")
@@ -110,6 +109,7 @@ def side_by_side(names: list[str]) -> Study:
     planned = {study.reward for study in studies} - {None}
     reward = planned.pop() if len(planned) == 1 else None
     rewards.choose(arms, reward)
+    merged = duplicates.merge_task_names(arms)
     _count_missing_tasks(arms)
     return Study(
         title=_title(arms),
@@ -128,6 +128,7 @@ def side_by_side(names: list[str]) -> Study:
                         else []
                     ),
                     *(limit for study in studies for limit in study.limits),
+                    *merged,
                 ]
             )
         ),
@@ -143,12 +144,15 @@ def _count_missing_tasks(arms: list[RouteResults]) -> None:
 
     A table that lacks some of another route's tasks is incomplete: they may be the ones that it failed.
     """
+    if len(arms) == 1 or all(arm.knows_its_tasks for arm in arms):
+        return
     columns = [pairs.by_task(arm, *arms).keys() for arm in arms]
     for arm, own in zip(arms, columns, strict=True):
         missing = {task for other in columns if own & other for task in other - own}
         if missing and not arm.knows_its_tasks:
             arm.planned = max(arm.planned or 0, len(arm.outcomes) + len(missing))
-            arm.notes.append(f"It lacks {count(len(missing), 'task')} that another route has.")
+            notes = [note for note in arm.notes if not note.startswith("It lacks ")]
+            arm.notes = [*notes, f"It lacks {count(len(missing), 'task')} that another route has."]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +165,7 @@ class Choices:
     scope: Scope | None = None
     tasks_per_month: int | None = None
     prices: Path | None = None
+    pair_by_name: bool = False
 
 
 def chosen(study: Study, choices: Choices) -> Study:
@@ -169,6 +174,8 @@ def chosen(study: Study, choices: Choices) -> Study:
         study = _with_reward(study, choices.reward)
     if choices.baseline:
         study = _with_baseline(study, choices.baseline)
+    if choices.pair_by_name:
+        study = replace(study, arms=[replace(arm, pair_by_name=True) for arm in study.arms], as_planned=False)
     if choices.margin_points not in (None, study.margin_points):
         study = replace(study, margin_points=choices.margin_points or 0, post_hoc=True, as_planned=False)
     if choices.scope and choices.scope != study.scope:
@@ -241,8 +248,8 @@ def _named(arms: list[RouteResults], name: str) -> RouteResults:
     return result[0]
 
 
-def comparison(names: list[str], choices: Choices) -> Study:
-    study = chosen(side_by_side(names), choices)
+def comparison(names: list[str], choices: Choices, options: ReadOptions | None = None) -> Study:
+    study = chosen(side_by_side(names, options), choices)
     if len(study.arms) < 2:
         raise BadInput("A comparison needs a baseline and at least one other route.")
     return study

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchgate.results.figures import Amount, Comparison, HistoryRow, Report, RouteFigures
+from benchgate.results.figures import Amount, Comparison, Faults, HistoryRow, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.results.sentences import reused_on
 from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
@@ -109,6 +109,10 @@ def scores(report: Report) -> Table:
         return Table("", [], [])
     rows = [_score_row(report, route) for route in report["routes"]]
     remarks = [remark for route in report["routes"] for remark in _other_scores(route)]
+    if any("2" in route["score"]["pass_at_k"] for route in report["routes"]):
+        remarks.append(
+            "pass@k is the share of tasks at which any of k attempts passes, and pass^k all of them."
+        )
     head = ["Route", "Score (95%)", "Trials", "Passed / failed / errored / unfinished", "Cost", "Per solved"]
     note = " ".join([RULE_WORDS[report["rule"]], *remarks, *_about_costs(report)])
     return Table(titled(report, "Scores and costs"), head, rows, note)
@@ -147,7 +151,9 @@ def _other_scores(route: RouteFigures) -> Iterator[str]:
     shown = {name: share(value) for name, value in others.items() if value is not None}
     if {*shown.values()} <= {share(score["by_task"])} and score["with_reruns"] is None:
         shown = {}
-    shown |= {f"pass@{k}": share(value) for k, value in score["pass_at_k"].items() if k != "1"}
+    for k, value in score["pass_at_k"].items():
+        if k != "1":
+            shown |= {f"pass@{k}": share(value), f"pass^{k}": share(score["pass_hat_k"][k])}
     if shown:
         yield f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
     if route["faults"]["unknown_trials"] and score["at_most"] is not None:
@@ -168,10 +174,17 @@ def _about_costs(report: Report) -> list[str]:
     return remarks
 
 
+def _decided(faults: Faults) -> str:
+    text = f"{faults['decided_trials']:,} of {faults['trials']:,}"
+    if faults["retries"]:
+        text += f", after {count(faults['retries'], 'retried attempt')}"
+    return text
+
+
 def reliability(report: Report) -> Table:
     """Tabulate faults, where the requests were seen, or any fault was."""
     labelled = [(label(report, route), route["faults"]) for route in report["routes"]]
-    if not any(faults["requests"] or faults["decided_trials"] for _, faults in labelled):
+    if not any(faults["requests"] or faults["decided_trials"] or faults["retries"] for _, faults in labelled):
         labelled = []
     rows = [
         [
@@ -179,7 +192,7 @@ def reliability(report: Report) -> Table:
             "unknown"
             if faults["requests"] is None
             else f"{faults['failed_requests']:,} of {faults['requests']:,}",
-            f"{faults['decided_trials']:,} of {faults['trials']:,}",
+            _decided(faults),
             share(faults["rate"]),
             f"{faults['unknown_trials']:,}",
         ]

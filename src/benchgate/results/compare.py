@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import cast
 
-from benchgate.results import faults, savings, stats
+from benchgate.results import agent_options, faults, savings, stats
 from benchgate.results.figures import Difference, Judgement, Obstacle, Rule, Scope, StageFigures, Verdict
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.pairs import Pair, as_of
@@ -107,6 +107,7 @@ def _judge(pair: Pair, worst: _Test, best: _Test, margin: float, routes: int) ->
         "route": pair.other.name,
         "group": pair.baseline.group,
         "left_out": pair.left_out,
+        "paired_despite_checksums": pair.paired_despite_checksums,
         "unequal_settings": list(unequal.values()),
         "unequal_names": list(unequal),
         "same_model": _same_model(pair),
@@ -199,12 +200,10 @@ def _similar(pair: Pair, routes: int) -> list[float]:
 
 def _unequal(pair: Pair) -> dict[str, str]:
     """Describe each setting that differs, by its name."""
-    ours, theirs = pair.baseline.settings, pair.other.settings
-    unequal = {
-        name: f"{name}: {ours[name]} against {theirs[name]}"
-        for name in ours
-        if theirs.get(name, ours[name]) != ours[name]
-    }
+    unequal = agent_options.unequal(pair.baseline, pair.other)
+    if pair.other.pair_by_name and (pair.other_benchmark or pair.paired_despite_checksums["by_name"]):
+        why = pair.other_benchmark or "their checksums differ"
+        unequal["tasks (paired by name)"] = f"tasks: paired by name alone, although {why}"
     whole = pair.baseline.complete and pair.other.complete
     if whole and not pair.is_repeated and any(len(a) != len(b) for a, b in pair.shared):
         unequal["attempts"] = "attempts differ"

@@ -42,6 +42,8 @@ class Score(TypedDict):
     interval: list[float] | None
     standard_error: float | None
     pass_at_k: dict[str, float]
+    pass_hat_k: dict[str, float]
+    """pass^k: the share of tasks at which all of k attempts pass."""
 
 
 class Amount(TypedDict):
@@ -94,6 +96,8 @@ class Faults(TypedDict):
     decided_trials: int
     rate: float | None
     unknown_trials: int
+    retries: int
+    """Failed attempts that the harness replaced. What ended them is unknown, and so the rate is too."""
 
 
 class ReusedFrom(TypedDict):
@@ -198,6 +202,8 @@ class Judgement(Difference, Saving):
     route: str
     group: str
     left_out: dict[str, list[str]]
+    paired_despite_checksums: dict[str, list[str]]
+    """The tasks that are of the `same_revision`, and those that the reader chose to pair `by_name`."""
     unequal_settings: list[str]
     unequal_names: list[str]
     """The names of those settings."""

@@ -1,9 +1,7 @@
 """Read any Harbor job folder, from late 2025 to today, in whatever state it was left."""
 
-import json
 import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,16 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from benchgate.results import faults, harbor_trials
+from benchgate.results import agent_options, harbor_trials, unrecorded
 from benchgate.results.harbor_trials import DAMAGE, as_count, as_number, load
-from benchgate.results.outcomes import Cost, Outcome, RouteResults
-from benchgate.util import secrets, trees
+from benchgate.results.outcomes import Outcome, RouteResults
+from benchgate.results.readers import totals
+from benchgate.util import files
 from benchgate.util.files import Json
-from benchgate.util.markup import count
 from benchgate.util.trees import dig
 
-_OF_THE_AGENT = ("kwargs", "env", "skills", "mcp_servers")
-_ADDRESS = re.compile(r"(?i)url|api.base|header|^env")
+_SUMMARY_START = re.compile(rb'\s*\{[^{\[]*"n_total_trials"')
+"""Recognises a job's result without parsing it, since it may hold every trial's."""
+_REWRITTEN_BY_HARBOR = ("env.", "skills")
 
 
 @dataclass(frozen=True)
@@ -29,26 +28,22 @@ class _Agent:
 
     name: str
     model: str | None
-    options: tuple[tuple[str, str], ...]
-
-    @classmethod
-    def of(cls, entry: Any) -> "_Agent":
-        options = trees.leaves({part: dig(entry, part) for part in _OF_THE_AGENT})
-        return cls(
-            str(dig(entry, "name") or dig(entry, "import_path") or ""),
-            str(model) if (model := dig(entry, "model_name")) else None,
-            tuple(
-                sorted(
-                    (trees.dotted(place).removeprefix("kwargs."), json.dumps(value).strip('"'))
-                    for place, value in options
-                    if value is not None and not secrets.is_secret_field(place)
-                )
-            ),
-        )
+    options: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def shown_options(self) -> list[str]:
-        return [f"{name}={value[:40]}" for name, value in self.options if not _ADDRESS.search(name)]
+        return [
+            f"{name}={value}"
+            for name, value in sorted(self.options)
+            if not agent_options.is_private(name, value)
+        ]
+
+
+def _agent(entry: Any, info: Any = None) -> _Agent:
+    """Read an entry of `agents`. A trial's `agent_info` fills its gaps."""
+    name = dig(entry, "name") or dig(entry, "import_path") or dig(info, "name") or ""
+    model = dig(entry, "model_name") or dig(info, "model_info", "name")
+    return _Agent(str(name), model and str(model), frozenset(harbor_trials.options(entry).items()))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -58,26 +53,45 @@ def _listed(value: Any) -> list[Any]:
 def finished(trial: Path) -> Outcome | None:
     """Return the trial's outcome, unless it was cancelled or has no readable result."""
     try:
-        return harbor_trials.outcome(load(trial / "result.json"), str(trial))
+        outcome = harbor_trials.outcome(load(trial / "result.json"), str(trial))
     except DAMAGE:
         return None
+    if outcome:
+        unrecorded.mark_idle([outcome])
+    return outcome
 
 
 def _has_job_files(folder: Path) -> bool:
     with suppress(*DAMAGE):
-        if "n_total_trials" in load(folder / "result.json"):
+        with files.open_regular(folder / "result.json") as file:
+            if _SUMMARY_START.match(file.read(4096)):
+                return True
+        if {"n_total_trials", "trial_results"} & load(folder / "result.json").keys():
             return True
     with suppress(*DAMAGE):
         return bool({"agents", "job_name", "datasets"} & set(load(folder / "config.json")))
     return False
 
 
+def _is_trial(folder: Path) -> bool:
+    with suppress(*DAMAGE):
+        return "task_name" in load(folder / "result.json")
+    return False
+
+
+def _subfolders(folder: Path) -> Iterator[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from (Path(entry) for entry in entries if entry.is_dir() and not entry.name.startswith("."))
+
+
 def is_job(folder: Path) -> bool:
-    if _has_job_files(folder):
+    """Say whether a folder is a job, by what is in it: people replace a job's own files with theirs."""
+    if any(map(_is_trial, _subfolders(folder))):
         return True
-    return any(folder.glob("*/result.json")) and not (
-        any(folder.glob("*/*/trial.log")) or any(map(_has_job_files, folder.glob("*/")))
-    )
+    for inner in _subfolders(folder):
+        if _has_job_files(inner) or any(map(_is_trial, _subfolders(inner))) or any(inner.glob("*/trial.log")):
+            return False
+    return _has_job_files(folder) or (any(folder.glob("*/result.json")) and not _is_trial(folder))
 
 
 def job_around(path: Path) -> Path | None:
@@ -86,67 +100,56 @@ def job_around(path: Path) -> Path | None:
 
 
 def _is_job_of(folder: Path, path: Path) -> bool:
-    if path.parent == folder and path.is_file():
-        return _has_job_files(folder)
-    trial = folder / path.relative_to(folder).parts[0]
-    with suppress(*DAMAGE):
-        return "task_name" in load(trial / "result.json")
-    return _has_job_files(folder)
+    return _has_job_files(folder) or _is_trial(folder / path.relative_to(folder).parts[0])
 
 
 def read(job: Path) -> list[RouteResults]:
-    """Read one arm for each of the job's agents, in the order of its config."""
-    return list(_read(job).values())
+    """Read one route for each of the job's agents, in the order of its config."""
+    return [totals.finish(route) for route in read_trials(job)]
 
 
-def read_shards(folder: Path) -> list[RouteResults]:
-    """Read the jobs in a folder as one, if they are all of the same agents and models. Otherwise nothing."""
-    jobs = [_read(job) for job in sorted(folder.glob("*/")) if is_job(job)]
-    shards = [
-        {(agent.name, agent.model, *agent.shown_options): arm for agent, arm in job.items()} for job in jobs
-    ]
-    started = [shard for shard in shards if any(arm.outcomes for arm in shard.values())]
-    if not started or any(
-        shard.keys() != started[0].keys() and (shard in started or len(shard) != len(started[0]))
-        for shard in shards
-    ):
-        return []
-    if any(len(shard) < len(job) for shard, job in zip(shards, jobs, strict=True)):
-        return []
-    merged = []
-    for position, (key, first) in enumerate(started[0].items()):
-        parts = [shard.get(key) or list(shard.values())[position] for shard in shards]
-        merged.append(_merged(first.name if len(started[0]) > 1 else folder.name, first, parts))
-    return merged
+def read_trials(job: Path) -> list[RouteResults]:
+    """Read those routes, with no totals yet."""
+    whole = RouteResults(name=job.name)
+    summary = _optional(job / "result.json", whole)
+    config = _optional(job / "config.json", whole)
+    lock = _optional(job / "lock.json", whole)
+    listed = Counter(map(_agent, _entries(job, config, lock)))
+    routes = _by_agent(_results(job, summary, whole), list(listed))
+    if len(routes) > 1 and not listed:
+        whole.notes.append(
+            "No config gives the order of the job's agents. Choose the baseline with --baseline."
+        )
+    planned = as_count(summary.get("n_total_trials")) or len(_listed(lock.get("trials"))) or None
+    shares = listed if listed.keys() == routes.keys() else Counter(routes.keys())
+    for (agent, route), name in zip(routes.items(), _names(routes), strict=True):
+        route.name = name if len(routes) > 1 else job.name
+        route.planned = planned and planned * shares[agent] // shares.total()
+        route.knows_its_tasks = planned is not None
+        route.unfinished = whole.unfinished
+        route.damaged = whole.damaged
+        route.checksums = whole.checksums
+        route.notes += whole.notes
+        route.versions = _versions(config)
+        route.settings |= _job_settings(config, lock)
+        route.retries = as_count(dig(summary, "stats", "n_retries")) or 0
+    if isinstance(evals := dig(summary, "stats", "evals"), dict) and len(routes) == len(evals) == 1:
+        metrics = dig(*evals.values(), "metrics", 0)
+        mean = dig(metrics, "mean")
+        route.harbor_mean = as_number(dig(metrics, "reward") if mean is None else mean)
+    return list(routes.values())
 
 
-def _merged(name: str, first: RouteResults, parts: list[RouteResults]) -> RouteResults:
-    planned = [part.planned for part in parts if part.planned is not None]
-    arm = replace(
-        first,
-        name=name,
-        outcomes=[outcome for part in parts for outcome in part.outcomes],
-        planned=sum(planned) if len(planned) == len(parts) else None,
-        knows_its_tasks=False,
-        unfinished=sum(part.unfinished for part in parts),
-        damaged=[item for part in parts for item in part.damaged],
-        checksums={path: digest for part in parts for path, digest in part.checksums.items()},
-        versions={dataset: version for part in parts for dataset, version in part.versions.items()},
-        notes=_merged_notes(first, parts),
-        harbor_mean=None,
-        rerun_command=" && ".join(part.rerun_command for part in parts if part.rerun_command) or None,
-    )
-    _total(arm)
-    return arm
-
-
-def _merged_notes(first: RouteResults, parts: list[RouteResults]) -> list[str]:
-    notes = [f"Its {count(len(parts), 'job')} are read as one.", *(n for part in parts for n in part.notes)]
-    if any(
-        part.settings != first.settings or part.versions != first.versions for part in parts if part.outcomes
-    ):
-        notes.append("Its jobs differ in their settings or datasets.")
-    return list(dict.fromkeys(notes))
+def _entries(job: Path, config: Json, lock: Json) -> list[Any]:
+    """List the job's agents. A regrade's config names one that never ran, so its source is asked instead."""
+    sources = _listed(config.get("source_jobs"))
+    if not any(dig(source, "action") == "regrade" for source in sources):
+        return _listed(config.get("agents")) or [dig(trial, "agent") for trial in _listed(lock.get("trials"))]
+    if len(sources) == 1:
+        with suppress(*DAMAGE):
+            source = load(job.with_name(Path(sources[0]["path"]).name) / "config.json")
+            return [] if source.get("source_jobs") else _listed(source.get("agents"))
+    return []
 
 
 def _versions(config: Json) -> dict[str, str]:
@@ -157,41 +160,16 @@ def _versions(config: Json) -> dict[str, str]:
     }
 
 
-def _read(job: Path) -> dict[_Agent, RouteResults]:
-    whole = RouteResults(name=job.name)
-    summary, config, lock = (
-        _optional(job / name, whole) for name in ("result.json", "config.json", "lock.json")
-    )
-    entries = _listed(config.get("agents")) or [dig(trial, "agent") for trial in _listed(lock.get("trials"))]
-    listed = Counter(_Agent.of(entry) for entry in entries)
-    arms = _arms(_results(job, summary, whole), listed)
-    if len(arms) > 1 and not listed:
-        whole.notes.append(
-            "No config gives the order of the job's agents. Choose the baseline with --baseline."
-        )
-    planned = as_count(summary.get("n_total_trials")) or len(_listed(lock.get("trials"))) or None
-    concurrency = as_count(
-        lock.get("n_concurrent_trials")
-        or config.get("n_concurrent_trials")
-        or dig(config, "orchestrator", "n_concurrent_trials")
-    )
-    shares = listed if listed.keys() == arms.keys() else Counter(arms.keys())
-    for (agent, arm), name in zip(arms.items(), _names(arms), strict=True):
-        arm.name = name if len(arms) > 1 else job.name
-        arm.planned = planned and planned * shares[agent] // shares.total()
-        arm.knows_its_tasks = planned is not None
-        arm.unfinished, arm.damaged, arm.checksums = whole.unfinished, whole.damaged, whole.checksums
-        arm.notes = list(whole.notes)
-        arm.versions = _versions(config)
-        if concurrency:
-            arm.settings["concurrency"] = str(concurrency)
-        _total(arm)
-        arm.rerun_command = _rerun_command(job, arm)
-    if isinstance(evals := dig(summary, "stats", "evals"), dict) and len(arms) == len(evals) == 1:
-        metrics = dig(*evals.values(), "metrics", 0)
-        mean = dig(metrics, "mean")
-        arm.harbor_mean = as_number(dig(metrics, "reward") if mean is None else mean)
-    return arms
+def _job_settings(config: Json, lock: Json) -> dict[str, str]:
+    places = [lock, config, config.get("orchestrator")]
+    concurrency = next(filter(None, (as_count(dig(place, "n_concurrent_trials")) for place in places)), None)
+    retries = next(filter(None, (as_count(dig(place, "retry", "max_retries")) for place in places)), 0)
+    settings = {
+        "concurrency": concurrency,
+        "retries": retries if config or lock else None,
+        "Harbor": dig(lock, "harbor", "version"),
+    }
+    return {name: str(value) for name, value in settings.items() if value is not None}
 
 
 def _results(job: Path, summary: Json, whole: RouteResults) -> Iterator[tuple[Json, Outcome]]:
@@ -215,85 +193,102 @@ def _results(job: Path, summary: Json, whole: RouteResults) -> Iterator[tuple[Js
         except DAMAGE as error:
             whole.damaged.append(f"{trial.name}: result.json cannot be read ({error})")
     if not has_trials and not whole.unfinished:
-        for result in _listed(summary.get("trial_results")):
-            with suppress(*DAMAGE):
+        for number, result in enumerate(_listed(summary.get("trial_results")), 1):
+            try:
                 yield from finished(result, None)
+            except DAMAGE as error:
+                whole.damaged.append(f"Entry {number} of `trial_results` cannot be read ({error})")
 
 
-def _arms(results: Iterable[tuple[Json, Outcome]], listed: Counter[_Agent]) -> dict[_Agent, RouteResults]:
+def _by_agent(results: Iterable[tuple[Json, Outcome]], listed: list[_Agent]) -> dict[_Agent, RouteResults]:
     """Group the trials by agent.
 
     A listed agent with no finished trial keeps its place, so that no other becomes the baseline.
     """
-    by_agent: dict[_Agent, RouteResults] = {}
-    known: dict[str, tuple[_Agent, _Agent]] = {}  # thousands of trials describe the same agent
+    routes: dict[_Agent, RouteResults] = {}
+    described: list[tuple[Any, Any]] = []  # thousands of trials describe the same few agents
+    owners: list[RouteResults] = []
     for result, outcome in results:
-        entry, info = dig(result, "config", "agent"), result.get("agent_info")
-        if (key := repr((entry, info))) not in known:
-            own = _Agent.of(entry)
-            own = replace(
-                own,
-                name=own.name or str(dig(info, "name") or ""),
-                model=own.model or dig(info, "model_info", "name"),
-            )
-            known[key] = own, _entry_of(own, list(listed))
-        own, agent = known[key]
-        if agent not in by_agent:
-            by_agent[agent] = RouteResults("", agent=dig(result, "agent_info", "name"), entry=own.model)
-            by_agent[agent].benchmark = result.get("source")
-            with suppress(*DAMAGE):
-                by_agent[agent].settings = harbor_trials.settings(result)
-        by_agent[agent].outcomes.append(outcome)
-    absent = [agent for agent in listed if agent not in by_agent][: max(len(listed) - len(by_agent), 0)]
-    by_agent |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}
-    unlisted = sorted(by_agent.keys() - listed.keys(), key=repr)
-    ordered = {agent: by_agent[agent] for agent in (*listed, *unlisted) if agent in by_agent}
-    return ordered or {_Agent("", None, ()): RouteResults("")}
+        description = dig(result, "config", "agent"), result.get("agent_info")
+        if description not in described:
+            agent = _agent(*description)
+            route = _route_of(result, agent)
+            owner = routes.setdefault(_entry_of(agent, listed), route)
+            _note_differences(owner, route)
+            described = [description, *described[:30]]
+            owners = [owner, *owners[:30]]
+        owners[described.index(description)].outcomes.append(outcome)
+    absent = [agent for agent in listed if agent not in routes][: max(len(listed) - len(routes), 0)]
+    routes |= {agent: RouteResults("", agent=agent.name or None, entry=agent.model) for agent in absent}
+    unlisted = sorted(routes.keys() - set(listed), key=lambda a: (a.name, a.model or "", sorted(a.options)))
+    ordered = {agent: routes[agent] for agent in (*listed, *unlisted) if agent in routes}
+    return ordered or {_Agent("", None): RouteResults("")}
 
 
-def _entry_of(own: _Agent, listed: list[_Agent]) -> _Agent:
+def _route_of(result: Json, agent: _Agent) -> RouteResults:
+    """Start a route, from what one of its trials says of it."""
+    name = dig(result, "agent_info", "name") or agent.name or None
+    route = RouteResults("", agent=name, entry=agent.model, benchmark=result.get("source"))
+    with suppress(*DAMAGE):
+        route.settings = harbor_trials.settings(result)
+    if agent.options or dig(result, "config", "agent"):
+        options = {name: value for name, value in sorted(agent.options) if name not in harbor_trials.TIMEOUTS}
+        agent_options.describe(route, options)
+    return route
+
+
+def _note_differences(route: RouteResults, other: RouteResults) -> None:
+    for name in agent_options.unequal(route, other):
+        note = f"Its trials differ in `{name}`."
+        if note not in route.notes:
+            route.notes.append(note)
+
+
+def _entry_of(agent: _Agent, listed: list[_Agent]) -> _Agent:
     """Return the job's entry for a trial's agent. Harbor may have added options of its own to the trial's."""
-    same_model = [entry for entry in listed if entry.model == own.model]
-    same_agent = [entry for entry in same_model if entry.name == own.name]
-    fitting = [entry for entry in same_agent if set(entry.options) <= set(own.options)]
+    same_model = [entry for entry in listed if entry.model == agent.model]
+    same_agent = [entry for entry in same_model if entry.name == agent.name]
+    fitting = [entry for entry in same_agent if entry.options <= agent.options]
     if fitting:
         return max(fitting, key=lambda entry: len(entry.options))
+    options = {name: value for name, value in agent.options if not agent_options.is_label(name, value)}
     if len(same_agent) == 1 or (len(same_model) == 1 and len(listed) > 1):
-        return (same_agent or same_model)[0]
-    return replace(own, options=()) if len(listed) == 1 else own
+        entry = (same_agent or same_model)[0]
+        if not _contradicts(entry, options):
+            return entry
+    return replace(agent, options=frozenset(options.items()))
 
 
-def _names(arms: dict[_Agent, RouteResults]) -> list[str]:
+def _contradicts(entry: _Agent, options: agent_options.Options) -> bool:
+    """Say whether a trial set an option otherwise, as one does that was moved here from another job."""
+    return any(
+        options.get(name, value) != value
+        for name, value in entry.options
+        if not name.startswith(_REWRITTEN_BY_HARBOR) and not agent_options.is_address(name)
+    )
+
+
+def _names(routes: dict[_Agent, RouteResults]) -> list[str]:
     """Name each route by its agent and model. Where two are alike, add their options, and then a number."""
-    plain = {agent: " ".join(filter(None, [arm.agent, arm.entry])) or "agent" for agent, arm in arms.items()}
-    names = []
+    plain = {agent: " ".join(filter(None, [r.agent, r.entry])) or "agent" for agent, r in routes.items()}
+    common: dict[str, set[str]] = {}
     for agent, name in plain.items():
-        common = set.intersection(*(set(other.shown_options) for other in arms if plain[other] == name))
-        names.append(" ".join([name, *(option for option in agent.shown_options if option not in common)]))
-    return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+        common[name] = common.get(name, set(agent.shown_options)).intersection(agent.shown_options)
+    names = [
+        " ".join([name, *(option for option in agent.shown_options if option not in common[name])])
+        for agent, name in plain.items()
+    ]
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
 
 
-def _total(arm: RouteResults) -> None:
-    faults.mark_idle(arm.outcomes)
-    arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
-    arm.cost_by_task = any(outcome.cost.high is not None for outcome in arm.outcomes)
-
-
-def _rerun_command(job: Path, arm: RouteResults) -> str | None:
-    """Make the command that repeats faulted trials. Harbor repeats trials by the type of their error."""
-    if not (errors := sorted({outcome.error for outcome in arm.outcomes if outcome.fault and outcome.error})):
-        return None
-    filters = [word for error in (*errors, "CancelledError") for word in ("-f", error)]
-    return shlex.join(["harbor", "job", "resume", "-p", str(job), *filters])
-
-
-def _optional(path: Path, arm: RouteResults) -> Json:
+def _optional(path: Path, route: RouteResults) -> Json:
     try:
-        return load(path, arm.checksums)
+        return load(path, route.checksums)
     except FileNotFoundError:
         return {}
     except DAMAGE as error:
-        arm.notes.append(
+        route.notes.append(
             f"The job's own {path.name} cannot be read ({error}), so the trials' files were used alone."
         )
         return {}

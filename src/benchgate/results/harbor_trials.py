@@ -2,12 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchgate.results import faults, rewards
+from benchgate.results import agent_options, faults, rewards
 from benchgate.results.outcomes import Cost, Outcome
 from benchgate.util import files, money
 from benchgate.util.files import Json
@@ -15,6 +15,9 @@ from benchgate.util.trees import dig
 
 DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 _OVERRIDES = ("override_cpus", "override_memory_mb", "override_storage_mb", "override_gpus")
+TIMEOUTS = ("override_timeout_sec", "override_setup_timeout_sec", "max_timeout_sec")
+_NOT_OPTIONS = ("name", "import_path", "model_name", "model_api_key_name", "skip_model_parsing", "kwargs")
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _MESSAGE_ENDS = 1_000
 """An agent's failure holds its whole command and output. The cause is at the start or at the end."""
 
@@ -31,6 +34,8 @@ def load(path: Path | str, checksums: dict[str, str] | None = None) -> Json:
 
 def as_number(value: Any) -> float | None:
     """Read a finite number, also where a tool that rewrote the file has made it text."""
+    if value is None:
+        return None
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -38,25 +43,34 @@ def as_number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def as_dollars(value: Any) -> float | None:
+    number = as_number(value)
+    return number if number is not None and 0 <= number < 1e9 else None
+
+
 def as_count(value: Any) -> int | None:
     return int(number) if (number := as_number(value)) and number > 0 and number.is_integer() else None
 
 
 def outcome(result: Json, folder: str | None) -> Outcome | None:
-    """Read a trial's outcome, or return None for a trial that was cancelled."""
+    """Read a trial's outcome, or return None for a trial that was cancelled.
+
+    What its having no tokens means is left to `unrecorded.mark_idle`, which sees the route's other trials.
+    """
     steps = result.get("step_results") or []
-    failure = _failure(result, steps)
+    failure = result.get("exception_info") or _failure_of_a_step(steps)
     error = failure.get("exception_type", "Error") if failure else None
     if error == "CancelledError":
         return None
-    task = dig(result, "config", "task") or {}
-    if not isinstance(name := result.get("task_name"), str) or not name.strip():
+    name = result.get("task_name")
+    if not isinstance(name, str) or not name.strip():
         raise ValueError("it has no `task_name`")
-    parent, _, own_name = str(task.get("path") or name).rpartition("/")
-    parts = [result] if result.get("agent_result") else steps
-    message = " ".join(str(failure.get("exception_message") or "").split())
+    config = _mapping(result.get("config"))
+    task = config.get("task") or {}
+    parent, _, folder_name = str(task.get("path") or name).rpartition("/")
+    tokens, cost = _usage([result] if result.get("agent_result") else steps)
     given = _rewards(result.get("verifier_result") or {})
-    results = Outcome(
+    trial = Outcome(
         task=name,
         trial=str(result.get("trial_name") or (folder or "").rpartition("/")[2]),
         reward=given.get(rewards.default_key(given) or rewards.DEFAULT),
@@ -64,46 +78,95 @@ def outcome(result: Json, folder: str | None) -> Outcome | None:
         dataset=str(result.get("source") or parent.rpartition("/")[2]),
         checksum=result.get("task_checksum"),
         error=error,
-        message=message[:300],
         valid=result.get("reward_valid") is not False,
-        cost=_cost(parts),
-        tokens=_tokens(parts),
+        cost=cost,
+        tokens=tokens,
         started=as_time(result.get("started_at")),
         ended=as_time(result.get("finished_at")),
         link=folder,
-        selector=task.get("name") or own_name,
+        selector=task.get("name") or folder_name,
+        trial_id=str(result.get("id") or "") or None,
+        regrade_of=_source_trial(config.get("source_trial")),
+        revision=_revision(result.get("task_id")) or _revision(task),
     )
     if error:
-        began = bool(result.get("agent_execution", True) or steps)
+        message = " ".join(str(failure.get("exception_message") or "").split())
+        trial.message = message[:300]
+        began = bool(result.get("agent_execution", True) or steps or trial.regrade_of)
         ends = f"{message[:_MESSAGE_ENDS]} {message[-_MESSAGE_ENDS:]}"
-        graded = results.valid and bool(given)
-        results.end_on(faults.of_error(error, ends, began=began, graded=graded, tokens=results.tokens))
-    return results
+        graded = trial.valid and bool(given)
+        trial.end_on(faults.of_error(error, ends, began=began, graded=graded, tokens=None))
+    return trial
 
 
-def _failure(result: Json, steps: list[Json]) -> Json:
-    failures: Iterator[Json] = (
-        part["exception_info"] for part in (result, *steps) if part.get("exception_info")
-    )
-    return next(failures, {})
+def _mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
-def _cost(parts: list[Json]) -> Cost:
-    """Add up the agent's own estimates.
+def _failure_of_a_step(steps: list[Json]) -> Json:
+    for step in steps:
+        if step.get("exception_info"):
+            return dict(step["exception_info"])
+    return {}
+
+
+def _source_trial(source: Any) -> str | None:
+    if not source:
+        return None
+    return str(source.get("trial_id") or re.split(r"[/\\]", str(source.get("path")))[-1])
+
+
+def _revision(task: Any) -> str | None:
+    """Name a task by what fixes its content wherever it is checked out: a commit, or a package's digest."""
+    if not isinstance(task, dict):
+        return None
+    commit = task.get("git_commit_id")
+    if commit and _COMMIT.fullmatch(str(commit)):
+        return f"{commit}:{task.get('path')}".replace("\\", "/")
+    digest = task.get("ref")
+    return str(digest) if digest and str(digest).startswith("sha256:") else None
+
+
+def _usage(parts: list[Json]) -> tuple[int | None, Cost]:
+    """Add up the agent's own counts and estimates.
 
     Where a step has no cost, the others give the least that the trial cost.
     """
-    costs = (as_number(dig(part, "agent_result", "cost_usd")) for part in parts)
-    spent = [cost for cost in costs if cost is not None and 0 <= cost < 1e9]
-    total = round(sum(spent) * money.MICRO)
-    return Cost(total, total, "agent-estimate") if parts and len(spent) == len(parts) else Cost(total)
+    tokens = None
+    dollars = 0.0
+    is_whole = bool(parts)
+    has_free_step = False
+    for part in parts:
+        usage = _mapping(part.get("agent_result"))
+        used = _tokens(usage)
+        if used is not None:
+            tokens = (tokens or 0) + used
+        cost = as_dollars(usage.get("cost_usd"))
+        if cost is None or _leaves_out_a_model(usage, cost):
+            is_whole = False
+        has_free_step = has_free_step or bool(used and cost == 0)
+        dollars += cost or 0
+    total = round(dollars * money.MICRO)
+    if not is_whole or (has_free_step and total):
+        return tokens, Cost(total)
+    return tokens, Cost(total, total, "agent-estimate")
 
 
-def _tokens(parts: list[Json]) -> int | None:
-    names = ("n_input_tokens", "n_output_tokens")
-    counts = [as_number(dig(part, "agent_result", name)) for part in parts for name in names]
-    known = [amount for amount in counts if amount is not None]
-    return round(sum(known)) if known else None
+def _tokens(usage: Json) -> int | None:
+    sent = as_number(usage.get("n_input_tokens"))
+    received = as_number(usage.get("n_output_tokens"))
+    if sent is None and received is None:
+        return None
+    return round((sent or 0) + (received or 0))
+
+
+def _leaves_out_a_model(usage: Json, total: float) -> bool:
+    """Say whether the total is just that of the models with a price, although another used tokens too."""
+    models = _mapping(usage.get("model_usage"))
+    if len(models) < 2:
+        return False
+    costs = [as_dollars(m.get("cost_usd")) or 0 for m in map(_mapping, models.values()) if _tokens(m)]
+    return 0 in costs and 0 < total <= sum(costs) + 1e-9
 
 
 def _rewards(verified: Json) -> dict[str, float]:
@@ -118,6 +181,8 @@ def _rewards(verified: Json) -> dict[str, float]:
 
 
 def as_time(text: Any) -> datetime | None:
+    if not text:
+        return None
     try:
         moment = datetime.fromisoformat(text)
     except (TypeError, ValueError):
@@ -134,20 +199,45 @@ def environment_name(environment: Json) -> str | None:
     return "ec2" if name == "benchgate_ec2:SelfEndingEC2" else name
 
 
+def options(agent: Any) -> agent_options.Options:
+    """List what an entry of `agents` sets, besides the agent and its model."""
+    entry = _mapping(agent)
+    fields = {name: value for name, value in entry.items() if value and name not in _NOT_OPTIONS}
+    return agent_options.flatten(fields) | agent_options.flatten(entry.get("kwargs"))
+
+
 def settings(result: Json) -> dict[str, str]:
+    """List what a trial ran under, besides its model and its agent's options."""
     config = result.get("config") or {}
-    environment, agent = config.get("environment") or {}, config.get("agent") or {}
-    results = {
-        "agent": " ".join(str(dig(result, "agent_info", key) or "") for key in ("name", "version")).strip(),
-        "environment": environment_name(environment),
-        "timeouts": {
-            k: as_number(v) or v
-            for part in (config, agent)
-            for k, v in part.items()
-            if "timeout" in k and v is not None and as_number(v) != 1
-        }
-        or "the tasks' own",
-        "resources": {key: as_count(v) or v for key in _OVERRIDES if (v := environment.get(key))}
-        or "the tasks' own",
+    environment = config.get("environment") or {}
+    agent = config.get("agent") or {}
+    verifier = config.get("verifier") or {}
+    name = dig(result, "agent_info", "name") or agent.get("name") or agent.get("import_path") or ""
+    timeouts = {
+        key: as_number(value) or value
+        for key, value in (config | agent).items()
+        if "timeout" in key and value is not None and as_number(value) != 1
     }
-    return {name: str(value) for name, value in results.items() if value}
+    resources = {
+        key: as_count(environment[key]) or environment[key] for key in _OVERRIDES if environment.get(key)
+    }
+    known = {
+        "agent": f"{name} {dig(result, 'agent_info', 'version') or ''}".strip(),
+        "environment": environment_name(environment),
+        "timeouts": timeouts or "the tasks' own",
+        "resources": resources or "the tasks' own",
+    }
+    if config:
+        known |= {
+            "extra instructions": _summary(config, "extra_instructions", "extra_instruction_paths"),
+            "simulated user": _summary(config, "user_agent"),
+            "error policy": _summary(config, "override_error_policy"),
+            "verifier": _summary(verifier, *verifier),
+            "network": _summary(environment, "extra_allowed_hosts"),
+            "mounts": _summary(environment, "mounts", "mounts_json"),
+        }
+    return {name: str(value) for name, value in known.items() if value}
+
+
+def _summary(part: Json, *keys: str) -> str:
+    return agent_options.summary({key: part[key] for key in keys if part.get(key)})

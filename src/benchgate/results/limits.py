@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from benchgate.results.figures import Comparison
 from benchgate.results.outcomes import RouteResults, Study
-from benchgate.util.markup import some
+from benchgate.util.markup import count, some
 
 
 def of(study: Study, comparisons: list[Comparison]) -> list[str]:
@@ -35,6 +35,13 @@ def _of_route(arm: RouteResults) -> Iterator[str]:
     yield from (f"A damaged trial was left out. {item}." for item in arm.damaged)
     if any(outcome.cost.kind == "agent-estimate" for outcome in arm.outcomes):
         yield "The cost is the agent's own estimate for the model that it asked for, not the router's."
+    if arm.retries:
+        yield (
+            f"Its harness retried {count(arm.retries, 'failed attempt')} and kept only each trial's last, "
+            "so its score is that after retries, and its fault rate is unknown."
+        )
+    if arm.why_cost_is_unknown:
+        yield f"Its cost is only a lower bound, since {arm.why_cost_is_unknown}."
     if arm.complete is None:
         yield "Nothing says how many trials were planned, so it may be incomplete."
     if any(not 0 <= outcome.score <= 1 for outcome in arm.outcomes):
@@ -45,8 +52,12 @@ def _of_pair(pair: Comparison) -> Iterator[str]:
     for why, tasks in pair["left_out"].items():
         if tasks:
             yield f"left out, {why.replace('_', ' ')}: {some(tasks, 10)}."
+    if same := pair["paired_despite_checksums"]["same_revision"]:
+        yield f"the checksums of {count(len(same), 'task')} differ, but both ran the same revision of each."
+    if by_name := pair["paired_despite_checksums"]["by_name"]:
+        yield f"paired by name alone, with different checksums: {some(by_name, 10)}."
     yield from (f"more than the route differs. {setting}." for setting in pair["unequal_settings"])
-    if pair["cost_reason"]:
+    if pair["cost_reason"] and pair["cost_verdict"] != "unknown":
         yield f"the cost is unclear, since {pair['cost_reason']}."
     if pair["p_exact"] is False:
         yield "p is sampled, not exact."

@@ -100,6 +100,11 @@ class Outcome:
     """The first look that saw it, in a run that repeats its tasks."""
     stored: bool = False
     """Whether an earlier run paid for it."""
+    trial_id: str | None = None
+    regrade_of: str | None = None
+    """The id, or else the name, of the trial whose work it graded again."""
+    revision: str | None = None
+    """The commit and path of its task. Checkouts of one revision can have different checksums."""
 
     @property
     def seconds(self) -> float | None:
@@ -177,6 +182,16 @@ class RouteResults:
     entry: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     """What must be equal for a difference to be the route's."""
+    lists_options: bool = False
+    """Whether `settings` has all of the agent's options, so that one which it lacks was unset."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """The options that only name one run of the route."""
+    retries: int = 0
+    """The failed attempts that its harness replaced, and did not keep."""
+    cost_gap: str | None = None
+    """Why the costs in its harness's files are only lower bounds, if they are."""
+    pair_by_name: bool = False
+    """Whether the reader has said that tasks of one name are one task, whatever their checksums."""
     harbor_mean: float | None = None
     traffic: Traffic = field(default_factory=lambda: Traffic())
     """Requests, tokens, model mix and the join's coverage, as far as they are known."""
@@ -215,6 +230,11 @@ class RouteResults:
     @property
     def is_sample(self) -> bool:
         return bool(self.stage and self.stage.is_sample)
+
+    @property
+    def why_cost_is_unknown(self) -> str | None:
+        """The gap in its harness's costs, unless its requests were metered, which closes that gap."""
+        return None if self.traffic else self.cost_gap
 
     @property
     def shares_cache(self) -> bool:

@@ -26,7 +26,7 @@ def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
     A name loses its organisation, or gains its dataset, as needed to tell the tasks of all these arms apart.
     """
     arms = [arm, *(other for other in beside if other is not arm)]
-    clashing = {name for one in arms for name in _in_several_organisations(one)}
+    clashing = {name for one in arms for name in in_several_organisations(one)}
     alike = {name for one in arms for name in _in_several_datasets(one)}
     tasks = defaultdict(list)
     for outcome in arm.outcomes:
@@ -43,7 +43,7 @@ def short_name(name: str) -> str:
     return _ORGANISATION.sub("", name) if "/" in name else name
 
 
-def _in_several_organisations(arm: RouteResults) -> list[str]:
+def in_several_organisations(arm: RouteResults) -> list[str]:
     names = Counter(map(short_name, {outcome.task for outcome in arm.outcomes}))
     return [name for name, times in names.items() if times > 1]
 
@@ -59,6 +59,11 @@ def _in_several_datasets(arm: RouteResults) -> list[str]:
     return [
         name for name, own in checksums.items() if len(datasets[name]) > 1 and (len(own) > 1 or None in own)
     ]
+
+
+def _share_a_revision(trials: list[Outcome]) -> bool:
+    revisions = {outcome.revision for outcome in trials}
+    return len(revisions) == 1 and None not in revisions
 
 
 def as_of(arm: RouteResults, look: int) -> RouteResults:
@@ -77,7 +82,13 @@ class Pair:
     def __post_init__(self) -> None:
         ours, theirs = by_task(self.baseline, self.other), by_task(self.other, self.baseline)
         both = sorted(ours.keys() & theirs.keys())
-        changed = {task for task in both if len({o.checksum for o in ours[task] + theirs[task]} - {None}) > 1}
+        unlike = {task for task in both if len({o.checksum for o in ours[task] + theirs[task]} - {None}) > 1}
+        same_revision = {task for task in unlike if _share_a_revision(ours[task] + theirs[task])}
+        changed = unlike - same_revision
+        self.paired_despite_checksums = {"same_revision": sorted(same_revision), "by_name": []}
+        if self.other.pair_by_name:
+            self.paired_despite_checksums["by_name"] = sorted(changed)
+            changed = set()
         self.left_out = {  # a route that a look has stopped lacks the later tasks by design
             "only_in_baseline": [] if self.other.is_sample else sorted(ours.keys() - theirs.keys()),
             "only_in_route": [] if self.baseline.is_sample else sorted(theirs.keys() - ours.keys()),
@@ -92,7 +103,9 @@ class Pair:
     def arms(self) -> tuple[RouteResults, RouteResults]:
         return self.baseline, self.other
 
-    def _refusal(self, both: int, changed: int) -> str | None:
+    @property
+    def other_benchmark(self) -> str | None:
+        """Say how their datasets are known to differ, if they are."""
         ours, theirs = self.baseline.versions, self.other.versions
         for name in ours.keys() & theirs.keys():
             if ours[name] != theirs[name] and ours[name].startswith("sha256:") == theirs[name].startswith(
@@ -101,6 +114,11 @@ class Pair:
                 return f"they ran different versions of {name}"
         if ours and theirs and not ours.keys() & theirs.keys():
             return "they ran different benchmarks"
+        return None
+
+    def _refusal(self, both: int, changed: int) -> str | None:
+        if self.other_benchmark and not self.other.pair_by_name:
+            return self.other_benchmark
         if 2 * changed > both:
             return (
                 f"{changed} of their {both} common tasks have different checksums, "

@@ -31,8 +31,9 @@ def judge(pair: Pair, alpha: float) -> Saving:
         cost_reason=None,
         cost_tasks=len(tasks),
     )
-    if not pair.shared or _basis(pair.baseline) != _basis(pair.other):
-        return result
+    gap = _cost_gap(pair)
+    if gap or not pair.shared or _basis(pair.baseline) != _basis(pair.other):
+        return result | {"cost_reason": gap}
     if not (pair.baseline.cost_by_task and pair.other.cost_by_task):
         return result | {"saving": _saving_of_totals(pair)}
     paid = costs(tasks, own_cache=False)
@@ -60,6 +61,14 @@ def judge(pair: Pair, alpha: float) -> Saving:
     if low > 1 and sum(len(ours) for ours, _ in tasks) < FEWEST_TASKS:
         return result | {"cost_reason": f"`dearer` needs {FEWEST_TASKS} trials of the baseline"}
     return result | {"cost_verdict": _verdict(low, high)}
+
+
+def _cost_gap(pair: Pair) -> str | None:
+    """Say why a route has no cost for any trial, although its files give some."""
+    for arm in pair.arms:
+        if arm.why_cost_is_unknown and not arm.cost_by_task:
+            return f"in {arm.name}, {arm.why_cost_is_unknown}"
+    return None
 
 
 def _saving_without_shared_cache(tasks: list[Sides]) -> float:

@@ -101,7 +101,10 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
     if empty := [side for side in sides if not side["measured"] and not side["unscored"]]:
         return " ".join(map(of_route, empty))
     if pair["verdict"] == "not-comparable":
-        return f"{route} cannot be compared with {baseline}: {pair['reason']}."
+        text = f"{route} cannot be compared with {baseline}: {pair['reason']}."
+        if "different" in (pair["reason"] or ""):
+            text += " If you know that tasks of one name are the same, compare them with --pair-by-name."
+        return text
     cost = _cost(
         pair, {kind for side in sides for kind in (side["cost"]["kind"], side["cost"]["known_kind"])}
     )
@@ -155,6 +158,8 @@ def _cost(pair: Comparison, kinds: set[str]) -> str:
         if not saved:
             return f"which is cheaper is unclear{basis}"
         return f"it cost {saved} here{basis}, but {pair['cost_reason'] or 'which is cheaper is unclear'}"
+    if pair["cost_reason"]:
+        return f"whether it is cheaper is unknown, since {pair['cost_reason']}"
     if not saved:
         return "whether it is cheaper is unknown"
     total = "upper-bound total" if "upper-bound" in kinds else "total"

@@ -65,6 +65,11 @@ def pass_at(k: int, attempts: int, passes: int) -> float:
     return 1 - math.comb(attempts - passes, k) / math.comb(attempts, k)
 
 
+def pass_hat(k: int, attempts: int, passes: int) -> float:
+    """Return the chance that k of these attempts, drawn at random, all pass."""
+    return math.comb(passes, k) / math.comb(attempts, k)
+
+
 def sign_flip(differences: Sequence[float]) -> tuple[float, bool]:
     """Return the two-sided p, and whether it is exact.
 

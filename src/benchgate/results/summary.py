@@ -141,7 +141,7 @@ def _route(arm: RouteResults, study: Study, rule: Rule) -> RouteFigures:
     if arm.stage and arm.is_sample:
         route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
     if arm.is_sample or arm.unscored:
-        route["score"] = cast(Score, dict.fromkeys(route["score"]) | {"pass_at_k": {}})
+        route["score"] = cast(Score, dict.fromkeys(route["score"]) | {"pass_at_k": {}, "pass_hat_k": {}})
     return route
 
 
@@ -169,7 +169,7 @@ def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Ou
     outcomes = arm.outcomes
     means = [fmean(map(score_of, attempts)) for attempts in tasks]
     hoped = [fmean(max(score_of(o), 1) if o.fault else score_of(o) for o in attempts) for attempts in tasks]
-    fewest = min(map(len, tasks), default=0)
+    tallies = Counter((len(attempts), sum(score_of(o) >= 1 for o in attempts)) for attempts in tasks)
     return {
         "reward_kept": fmean(o.score for o in outcomes) if outcomes else None,
         "errors_zeroed": fmean(map(compare.RULES["errors-zeroed"], outcomes)) if outcomes else None,
@@ -179,13 +179,18 @@ def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Ou
         "at_most": fmean(hoped) if hoped else None,
         "interval": list(stats.score_interval(means)) if means else None,
         "standard_error": stats.standard_error(means),
-        "pass_at_k": {
-            str(k): fmean(
-                stats.pass_at(k, len(attempts), sum(score_of(o) >= 1 for o in attempts)) for attempts in tasks
-            )
-            for k in sorted({1, 2, 3, 4, 5, 10, fewest})
-            if 0 < k <= fewest
-        },
+        "pass_at_k": _by_k(stats.pass_at, tallies),
+        "pass_hat_k": _by_k(stats.pass_hat, tallies),
+    }
+
+
+def _by_k(chance: Callable[[int, int, int], float], tallies: Counter[tuple[int, int]]) -> dict[str, float]:
+    """Average a chance over the tasks, which `tallies` counts by their attempts and passes."""
+    fewest = min((attempts for attempts, _ in tallies), default=0)
+    return {
+        str(k): fmean([chance(k, *tally) for tally in tallies], list(tallies.values()))
+        for k in sorted({1, 2, 3, 4, 5, 10, fewest})
+        if 0 < k <= fewest
     }
 
 
@@ -227,8 +232,9 @@ def _faults(arm: RouteResults) -> Faults:
         else None,
         "trials": len(trials),
         "decided_trials": decided,
-        "rate": decided / len(trials) if trials else None,
+        "rate": decided / len(trials) if trials and not arm.retries else None,
         "unknown_trials": sum(bool(outcome.latest.fault) for outcome in arm.outcomes),
+        "retries": arm.retries,
     }
 
 
