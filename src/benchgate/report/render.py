@@ -31,6 +31,8 @@ from benchgate.util import files, markup, money
 from benchgate.util.files import Json
 
 _LISTED_FILES = 300
+_LISTED_TASKS = 2_000
+"""A browser is slow to lay out more. `trials.csv` has them all."""
 _SENTENCES_SHOWN = 3
 """With more comparisons than this, the terminal leaves their sentences to the tables."""
 _NEVER_FOLDED = ("Quality", "Break-even")
@@ -157,22 +159,24 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
             ", ".join(filter(None, about)),
         )
 
+    score_of = compare.RULES[rule]
+    means = [{task: fmean([score_of(o) for o in trials]) for task, trials in c.items()} for c in columns]
+    gaps = {}
+    for task in sorted(set().union(*columns)):
+        known = [by_task[task] for by_task in means if task in by_task]
+        gaps[task] = max(known) - min(known)
     rows = []
-    for task in sorted({task for column in columns for task in column}):
-        means = [
-            fmean(map(compare.RULES[rule], column[task])) if task in column else None for column in columns
-        ]
-        known = [mean for mean in means if mean is not None]
-        cells = [
-            (mean, [mark(outcome) for outcome in column.get(task, [])])
-            for mean, column in zip(means, columns, strict=True)
-        ]
-        rows.append((max(known) - min(known), task, cells))
+    for task in sorted(gaps, key=gaps.__getitem__, reverse=True)[:_LISTED_TASKS]:
+        marks = [[mark(outcome) for outcome in column.get(task, [])] for column in columns]
+        rows.append(
+            (gaps[task], task, list(zip((by_task.get(task) for by_task in means), marks, strict=True)))
+        )
     return {
         "group": arms[0].group,
         "routes": [arm.name for arm in arms],
         "columns": columns,
-        "rows": sorted(rows, key=lambda row: -row[0]),
+        "rows": rows,
+        "tasks": len(gaps),
     }
 
 
@@ -207,25 +211,29 @@ def _as_csv(study: Study) -> str:
         ]
     )
     for arm in study.arms:
-        for o in arm.outcomes:
-            seconds = None if o.seconds is None else round(o.seconds, 1)
-            costs = [
-                money.usd(amount) if o.cost.high is not None else None
-                for amount in (o.cost.value, o.cost.low, o.cost.high)
-            ]
-            row = [
-                arm.group,
-                arm.name,
-                o.task,
-                o.trial,
-                o.reward,
-                o.error,
-                o.fault,
-                o.latest.reward if o.rerun else None,
-                o.requests,
-            ]
-            writer.writerow(map(markup.cell, [*row, *costs, o.cost.kind, seconds, study.simulated]))
+        route = [markup.cell(arm.group), markup.cell(arm.name)]
+        writer.writerows([*route, *_trial_row(outcome), study.simulated] for outcome in arm.outcomes)
     return text.getvalue()
+
+
+def _trial_row(trial: Outcome) -> list[object]:
+    cost = trial.cost
+    dollars: list[float | None] = [None, None, None]
+    if cost.high is not None:
+        dollars = [money.usd(cost.value), money.usd(cost.low), money.usd(cost.high)]
+    seconds = trial.seconds
+    return [
+        markup.cell(trial.task),
+        markup.cell(trial.trial),
+        trial.reward,
+        trial.error and markup.cell(trial.error),
+        trial.fault,
+        trial.rerun and trial.latest.reward,
+        trial.requests,
+        *dollars,
+        cost.kind,
+        seconds and round(seconds, 1),
+    ]
 
 
 def opening(report: Report) -> str:

@@ -28,14 +28,12 @@ def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
     arms = [arm, *(other for other in beside if other is not arm)]
     clashing = {name for one in arms for name in in_several_organisations(one)}
     alike = {name for one in arms for name in _in_several_datasets(one)}
+    names = {task: short_name(task) for task in {outcome.task for outcome in arm.outcomes}}
+    names |= {task: task for task, name in names.items() if name in clashing}
     tasks = defaultdict(list)
     for outcome in arm.outcomes:
-        name = short_name(outcome.task)
-        if outcome.task in alike:
-            name = f"{outcome.dataset}/{outcome.task}"
-        elif name in clashing:
-            name = outcome.task
-        tasks[name].append(outcome.latest)
+        name = f"{outcome.dataset}/{outcome.task}" if outcome.task in alike else names[outcome.task]
+        tasks[name].append(outcome.latest if outcome.rerun else outcome)
     return dict(tasks)
 
 
@@ -44,7 +42,10 @@ def short_name(name: str) -> str:
 
 
 def in_several_organisations(arm: RouteResults) -> list[str]:
-    names = Counter(map(short_name, {outcome.task for outcome in arm.outcomes}))
+    tasks = {outcome.task for outcome in arm.outcomes}
+    if "/" not in "".join(tasks):
+        return []
+    names = Counter(map(short_name, tasks))
     return [name for name, times in names.items() if times > 1]
 
 

@@ -25,10 +25,12 @@ def score(outcomes: Iterable[Outcome], key: str | None) -> None:
     A trial that lacks the key has no reward. One from a table has no keys, and keeps its own.
     """
     for outcome in (outcome for outcome in outcomes if outcome.rewards):
-        was_passed = outcome.passed
-        outcome.reward = outcome.rewards.get(key or default_key(outcome.rewards) or DEFAULT)
-        if outcome.passed != was_passed:
-            outcome.end_on(outcome.ended_on)
+        reward = outcome.rewards.get(key or default_key(outcome.rewards) or DEFAULT)
+        if reward != outcome.reward:
+            was_passed = outcome.passed
+            outcome.reward = reward
+            if outcome.passed != was_passed:
+                outcome.end_on(outcome.ended_on)
 
 
 def choose(arms: list[RouteResults], key: str | None) -> None:
@@ -50,6 +52,8 @@ def choose(arms: list[RouteResults], key: str | None) -> None:
 
 
 def _is_ambiguous(arms: list[RouteResults]) -> bool:
+    if len(keys(arms)) < 2:
+        return False
     used = defaultdict(set)
     for outcome in _graded(arms):
         used[outcome.dataset, outcome.task].add(default_key(outcome.rewards))

@@ -193,7 +193,7 @@ def task_means(side: Costs) -> list[Interval]:
     return [
         trials[0]
         if len(trials) == 1
-        else (fmean(low for low, _ in trials), fmean(high for _, high in trials))
+        else (fmean([low for low, _ in trials]), fmean([high for _, high in trials]))
         for trials in side
     ]
 

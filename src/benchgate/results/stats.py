@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ STABLE_SHARE = 0.25
 """For planning: the part of that variance which more attempts do not average away."""
 _POWER_FACTOR = 2.8
 _MOST_EXACT_STEPS = 50_000_000
+_MOST_ADDED_IN_TURN = 1_000
 
 
 def z_quantile(alpha: float) -> float:
@@ -58,7 +59,7 @@ def score_interval(means: Sequence[float], alpha: float = ALPHA) -> Interval:
 
 
 def standard_error(means: Sequence[float]) -> float | None:
-    return stdev(means) / math.sqrt(len(means)) if len(means) > 1 else None
+    return float(np.std(means, ddof=1)) / math.sqrt(len(means)) if len(means) > 1 else None
 
 
 def pass_at(k: int, attempts: int, passes: int) -> float:
@@ -82,15 +83,11 @@ def sign_flip(differences: Sequence[float]) -> tuple[float, bool]:
     ratios = {size: Fraction(size).limit_denominator(1000) for size in sizes}
     unit = math.lcm(*(ratio.denominator for ratio in ratios.values()))
     steps = sum(int(ratios[size] * unit) * times for size, times in sizes.items())
-    if (
-        all(abs(ratio - size) < 1e-9 for size, ratio in ratios.items())
-        and steps * len(values) <= _MOST_EXACT_STEPS
-    ):
-        chances = np.ones(1)  # of each total that the flipped-to-positive differences can have
-        for value in values:
-            gap = np.zeros(int(ratios[abs(value)] * unit))
-            chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
-        won = sum(int(ratios[value] * unit) for value in values if value > 0)
+    work = steps * (len(values) if len(values) <= _MOST_ADDED_IN_TURN else 10 * len(sizes))
+    if work <= _MOST_EXACT_STEPS and all(abs(ratio - size) < 1e-9 for size, ratio in ratios.items()):
+        chances = _chances_of_totals([(int(ratios[size] * unit), times) for size, times in sizes.items()])
+        wins = Counter(value for value in values if value > 0)
+        won = sum(int(ratios[size] * unit) * times for size, times in wins.items())
         return min(1.0, 2 * float(chances[: min(won, steps - won) + 1].sum())), True
     array, observed = np.array(values), abs(sum(values)) - 1e-12
     if len(values) <= 20:
@@ -104,6 +101,25 @@ def sign_flip(differences: Sequence[float]) -> tuple[float, bool]:
         for _ in range(100)
     )
     return (extreme + 1) / (200 * 100 + 1), False
+
+
+def _chances_of_totals(sizes: list[tuple[int, int]]) -> NDArray[np.float64]:
+    """Return the chance of each total, where each of these sizes, so many times, is added or not at random.
+
+    Adding them in turn keeps the smallest chances exact, but takes the square of their number. Many are
+    multiplied as Fourier transforms, which is exact to some twelve places.
+    """
+    if sum(times for _, times in sizes) <= _MOST_ADDED_IN_TURN:
+        chances = np.ones(1)
+        for size, times in sizes:
+            gap = np.zeros(size)
+            for _ in range(times):
+                chances = (np.concatenate([chances, gap]) + np.concatenate([gap, chances])) / 2
+        return chances
+    length = 1 << sum(size * times for size, times in sizes).bit_length()
+    angles = -2j * np.pi * np.fft.rfftfreq(length)
+    transform = math.prod(((1 + np.exp(angles * size)) / 2) ** times for size, times in sizes)
+    return np.maximum(np.fft.irfft(transform, length), 0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

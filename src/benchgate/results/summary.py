@@ -136,8 +136,10 @@ def _route(arm: RouteResults, study: Study, rule: Rule) -> RouteFigures:
         "stored_trials": sum(outcome.stored for outcome in arm.outcomes),
         "model_switches": descriptions.model_switches(arm),
         "cost_by_tier": descriptions.cost_by_tier(arm),
-        "breakdown": {} if arm.unscored else descriptions.breakdown(by_task, study.task_labels, score_of),
+        "breakdown": {},
     }
+    if study.task_labels and not arm.unscored:
+        route["breakdown"] = descriptions.breakdown(by_task, study.task_labels, score_of)
     if arm.stage and arm.is_sample:
         route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
     if arm.is_sample or arm.unscored:
@@ -167,12 +169,14 @@ def _trials(arm: RouteResults, counted: list[Outcome]) -> TrialCounts:
 def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Score:
     """Score a route. The first three figures leave out reruns, as Harbor and a leaderboard do."""
     outcomes = arm.outcomes
-    means = [fmean(map(score_of, attempts)) for attempts in tasks]
-    hoped = [fmean(max(score_of(o), 1) if o.fault else score_of(o) for o in attempts) for attempts in tasks]
-    tallies = Counter((len(attempts), sum(score_of(o) >= 1 for o in attempts)) for attempts in tasks)
+    scores = [[score_of(o) for o in attempts] for attempts in tasks]
+    means = hoped = list(map(fmean, scores))
+    if any(o.fault for attempts in tasks for o in attempts):
+        hoped = [fmean([max(score_of(o), 1) if o.fault else score_of(o) for o in task]) for task in tasks]
+    tallies = Counter([(len(task), len([score for score in task if score >= 1])) for task in scores])
     return {
-        "reward_kept": fmean(o.score for o in outcomes) if outcomes else None,
-        "errors_zeroed": fmean(map(compare.RULES["errors-zeroed"], outcomes)) if outcomes else None,
+        "reward_kept": fmean([o.score for o in outcomes]) if outcomes else None,
+        "errors_zeroed": fmean(list(map(compare.RULES["errors-zeroed"], outcomes))) if outcomes else None,
         "harbor_mean": arm.harbor_mean,
         "with_reruns": fmean(o.latest.score for o in outcomes) if any(o.rerun for o in outcomes) else None,
         "by_task": fmean(means) if means else None,
