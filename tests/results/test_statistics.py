@@ -1,4 +1,5 @@
 import csv
+import math
 from itertools import product
 
 import numpy as np
@@ -99,3 +100,15 @@ def test_it_covers_on_real_pass_rates_too(shared, tasks, attempts):
             for name in sorted({row["task_name"] for row in rows})
         ]
     assert worst_coverage(np.array(rates), tasks, attempts) >= 0.94
+
+
+def test_the_sign_flip_test_is_exact_for_thousands_of_tasks():
+    exact = 2 * sum(math.comb(5000, wins) for wins in range(2401)) / 2**5000
+    assert stats.sign_flip([0.2] * 2400 + [-0.2] * 2600) == (pytest.approx(exact, rel=1e-6), True)
+
+
+def test_both_exact_forms_of_the_sign_flip_test_agree(monkeypatch):
+    differences = [0.2] * 30 + [-0.4] * 25 + [0.6] * 5 + [-1] * 7
+    in_turn, _ = stats.sign_flip(differences)
+    monkeypatch.setattr(stats, "_MOST_ADDED_IN_TURN", 0)
+    assert stats.sign_flip(differences) == (pytest.approx(in_turn), True)

@@ -111,5 +111,7 @@ def _with_and_without_organisation(routes: list[RouteResults]) -> Iterator[set[s
             names = {outcome.task for outcome in trials[short]}
             checksums = {outcome.checksum for outcome in trials[short]}
             is_same_content = len(checksums) == 1 and None not in checksums
-            if is_same_content or (len(names - {short}) == 1 and len(checksums - {None}) <= 1):
+            is_one_dataset = len({outcome.dataset for outcome in trials[short]}) == 1
+            may_be_same = is_one_dataset and len(checksums - {None}) <= 1
+            if is_same_content or (may_be_same and len(names - {short}) == 1):
                 yield names

@@ -113,7 +113,6 @@ def _read_csv(source: Source, header: Header) -> Grid:
         raise BadInput(f"{source.path}, line {header.line + reader.line_num}: {error}.") from None
 
     def column(name: str) -> list[str]:
-        headers.refuse_repeats(source.path, header.line, names, [name])
         index = names.index(name)
         return [row[index].strip() for row in rows]
 

@@ -53,7 +53,8 @@ def read(source: Source) -> list[RouteResults]:
 
 def _read_log(source: Source) -> RouteResults:
     if not source.head.startswith(b"PK"):
-        return _route(source, source.document, dig(source.document, "samples") or [])
+        samples = dig(source.document, "samples")
+        return _route(source, source.document, samples if isinstance(samples, list) else [])
     with archives.opened(source.path) as archive:
         header = next((archive.load(name) for name in _HEADERS if name in archive.names), None)
         route = _route(source, header, _summaries(archive))
@@ -64,11 +65,17 @@ def _read_log(source: Source) -> RouteResults:
 def _summaries(archive: archives.Archive) -> Iterable[Any]:
     """Read the samples without their transcripts. Only a log that ended has them in one member."""
     if "summaries.json" in archive.names:
-        return list(archive.load("summaries.json"))
+        return _listed(archive.load("summaries.json"))
     if journal := [name for name in archive.names if re.fullmatch(r"_journal/summaries/\d+\.json", name)]:
-        return chain.from_iterable(archive.load_each(journal, archives.MAX_UNPACKED_BYTES))
+        return chain.from_iterable(map(_listed, archive.load_each(journal, archives.MAX_UNPACKED_BYTES)))
     samples = [name for name in archive.names if re.fullmatch(r"samples/.+\.json", name)]
     return archive.load_each(samples, MAX_SAMPLE_BYTES)
+
+
+def _listed(summaries: Any) -> list[Any]:
+    if not isinstance(summaries, list):
+        raise ValueError("a member of summaries is not a list")
+    return summaries
 
 
 def _route(source: Source, header: Any, samples: Iterable[Any]) -> RouteResults:

@@ -82,8 +82,9 @@ class Source:
 
     @cached_property
     def is_json_lines(self) -> bool:
-        is_named_so = self.path.suffix in (".jsonl", ".ndjson")
-        return self.is_json and (is_named_so or bool(re.match(rb"\{[^\r\n]*\}\s*[\r\n]\s*\{", self.start)))
+        if self.path.suffix in (".jsonl", ".ndjson"):
+            return self.start.startswith(b"{")
+        return self.is_json and bool(re.match(rb"\{[^\r\n]*\}\s*[\r\n]\s*\{", self.start))
 
     @cached_property
     def document(self) -> Any:

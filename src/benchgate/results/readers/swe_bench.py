@@ -44,6 +44,11 @@ def _has_lists(document: Json) -> bool:
     return any(isinstance(document.get(name), list) for name in ("resolved", "resolved_ids"))
 
 
+def _list(document: Json, name: str) -> list[Any]:
+    value = document.get(name)
+    return value if isinstance(value, list) else []
+
+
 def _is_instance(value: Any) -> bool:
     if isinstance(value, dict):
         return "resolved" in value and not isinstance(value["resolved"], list)
@@ -55,7 +60,7 @@ def read(source: Source) -> list[RouteResults]:
     route = RouteResults(source.name, checksums=source.checksums, knows_its_tasks=False)
     if _has_lists(file.document):
         route.outcomes = _from_lists(file)
-        if unsubmitted := len(file.document.get("incomplete_ids") or []):
+        if unsubmitted := len(_list(file.document, "incomplete_ids")):
             route.notes.append(f"It has no prediction for {count(unsubmitted, 'instance')} of its dataset.")
     else:
         file.check_size(len(file.document))

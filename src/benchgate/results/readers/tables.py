@@ -40,7 +40,11 @@ _NOT_A_COST = "is not an amount of dollars, such as 1.25"
 
 
 def recognises(source: Source) -> bool:
-    return _header(source) is not None
+    header = _header(source)
+    if not header:
+        return False
+    is_ungraded = "model_patch" in header.names and not set(_names_for(source, "reward")) & set(header.names)
+    return not is_ungraded
 
 
 def _header(source: Source) -> Header | None:
@@ -113,6 +117,8 @@ def read(source: Source) -> list[RouteResults]:
     table = _Table(source, grids.read(source, header))
     tasks = _tasks(table)
     columns = _reward_columns(table)
+    in_use = [*columns, *(name for role in _USUAL for name in table.find(role))]
+    headers.refuse_repeats(source.path, header.line, header.names, in_use)
     source.check_size(len(tasks) * len(columns))
     names = _route_names(table, tasks)
     are_attempts = all(_ATTEMPT_COLUMN.fullmatch(column) for column in columns)
@@ -130,6 +136,7 @@ def read(source: Source) -> list[RouteResults]:
             planned=len(outcomes),
             knows_its_tasks=False,
             checksums=source.checksums,
+            notes=_passed_over(table, columns),
         )
         for name, outcomes in trials.items()
     ]
@@ -184,12 +191,25 @@ def _holds_outcomes(table: _Table, name: str) -> bool:
     return 2 * outcomes > filled.total()
 
 
+def _passed_over(table: _Table, columns: list[str]) -> list[str]:
+    """Note the columns of a wide table that are not read, in case one of them was meant as a route."""
+    read = {name for column in columns for name in (column, *_costs_of(column))}
+    titles = [f"`{table.grid.titles[name]}`" for name in table.others() if name not in read]
+    if len(columns) == 1 or not titles:
+        return []
+    return [f"Each column of outcomes is a route. These were passed over: {some(titles, 12)}."]
+
+
+def _costs_of(column: str) -> tuple[str, ...]:
+    """Name the columns that may hold the costs of a route's column."""
+    return f"{column}_cost_usd", f"{column}_cost", f"cost_{column}"
+
+
 def _outcomes(table: _Table, tasks: list[str], column: str, is_wide: bool) -> list[Outcome]:
     rewards = table.parsed(column, cells.outcome, "reward", _NOT_A_REWARD)
     priced = table.find("cost")
     if is_wide:
-        names = (f"{column}_cost_usd", f"{column}_cost", f"cost_{column}")
-        priced = [name for name in names if name in table.grid.titles]
+        priced = [name for name in _costs_of(column) if name in table.grid.titles]
     costs = table.parsed(priced[0], cells.cost, "cost", _NOT_A_COST) if priced else [Cost()] * len(tasks)
     outcomes = [
         Outcome(task, trial or place, reward, checksum.lower() or None, cost=cost, dataset=dataset)
@@ -245,7 +265,7 @@ def _refuse_unnamed_routes(table: _Table, keys: list[str], splitting: list[str])
     tasks = len(set(keys))
     if not 1 < tasks < len(keys):
         return
-    for name in (*table.others(), *(name for name in table.find("route") if name not in splitting)):
+    for name in table.others():
         column = table.grid.column(name)
         if _is_crossed(keys, column, tasks):
             title = table.grid.titles[name]

@@ -61,6 +61,12 @@ def _file(source: Source) -> tuple[str, str]:
     for pattern, what, remedy in _BY_CONTENT:
         if re.match(pattern, source.head, re.DOTALL):
             return f"seems to be {what}", remedy
+    if source.path.suffix in (".json", ".jsonl") and not source.is_json:
+        return "does not start as JSON results do", "Remove whatever comes before the first object."
+    return _by_structure(source)
+
+
+def _by_structure(source: Source) -> tuple[str, str]:
     if isinstance(source.document, dict):
         for keys, what, remedy in _BY_KEYS:
             if keys <= source.document.keys():
