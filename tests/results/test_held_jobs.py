@@ -302,6 +302,18 @@ def test_a_branch_is_no_revision(tmp_path):
     assert pair_of(tmp_path / "a", tmp_path / "b")["verdict"] == "not-comparable"
 
 
+@pytest.mark.parametrize("config", [True, False], ids=["with a config", "alone"])
+def test_a_shard_that_cannot_be_read_leaves_its_route_incomplete(tmp_path, config):
+    jobs.job(tmp_path / "one", [1])
+    (tmp_path / "two").mkdir()
+    (tmp_path / "two/result.json").write_text("")
+    if config:
+        (tmp_path / "two/config.json").write_text('{"job_name": "two"}')
+    route = route_of(tmp_path)
+    assert route["complete"] is False
+    assert route["damaged"][0].startswith("two: result.json cannot be read")
+
+
 def test_a_summary_above_the_jobs_does_not_make_them_trials(tmp_path):
     jobs.job(tmp_path / "run", [1, 0])
     (tmp_path / "result.json").write_text('{"n_total_trials": 2}')

@@ -94,6 +94,17 @@ def is_job(folder: Path) -> bool:
     return _has_job_files(folder) or (any(folder.glob("*/result.json")) and not _is_trial(folder))
 
 
+def damaged_result(folder: Path) -> str | None:
+    """Say what is wrong with the folder's `result.json`, if it has one that cannot be read."""
+    try:
+        load(folder / "result.json")
+    except FileNotFoundError:
+        return None
+    except DAMAGE as error:
+        return f"{folder.name}: result.json cannot be read ({error})"
+    return None
+
+
 def job_around(path: Path) -> Path | None:
     """Return the job that holds this trial's folder, or this file of a trial or of the job."""
     return next((folder for folder in path.parents[:3] if _is_job_of(folder, path)), None)
@@ -193,6 +204,8 @@ def _results(job: Path, summary: Json, whole: RouteResults) -> Iterator[tuple[Js
         except DAMAGE as error:
             whole.damaged.append(f"{trial.name}: result.json cannot be read ({error})")
     if not has_trials and not whole.unfinished:
+        if not summary and (problem := damaged_result(job)):  # which may have held the trials
+            whole.damaged.append(problem)
         for number, result in enumerate(_listed(summary.get("trial_results")), 1):
             try:
                 yield from finished(result, None)

@@ -15,6 +15,7 @@ from benchgate.results.readers import (
     totals,
 )
 from benchgate.results.readers.source import Source
+from benchgate.util.markup import some
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,27 @@ def read(source: Source) -> list[RouteResults]:
     if len(routes) > 1 and source.options.one_route:
         routes = repeats.merge(source, {source.name: routes})
     if not routes and source.path.is_dir():
-        folders = [folder for folder in sorted(source.path.glob("*/")) if not folder.name.startswith(".")]
-        parts = {folder.name: _read_one(Source(folder, source.options)) for folder in folders}
-        routes = repeats.merge(source, {name: part for name, part in parts.items() if part})
+        routes = _read_folders(source)
     return [totals.finish(route) for route in routes]
+
+
+def _read_folders(source: Source) -> list[RouteResults]:
+    jobs = {}
+    others = []
+    for folder in sorted(source.path.glob("[!.]*/")):
+        if routes := _read_one(Source(folder, source.options)):
+            jobs[folder.name] = routes
+        else:
+            others.append(folder)
+    merged = repeats.merge(source, jobs)
+    damaged = [problem for folder in others if (problem := harbor_jobs.damaged_result(folder))]
+    for route in merged:
+        if others:
+            route.notes.append(f"These folders hold no results: {some([folder.name for folder in others])}.")
+        if damaged:  # it may have been a job, of any number of trials
+            route.damaged = [*route.damaged, *damaged]
+            route.planned = None
+    return merged
 
 
 def _read_one(source: Source) -> list[RouteResults]:
