@@ -82,18 +82,18 @@ def describe(route: RouteResults, options: Options) -> None:
             route.labels[name] = value
         elif value != route.entry:  # an option that repeats the model's name is the route itself
             route.settings[PREFIX + name] = shown(name, value)
-    hosts = {_host(address) for address in addresses}
+    hosts = {host(address) for address in addresses}
     if None not in hosts:
         route.settings["gateway"] = ", ".join(sorted(map(str, hosts))) or "none named"
 
 
-def _host(address: str) -> str | None:
+def host(address: str) -> str | None:
     """Return an address's host and port. One that is only a variable's name is unknown."""
     try:
-        host = urlsplit(address).netloc.rpartition("@")[2]
+        name = urlsplit(address).netloc.rpartition("@")[2]
     except ValueError:
         return None
-    return host.lower() if host and "$" not in host else None
+    return name.lower() if name and "$" not in name else None
 
 
 def differing(mappings: Iterable[dict[str, str]]) -> list[str]:
