@@ -77,28 +77,6 @@ def refusal_of(calls: Sequence[Call]) -> Refusal | None:
     return refusal_in(calls[-1].error)
 
 
-def of_row(error: str | None, reward: float | None) -> str | None:
-    """Find the fault from a table, where a trial with no reward was never graded, for whatever reason."""
-    if error and (fault := of_error(error, error, began=True, graded=True, tokens=None)):
-        return fault
-    if error and re.search(r"(?i)rate.?limit|api.error|provider|upstream", error):
-        return "route"
-    return "unknown" if reward is None else None
-
-
-def mark_idle(outcomes: Sequence[Outcome]) -> None:
-    """Mark the trials that never began.
-
-    Where the agent does report its tokens, a trial that has none never got to try.
-    """
-    if not any(outcome.tokens for outcome in outcomes):
-        return
-    for outcome in outcomes:
-        crashed = outcome.error == "NonZeroAgentExitCodeError" and outcome.tokens is None
-        if (outcome.tokens == 0 or crashed) and not outcome.ended_on:
-            outcome.end_on("ours")
-
-
 def of_calls(outcome: Outcome, calls: Sequence[Call]) -> str | None:
     """Find the fault from the calls that the meter saw of a trial, which know more than its result does."""
     if refusal_of(calls):

@@ -39,6 +39,8 @@ def answer(result: subprocess.CompletedProcess[str]) -> Json:
         data = None
     if isinstance(data, dict) and result.returncode == 0:
         return data
+    if isinstance(text := dig(data, "error", "message"), str):  # its other lines quote the config
+        raise BadInput(processes.output_tail(text.partition("\n")[0]))
     message = dig(data, "errors") or dig(data, "error")
     raise BadInput(processes.output_tail(json.dumps(message) if message else result.stdout + result.stderr))
 

@@ -29,6 +29,7 @@ from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
 from benchgate.router.config import SIMULATED_URL, Config
+from benchgate.router.rejections import explain as explain_rejection
 from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
 from benchgate.runs.installs import Install
@@ -267,7 +268,7 @@ def _validate(routing: Routing, program: Binary | None) -> None:
             try:
                 program.ask("config", "validate", "-c", path, env=env)
             except BadInput as error:
-                message = str(error).replace(f"{path.parent}/", "")
+                message = explain_rejection(str(error), path, routing.path)
                 raise BadInput(f"BitRouter {program.version} rejects {routing.origin}: {message}") from None
 
 
