@@ -16,6 +16,7 @@ from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
 from benchgate.harbor import launcher
 from benchgate.harbor.terms import Launcher
+from benchgate.mining import privacy
 from benchgate.runs import approval, trust
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
@@ -41,6 +42,8 @@ class Upload(Terms):
     earlier_uploads: int
     values_for_review: int | None = when_set()
     """How many values are sent that look like credentials, though the audit takes them to be harmless."""
+    private_trials: int | None = when_set()
+    """How many trials are sent whose tasks hold the user's private code."""
 
 
 def _under(checksums: dict[str, str], prefix: str) -> str:
@@ -74,7 +77,8 @@ def plan(run: Run, to: Publish, *, redact: bool) -> Plan:
     )
     excused = {finding.fingerprint for finding in sent if finding.level == "review" and finding.harmless}
     upload.values_for_review = len(excused) or None
-    rows = _rows(upload, sent)
+    upload.private_trials = len(privacy.private_trials_in(run)) or None
+    rows = [*_private_code(upload), *_rows(upload, sent)]
     return Plan(
         workload=last.workload,
         action="publish",
@@ -99,6 +103,13 @@ def _findings_that_travel(run: Run, audit: checks.Audit, *, redact: bool) -> lis
             "--redact uploads a copy without the secrets in plain files."
         )
     return sent
+
+
+def _private_code(upload: Upload) -> list[Row]:
+    if not upload.private_trials:
+        return []
+    text = f"YOUR PRIVATE CODE is sent, in the steps and patches of {count(upload.private_trials, 'trial')}."
+    return [Row("effects", "Private code", text)]
 
 
 def _rows(upload: Upload, sent: list[Finding]) -> list[Row]:
@@ -139,7 +150,7 @@ def _rows(upload: Upload, sent: list[Finding]) -> list[Row]:
 def already_approved_by(run: Run, offered: Plan) -> str | None:
     """Return who approved this very upload with the run itself.
 
-    That holds once, and never for a standing approval.
+    That holds once, and never for a standing approval or for private code.
     """
     upload, first = Upload.of(offered), approval.history(run)[0]
     terms = HarborTerms.model_validate(first["plan"]["terms"])
@@ -147,6 +158,7 @@ def already_approved_by(run: Run, offered: Plan) -> str | None:
         terms.publish == upload.to
         and upload.hub == terms.hub
         and not (upload.redact or upload.waivers or upload.values_for_review or upload.earlier_uploads)
+        and not upload.private_trials
     )
     return (
         f"{first['approver_claimed']} (with the run's plan)" if as_named and not first["in_advance"] else None

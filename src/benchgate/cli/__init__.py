@@ -21,6 +21,7 @@ from benchgate.cli import (
     sharing,
     start,
     sweeps,
+    tasks,
     top50,
 )
 from benchgate.cli.output import LOG_FORMAT, fail
@@ -38,6 +39,7 @@ for command in (
     setup.init,
     setup.doctor,
     setup.schema,
+    tasks.tasks,
     start.plan,
     start.run,
     manage.status,

@@ -14,6 +14,10 @@ from benchgate.util.markup import count
 if TYPE_CHECKING:
     from benchgate.operations.export import Choices
 
+IncludePrivate = Annotated[
+    bool, typer.Option("--include-private", help="Allow the trials of tasks that hold your private code.")
+]
+
 
 def export(
     names: Annotated[
@@ -43,6 +47,7 @@ def export(
     include_official: Annotated[
         bool, typer.Option("--include-official", help="Keep the tasks of published benchmarks.")
     ] = False,
+    include_private: IncludePrivate = False,
     min_reward: Annotated[
         float | None, typer.Option(metavar="NUMBER", help="For a training row. By default, any above 0.")
     ] = None,
@@ -70,12 +75,12 @@ def export(
     if evals:
         if any([is_for_lines, rollouts, sft]):
             raise BadInput("--evals takes one run, and only --holdout and --output beside it.")
-        _evals(names[0], target, holdout or [], as_json=as_json)
+        _evals(names[0], target, holdout or [], include_private=include_private, as_json=as_json)
         return
     if not rollouts and not sft:
         if is_for_lines or holdout:
             raise BadInput("A bundle is one whole run. For anything else, add --rollouts or --sft.")
-        _bundle(names[0], target, as_json=as_json)
+        _bundle(names[0], target, include_private=include_private, as_json=as_json)
         return
     from benchgate.operations.export import Choices
 
@@ -83,18 +88,20 @@ def export(
         extra = [secrets.check_reference(reference) for reference in secret or []]
     except ValueError as error:
         raise BadInput(f"--secret: {error}.") from None
-    choices = Choices(holdout or [], include_holdout, include_official, min_reward or 0, extra, sft_format)
+    choices = Choices(
+        holdout or [], include_holdout, include_official, min_reward or 0, extra, sft_format, include_private
+    )
     _lines(names, target, choices, rollouts=rollouts, sft=sft, as_json=as_json)
 
 
-def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
+def _bundle(name: str, target: Path | None, *, include_private: bool, as_json: bool) -> None:
     from benchgate.operations import bundle
     from benchgate.runs import registry
 
     run = registry.find(name)
     path = (target or Path(f"{run.id}.tar.gz")).expanduser().absolute()
     try:
-        checksum = bundle.export(run, path)
+        checksum = bundle.export(run, path, include_private=include_private)
     except GuardStop as refusal:
         if as_json:
             output.emit({"bundle": None, "reason": str(refusal)})
@@ -105,13 +112,20 @@ def _bundle(name: str, target: Path | None, *, as_json: bool) -> None:
         output.result(f"{checksum}  {path}")
 
 
-def _evals(name: str, target: Path | None, holdout: list[str], *, as_json: bool) -> None:
+def _evals(
+    name: str, target: Path | None, holdout: list[str], *, include_private: bool, as_json: bool
+) -> None:
     from benchgate.operations import export_evals
     from benchgate.runs import registry
 
     run = registry.find(name)
     folder = (target or Path(f"{run.id}.evals")).expanduser().absolute()
-    left_out = export_evals.write(run, folder, holdout)
+    try:
+        left_out = export_evals.write(run, folder, holdout, include_private=include_private)
+    except GuardStop as refusal:
+        if as_json:
+            output.emit({"evals": None, "reason": str(refusal)})
+        raise
     written = left_out.pop(export_evals.WRITTEN, 0)
     if as_json:
         output.emit({"evals": str(folder) if written else None, "trials": written, "left_out": left_out})

@@ -13,6 +13,7 @@ import typer
 
 from benchgate import workloads
 from benchgate.cli import output, top50, trusting
+from benchgate.cli.exporting import IncludePrivate
 from benchgate.cli.output import AsJson, RunName
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
@@ -185,6 +186,7 @@ def publish(
     redact: Annotated[
         bool, typer.Option("--redact", help="Upload a copy without the secrets that the audit finds.")
     ] = False,
+    include_private: IncludePrivate = False,
     approve: Approve = None,
     wait: Wait = False,
     trust_commands: trusting.TrustCommands = False,
@@ -208,6 +210,7 @@ def publish(
     from benchgate.cli import asking, run_flow
     from benchgate.errors import BenchgateError
     from benchgate.lifecycle import finish_run
+    from benchgate.mining import privacy
     from benchgate.operations import sources
     from benchgate.runs import approval, plan_view, registry
 
@@ -246,6 +249,7 @@ def publish(
                 official.record(run, terms, (Accepted if accepted else Submitted)(text=reference))
                 finish_run.refresh(run, sources.of_run)
         else:
+            privacy.refuse_unless_asked(privacy.private_trials_in(run), include_private=include_private)
             plan = offered = upload.plan(run, to, redact=redact)
             if not (approve or wait or asking.is_terminal() or upload.already_approved_by(run, offered)):
                 output.show(plan_view.terminal(offered), stderr=as_json)

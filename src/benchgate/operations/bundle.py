@@ -5,17 +5,19 @@ from pathlib import Path
 
 from benchgate.audit import checks, listing
 from benchgate.errors import BadInput, GuardStop
+from benchgate.mining import privacy
 from benchgate.operations import sources
 from benchgate.runs import folder
 from benchgate.runs.folder import Run
 from benchgate.util import files
 
 
-def export(run: Run, target: Path) -> str:
+def export(run: Run, target: Path, *, include_private: bool = False) -> str:
     """Write `target` and a .sha256 file beside it, and return the checksum."""
     if target.exists() or target.resolve().is_relative_to(run.folder):
         raise BadInput(f"{target} already exists, or is inside the run. Name another file with --output.")
     with run.owned():
+        privacy.refuse_unless_asked(privacy.private_trials_in(run), include_private=include_private)
         audit = checks.audit(run.folder, sources.of_run)
         checks.require_own_secrets(audit)
         if audit.blocking:

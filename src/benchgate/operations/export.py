@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from benchgate.errors import BadInput, GuardStop
+from benchgate.mining import privacy
 from benchgate.operations import export_audit, sources
 from benchgate.results import harbor_jobs
 from benchgate.results.outcomes import Study
@@ -35,6 +36,7 @@ class Choices:
     least_reward: float = 0
     secrets: Sequence[str] = ()
     sft_format: training.Format = "openai"
+    include_private: bool = False
 
 
 @dataclass
@@ -120,7 +122,9 @@ def _audited(origins: list[Path], choices: Choices, tally: Tally) -> Iterator[Ro
     if others := [origin for origin in imported if origin.suffix.lower() not in (".jsonl", ".ndjson")]:
         raise BadInput(f"{others[0]} is not a run, a Harbor job or a .jsonl file of rollouts.")
     studies = [(origin, _study(origin, tally)) for origin in origins if origin.is_dir()]
-    flagged = export_audit.audited(*_to_search(origins, studies), choices.secrets)
+    searched, folders = _to_search(origins, studies)
+    privacy.refuse_unless_asked(privacy.private_trials(folders), include_private=choices.include_private)
+    flagged = export_audit.audited(searched, folders, choices.secrets)
     streams = [_lines_of(origin, study, flagged) for origin, study in studies]
     lines = chain(*streams, records.read(imported, flagged.lines))
     if not flagged.described:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchgate.errors import BadInput
+from benchgate.mining import privacy
 from benchgate.operations import sources
 from benchgate.results.outcomes import Outcome
 from benchgate.router import evidence, records
@@ -28,10 +29,11 @@ def _sha256(value: object) -> str:
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
 
 
-def write(run: Run, folder: Path, holdout: Sequence[str]) -> Counter[str]:
+def write(run: Run, folder: Path, holdout: Sequence[str], *, include_private: bool = False) -> Counter[str]:
     """Write a subject and a result for each trial, and count the trials by what became of them."""
     if os.path.lexists(folder):
         raise BadInput(f"{folder} already exists. Name another with --output.")
+    privacy.refuse_unless_asked(privacy.private_trials_in(run), include_private=include_private)
     routers, study = routers_of(approval.latest_plan(run)), sources.of_run(run)
     trials = [
         (arm, outcome.latest)

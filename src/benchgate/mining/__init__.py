@@ -1,0 +1,1 @@
+"""Make Harbor tasks from a repository's history. `mine.py` has the steps."""

@@ -1,0 +1,212 @@
+"""What mining has made, why it left out the rest, and what so many tasks are good for."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchgate.mining.folder import TaskFolder
+from benchgate.mining.git import Repository
+from benchgate.mining.history import Change
+from benchgate.mining.proposal import Proposal
+from benchgate.mining.records import EXPLANATIONS, Finding, Outcome, Reason
+from benchgate.results import settling
+from benchgate.util.files import Json
+from benchgate.util.markup import count, some
+
+ASSUMED_TRIAL_USD = 1
+_MARGINS = (5, 10, 15, 20, 30, 50)
+_GOOD_SHARE = 0.1
+"""The least share of changes that other miners publish."""
+_REMEDIES = {
+    Reason.NO_TESTS: "Few changes come with tests. Look further back with --changes.",
+    Reason.NO_SOURCE: "Few changes touch both source and tests. Look further back with --changes.",
+    Reason.TOO_LARGE: "Most changes are too large. Look further back with --changes.",
+    Reason.NO_TEST_COMMAND: "Give the environment as --image or --dockerfile, and the command as --test.",
+    Reason.BUILD_FAILED: "The environment does not build. Give one that does as --image or --dockerfile.",
+    Reason.SANDBOX_FAILED: "Docker could not run the checks. Run this again once it can.",
+    Reason.ANSWER_IN_IMAGE: "The image has a copy of the project. Give one that has only its dependencies.",
+    Reason.NO_RESULTS: "The test command must report each test, as JUnit XML or TAP for example. See --test.",
+    Reason.FAILS_AFTER: "The tests need something that the sandbox lacks, such as a package or a service. "
+    "Add it with --dockerfile, or change --test.",
+    Reason.PASSES_BEFORE: "The new tests pass without their changes, are skipped, or are not run.",
+    Reason.TIMEOUT: "The tests take too long. Raise --timeout, or run fewer with --test.",
+    Reason.FLAKY: "The tests do not give the same result twice.",
+    Reason.THIN: "The commit messages say too little. Write the flagged tasks' instructions yourself.",
+    Reason.GIVES_FIX_AWAY: "The commit messages describe the fixes. Edit the flagged tasks' instructions.",
+    Reason.UNSTATED_STRING: "The tests check exact messages. State them in the flagged tasks' instructions.",
+}
+_NOT_TRIED = (Reason.NO_TESTS, Reason.NO_SOURCE)
+
+
+@dataclass(frozen=True)
+class MinedTask:
+    name: str
+    commit: str
+    subject: str
+    path: Path
+    category: str
+    size: str
+    source_lines: int
+    fail_to_pass: list[str]
+    pass_to_pass: int
+    flags: list[Finding]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    commit: str
+    subject: str
+    reason: Reason
+    detail: str
+
+
+@dataclass(frozen=True)
+class Margin:
+    points: int
+    trials: int
+    """The mean number of trials, of both routes, after which two equal routes are settled."""
+
+
+@dataclass(frozen=True)
+class MinedTasks:
+    repository: str
+    output: Path
+    review: Path
+    changes: int
+    tasks: list[MinedTask]
+    flagged: list[MinedTask]
+    """Valid, but left out as unfair. They are also among `left_out`."""
+    left_out: list[LeftOut]
+    notes: list[str]
+
+    @property
+    def margins(self) -> list[Margin]:
+        """The two narrowest round margins that the tasks can settle."""
+        tasks = len(self.tasks)
+        if not tasks:
+            return []
+        designs = {points: settling.design(tasks, 1, points / 100, 1) for points in _MARGINS}
+        within_reach = [points for points, design in designs.items() if design.has_power][:2]
+        each_costs_one = np.ones((2, tasks))
+        none_made = np.zeros((2, tasks), dtype=int)
+        most = {
+            points: settling.cost_to_last_look(designs[points], each_costs_one, none_made)
+            for points in within_reach
+        }
+        return [Margin(points, round(settling.MEAN_SHARE * trials)) for points, trials in most.items()]
+
+    @property
+    def likeliest_cause(self) -> str | None:
+        """Explain a poor yield."""
+        lost = [change for change in self.left_out if change.reason in _REMEDIES]
+        tried = [change for change in lost if change.reason not in _NOT_TRIED]
+        if not lost or len(self.tasks) >= max(_GOOD_SHARE * self.changes, len(tried)):
+            return None
+        suspects = tried if len(tried) > len(self.tasks) else lost
+        reason = Counter(change.reason for change in suspects).most_common(1)[0][0]
+        details = Counter(change.detail for change in suspects if change.reason is reason and change.detail)
+        return _REMEDIES[reason] + "".join(f" For example: {detail}" for detail, _ in details.most_common(1))
+
+    def as_json(self) -> Json:
+        def task_json(task: MinedTask) -> Json:
+            flags = [flag.model_dump(mode="json") for flag in task.flags]
+            return asdict(task) | {"path": str(task.path), "flags": flags}
+
+        return {
+            "output": str(self.output),
+            "review": str(self.review),
+            "changes": self.changes,
+            "tasks": list(map(task_json, self.tasks)),
+            "flagged": list(map(task_json, self.flagged)),
+            "left_out": list(map(asdict, self.left_out)),
+            "margins": list(map(asdict, self.margins)),
+            "likeliest_cause": self.likeliest_cause,
+            "notes": self.notes,
+        }
+
+    def describe(self) -> str:
+        lines = [f"Kept {count(len(self.tasks), 'task')} in {self.output}."]
+        if self.tasks:
+            lines.append(f"  {_tally([task.category for task in self.tasks])}")
+            lines.append(f"  {_tally([task.size for task in self.tasks])}")
+        if self.left_out:
+            lines.append(f"Left out {len(self.left_out):,} of {count(self.changes, 'change')}:")
+            reasons = Counter(change.reason for change in self.left_out)
+            lines += [f"{number:6,}  {EXPLANATIONS[reason]}" for reason, number in reasons.most_common()]
+        if self.likeliest_cause:
+            lines.append(f"The yield is poor. {self.likeliest_cause}")
+        lines += self.notes
+        for margin in self.margins:
+            lines.append(
+                f"A margin of {margin.points} points takes about {margin.trials:,} trials to settle, "
+                f"which is ${margin.trials * ASSUMED_TRIAL_USD:,} at ${ASSUMED_TRIAL_USD} a trial."
+            )
+        if self.tasks and not self.margins:
+            lines.append(f"So few tasks cannot settle even a margin of {_MARGINS[-1]} points.")
+        return "\n".join([*lines, f"Review them all in {self.review}"])
+
+
+def _tally(labels: list[str]) -> str:
+    return ", ".join(f"{number:,} {label}" for label, number in Counter(labels).most_common())
+
+
+def collect(
+    repository: Repository, changes: list[Change], folder: TaskFolder, proposal: Proposal, notes: list[str]
+) -> MinedTasks:
+    """Gather the results from the folder as it is now, with the user's removals."""
+    made = {outcome.commit: _read_task(folder, outcome) for outcome in folder.outcomes.values()}
+    present = sorted(filter(None, made.values()), key=lambda task: task.name, reverse=True)
+    left_out = []
+    for change in changes:
+        finding = _why_left_out(folder, proposal, change.commit)
+        if finding:
+            left_out.append(LeftOut(change.commit, change.subject, finding.reason, finding.detail))
+    if repository.missing_submodules:
+        missing = some(sorted(repository.missing_submodules))
+        notes = [
+            *notes,
+            f"Tasks lack the submodule {missing}, which is not here: git submodule update --init",
+        ]
+    return MinedTasks(
+        repository=repository.name,
+        output=folder.path,
+        review=folder.review,
+        changes=len(changes),
+        tasks=[task for task in present if task.path.parent == folder.path],
+        flagged=[task for task in present if task.path.parent != folder.path],
+        left_out=left_out,
+        notes=notes,
+    )
+
+
+def _read_task(folder: TaskFolder, outcome: Outcome) -> MinedTask | None:
+    task = outcome.task
+    path = task and folder.locate(task.name)
+    if not task or not path:
+        return None
+    return MinedTask(
+        name=task.name,
+        commit=outcome.commit,
+        subject=outcome.subject,
+        path=path,
+        category=task.category,
+        size=task.size,
+        source_lines=task.source_lines,
+        fail_to_pass=task.fail_to_pass,
+        pass_to_pass=task.pass_to_pass,
+        flags=task.flags,
+    )
+
+
+def _why_left_out(folder: TaskFolder, proposal: Proposal, commit: str) -> Finding | None:
+    outcome = folder.outcomes.get(commit)
+    if not outcome or not outcome.task:
+        return proposal.screened_out.get(commit) or (outcome.rejection if outcome else None)
+    path = folder.locate(outcome.task.name)
+    if not path:
+        return Finding(reason=Reason.REMOVED, detail=outcome.task.name)
+    if path.parent == folder.path:
+        return None
+    return next(iter(outcome.task.flags), Finding(reason=Reason.REMOVED, detail=outcome.task.name))
