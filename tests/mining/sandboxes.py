@@ -27,9 +27,11 @@ def build_python_image(tag):
     with tempfile.TemporaryDirectory() as context:
         root = Path(context, "root/usr/local")
         packages = root / "pytest"
+        installed = Path(sysconfig.get_path("purelib"))
         for name in _PYTEST:
-            shutil.copytree(Path(sysconfig.get_path("purelib"), name), packages / name)
-        shutil.copy(Path(sysconfig.get_path("purelib"), "py.py"), packages)
+            for folder in (installed / name, *installed.glob(f"{name}-*.dist-info")):
+                shutil.copytree(folder, packages / folder.name)
+        shutil.copy(installed / "py.py", packages)
         for folder, programs in {"bin": [git], "lib": libraries}.items():
             (root / folder).mkdir()
             for program in programs:

@@ -167,3 +167,10 @@ def test_a_string_that_the_message_states_is_fair(written):
 )
 def test_the_category_follows_the_title(written, message, category):
     assert written(message).category == category
+
+
+def test_what_the_change_adds_to_the_documentation_is_quoted(written):
+    sentence = "A total is always a whole number of cents."
+    contents = {"shop/cart.py": FIXED, "tests/test_cart.py": TEST, "docs/cart.md": f"# Carts\n\n{sentence}\n"}
+
+    assert f"The documentation will say:\n\n> {sentence}\n\n" in written("Fix totals", contents).text

@@ -55,6 +55,7 @@ class Candidate:
     tests: list[FileChange]
     """Of a Rust source file, these hold only its test modules."""
     changelog: list[FileChange]
+    documentation: list[FileChange]
 
     @property
     def inline_tests(self) -> list[FileChange]:
@@ -125,9 +126,15 @@ def read_candidate(repository: Repository, change: Change) -> Candidate:
             tests.append(inline)
     if all(map(_changes_only_imports, tests)):
         raise Rejected(Reason.NO_TESTS, "only their imports change" if tests else "")
-    changelog = [read(path) for path in changed if paths.is_changelog(path)]
     candidate = Candidate(
-        change, history.read_messages(repository, change), start, end, sources, tests, changelog
+        change=change,
+        messages=history.read_messages(repository, change),
+        start=start,
+        end=end,
+        sources=sources,
+        tests=tests,
+        changelog=[read(path) for path in changed if paths.is_changelog(path)],
+        documentation=[read(path) for path in changed if paths.is_documentation(path)],
     )
     _check(candidate)
     return candidate

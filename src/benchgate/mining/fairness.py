@@ -30,7 +30,8 @@ _REGEX_SYNTAX = re.compile(r"\\[dswbDSW][*+]?|\.[*+]\??|[|^$]")
 
 
 def count_meaningful_words(text: str) -> int:
-    words = WORD.findall(_UNSPACED_SCRIPT.sub(r" \g<0> ", text).lower())
+    spaced = _UNSPACED_SCRIPT.sub(r" \g<0> ", text)
+    words = WORD.findall(re.sub(r"_|(?<=\w)(?=[A-Z][a-z])", " ", spaced).lower())
     return len(set(words) - set(_EMPTY_WORDS.split()))
 
 

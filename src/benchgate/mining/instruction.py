@@ -1,6 +1,7 @@
 """Write a task's instruction: the problem and the names that the hidden tests need, without the fix."""
 
 import re
+import textwrap
 from dataclasses import dataclass
 
 from benchgate.mining import fairness, messages, names
@@ -46,11 +47,14 @@ def write_instruction(
     fix = Fix(sources, tests)
     paragraphs, giveaway = _describe(candidate, fix)
     title = " ".join(paragraphs[0].split()) if paragraphs else "Change"
-    sections = [*paragraphs, *_interface(needed, candidate, tests)]
+    documentation = [text for text in messages.read_documentation(candidate) if not fix.quoted_in(text)]
+    sections = [*paragraphs, *_quoted(documentation), *_interface(needed, candidate, tests)]
     text = "\n\n".join([*sections, _CLOSING.format(command=command)])
 
     flags = []
-    words = fairness.count_meaningful_words(" ".join([*paragraphs, *(name.summary for name in needed)]))
+    words = fairness.count_meaningful_words(
+        " ".join([*paragraphs, *documentation, *(name.summary for name in needed)])
+    )
     is_thin = words < fairness.FEWEST_WORDS
     quoted = fix.quoted_in("\n".join(paragraphs)) or fix.explained_in(title)
     if quoted or (giveaway and is_thin):
@@ -85,6 +89,12 @@ def _describe(candidate: Candidate, fix: Fix) -> tuple[list[str], str | None]:
     return [*kept, *changelog], giveaway
 
 
+def _quoted(documentation: list[str]) -> list[str]:
+    if not documentation:
+        return []
+    return ["The documentation will say:", textwrap.indent("\n\n".join(documentation), "> ", lambda _: True)]
+
+
 def _interface(needed: list[Name], candidate: Candidate, tests: list[Code]) -> list[str]:
     items = []
     for name in needed:
@@ -105,7 +115,7 @@ def _interface(needed: list[Name], candidate: Candidate, tests: list[Code]) -> l
 
 def _imports(needed: list[Name], tests: list[Code]) -> list[str]:
     """Say where the tests import new names from, which may not be where they are defined."""
-    wanted = {name.name for name in needed if not name.owner and name.is_new}
+    wanted = {name.name for name in needed if name.is_new and not name.owner and name.signature[0] != "."}
     found = []
     for test in tests:
         for module, listed in re.findall(r"(?m)^\s*from (\S+) import (\([^)]*\)|.*)", test.new):

@@ -1,4 +1,4 @@
-"""Take the words that describe a change from its commit messages and its changelog."""
+"""Take the words that describe a change from its commit messages, its changelog and its documentation."""
 
 import re
 import textwrap
@@ -8,6 +8,8 @@ from benchgate.mining.candidates import Candidate, FileChange
 _MOST_MERGED_MESSAGES = 6
 _MOST_CHANGELOG_ENTRIES = 4
 """More are a release's notes, which describe other changes too."""
+_MOST_DOCUMENTATION_CHARACTERS = 2000
+_TABLE_ROW = re.compile(r"(?m)^\s*\|")
 _MERGE_SUBJECT = re.compile(r"(?i)merged? (pull request|pr|(remote-tracking )?branch|commit|tag)\b.*")
 _REFERENCE = (
     r"(?:(?:[\w.-]+/[\w.-]+)?[#!]\d+|\bgh-\d+|https?://\S*(?:issues?|pull|commit|merge_requests)/\w+[\w#/-]*)"
@@ -55,6 +57,19 @@ def read_changelog(candidate: Candidate) -> list[str]:
     if len(entries) > _MOST_CHANGELOG_ENTRIES:
         return []
     return [entry for entry in map(clean, entries) if re.search(r"\w", entry)]
+
+
+def read_documentation(candidate: Candidate) -> list[str]:
+    """Return the paragraphs that the change adds to the documentation, unless they are too many to read."""
+    added = []
+    for file in candidate.documentation:
+        old = {" ".join(paragraph.split()) for paragraph in file.old.split("\n\n")}
+        new = (paragraph for paragraph in file.new.split("\n\n") if " ".join(paragraph.split()) not in old)
+        added += [clean(textwrap.dedent(paragraph)) for paragraph in new]
+    sentences = [paragraph for paragraph in added if re.search(r"\w \w+ \w+ \w", paragraph)]
+    if sum(map(len, sentences)) > _MOST_DOCUMENTATION_CHARACTERS:
+        return []
+    return [paragraph for paragraph in sentences if not _TABLE_ROW.search(paragraph)]
 
 
 def _added_entries(file: FileChange) -> list[str]:

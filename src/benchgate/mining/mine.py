@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,8 @@ def mine(
             say(proposal.describe(source, window, proposed))
             return results.collect(source, window, folder, proposed, notes=[])
         cores = docker.count_cores()
+        if image:
+            overrides = replace(overrides, image_id=docker.pull_if_missing(image))
         with folder.owned():
             proposed = proposal.propose(source, window, folder, overrides, timeout)
             say(proposal.describe(source, window, proposed))

@@ -78,10 +78,9 @@ def find_needed(sources: list[Code], tests: list[Code], errors: list[str]) -> li
                 is_unknown = found.name not in old_words or found.name in missed or not source.file.old
                 is_needed = _is_needed_when_new(found, added_tests, is_unknown=is_unknown)
             if is_needed:
+                shown = f".{found.name}" if found.kind == "attribute" and not found.owner else found.name
                 summary = "" if earlier else _summary(source.file.new, found)
-                names.append(
-                    Name(found.name, path, found.owner, found.header or found.name, not earlier, summary)
-                )
+                names.append(Name(found.name, path, found.owner, found.header or shown, not earlier, summary))
     return list(dict.fromkeys(names))
 
 
@@ -95,13 +94,13 @@ def _has_new_signature(path: str, old: str, new: str) -> bool:
 def _is_needed_when_new(found: _Definition, added_tests: str, *, is_unknown: bool) -> bool:
     if found.name in _CONSTRUCTORS:
         return True
-    if found.owner and not found.header:
+    if found.kind == "attribute":
         return is_unknown and bool(re.search(rf"(\.|::){found.name}\b|\b{found.name}(=|:)", added_tests))
     return is_unknown
 
 
 def _definitions(bare: str, text: str) -> Iterator[_Definition]:
-    """Yield what a file defines outside its functions, and the attributes that its methods set."""
+    """Yield what a file defines outside its functions, and the attributes that they set."""
     bare_lines = bare.split("\n")
     lines = text.split("\n")
     scopes: list[tuple[int, str, str]] = []
@@ -124,7 +123,8 @@ def _definitions(bare: str, text: str) -> Iterator[_Definition]:
             continue
         value = _VALUE.match(line)
         if value and _is_declared(value, is_in_function=is_in_function):
-            yield _Definition(value["name"], "", owner, number, "")
+            kind = "attribute" if value["holder"] or owner else "constant"
+            yield _Definition(value["name"], kind, owner, number, "")
 
 
 def _receiver(line: str) -> str:
@@ -135,9 +135,7 @@ def _receiver(line: str) -> str:
 
 def _is_declared(value: re.Match[str], *, is_in_function: bool) -> bool:
     if value["holder"]:
-        return value[0].endswith(("=", ":")) and bool(
-            re.search(r"self|this|exports|prototype", value["holder"])
-        )
+        return value[0].endswith(("=", ":"))
     return not is_in_function
 
 

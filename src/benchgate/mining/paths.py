@@ -74,6 +74,15 @@ def is_changelog(path: str) -> bool:
     return bool(_CHANGELOG.search(path))
 
 
+def is_documentation(path: str) -> bool:
+    """Say whether a file is for the project's users. Notes for its developers may well hold a fix."""
+    return (
+        path.startswith(("README", "doc/", "docs/"))
+        and path.endswith((".md", ".rst"))
+        and not is_changelog(path)
+    )
+
+
 def protected_globs(scripts: list[str]) -> list[str]:
     """Return git's globs for all that decides how a solution is judged, so that no solution may change it.
 

@@ -17,8 +17,8 @@ from benchgate.util.markup import count, some
 
 ASSUMED_TRIAL_USD = 1
 _MARGINS = (5, 10, 15, 20, 30, 50)
-_GOOD_SHARE = 0.1
-"""The least share of changes that other miners publish."""
+_GOOD_SHARE = 0.05
+"""A yield is poor below this share of the changes, or if most of the candidates are lost."""
 _REMEDIES = {
     Reason.NO_TESTS: "Few changes come with tests. Look further back with --changes.",
     Reason.NO_SOURCE: "Few changes touch both source and tests. Look further back with --changes.",
@@ -106,7 +106,7 @@ class MinedTasks:
             return None
         suspects = tried if len(tried) > len(self.tasks) else lost
         reason = Counter(change.reason for change in suspects).most_common(1)[0][0]
-        details = Counter(change.detail for change in suspects if change.reason is reason and change.detail)
+        details = Counter(change.detail for change in tried if change.reason is reason and change.detail)
         return _REMEDIES[reason] + "".join(f" For example: {detail}" for detail, _ in details.most_common(1))
 
     def as_json(self) -> Json:

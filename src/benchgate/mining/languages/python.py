@@ -24,6 +24,7 @@ MANY_TESTS = 100
 """Of a file with more tests than this, only the classes that changed are run."""
 _MINOR_VERSIONS = range(8, 15)
 _TEST_MODULE = re.compile(r"(.*/)?(test[^/]*|[^/]*_tests?)\.py")
+_BUILD_SETTINGS = ("hatch build", "setuptools", "setuptools_scm", "maturin")
 _TEST_GROUPS = ("test", "tests", "testing")
 _DEVELOPMENT_GROUPS = ("dev", "develop", "development")
 _NOT_FOR_TESTS = re.compile(
@@ -40,8 +41,10 @@ install -r "$INPUTS/requirements.txt"
 """
 _EDITABLE = """\
 export SETUPTOOLS_SCM_PRETEND_VERSION=0.1 PDM_BUILD_SCM_VERSION=0.1 PBR_VERSION=0.1
-install -e ".[test,tests,testing]" || true
+install -e ".[test,tests,testing]"{} || true
 """
+_FIRST_EDITABLE_YEAR = 2023
+"""An older setuptools cannot install a project in place."""
 _COMPILE_IMPORTS = (
     "timeout 120 python -m pytest --collect-only -q -p no:cacheprovider > /dev/null 2>&1 || true\n"
 )
@@ -64,7 +67,7 @@ def environment(project: Project) -> Environment:
     return Environment(
         base=f"python:3.{_minor_version(project, pyproject)}",
         tools="pip install --quiet --no-cache-dir uv\n",
-        setup=_SETUP + (_EDITABLE if is_package else "") + _COMPILE_IMPORTS,
+        setup=_SETUP + (_editable(project) if is_package else "") + _COMPILE_IMPORTS,
         inputs={
             "requirements.txt": "".join(f"{line}\n" for line in requirements),
             "locked.txt": "".join(f"{name}=={version}\n" for name, version in sorted(locked.items())),
@@ -73,12 +76,20 @@ def environment(project: Project) -> Environment:
         depends_on=files.digest(
             [
                 declared_by_code,
+                dig(pyproject, "build-system", "build-backend"),
+                [dig(pyproject, "tool", *place.split()) for place in _BUILD_SETTINGS],
                 dig(pyproject, "project", "scripts"),
                 dig(pyproject, "project", "entry-points"),
                 None if names <= locked.keys() else project.year,
             ]
         ),
     )
+
+
+def _editable(project: Project) -> str:
+    if project.year >= _FIRST_EDITABLE_YEAR:
+        return _EDITABLE.format("")
+    return _EDITABLE.format(f" --exclude-newer-package setuptools={_FIRST_EDITABLE_YEAR}-01-01")
 
 
 def variables(project: Project) -> dict[str, str]:
