@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -110,7 +111,8 @@ def python_listing(folder: Path) -> Path:
     run(
         "micromamba", "create", "-qy", "-p", folder / "python", "-c", "conda-forge", f"python={major}.{minor}"
     )
-    run("tar", "-czf", folder / "python.tar.gz", "-C", folder, "python")
+    with tarfile.open(folder / "python.tar.gz", "w:gz", compresslevel=1) as archive:
+        archive.add(folder / "python", "python")
     build = {
         "name": "cpython",
         "arch": {"family": os.uname().machine},
