@@ -9,7 +9,6 @@ from benchgate.infra.prefect import flow_runs, schedules
 from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.lifecycle import standing
-from benchgate.runs import registry
 
 
 @workflow("benchgate-run")
@@ -62,6 +61,5 @@ def resume(
         rerun_faults: Also repeat the trials that an infrastructure fault decided.
         settle: Repeat the tasks of a finished comparison until it is settled.
     """
-    return gated.resume(
-        flow_runs.paused_run() or registry.find(run), ceiling_usd, requests, tokens, rerun_faults, settle
-    )
+    stopped = flow_runs.paused_run() or flow_runs.run_to_resume(run)
+    return gated.resume(stopped, ceiling_usd, requests, tokens, rerun_faults, settle)

@@ -60,7 +60,7 @@ def resume(
         tokens: A new limit on tokens, for unpriced models.
         rerun_faults: Refused: the benchmark cannot repeat an episode.
     """
-    stopped = registry.find(run)
+    stopped = flow_runs.run_to_resume(run)
     resolve = partial(plans.for_resume, stopped, ceiling_usd, requests, tokens, rerun_faults)
     if not (plan := _inspect(resolve)).trials:
         return f"Nothing remains of run {stopped.id}."

@@ -11,6 +11,7 @@ from prefect import get_client, runtime
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
+from benchgate import workloads
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import hooks, server
 from benchgate.operations import specs
@@ -108,4 +109,13 @@ def paused_run() -> Run | None:
     if not was_paused(run, flow_run):
         return None
     run.register()
+    return run
+
+
+def run_to_resume(name: str) -> Run:
+    """Find a run, and clean up after it in case it crashed. The command line has done so before its flow."""
+    run = registry.find(name)
+    if hooks.is_unattended():
+        with run.owned(), run.children_gone():
+            workloads.of(run).clean_up_after_crash(run)
     return run

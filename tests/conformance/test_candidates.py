@@ -118,6 +118,7 @@ def test_the_spec_that_watches_the_winner_can_pay_for_a_night_with_a_cold_cache(
     hand_over.write(run := played.approve(bench, "run"), [winner()])
     headroom = approval.latest_plan(run).notes.headroom_usd
     assert load(run.ship / "watch.yaml").ceiling_usd == money.rounded_up(2 * 5 + headroom)
+    assert load(run.ship / "watch.yaml").reference == run.id
 
 
 def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(bench, provider):

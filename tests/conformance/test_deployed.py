@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from benchgate.infra.prefect import server
 from benchgate.runs import approval, registry
 from benchgate.simulator.tasks import TASKS
+from support import played
 from support.bench import ROOT, cli
 from support.provider import until
 from support.served import patiently, serving
@@ -312,3 +313,14 @@ def test_missed_nights_are_not_replayed(served, bench):
         )
     served.set_state(id, "SCHEDULED")
     assert "not replayed" in served.wait(id, "Skipped")["message"] and not registry.under(bench.output)
+
+
+def test_a_deployed_resume_takes_the_look_that_a_crash_came_before(served, bench):
+    routes = {"strong": "@strong", "thrifty": "@thrifty"}
+    bench.spec(played.TASKS, intent="comparison", routes=routes, until="settled", ceiling_usd=90)
+    run = played.approve(bench, "crashed")
+    played.run_jobs(run, lambda route, task: int(task % 3 != len(route) % 3))
+
+    served.asked(served.create("resume", {"run": str(run.folder)}))
+
+    assert run.question()["plan"]["trials"] > 0

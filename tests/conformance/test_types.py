@@ -13,6 +13,7 @@ EDITS = {
     "matrix/workload.py": ("clean_up_after_crash=", "tidy=", "tidy"),
     "benchmark/planning.py": ("*, dry_run: bool", "*, check: bool", "Planner"),
     "session/smokes.py": ("passed=not failure", "ok=not failure", '"ok"'),
+    "results/figures.py": ("type Ending = Literal[", 'type Ending = Literal["bored", ', "bored"),
     "results/summary.py": ('"headline": ', '"title_line": ', "title_line"),
 }
 

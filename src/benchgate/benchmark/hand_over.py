@@ -78,6 +78,8 @@ def _write(run: Run, name: str, usd_a_night: float) -> None:
     )
     files.write_text(run.ship / "change.diff", diff)
     watch = notes.to_watch | {
+        "name": f"watch-{run.id}",
+        "reference": run.id,
         "intent": "private",
         "routing": {"config": f"./{CONFIG_NAME}", "template": False},
         "routes": {name: route.entry},

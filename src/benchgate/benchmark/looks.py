@@ -10,18 +10,12 @@ from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
 from benchgate.results import compare, economics, settling, stored_baseline
+from benchgate.results.endings import describe_ending
 from benchgate.results.figures import Ending, Judgement
 from benchgate.results.outcomes import Outcome, RouteResults, Stage
 from benchgate.results.pairs import Pair
 from benchgate.results.settling import Counts, Floats, Tally
 from benchgate.runs.folder import Run
-
-_IN_WORDS: dict[Ending, str] = {
-    "unlikely": "is unlikely to be shown no worse",
-    "dearer": "is clearly dearer than a route that is no worse",
-    "last-look": "is still inconclusive",
-    "unfit": "cannot be judged",
-}
 
 
 def design(terms: HarborTerms, cell: Cell) -> settling.Design:
@@ -97,7 +91,9 @@ def decide(
 
 
 def _in_words(judged: Judgement, ending: Ending | None) -> str:
-    text = f"{judged['route']} {_IN_WORDS.get(ending or 'verdict') or 'is ' + judged['verdict']}"
+    if ending and ending != "verdict":
+        return f"{judged['route']} {describe_ending(ending)}"
+    text = f"{judged['route']} is {judged['verdict']}"
     if not ending and judged["verdict"] in ("better", "no-worse"):
         text += ", and goes on until its cost can be judged"
     return text

@@ -52,6 +52,7 @@ class Workload[S: Common]:
     """Plans more attempts for a finished comparison, until it is settled."""
     spec_for_resume: Callable[[S], S] = lambda spec: spec
     clean_up_after_crash: Callable[[Run], None] = lambda run: None
+    """Runs before each resume is planned, while this process owns the run."""
     resumable: bool = True
     """Whether trials that were stopped can be continued."""
     read: Callable[[Path], Study | None] = lambda path: None

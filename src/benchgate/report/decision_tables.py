@@ -3,6 +3,7 @@
 from benchgate.report.tables import label, share, titled
 from benchgate.results import sentences
 from benchgate.results.descriptions import LABELS
+from benchgate.results.endings import describe_ending
 from benchgate.results.figures import Comparison, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.util import money
@@ -10,14 +11,6 @@ from benchgate.util import money
 _DESCRIPTIONS = (
     "These are descriptions and not verdicts: few tasks stand behind each, and no error rate is held."
 )
-_ENDINGS = {
-    "verdict": "it had its verdict",
-    "unlikely": "a verdict of no worse had become unlikely",
-    "dearer": "it was clearly dearer than a route that is no worse",
-    "last-look": "that was the last look",
-    "unfit": "it could not be judged",
-    None: "it is still in",
-}
 
 
 def decision(report: Report) -> Table:
@@ -112,7 +105,7 @@ def looks(report: Report) -> Table:
             label(report, pair),
             f"{stage['round']} of {stage['rounds']}",
             f"{routes[pair['group'], pair['route']]['trials']['finished']:,}",
-            _ENDINGS[stage["ending"]],
+            f"it {describe_ending(stage['ending'])}" if stage["ending"] else "it is still in",
         ]
         for pair in report["comparisons"]
         if (stage := pair["stage"]) and stage["repeats"]

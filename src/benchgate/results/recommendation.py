@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Literal
 
 from benchgate.results import sentences
+from benchgate.results.endings import describe_ending
 from benchgate.results.figures import Action, Comparison, Recommendation, RouteFigures
 from benchgate.results.outcomes import HandOver, Study
 from benchgate.util import money
@@ -13,11 +14,6 @@ from benchgate.util.markup import count
 
 type Standing = Literal["out", "broken", "open", "earned"]
 _WORST_FIRST: tuple[Standing, ...] = ("out", "broken", "open", "earned")
-_LOST = {
-    "unlikely": "is unlikely ever to be shown no worse",
-    "dearer": "is clearly dearer than a route that is no worse",
-    "last-look": "could not be shown to be no worse by the last look",
-}
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,9 @@ def _why_out(pair: Comparison, route: RouteFigures, baseline: RouteFigures) -> s
         return f"lost {theirs} of its trials to faults, against {ours}"
     if ending == "verdict" and pair["cost_verdict"] == "unclear" and not pair["cost_reason"]:
         return "is no worse, but was not shown to be cheaper"
-    return _LOST.get(ending or "") if pair["verdict"] == "inconclusive" else None
+    if ending and ending not in ("verdict", "unfit") and pair["verdict"] == "inconclusive":
+        return describe_ending(ending)
+    return None
 
 
 def _standing(pair: Comparison) -> Standing:
