@@ -126,7 +126,7 @@ def _until_answered(
                 announce.announce(run, shown, "could not be planned", reason, run_link())
                 raise NotApproved(reason) from None
             if plan.digest == shown.digest:
-                return shown, answer.by
+                return shown.model_copy(update={"terms": plan.terms}), answer.by  # with this machine's paths
             remarks = [
                 "The terms changed after the plan was shown, so nothing was spent:",
                 *plan.changes_since(shown),

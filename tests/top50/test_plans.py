@@ -27,6 +27,12 @@ def plan(site, **changes):
     return planning.plan(load(site.spec(**changes)))
 
 
+def test_the_digest_is_the_same_wherever_the_checkout_lies(site):
+    before = plan(site).digest
+    moved = site.checkout.rename(site.folder / "elsewhere")
+    assert plan(site, checkout=str(moved)).digest == before
+
+
 def test_the_choices_are_asked_together_and_hold_no_secret_or_counter(tmp_path):
     (path := tmp_path / "spec.yaml").write_text("workload: top50\ngenerations: 20\n")
     with pytest.raises(BadInput) as refusal:

@@ -76,7 +76,7 @@ def test_a_trajectory_too_large_to_read_still_joins_its_calls(tmp_path):
     (tmp_path / "agent").mkdir()
     start = b'{"session_id": "s-1", "steps": ["' + b"x" * 100_000
     sparse(tmp_path / "agent/trajectory.json", start)
-    assert "s-1" in collect._sessions(tmp_path)
+    assert "s-1" in collect.sessions(tmp_path)
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])

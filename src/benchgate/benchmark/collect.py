@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from benchgate.benchmark import conditions, looks, reused_results, rounds
-from benchgate.benchmark.events import StoredSetAside, TrialsBroke, TrialsStored
-from benchgate.benchmark.jobs import Job, series
+from benchgate.benchmark.events import StoredSetAside, TasksChanged, TrialsBroke, TrialsStored
+from benchgate.benchmark.jobs import Job, bare_name, series
 from benchgate.benchmark.terms import HarborTerms, reused_by
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger
@@ -73,6 +73,7 @@ class _Events:
     """While the router may have followed a config that was not approved."""
     broken: set[str]
     """The trials that stopped the run by breaking in a row."""
+    edits: list[TasksChanged]
 
     @classmethod
     def of(cls, run: Run, restarts: list[str]) -> "_Events":
@@ -84,6 +85,7 @@ class _Events:
                 for at in changes
             ],
             {trial for event in run.events.of(TrialsBroke) for trial in event.trials},
+            run.events.of(TasksChanged),
         )
 
 
@@ -106,6 +108,15 @@ def _mark_fault(outcome: Outcome, calls: list[Call], events: _Events, *, missed_
     outcome.end_on(fault or ("ours" if outcome.trial in events.broken else None))
     if _overlaps(outcome, events.other_routing):  # even a pass may be another route's
         outcome.fault, outcome.late_fault = "route", None
+    if any(_may_have_read(outcome, edit) for edit in events.edits):  # even a pass may be another task's
+        outcome.fault = "ours"
+        outcome.late_fault = None
+
+
+def _may_have_read(outcome: Outcome, edit: TasksChanged) -> bool:
+    if edit.tasks is not None and bare_name(outcome.task) not in map(bare_name, edit.tasks):
+        return False
+    return edit.since is not None and _overlaps(outcome, [_span(edit.since, edit.at)])
 
 
 class _Evidence:

@@ -52,7 +52,13 @@ class StoredSetAside(Event):
 
 
 class TasksChanged(Event):
+    """A task or another input changed, so the trials that may have read it are no evidence."""
+
     kind: Literal["tasks"] = "tasks"
+    since: str | None = None
+    """When all was last seen as approved. Releases up to 0.3.1 did not record it."""
+    tasks: list[str] | None = None
+    """None where every task reads what changed."""
 
 
 class TrialsBroke(Event):

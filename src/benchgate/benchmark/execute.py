@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchgate.benchmark import collect, outages, resume, reuse, rotation, rounds, smoke, stored_trials
-from benchgate.benchmark.events import TasksChanged
+from benchgate.benchmark.input_guard import InputGuard
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.harbor import agent_mount, agents, datasets, ec2, jobconfig, launcher, leftovers, sandbox
 from benchgate.harbor.standby import Harbors
@@ -142,8 +141,6 @@ def run_jobs(session: HarborSession, cell: Cell, round: int | None = None) -> No
             terms, [launch for launch in launches if bool(launch.job.reruns) == supplementary]
         ):
             _supervise(session, terms, cell, batch)
-    if changed := _changed_tasks(cell):
-        run.events.append(TasksChanged(text=f"These tasks changed while the run went on: {some(changed)}."))
     finished = not any(resume.remaining(run, launch.job) for launch in launches)
     if halt := session.stop_signal.after_work(finished=finished):
         raise halt
@@ -161,25 +158,19 @@ def _config_of(job: Job, cell: Cell) -> Json:
     )
 
 
-def _changed_tasks(cell: Cell) -> list[str]:
-    """Name the tasks that differ from the approved ones. Harbor reads a local task afresh for each trial."""
-    try:
-        now = {task.name: task.digest for task in datasets.listing(cell.config, None)}
-    except BadInput:
-        return [cell.benchmark.name]
-    return [task.name for task in cell.benchmark.tasks if now and now.get(task.name) != task.digest]
-
-
 def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]:
     return [launches] if terms.order == "parallel" and launches else [[launch] for launch in launches]
 
 
 def _supervise(session: HarborSession, terms: HarborTerms, cell: Cell, launches: list[_Launch]) -> None:
+    guard = InputGuard(session, cell)
+    guard.check()
     if session.stop_signal.halt:
         return
     session.watch.direct_phase = launches[0].phase
     tally = _Tally(session, terms, launches)
     with ExitStack() as everything:
+        everything.callback(guard.finish)
         everything.callback(tally.update)
         everything.callback(leftovers.remove, session.run)
         urls = {session.upstreams[launch.job.route].url for launch in launches}
@@ -192,6 +183,7 @@ def _supervise(session: HarborSession, terms: HarborTerms, cell: Cell, launches:
             while running and not session.stop_signal.halt:
                 time.sleep(0.1)
                 tally.update(every=1.0)
+                guard.check_if_due()
                 for item in [item for item in running if item[1].poll() is not None]:
                     running.remove(item)
                     launch, child, own = item

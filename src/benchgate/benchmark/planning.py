@@ -12,15 +12,16 @@ from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
-from benchgate.harbor import agents, compatibility, fitting, jobconfig, launcher, remedies
+from benchgate.harbor import agents, compatibility, fitting, inputs, jobconfig, launcher, remedies
 from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
 from benchgate.router import choices
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Routers
+from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Plan
-from benchgate.util import money
+from benchgate.util import money, trees
 
 
 def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
@@ -67,7 +68,21 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         with problems.collecting():
             _check_with_harbor(terms)
     problems.check()
+    terms.portable = _portable(spec, terms)
     return describe.plan(spec, terms, budget, inspections, router, reused, stored, written)
+
+
+def _portable(spec: HarborSpec, terms: HarborTerms) -> dict[str, str]:
+    covered = ["cells.*.config.datasets.*.path", "cells.*.config.tasks.*.path"]
+    covered += [
+        ".".join(map(str, ("cells", number, "config", *place)))
+        for number, cell in enumerate(terms.cells)
+        for place, _ in inputs.paths(cell.config)
+        if trees.dotted(place) in (cell.inputs or {})
+    ]
+    return portable.stand_ins(
+        terms, spec, covered=covered, detected=[] if spec.meter else ["cells.*.address"]
+    )
 
 
 def _until(spec: HarborSpec) -> Settle | None:

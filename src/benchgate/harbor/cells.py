@@ -16,6 +16,7 @@ from benchgate.harbor import (
     agents,
     datasets,
     hosting,
+    inputs,
     jobconfig,
     launcher,
     lifetimes,
@@ -71,6 +72,8 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
         checked += f". {paid.lifetime}" if paid.lifetime else ""
     with problems.collecting():
         variables = _host_variables(spec, tasks, config)
+    with problems.collecting():
+        contents = inputs.digests(config)
     problems.check()
 
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
@@ -87,6 +90,7 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
         concurrency=config.get("n_concurrent_trials", jobconfig.DEFAULT_CONCURRENCY),
         concurrency_source=draft.concurrency_source,
         config=config,
+        inputs=contents or None,
         host_variables=variables,
         address=address,
         smoke=smoke,

@@ -169,6 +169,14 @@ def _is_local(dataset: Json) -> bool:
     return bool(dataset.get("path")) and not dataset.get("repo")
 
 
+def local_part(config: Json) -> Json:
+    """Return the tasks and datasets of a job config that are folders of this machine."""
+    return {
+        "tasks": config.get("tasks") or [],
+        "datasets": list(filter(_is_local, config.get("datasets") or [])),
+    }
+
+
 def _values(variables: Iterable[str]) -> dict[str, str]:
     return {name: secrets.remember(os.environ[name]) for name in variables if name in os.environ}
 

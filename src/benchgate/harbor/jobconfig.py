@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchgate.errors import BadInput, Problems, suggest
-from benchgate.harbor import agents, ec2, launcher
+from benchgate.harbor import agents, ec2, inputs, launcher
 from benchgate.harbor.spec import Agent, JobSpec
 from benchgate.harbor.terms import Launcher
 from benchgate.spec import validation
@@ -30,7 +30,7 @@ _OURS = (
     "source_jobs",
 )
 """Set through the spec's own keys, so that the plan accounts for them."""
-_PATHS = ("path", "registry_path", "extra_instruction_paths", "extra_docker_compose")
+_PATHS = ("path", "registry_path")
 
 
 @dataclass
@@ -85,6 +85,8 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     def settle(place: Place, value: object) -> object:
         name = next((part for part in reversed(place) if isinstance(part, str)), "")
         owner = dig(config, *place[:-1])
+        if inputs.names_a_path(config, place, value):
+            return locate(place, str(value))
         if (
             name in _PATHS
             and isinstance(value, str)

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from benchgate.harbor import inputs
 from benchgate.router.spec import Routed
 from benchgate.spec.aws import Ec2
 from benchgate.spec.common import Meter
@@ -28,6 +29,23 @@ from benchgate.spec.fields import (
     beside_spec,
     listed,
 )
+from benchgate.util import trees
+from benchgate.util.files import Json
+
+
+def _located(config: Json, info: ValidationInfo) -> Json:
+    """Make the paths in part of a job config absolute, since Harbor starts in an empty folder."""
+
+    def locate(place: trees.Place, value: Any) -> object:
+        return str(beside_spec(Path(value), info)) if inputs.names_a_path(config, place, value) else value
+
+    located: Json = trees.rewrite(config, locate)
+    return located
+
+
+def _located_options(options: Json, info: ValidationInfo) -> Json:
+    located: Json = _located({"agents": [{"kwargs": options}]}, info)["agents"][0]["kwargs"]
+    return located
 
 
 class Dataset(Section):
@@ -79,7 +97,7 @@ class Agent(Section):
     """For agents that speak more than one."""
     install: Annotated[Literal["once", "each-trial"], Word] = "once"
     """`once` fetches the agent for all sandboxes, where that can be done. `each-trial` is Harbor's way."""
-    kwargs: dict[str, Any] = {}
+    kwargs: Annotated[dict[str, Any], AfterValidator(_located_options)] = {}
 
     @classmethod
     def shorthand(cls, value: object) -> object:
@@ -102,7 +120,7 @@ class Tasks(Section):
 class Harbor(Section):
     command: Command | None = None
     """How to launch Harbor: a path, `uvx harbor`, or a container command."""
-    config: dict[str, Any] = {}
+    config: Annotated[dict[str, Any], AfterValidator(_located)] = {}
     """Merged into Harbor's job config."""
     env: list[Text] = []
     """Host variables that Harbor may see, such as a remote sandbox's key."""

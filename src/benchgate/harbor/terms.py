@@ -76,6 +76,8 @@ class Cell(BaseModel):
     smoke: Smoke
     rules: Json | None = None
     """For an official run."""
+    inputs: dict[str, str] | None = when_set()
+    """The digest of each other file or folder that its jobs read, by its place in `config`."""
     rounds: list[list[str]] | None = when_set()
     """The tasks of each round."""
     route_settings: dict[str, Json] | None = when_set()

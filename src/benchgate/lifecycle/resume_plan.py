@@ -24,6 +24,8 @@ def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: t
     last = approval.latest_plan(run)
     if run.recorded().get("version", __version__) != __version__:
         ignore = (*ignore, *_REACHES, *derived)
+    if last.terms.portable is None:  # releases up to 0.3.1 did not digest these files
+        ignore = (*ignore, "cells.*.inputs")
     if changed := fresh.changes_since(
         last, ignore=(*SET_BY_INSTALLS, *ignore, "action", "resume", *Budget.model_fields)
     ):

@@ -19,6 +19,7 @@ from benchgate.profiles.spec import Actor
 from benchgate.results import estimates, observations, stats
 from benchgate.results.estimates import Range
 from benchgate.router import describe
+from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Notes, Plan, Row
 from benchgate.util import money
 from benchgate.util.markup import count, plain, some
@@ -52,6 +53,7 @@ def plan(spec: MatrixSpec, *, dry_run: bool = True) -> Plan[MatrixTerms]:
         ],
         **spec.model_dump(include={"repetitions", "concurrency", "timeout_sec", "margin_points"}),
     )
+    terms.portable = portable.stand_ins(terms, spec, covered=["benchmarks.*.source.path"])
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
     longest = max(len(json.dumps(task.prompt)) for suite in suites.values() for task in suite.tasks)
     problems += profiles.problems(terms, budget, longest, min(terms.concurrency, terms.trials))

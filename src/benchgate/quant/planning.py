@@ -15,7 +15,7 @@ from benchgate.quant.notebook import Notebook
 from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR, SHIPPED, QuantSpec
 from benchgate.quant.terms import QuantNotes, QuantTerms
-from benchgate.runs import registry
+from benchgate.runs import portable, registry
 from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import files, money
 from benchgate.util.files import Json
@@ -51,6 +51,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         sandbox=box,
         **spec.model_dump(include={"candidates", "tried_before", "author_timeout_sec", "audit_timeout_sec"}),
     )
+    terms.portable = portable.stand_ins(terms, spec, covered=["data.csv"])
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
     Problems(profiles.problems(terms, budget, LONGEST_QUESTION)).check()
 

@@ -101,6 +101,11 @@ class Terms(BaseModel, extra="allow"):
 
     resume: Resume | None = when_set()
     aws: Json | None = when_set()
+    portable: dict[str, str] | None = when_set()
+    """For each term that holds only on this machine, such as a path: what the digest takes in its place.
+
+    Releases up to 0.3.1 had none, and digested the paths.
+    """
 
     @classmethod
     def of(cls, plan: "Plan") -> Self:
@@ -195,8 +200,11 @@ class Plan(BaseModel, Generic[T, N]):
         keys = data.get("row_keys") or repeat("setup")
         return data | {"rows": [(key, *row) for key, row in zip(keys, data["rows"], strict=False)]}
 
-    def _binding(self) -> Json:
+    def _binding(self, *, portable: bool = True) -> Json:
         terms = self.terms.as_json()
+        stand_ins = terms.pop("portable", None)
+        if stand_ins and portable:
+            terms = trees.rewrite(terms, lambda place, value: stand_ins.get(trees.dotted(place), value))
         return {"workload": self.workload, "action": self.action, **self.budget.model_dump(), **terms}
 
     @property
@@ -219,16 +227,14 @@ class Plan(BaseModel, Generic[T, N]):
 
         `ignore` holds dotted paths into the terms, in which `*` stands for any key or position.
         """
-        paths = [tuple(path.split(".")) for path in ignore]
-
-        def is_under(place: trees.Place, path: tuple[str, ...]) -> bool:
-            parts = zip(path, place, strict=False)
-            return len(place) >= len(path) and all(wanted in ("*", str(part)) for wanted, part in parts)
+        is_ignored = trees.matcher(ignore)
 
         def blank(place: trees.Place, value: object) -> object:
-            return None if any(is_under(place, path) for path in paths) else value
+            return None if is_ignored(place) else value
 
-        return trees.difference(*(trees.rewrite(plan._binding(), blank) for plan in (earlier, self)), most=12)
+        portable = earlier.terms.portable is not None
+        before = trees.rewrite(earlier._binding(), blank)
+        return trees.difference(before, trees.rewrite(self._binding(portable=portable), blank), most=12)
 
     def as_json(self) -> PlanJson:
         shown = {

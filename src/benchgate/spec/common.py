@@ -1,9 +1,9 @@
 """The sections that the specs of all workloads share."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from benchgate.spec.fields import (
     Count,
@@ -43,6 +43,18 @@ class Common(Section):
     approval_timeout_sec: Count = 3600
     notify: Annotated[Text, Field(pattern=r"^([\w-]+/)?[\w-]+$")] | None = None
     """A webhook made with `benchgate block set notify`, or any Prefect notification block as type/name."""
+
+    _written_paths: dict[str, str] = PrivateAttr(default={})
+
+    @property
+    def written_paths(self) -> dict[str, str]:
+        """Each absolute path in this spec, with the way in which its file wrote it."""
+        return self._written_paths
+
+    @model_validator(mode="after")
+    def _keep_written_paths(self, info: ValidationInfo) -> Self:
+        self._written_paths = (info.context or {}).get("written", {})
+        return self
 
     @classmethod
     def missing(cls, data: dict[str, Any]) -> dict[str, str]:

@@ -22,7 +22,18 @@ from benchgate.util.userfiles import as_text
 
 
 def beside_spec(value: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("base", ""), value.expanduser()).resolve()
+    return _noted(_from_base(value, info).resolve(), value, info)
+
+
+def _from_base(value: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("base", ""), value.expanduser())
+
+
+def _noted(path: Path, written: Path, info: ValidationInfo) -> Path:
+    """Keep how the spec wrote a path, for `Common.written_paths`."""
+    if info.context is not None:
+        info.context.setdefault("written", {})[str(path)] = str(written)
+    return path
 
 
 def as_reference(value: str, info: ValidationInfo) -> str:
@@ -57,8 +68,8 @@ def as_command(value: object, info: ValidationInfo) -> object:
     if isinstance(value, str):
         value = [value] if beside_spec(Path(value), info).is_file() else shlex.split(value)
     if isinstance(value, list) and value and "/" in str(value[0]):
-        base = (info.context or {}).get("base", "")
-        value = [str(Path(base, Path(value[0]).expanduser()).absolute()), *value[1:]]
+        program = Path(value[0])
+        value = [str(_noted(_from_base(program, info).absolute(), program, info)), *value[1:]]
     return value
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchgate.errors import BadInput, Problems
 from benchgate.meter import admission
 from benchgate.meter.pricing import Bounds
+from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Plan
 from benchgate.top50 import checkout, describe, endpoint, engine
 from benchgate.top50.spec import Top50Spec
@@ -49,6 +50,8 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
         installs=result.router.installs,
         **spec.model_dump(include={"intent", "metering", "notify"}),
     )
+    addresses = [] if spec.meter else ["engine.listen", "engine.host"]
+    terms.portable = portable.stand_ins(terms, spec, covered=["checkout.path"], detected=addresses)
     tokens, cost = one_call(terms)
     worst = cost * source.counters.all_generations
     budget = Budget.of(worst if spec.ceiling_usd is None else money.micro(spec.ceiling_usd), spec.limits)

@@ -25,6 +25,8 @@ MAX_JSON_CONTAINERS = 2_000_000
 MAX_JSON_VALUES = 20_000_000
 """In memory, a small value takes up to 50 times its size in the file."""
 
+_LITTER = (".git", "__pycache__", ".DS_Store")
+
 type Json = dict[str, Any]
 
 
@@ -208,9 +210,20 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the files under a folder, less litter. Links are followed, as a reader would follow them."""
+    real = folder.resolve()
+    if real in _above or not folder.is_dir():
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name in _LITTER:
+            continue
+        if path.is_dir():
+            yield from files_under(path, _above | {real})
+        elif path.is_file():
+            yield path
+
+
 def tree_digest(folder: Path) -> str:
     """Return one hash for the names and contents of all files under `folder`."""
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    named = ((path.relative_to(folder), path) for path in paths)
-    litter = {".git", "__pycache__", ".DS_Store"}
-    return digest({str(name): file_digest(path) for name, path in named if not litter & set(name.parts)})
+    return digest({str(path.relative_to(folder)): file_digest(path) for path in files_under(folder)})

@@ -1,7 +1,7 @@
 """Walk, merge and compare JSON-like trees."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from textwrap import indent
 from typing import Any
 
@@ -14,6 +14,17 @@ type Place = tuple[str | int, ...]
 
 def dotted(place: Place) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def matcher(patterns: Iterable[str]) -> Callable[[Place], bool]:
+    """Make a test for being at or under any of these dotted paths. `*` stands for any key or position."""
+    paths = [pattern.split(".") for pattern in patterns]
+
+    def is_under(place: Place, path: list[str]) -> bool:
+        parts = zip(path, place, strict=False)
+        return len(place) >= len(path) and all(wanted in ("*", str(part)) for wanted, part in parts)
+
+    return lambda place: any(is_under(place, path) for path in paths)
 
 
 def leaves(tree: object, place: Place = ()) -> Iterator[tuple[Place, Any]]:
