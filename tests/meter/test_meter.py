@@ -128,7 +128,8 @@ def streams(provider, *chunks, gate=None, end=True):
             handler.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
             if gate:
                 gate(handler)
-        handler.wfile.write(b"0\r\n\r\n" * end)
+        if end:
+            handler.wfile.write(b"0\r\n\r\n")
         handler.close_connection = True
 
     provider.respond = respond

@@ -69,7 +69,8 @@ def _needs(call):
     given = call.given
 
     def arns(service, kind, *patterns):
-        place = f"arn:aws:{service}:{REGION * (service != 'iam')}:{ACCOUNT}:{kind}"
+        region = "" if service == "iam" else REGION
+        place = f"arn:aws:{service}:{region}:{ACCOUNT}:{kind}"
         return [place + name.lstrip("/") for pattern in patterns for name in call.values(pattern)]
 
     new = [f"arn:aws:ec2:{REGION}:{ACCOUNT}:{kind}/new" for kind in call.values("TagSpec*.ResourceType")]

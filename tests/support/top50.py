@@ -75,8 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(body)))
         self.send_header("docker-content-digest", _digest(body))
         self.end_headers()
-        with suppress(ConnectionError):
-            self.wfile.write(body * (self.command != "HEAD"))
+        if self.command != "HEAD":
+            with suppress(ConnectionError):
+                self.wfile.write(body)
 
     def do_GET(self):
         page = self.server.pages.get(self.path)

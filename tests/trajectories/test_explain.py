@@ -19,6 +19,7 @@ from benchgate.report import excerpts, explanation, render
 from benchgate.results import summary
 from benchgate.results.outcomes import Cost, Outcome, Request, Study
 from benchgate.trajectories import atif, facts, losses, pairing, view
+from benchgate.trajectories.steps import Step
 from benchgate.util import secrets
 from support import jobs
 from support.bench import cli
@@ -122,9 +123,10 @@ def test_each_step_gets_its_own_request_among_failures_retries_and_other_calls(e
     steps, requests, expected = [], [], []
     for n, event in enumerate(events, 100):
         requests += [request(None, "503") if event == "failure" else request(n)]
-        requests += [request(n)] * (event == "retried")
+        if event == "retried":
+            requests.append(request(n))
         if event in ("step", "retried"):
-            steps.append(atif.Step(step_id=n, **step(tokens=n)))
+            steps.append(Step(step_id=n, **step(tokens=n)))
             expected.append(requests[-1])
 
     paired, after = pairing.pair(steps, requests)
@@ -134,7 +136,7 @@ def test_each_step_gets_its_own_request_among_failures_retries_and_other_calls(e
 
 
 def test_steps_without_counts_are_paired_by_order_only_when_that_is_the_one_way():
-    steps = [atif.Step(step_id=1, **step()), atif.Step(step_id=2, **step(llm_call_count=0))]
+    steps = [Step(step_id=1, **step()), Step(step_id=2, **step(llm_call_count=0))]
     assert [item.by for item in pairing.pair(steps, [request(5)])[0]] == ["order", None]
     paired, after = pairing.pair(steps, [request(5), request(6)])
     assert not any(item.request for item in paired) and len(after) == 2

@@ -42,7 +42,8 @@ def say(text: str) -> None:
 
 def output(*command: str, tries: int = 1) -> str:
     for attempt in range(tries):
-        time.sleep(5 * bool(attempt))
+        if attempt:
+            time.sleep(5)
         done = subprocess.run(command, env={**os.environ, "PATH": _PATH}, capture_output=True, text=True)
         if not done.returncode:
             return done.stdout.strip()

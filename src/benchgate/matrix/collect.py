@@ -8,7 +8,6 @@ from functools import partial
 from statistics import fmean
 
 from benchgate.matrix import records, shots
-from benchgate.matrix.planning import method
 from benchgate.matrix.records import AGAIN, MODEL_LABELLED, Trial
 from benchgate.matrix.spec import ANALYST, JUDGE
 from benchgate.matrix.terms import Benchmark, Cell, MatrixTerms
@@ -120,11 +119,11 @@ def _arm(
         planned=benchmark.tasks * terms.repetitions,
         group=benchmark.name,
         benchmark=benchmark.name,
-        agent=method(terms, cell),
+        agent=terms.method(cell),
         entry=terms.seats[cell.name].profile.model,
         needs_gold=cell.best_of * cell.rounds > 1,
     )
-    arm.settings = {"method": method(terms, cell)} | {
+    arm.settings = {"method": terms.method(cell)} | {
         name: str(terms.seats[cell.name].profile.behaviour.get(name, "unset"))[:60]
         for other in terms.cells
         for name in terms.seats[other.name].profile.behaviour

@@ -6,7 +6,7 @@ from itertools import product
 
 from benchgate.errors import BadInput, Problems
 from benchgate.lifecycle import estimated
-from benchgate.matrix import adapters, grading, spec
+from benchgate.matrix import adapters, collect, grading, spec
 from benchgate.matrix.records import MODEL_LABELLED
 from benchgate.matrix.spec import ANALYST, JUDGE, MatrixSpec
 from benchgate.matrix.spec import Cell as CellSection
@@ -209,8 +209,6 @@ def _described(
 
 def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range | None, Range, str, bool]:
     """Estimate the dollars and seconds, and give their basis and whether that is an earlier run."""
-    from benchgate.matrix import collect
-
     questions = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
     asked = {cell.name: questions * cell.best_of * cell.rounds for cell in terms.cells}
     # The other seats are the judge and the analyst.
@@ -219,7 +217,7 @@ def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range
     seen = list(observations.recent(spec.output, "matrix", collect.study))
     total = estimates.NOTHING
     for benchmark, cell in product(terms.benchmarks, terms.cells):
-        wanted = benchmark.name, method(terms, cell), terms.seats[cell.name].profile.model, terms.simulated
+        wanted = benchmark.name, terms.method(cell), terms.seats[cell.name].profile.model, terms.simulated
         own = (
             one for one in seen if (one["benchmark"], one["agent"], one["entry"], one["simulated"]) == wanted
         )
@@ -239,17 +237,6 @@ def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range
     calls = [(actors[cell.name].reach, questions, longest // 8) for cell in terms.cells]
     basis = "the calls that it may make, with replies from the shortest to the longest that are allowed"
     return estimated.of_calls(calls, worst if priced else None), seconds, basis, False
-
-
-def method(terms: MatrixTerms, cell: Cell) -> str:
-    """Return how a cell goes about a task, apart from its model."""
-    actor = terms.seats[cell.name]
-    parts = [actor.backend + (f" by {actor.search}" if actor.search else "")]
-    if cell.best_of > 1:
-        parts.append(f"best of {cell.best_of}")
-    if cell.rounds > 1:
-        parts.append(f"up to {cell.rounds} rounds" + (" with an analyst" if ANALYST in terms.seats else ""))
-    return ", ".join(parts)
 
 
 def _calls(terms: MatrixTerms) -> str:
@@ -292,7 +279,7 @@ def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
         )
     for name, why in terms.unavailable.items():
         yield Row("setup", "Unavailable", f"{name}: {why}")
-    yield Row("setup", "Cells", "\n".join(f"{cell.name}: {method(terms, cell)}" for cell in terms.cells))
+    yield Row("setup", "Cells", "\n".join(f"{cell.name}: {terms.method(cell)}" for cell in terms.cells))
 
 
 def _first_task(name: str, suite: Suite, source: spec.Benchmark) -> str:

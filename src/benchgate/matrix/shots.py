@@ -8,8 +8,9 @@ from benchgate.matrix.terms import MatrixTerms
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.trajectories import chat, trials
-from benchgate.trajectories.atif import Step, Trajectory
+from benchgate.trajectories.atif import Trajectory
 from benchgate.trajectories.rollout import Rollout
+from benchgate.trajectories.steps import Step
 from benchgate.util import money
 from benchgate.util.files import Json
 

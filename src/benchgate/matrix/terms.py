@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from benchgate.matrix.spec import ANALYST
 from benchgate.matrix.spec import Benchmark as Source
 from benchgate.profiles.terms import ActorTerms
 
@@ -41,3 +42,15 @@ class MatrixTerms(ActorTerms):
     @property
     def trials(self) -> int:
         return sum(benchmark.tasks for benchmark in self.benchmarks) * len(self.cells) * self.repetitions
+
+    def method(self, cell: Cell) -> str:
+        """Return how a cell goes about a task, apart from its model."""
+        actor = self.seats[cell.name]
+        parts = [actor.backend + (f" by {actor.search}" if actor.search else "")]
+        if cell.best_of > 1:
+            parts.append(f"best of {cell.best_of}")
+        if cell.rounds > 1:
+            parts.append(
+                f"up to {cell.rounds} rounds" + (" with an analyst" if ANALYST in self.seats else "")
+            )
+        return ", ".join(parts)

@@ -128,9 +128,8 @@ def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
     brief = len(json.dumps(prompts.brief(arena, slots[-1].tried)))
     asks = [("smoke", name, len(runner.SMOKE_PROMPT)) for name in terms.seats]
     asks += [("author", slot.author, brief) for slot in slots]
-    asks += [("audit", AUDITOR, LONGEST_QUESTION)] * (
-        0 if terms.audit_skipped else audits.READINGS * len(slots)
-    )
+    if not terms.audit_skipped:
+        asks += [("audit", AUDITOR, LONGEST_QUESTION)] * (audits.READINGS * len(slots))
     calls, cost = {"author": 0, "audit": 0, "smoke": 0}, 0
     for kind, name, size in asks:
         actor = terms.seats[name]

@@ -62,7 +62,8 @@ def preflight(session: Session) -> None:
     session.progress.begin("Preflight")
     with _runner(session, terms, "preflight") as child:
         _wait(session, child, lambda: None)
-    time.sleep(0.2 * (terms.metering == "direct"))  # for the call's record to land
+    if terms.metering == "direct":
+        time.sleep(0.2)  # for the call's record to land
     session.watch.reconcile()
     halt, printed = session.stop_signal.halt, files.tail(child.log, 1 << 20)
     if halt and halt.is_urgent:

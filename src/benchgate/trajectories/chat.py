@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from benchgate.trajectories.atif import Step, Trajectory, text_of
+from benchgate.trajectories.atif import Trajectory
+from benchgate.trajectories.steps import Step, text_of
 from benchgate.util.files import Json
 
 _TERMINUS_DONE = "mark_task_complete"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from benchgate.results.outcomes import Request
-from benchgate.trajectories.atif import Step
+from benchgate.trajectories.steps import Step
 
 
 @dataclass

@@ -5,17 +5,14 @@ some write a message such as `Executed Bash c1` that the model never wrote.
 """
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
+from benchgate.trajectories.steps import Step
 from benchgate.util.trees import dig
-
-if TYPE_CHECKING:
-    from benchgate.trajectories.atif import Step
 
 _CALL_ID_KEYS = ("source_call_id", "tool_call_id", "tool_use_id", "call_id")
 
 
-def whole(steps: list["Step"], agent: str | None) -> list["Step"]:
+def whole(steps: list[Step], agent: str | None) -> list[Step]:
     """Join the steps of each reply, and return the steps that are left, in order.
 
     They are changed in place.
@@ -34,11 +31,11 @@ def whole(steps: list["Step"], agent: str | None) -> list["Step"]:
     return [step for step in steps if id(step) in kept]
 
 
-def _names_its_call(step: "Step") -> bool:
+def _names_its_call(step: Step) -> bool:
     return any(step.message == f"Executed {c.function_name} {c.tool_call_id}" for c in step.tool_calls)
 
 
-def _is_placeholder(step: "Step") -> bool:
+def _is_placeholder(step: Step) -> bool:
     names = ", ".join(call.function_name for call in step.tool_calls)
     known = (f"Executed {names}", f"Executed {names} (no result)", f"[tool call: {names}]")
     return bool(names) and (
@@ -46,7 +43,7 @@ def _is_placeholder(step: "Step") -> bool:
     )
 
 
-def _without_named_results(steps: list["Step"]) -> list["Step"]:
+def _without_named_results(steps: list[Step]) -> list[Step]:
     """Fold results into the calls that they answer.
 
     A later step may name the call that it answers, in its observation or in its `extra`.
@@ -75,11 +72,11 @@ def _without_named_results(steps: list["Step"]) -> list["Step"]:
     return kept
 
 
-def _adds_nothing(step: "Step", contents: list[object]) -> bool:
+def _adds_nothing(step: Step, contents: list[object]) -> bool:
     return not step.reasoning_content and (not step.message or step.message in contents)
 
 
-def _without_bare_results(steps: list["Step"]) -> list["Step"]:
+def _without_bare_results(steps: list[Step]) -> list[Step]:
     """Fold bare results into their calls.
 
     An agent may follow every call with a step that holds just its output, and names no call.
@@ -100,7 +97,7 @@ def _without_bare_results(steps: list["Step"]) -> list["Step"]:
     return [step for step in steps if id(step) not in taken]
 
 
-def _is_output(step: "Step", caller: "Step") -> bool:
+def _is_output(step: Step, caller: Step) -> bool:
     if step.tool_calls or step.reasoning_content or step.metrics or step.llm_call_count:
         return False
     if step.results:
@@ -111,7 +108,7 @@ def _is_output(step: "Step", caller: "Step") -> bool:
     return step.source == "agent" and lacks_model
 
 
-def _joined(steps: list["Step"]) -> list["Step"]:
+def _joined(steps: list[Step]) -> list[Step]:
     """Older converters gave a reply's reasoning, its words and each of its calls a step of their own."""
     replies: list[Step] = []
     for step in steps:
@@ -129,7 +126,7 @@ def _joined(steps: list["Step"]) -> list["Step"]:
     return replies
 
 
-def _continues(reply: "Step", step: "Step") -> bool:
+def _continues(reply: Step, step: Step) -> bool:
     """Say whether a step continues the reply before it.
 
     Only a reply's first step has its tokens, unless each repeats them.

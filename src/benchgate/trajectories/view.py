@@ -12,8 +12,9 @@ from benchgate.results import pairs, summary
 from benchgate.results.figures import Amount
 from benchgate.results.outcomes import Cost, Outcome, Request, Study
 from benchgate.trajectories import atif, facts, pairing
-from benchgate.trajectories.atif import Step, ToolCall, Trajectory
+from benchgate.trajectories.atif import Trajectory
 from benchgate.trajectories.redaction import Redactor
+from benchgate.trajectories.steps import Metrics, Step, ToolCall, text_of
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
@@ -225,9 +226,9 @@ def _step(number: int, item: pairing.Paired, redact: Redactor) -> Json:
         **(_request(item.request, redact) if item.request else _claimed(step)),
         "paired_by": item.by,
         "requests_before": [_request(request, redact) for request in item.before],
-        "text": redact(atif.text_of(step.message)),
+        "text": redact(text_of(step.message)),
         "actions": [redact(_action(call)) for call in step.tool_calls],
-        "output": redact("\n".join(atif.text_of(result.content) for result in step.results)),
+        "output": redact("\n".join(text_of(result.content) for result in step.results)),
     }
 
 
@@ -255,7 +256,7 @@ def _request(request: Request, redact: Redactor) -> Json:
 
 def _claimed(step: Step) -> Json:
     """Describe a request as `_request`, from the agent's own account."""
-    metrics = step.metrics or atif.Metrics()
+    metrics = step.metrics or Metrics()
     tokens = {
         "input": metrics.prompt_tokens,
         "cached": metrics.cached_tokens,
