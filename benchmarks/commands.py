@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from measure import BENCHGATE, ROOT, Row, Timing, in_turns, scaled, timed
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor import agents, jobconfig, launcher
 from benchgate.infra.prefect import server
-from benchgate.runs.events import Invocation, Smoke
-from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.simulator.tasks import TASKS
 from benchgate.util import processes
@@ -70,18 +67,11 @@ def plan(folder: Path) -> Iterator[Row]:
     )
 
 
-def _smoke_seconds(run: Run) -> float:
-    """From the smoke's launch to its verdict."""
-    launch = next(event for event in run.events.of(Invocation) if event.phase == "smoke")
-    began, ended = (datetime.fromisoformat(event.at) for event in (launch, *run.events.of(Smoke)))
-    return (ended - began).total_seconds()
-
-
 def job(folder: Path) -> Iterator[Row]:
     (records := folder / "records.jsonl").touch()
     port = processes.free_port()
     with Provider(records) as provider, server.started("127.0.0.1", port, {}) as wait:
-        (bench := Bench(folder, provider)).spec(TASKS, attempts=scaled(5), ceiling_usd=20)
+        (bench := Bench(folder, provider)).spec(TASKS, attempts=scaled(50), ceiling_usd=200)
         made = bench.plan()
         wait()
         env = os.environ | server.settings(f"http://127.0.0.1:{port}/api")
@@ -92,12 +82,11 @@ def job(folder: Path) -> Iterator[Row]:
         for paths in (folder.glob("bare/*/result.json"), bench.last.jobs.glob("*/*/result.json"))
     ]
     assert len(rewards[0]) == made.trials and sorted(rewards[0]) == sorted(rewards[1])
-    smoke = _smoke_seconds(bench.last)
-    ratio = (ours.seconds - smoke) / bare.seconds
+    ratio = ours.seconds / bare.seconds
     yield Row(
-        f"A {made.trials}-trial job through `benchgate run`, smoke excluded",
+        f"A {made.trials}-trial job through `benchgate run`, smoke included",
         "at most 1.10x",
-        f"{ours.seconds - smoke:.1f} s ({ratio:.2f}x), and {smoke:.1f} s of smoke",
+        f"{ours.seconds:.1f} s ({ratio:.2f}x)",
         f"`harbor run` {bare.seconds:.1f} s",
         ratio <= 1.10,
     )
