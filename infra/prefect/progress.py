@@ -16,6 +16,7 @@ from benchgate.session.execution import Execution
 from benchgate.session.progress import Snapshot
 from benchgate.util import files, money
 from benchgate.util.logs import log
+from benchgate.util.markup import count
 
 PAUSED = "Paused in Prefect."
 
@@ -74,7 +75,7 @@ def published(execution: Execution) -> Iterator[None]:
         while not done.wait(2):
             now = snapshot(execution)
             text = (
-                f"{now['finished']} of {now['planned']} trials; "
+                f"{now['finished']} of {count(now['planned'], 'trial')}; "
                 f"{money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
             )
             with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:

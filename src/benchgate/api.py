@@ -79,6 +79,7 @@ def report(
     baseline: str | None = None,
     scope: Scope | None = None,
     tasks_per_month: int | None = None,
+    usd_per_month: float | None = None,
     prices: Source | None = None,
     columns: Columns | None = None,
     one_route: bool = False,
@@ -94,6 +95,7 @@ def report(
         baseline=baseline,
         scope=scope,
         tasks_per_month=tasks_per_month,
+        usd_per_month=usd_per_month,
         prices=Path(prices) if prices else None,
     )
     study = sources.chosen(sources.read(str(source), options=_read_options(columns, one_route)), choices)
@@ -108,6 +110,7 @@ def compare(
     baseline: str | None = None,
     scope: Scope | None = None,
     tasks_per_month: int | None = None,
+    usd_per_month: float | None = None,
     prices: Source | None = None,
     pair_by_name: bool = False,
     columns: Columns | None = None,
@@ -128,6 +131,7 @@ def compare(
         margin_points=margin_points,
         scope=scope,
         tasks_per_month=tasks_per_month,
+        usd_per_month=usd_per_month,
         prices=Path(prices) if prices else None,
         pair_by_name=pair_by_name,
     )

@@ -2,8 +2,12 @@
 
 import pytest
 
+from benchgate.report import render
+from benchgate.results import summary
+from benchgate.results.outcomes import Study
 from support import jobs
 from support.bench import cli
+from support.priced import route
 
 HOSTILE = '<img src=x onerror="window.hacked=1"></td><script>window.hacked=1</script>'
 
@@ -28,7 +32,7 @@ def test_the_page_is_self_contained_sortable_and_keeps_text_as_text(browser, pag
     tasks = page.locator(".grid tbody td:first-child")
 
     assert requests == [page_path.as_uri()] and not errors and page.evaluate("window.hacked") is None
-    assert "<b>other" in page.locator("h1").inner_text() and HOSTILE in tasks.all_inner_texts()
+    assert "<b>other" in page.locator(".why").inner_text() and HOSTILE in tasks.all_inner_texts()
     assert page.locator("svg[role=img]").count() == 2
     assert tasks.first.inner_text() == "zz-disagree"
     page.get_by_role("button", name="Task").click()
@@ -47,3 +51,33 @@ def test_the_page_suits_dark_mode_a_phone_and_print(browser, page_path):
         assert media == "print" or page.evaluate("document.documentElement.scrollWidth") <= 390
     assert backgrounds[0] == backgrounds[2] == "rgb(255, 255, 255)" != backgrounds[1]
     assert page.pdf().startswith(b"%PDF")
+
+
+CLIPPED = """() => [...document.querySelectorAll("svg text")].filter(text => {
+  const own = text.getBoundingClientRect(), chart = text.closest("svg").getBoundingClientRect();
+  return text.textContent.includes("…") || own.left < chart.left - 1 || own.right > chart.right + 1
+    || own.top < chart.top - 1 || own.bottom > chart.bottom + 1;
+}).map(text => text.textContent)"""
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize(
+    "name", ["thrifty", "claude-code anthropic/claude-opus-5-20261101 reasoning_effort=high"]
+)
+def test_no_label_of_a_chart_is_clipped(browser, tmp_path, name, width):
+    study = Study("", [route("strong", tokens=0.001), route(name, "small", tokens=0.001)])
+    for arm in study.arms:
+        arm.traffic = {"requests": 1, "model_mix": {name: 1}}
+    study.timeline = {name: [(0, 0), (60, 0.00025)]}
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto(render.write(study, summary.summarize(study), tmp_path).as_uri())
+    assert page.locator("svg").count() == 4
+    assert page.evaluate(CLIPPED) == []
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_next_step_is_on_the_first_screen(browser, page_path, width):
+    page = browser.new_page(viewport={"width": width, "height": 800})
+    page.goto(page_path.as_uri())
+    assert page.locator(".facts dt").last.inner_text() == "Next"
+    assert page.evaluate("document.querySelector('.facts').getBoundingClientRect().bottom") < 800

@@ -87,7 +87,7 @@ def test_repeats_that_differ_in_a_label_are_one_route():
 def test_tasks_of_one_commit_pair_whatever_their_checksums():
     found = compare("same-commit", "linux", "windows")
     assert pair_of(found, "shared_tasks", "difference", "verdict") == (12, pytest.approx(-2 / 3), "worse")
-    assert "the checksums of 12 tasks differ" in " ".join(found["limits"])
+    assert "the checksums differ for 12 tasks" in " ".join(found["limits"])
 
 
 def test_a_job_with_its_owners_summary_is_a_job():

@@ -181,7 +181,7 @@ def test_the_plan_warns_of_a_verifier_that_does_not_write_the_reward(bench, rewa
     bench.spec(reward=reward)
     for script in bench.folder.glob("tasks/*/tests/test.sh"):
         script.write_text("""echo '{"solved": 1, "turns": 3}' > /logs/verifier/reward.json\n""")
-    assert any("do not seem to write a reward" in warning for warning in bench.plan().warnings) == warned
+    assert any("does not seem to write a reward" in warning for warning in bench.plan().warnings) == warned
 
 
 @pytest.mark.parametrize(

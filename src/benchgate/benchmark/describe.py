@@ -135,6 +135,7 @@ def plan(
             unmetered=_uncovered(terms),
             reused=reused,
             tasks_per_month=spec.volume.tasks_per_month if spec.volume else None,
+            usd_per_month=spec.volume.usd_per_month if spec.volume else None,
             to_watch=spec.model_dump(mode="json", include=_TO_WATCH, exclude_unset=True, exclude_none=True),
             task_labels=_task_labels(inspections),
         ),

@@ -138,8 +138,16 @@ class Rotate(Section):
 
 
 class Volume(Section):
-    tasks_per_month: Count
-    """How many such tasks you run, for the report's dollars a month."""
+    """What the report's dollars a month are worked out from."""
+
+    tasks_per_month: Count | None = None
+    """How many such tasks you run."""
+    usd_per_month: Annotated[Dollars, Field(gt=0)] | None = None
+    """What you pay today for the work that the baseline does."""
+
+    @model_validator(mode="after")
+    def _one_measure(self) -> Self:
+        return self.exactly_one("tasks_per_month", "usd_per_month")
 
 
 class Recover(Section):

@@ -42,6 +42,7 @@ def of(run: Run) -> Study:
         root=run.folder,
         scope="these-tasks" if terms.until else "similar-tasks",
         tasks_per_month=notes.tasks_per_month,
+        usd_per_month=notes.usd_per_month,
         task_labels=notes.task_labels,
         handed_over=hand_over.written(run),
         withdraw_hand_over=partial(hand_over.withdraw, run),

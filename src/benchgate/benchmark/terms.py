@@ -110,6 +110,7 @@ class HarborNotes(Notes):
     to_watch: Json = {}
     """The spec's settings that a sweep of the winning route starts from."""
     tasks_per_month: int | None = None
+    usd_per_month: float | None = None
     task_labels: dict[str, dict[str, str]] = {}
 
 

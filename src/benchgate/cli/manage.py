@@ -10,6 +10,7 @@ import typer
 from benchgate.cli import output, trusting
 from benchgate.cli.output import AsJson, RunName
 from benchgate.errors import BadInput, BenchgateError, NotApproved
+from benchgate.util.markup import count
 
 if TYPE_CHECKING:
     from benchgate.runs.folder import Question, Run
@@ -209,7 +210,7 @@ def _stand(
         output.emit(granted)
     else:
         output.result(
-            f"Sweeps of {plan.digest[:12]} may run {runs} times, "
+            f"Sweeps of {plan.digest[:12]} may run {count(runs, 'time')}, "
             f"for {money.show_usd(dollars)} in all, until {until.date()}."
         )
 

@@ -9,6 +9,7 @@ import typer
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput
+from benchgate.util import money
 
 if TYPE_CHECKING:
     from benchgate.results.figures import Report
@@ -54,6 +55,10 @@ Scope = Annotated[
 TasksPerMonth = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="Your volume, for dollars a month.")
 ]
+UsdPerMonth = Annotated[
+    str | None, typer.Option(metavar="DOLLARS", help="What the baseline costs you a month today.")
+]
+Details = Annotated[bool, typer.Option("--details", help="Also show the tables.")]
 Prices = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A what-if: price the same tokens at this file's `prices`."),
@@ -79,10 +84,12 @@ def report(
     baseline: Baseline = None,
     scope: Scope = None,
     tasks_per_month: TasksPerMonth = None,
+    usd_per_month: UsdPerMonth = None,
     prices: Prices = None,
     columns: Columns = None,
     one_route: OneRoute = False,
     excerpts: Excerpts = False,
+    details: Details = False,
     as_json: AsJson = False,
 ) -> None:
     """Report on a run, a Harbor job, another harness's results or a table.
@@ -92,10 +99,15 @@ def report(
     from benchgate.operations import sources
 
     choices = sources.Choices(
-        reward=reward, baseline=baseline, scope=scope, tasks_per_month=tasks_per_month, prices=prices
+        reward=reward,
+        baseline=baseline,
+        scope=scope,
+        tasks_per_month=tasks_per_month,
+        usd_per_month=_monthly_bill(usd_per_month),
+        prices=prices,
     )
     study = sources.chosen(sources.read(source, options=_read_options(columns, one_route)), choices)
-    _present(study, [source], folder, rule, excerpts=excerpts, as_json=as_json)
+    _present(study, [source], folder, rule, excerpts=excerpts, details=details, as_json=as_json)
 
 
 def compare(
@@ -119,6 +131,7 @@ def compare(
     baseline: Baseline = None,
     scope: Scope = None,
     tasks_per_month: TasksPerMonth = None,
+    usd_per_month: UsdPerMonth = None,
     prices: Prices = None,
     pair_by_name: Annotated[
         bool,
@@ -130,6 +143,7 @@ def compare(
     columns: Columns = None,
     one_route: OneRoute = False,
     excerpts: Excerpts = False,
+    details: Details = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare routes with a baseline, task by task.
@@ -144,11 +158,12 @@ def compare(
         margin_points=margin,
         scope=scope,
         tasks_per_month=tasks_per_month,
+        usd_per_month=_monthly_bill(usd_per_month),
         prices=prices,
         pair_by_name=pair_by_name,
     )
     study = sources.comparison(sources_, choices, _read_options(columns, one_route))
-    figures = _present(study, sources_, folder, rule, excerpts=excerpts, as_json=as_json)
+    figures = _present(study, sources_, folder, rule, excerpts=excerpts, details=details, as_json=as_json)
     meets = {"no-worse": ("no-worse", "better"), "better": ("better",), "cheaper": ("cheaper",)}
     failed = [
         f"Required {wanted}, but {pair['route']} is {got}."
@@ -160,6 +175,10 @@ def compare(
     if failed:
         output.say("\n".join(failed))
         raise typer.Exit(1)
+
+
+def _monthly_bill(text: str | None) -> float | None:
+    return None if text is None else money.from_option("--usd-per-month", text)
 
 
 def _read_options(columns: list[str] | None, one_route: bool) -> "ReadOptions":
@@ -175,7 +194,14 @@ def _read_options(columns: list[str] | None, one_route: bool) -> "ReadOptions":
 
 
 def _present(
-    study: "Study", names: list[str], folder: Path | None, rule: Rule, *, excerpts: bool, as_json: bool
+    study: "Study",
+    names: list[str],
+    folder: Path | None,
+    rule: Rule,
+    *,
+    excerpts: bool,
+    details: bool,
+    as_json: bool,
 ) -> "Report":
     """Print the report, and write its files.
 
@@ -195,7 +221,7 @@ def _present(
     if as_json:
         output.emit({**figures, "report": page and str(page), "excerpts": steps_page})
     else:
-        output.show(forms.terminal(figures))
+        output.show(forms.terminal(figures, details=details))
         output.result(f"\nReport: {page}")
         if steps_page:
             output.result(f"With the agents' commands and output, not for forwarding: {steps_page}")

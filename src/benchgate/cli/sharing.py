@@ -17,6 +17,7 @@ from benchgate.cli.exporting import IncludePrivate
 from benchgate.cli.output import AsJson, RunName
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
+from benchgate.util.markup import count
 
 if TYPE_CHECKING:
     from benchgate.audit.checklist import Item
@@ -105,7 +106,7 @@ def audit(
     else:
         others = [finding for finding in audited.findings if not finding.blocks]
         output.result(
-            f"Searched {len(audited.checksums):,} files. "
+            f"Searched {count(len(audited.checksums), 'file')}. "
             + (
                 f"These block an upload:{listing.describe(audited.blocking, 200, folder=folder)}"
                 if audited.blocking

@@ -20,6 +20,7 @@ from benchgate.harbor.spec import Dataset, Tasks
 from benchgate.harbor.terms import Launcher
 from benchgate.util import files, processes, secrets, trees
 from benchgate.util.files import Json
+from benchgate.util.markup import count
 from benchgate.util.trees import dig
 
 _IF_PRIVATE = " (if it is private, list its variables under `harbor.env`)"
@@ -297,7 +298,7 @@ def select(tasks: list[Found], spec: Tasks) -> list[Found]:
 
     names = [task.name for task in tasks]
     Problems(
-        f"`tasks`: `{pattern}` matches none of the {len(tasks)} tasks.{suggest(pattern, names)}"
+        f"`tasks`: `{pattern}` matches no task among {len(tasks):,}.{suggest(pattern, names)}"
         for pattern in (*spec.names, *spec.exclude)
         if not any(picks(task, [pattern]) for task in tasks)
     ).check()
@@ -307,7 +308,9 @@ def select(tasks: list[Found], spec: Tasks) -> list[Found]:
     if spec.sample is None:
         return tasks
     if spec.sample > len(tasks):
-        raise BadInput(f"`tasks.sample` is {spec.sample}, but there are only {len(tasks)} tasks.")
+        raise BadInput(
+            f"`tasks.sample` is {spec.sample}, but the dataset has only {count(len(tasks), 'task')}."
+        )
     drawn = random.Random(spec.seed).sample(sorted(task.name for task in tasks), spec.sample)
     return [task for task in tasks if task.name in drawn]
 

@@ -26,8 +26,8 @@ def warnings(tasks: list[Found], chosen: str | None) -> Iterator[str]:
             doubtful.append(task.name)
     if doubtful:
         yield (
-            f"The verifiers of {count(len(doubtful), 'task')} ({some(doubtful, 3)}) do not seem to write "
-            f"a reward called `{key}`. If they write several, name the one to score with `reward` in the "
+            f"In {count(len(doubtful), 'task')} ({some(doubtful, 3)}), the verifier does not seem to write "
+            f"a reward called `{key}`. If it writes several, name the one to score with `reward` in the "
             "spec. Without it, the run gives no score and no verdict until you choose with `--reward`."
         )
 

@@ -26,7 +26,7 @@ _OPTIONAL = """
 # Wait out an outage and continue, and rerun once the trials that a fault decided. The plan shows the cost.
 recover: {wait_minutes: 60, times: 5}
 
-# volume: {tasks_per_month: 20000}   # for the saving in dollars a month
+# volume: {usd_per_month: 40000}     # today's bill, for the saving in dollars a month
 # tasks: {sample: 20, seed: 1}    # or a list of names and globs
 # attempts: 1
 # concurrency: 4                  # for each route

@@ -1,5 +1,6 @@
 """Recognise what a path holds, and read it as a study."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -164,6 +165,7 @@ class Choices:
     margin_points: float | None = None
     scope: Scope | None = None
     tasks_per_month: int | None = None
+    usd_per_month: float | None = None
     prices: Path | None = None
     pair_by_name: bool = False
 
@@ -185,11 +187,20 @@ def chosen(study: Study, choices: Choices) -> Study:
             [*study.limits, "The scope was chosen after the results existed."] if study.root else study.limits
         )
         study = replace(study, scope=choices.scope, limits=limits, as_planned=False)
-    if choices.tasks_per_month is not None:
-        if choices.tasks_per_month < 1:
-            raise BadInput("The tasks per month must be at least 1.")
-        study = replace(study, tasks_per_month=choices.tasks_per_month)
+    study = _with_volume(study, choices.tasks_per_month, choices.usd_per_month)
     return what_if.priced(study, _read_prices(choices.prices)) if choices.prices else study
+
+
+def _with_volume(study: Study, tasks: int | None, dollars: float | None) -> Study:
+    if tasks is None and dollars is None:
+        return study
+    if tasks is not None and dollars is not None:
+        raise BadInput("Give a month's volume in tasks or in dollars, not in both.")
+    if tasks is not None and tasks < 1:
+        raise BadInput("The tasks per month must be at least 1.")
+    if dollars is not None and not 0 < dollars < math.inf:
+        raise BadInput("The dollars per month must be more than 0.")
+    return replace(study, tasks_per_month=tasks, usd_per_month=dollars)
 
 
 def _read_prices(path: Path) -> dict[str, Price]:
@@ -230,7 +241,10 @@ def _with_baseline(study: Study, baseline: str) -> Study:
     if all(now is before for now, before in zip(arms, study.arms, strict=True)):
         return study
     title = _title(arms) if study.title == _title(study.arms) else study.title
-    return replace(study, arms=[_unstaged(arm) for arm in arms], title=title, as_planned=False)
+    arms = [_unstaged(arm) for arm in arms]
+    return replace(
+        study, arms=arms, title=title, as_planned=False, usd_per_month=None
+    )  # another route's bill
 
 
 def _unstaged(arm: RouteResults) -> RouteResults:

@@ -12,6 +12,8 @@ from benchgate.util.money import show_usd
 
 _NAMES = 308
 """Where the column of routes' names starts."""
+_LONGEST_NAME = 15
+"""With a longer one, that column holds numbers, and a key under the chart has the names."""
 DASHED = 'stroke="currentColor" opacity=".6" stroke-dasharray="3 4"'
 
 
@@ -50,29 +52,31 @@ def score_against_cost(report: Report) -> str:
     caption = f"cost of a task{bound}" + (" (simulated)" if report["simulated"] else "")
     parts = svg.grid(x, y, dollars, lambda v: f"{v:.0%}", caption)
     heights = svg.spread([y[0](point.score) for point in points], min(14, 204 / len(points)), 14, 218)
-    for point, height in zip(points, heights, strict=True):
+    names = [label(report, point.route) for point in points]
+    has_key = max(map(len, names)) > _LONGEST_NAME
+    key: list[str] = []
+    for number, (point, name, height) in enumerate(zip(points, names, heights, strict=True), 1):
         cx, cy, colour = x[0](point.cost), y[0](point.score), svg.colour(point.number)
         stroke, (low, high) = f'stroke="{colour}" stroke-width="2"', map(y[0], point.interval)
+        style = f'fill="{colour}" font-weight="600"'
+        if has_key:
+            key += svg.wrapped(8, 276 + svg.LINE * len(key), f"{number}: {name}", style)
         parts += [
             svg.line(cx, cy, _NAMES - 4, height, f'stroke="{colour}" opacity=".3"'),
             svg.line(cx, low, cx, high, stroke),
             svg.line(x[0](point.least_cost), cy, cx, cy, stroke),
             f'<circle cx="{cx:.1f}" cy="{cy:.1f}" r="5" fill="{colour}"/>',
-            svg.text(
-                _NAMES,
-                height + 4,
-                label(report, point.route),
-                "start",
-                f'fill="{colour}" font-weight="600"',
-                most=20,
-            ),
+            svg.text(_NAMES, height + 4, str(number) if has_key else name, "start", style),
         ]
+    parts += key
+    bottom = 262 + svg.LINE * len(key) + (6 if key else 0)
     if frontier := list(_frontier(points, x[0], y[0])):
         legend = svg.text(
-            LEFT + 30, 274, "the best score that was seen at each cost", "start", 'opacity=".7"'
+            LEFT + 30, bottom + 12, "the best score that was seen at each cost", "start", 'opacity=".7"'
         )
-        parts += [*frontier, svg.line(LEFT, 270, LEFT + 24, 270, DASHED), legend]
-    return svg.picture(282 if frontier else 260, "Score against cost, with 95% intervals", parts)
+        parts += [*frontier, svg.line(LEFT, bottom + 8, LEFT + 24, bottom + 8, DASHED), legend]
+        bottom += 20
+    return svg.picture(bottom, "Score against cost, with 95% intervals", parts)
 
 
 def _frontier(points: list[_Point], x: svg.Scale, y: svg.Scale) -> Iterator[str]:
@@ -88,7 +92,9 @@ def difference_against_margin(report: Report) -> str:
         return ""
     margin, ends = -report["margin_points"], [100 * end for pair in pairs for end in pair["interval"] or []]
     x, ticks = svg.axis(min(margin * 1.3, *ends), max(2, *ends), 20, RIGHT - 4)
-    step = max(46, 190 // len(pairs))
+    names = [f"{label(report, pair)}: {pair['verdict']}" for pair in pairs]
+    more_lines = max(len(svg.wrapped(26, 0, name)) for name in names) - 1
+    step = max(46 + svg.LINE * more_lines, 190 // len(pairs))
     bottom = 30 + step * len(pairs)
     parts = [
         f'<rect x="20" y="20" width="{x(margin) - 20:.1f}" '
@@ -112,19 +118,15 @@ def difference_against_margin(report: Report) -> str:
     )
     order = [(route["group"], route["name"]) for route in report["routes"]]
     for row, pair in enumerate(pairs):
-        y, colour = 34 + step * row + step // 2, svg.colour(order.index((pair["group"], pair["route"])))
+        y, colour = (
+            34 + step * row + (step + svg.LINE * more_lines) // 2,
+            svg.colour(order.index((pair["group"], pair["route"]))),
+        )
         low, high = (x(100 * end) for end in pair["interval"] or [])
         parts += [svg.line(low, y, high, y, f'stroke="{colour}" stroke-width="3" stroke-linecap="round"')]
         parts += [f'<circle cx="{x(100 * (pair["difference"] or 0)):.1f}" cy="{y}" r="5" fill="{colour}"/>']
-        parts.append(
-            svg.text(
-                26,
-                y - 12,
-                f"{label(report, pair)}: {pair['verdict']}",
-                "start",
-                f'fill="{colour}" font-weight="600"',
-            )
-        )
+        top = y - 12 - svg.LINE * more_lines
+        parts += svg.wrapped(26, top, names[row], f'fill="{colour}" font-weight="600"')
     return svg.picture(bottom + 40, "Each difference with its interval, against the margin", parts)
 
 
@@ -135,7 +137,9 @@ def model_mix(report: Report) -> str:
     parts, y = [], 14.0
     for route in routes:
         mix, x = route["traffic"]["model_mix"], 8.0
-        parts.append(svg.text(8, y, label(report, route), "start", 'font-weight="600"'))
+        name = svg.wrapped(8, y, label(report, route), 'font-weight="600"')
+        parts += name
+        y += svg.LINE * (len(name) - 1)
         for model, calls in mix.items():
             share = calls / sum(mix.values())
             width = share * (WIDTH - 16)
@@ -147,11 +151,9 @@ def model_mix(report: Report) -> str:
             x += width
         y += 46
     for model in models:
-        parts += [
-            f'<rect x="8" y="{y - 9}" width="10" height="10" fill="{colours[model]}"/>',
-            svg.text(24, y, model, "start"),
-        ]
-        y += 17
+        name = svg.wrapped(24, y, model)
+        parts += [f'<rect x="8" y="{y - 9}" width="10" height="10" fill="{colours[model]}"/>', *name]
+        y += 2 + svg.LINE * len(name)
     return svg.picture(y, "Share of requests by the model that served them", parts) if routes else ""
 
 
@@ -165,16 +167,10 @@ def spend_over_time(timeline: dict[str, list[tuple[float, float]]]) -> str:
         svg.axis(0, max(line[-1][1] for line in timeline.values()), 218, 14),
     )
     parts = svg.grid(x, y, lambda v: f"{v:g}", dollars, f"{name} since the first call")
+    key: list[str] = []
     for n, (job, line) in enumerate(timeline.items()):
         path = " ".join(f"{x[0](seconds / unit):.1f},{y[0](spent):.1f}" for seconds, spent in line)
         parts.append(f'<polyline points="{path}" fill="none" stroke="{svg.colour(n)}" stroke-width="2"/>')
-        parts.append(
-            svg.text(
-                LEFT + 8,
-                30 + 15 * n,
-                f"{job}: {show_usd(line[-1][1])}",
-                "start",
-                f'fill="{svg.colour(n)}" font-weight="600"',
-            )
-        )
-    return svg.picture(260, "Spend over time", parts)
+        style = f'fill="{svg.colour(n)}" font-weight="600"'
+        key += svg.wrapped(LEFT, 276 + svg.LINE * len(key), f"{job}: {show_usd(line[-1][1])}", style)
+    return svg.picture(268 + svg.LINE * len(key), "Spend over time", parts + key)

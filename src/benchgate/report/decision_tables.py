@@ -1,10 +1,11 @@
 """The tables under the recommendation: each route's figures for a budget, and the parts of its saving."""
 
+from benchgate.report.first_screen import worst_case
 from benchgate.report.tables import label, share, titled
 from benchgate.results import sentences
 from benchgate.results.descriptions import LABELS
 from benchgate.results.endings import describe_ending
-from benchgate.results.figures import Comparison, Report, RouteFigures
+from benchgate.results.figures import Comparison, Consumption, CostFactors, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.util import money
 
@@ -14,87 +15,110 @@ _DESCRIPTIONS = (
 
 
 def decision(report: Report) -> Table:
+    if not report["comparisons"]:
+        return Table("", [], [])
     pairs = {(pair["group"], pair["route"]): pair for pair in report["comparisons"]}
-    monthly = report["tasks_per_month"]
-    head = [
-        "Route",
-        "Loss ruled out",
-        "Per solved task",
-        "Break-even",
-        "A task",
-        "A month",
-        "Fault rate",
-        "Time",
-    ]
     rows = [
         _decision_row(report, route, pairs.get((route["group"], route["name"]))) for route in report["routes"]
     ]
-    note = (
-        "A loss larger than the one shown is ruled out. A route pays for what it may lose if a solved task "
-        "is worth less to you than its break-even. Time is the median and the 90th percentile of a task."
-    )
-    if monthly:
-        is_repeated = any(pair["stage"] and pair["stage"]["repeats"] for pair in pairs.values())
-        own_cache = ", priced as if no attempt had read another's cache" if is_repeated else ""
-        note += f" A month is {monthly:,} tasks{own_cache}."
-    else:
-        head, rows = [*head[:5], *head[6:]], [[*row[:5], *row[6:]] for row in rows]
-    return Table(titled(report, "For the decision"), head, rows if pairs else [], note)
-
-
-def _decision_row(report: Report, route: RouteFigures, pair: Comparison | None) -> list[str]:
-    against = ["baseline", "", ""]
-    if pair:
-        loss, even = pair["loss_ruled_out"], pair["break_even_usd"]
-        unbounded = (
-            "any value" if (pair["verdict"], pair["cost_verdict"]) == ("better", "cheaper") else "not shown"
+    head = [name for name in rows[0] if any(row[name] not in ("", "unknown") for row in rows)]
+    notes = []
+    if any(pair["break_even_usd"] is not None for pair in pairs.values()):
+        notes.append(
+            "A route pays for its worst case if a solved task is worth less to you than its break-even."
         )
-        against = [
-            "unknown" if loss is None else f"over {100 * loss:.1f} points" if loss else "any",
-            pair["per_solved_verdict"],
-            unbounded if even is None else money.about(even),
-        ]
-    cost, time = route["cost"], route["seconds"]
-    return [
-        label(report, route),
-        *against,
-        money.show_usd(cost["per_task_usd"]),
-        "unknown" if cost["monthly_usd"] is None else money.about(cost["monthly_usd"]),
-        share(route["faults"]["rate"]),
-        f"{_duration(time['median'])} / {_duration(time['p90'])}" if time else "unknown",
-    ]
+    else:
+        head = [name for name in head if name != "Break-even"]
+    if "A month" in head and any(pair["stage"] and pair["stage"]["repeats"] for pair in pairs.values()):
+        notes.append("A month is priced as if no attempt had read another's cache.")
+    cells = [[row[name] for name in head] for row in rows]
+    return Table(titled(report, "For the decision"), head, cells, " ".join(notes))
+
+
+def _decision_row(report: Report, route: RouteFigures, pair: Comparison | None) -> dict[str, str]:
+    cost = route["cost"]
+    time = route["seconds"]
+    row = {
+        "Route": label(report, route) + ("" if pair else " (baseline)"),
+        "At worst": "",
+        "A task": money.show_usd(cost["per_task_usd"]),
+        "A solved task": money.show_usd(cost["per_solved_usd"]),
+        "A month": "unknown" if cost["monthly_usd"] is None else money.about(cost["monthly_usd"]),
+        "Break-even": "",
+        "Fault rate": share(route["faults"]["rate"]),
+        "Typical time": _duration(time["median"]) if time else "unknown",
+        "Slowest tenth": _duration(time["p90"]) if time else "unknown",
+    }
+    if pair:
+        loss = pair["loss_ruled_out"]
+        row["At worst"] = "unknown" if loss is None else worst_case(loss)
+        row["Break-even"] = _break_even(pair)
+        if cost["per_solved_usd"] is not None and pair["per_solved_verdict"] == "unclear":
+            row["A solved task"] += "; too few tasks to be sure"
+    return row
+
+
+def _break_even(pair: Comparison) -> str:
+    if pair["break_even_usd"] is not None:
+        return money.about(pair["break_even_usd"])
+    if pair["cost_verdict"] != "cheaper":
+        return "no saving is shown"
+    return "it pays at any value" if pair["verdict"] == "better" else "too few tasks to say"
 
 
 def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.0f} s"
 
 
-def saving(report: Report) -> Table:
+def savings(report: Report) -> list[Table]:
+    """Explain each route's saving by figures that a price list and a bill also have."""
+    return [
+        _saving(report, pair, factors) for pair in report["comparisons"] if (factors := pair["cost_factors"])
+    ]
+
+
+def _saving(report: Report, pair: Comparison, factors: CostFactors) -> Table:
+    sides = factors["baseline"], factors["route"]
+    is_cached = any(side["cached_share"] >= 0.0005 for side in sides)
     rows = [
         [
-            label(report, pair),
-            *map(
-                _points,
-                (
-                    pair["saving"] or 0,
-                    parts["price"],
-                    parts["tokens"],
-                    parts["cache"],
-                    parts["decision_model"],
-                ),
-            ),
-        ]
-        for pair in report["comparisons"]
-        if (parts := pair["saving_parts"])
+            "Price of a million tokens",
+            *(_rates(side, is_cached) for side in sides),
+            _effect(factors["price"]),
+        ],
+        ["Tokens for a task", *map(_tokens, sides), _effect(factors["tokens"])],
     ]
-    causes = filter(None, (sentences.lost_cache(pair, report["routes"]) for pair in report["comparisons"]))
-    note = " ".join(["Each is a share of the baseline's cost, and the parts add up to the saving.", *causes])
-    head = ["Route", "Saving", "Price", "Tokens", "Cache", "Decision model"]
-    return Table(titled(report, "Where the saving comes from"), head, rows, note)
+    if is_cached:
+        shares = [f"{side['cached_share']:.0%}" for side in sides]
+        rows.append(["Input read from the cache", *shares, _effect(factors["cache"])])
+    if any(side["decision_model_usd"] for side in sides):
+        dollars = [money.show_usd(side["decision_model_usd"]) for side in sides]
+        rows.append(["Decision model for a task", *dollars, _effect(factors["decision_model"])])
+    rows.append(["Together", "", "", _effect(1 - (pair["saving"] or 0))])
+    notes = ["The factors multiply. Where several models served a route, a price is their average."]
+    if is_cached and pair["stage"] and pair["stage"]["repeats"]:
+        notes.append("The cache's factor leaves out what one attempt read of another's.")
+    if lost := sentences.lost_cache(pair, report["routes"]):
+        notes.append(lost)
+    head = ["Part", pair["baseline"], pair["route"], "Effect on cost"]
+    return Table(titled(report, f"What sets the cost of {label(report, pair)}"), head, rows, " ".join(notes))
 
 
-def _points(fraction: float) -> str:
-    return f"{round(100 * fraction, 1) + 0:+.1f}%"
+def _rates(side: Consumption, is_cached: bool) -> str:
+    rates = {"in": side["input_rate"], "cached": side["cache_read_rate"], "out": side["output_rate"]}
+    if not is_cached:
+        del rates["cached"]
+    return ", ".join(f"{money.show_usd(float(f'{rate:.3g}'))} {kind}" for kind, rate in rates.items())
+
+
+def _tokens(side: Consumption) -> str:
+    return f"{side['input_tokens']:,.0f} in, {side['output_tokens']:,.0f} out"
+
+
+def _effect(factor: float) -> str:
+    if abs(factor - 1) < 0.0005:
+        return "none"
+    return f"{abs(factor - 1):.1%} {'more' if factor > 1 else 'less'} (x {factor:.3f})"
 
 
 def looks(report: Report) -> Table:

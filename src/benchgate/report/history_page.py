@@ -170,9 +170,9 @@ def _chart(
             parts += _line(
                 {at[run]: tuple(map(y[0], point)) for run, point in line.items()}, svg.colour(number)
             )
-            parts.append(
-                svg.text(LEFT, height, name, "start", f'fill="{svg.colour(number)}" font-weight="600"')
-            )
+            key = svg.wrapped(LEFT, height, name, f'fill="{svg.colour(number)}" font-weight="600"')
+            parts += key
+            height += svg.LINE * (len(key) - 1)
     return svg.picture(height + 8, f"{title} over time", parts)
 
 

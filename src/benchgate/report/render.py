@@ -6,7 +6,7 @@ import io
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import batched, chain, repeat
@@ -21,7 +21,7 @@ from rich.table import Table
 from rich.text import Text
 
 from benchgate import __version__
-from benchgate.report import charts, decision_tables, tables
+from benchgate.report import charts, decision_tables, first_screen, tables
 from benchgate.report import excerpts as steps
 from benchgate.results import compare, outcomes, pairs, summary
 from benchgate.results.figures import Report, Rule
@@ -33,9 +33,7 @@ from benchgate.util.files import Json
 _LISTED_FILES = 300
 _LISTED_TASKS = 2_000
 """A browser is slow to lay out more. `trials.csv` has them all."""
-_SENTENCES_SHOWN = 3
-"""With more comparisons than this, the terminal leaves their sentences to the tables."""
-_NEVER_FOLDED = ("Quality", "Break-even")
+_NEVER_FOLDED = ("Quality",)
 """Columns that a narrow terminal would otherwise break in the middle of a word."""
 _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
@@ -67,8 +65,9 @@ def write(study: Study, report: Report, folder: Path, *, excerpts: bool = False)
         templates().get_template("report.html").render,
         report=report,
         version=__version__,
+        count=markup.count,
         figures=tables,
-        opening=opening(report),
+        screen=first_screen.describe(report),
         decision=decision_tables,
         charts={
             **study.own.charts,
@@ -237,42 +236,27 @@ def _trial_row(trial: Outcome) -> list[object]:
 
 
 def opening(report: Report) -> str:
-    """Return the sentences with which every form of the report starts."""
+    """Return the whole advice as one paragraph, for a notification."""
     return advice["reason"] if (advice := report.get("recommendation")) else report["headline"]
 
 
 def as_markdown(report: Report) -> str:
     text = markup.markdown
-    lines = [f"# {text(report['title'])}", "", f"**{text(opening(report))}**", ""]
+    screen = first_screen.describe(report)
+    lines = [f"# {text(report['title'])}", "", f"**{text(screen.title)}**", ""]
+    if screen.why:
+        lines += [text(screen.why), ""]
+    if screen.facts:
+        lines += [*(f"- **{label}:** {text(fact)}" for label, fact in screen.facts.items()), ""]
+    for shown in (*_main_tables(report), *_further_tables(report)):
+        if shown.rows:
+            rows = [shown.head, ["---"] * len(shown.head), *shown.rows]
+            lines += [f"## {text(shown.title)}", ""]
+            lines += [*("| " + " | ".join(map(text, row)) + " |" for row in rows), ""]
+            if shown.note:
+                lines += [text(shown.note), ""]
     if report["recommendation"]:
-        lines += [text(report["headline"]), ""]
-    shared = (
-        decision_tables.decision,
-        tables.verdicts,
-        decision_tables.saving,
-        decision_tables.looks,
-        tables.scores,
-        tables.reliability,
-        tables.traffic,
-        tables.tokens,
-        tables.errors,
-        tables.history,
-    )
-    for table in (
-        *tables.own(report),
-        *(make(report) for make in shared),
-        *decision_tables.breakdowns(report),
-    ):
-        if table.rows:
-            rows = [table.head, ["---"] * len(table.head), *table.rows]
-            lines += [
-                f"## {text(table.title)}",
-                "",
-                *("| " + " | ".join(map(text, row)) + " |" for row in rows),
-                "",
-            ]
-            if table.note:
-                lines += [text(table.note), ""]
+        lines += ["## In words", "", text(report["headline"]), ""]
     if report["spend"]:
         lines += [text(tables.spend(report)), ""]
     if report["limits"]:
@@ -286,10 +270,33 @@ def as_markdown(report: Report) -> str:
     return "\n".join(lines)
 
 
+def _main_tables(report: Report) -> list[outcomes.Table]:
+    return [
+        *tables.own(report),
+        decision_tables.decision(report),
+        tables.verdicts(report),
+        *decision_tables.savings(report),
+        decision_tables.looks(report),
+        tables.scores(report),
+        tables.reliability(report),
+        tables.errors(report),
+    ]
+
+
+def _further_tables(report: Report) -> list[outcomes.Table]:
+    """Return the tables for which a terminal has no room."""
+    return [
+        tables.traffic(report),
+        tables.tokens(report),
+        tables.history(report),
+        *decision_tables.breakdowns(report),
+    ]
+
+
 def table(source: outcomes.Table) -> Group:
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in source.head:
-        grid.add_column(name, overflow="fold", no_wrap=name in _NEVER_FOLDED)
+        grid.add_column(Text(markup.plain(name)), overflow="fold", no_wrap=name in _NEVER_FOLDED)
     for row in source.rows:
         grid.add_row(*(Text(markup.plain(cell)) for cell in row))
     return Group(
@@ -299,26 +306,42 @@ def table(source: outcomes.Table) -> Group:
     )
 
 
-def terminal(report: Report) -> Group:
-    parts: list[RenderableType] = [Text(markup.plain(opening(report)), style="bold")]
-    if report["recommendation"] and len(report["comparisons"]) <= _SENTENCES_SHOWN:
+def terminal(report: Report, *, details: bool = False) -> Group:
+    """Show the first screen. The tables follow with `details`, or where no advice sums them up."""
+    screen = first_screen.describe(report)
+    advice = report["recommendation"]
+    parts: list[RenderableType] = [Text(markup.plain(screen.title), style="bold")]
+    if screen.why:
+        parts.append(Text(markup.plain(screen.why)))
+    if screen.facts:
+        parts += ["", _labelled(screen.facts.items())]
+    if advice and details:
         parts += ["", Text(markup.plain(report["headline"]))]
-    shared = (
-        decision_tables.decision,
-        tables.verdicts,
-        decision_tables.saving,
-        decision_tables.looks,
-        tables.scores,
-        tables.reliability,
-        tables.errors,
-    )
-    for shown in (*tables.own(report), *(make(report) for make in shared)):
-        parts += ["", table(shown)] if shown.rows else []
+    shown = []
+    if details or not advice:
+        shown = _main_tables(report)
+    elif advice["action"] == "fix-the-run":
+        shown = [tables.errors(report)]
+    for one in shown:
+        if one.rows:
+            parts += ["", table(one)]
     flags = [
         f"{row['name']}: {flag}"
         for row in report["history"]
         if row["run"] == report["history"][-1]["run"]
         for flag in row["flags"]
     ]
-    remarks = [tables.spend(report), *(f"- {remark}" for remark in (*flags, *report["limits"]))]
-    return Group(*parts, "", *(Text(markup.plain(remark)) for remark in remarks if remark))
+    if spent := tables.spend(report):
+        parts += ["", Text(spent)]
+    if remarks := [*flags, *report["limits"]]:
+        parts += ["", _labelled(("-", remark) for remark in remarks)]
+    return Group(*parts)
+
+
+def _labelled(facts: Iterable[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold cyan", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, fact in facts:
+        grid.add_row(label, Text(markup.plain(fact)))
+    return grid

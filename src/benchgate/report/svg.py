@@ -1,6 +1,7 @@
 """The parts of a small SVG chart. They take their ink from the page, so they suit light, dark and print."""
 
 import math
+import textwrap
 from collections.abc import Callable
 from html import escape
 
@@ -8,6 +9,9 @@ from benchgate.util.markup import plain
 
 WIDTH, LEFT, RIGHT = 440, 52, 424
 COLOURS = ("#3b7dd8", "#d9730d", "#159a74", "#c2559c", "#8a6fd1", "#9a8a1c", "#d1495b", "#5f8794")
+LINE = 15
+_WIDEST_LETTER = 8.4
+"""What a letter of a bold name takes on average, in the widest of the usual fonts."""
 type Scale = Callable[[float], float]
 
 
@@ -23,6 +27,12 @@ def text(x: float, y: float, words: str, anchor: str = "middle", extra: str = ""
     """Write words, with their middle left out where there are more than `most` characters."""
     short = plain(words if len(words) <= most else f"{words[: most // 2 - 1]}…{words[-most // 2 :]}")
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" {extra}>{escape(short)}</text>'
+
+
+def wrapped(x: float, y: float, words: str, extra: str = "") -> list[str]:
+    """Write words whole, on as many lines as they need. Each line is one part, `LINE` below the last."""
+    lines = textwrap.wrap(plain(words), int((WIDTH - x) / _WIDEST_LETTER), break_on_hyphens=False) or [""]
+    return [text(x, y + LINE * n, line, "start", extra, most=len(line)) for n, line in enumerate(lines)]
 
 
 def line(

@@ -84,7 +84,8 @@ def verdicts(report: Report) -> Table:
     if any(pair.get("stage") for pair in report["comparisons"]):
         intervals = "Intervals and p allow for every look and route, so that all hold together at 95%."
     note = (
-        f"Margin {report['margin_points']:g} points{' (post hoc)' if report['margin_post_hoc'] else ''}. "
+        f"Margin {count(report['margin_points'], 'point')}"
+        f"{' (post hoc)' if report['margin_post_hoc'] else ''}. "
         f"{intervals} "
         "Inconclusive does not mean equal."
     )
@@ -126,7 +127,7 @@ def _score_row(report: Report, route: RouteFigures) -> list[str]:
     if route["unscored"]:
         shown = "none: no reward is chosen"
     if sample := route.get("sample"):
-        shown = f"none: a sample of {sample['tasks']} of {sample['of']} tasks"
+        shown = f"none: a sample of {sample['tasks']} of {count(sample['of'], 'task')}"
     return [
         label(report, route) + (" (reused)" if route["reused"] else stored),
         shown,

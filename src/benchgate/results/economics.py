@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from benchgate.results import saving_parts, savings, settling, stats
-from benchgate.results.figures import CostVerdict, Economics, Judgement, SavingParts
-from benchgate.results.outcomes import Outcome, RouteResults
+from benchgate.results.figures import CostVerdict, Economics, Judgement
+from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.results.pairs import Pair, by_task
 from benchgate.util import money
 
@@ -17,7 +17,7 @@ FEWEST_TASKS, FEWEST_SOLVED = 30, 10
 
 
 def of(
-    pair: Pair, judged: Judgement, *, margin: float, routes: int, tasks_per_month: int | None
+    pair: Pair, judged: Judgement, *, margin: float, routes: int, tasks_per_month: float | None
 ) -> Economics:
     alpha = 1 - (judged["level"] or 1 - stats.ALPHA)
     stands = judged["obstacle"] in (None, "faults")
@@ -31,6 +31,7 @@ def of(
     most = _cost_to_settle(pair, margin, routes) if stands and is_open else None
     each, saving = per_new_task(pair.baseline), judged["saving"]
     is_monthly = tasks_per_month and each is not None and saving is not None
+    parts, factors = saving_parts.split(pair, saving)
     return {
         "loss_ruled_out": max(-judged["interval"][0], 0) if stands and judged["interval"] else None,
         "break_even_usd": break_even,
@@ -39,8 +40,17 @@ def of(
         "settle_usd": None if most is None else settling.MEAN_SHARE * most,
         "settle_most_usd": most,
         "monthly_saving_usd": (tasks_per_month or 0) * (each or 0) * (saving or 0) if is_monthly else None,
-        "saving_parts": _parts(pair, saving),
+        "saving_parts": parts,
+        "cost_factors": factors,
     }
+
+
+def monthly_tasks(study: Study, baseline: RouteResults) -> float | None:
+    """Return the tasks of a month: as stated, or as many as today's bill buys from the baseline."""
+    if not study.usd_per_month:
+        return study.tasks_per_month
+    each = per_new_task(baseline)
+    return study.usd_per_month / each if each else None
 
 
 def mean_cost(trials: list[Outcome], *, own_cache: bool = False) -> float:
@@ -116,15 +126,3 @@ def _cost_to_settle(pair: Pair, margin: float, routes: int) -> float | None:
     made = np.array([[len(side) for side in sides] for sides in pair.shared]).T
     plan = settling.design(len(pair.shared), 1, margin, routes, continued=not pair.is_repeated)
     return settling.cost_to_last_look(plan, costs, made)
-
-
-def _parts(pair: Pair, saving: float | None) -> SavingParts | None:
-    if pair.baseline.bill and pair.other.bill:
-        return saving_parts.of(pair.baseline.bill, pair.other.bill, saving)
-    ours, theirs = (saving_parts.of_tasks(sides[side] for sides in pair.cost_tasks) for side in (0, 1))
-    if not (pair.shares_cache and ours and theirs and saving is not None):
-        return saving_parts.of(ours, theirs, saving)
-    paid = 1 - theirs.total / ours.total
-    if parts := saving_parts.of(ours, theirs, paid):
-        parts["cache"] += saving - paid  # what the attempts read of each other's cache is no saving
-    return parts

@@ -222,6 +222,29 @@ class SavingParts(TypedDict):
     decision_model: float
 
 
+class Consumption(TypedDict):
+    """What a route used for a mean task. Rates are dollars for a million tokens, over all of its models."""
+
+    input_tokens: float
+    output_tokens: float
+    cached_share: float
+    input_rate: float
+    cache_read_rate: float
+    output_rate: float
+    decision_model_usd: float
+
+
+class CostFactors(TypedDict):
+    """Ratios of the route's cost to the baseline's, whose product is 1 less the saving."""
+
+    price: float
+    tokens: float
+    cache: float
+    decision_model: float
+    baseline: Consumption
+    route: Consumption
+
+
 class Economics(TypedDict):
     loss_ruled_out: float | None
     break_even_usd: float | None
@@ -232,6 +255,7 @@ class Economics(TypedDict):
     settle_most_usd: float | None
     monthly_saving_usd: float | None
     saving_parts: SavingParts | None
+    cost_factors: CostFactors | None
 
 
 class Comparison(Judgement, Economics):
@@ -243,7 +267,13 @@ class Recommendation(TypedDict):
     route: str | None
     """The one to ship, to keep or to measure further."""
     reason: str
+    """All of the advice, as a paragraph."""
     config: str | None
+    about: str
+    """The route that the advice weighs against the baseline."""
+    why: str
+    """What the advice rests on, besides that route's saving and score. It may be empty."""
+    next_step: str
 
 
 class RunSpend(Spend):
@@ -292,6 +322,8 @@ class Report(TypedDict):
     headline: str
     what_if: bool
     tasks_per_month: int | None
+    usd_per_month: float | None
+    """Today's bill, which is taken to be the baseline's."""
     ceiling_to_finish_usd: float | None
     """For a run that has not finished: a ceiling that would let it."""
     simulated: bool

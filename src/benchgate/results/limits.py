@@ -53,7 +53,7 @@ def _of_pair(pair: Comparison) -> Iterator[str]:
         if tasks:
             yield f"left out, {why.replace('_', ' ')}: {some(tasks, 10)}."
     if same := pair["paired_despite_checksums"]["same_revision"]:
-        yield f"the checksums of {count(len(same), 'task')} differ, but both ran the same revision of each."
+        yield f"the checksums differ for {count(len(same), 'task')}, but both ran the same revision."
     if by_name := pair["paired_despite_checksums"]["by_name"]:
         yield f"paired by name alone, with different checksums: {some(by_name, 10)}."
     yield from (f"more than the route differs. {setting}." for setting in pair["unequal_settings"])

@@ -328,6 +328,8 @@ class Study:
     own: WorkloadSection = field(default_factory=WorkloadSection)
     scope: Scope = "similar-tasks"
     tasks_per_month: int | None = None
+    usd_per_month: float | None = None
+    """Today's bill, which is taken to be the baseline's. It stands in place of `tasks_per_month`."""
     what_if: bool = False
     """Whether its costs were worked out again at other prices."""
     task_labels: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -28,6 +28,15 @@ class _Candidate:
     saving: float
 
 
+@dataclass(frozen=True)
+class _Words:
+    """The advice as a paragraph, and the two parts of it that a report's first screen shows."""
+
+    reason: str
+    why: str
+    next_step: str
+
+
 def of(
     study: Study, routes: list[RouteFigures], comparisons: list[Comparison], ceiling: float | None
 ) -> Recommendation | None:
@@ -44,27 +53,34 @@ def of(
     action: Action
     if earned := by_standing["earned"]:
         best = max(earned, key=lambda candidate: candidate.saving)
-        action, route, reason = "ship", best.route["name"], _ship(study, best, by_standing["open"])
+        action, route, words = "ship", best.route["name"], _ship(study, best, by_standing["open"])
     elif broken := by_standing["broken"]:
-        action, route, reason = "fix-the-run", None, _fix(study, broken[0], ceiling)
+        best = broken[0]
+        action, route, words = "fix-the-run", None, _fix(study, best, ceiling)
     elif undecided := by_standing["open"]:
         best = max(undecided, key=promise)
-        action, route, reason = "measure-more", best.route["name"], _measure(study, best, ceiling)
+        action, route, words = "measure-more", best.route["name"], _measure(study, best, ceiling)
     else:
-        action, route, reason = (
-            "keep",
-            comparisons[0]["baseline"],
-            _keep(max(candidates, key=promise), len(candidates)),
-        )
+        best = max(candidates, key=promise)
+        action, route, words = "keep", comparisons[0]["baseline"], _keep(best, len(candidates))
     lead = "What if, at other prices: " if study.what_if else ""
     lead += "Simulated models: " if study.simulated else ""
-    advice = Recommendation(action=action, route=route, reason=lead + reason, config=None)
+    advice = Recommendation(
+        action=action,
+        route=route,
+        reason=lead + words.reason,
+        config=None,
+        about=best.route["name"],
+        why=words.why,
+        next_step=words.next_step,
+    )
     handed = study.handed_over.get(route or "") if action == "ship" else None
     return with_config(advice, handed) if handed else advice
 
 
 def with_config(advice: Recommendation, handed: HandOver) -> Recommendation:
-    return advice | {"config": handed.config, "reason": f"{advice['reason']} {handed.sentence}"}
+    reason = f"{advice['reason']} {handed.sentence}"
+    return advice | {"config": handed.config, "reason": reason, "next_step": handed.sentence}
 
 
 def _candidates(routes: list[RouteFigures], comparisons: list[Comparison]) -> list[_Candidate]:
@@ -121,31 +137,36 @@ def _standing(pair: Comparison) -> Standing:
     return "broken" if ended else "open"
 
 
-def _ship(study: Study, best: _Candidate, undecided: list[_Candidate]) -> str:
+def _ship(study: Study, best: _Candidate, undecided: list[_Candidate]) -> _Words:
     pair, name = best.pair, best.route["name"]
-    quality = f"is no worse than {pair['baseline']}, within {study.margin_points:g} points,"
+    quality = f"is no worse than {pair['baseline']}, within {count(study.margin_points, 'point')},"
     if pair["verdict"] == "better":
         quality = f"scores better than {pair['baseline']}"
-    subject = f"On these {count(pair['shared_tasks'], 'task')} it" if pair["scope"] == "these-tasks" else "It"
+    subject = (
+        f"On {sentences.these_tasks(pair['shared_tasks'])} it" if pair["scope"] == "these-tasks" else "It"
+    )
     text = f"Ship {name}. {subject} {quality} and costs {sentences.amount(pair) or 'less'}"
     if pair["monthly_saving_usd"]:
         text += f", which saves about {money.about(pair['monthly_saving_usd'])} a month"
     text += "."
     if pair["unequal_names"]:
         text += f" More than the route differs: {', '.join(pair['unequal_names'])}."
+    why = ""
     if cheaper := [other.route["name"] for other in undecided if other.saving > best.saving]:
-        text += f" {', '.join(cheaper)} cost still less, but the evidence on that is short."
-    return text
+        why = f"{', '.join(cheaper)} cost still less, but the evidence on that is short."
+    next_step = f"Use {name} in place of {pair['baseline']}, and repeat these tasks now and then to watch it."
+    return _Words(f"{text} {why}".strip(), why, next_step)
 
 
-def _keep(closest: _Candidate, routes: int) -> str:
+def _keep(closest: _Candidate, routes: int) -> _Words:
     pair, name = closest.pair, closest.route["name"]
     subject = f"{name} came closest, but it" if routes > 1 else name
-    scope = f" on these {count(pair['shared_tasks'], 'task')}" if pair["scope"] == "these-tasks" else ""
-    return f"Keep {pair['baseline']}. No route earned its place{scope}: {subject} {closest.why_out}."
+    scope = f" on {sentences.these_tasks(pair['shared_tasks'])}" if pair["scope"] == "these-tasks" else ""
+    why = f"No route earned its place{scope}: {subject} {closest.why_out}."
+    return _Words(f"Keep {pair['baseline']}. {why}", why, "Change nothing, or try another route.")
 
 
-def _fix(study: Study, broken: _Candidate, ceiling: float | None) -> str:
+def _fix(study: Study, broken: _Candidate, ceiling: float | None) -> _Words:
     pair = broken.pair
     cause = pair["reason"] or f"faults decided {count(pair['unknown_trials'], 'trial')}"
     if not pair["obstacle"]:
@@ -164,8 +185,9 @@ def _fix(study: Study, broken: _Candidate, ceiling: float | None) -> str:
         "too-low": "Use tasks that the baseline can solve, or a smaller margin.",
         None: reruns or "A saving needs each trial's cost, which the router's records give.",
     }
-    lead = f"Fix the run before you decide. {pair['route']} cannot be judged against {pair['baseline']}"
-    return f"{lead}: {cause}. {remedies[pair['obstacle']]}"
+    why = f"{pair['route']} cannot be judged against {pair['baseline']}: {cause}."
+    remedy = remedies[pair["obstacle"]]
+    return _Words(f"Fix the run before you decide. {why} {remedy}", why, remedy)
 
 
 def _resume(study: Study, ceiling: float | None) -> str:
@@ -179,7 +201,7 @@ def _raised(study: Study, ceiling: float | None) -> str:
     return f" --ceiling {ceiling:.10g}" if is_short else ""
 
 
-def _measure(study: Study, best: _Candidate, ceiling: float | None) -> str:
+def _measure(study: Study, best: _Candidate, ceiling: float | None) -> _Words:
     pair, name, margin = best.pair, best.route["name"], study.margin_points
     difference, amount = 100 * (pair["difference"] or 0), sentences.amount(pair)
     is_promising = difference > -margin / 2 and best.saving >= 0 and pair["reliability"] == "no-worse"
@@ -198,11 +220,13 @@ def _measure(study: Study, best: _Candidate, ceiling: float | None) -> str:
         + (f" and cost {amount}" if amount else "")
         + f", but {_what_is_open(pair, margin)}."
     )
+    next_step = _how_to_measure(study, pair, ceiling)
     if pair["settle_usd"] and pair["settle_most_usd"]:
         rest = "The rest" if pair["stage"] and pair["stage"]["repeats"] else "Settling it"
         likely, most = money.about(pair["settle_usd"]), money.about(pair["settle_most_usd"])
-        text += f" {rest} would cost about {likely}, and at most {most}."
-    return f"{text} {_how_to_measure(study, pair, ceiling)}"
+        next_step = f"{rest} would cost about {likely}, and at most {most}. {next_step}"
+    why = f"The evidence leans {lean} {name}, but it is too little to decide on."
+    return _Words(f"{text} {next_step}", why, next_step)
 
 
 def _score(route: RouteFigures) -> str:

@@ -43,6 +43,10 @@ def reused_on(reused: ReusedFrom) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
 
 
+def these_tasks(number: int) -> str:
+    return "this one task" if number == 1 else f"these {number:,} tasks"
+
+
 def remedies(arms: list[RouteResults]) -> list[str]:
     """Say how to repeat the trials that faults decided."""
     return list(dict.fromkeys(filter(None, map(_remedy, arms))))
@@ -129,10 +133,10 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
 
 
 def _quality(pair: Comparison, margin_points: float) -> str:
-    route, baseline, margin = pair["route"], pair["baseline"], f"{margin_points:g} points"
+    route, baseline, margin = pair["route"], pair["baseline"], count(margin_points, "point")
     lead, evidence = "", count(pair["shared_tasks"], "task")
     if pair["scope"] == "these-tasks":
-        lead, evidence = f"On these {evidence}, ", "the results"
+        lead, evidence = f"On {these_tasks(pair['shared_tasks'])}, ", "the results"
     elif (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
         lead, evidence = (
             f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, ",

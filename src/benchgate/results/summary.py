@@ -62,12 +62,13 @@ def groups(study: Study) -> list[list[RouteResults]]:
 def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
     routes, comparisons = list[RouteFigures](), list[Comparison]()
     for arms in groups(study):
-        own = [_route(arm, study, rule) for arm in arms]
+        volume = economics.monthly_tasks(study, arms[0])
+        own = [_route(arm, study, rule, volume) for arm in arms]
         for route in own:
             route["on_frontier"] = _on_frontier(route, own)
         routes += own
         if study.own.scored:
-            comparisons += _comparisons(study, arms, own, rule)
+            comparisons += _comparisons(study, arms, own, rule, volume)
     ceiling = accounting.ceiling_to_finish(study, routes, comparisons)
     report: Report = {
         "title": study.title,
@@ -78,6 +79,7 @@ def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
         "margin_points": study.margin_points,
         "margin_post_hoc": study.post_hoc,
         "tasks_per_month": study.tasks_per_month,
+        "usd_per_month": study.usd_per_month,
         "rule": rule,
         "routes": routes,
         "comparisons": comparisons,
@@ -94,19 +96,17 @@ def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
 
 
 def _comparisons(
-    study: Study, arms: list[RouteResults], routes: list[RouteFigures], rule: Rule
+    study: Study, arms: list[RouteResults], routes: list[RouteFigures], rule: Rule, volume: float | None
 ) -> Iterator[Comparison]:
     margin, paired = study.margin_points / 100, compare.paired(arms[0], arms[1:], rule, study.scope)
     for pair, judged in zip(paired, compare.judge(paired, margin), strict=True):
-        in_money = economics.of(
-            pair, judged, margin=margin, routes=len(paired), tasks_per_month=study.tasks_per_month
-        )
+        in_money = economics.of(pair, judged, margin=margin, routes=len(paired), tasks_per_month=volume)
         comparison: Comparison = {**judged, **in_money, "sentence": ""}
         comparison["sentence"] = sentences.of_pair(comparison, routes, study.margin_points)
         yield comparison
 
 
-def _route(arm: RouteResults, study: Study, rule: Rule) -> RouteFigures:
+def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) -> RouteFigures:
     score_of = compare.RULES[rule]
     by_task = pairs.by_task(arm)
     tasks = list(by_task.values())
@@ -124,7 +124,7 @@ def _route(arm: RouteResults, study: Study, rule: Rule) -> RouteFigures:
         "tasks": len(tasks),
         "trials": _trials(arm, counted),
         "score": _score(arm, tasks, score_of),
-        "cost": _cost(arm, tasks, score_of, study.tasks_per_month),
+        "cost": _cost(arm, tasks, score_of, volume),
         "traffic": arm.traffic,
         "faults": _faults(arm),
         "errors": dict(Counter(_cause(o) for o in arm.with_reruns if o.error or o.fault).most_common()),
@@ -199,7 +199,7 @@ def _by_k(chance: Callable[[int, int, int], float], tallies: Counter[tuple[int, 
 
 
 def _cost(
-    arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float], monthly: int | None
+    arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float], monthly: float | None
 ) -> CostFigures:
     total, counted = arm.cost, [outcome for trials in tasks for outcome in trials]
     each, in_use = economics.per_task(arm), economics.per_new_task(arm) if monthly else None

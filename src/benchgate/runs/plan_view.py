@@ -6,7 +6,7 @@ from rich.text import Text
 
 from benchgate.runs.plan import Plan, Row, RowKey
 from benchgate.util import money
-from benchgate.util.markup import markdown, plain, some
+from benchgate.util.markup import count, markdown, plain, some
 
 DETAILS: tuple[RowKey, ...] = ("detail", "routing", "evidence", "output")
 """The rows that a plan shows only when asked, so that it fits a screen."""
@@ -51,7 +51,7 @@ def as_markdown(plan: Plan) -> str:
 def dialog(plan: Plan, *, link: str | None, remarks: list[str]) -> str:
     """Write the dialog: the money, then each warning, then the code, just above the field that takes it."""
     spending = [
-        f"**Up to {markdown(money.show(plan.budget.ceiling))}** for **{plan.trials:,} trials**",
+        f"**Up to {markdown(money.show(plan.budget.ceiling))}** for **{count(plan.trials, 'trial')}**",
         *(f"Estimate: {markdown(row.text)}" for row in plan.rows if row.key == "estimate"),
         f"Models: {markdown(some(plan.reachable))}",
     ]

@@ -25,8 +25,8 @@ def cell(value: object) -> object:
     return "'" + plain(value) if value.lstrip().startswith(("=", "+", "-", "@")) else plain(value)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: float, noun: str) -> str:
+    return f"{number:,.15g} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: list[str], most: int = 6) -> str:

@@ -1,5 +1,6 @@
 """Money is an integer number of micro-dollars everywhere but at the edges."""
 
+import math
 import re
 from decimal import ROUND_HALF_UP, ROUND_UP, Decimal
 
@@ -24,7 +25,7 @@ def show_usd(dollars: float | None) -> str:
     """Format dollars: cents for sums of a dollar and more, four places below that, and never a false zero."""
     if dollars is None:
         return "unknown"
-    if dollars == 0 or abs(dollars) >= 1 or dollars == round(dollars, 2):
+    if abs(dollars) >= 1 or math.isclose(dollars, round(dollars, 2)):
         return f"${dollars:,.2f}"
     return f"${dollars:.4f}" if abs(dollars) >= 0.0001 else f"${dollars:.6f}"
 
@@ -33,6 +34,11 @@ def about(dollars: float) -> str:
     """Format an estimate, to two significant digits."""
     rounded = float(f"{dollars:.2g}")
     return f"${rounded:,.0f}" if abs(rounded) >= 10 else show_usd(rounded)
+
+
+def whole(dollars: float) -> str:
+    """Format a sum that a user gave, with no cents unless it has some."""
+    return show_usd(dollars).removesuffix(".00")
 
 
 def rounded_up(dollars: float) -> float:

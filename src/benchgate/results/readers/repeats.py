@@ -97,7 +97,9 @@ def _merged(name: str, parts: list[RouteResults], jobs: list[list[RouteResults]]
 
 def _notes(first: RouteResults, parts: list[RouteResults], jobs: int) -> list[str]:
     started = [part for part in parts if part.outcomes]
-    notes = [f"Its {count(len(parts), 'job' if len(parts) == jobs else 'route')} are read as one."]
+    notes = []
+    if len(parts) > 1:
+        notes.append(f"Its {count(len(parts), 'job' if len(parts) == jobs else 'route')} are read as one.")
     if models := sorted({part.entry or "none named" for part in started if part.entry != first.entry}):
         notes.append(f"Its jobs differ in the model: {first.entry or 'none named'} against {some(models)}.")
     if labels := agent_options.differing(part.labels for part in started):
