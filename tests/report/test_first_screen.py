@@ -50,7 +50,7 @@ def test_the_figures_are_those_of_the_route_to_ship():
 
 
 def test_simulated_models_are_named_in_the_title():
-    assert screen(route("half", "small"), simulated=True).title == "Ship half (simulated models)"
+    assert screen(route("half", "small"), simulated=True).marks == " (simulated models)"
 
 
 def test_a_saving_that_is_not_certain_is_called_so():
@@ -92,11 +92,12 @@ def test_the_price_is_that_of_the_price_list_however_many_tokens_were_used():
     (table,) = decision_tables.savings(report(route("strong"), route("wordy", "small", tokens=1.38)))
     price, tokens, *_ = table.rows
     assert price[1:] == [
-        "$10.00 in, $1.00 cached, $40.00 out",
-        "$5.00 in, $0.50 cached, $20.00 out",
-        "50.0% less (x 0.500)",
+        "$10 in, $1 cached, $40 out",
+        "$5 in, $0.50 cached, $20 out",
+        "50.0% less",
+        "0.500",
     ]
-    assert tokens[3] == "38.0% more (x 1.380)"
+    assert tokens[3:] == ["38.0% more", "1.380"]
 
 
 def test_the_factors_multiply_to_the_cost():
@@ -133,3 +134,8 @@ def test_the_terminal_keeps_its_tables_behind_a_flag(tmp_path, flags, has_tables
 def test_a_folder_of_one_job_does_not_say_that_it_was_pooled(tmp_path):
     jobs.job(tmp_path / "jobs/only", [1])
     assert "read as one" not in " ".join(api.report(tmp_path / "jobs")["limits"])
+
+
+def test_a_limit_of_several_routes_is_said_once():
+    figures = report(*(route(name, tasks=8) for name in ("strong", "a", "b")))
+    assert [limit.partition(":")[0] for limit in figures["limits"]] == ["a, b against strong"]

@@ -59,7 +59,7 @@ def joined(job, requests, reach=SMALL_FIRST, *, with_records=True):
             model, usage = made["model"], Usage(input=made["tokens"], output=10)
             settled = {"cost": RATES[model].cost(usage), "usage": usage, "served": model, "status": 200}
             calls.append(call := Call("j", "run", "@e", 9_000, kind="computed", **settled))
-            records[call.id] = Reading(model, "sim", usage, None, call.cost, False, None, None)
+            records[call.id] = Reading(model, "sim", usage, None, call.cost, False, None, None, ())
             if made["tier"]:
                 tier, selected = made["tier"]
                 decisions[call.id] = {"selected_tier": tier, "selected_model": selected, "reason": "a rule"}

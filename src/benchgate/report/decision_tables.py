@@ -1,5 +1,7 @@
 """The tables under the recommendation: each route's figures for a budget, and the parts of its saving."""
 
+from dataclasses import replace
+
 from benchgate.report.first_screen import worst_case
 from benchgate.report.tables import label, share, titled
 from benchgate.results import sentences
@@ -10,7 +12,7 @@ from benchgate.results.outcomes import Table
 from benchgate.util import money
 
 _DESCRIPTIONS = (
-    "These are descriptions and not verdicts: few tasks stand behind each, and no error rate is held."
+    "A breakdown is a description and not a verdict: few tasks stand behind a row, and no error rate is held."
 )
 
 
@@ -72,9 +74,15 @@ def _duration(seconds: float) -> str:
 
 def savings(report: Report) -> list[Table]:
     """Explain each route's saving by figures that a price list and a bill also have."""
-    return [
+    tables = [
         _saving(report, pair, factors) for pair in report["comparisons"] if (factors := pair["cost_factors"])
     ]
+    if tables:
+        notes = ["The factors multiply. Where several models served a route, a price is their average."]
+        if any(pair["stage"] and pair["stage"]["repeats"] for pair in report["comparisons"]):
+            notes.append("The cache's factor leaves out what one attempt read of another's.")
+        tables[0] = replace(tables[0], note=" ".join([*notes, tables[0].note]).strip())
+    return tables
 
 
 def _saving(report: Report, pair: Comparison, factors: CostFactors) -> Table:
@@ -84,41 +92,42 @@ def _saving(report: Report, pair: Comparison, factors: CostFactors) -> Table:
         [
             "Price of a million tokens",
             *(_rates(side, is_cached) for side in sides),
-            _effect(factors["price"]),
+            *_effect(factors["price"]),
         ],
-        ["Tokens for a task", *map(_tokens, sides), _effect(factors["tokens"])],
+        ["Tokens for a task", *map(_tokens, sides), *_effect(factors["tokens"])],
     ]
     if is_cached:
         shares = [f"{side['cached_share']:.0%}" for side in sides]
-        rows.append(["Input read from the cache", *shares, _effect(factors["cache"])])
+        rows.append(["Input read from the cache", *shares, *_effect(factors["cache"])])
     if any(side["decision_model_usd"] for side in sides):
         dollars = [money.show_usd(side["decision_model_usd"]) for side in sides]
-        rows.append(["Decision model for a task", *dollars, _effect(factors["decision_model"])])
-    rows.append(["Together", "", "", _effect(1 - (pair["saving"] or 0))])
-    notes = ["The factors multiply. Where several models served a route, a price is their average."]
-    if is_cached and pair["stage"] and pair["stage"]["repeats"]:
-        notes.append("The cache's factor leaves out what one attempt read of another's.")
-    if lost := sentences.lost_cache(pair, report["routes"]):
-        notes.append(lost)
-    head = ["Part", pair["baseline"], pair["route"], "Effect on cost"]
-    return Table(titled(report, f"What sets the cost of {label(report, pair)}"), head, rows, " ".join(notes))
+        rows.append(["Decision model for a task", *dollars, *_effect(factors["decision_model"])])
+    rows.append(["Together", "", "", *_effect(1 - (pair["saving"] or 0))])
+    note = sentences.lost_cache(pair, report["routes"]) or ""
+    head = ["Part", pair["baseline"], pair["route"], "Effect on cost", "Factor"]
+    return Table(titled(report, f"What sets the cost of {label(report, pair)}"), head, rows, note)
 
 
 def _rates(side: Consumption, is_cached: bool) -> str:
     rates = {"in": side["input_rate"], "cached": side["cache_read_rate"], "out": side["output_rate"]}
     if not is_cached:
         del rates["cached"]
-    return ", ".join(f"{money.show_usd(float(f'{rate:.3g}'))} {kind}" for kind, rate in rates.items())
+    return ", ".join(f"{_rate(rate)} {kind}" for kind, rate in rates.items())
+
+
+def _rate(dollars: float) -> str:
+    """Write a rate as a price list does, to three digits."""
+    rounded = float(f"{dollars:.3g}")
+    return money.whole(rounded) if rounded == round(rounded, 2) else f"${rounded:f}".rstrip("0")
 
 
 def _tokens(side: Consumption) -> str:
     return f"{side['input_tokens']:,.0f} in, {side['output_tokens']:,.0f} out"
 
 
-def _effect(factor: float) -> str:
-    if abs(factor - 1) < 0.0005:
-        return "none"
-    return f"{abs(factor - 1):.1%} {'more' if factor > 1 else 'less'} (x {factor:.3f})"
+def _effect(factor: float) -> tuple[str, str]:
+    words = f"{abs(factor - 1):.1%} {'more' if factor > 1 else 'less'}"
+    return "none" if abs(factor - 1) < 0.0005 else words, f"{factor:.3f}"
 
 
 def looks(report: Report) -> Table:
@@ -156,7 +165,6 @@ def breakdowns(report: Report) -> list[Table]:
                 ),
                 key=lambda row: row[0],
             ),
-            _DESCRIPTIONS,
         )
         for kind in LABELS
     ]
@@ -170,5 +178,8 @@ def breakdowns(report: Report) -> list[Table]:
         for route in report["routes"]
         for tier, dollars in route["cost_by_tier"].items()
     ]
-    note = "This is a description and not a verdict."
-    return [*tables, Table(titled(report, "Cost by tier"), ["Route", "Tier", "Cost", "Share"], tiers, note)]
+    tables.append(Table(titled(report, "Cost by tier"), ["Route", "Tier", "Cost", "Share"], tiers))
+    tables = [table for table in tables if table.rows]
+    if tables:
+        tables[-1] = replace(tables[-1], note=_DESCRIPTIONS)
+    return tables

@@ -16,6 +16,8 @@ from benchgate.util.markup import count
 @dataclass(frozen=True)
 class FirstScreen:
     title: str
+    marks: str
+    """What follows the title where the models are simulated, or the prices are not the run's."""
     why: str
     facts: dict[str, str]
     """A paragraph under each label."""
@@ -31,7 +33,7 @@ class _Sides:
 def describe(report: Report) -> FirstScreen:
     advice = report["recommendation"]
     if not advice:
-        return FirstScreen(report["headline"], "", {})
+        return FirstScreen(report["headline"], "", "", {})
     routes = {(route["group"], route["name"]): route for route in report["routes"]}
     groups = [
         _Sides(pair, routes[pair["group"], pair["baseline"]], routes[pair["group"], pair["route"]])
@@ -52,8 +54,10 @@ def describe(report: Report) -> FirstScreen:
         "Compared": of_each_group(_compared),
         "Next": advice["next_step"],
     }
-    title = _action(advice, groups[0].pair["baseline"]) + _marks(report)
-    return FirstScreen(title, advice["why"], {label: text for label, text in facts.items() if text})
+    title = _action(advice, groups[0].pair["baseline"])
+    return FirstScreen(
+        title, _marks(report), advice["why"], {label: text for label, text in facts.items() if text}
+    )
 
 
 def _action(advice: Recommendation, baseline: str) -> str:

@@ -243,7 +243,7 @@ def opening(report: Report) -> str:
 def as_markdown(report: Report) -> str:
     text = markup.markdown
     screen = first_screen.describe(report)
-    lines = [f"# {text(report['title'])}", "", f"**{text(screen.title)}**", ""]
+    lines = [f"# {text(report['title'])}", "", f"**{text(screen.title + screen.marks)}**", ""]
     if screen.why:
         lines += [text(screen.why), ""]
     if screen.facts:
@@ -255,8 +255,8 @@ def as_markdown(report: Report) -> str:
             lines += [*("| " + " | ".join(map(text, row)) + " |" for row in rows), ""]
             if shown.note:
                 lines += [text(shown.note), ""]
-    if report["recommendation"]:
-        lines += ["## In words", "", text(report["headline"]), ""]
+    if words := tables.in_words(report):
+        lines += ["## In words", "", text(words), ""]
     if report["spend"]:
         lines += [text(tables.spend(report)), ""]
     if report["limits"]:
@@ -310,13 +310,13 @@ def terminal(report: Report, *, details: bool = False) -> Group:
     """Show the first screen. The tables follow with `details`, or where no advice sums them up."""
     screen = first_screen.describe(report)
     advice = report["recommendation"]
-    parts: list[RenderableType] = [Text(markup.plain(screen.title), style="bold")]
+    parts: list[RenderableType] = [Text(markup.plain(screen.title + screen.marks), style="bold")]
     if screen.why:
         parts.append(Text(markup.plain(screen.why)))
     if screen.facts:
         parts += ["", _labelled(screen.facts.items())]
-    if advice and details:
-        parts += ["", Text(markup.plain(report["headline"]))]
+    if details and (words := tables.in_words(report)):
+        parts += ["", Text(markup.plain(words))]
     shown = []
     if details or not advice:
         shown = _main_tables(report)

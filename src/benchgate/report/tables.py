@@ -9,6 +9,8 @@ from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
 from benchgate.util.markup import count
 from benchgate.util.money import show_usd
 
+_MOST_SENTENCES = 3
+
 
 def own(report: Report) -> list[Table]:
     """Return a workload's own tables."""
@@ -103,6 +105,11 @@ def verdicts(report: Report) -> Table:
         rows,
         note,
     )
+
+
+def in_words(report: Report) -> str:
+    """Return the verdicts as sentences, unless there are so many that they would repeat each other."""
+    return report["headline"] if 0 < len(report["comparisons"]) <= _MOST_SENTENCES else ""
 
 
 def scores(report: Report) -> Table:

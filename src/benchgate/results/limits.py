@@ -23,10 +23,13 @@ def of(study: Study, comparisons: list[Comparison]) -> list[str]:
         for note in _of_route(arm):
             routes_by_note[note][arm.name] = None
     limits += [f"{some(list(names))}: {note}" for note, names in routes_by_note.items()]
+    routes_by_limit: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for pair in comparisons:
+        for limit in _of_pair(pair):
+            routes_by_limit[pair["baseline"], limit][pair["route"]] = None
     return limits + [
-        f"{pair['route']} against {pair['baseline']}: {limit}"
-        for pair in comparisons
-        for limit in _of_pair(pair)
+        f"{', '.join(names)} against {baseline}: {limit}"
+        for (baseline, limit), names in routes_by_limit.items()
     ]
 
 

@@ -87,16 +87,17 @@ def of_route(route: RouteFigures) -> str:
 
 
 def lost_cache(pair: Comparison, routes: list[RouteFigures]) -> str | None:
-    """Say that a route pays for reading less from the cache, and why, if that is a real part of its cost."""
-    if not (parts := pair["saving_parts"]) or parts["cache"] > -LOST_CACHE:
+    """Say that a route lost its cache by switching models, if that is a real part of its cost."""
+    parts = pair["saving_parts"]
+    if not parts or parts["cache"] > -LOST_CACHE:
         return None
-    figures = {route["name"]: route for route in routes if route["group"] == pair["group"]}
-    ours, theirs = figures[pair["baseline"]], figures[pair["route"]]
-    before, after = (side["traffic"].get("cache_share") or 0 for side in (ours, theirs))
-    cause = "Its models or its requests are cached less."
-    if (switches := theirs["model_switches"] or 0) > (ours["model_switches"] or 0):
-        cause = f"It switched models {count(switches, 'time')} within a trial, and models share no cache."
-    return f"{pair['route']} read {after:.0%} of its prompts from the cache, against {before:.0%}. {cause}"
+    switches = {
+        route["name"]: route["model_switches"] or 0 for route in routes if route["group"] == pair["group"]
+    }
+    if switches[pair["route"]] <= switches[pair["baseline"]]:
+        return None
+    times = count(switches[pair["route"]], "time")
+    return f"{pair['route']} switched models {times} within a trial, and models share no cache."
 
 
 def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) -> str:
