@@ -108,7 +108,7 @@ def _shop(changes: int) -> Iterator[tuple[str, dict[str, bytes]]]:
 
 def _bare_seconds(task: Path) -> float:
     """Time a task's test command alone, as often as mining runs it, in a container that is already up."""
-    image = tomllib.loads((task / "task.toml").read_text())["metadata"]["image"]
+    image = tomllib.loads((task / "task.toml").read_text())["metadata"]["mined_image"]
     command = [
         "docker",
         "run",

@@ -16,16 +16,17 @@ from mining import sandboxes
 from mining.repositories import Repo, function_and_test
 from mining.sandboxes import FIX, docker
 
+from benchgate.errors import BadInput
 from benchgate.harbor import sandbox
-from benchgate.mining import network
 from benchgate.simulator.tasks import Task
 from benchgate.util import files, processes
 from support.bench import COMMAND, cli
-from support.provider import Provider, until
+from support.provider import until
 
 pytestmark = pytest.mark.xdist_group("mining")
 NAME = f"shop{uuid.uuid4().hex[:8]}"
 IMAGE = f"benchgate-{NAME}:1"
+CLAUDE_CODE = {"name": "claude-code", "version": "2.1.358"}
 SOLVE = "sed -i 's/100 - rate/100 + rate/' /repo/shop/t*x.py"
 PASS_EVERYTHING = """
 import _pytest.runner as runner
@@ -172,7 +173,7 @@ def test_mining_continues_after_a_kill_and_builds_a_lost_image_again(image, smal
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as first:
         (made,) = until(lambda: list(tmp_path.glob("tasks/*/task.toml")), pause=0.01)
         first.send_signal(signal.SIGKILL)
-    tag = tomllib.loads(made.read_text())["metadata"]["image"]
+    tag = tomllib.loads(made.read_text())["metadata"]["mined_image"]
     until(lambda: not docker("ps", "--all", "--quiet", "--filter", f"ancestor={tag}"), seconds=60)
     docker("rmi", tag)
 
@@ -226,7 +227,7 @@ def test_a_dockerfile_sees_only_old_files_and_no_secret_reaches_a_test_or_an_ima
     result = cli("tasks", small.path, "--output", tmp_path / "tasks", *options, env=index)
 
     (task,) = result.json["tasks"]
-    tag = tomllib.loads(Path(task["path"], "task.toml").read_text())["metadata"]["image"]
+    tag = tomllib.loads(Path(task["path"], "task.toml").read_text())["metadata"]["mined_image"]
     assert secret not in docker("image", "inspect", tag) + docker("history", "--no-trunc", tag)
     assert not any(
         secret.encode() in path.read_bytes() for path in tmp_path.glob("tasks/**/*") if path.is_file()
@@ -334,47 +335,51 @@ def test_the_verifier_scores(mined, edit):
     """
     options = ["--rm", "--network=none", f"--volume={mined.tax}:/task:ro", f"--env=HOOK={PASS_EVERYTHING}"]
 
-    assert docker("run", *options, settings["metadata"]["image"], "bash", "-c", script) == f"{reward}\n"
+    assert docker("run", *options, settings["metadata"]["mined_image"], "bash", "-c", script) == f"{reward}\n"
 
 
-@pytest.fixture
-def agents_mount(tmp_path):
-    container = docker("create", "benchgate-agents:1", "true").strip()
-    docker("cp", f"{container}:/usr/local/bin/claude", tmp_path / "claude")
-    docker("rm", container)
-    return f"{tmp_path / 'claude'}:/usr/local/bin/claude:ro"
-
-
-def test_claude_code_reaches_the_meters_address_from_a_sandbox_with_only_loopback(
-    mined, agents_mount, tmp_path
-):
-    bridge = sandbox.from_docker()
-    overlay = network.meter_overlay(
-        tomllib.loads((mined.tax / "task.toml").read_text())["metadata"]["image"], {}
+def test_claude_code_reaches_the_meter_from_a_sandbox_with_only_loopback(mined, bench, warmed, prefect):
+    only_loopback = '[ "$(ls /sys/class/net)" = lo ]'
+    bench.provider.tasks = [
+        *bench.provider.tasks,
+        Task("tax", "Tax makes prices lower", f"{only_loopback} && {SOLVE}", "true"),
+    ]
+    bench.provider.models["large"] = replace(bench.provider.models["large"], skill=1)
+    bench.spec(
+        [],
+        dataset={"path": str(mined.output)},
+        tasks={"names": [mined.tax.name]},
+        environment="docker",
+        agent=CLAUDE_CODE,
     )
-    overlay["services"]["main"] = {"volumes": [agents_mount]}
-    files.write_text(tmp_path / "overlay.yaml", json.dumps(overlay))
-    with Provider(host=bridge.listen) as provider:
-        only_loopback = '[ "$(ls /sys/class/net)" = lo ]'
-        provider.tasks = [Task("tax", "Tax makes prices lower", f"{only_loopback} && {SOLVE}", "true")]
-        provider.models["large"] = replace(provider.models["large"], skill=1)
-        agent_env = {
-            "ANTHROPIC_BASE_URL": f"http://{network.HOST}:{provider.server_port}",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        }
-        config = {
-            "agents": [{"name": "claude-code", "model_name": "large", "env": agent_env}],
-            "tasks": [{"path": str(mined.tax)}],
-            "environment": {"extra_docker_compose": [str(tmp_path / "overlay.yaml")]},
-        }
-        env = {
-            "ANTHROPIC_API_KEY": "simulated-key",
-            "BENCHGATE_METER_HOST": bridge.host,
-            "BENCHGATE_METER_PORT": str(provider.server_port),
-        }
-        trials = run_harbor(tmp_path, config, env)
 
-    assert trials[mined.tax.name][1] == 1
+    result = bench.run()
+
+    assert result.code == 0, result.err
+    assert result.json["routes"][0]["trials"]["passed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"environment": "daytona"}, "cannot run on daytona"),
+        ({"agent": CLAUDE_CODE, "metering": "direct"}, "can reach only the meter"),
+    ],
+)
+def test_a_plan_that_would_take_mined_tasks_off_the_machine_is_refused(mined, bench, settings, said):
+    bench.spec([], **{"dataset": {"path": str(mined.output)}, "environment": "docker"} | settings)
+
+    with pytest.raises(BadInput, match=said):
+        bench.plan()
+
+
+def test_a_plan_says_how_to_get_a_lost_image_back(mined, bench):
+    task = Path(shutil.copytree(mined.tax, bench.folder / "tasks/tax"), "task.toml")
+    task.write_text(task.read_text().replace("benchgate-tasks-", "benchgate-lost-"))
+    bench.spec([], environment="docker")
+
+    with pytest.raises(BadInput, match="run `benchgate tasks` again"):
+        bench.plan()
 
 
 def test_terminus_solves_a_mined_task_and_the_run_is_shared_only_if_asked(mined, bench, warmed, prefect):

@@ -15,7 +15,17 @@ from benchgate.benchmark.input_guard import InputGuard
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Halt
-from benchgate.harbor import agent_mount, agents, datasets, ec2, jobconfig, launcher, leftovers, sandbox
+from benchgate.harbor import (
+    agent_mount,
+    agents,
+    datasets,
+    ec2,
+    jobconfig,
+    launcher,
+    leftovers,
+    mined_tasks,
+    sandbox,
+)
 from benchgate.harbor.standby import Harbors
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
@@ -221,6 +231,7 @@ def _harbor(
             cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
         )
         config = session.mounts[cell.name].added_to(config)
+        config = mined_tasks.with_relay(config, run, cell.address.relay)
         files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
         args = ["run", "--config", str(path), "--yes"]  # the plan has named the variables that --yes admits
 

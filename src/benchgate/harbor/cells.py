@@ -20,6 +20,7 @@ from benchgate.harbor import (
     jobconfig,
     launcher,
     lifetimes,
+    mined_tasks,
     remote,
     sandbox,
 )
@@ -57,6 +58,7 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
     smoke, checked = _smoke(spec.smoke, tasks, environment), "unchecked"
     with problems.collecting():
         checked = _check_sandbox(environment, tasks, smoke.image, harbor)
+        mined_tasks.check(environment, tasks)
     with problems.collecting():
         agent = _pinned(agents.describe(draft.agent, harbor), environment, smoke.image)
         agent.supply = _supply(spec, draft, agent, tasks)
@@ -65,7 +67,7 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
                 config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
             warnings += _check_local_network(config, agent, tasks)
         config["agents"] = [agents.wire_up(config["agents"][0], agent, [task.name for task in tasks])]
-        address = _meter_address(spec, agent, environment, config)
+        address = mined_tasks.relayed(_meter_address(spec, agent, environment, config), spec, agent, tasks)
     with problems.collecting():
         paid = remote.bounded(environment, config, {task.name: task.settings for task in tasks})
         config, warnings = paid.config, warnings + paid.warnings
@@ -162,7 +164,9 @@ def _supply(
     is_cut_off = (
         environment == "local" and trees.dig(draft.config, "environment", "kwargs", "network") != "host"
     )
-    offline = [task.name for task in tasks if is_cut_off or _starts_offline(task)]
+    offline = [
+        task.name for task in tasks if is_cut_off or _starts_offline(task) or mined_tasks.image_of(task)
+    ]
     can_supply = environment in agent_mount.ENVIRONMENTS and agent_packages.is_packaged(agent)
     if can_supply and draft.agent.install == "once" and spec.intent != "official":
         return "required" if offline else "preferred"

@@ -41,12 +41,20 @@ class Agent(BaseModel):
     """Set where benchgate fetches it for the sandboxes. It is required where they could not install it."""
 
 
+class Relay(BaseModel, frozen=True):
+    """The way to the meter from a sandbox that has no network."""
+
+    image: str
+    meter_host: str
+
+
 class Address(BaseModel, frozen=True):
     listen: str
     host: str
     port: int | None = when_set()
     url: str | None = when_set()
     """Where agents call, if not at `host` by plain HTTP."""
+    relay: Relay | None = when_set()
 
 
 class Smoke(BaseModel):

@@ -29,8 +29,6 @@ services:
   main:
     network_mode: none
     stop_grace_period: 0s
-    labels:
-      benchgate.run: ${BENCHGATE_RUN:-}
 """
 _SOLVE = """\
 #!/bin/bash
@@ -60,7 +58,7 @@ category = {category}
 difficulty = {size}
 size = {size}
 private = true
-image = {image}
+mined_image = {image}
 
 [environment]
 workdir = "/repo"
