@@ -174,3 +174,30 @@ def test_what_the_change_adds_to_the_documentation_is_quoted(written):
     contents = {"shop/cart.py": FIXED, "tests/test_cart.py": TEST, "docs/cart.md": f"# Carts\n\n{sentence}\n"}
 
     assert f"The documentation will say:\n\n> {sentence}\n\n" in written("Fix totals", contents).text
+
+
+@pytest.mark.parametrize("title", ["Version 11.0.1", "chore(release): v2.0.0", "Prepare for 1.4 release"])
+def test_a_release_is_flagged_however_much_its_notes_say(written, title):
+    assert flags(written(f"{title}\n\n{PROBLEM}")) == ["thin-instruction"]
+
+
+def test_merged_commits_that_repeat_the_title_or_tidy_up_are_left_out(repo):
+    repo.branch("totals")
+    repo.commit(f"fix: {PROBLEM.lower()}", {"shop/cart.py": FIXED})
+    repo.commit("Refunds show them too", {})
+    repo.commit("Add a test of the till", {"tests/test_cart.py": TEST})
+    repo.merge("totals", f"Merge pull request #2 from a/totals\n\nIssue 1: {PROBLEM}")
+
+    instruction = repo.with_newest(lambda *newest: write_instruction(*newest, "pytest", []))
+
+    assert instruction.text.startswith(f"{PROBLEM}\n\nRefunds show them too\n\nThe hidden tests rely")
+
+
+def test_a_name_is_stated_once_though_its_stub_has_it_too(written):
+    contents = {
+        "shop/till.py": "def change(paid):\n    return paid\n",
+        "shop/till.pyi": "def change(paid: int) -> int: ...\n",
+        "tests/test_till.py": "from shop.till import change\n\ndef test_it():\n    assert change(1)\n",
+    }
+
+    assert written(PROBLEM, contents).text.count("def change") == 1

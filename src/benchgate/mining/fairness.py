@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from benchgate.mining.code import WORD, Code
 from benchgate.mining.git import Repository
 
-FEWEST_WORDS = 4
+_FEWEST_WORDS = 4
+_RELEASE = re.compile(
+    r"(?i)((bump|for|prepare|release|to|version|chore\S*):? )*v?\d+(\.\d+)+\S*( release)?\.?"
+)
 _EMPTY_WORDS = """
     a add added adding address adds again all also an and another are as at be better bug bugfix bugs by
     case cases change changed changes changelog chore clean cleanup code comment comments commit docs feat
@@ -29,10 +32,19 @@ _PLACEHOLDER = re.compile(r"\$?\{[^}]*\}|%[-+#.\d]*[a-zA-Z]|\\.")
 _REGEX_SYNTAX = re.compile(r"\\[dswbDSW][*+]?|\.[*+]\??|[|^$]")
 
 
-def count_meaningful_words(text: str) -> int:
+def meaningful_words(text: str) -> set[str]:
     spaced = _UNSPACED_SCRIPT.sub(r" \g<0> ", text)
     words = WORD.findall(re.sub(r"_|(?<=\w)(?=[A-Z][a-z])", " ", spaced).lower())
-    return len(set(words) - set(_EMPTY_WORDS.split()))
+    return set(words) - set(_EMPTY_WORDS.split())
+
+
+def is_thin(texts: list[str]) -> bool:
+    return len(meaningful_words(" ".join(texts))) < _FEWEST_WORDS
+
+
+def is_release(title: str) -> bool:
+    """A release's notes describe many changes, and do not say which of them is still to be made."""
+    return bool(_RELEASE.fullmatch(title))
 
 
 def _squeezed(text: str) -> str:

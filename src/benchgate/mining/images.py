@@ -10,7 +10,6 @@ import re
 import subprocess
 import tarfile
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -107,7 +106,6 @@ class Builder:
     ):
         self.built: list[str] = []
         self.notes: set[str] = set()
-        self.seconds = 0.0
         self._repository = repository
         self._containers = containers
         self._logs = logs
@@ -121,7 +119,6 @@ class Builder:
                 return
             if image.layered_on:
                 self.ensure(known[image.layered_on], known)
-            began = time.monotonic()
             try:
                 if image.layered_on:
                     self._build_layer(image, known[image.layered_on])
@@ -129,7 +126,6 @@ class Builder:
                     self._build_environment(image)
             except BadInput as error:
                 raise Rejected(Reason.BUILD_FAILED, str(error)) from None
-            self.seconds += time.monotonic() - began
             self.built.append(image.tag)
 
     def _tree(self, image: Image) -> str:

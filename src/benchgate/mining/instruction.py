@@ -52,14 +52,11 @@ def write_instruction(
     text = "\n\n".join([*sections, _CLOSING.format(command=command)])
 
     flags = []
-    words = fairness.count_meaningful_words(
-        " ".join([*paragraphs, *documentation, *(name.summary for name in needed)])
-    )
-    is_thin = words < fairness.FEWEST_WORDS
+    is_thin = fairness.is_thin([*paragraphs, *documentation, *(name.summary for name in needed)])
     quoted = fix.quoted_in("\n".join(paragraphs)) or fix.explained_in(title)
     if quoted or (giveaway and is_thin):
         flags.append(Finding(reason=Reason.GIVES_FIX_AWAY, detail=quoted or giveaway or ""))
-    elif is_thin:
+    elif is_thin or fairness.is_release(title):
         flags.append(Finding(reason=Reason.THIN, detail=title))
     unstated = fairness.find_unstated_string(repository, candidate.start, sources, tests, text)
     if unstated:
@@ -74,7 +71,7 @@ def _describe(candidate: Candidate, fix: Fix) -> tuple[list[str], str | None]:
     """
     paragraphs = messages.read_paragraphs(candidate)
     changelog = messages.read_changelog(candidate)
-    if fairness.count_meaningful_words(" ".join(changelog)) >= fairness.FEWEST_WORDS:
+    if not fairness.is_thin(changelog):
         titles = [
             title for title in paragraphs[:1] if not fix.quoted_in(title) and not fix.explained_in(title)
         ]

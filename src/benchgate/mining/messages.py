@@ -2,7 +2,9 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 
+from benchgate.mining import fairness
 from benchgate.mining.candidates import Candidate, FileChange
 
 _MOST_MERGED_MESSAGES = 6
@@ -20,7 +22,8 @@ _NOISE = [
         r"(?s:<!--.*?-->)",
         r"^\s*([\w-]+-by|change-id|reviewed-on|pr-url|refs?|git-svn-id|[\w-]+-session|made-with): .*",
         r"^.{0,4}generated with .*|^see merge request .*|^\s*[-*] \[[ x]\] .*|^-{3,}$",
-        r"^.*\bpre-commit\.ci\b.*",
+        r"^.*\bpre-commit\.ci\b.*|^this reverts commit .*",
+        r"\b(issue|pr):? #?\d+: *",
         r"[:{](issue|pr|ghsa|gh|user|commit)[:}]`[^`]*`,?",
         rf"\(?\[{_REFERENCE}\]\([^)]*\)\)?",
         rf"(?<=\S) +\(((fix(es)?|close[sd]?|resolves?|see|issue|pr):? )?{_REFERENCE}(, {_REFERENCE})*\)",
@@ -28,6 +31,9 @@ _NOISE = [
         r"(\bcommit )?(?<![\w\"'#-])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}(?![\w\"'-])",
     )
 ]
+_HOUSEKEEPING = re.compile(
+    r"(?i)\b(tests?|stubs?|comments?|(re)?format(ting)?$|formatting|lint\w*|typos?|changelog|coverage|merging)\b"
+)
 _BULLET = re.compile(r"[-*+] +")
 
 
@@ -44,12 +50,18 @@ def read_paragraphs(candidate: Candidate) -> list[str]:
     found: dict[str, str] = {}
     for message in candidate.messages[: 1 + _MOST_MERGED_MESSAGES]:
         subject, _, body = message.partition("\n")
-        if _MERGE_SUBJECT.fullmatch(subject):
+        if _MERGE_SUBJECT.fullmatch(subject) or (found and _adds_nothing(clean(subject), found.values())):
             subject = ""
         for paragraph in (clean(subject), *clean(body).split("\n\n")):
             if re.search(r"\w", paragraph):
                 found.setdefault(re.sub(r"\W", "", paragraph.lower()), paragraph)
     return list(found.values())
+
+
+def _adds_nothing(subject: str, paragraphs: Iterable[str]) -> bool:
+    """Say whether a merged commit's subject only repeats the paragraphs, or tells of tidying up."""
+    is_repeat = fairness.meaningful_words(subject) <= fairness.meaningful_words(" ".join(paragraphs))
+    return is_repeat or bool(_HOUSEKEEPING.search(subject))
 
 
 def read_changelog(candidate: Candidate) -> list[str]:

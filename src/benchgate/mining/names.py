@@ -64,8 +64,11 @@ def find_needed(sources: list[Code], tests: list[Code], errors: list[str]) -> li
     missed = {word for line in errors if _MISSING.search(line) for word in WORD.findall(line)}
     old_words = {word for source in sources for word in WORD.findall(source.old)}
     names = []
+    paths = {source.file.path for source in sources}
     for source in sources:
         path = source.file.path
+        if path.endswith(".pyi") and path.removesuffix("i") in paths:
+            continue
         old = {(found.owner, found.name): found for found in _definitions(source.old, source.file.old)}
         for found in _definitions(source.new, source.file.new):
             called = found.owner if found.name in _CONSTRUCTORS else found.name
