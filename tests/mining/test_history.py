@@ -1,13 +1,16 @@
 """Which changes a repository has, and which of them are worth a sandbox."""
 
+import os
+
 import pytest
 from mining.repositories import Repo, function_and_test
 
 from benchgate.errors import BadInput
-from benchgate.mining import paths
+from benchgate.mining import images, paths
 from benchgate.mining.git import open_repository
 from benchgate.mining.mine import mine
 from benchgate.mining.paths import Kind
+from benchgate.mining.records import Environment
 from benchgate.util import files
 from support.bench import cli
 
@@ -202,3 +205,30 @@ def test_a_folder_that_is_no_repository_is_named(tmp_path):
 def test_a_repository_with_no_commit_is_named(tmp_path):
     with pytest.raises(BadInput, match="has no commits"):
         mine(Repo(tmp_path / "new").path, tmp_path / "tasks")
+
+
+def test_reading_a_change_leaves_even_the_dates_of_the_repositorys_objects(repo):
+    repo.commit("Count tills", function_and_test("tills") | {"requirements.txt": "pytest\n"})
+    objects = [path for path in (repo.path / ".git/objects").rglob("*") if path.is_file()]
+    for path in objects:
+        os.utime(path, (0, 0))
+
+    repo.with_newest(
+        lambda repository, candidate: repository.edited(candidate.start, repository.entries(candidate.end))
+    )
+
+    assert [path for path in objects if path.stat().st_mtime] == []
+
+
+def test_a_later_run_can_start_from_an_image_whose_files_are_in_no_commit(repo):
+    known = {}
+
+    def place(repository, candidate):
+        (image,) = images.place(repository, Environment(base="python:3"), [candidate], known).values()
+        return image
+
+    repo.commit("Count tills", function_and_test("tills") | {"requirements.txt": "pytest\n"})
+    first = repo.with_newest(place)
+    repo.commit("Count baskets", function_and_test("baskets"))
+
+    assert repo.with_newest(place) == first

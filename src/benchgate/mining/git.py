@@ -24,6 +24,7 @@ MAX_TEXT_BYTES = 2 << 20
 VERBATIM = "* -text -filter -ident -working-tree-encoding -export-ignore -export-subst\n"
 """Attributes under which a file is exactly the bytes that were committed."""
 _SUBMODULE = "160000"
+_NEW_OBJECTS = "new-objects"
 
 
 class Entry(NamedTuple):
@@ -51,13 +52,18 @@ class Repository:
         self._reader.communicate()
 
     def run(
-        self, *arguments: str, stdin: bytes = b"", index: Path | None = None, allowed: Sequence[int] = (0,)
+        self,
+        *arguments: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        allowed: Sequence[int] = (0,),
     ) -> bytes:
-        env = dict(self._env)
-        if index:
-            env["GIT_INDEX_FILE"] = str(index)
         done = subprocess.run(
-            ["git", *arguments], cwd=self.scratch, env=env, input=stdin, capture_output=True
+            ["git", *arguments],
+            cwd=self.scratch,
+            env={**self._env, **(env or {})},
+            input=stdin,
+            capture_output=True,
         )
         if done.returncode not in allowed:
             raise self._unreadable(processes.output_tail(done.stderr.decode(errors="replace")))
@@ -124,9 +130,12 @@ class Repository:
         index = self.scratch / f"index-{uuid.uuid4().hex}"
         removed = Entry("0", "0" * len(tree))
         lines = "".join(f"{' '.join(entry or removed)}\t{path}\0" for path, entry in edits.items())
-        self.run("read-tree", tree, index=index)
-        self.run("update-index", "-z", "--index-info", stdin=os.fsencode(lines), index=index)
-        made = self.run("write-tree", index=index).decode().strip()
+        env = {"GIT_INDEX_FILE": str(index)}
+        self.run("read-tree", tree, env=env)
+        self.run("update-index", "-z", "--index-info", stdin=os.fsencode(lines), env=env)
+        # If git could see the user's objects, it would renew the date of each that it was about to write.
+        env["GIT_OBJECT_DIRECTORY"] = str(self.scratch / _NEW_OBJECTS)
+        made = self.run("write-tree", "--missing-ok", env=env).decode().strip()
         index.unlink()
         return made
 
@@ -166,7 +175,9 @@ def open_repository(path: Path) -> Iterator[Repository]:
         object_format = "sha1" if len(head) == 40 else "sha256"
         command = ["git", "init", "-q", "--bare", "--template=", f"--object-format={object_format}", folder]
         processes.output(command, "Git cannot make a scratch repository")
-        stores = b"".join(bytes(objects) + b"\n" for objects in _object_folders(path, store))
+        (scratch / _NEW_OBJECTS).mkdir()
+        folders = [scratch / _NEW_OBJECTS, *_object_folders(path, store)]
+        stores = b"".join(bytes(objects) + b"\n" for objects in folders)
         (scratch / "objects/info/alternates").write_bytes(stores)
         (scratch / "info").mkdir(exist_ok=True)
         (scratch / "info/attributes").write_text(VERBATIM)

@@ -40,7 +40,7 @@ def place(
     """
     key = environment.key
     known = [image for image in existing.values() if image.environment.key == key]
-    known = [image for image in known if repository.has(image.manifests_from)]
+    known = [image for image in known if _has_files_of(repository, image)]
     known.sort(key=lambda image: image.depth)
     placed = {}
     for number, candidate in enumerate(group):
@@ -60,6 +60,13 @@ def place(
         placed[candidate.change.commit] = image
     existing |= {image.tag: image for image in known}
     return placed
+
+
+def _has_files_of(repository: Repository, image: Image) -> bool:
+    """Make the image's tree again, since an earlier run's scratch repository is gone, and compare."""
+    if not repository.has(image.manifests_from):
+        return False
+    return with_manifests(repository, image.commit, image.manifests_from) == image.tree
 
 
 def _first_image(repository: Repository, environment: Environment, group: list[Candidate]) -> Image:
@@ -129,10 +136,9 @@ class Builder:
             self.built.append(image.tag)
 
     def _tree(self, image: Image) -> str:
-        tree = with_manifests(self._repository, image.commit, image.manifests_from)
-        if tree != image.tree:
-            raise BadInput("the repository's submodules are not those that the tasks were made with")
-        return tree
+        if not _has_files_of(self._repository, image):
+            raise BadInput("the repository's commits or submodules are not those that it was made from")
+        return image.tree
 
     def _build_layer(self, image: Image, below: Image) -> None:
         patch = self._repository.patch(self._tree(below), self._tree(image))

@@ -140,7 +140,7 @@ class _Miner:
         for tag in sorted({task.image for task in tasks if self.folder.locate(task.name)}):
             image = self.folder.images.get(tag)
             try:
-                if image and self.repository.has(image.manifests_from):
+                if image:
                     self.builder.ensure(image, self.folder.images)
             except Rejected as failure:
                 self.builder.notes.add(
