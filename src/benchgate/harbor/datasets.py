@@ -100,7 +100,8 @@ def listing(
             return []
     if not result:
         raise BadInput(
-            f"{label(config) or 'The job config'} has no tasks. A task is a folder with a task.toml."
+            f"{label(config) or 'The job config'} has no tasks. A task is a folder with a task.toml. "
+            "`benchgate tasks` makes them from a repository's history."
         )
     return result
 

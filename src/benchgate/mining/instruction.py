@@ -17,11 +17,12 @@ _CATEGORIES = {
     "feature": r"\b(feat\w*|add(s|ed)?|support\w*|implement\w*|allow\w*|introduce\w*|new|accept\w*)\b",
     "refactoring": r"\b(refactor\w*|renam\w*|deprecat\w*|remove[sd]?|drop\w*|simplif\w*|mov(e|ed))\b",
 }
-_CLOSING = """\
-The repository is in `/repo`, with its dependencies installed. There is no network. To run its tests:
+CLOSING_START = "The repository is in `/repo`"
+_CLOSING = f"""\
+{CLOSING_START}, with its dependencies installed. There is no network. To run its tests:
 
 ```sh
-{command}
+{{command}}
 ```
 
 Make the change in the source. Hidden tests will judge it, and they replace your edits to tests and to

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from benchgate.mining.instruction import CLOSING_START
 from benchgate.mining.records import EXPLANATIONS
 from benchgate.mining.results import MinedTask, MinedTasks
 from benchgate.report import render
@@ -27,6 +28,7 @@ def write_page(mined: MinedTasks) -> None:
         mined=mined,
         left_out=sorted(by_reason.items(), key=lambda item: -len(item[1])),
         explanations=EXPLANATIONS,
+        closing_start=CLOSING_START,
         read=_read,
         hidden_tests=_hidden_tests,
         quote=lambda path: shlex.quote(os.fspath(path)),
