@@ -34,6 +34,7 @@ BENCHMARKS = {
     "audit": "reading:audit",
     "turns": "turns:rows",
     "candidate": "candidate:rows",
+    "mining": "own_tasks:rows",
     "test": "commands:test",
 }
 """Each is a function that takes an empty folder and yields rows."""
