@@ -163,7 +163,12 @@ def test_a_string_that_the_message_states_is_fair(written):
 
 @pytest.mark.parametrize(
     ("message", "category"),
-    [("Fix the added tax", "bug-fix"), ("feat: support coupons", "feature"), ("Rename total", "refactoring")],
+    [
+        ("Fix the added tax", "bug-fix"),
+        ("feat: support coupons", "feature"),
+        ("Rename total", "refactoring"),
+        ("Raise on a bad price instead of dropping it", "bug-fix"),
+    ],
 )
 def test_the_category_follows_the_title(written, message, category):
     assert written(message).category == category
@@ -201,3 +206,14 @@ def test_a_name_is_stated_once_though_its_stub_has_it_too(written):
     }
 
     assert written(PROBLEM, contents).text.count("def change") == 1
+
+
+def test_a_method_whose_signature_stays_is_not_pointed_out(repo, written):
+    source = "class Cart:\n    def note(self, text):\n        self.paper.note = text\n"
+    repo.commit("Notes", {"shop/cart.py": source})
+    contents = {
+        "shop/cart.py": source.replace("= text", "= text.strip()"),
+        "tests/test_cart.py": "def test_note(cart):\n    cart.note(' ')\n",
+    }
+
+    assert "def note" not in written(PROBLEM, contents).text

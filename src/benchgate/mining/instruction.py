@@ -13,9 +13,10 @@ from benchgate.mining.names import Name
 from benchgate.mining.records import Finding, Reason
 
 _CATEGORIES = {
-    "bug-fix": r"\b(fix\w*|bug\w*|crash\w*|regression|incorrect\w*|wrong\w*|broken|no longer|prevent\w*)\b",
+    "bug-fix": r"\b(fix\w*|bug\w*|crash\w*|regression|incorrect\w*|wrong\w*|broken|no longer|prevent\w*"
+    r"|reject\w*|avoid\w*|preserv\w*)\b",
     "feature": r"\b(feat\w*|add(s|ed)?|support\w*|implement\w*|allow\w*|introduce\w*|new|accept\w*)\b",
-    "refactoring": r"\b(refactor\w*|renam\w*|deprecat\w*|remove[sd]?|drop\w*|simplif\w*|mov(e|ed))\b",
+    "refactoring": r"^(refactor\w*|renam\w*|deprecat\w*|remove[sd]?|drop|simplif\w*)\b",
 }
 CLOSING_START = "The repository is in `/repo`"
 _CLOSING = f"""\

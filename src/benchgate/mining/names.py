@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -69,14 +70,16 @@ def find_needed(sources: list[Code], tests: list[Code], errors: list[str]) -> li
         path = source.file.path
         if path.endswith(".pyi") and path.removesuffix("i") in paths:
             continue
-        old = {(found.owner, found.name): found for found in _definitions(source.old, source.file.old)}
+        old_headers = defaultdict(list)  # a name may be an attribute and a method, or have overloads
+        for found in _definitions(source.old, source.file.old):
+            old_headers[found.owner, found.name].append(found.header)
         for found in _definitions(source.new, source.file.new):
             called = found.owner if found.name in _CONSTRUCTORS else found.name
             if called not in used or found.kind == "impl":
                 continue
-            earlier = old.get((found.owner, found.name))
+            earlier = old_headers[found.owner, found.name]
             if earlier:
-                is_needed = _has_new_signature(path, earlier.header, found.header)
+                is_needed = all(_has_new_signature(path, header, found.header) for header in earlier)
             else:
                 is_unknown = found.name not in old_words or found.name in missed or not source.file.old
                 is_needed = _is_needed_when_new(found, added_tests, is_unknown=is_unknown)
