@@ -13,8 +13,8 @@ from benchgate.infra.aws import cleanup, hosting, janitor, resources
 from benchgate.infra.aws.cleanup import Left
 from benchgate.infra.aws.cloud import Cloud, explained
 from benchgate.router import evidence
-from benchgate.router.launch import Upstream
 from benchgate.router.terms import Routers, routers_of
+from benchgate.router.upstream import Connection
 from benchgate.runs import approval
 from benchgate.runs.approval import Approval
 from benchgate.runs.events import Canary, RouterNotice
@@ -33,7 +33,7 @@ CANARY_SECONDS = 120
 @contextmanager
 def deployed(
     granted: Approval, routers: Routers, listen: str, hold: list[int], stop_signal: StopSignal
-) -> Iterator[dict[str, Upstream]]:
+) -> Iterator[dict[str, Connection]]:
     """Deploy what the plan has in AWS, and yield where each route's requests go, if the router is on AWS.
 
     However the block ends, clean-up follows.

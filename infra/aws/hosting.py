@@ -19,6 +19,7 @@ from benchgate.infra.aws.tunnel import Tunnel
 from benchgate.meter import ledger
 from benchgate.router import launch, probe
 from benchgate.router.terms import Routers
+from benchgate.router.upstream import Connection
 from benchgate.runs.events import RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, secrets
@@ -120,7 +121,7 @@ def serving(
     listen: str,
     hold: list[int],
     stop_signal: StopSignal,
-) -> Iterator[dict[str, launch.Upstream]]:
+) -> Iterator[dict[str, Connection]]:
     """Yield each route's way to the host, after its router has proved healthy, locked and as planned."""
     with ExitStack() as stack:
         first = next(iter(routers.routings))
@@ -136,7 +137,7 @@ def serving(
                 link.bridge(key, listen, lambda why: stop_signal.request("router", why))
             )
             for route, secret in greeting["keys"].items():
-                upstreams[route] = launch.Upstream(url, secrets.remember(secret))
+                upstreams[route] = Connection(url, secrets.remember(secret))
                 if not any(probe.is_healthy_and_locked(url, secret) for _ in range(HEALTH_TRIES)):
                     raise Halt(
                         "smoke", f"The router on {id} is not healthy, or is not locked. Nothing was spent."

@@ -228,3 +228,14 @@ def test_doctor_shows_the_findings(bench):
         and findings["Harbor"]["detail"].startswith("0.26")
         and "no agent called" in findings["Spec"]["detail"]
     )
+
+
+def test_the_named_baseline_comes_first(bench):
+    bench.spec(intent="comparison", routes={"thrifty": "@thrifty", "strong": "@strong"}, baseline="strong")
+    assert bench.plan().terms.baseline.name == "strong"
+
+
+def test_a_baseline_must_be_one_of_the_routes(bench):
+    bench.spec(intent="comparison", routes={"thrifty": "@thrifty", "strong": "@strong"}, baseline="strng")
+    with pytest.raises(BadInput, match=r"`baseline` is strng, which is none of the `routes`.*strong"):
+        bench.plan()

@@ -13,7 +13,8 @@ import pytest
 
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, NotApproved
-from benchgate.router import launch, records
+from benchgate.router import hosts, records
+from benchgate.router.upstream import Start
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.simulator.tasks import TASKS
@@ -38,7 +39,7 @@ def short():
 def start(bench, name="by-hand"):
     plan = bench.plan()
     granted = approval.claim(Run(bench.output / name), plan, flow_run=name, approver="the test")
-    return launch.started(granted, HarborTerms.of(plan).routers, host="127.0.0.1", hold=[])
+    return hosts.of(HarborTerms.of(plan).routers).start(Start(granted))
 
 
 def ask(url, key, model):

@@ -18,10 +18,12 @@ from benchgate.halt import StopSignal
 from benchgate.meter import account as accounts
 from benchgate.meter import booking, ledger, relay, stops, wire
 from benchgate.meter.ledger import Ledger
+from benchgate.meter.peers import ROUTER
 from benchgate.meter.pricing import Bounds, Rates, Reach, Target, Usage
 from benchgate.meter.trial_keys import TrialKeys
 from benchgate.runs.plan import Budget
 from benchgate.simulator.replies import ScriptedAnswer, render
+from benchgate.upstreams import compatible
 from benchgate.util import processes, secrets
 from support.provider import RATES, until
 
@@ -62,7 +64,9 @@ def metered(tmp_path, provider):
     meter = relay.Meter()
 
     @contextmanager
-    def line(protocol="chat", targets=(LARGE,), upstream=None, key="router-key", sign=None, **settings):
+    def line(
+        protocol="chat", targets=(LARGE,), upstream=None, key="router-key", sign=None, peer=ROUTER, **settings
+    ):
         book = Ledger(tmp_path / "ledger.jsonl", Budget(ceiling=1_000_000))
         account = accounts.JobAccount(
             "job",
@@ -75,6 +79,7 @@ def metered(tmp_path, provider):
             book,
             StopSignal(),
             trial_keys=sign and TrialKeys(sign),
+            peer=peer,
         )
         with meter.serving(account := replace(account, settings=accounts.AccountSettings(**settings))):
             yield MeteredClient(account, meter)
@@ -346,7 +351,7 @@ def test_long_prompts_take_their_tiers_price_and_a_missing_cache_rate_gives_a_bo
 
 def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(metered, provider):
     provider.script = lambda seen: "large-2026-03-05"
-    with metered("messages", is_provider=True) as line:
+    with metered("messages", peer=compatible.PEER) as line:
         assert line.post().status_code == 200 and line.settled()[0].served == "large-2026-03-05"
     headers = provider.seen[0].headers
     assert (

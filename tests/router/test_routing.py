@@ -5,7 +5,7 @@ import yaml
 
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
-from benchgate.router import choices, config, launch, probe, providers, reach, records, template
+from benchgate.router import choices, config, hosts, probe, providers, reach, records, template
 from benchgate.router.spec import Template
 from benchgate.router.terms import Routers
 from support.bench import router_config
@@ -154,7 +154,7 @@ def test_no_key_leaves_this_machine_before_approval(monkeypatch):
         kind="existing", url="https://router.example", key="env:PROVIDER_KEY", routings={}, routes=[]
     )
     with pytest.raises(Halt, match=r"Nothing was spent.*rejects the key at env:PROVIDER_KEY"):
-        launch._check_existing(terms)
+        hosts.Running(terms).check()
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from benchgate.errors import BadInput, GuardStop
 from benchgate.halt import Halt
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
+from benchgate.router.terms import Api
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.session.execution import Execution
@@ -19,7 +20,7 @@ from benchgate.top50.events import ImageReady
 from benchgate.top50.terms import Top50Terms
 from benchgate.util import files
 from support import documented, top50
-from support.bench import texts
+from support.bench import ROOT, texts
 from support.top50 import CALL, KEY, ONE_CALL, PRICE
 
 
@@ -150,7 +151,7 @@ def test_a_provider_that_the_meter_cannot_relay_runs_direct_with_its_disclosure(
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     made = plan(site, endpoint="standard", model="gemini/large", metering="direct")
     assert "NOT enforced" in texts(made)["Ceiling"] and made.warnings[0].startswith("Direct metering")
-    assert Top50Terms.of(made).routers.key == "env:GEMINI_API_KEY"
+    assert Top50Terms.of(made).upstream.key == "env:GEMINI_API_KEY"
 
 
 def test_a_running_bitrouter_is_planned_by_its_dearest_path_and_a_gateway_is_not_taken_for_one(site):
@@ -251,3 +252,14 @@ def test_the_simulated_model_freezes_fifty_rules_and_then_claims_nothing():
     assert len(json.loads(command(messages).split("'")[1])) == 50
     assert command([*messages, {"role": "assistant"}]) == "commit-top50 shortlist.json"
     assert command([{"role": "user", "content": "Investigate"}]).startswith("echo COMPLETE_TASK")
+
+
+def test_a_plan_that_stored_its_endpoint_as_a_router_still_matches_todays():
+    stored = Top50Terms.of(approval.latest_plan(Run(ROOT / "tests/stored/0.2.0/top50")))
+
+    routers = endpoint.upgraded(stored).routers
+
+    assert (routers.kind, routers.url, routers.routings) == (None, None, {})
+    assert routers.routes[0].api == Api(
+        kind="compatible", name="endpoint", url="http://127.0.0.1:33801", key="env:GATEWAY_KEY"
+    )

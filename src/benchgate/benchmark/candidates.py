@@ -51,7 +51,7 @@ def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -
     if not spec.candidates:
         return Written()
     baseline, written = router.terms.routes[0], Written()
-    source, entry = router.terms.routings[baseline.routing], variants.entry_for(baseline.entry)
+    source, entry = router.terms.routing_of(baseline), variants.entry_for(baseline.entry)
     assert source.config
     for idea in _ideas(spec.candidates, source.config, baseline):
         if idea.name in spec.routes:

@@ -19,6 +19,7 @@ from benchgate.meter.ledger import Call
 from benchgate.results import agent_options, caching, faults, harbor_jobs, joins, rewards
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.router import evidence
+from benchgate.router.terms import Route
 from benchgate.runs import approval
 from benchgate.runs.events import ConfigChanged, Sleep
 from benchgate.runs.folder import Run
@@ -197,26 +198,24 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
         agent=cell.agent.name,
         benchmark=cell.benchmark.name,
         versions={},
-        settings=_settings(parts, terms, cell),
+        settings=_settings(parts, terms, cell, route),
         knows_its_tasks=True,
         setup=conditions.setup(terms, cell, route.name),
     )
 
 
-def _settings(parts: list[RouteResults], terms: HarborTerms, cell: Cell) -> dict[str, str]:
+def _settings(parts: list[RouteResults], terms: HarborTerms, cell: Cell, route: Route) -> dict[str, str]:
     """Add the gateway to a job's settings, and leave out the options that only fit its agent to its route."""
     fitted = {
         name for options in (cell.route_settings or {}).values() for name in agent_options.flatten(options)
     }
     recorded = parts[0].settings if parts else {}
-    routers = terms.routers
-    gateway = agent_options.host(routers.url or "") or f"BitRouter {routers.version or ''}".strip()
     kept = {
         name: value
         for name, value in recorded.items()
         if name.removeprefix(agent_options.PREFIX) not in fitted
     }
-    return kept | {"gateway": "the simulator" if routers.kind == "simulated" else gateway}
+    return kept | {"gateway": terms.upstream(route).name}
 
 
 def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str]]]:

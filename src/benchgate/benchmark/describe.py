@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from benchgate import upstreams
 from benchgate.audit import checklist
 from benchgate.benchmark import (
     candidates,
@@ -337,7 +338,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     )
     starts = [
         *meters,
-        *routes.starts(terms.routers),
+        *upstreams.starts(terms.routers),
         f"{count(len(terms.jobs), 'Harbor job')}, "
         f"routes {'side by side' if terms.order == 'parallel' else 'in turn'}",
     ]

@@ -239,7 +239,7 @@ def _harbor(
         if terms.metering == "direct":
             upstream = session.upstreams[route.name]
             url, token = upstream.url, upstream.key or "none"
-            if terms.routers.kind != "existing":
+            if not terms.upstream(route).url:
                 url = url.replace(cell.address.listen, cell.address.host)
         else:
             is_smoke = launch.phase == "smoke"

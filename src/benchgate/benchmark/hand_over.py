@@ -59,7 +59,7 @@ def _write(run: Run, name: str, usd_a_night: float) -> None:
     plan = approval.latest_plan(run)
     routers, notes = HarborTerms.of(plan).routers, HarborNotes.of(plan)
     baseline, route = routers.routes[0], routers.route(name)
-    old, new = routers.routings[baseline.routing], routers.routings[route.routing]
+    old, new = routers.routing_of(baseline), routers.routing_of(route)
     assert old.config and new.config
     if not (program := routers.binary or binary.find(release=routers.version)):
         raise BadInput("there is no BitRouter executable to check it")

@@ -50,7 +50,12 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         reward=spec.reward,
         hub=launcher.hub() if spec.publish else None,
         installs=router.installs,
-        **spec.model_dump(include={"intent", "metering", "order", "margin_points", "deviations", "notify"}),
+        intent=spec.intent,
+        metering=spec.metering,
+        order=spec.order,
+        margin_points=spec.margin_points,
+        deviations=spec.deviations,
+        notify=spec.notify,
     )
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
 
@@ -230,7 +235,7 @@ def _unreachable_router(terms: HarborTerms) -> list[str]:
         )
     if (
         terms.metering == "direct"
-        and terms.routers.kind != "existing"
+        and not terms.routers.url
         and len({cell.address for cell in terms.cells}) > 1
     ):
         problems.append(
@@ -249,7 +254,7 @@ def _check_with_harbor(terms: HarborTerms) -> None:
     def check(cell: Cell) -> None:
         env = agents.variables(cell.agent, "http://127.0.0.1:9", "placeholder")
         env |= {name: os.environ[name] for name in cell.host_variables}
-        route = terms.routers.routes[0]
+        route = terms.baseline
         config = jobconfig.for_job(cell.for_route(cell.config, route.name), route.entry, Path("dry-run"))
         counted, expected = (
             launcher.dry_run(terms.harbor, config, env),

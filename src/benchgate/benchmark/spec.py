@@ -10,6 +10,7 @@ from pydantic import (
     model_validator,
 )
 
+from benchgate.errors import suggest
 from benchgate.harbor.spec import Agent, Dataset, JobSpec
 from benchgate.router.spec import Route
 from benchgate.spec.fields import (
@@ -179,7 +180,8 @@ class HarborSpec(JobSpec):
     agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
     """One agent, or a list of them."""
     routes: dict[str, Side] = {}  # type: ignore[assignment]
-    """The first is the baseline."""
+    baseline: Text | None = None
+    """The route that the others are held against. By default, the first."""
     ceiling_usd: Dollars
     """The most that the run may spend."""
 
@@ -208,6 +210,16 @@ class HarborSpec(JobSpec):
         return super().missing(data) | (
             {"routes": 'the entry model to ask for, as {name: "@preset"}'} if unnamed else {}
         )
+
+    @model_validator(mode="after")
+    def _baseline_comes_first(self) -> Self:
+        if not self.baseline:
+            return self
+        if self.baseline not in self.routes:
+            hint = suggest(self.baseline, self.routes)
+            raise ValueError(f"`baseline` is {self.baseline}, which is none of the `routes`.{hint}")
+        self.routes = {self.baseline: self.routes[self.baseline], **self.routes}
+        return self
 
     @model_validator(mode="after")
     def _routes_fit_intent(self) -> Self:

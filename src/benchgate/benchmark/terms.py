@@ -6,11 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from benchgate import upstreams
 from benchgate.benchmark.events import JobAdded, Look, Sampled, StoredSetAside, TrialsStored
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import Publish, Recover, Rotate
 from benchgate.harbor.terms import Cell, Launcher
-from benchgate.router.terms import Routers
+from benchgate.router.terms import Route, Routers
+from benchgate.router.upstream import Upstream
 from benchgate.runs.folder import Run
 from benchgate.runs.installs import Install
 from benchgate.runs.plan import Notes, Plan, Terms, when_set
@@ -94,6 +96,14 @@ class HarborTerms(Terms):
         return self.model_copy(
             update={"jobs": [job for job in self.jobs if (job.cell, job.route) not in spared]}
         )
+
+    @property
+    def baseline(self) -> Route:
+        """The route that the others are held against. If that only reuses results, the first to run."""
+        return self.routers.routes[0]
+
+    def upstream(self, route: Route) -> Upstream:
+        return upstreams.of(self.routers, route)
 
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)

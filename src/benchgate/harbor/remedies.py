@@ -6,7 +6,7 @@ from itertools import product
 from benchgate.harbor import compatibility
 from benchgate.harbor.compatibility import Client
 from benchgate.meter.pricing import Target
-from benchgate.router import lenient, lint, providers
+from benchgate.router import hosts, lenient, lint, providers
 from benchgate.router.binary import LENIENT
 from benchgate.router.spec import Endpoint
 from benchgate.router.terms import Routers, Routing
@@ -43,9 +43,10 @@ def _targets(routers: Routers, routing: str) -> list[Target]:
 
 
 def _can_change_release(routers: Routers) -> bool:
+    host = hosts.of(routers)
     configs = [routing.config for routing in routers.routings.values() if routing.config]
     return (
-        routers.kind in ("local", "existing")
+        (host.is_on_this_machine or host.is_shared)
         and not routers.is_lenient
         and all(map(lenient.can_run, configs))
     )

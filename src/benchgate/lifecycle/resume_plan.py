@@ -16,12 +16,20 @@ SHOWN_AGAIN: tuple[RowKey, ...] = ("uncovered", "recovery", "actor", "route", "e
 _REACHES = ("routers.routes.*.reach", "seats.*.reach")
 
 
-def unchanged(run: Run, fresh: Plan, *, ignore: tuple[str, ...] = (), derived: tuple[str, ...] = ()) -> Plan:
+def unchanged(
+    run: Run,
+    fresh: Plan,
+    *,
+    ignore: tuple[str, ...] = (),
+    derived: tuple[str, ...] = (),
+    last: Plan | None = None,
+) -> Plan:
     """Return the plan that the run last spent under, if `fresh`, its spec resolved again, still agrees.
 
     `derived` are terms that benchgate works out by itself, so that another release may get other values.
+    `last` is that plan, where the caller has brought it to this release's form.
     """
-    last = approval.latest_plan(run)
+    last = last or approval.latest_plan(run)
     if run.recorded().get("version", __version__) != __version__:
         ignore = (*ignore, *_REACHES, *derived)
     if last.terms.portable is None:  # releases up to 0.3.1 did not digest these files

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from itertools import product
 
+from benchgate import upstreams
 from benchgate.errors import BadInput, Problems
 from benchgate.lifecycle import estimated
 from benchgate.matrix import adapters, collect, grading, spec
@@ -18,7 +19,6 @@ from benchgate.profiles import runner
 from benchgate.profiles.spec import Actor
 from benchgate.results import estimates, observations, stats
 from benchgate.results.estimates import Range
-from benchgate.router import describe
 from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Notes, Plan, Row
 from benchgate.util import money
@@ -173,7 +173,7 @@ def _described(
         Row(
             "detail",
             "Starts",
-            "; ".join(["the meter", *describe.starts(terms.routers)]) + ". All are stopped afterwards.",
+            "; ".join(["the meter", *upstreams.starts(terms.routers)]) + ". All are stopped afterwards.",
         ),
         Row(
             "output",

@@ -11,6 +11,7 @@ from typing import Unpack
 from benchgate.halt import StopSignal
 from benchgate.meter import booking, refusals, wire
 from benchgate.meter.ledger import Call, Fault, Ledger, OverBudget, Settlement
+from benchgate.meter.peers import ROUTER, Peer
 from benchgate.meter.pricing import Bounds, Reach, Usage
 from benchgate.meter.stops import Stops, is_billing, is_fault, is_routers_own, is_transient
 from benchgate.meter.trial_keys import TrialKeys
@@ -39,7 +40,7 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class AccountSettings:
-    """How the meter treats one job's client and its upstream."""
+    """How the meter treats one job's client."""
 
     request_limit: int | None = None
     """Set for a smoke, which also stops at the first sign of a wrong setting."""
@@ -53,10 +54,6 @@ class AccountSettings:
     """Whether a call that meets a stopping run waits for the end, so that no harness scores the refusal."""
     stop_status: int = 403
     """The status for a call that meets a stopping run: one that the harness will not try again."""
-    is_provider: bool = False
-    """The upstream is a provider itself. It may name its model its own way, and wants its own key header."""
-    upstream_label: str = "router"
-    """What messages call the upstream."""
     session: str | None = None
     """Set to file every call under this session, whatever its headers say."""
 
@@ -82,6 +79,7 @@ class JobAccount:
     settings: AccountSettings = AccountSettings()
     trial_keys: TrialKeys | None = None
     """Where it is set, a relayed call that names its session uses one of these in place of `key`."""
+    peer: Peer = ROUTER
     token: str = field(default_factory=lambda: secrets.remember(f"bgm_{token_urlsafe(24)}"), repr=False)
 
     _made: Counter[str] = field(default_factory=Counter, init=False, repr=False)
@@ -94,7 +92,7 @@ class JobAccount:
         return Stops(
             self.job,
             self.stop_signal,
-            own.upstream_label,
+            self.peer.label,
             self.upstream,
             own.client_retries,
             subscription,
@@ -185,7 +183,7 @@ class JobAccount:
             latency_ms=latency_ms,
         )
         if not is_transient(status):
-            self.refuse(f"the {self.settings.upstream_label} answered {answer}")
+            self.refuse(f"the {self.peer.label} answered {answer}")
         self.stops.rejected(status, text, answer, retry_after, call.session)
         return call
 
@@ -212,14 +210,14 @@ class JobAccount:
         }
         call = self.settle(call, **outcome)
         for model in (served, *(one.model for one in reply.passes)):
-            if model and not self.settings.is_provider and not self.reach.matching(model):
+            if model and not self.peer.names_models_freely and not self.reach.matching(model):
                 self.stop_signal.request(
                     "policy", f"`{model}` served {self.job}, and is not among the approved models."
                 )
         if failed:
             self.stops.failed(error or "", call.session)
         elif error and not cut:
-            self.refuse(f"the {self.settings.upstream_label} answered {error}")
+            self.refuse(f"the {self.peer.label} answered {error}")
         elif not cut:
             self.stops.succeeded(latency_ms / 1000)
         return call
@@ -259,7 +257,7 @@ class JobAccount:
         )
         if request:
             self._remember(call.session, request.raw, usage)
-        if self.settings.is_provider:
+        if not self.peer.is_router:
             return outcome
         return booking.of_relayed_usage(outcome, self.reach, served, request.bounds if request else Bounds())
 

@@ -198,9 +198,7 @@ class Meter:
             settled = True
             account.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
             return (
-                None
-                if account.stop_signal.halt
-                else _error(502, f"the {account.settings.upstream_label} does not answer")
+                None if account.stop_signal.halt else _error(502, f"the {account.peer.label} does not answer")
             )
         except (aiohttp.ClientError, OSError):
             cut = "router"
@@ -256,8 +254,8 @@ def _upstream_headers(
 ) -> list[tuple[str, str]]:
     headers = [(k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()]
     headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
-    if key and account.settings.is_provider and account.protocol == "messages":
-        headers.append(("x-api-key", key))
+    if key and account.peer.messages_key_header and account.protocol == "messages":
+        headers.append((account.peer.messages_key_header, key))
     elif key:
         headers.append(("authorization", f"Bearer {key}"))
     return headers

@@ -6,7 +6,8 @@ from typing import Self
 
 from benchgate.halt import Halt
 from benchgate.harbor import leftovers
-from benchgate.meter.account import AccountSettings, JobAccount
+from benchgate.meter.account import JobAccount
+from benchgate.meter.peers import Peer
 from benchgate.meter.pricing import Reach
 from benchgate.meter.stops import OUTAGE_SECONDS
 from benchgate.profiles import backends, sandbox, search
@@ -147,5 +148,5 @@ class TurnRunner:
             key,
             session.ledger,
             session.stop_signal,
-            settings=AccountSettings(upstream_label=peer),
+            peer=Peer(label=peer),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
-from benchgate.router import choices, inspect, lenient, probe, providers, reach, records
+from benchgate.router import choices, hosts, inspect, lenient, probe, providers, reach, records
 from benchgate.router.terms import Routers
 from benchgate.runs.plan import Row
 from benchgate.util import secrets
@@ -15,7 +15,7 @@ def rows(
     terms: Routers, inspection: inspect.RouterInspection, described: Container[str] = ()
 ) -> Iterator[Row]:
     """Describe the router. The routes that are `described` elsewhere are only details here."""
-    yield Row("endpoint", "Endpoint", _endpoint(terms, inspection))
+    yield Row("endpoint", "Endpoint", hosts.of(terms).describe(inspection.health))
     for key, routing in terms.routings.items():
         diff = inspection.classes[key]["diff"]
         users = (
@@ -29,7 +29,7 @@ def rows(
             f"{inspection.classes[key]['class']}: {routing.origin}{users}"
             + (f"; {count(len(diff), 'change')} from the template" if diff else ""),
         )
-    for route in terms.routes:
+    for route in terms.routed:
         joiner = " -> " if route.reach.ordered else ", "
         chains = " | ".join(joiner.join(_name(target) for target in chain) for chain in route.reach.chains)
         side = (
@@ -42,7 +42,7 @@ def rows(
             "Route",
             f"{route.name}: {route.entry} -> {chains}{side}",
         )
-    targets = list(dict.fromkeys(target for route in terms.routes for target in route.reach.targets))
+    targets = list(dict.fromkeys(target for route in terms.routed for target in route.reach.targets))
     yield Row(
         "routing",
         "Models",
@@ -67,31 +67,6 @@ def rows(
         )
 
 
-def _endpoint(terms: Routers, inspection: inspect.RouterInspection) -> str:
-    if terms.kind == "simulated":
-        return "a simulated stand-in for BitRouter, on this machine"
-    if terms.kind == "local":
-        source = f"{terms.binary.command[0]}, {terms.binary.source}" if terms.binary else "to be installed"
-        return f"a private BitRouter {terms.version} ({source}), with authentication on and a frozen catalog"
-    if terms.kind == "aws":
-        checked = "here too" if terms.binary else "by the host alone, since this machine lacks that release"
-        return (
-            f"BitRouter {terms.version} on AWS, with authentication on and a frozen catalog; "
-            f"its config is checked {checked}"
-        )
-    attested = (
-        f"BitRouter {terms.version}, attested by {' '.join(terms.binary.command)}"
-        if terms.binary
-        else f"version and config {inspect.UNVERIFIED}"
-    )
-    if terms.stated_release and not terms.binary:
-        attested += f", said to be {terms.stated_release}"
-    sources = (
-        f"; sources said to be restricted to {', '.join(terms.restricted_to)}" if terms.restricted_to else ""
-    )
-    return f"{terms.url} ({inspection.health}); {attested}; key from {terms.key or 'nowhere'}{sources}"
-
-
 def _name(target: Target) -> str:
     return target.name + (f" [{target.account}]" if target.account else "")
 
@@ -105,11 +80,12 @@ def _sent_after_approval(terms: Routers) -> str | None:
         lines.append(
             f"the database password of {secrets.redact(terms.records)} to {records.host(terms.records)}"
         )
-    for route in terms.routes if terms.kind == "local" else ():
+    for route in terms.routed:
         lines += [
             f"{target.credential} to {target.url}"
             for target in route.reach.targets
-            if target.credential
+            if hosts.of(terms).is_on_this_machine
+            and target.credential
             and target.url
             and "${" not in target.url
             and not probe.is_loopback(target.url)
@@ -156,7 +132,7 @@ def _beyond(terms: Routers) -> str:
         )
         if unreached:
             lines.append(f"The config also has {some(sorted(unreached))}.")
-        if routing.config.has_catalog and terms.kind == "existing":
+        if routing.config.has_catalog and hosts.of(terms).is_shared:
             lines.append(
                 "It inherits BitRouter's catalog, "
                 "so any provider key or login on its host exposes more models."
@@ -170,12 +146,6 @@ def _beyond(terms: Routers) -> str:
                 f"but gets only {', '.join(given) or 'no credential'}{logins}."
             )
     return " ".join([*dict.fromkeys(lines), "This run can ask for its entry models only."]) if lines else ""
-
-
-def starts(terms: Routers) -> list[str]:
-    routers = count(len(terms.routings), "BitRouter")
-    started = {"local": [routers], "simulated": ["the stand-in router"]}.get(terms.kind, [])
-    return started + (["the simulated provider"] if terms.simulated and terms.kind == "local" else [])
 
 
 def unrecorded(terms: Routers) -> list[str]:
@@ -204,18 +174,19 @@ def unrecorded(terms: Routers) -> list[str]:
 def warnings(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[str]:
     if terms.is_lenient:
         yield lenient.DROPS
-    if terms.kind == "existing" and not inspection.health.startswith("healthy"):
+    host = hosts.of(terms)
+    if host.is_shared and not inspection.health.startswith("healthy"):
         yield (
             f"The endpoint is {inspection.health}."
             if inspection.health == "not answering"
             else f"The endpoint {inspection.health}."
         )
-    for route in terms.routes:
-        routing = terms.routings[route.routing]
+    for route in terms.routed:
+        routing = terms.routing_of(route)
         if route.name in inspection.choices:
             yield from choices.warnings(route.name, inspection.choices[route.name])
         patience = min(inspect.read_seconds(terms, routing, target) for target in route.reach.serving)
-        if routing.config and terms.kind != "simulated" and patience < providers.THINKING_SECONDS:
+        if routing.config and host.is_real and patience < providers.THINKING_SECONDS:
             yield (
                 f"The router drops a call of {route.name} that is silent for {patience} s, and its provider "
                 "may still bill it. Long thinking needs `upstream: {timeouts: {read_secs: "

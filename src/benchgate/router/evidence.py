@@ -4,13 +4,12 @@ import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from benchgate.halt import StopSignal
 from benchgate.meter import booking, ledger
 from benchgate.meter.ledger import Call, Ledger, Settlement
 from benchgate.meter.pricing import Bounds, Reach
-from benchgate.router import launch, records
+from benchgate.router import hosts, launch, records
 from benchgate.router.terms import Routers
 from benchgate.runs.folder import Run
 from benchgate.util import files
@@ -125,7 +124,7 @@ class Reconciler:
                 timed = replace(call, latency_ms=record["latency_ms"])
                 settled = outcome(timed, records.reading(record), reach) or unproven
                 self._ledger.observe(replace(call, **settled))
-                if self._terms.kind != "existing":
+                if not hosts.of(self._terms).is_shared:
                     self._guard(job, record)
         if limit := self._ledger.excess():
             self._stop_signal.request("ceiling", f"The router's records show that {limit} has been passed.")
@@ -149,8 +148,8 @@ class Reconciler:
 
 
 def sources(run: Run, terms: Routers) -> list[str]:
-    result = dict.fromkeys(launch.record_source(run, terms, key) for key in terms.routings)
-    return [source for source in result if source and (terms.kind == "existing" or Path(source).exists())]
+    host = hosts.of(terms)
+    return list(filter(None, dict.fromkeys(host.record_source(run, key) for key in terms.routings)))
 
 
 def keep(run: Run, terms: Routers) -> None:

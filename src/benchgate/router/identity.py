@@ -23,7 +23,7 @@ _FOR_POLICIES = ("decision_model", "trajectory")
 
 def of(routers: Routers, name: str) -> Json:
     route = routers.route(name)
-    config = routers.routings[route.routing].config
+    config = routers.routing_of(route).config
     return route.model_dump(mode="json", include={"entry", "reach"}) | {
         "routing config": config and files.digest(_in_use(config, route.entry))[:12],
         "router": routers.model_dump(mode="json", include={"kind", "url", "version"}),

@@ -1,50 +1,43 @@
 """Resolve a spec's endpoint, routing configs and routes, changing nothing."""
 
-import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from benchgate.errors import BadInput, Problems
 from benchgate.meter.pricing import Reach, Target
 from benchgate.router import (
-    binary,
     catalog,
     choices,
     config,
-    credentials,
     custom,
+    hosts,
+    launch,
     lenient,
     prices,
     probe,
     providers,
     reach,
-    records,
     template,
 )
-from benchgate.router import release as router_release
 from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
-from benchgate.router.config import SIMULATED_URL, Config
+from benchgate.router.config import Config
+from benchgate.router.offline import offline, placeholders
 from benchgate.router.rejections import explain as explain_rejection
 from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
 from benchgate.runs.installs import Install
-from benchgate.util import files, secrets
+from benchgate.util import files
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
-
-UNVERIFIED = "unverified"
 
 
 @dataclass
 class RouterInspection:
     terms: Routers
     installs: list[Install] = field(default_factory=list)
-    health: str = "started after approval"
+    health: str = hosts.NOT_STARTED
     classes: dict[str, Json] = field(default_factory=dict)
     """For each routing config: its `class`, and its `diff` from the template."""
     price_sources: dict[str, str] = field(default_factory=dict)
@@ -54,54 +47,34 @@ class RouterInspection:
 
 
 def inspect(spec: Routed) -> RouterInspection:
-    endpoint, problems = spec.endpoint, Problems()
+    endpoint = spec.endpoint
+    problems = Problems()
     terms = Routers(
         kind="aws" if endpoint.aws else endpoint.launch or "existing",
+        url=endpoint.url,
+        key=endpoint.key,
+        records=endpoint.records,
+        decisions=endpoint.decisions,
+        restricted_to=endpoint.restricted_to,
         routings={},
         routes=[],
-        **endpoint.model_dump(include={"url", "key", "records", "decisions", "restricted_to"}),
     )
-    result = RouterInspection(terms)
-    program = _endpoint(endpoint, result, problems)
+    host = hosts.of(terms)
+    found = host.inspect(endpoint, problems)
+    result = RouterInspection(terms, found.installs, found.health)
     sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
     distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
-    if terms.kind == "existing" and sum(not source.declared for source in distinct.values()) > 1:
+    if host.is_shared and sum(not source.declared for source in distinct.values()) > 1:
         problems.append(
             "A running router has one config. To compare configs, use `endpoint: {launch: local}`."
         )
     for number, source in enumerate(distinct.values(), 1):
         entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
         with problems.collecting():
-            _add_routes(spec, source, f"routing-{number}", entries, result, program)
+            _add_routes(spec, source, f"routing-{number}", entries, result, found.program)
     problems.check()
     terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
     return result
-
-
-def _endpoint(endpoint: Endpoint, inspection: RouterInspection, problems: Problems) -> Binary | None:
-    """Check the endpoint, and return the executable that can check its configs, if there is one."""
-    terms, program = inspection.terms, None
-    if endpoint.url:
-        terms.stated_release = endpoint.release
-        with problems.collecting():
-            probe.check_not_cloud(endpoint.url)
-            scope = probe.exposure(endpoint.url)
-            probe.check_exposure(endpoint.url, scope, endpoint.restricted_to, bool(endpoint.key))
-            inspection.health = probe.health(endpoint.url, endpoint.key, remote=scope != "loopback")
-    if endpoint.records and records.is_local(endpoint.records):
-        with problems.collecting():
-            records.fetch(endpoint.records, ids=[])
-    with problems.collecting():
-        program = binary.find(endpoint.command, endpoint.release) if terms.kind != "simulated" else None
-        if terms.kind == "local":
-            terms.binary = program
-            terms.version = program.version if program else endpoint.release or binary.PINNED
-            if not program:
-                inspection.installs.append(binary.install(terms.version))
-    if endpoint.aws:  # an executable here can check the config only if it is of the host's release
-        terms.version = router_release.pinned(endpoint.aws.release).version
-        program = terms.binary = program if program and program.version == terms.version else None
-    return program
 
 
 def _add_routes(
@@ -121,10 +94,7 @@ def _add_routes(
             terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
             targets += reachable.targets
     with problems.collecting():
-        if terms.kind == "local":
-            credentials.grant_locally(routing, targets, spec.endpoint)
-        elif terms.kind == "aws":
-            credentials.grant_on_aws(routing, targets, spec.endpoint)
+        hosts.of(terms).grant(routing, targets, spec.endpoint)
     problems.check()
 
 
@@ -148,7 +118,8 @@ def variant(
 def add_variant(
     spec: Routed, inspection: RouterInspection, route: Route, routing: Routing, own: Choices
 ) -> None:
-    credentials.grant_locally(routing, route.reach.targets, spec.endpoint)
+    assert route.routing
+    hosts.of(inspection.terms).grant(routing, route.reach.targets, spec.endpoint)
     inspection.terms.routings[route.routing] = routing
     inspection.terms.routes.append(route)
     inspection.classes[route.routing] = {"class": "custom", "diff": []}
@@ -173,11 +144,13 @@ def _routing(
 ) -> Routing:
     """Load and validate a routing config, and note how it stands to the official template."""
     terms = inspection.terms
-    inspection.classes[key] = {"class": UNVERIFIED, "diff": []}
+    host = hosts.of(terms)
+    inspection.classes[key] = {"class": hosts.UNVERIFIED, "diff": []}
     if source.declared:
-        if terms.kind in ("local", "aws"):
-            how = "launch: local" if terms.kind == "local" else "endpoint.aws"
-            raise BadInput(f"`{how}` needs a routing config to start from, not `routing.declared`.")
+        if host.launched_by:
+            raise BadInput(
+                f"`{host.launched_by}` needs a routing config to start from, not `routing.declared`."
+            )
         return Routing(origin="declared in the spec")
     own = None
     if source.custom:
@@ -189,12 +162,12 @@ def _routing(
         _attest(terms, program, spec.endpoint, own)
     if not own:
         routing, is_official = _from_template(source.template or Template(), terms)
-        if terms.kind in ("local", "aws"):
+        if host.launched_by:
             inspection.classes[key]["class"] = "official unchanged" if is_official else "custom"
         return routing
     lenient.check(own, terms)
     _validate(own, terms.binary)
-    if terms.kind != "existing" or terms.config_path:
+    if not host.is_shared or terms.config_path:
         inspection.classes[key] = _against_template(source, own, terms)
     return own
 
@@ -248,20 +221,6 @@ def _against_template(source: router_spec.Routing, routing: Routing, terms: Rout
     return {"class": kind if fetched.official else "custom", "diff": diff, "template": fetched.origin}
 
 
-def placeholders(names: list[str], *, keep: bool = False) -> dict[str, str]:
-    """Return values with which a config loads. With `keep`, those that this shell has are the real ones."""
-    env = {name: "http://127.0.0.1:9" if name == SIMULATED_URL else "placeholder" for name in names}
-    return env | {name: secrets.remember(os.environ[name]) for name in names if keep and name in os.environ}
-
-
-@contextmanager
-def offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
-    """Yield a scratch copy of a config, and an environment in which the binary finds no login and no key."""
-    with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
-        path = source.write(Path(scratch), {"database": {"url": "sqlite://./scratch.db"}})
-        yield path, placeholders(source.variables) | {"HOME": scratch}
-
-
 def _validate(routing: Routing, program: Binary | None) -> None:
     if program and len(program.command) == 1 and routing.config:
         with offline(routing.config) as (path, env):
@@ -282,7 +241,7 @@ def _reach(
 ) -> Reach:
     """Work out what a route can reach. `route` is a name and its entry model."""
     (name, entry), terms = route, inspection.terms
-    on_this_machine = terms.kind == "existing" and probe.is_loopback(terms.url or "")
+    on_this_machine = probe.is_loopback(terms.url or "")
     listed = catalog.read(program, routing.config, refreshed=on_this_machine)
     if routing.config:
         bundled = _bundled_policy(routing.config, terms.binary)
@@ -291,7 +250,9 @@ def _reach(
         live = _live_chains(routing.config, entry, terms, program)
         known = providers.resolved(routing.config)
         if listed:
-            known = catalog.applied(known, listed, _key_check(spec.endpoint, routing.config, terms, live))
+            known = catalog.applied(
+                known, listed, hosts.of(terms).key_check(spec.endpoint, routing.config, live)
+            )
         reachable = reach.of_config(routing.config, entry, bundled_policy=bundled, live=live, known=known)
         inspection.choices[name] = choices.of(routing.config, entry, bundled, known)
     else:
@@ -306,7 +267,7 @@ def _reach(
 
 
 def read_seconds(terms: Routers, routing: Routing, target: Target) -> int:
-    default = providers.ROUTER_READ_SECONDS if terms.kind == "existing" else providers.THINKING_SECONDS
+    default = providers.ROUTER_READ_SECONDS if hosts.of(terms).is_shared else providers.THINKING_SECONDS
     return providers.read_seconds(routing.config.main if routing.config else {}, target.provider, default)
 
 
@@ -320,24 +281,8 @@ def _bundled_policy(source: Config, program: Binary | None) -> Json | None:
 def _live_chains(source: Config, entry: str, terms: Routers, program: Binary | None) -> reach.LiveChains:
     if terms.config_path and program and not reach.is_fusion_alias(source, entry):
         return probe.live_chains(program, terms.config_path, entry, placeholders(source.variables, keep=True))
-    seen = catalog_file(terms, source, entry)
+    seen = launch.catalog_file(terms, source, entry)
     return list(files.read_json(seen)["chains"]) if seen.is_file() else []
-
-
-def _key_check(
-    endpoint: Endpoint, source: Config, terms: Routers, live: reach.LiveChains
-) -> Callable[[str, str | None], bool]:
-    """Say whether the router will have a key for a provider, given its name and its key's variable."""
-    if terms.kind == "existing":
-        keyed = {provider for chain in live for provider, _ in chain} or source.main.get("providers") or ()
-        return lambda provider, _: provider in keyed
-    given = {*endpoint.credentials, *(os.environ if terms.kind == "local" else ())}
-    return lambda _, variable: variable in given
-
-
-def catalog_file(terms: Routers, source: Config, entry: str) -> Path:
-    """Return where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
-    return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"
 
 
 def unused_prices(spec: Routed, terms: Routers) -> list[str]:

@@ -1,10 +1,8 @@
-"""Bring the approved routers up, check them against the plan, and take them down again."""
+"""Launch a BitRouter on this machine, and check a router that has started against the plan."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
@@ -13,36 +11,17 @@ import yaml
 
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.halt import Halt
-from benchgate.router import binary, config, inspect, lenient, probe, providers, reach, records
+from benchgate.router import binary, config, lenient, offline, probe, providers, reach, records
 from benchgate.router.config import SIMULATED_URL
 from benchgate.router.terms import Route, Routers
-from benchgate.runs.approval import Approval
+from benchgate.router.upstream import Connection, Start
 from benchgate.runs.folder import Run
-from benchgate.simulator.provider import Script
 from benchgate.simulator.server import Simulator
 from benchgate.util import files, processes, secrets
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 START_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Upstream:
-    url: str
-    key: str | None = field(repr=False)
-    child: processes.Child | None = None
-    restart: Callable[[], processes.Child] | None = None
-    """Starts a launched router again, at the same address and with the same keys."""
-    sign: Callable[[], str] | None = None
-    """Makes a key of a new user for this route. Set for a launched router that follows sessions."""
-
-
-def record_source(run: Run, terms: Routers, routing: str) -> str | None:
-    if terms.kind == "aws":
-        return str(mirror(run, routing))
-    name = {"local": "bitrouter.db", "simulated": "simulated.jsonl"}.get(terms.kind)
-    return str(run.router / routing / name) if name else terms.records
 
 
 def mirror(run: Run, routing: str) -> Path:
@@ -52,64 +31,6 @@ def mirror(run: Run, routing: str) -> Path:
 
 def decision_log(run: Run, routing: str) -> Path:
     return run.router / routing / "policy-decisions.log"
-
-
-@contextmanager
-def started(
-    approval: Approval,
-    terms: Routers,
-    *,
-    host: str,
-    hold: list[int],
-    deployed: Mapping[str, Upstream] | None = None,
-    script: Script | None = None,
-) -> Iterator[dict[str, Upstream]]:
-    """Start the routers, and yield where each route's requests go.
-
-    A launched router listens on `host`; one on AWS is `deployed`.
-    """
-    upstreams: dict[str, Upstream] = {}
-    with ExitStack() as stack:
-        for key, routing in terms.routings.items():
-            routes = [route for route in terms.routes if route.routing == key]
-            folder = approval.run.router / key
-            folder.mkdir(parents=True, exist_ok=True)
-            if routing.config:
-                routing.config.write(folder)
-            if terms.kind == "existing":
-                assert terms.url
-                _check_existing(terms)
-                upstream = Upstream(terms.url, terms.key and secrets.resolve(terms.key))
-                upstreams |= {route.name: upstream for route in routes}
-            elif terms.kind == "aws":
-                if not deployed:
-                    raise BadInput(
-                        "This command cannot deploy on AWS. Use `benchgate run`, or another endpoint."
-                    )
-                upstreams |= {route.name: deployed[route.name] for route in routes}
-            elif terms.kind == "simulated":
-                chains = {route.entry: route.reach.chains[0] for route in routes}
-                stand_in = stack.enter_context(
-                    Simulator(host, chains=chains, records=folder / "simulated.jsonl", script=script)
-                )
-                upstreams |= {route.name: Upstream(stand_in.url, None) for route in routes}
-            else:
-                upstreams |= _launch(stack, approval, terms, key, routes, host, hold, script)
-        yield upstreams
-
-
-def _check_existing(terms: Routers) -> None:
-    """Make the checks that send a secret to another machine, and so had to wait for the approval."""
-    assert terms.url
-    if not probe.is_up(terms.url):
-        raise Halt("smoke", f"Nothing answers at {terms.url}. Start the router, or correct `endpoint.url`.")
-    try:
-        if terms.key and not probe.is_loopback(terms.url):
-            probe.check_key(terms.url, terms.key)
-        if terms.records and not records.is_local(terms.records):
-            records.fetch(terms.records, ids=[])
-    except BadInput as error:
-        raise Halt("smoke", f"Nothing was spent. {error}") from None
 
 
 def deployment(source: config.Config, work: Path, listen: str, database: str) -> Json:
@@ -137,21 +58,14 @@ def key_policies(routes: list[Route]) -> dict[str, str]:
     return {f"keys/{policy['id']}.yaml": yaml.safe_dump(policy) for policy in policies}
 
 
-def _launch(
-    stack: ExitStack,
-    approval: Approval,
-    terms: Routers,
-    key: str,
-    routes: list[Route],
-    host: str,
-    hold: list[int],
-    script: Script | None,
-) -> dict[str, Upstream]:
-    run, routing, program = (
-        approval.run,
-        terms.routings[key],
-        terms.binary or binary.find(release=terms.version),
-    )
+def launch(
+    stack: ExitStack, start: Start, terms: Routers, key: str, routes: list[Route]
+) -> dict[str, Connection]:
+    """Launch the router of the routing config `key`. The stack stops it."""
+    run = start.approval.run
+    host = start.listen
+    routing = terms.routings[key]
+    program = terms.binary or binary.find(release=terms.version)
     assert routing.config and program
     # The router's sockets go beside its config, and a socket's path must be short.
     work = Path(tempfile.mkdtemp(prefix="bg-", dir="/tmp"))
@@ -165,13 +79,13 @@ def _launch(
 
     if terms.is_lenient:
         lenient.freeze_catalog(work)
-    env = inspect.placeholders(routing.config.variables)
+    env = offline.placeholders(routing.config.variables)
     env |= {name: secrets.resolve(reference) for name, reference in routing.credentials.items()}
     env |= config.literals(Path(routing.path), routing.config) if routing.path else {}
     env |= {"BITROUTER_POLICY_DECISION_JSONL": str(decision_log(run, key)), "NO_COLOR": "1"}
     env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
     if SIMULATED_URL in env:
-        env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=script)).url
+        env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=start.script)).url
 
     def sign(number: int, user: str) -> str:
         asked = ["key", "sign", f"--user={user}", "--db", database, "--policy", policy_id(number)]
@@ -184,7 +98,7 @@ def _launch(
 
     def serve() -> processes.Child:
         command, log = [*program.command, "serve", "-c", str(path)], run.log(key)
-        child = processes.Child(command, env=env, log=log, grace=5, hold=hold)
+        child = processes.Child(command, env=env, log=log, grace=5, hold=start.hold)
         stack.callback(child.stop)
         return child
 
@@ -196,7 +110,7 @@ def _launch(
     check_reach(terms, key, probe.asker(program, path, env))
     follows_sessions = dig(routing.config.main, "trajectory", "enabled")
     return {
-        route.name: Upstream(
+        route.name: Connection(
             url, keys[number], child, serve, partial(sign_for_new_user, number) if follows_sessions else None
         )
         for number, route in enumerate(routes)
@@ -215,10 +129,15 @@ def check_reach(terms: Routers, key: str, ask: probe.Asker) -> None:
         except BadInput as error:
             raise Halt("smoke", f"Nothing was spent. {error}") from None
         if extra := reach.beyond(route.reach.targets, live):
-            files.write_json(inspect.catalog_file(terms, routing.config, route.entry), {"chains": live})
+            files.write_json(catalog_file(terms, routing.config, route.entry), {"chains": live})
             wider.append(f"{route.name} can also reach {', '.join(extra)}")
     if wider:
         raise NotApproved(
             "The running router knows more than its config showed: "
             f"{'; '.join(wider)}. Nothing was spent. The next plan includes this."
         )
+
+
+def catalog_file(terms: Routers, source: config.Config, entry: str) -> Path:
+    """Return where a run leaves what the live router showed beyond its plan, for the next plan to hold."""
+    return files.home() / "catalog" / f"{files.digest([terms.version, source.digest, entry])[:24]}.json"

@@ -11,9 +11,10 @@ from pathlib import Path
 import yaml
 
 from benchgate.errors import BadInput
-from benchgate.router import config, inspect
+from benchgate.router import config
 from benchgate.router.binary import Binary
 from benchgate.router.config import CONFIG_NAME, LITERAL, LOCK_NAME, Config
+from benchgate.router.offline import offline
 from benchgate.util import files, secrets, trees, yaml_edit
 from benchgate.util.files import Json
 from benchgate.util.userfiles import read_text
@@ -85,7 +86,7 @@ def _reads_as(written: dict[str, str], wanted: Config) -> bool:
 def check(program: Binary, folder: Path, measured: Config, entry: str) -> None:
     """Raise unless the binary resolves the entry in the folder's config as it does in the measured one."""
     with (
-        inspect.offline(measured) as (path, env),
+        offline(measured) as (path, env),
         tempfile.TemporaryDirectory(prefix="benchgate-") as scratch,
     ):
         copy = Path(shutil.copytree(folder, Path(scratch, "copy")), CONFIG_NAME)

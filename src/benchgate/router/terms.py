@@ -1,7 +1,7 @@
-"""The router's part of a plan's terms."""
+"""A plan's routes, and what serves each: a BitRouter with its configs, or an API with no router between."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, assert_never
 
 from pydantic import BaseModel
 
@@ -25,16 +25,33 @@ class Routing(BaseModel):
     """For a router on AWS: each variable that its host fills, and the secret that it reads for that."""
 
 
+class Api(BaseModel, frozen=True):
+    """A provider or a gateway that a route calls by itself."""
+
+    kind: Literal["compatible"]
+    """Only `upstreams.of` reads this."""
+    name: str
+    url: str | None = None
+    """Less its /v1."""
+    key: str | None = None
+
+
 class Route(BaseModel):
+    """An entry model at an upstream, which is either one of BitRouter's `routing` configs or an `api`."""
+
     name: str
     entry: str
-    routing: str
+    routing: str | None = when_set()
     """A key of `Routers.routings`."""
     reach: Reach
+    api: Api | None = when_set()
 
 
 class Routers(BaseModel):
-    kind: Literal["existing", "local", "simulated", "aws"]
+    """Every route, the baseline first. The other fields describe the BitRouter of those that have one."""
+
+    kind: Literal["existing", "local", "simulated", "aws"] | None = None
+    """None where no route has one. Other modules ask `hosts.of`, and never compare this."""
     url: str | None = None
     key: str | None = None
     records: str | None = None
@@ -61,7 +78,23 @@ class Routers(BaseModel):
 
     @property
     def has_records(self) -> bool:
-        return self.kind != "existing" or self.records is not None
+        match self.kind:
+            case "existing" | None:
+                return self.records is not None
+            case "local" | "simulated" | "aws":
+                return True
+            case _:
+                assert_never(self.kind)
+
+    @property
+    def routed(self) -> list[Route]:
+        """The routes that go through BitRouter."""
+        return [route for route in self.routes if route.routing]
+
+    def routing_of(self, route: Route) -> Routing:
+        """Return the routing config of a route that goes through BitRouter."""
+        assert route.routing, f"{route.name} has no router"
+        return self.routings[route.routing]
 
     def route(self, name: str) -> Route:
         return next(route for route in self.routes if route.name == name)

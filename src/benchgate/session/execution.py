@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from benchgate.errors import BenchgateError
 from benchgate.halt import Halt, StopSignal
 from benchgate.meter.ledger import Ledger, count_lines
-from benchgate.router.launch import Upstream
 from benchgate.router.terms import Routers
+from benchgate.router.upstream import Connection
 from benchgate.runs.approval import Approval
 from benchgate.session.progress import ProgressTracker
 
@@ -18,7 +18,7 @@ class Cloud:
     """The calls to a cloud that a plan needs. The library makes none itself."""
 
     deploy: Callable[
-        [Approval, Routers, str, list[int], StopSignal], AbstractContextManager[dict[str, Upstream]]
+        [Approval, Routers, str, list[int], StopSignal], AbstractContextManager[dict[str, Connection]]
     ]
     """Brings up what the plan has there, given the address to serve the routers at and the locks to hold."""
     canary: Callable[[Approval], str | None]

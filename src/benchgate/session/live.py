@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from benchgate import upstreams
 from benchgate.meter.account import AccountSettings, JobAccount
 from benchgate.meter.ledger import Call
 from benchgate.meter.refusals import Refusal, refusal_in
 from benchgate.meter.trial_keys import TrialKeys
-from benchgate.router import evidence, launch
+from benchgate.router import evidence
 from benchgate.router.terms import Routers
+from benchgate.router.upstream import Connection, Start
 from benchgate.session.execution import Execution
 from benchgate.session.watch import Watch
 from benchgate.simulator.provider import Script
@@ -53,7 +55,7 @@ class Session:
         """The locks that every child inherits."""
         self.ledger = execution.open_ledger()
         self._reconciler = evidence.Reconciler(self.run, routers, routes, self.ledger, self.stop_signal)
-        self.upstreams: dict[str, launch.Upstream] = {}
+        self.upstreams: dict[str, Connection] = {}
         self.watch = Watch(
             self.run, routers, self.upstreams, self._reconciler, self.stop_signal, direct=direct
         )
@@ -63,11 +65,9 @@ class Session:
             deployed = enter(
                 self.cloud.deploy(self.approval, routers, router_host, self.hold, self.stop_signal)
             )
-        self.upstreams |= enter(
-            launch.started(
-                self.approval, routers, host=router_host, hold=self.hold, deployed=deployed, script=script
-            )
-        )
+        start = Start(self.approval, router_host, self.hold, deployed, script)
+        for upstream in upstreams.every(routers):
+            self.upstreams |= enter(upstream.start(start))
         if sys.platform == "darwin":
             awake = processes.Child(["caffeinate", "-i"], env={}, log=Path(os.devnull), grace=1)
             self._resources.callback(awake.stop)
@@ -113,4 +113,5 @@ class Session:
             self._on_settled,
             settings or AccountSettings(),
             TrialKeys(upstream.sign) if upstream.sign else None,
+            upstream.peer,
         )

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from benchgate.errors import BadInput
 from benchgate.halt import StopSignal
-from benchgate.router import config, evidence, launch
+from benchgate.router import config, evidence, hosts
 from benchgate.router.terms import Routers
+from benchgate.router.upstream import Connection
 from benchgate.runs.events import ConfigChanged, Event, RouterNotice, Sleep
 from benchgate.runs.folder import Run
 from benchgate.util import files, processes
@@ -29,7 +30,7 @@ class Watch:
         self,
         run: Run,
         routers: Routers,
-        upstreams: dict[str, launch.Upstream],
+        upstreams: dict[str, Connection],
         reconciler: evidence.Reconciler,
         stop_signal: StopSignal,
         *,
@@ -116,7 +117,7 @@ class Watch:
             )
         for routing in self._routers.routings.values():
             if (
-                self._routers.kind == "existing"
+                hosts.of(self._routers).is_shared
                 and routing.path
                 and routing.config
                 and routing.path not in self._noticed

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from benchgate import upstreams
 from benchgate.lifecycle import estimated
 from benchgate.router import describe as routes
 from benchgate.runs.plan import Budget, Plan, Row
@@ -146,7 +147,7 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
     if terms.notify:
         yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
     meter = [f"the meter on {terms.engine.listen}"] if terms.metering == "meter" else []
-    starts = [*meter, *routes.starts(terms.routers), "one container"]
+    starts = [*meter, *upstreams.starts(terms.routers), "one container"]
     yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
     yield Row(
         "output",

@@ -8,11 +8,11 @@ from benchgate.meter.pricing import Reach, Target
 from benchgate.router import describe, inspect, prices, probe
 from benchgate.router import spec as router_spec
 from benchgate.router.spec import Routed
-from benchgate.router.terms import Route, Routers, Routing
+from benchgate.router.terms import Api, Route, Routers
 from benchgate.runs.plan import Row
 from benchgate.spec.fields import Protocol
 from benchgate.top50.spec import Top50Spec
-from benchgate.top50.terms import JOB, Model
+from benchgate.top50.terms import JOB, Model, Top50Terms
 from benchgate.util import secrets
 
 
@@ -114,7 +114,7 @@ def _plain(
     where: str,
     problems: Problems,
 ) -> EndpointInspection:
-    """Describe an endpoint with no router, as a router that has one model and keeps no records."""
+    """Describe an endpoint that is no BitRouter."""
     if spec.routing:
         problems.append("`routing` is for a BitRouter endpoint. Remove it, or give the router as `url`.")
     if key:
@@ -122,11 +122,9 @@ def _plain(
             secrets.resolve(key)
     problems.check()
     target = Target(model=entry, wire_name=model.name, credential=key)
-    route = Route(
-        name=JOB, entry=entry, routing=JOB, reach=prices.applied(Reach(chains=((target,),)), spec.prices)
-    )
-    relayed = {JOB: Routing(origin=where)} if spec.metering == "meter" else {}
-    routers = Routers(kind="existing", url=url, key=key, routings=relayed, routes=[route])
+    reach = prices.applied(Reach(chains=((target,),)), spec.prices)
+    route = Route(name=JOB, entry=entry, reach=reach, api=_api(url, key))
+    routers = Routers(routings={}, routes=[route])
     rows = [
         Row("endpoint", "Endpoint", f"{where}; key from {key or 'nowhere'}"),
         Row("routing", "Models", describe.model(route.reach.targets[0])),
@@ -137,3 +135,17 @@ def _plain(
         if not target.is_called(name)
     ]
     return EndpointInspection(model, inspect.RouterInspection(routers), rows, unused)
+
+
+def _api(url: str | None, key: str | None) -> Api:
+    return Api(kind="compatible", name="endpoint", url=url, key=key)
+
+
+def upgraded(terms: Top50Terms) -> Top50Terms:
+    """Restate the terms of a release before 0.4, which stored an endpoint that is no BitRouter as one."""
+    route = terms.routers.route(JOB)
+    if route.api or not terms.model.provider:
+        return terms
+    api = _api(terms.routers.url, terms.routers.key)
+    route = Route(name=JOB, entry=route.entry, reach=route.reach, api=api)
+    return terms.model_copy(update={"routers": Routers(routings={}, routes=[route])})

@@ -176,8 +176,6 @@ def connection(
             client_retries=True,
             hold_on_stop=False,
             stop_status=401,  # the one status that the client retries for no provider
-            is_provider=model.provider,
-            upstream_label="endpoint" if model.provider else "router",
         )
         account = session.account(JOB, phase, model.protocol, settings)
         with session.serving(account, terms.engine.listen) as port:
@@ -187,9 +185,9 @@ def connection(
                 port,
             )
     elif model.provider:
-        yield model.api_base, secrets.resolve(terms.routers.key) if terms.routers.key else "none", None
-    elif terms.routers.kind == "existing":
-        yield f"{terms.routers.url}/v1", session.upstreams[JOB].key or "none", None
+        yield model.api_base, session.upstreams[JOB].key or "none", None
+    elif terms.upstream.url:
+        yield f"{terms.upstream.url}/v1", session.upstreams[JOB].key or "none", None
     else:
         port = int(session.upstreams[JOB].url.rpartition(":")[2])
         yield f"http://{host}:{port}/v1", session.upstreams[JOB].key or "none", port

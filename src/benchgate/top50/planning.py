@@ -103,14 +103,14 @@ def _stamp_problems(folder: Path) -> list[str]:
 
 
 def _reach_problems(terms: Top50Terms) -> list[str]:
-    if terms.metering == "meter" or terms.routers.kind != "existing":
+    if terms.metering == "meter" or not (terms.model.provider or terms.upstream.url):
         lost = f"A container of this {terms.engine.name} has no known way to reach this machine. "
         return (
             [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."]
             if not terms.engine.listen
             else []
         )
-    if re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or ""):
+    if re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.upstream.url or ""):
         return [
             "With `metering: direct` the container itself calls the endpoint, and there a loopback "
             "address means the container. Give an address that it can reach."

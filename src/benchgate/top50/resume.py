@@ -5,7 +5,7 @@ from benchgate.lifecycle import finish_run, resume_plan
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan, Row, RowKey
-from benchgate.top50 import collect, describe, engine, execute, planning, result
+from benchgate.top50 import collect, describe, endpoint, engine, execute, planning, result
 from benchgate.top50.events import EpisodesStarted, ImageReady, Preflight
 from benchgate.top50.terms import JOB, Top50Notes, Top50Terms
 
@@ -36,7 +36,9 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     if rerun_faults:
         raise BadInput("--rerun-faults: the benchmark cannot repeat single episodes.")
     _refuse_if_over(run)
-    before = resume_plan.unchanged(run, fresh, ignore=("stamp", "checked_image"))
+    before = approval.latest_plan(run)
+    before = before.model_copy(update={"terms": endpoint.upgraded(Top50Terms.of(before))})
+    resume_plan.unchanged(run, fresh, ignore=("stamp", "checked_image"), last=before)
     image, preflight = run.events.last(ImageReady), run.events.last(Preflight)
     assert image and preflight
     terms = Top50Terms.of(fresh)

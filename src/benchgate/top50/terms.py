@@ -5,7 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from benchgate import upstreams
 from benchgate.router.terms import Routers
+from benchgate.router.upstream import Upstream
 from benchgate.runs.folder import Run
 from benchgate.runs.installs import Install
 from benchgate.runs.plan import Notes, Terms
@@ -92,6 +94,10 @@ class Top50Terms(Terms):
     @property
     def submission(self) -> Path:
         return self.checkout.path / "out" / self.stamp / "submission.json"
+
+    @property
+    def upstream(self) -> Upstream:
+        return upstreams.of(self.routers, self.routers.route(JOB))
 
     @property
     def spend_is_unseen(self) -> bool:
