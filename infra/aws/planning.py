@@ -78,7 +78,7 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
     with cloud.explained(BadInput):
         if host:
             routers = routers_of(plan)
-            if not (routers and routers.routes):
+            if not (routers and routers.routed):
                 raise BadInput(
                     "Nothing in this spec uses a router, so `endpoint.aws` would deploy one in vain."
                 )

@@ -351,7 +351,7 @@ def test_long_prompts_take_their_tiers_price_and_a_missing_cache_rate_gives_a_bo
 
 def test_a_provider_gets_its_own_key_header_and_may_name_its_model_its_own_way(metered, provider):
     provider.script = lambda seen: "large-2026-03-05"
-    with metered("messages", peer=compatible.PEER) as line:
+    with metered("messages", peer=compatible.Compatible.peer) as line:
         assert line.post().status_code == 200 and line.settled()[0].served == "large-2026-03-05"
     headers = provider.seen[0].headers
     assert (

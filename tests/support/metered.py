@@ -9,12 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
+from benchgate.benchmark import routes
 from benchgate.meter import ledger, wire
 from benchgate.meter.account import AccountSettings
 from benchgate.operations.specs import load
 from benchgate.results import joins
 from benchgate.results.outcomes import Outcome, RouteResults
-from benchgate.router import evidence, inspect
+from benchgate.router import evidence
 from benchgate.runs import approval, folder
 from benchgate.runs.plan import Budget, Plan
 from benchgate.session.execution import Execution
@@ -23,7 +24,7 @@ from benchgate.session.live import Session
 
 class Metered:
     def __init__(self, bench, ceiling):
-        self.routers = inspect.inspect(load(bench.path)).terms
+        self.routers = routes.inspect(load(bench.path)).terms
         self.run = folder.Run(bench.output / uuid.uuid4().hex)
         notes = {"title": "", "output": bench.output, "trials": 0, "reachable": [], "rows": []}
         plan = Plan(workload="harbor", budget=Budget(ceiling=ceiling), terms={}, **notes)
@@ -51,7 +52,10 @@ class Metered:
         arm, records = RouteResults(route, [Outcome("task", "trial", 1)]), evidence.readings(self.run)
         by_trial = defaultdict(list, trial=self.calls(route))
         kept = records if self.routers.has_records else None
-        joins.attach(arm, by_trial, [], self.routers.route(route).reach, kept, {})
+        if self.routers.route(route).api:
+            joins.attach_replies(arm, by_trial, [], self.routers.route(route).reach)
+        else:
+            joins.attach(arm, by_trial, [], self.routers.route(route).reach, kept, {})
         return arm
 
 

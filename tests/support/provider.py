@@ -17,6 +17,7 @@ CATALOG = {
     "anthropic": [
         Model("claude-opus-5", Price(5, 25, 0.5, 6.25), 0.9, reasoning_tokens=300),
         Model("claude-sonnet-5", Price(2, 10, 0.2, 2.5), 0.85, reasoning_tokens=200),
+        Model("claude-sonnet-5-6", Price(2, 10, 0.1, 2.5), 0.85, reasoning_tokens=200),
         Model("claude-haiku-4-5", Price(1, 5, 0.1, 1.25), 0.7, reasoning_tokens=100, cache_minimum=4096),
     ],
     "openai": [

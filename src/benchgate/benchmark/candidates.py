@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from benchgate.benchmark.spec import Candidates, HarborSpec
+from benchgate.benchmark.setups import Pairing
+from benchgate.benchmark.spec import Candidates, HarborSpec, Side
 from benchgate.errors import BadInput
 from benchgate.harbor import compatibility
 from benchgate.harbor.terms import Cell
@@ -46,11 +47,39 @@ class Written:
                 yield Row("route", label, "\n".join(f"{name}: {words}" for name, words in lines.items()))
 
 
-def add(spec: HarborSpec, router: routers.RouterInspection, cells: list[Cell]) -> Written:
-    """Add the candidates to the router's terms, each with a config of its own."""
+def with_routed_baseline(spec: HarborSpec) -> HarborSpec:
+    """Add the baseline's model through BitRouter, if it has no router, to show what the router costs."""
+    name, baseline = next(iter(spec.routes.items()), ("", None))
+    endpoint = baseline and spec.api_of(baseline)
+    if not (spec.candidates and baseline and endpoint):
+        return spec
+    if endpoint.gateway == "litellm":
+        if not spec.routed:
+            raise BadInput(
+                f"`candidates` are written from a route through BitRouter, and {baseline.model} is a name of "
+                "your proxy's own. Add a route with its model as BitRouter knows it, such as provider:model."
+            )
+        return spec
+    model = f"{endpoint.provider or endpoint.gateway}:{baseline.model}"
+    twin = Side(model=model).model_copy(
+        update={"agent": baseline.agent, "instructions": baseline.instructions}
+    )
+    if twin in spec.routed.values():
+        return spec
+    if f"{name}-routed" in spec.routes:
+        raise BadInput(
+            f"{name} through BitRouter is called {name}-routed, as one of your routes is. Rename it."
+        )
+    return spec.model_copy(update={"routes": {name: baseline, f"{name}-routed": twin} | spec.routes})
+
+
+def add(spec: HarborSpec, router: routers.RouterInspection, pairings: list[Pairing]) -> Written:
+    """Add the candidates to the router's terms. Each gets a config of its own, from the first route's."""
     if not spec.candidates:
         return Written()
-    baseline, written = router.terms.routes[0], Written()
+    baseline = router.terms.routed[0]
+    cells = [pairing.of_route(baseline, router.terms).cell for pairing in pairings]
+    written = Written()
     source, entry = router.terms.routing_of(baseline), variants.entry_for(baseline.entry)
     assert source.config
     for idea in _ideas(spec.candidates, source.config, baseline):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from benchgate.benchmark import conditions, looks, reused_results, rounds
+from benchgate.benchmark import conditions, differences, looks, reused_results, rounds
 from benchgate.benchmark.events import StoredSetAside, TasksChanged, TrialsBroke, TrialsStored
 from benchgate.benchmark.jobs import Job, bare_name, series
 from benchgate.benchmark.terms import HarborTerms, reused_by
@@ -141,10 +141,13 @@ class _Evidence:
             own = by_trial[outcome.trial]
             missed = metered and not strays and not own and bool(outcome.error or calls)
             _mark_fault(outcome, own, self._events, missed_the_meter=missed)
-        reach, has_records = terms.routers.route(jobs[0].route).reach, terms.routers.has_records
-        joins.attach(
-            arm, by_trial, strays, reach, self._records if metered and has_records else None, self._decisions
-        )
+        route = terms.routers.route(jobs[0].route)
+        has_records = terms.routers.has_records
+        if route.api:
+            joins.attach_replies(arm, by_trial, strays, route.reach)
+        else:
+            records = self._records if metered and has_records else None
+            joins.attach(arm, by_trial, strays, route.reach, records, self._decisions)
         for call in calls:  # no other job needs these, and a large run's take much memory
             self._records.pop(call.id, None)
         caching.add_subsidies(arm.outcomes)
@@ -195,7 +198,7 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
         damaged=[item for part in parts for item in part.damaged if len(outcomes) < planned],
         entry=route.entry,
         group=cell.name,
-        agent=cell.agent.name,
+        agent=cell.as_run_by(route.name).agent.name,
         benchmark=cell.benchmark.name,
         versions={},
         settings=_settings(parts, terms, cell, route),
@@ -205,17 +208,16 @@ def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
 
 
 def _settings(parts: list[RouteResults], terms: HarborTerms, cell: Cell, route: Route) -> dict[str, str]:
-    """Add the gateway to a job's settings, and leave out the options that only fit its agent to its route."""
-    fitted = {
-        name for options in (cell.route_settings or {}).values() for name in agent_options.flatten(options)
-    }
+    """Add what the route is to a job's settings, in place of the options that only follow from that."""
     recorded = parts[0].settings if parts else {}
     kept = {
         name: value
         for name, value in recorded.items()
-        if name.removeprefix(agent_options.PREFIX) not in fitted
+        if not differences.follows_from_route(cell, name.removeprefix(agent_options.PREFIX))
     }
-    return kept | {"gateway": terms.upstream(route).name}
+    if cell.setups:
+        kept.pop("extra instructions", None)
+    return kept | differences.settings(terms, cell, route)
 
 
 def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str]]]:

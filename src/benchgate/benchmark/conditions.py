@@ -30,6 +30,8 @@ def of_job(config: Json) -> Json:
         if ("timeout" in key or key.startswith("override_")) and value not in (None, {}, [])
         if not (key == "timeout_multiplier" and value == 1)
     }
+    if config.get("extra_instructions"):
+        result["extra instructions"] = files.digest(config["extra_instructions"])[:12]
     options = agent.get("kwargs") or {}
     return result | {
         f"agent.kwargs.{trees.dotted(place)}": value
@@ -42,6 +44,7 @@ def of_job(config: Json) -> Json:
 
 def setup(terms: HarborTerms, cell: Cell, route: str) -> dict[str, str]:
     """Digest each thing that the user chooses for a route: its config, prices, agent and tasks."""
+    cell = cell.as_run_by(route)
     return identity.digests(terms.routers, route) | {
         "agent": files.digest([cell.agent.model_dump(exclude={"supply"}), of_job(cell.config)])[:12],
         "tasks": files.digest(sorted([task.name, task.digest] for task in cell.benchmark.tasks))[:12],

@@ -7,6 +7,7 @@ from benchgate import upstreams
 from benchgate.audit import checklist
 from benchgate.benchmark import (
     candidates,
+    differences,
     estimate,
     official,
     power,
@@ -30,12 +31,12 @@ from benchgate.results import pairs
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
 from benchgate.runs.plan import Budget, Plan, Row
+from benchgate.upstreams import describe as apis
 from benchgate.util import money, trees
 from benchgate.util.markup import count, some
 
 DOCKER_NETWORKS = 28
 """About as many as Docker's default address pools hold. Each running trial takes one."""
-_PROTOCOLS = {"chat": "Chat Completions", "responses": "Responses", "messages": "Messages"}
 _TO_WATCH = {
     "dataset",
     "tasks",
@@ -58,11 +59,13 @@ def at_once(cell: Cell) -> int:
 
 
 def _headroom(terms: HarborTerms) -> admission.Headroom:
-    reaches = [route.reach for route in terms.routers.routes]
-    together = [reaches] if terms.order == "parallel" else [[reach] for reach in reaches]
+    every = terms.routers.routes
+    together = [every] if terms.order == "parallel" else [[route] for route in every]
     return max(
         (
-            admission.headroom((reach, cell.agent.protocol) for reach in group * at_once(cell))
+            admission.headroom(
+                (route.reach, cell.as_run_by(route.name).agent.protocol) for route in group * at_once(cell)
+            )
             for cell in terms.cells
             for group in together
         ),
@@ -94,6 +97,7 @@ def plan(
         likely, settle_rows = settle_plan.whole(terms, first, stored)
     provenance = [
         *(row for inspection in inspections for row in _cell_rows(terms, inspection)),
+        *apis.rows(terms.routers, router),
         *routes.rows(terms.routers, router, described=written.kept),
         *written.rows(),
     ]
@@ -227,7 +231,7 @@ def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
 
 def _uncovered(terms: HarborTerms) -> list[str]:
     lines = routes.unrecorded(terms.routers)
-    if variables := sorted({name for cell in terms.cells for name in cell.host_variables}):
+    if variables := sorted({name for cell in terms.variants for name in cell.host_variables}):
         lines.append(
             f"Harbor and the tasks get {', '.join(variables)}. "
             "Whatever they buy with these, such as a judge, is unmetered."
@@ -255,9 +259,7 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
     yield Row(
         "setup", "Benchmark", f"{cell.benchmark.name}, {listed} x {count(cell.attempts, 'attempt')}; {status}"
     )
-    yield Row(
-        "setup", "Agent", f"{cell.agent.name} {cell.agent.version}, on {_PROTOCOLS[cell.agent.protocol]}"
-    )
+    yield Row("setup", "Agent", _agents(terms, cell))
     yield Row(
         "setup",
         "Sandbox",
@@ -280,6 +282,7 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
         (some(settings, 12) + "; all else" if settings else "Timeouts, resources and verifiers")
         + " as the tasks set them",
     )
+    yield from differences.rows(terms, cell)
     yield from fitting.rows(cell)
     if inspection.diff:
         yield Row(
@@ -294,6 +297,17 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
             "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
         )
     yield from rounds.rows(terms, cell)
+
+
+def _agents(terms: HarborTerms, cell: Cell) -> str:
+    users: dict[str, list[str]] = {}
+    for route in terms.routers.routes:
+        agent = cell.as_run_by(route.name).agent
+        words = f"{agent.name} {agent.version}, on {differences.PROTOCOLS[agent.protocol]}"
+        users.setdefault(words, []).append(route.name)
+    if len(users) == 1:
+        return next(iter(users))
+    return "\n".join(f"{some(names, 12)}: {words}" for words, names in users.items())
 
 
 def _supplied(agent: Agent) -> str:
@@ -312,7 +326,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
     if terms.deviations:
         yield Row("setup", "Deviations", ", ".join(terms.deviations))
     installs = [f"{install.what}, into {install.folder}" for install in terms.installs]
-    installs += dict.fromkeys(_supplied(cell.agent) for cell in terms.cells if cell.agent.supply)
+    installs += dict.fromkeys(_supplied(cell.agent) for cell in terms.variants if cell.agent.supply)
     if any(cell.environment != "local" for cell in terms.cells):
         installs.append(
             "Harbor gets each task's image, and adds the agent's tools inside it, where they are missing"
@@ -332,7 +346,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         )
     yield Row("installs", "Installs", "\n".join(installs) or "Nothing")
     meters = (
-        [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.cells})]
+        [f"the meter on {host}" for host in sorted({cell.address.listen for cell in terms.variants})]
         if terms.metering == "meter"
         else []
     )

@@ -88,7 +88,7 @@ def differences(earlier: Earlier, cell: Cell, terms: HarborTerms, max_age_days: 
     What is unknown differs.
     """
     if earlier.terms:
-        then = earlier.terms.cell(earlier.arm.group)
+        then = earlier.terms.cell(earlier.arm.group).as_run_by(earlier.arm.name)
         config, agent = then.config, f"{then.agent.name} {then.agent.version}"
     else:
         config, agent = _job_file(earlier.folder, "config.json"), earlier.arm.settings.get("agent", "unknown")

@@ -105,7 +105,7 @@ def _attempts(cell: Cell, job: Job) -> Counter[str]:
 def _forecast(
     terms: HarborTerms, inspection: CellInspection, route: str, seen: list[Observation]
 ) -> Forecast:
-    cell = inspection.cell
+    cell = inspection.cell.as_run_by(route)
     setup = conditions.setup(terms, cell, route)
     alike = [
         one for one in seen if (one["benchmark"], one["agent"]) == (cell.benchmark.name, cell.agent.name)

@@ -62,7 +62,8 @@ class HarborSession(Session):
         routes = {job.name: job.route for job in terms.jobs}
         super().__init__(execution, terms.routers, routes, router_host=host, direct=direct)
         self.mounts = {
-            cell.name: agent_mount.prepare(self.run, cell.agent, cell.environment) for cell in terms.cells
+            (agent, environment): agent_mount.prepare(self.run, agent, environment)
+            for agent, environment in dict.fromkeys((own.agent, own.environment) for own in terms.variants)
         }
         if any(cell.environment == "docker" for cell in terms.cells) and (folder := sandbox.docker_folder()):
             self.watch.disks[folder] = DOCKER_DISK_BYTES
@@ -92,7 +93,10 @@ def run_smokes(session: HarborSession, cell: Cell) -> None:
         return
     attempt = run.smoke / str(1 + len(list(run.smoke.glob("*"))))
     config, before = smoke.config(cell, terms.harbor, attempt / "task"), len(ledger.read(run.ledger))
-    launches = [_Launch(first[name], attempt / "jobs" / name, config, "smoke") for name in names]
+    launches = []
+    for name in names:
+        own = smoke.with_agent(config, cell.as_run_by(first[name].route))
+        launches.append(_Launch(first[name], attempt / "jobs" / name, own, "smoke"))
     session.progress.begin("Smoke")
     for batch in _batches(terms, launches):
         _supervise(session, terms, cell, batch)
@@ -104,9 +108,9 @@ def run_smokes(session: HarborSession, cell: Cell) -> None:
         raise halt
     calls = ledger.read(run.ledger)[before:]
     for launch in launches:
-        own = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
+        made = [call for call in calls if call.job == launch.job.name or terms.metering == "direct"]
         _judge_smoke(
-            session, terms, launch, own, check_cloud=launch is launches[0] and cell.environment == "ec2"
+            session, terms, launch, made, check_cloud=launch is launches[0] and cell.environment == "ec2"
         )
 
 
@@ -141,7 +145,9 @@ def run_jobs(session: HarborSession, cell: Cell, round: int | None = None) -> No
     for job in (job for job in terms.jobs_of(cell) if job.round == round):
         if resume.remaining(run, job):
             resume.set_aside(run, job)
-            launches.append(_Launch(job, run.jobs / job.name, _config_of(job, cell), "run"))
+            launches.append(
+                _Launch(job, run.jobs / job.name, _config_of(job, cell.as_run_by(job.route)), "run")
+            )
     stage = f"Round {round}" if round else "Trials"
     if look := max((launch.job.look or 0 for launch in launches), default=0):
         stage = f"Look {look}, with {some(list(dict.fromkeys(launch.job.route for launch in launches)), 9)}"
@@ -183,8 +189,8 @@ def _supervise(session: HarborSession, terms: HarborTerms, cell: Cell, launches:
         everything.callback(guard.finish)
         everything.callback(tally.update)
         everything.callback(leftovers.remove, session.run)
-        urls = {session.upstreams[launch.job.route].url for launch in launches}
-        everything.enter_context(outages.watching_routers(session, urls, outages.blip_seconds(terms)))
+        connections = [session.upstreams[launch.job.route] for launch in launches]
+        everything.enter_context(outages.watching_routers(session, connections, outages.blip_seconds(terms)))
         running = []
         for launch in launches:
             own = everything.enter_context(ExitStack())
@@ -221,7 +227,10 @@ def _harbor(
 
     Harbor is stopped before its token is withdrawn, so no trial ever sees a refusal of ours.
     """
-    run, route = session.run, terms.routers.route(launch.job.route)
+    run = session.run
+    route = terms.routers.route(launch.job.route)
+    cell = cell.as_run_by(route.name)
+    mount = session.mounts[cell.agent, cell.environment]
     name = f"{launch.phase}-{launch.job.name}"
     args = ["job", "resume", "--job-path", str(launch.folder)]
     if not launch.folder.exists():
@@ -230,7 +239,7 @@ def _harbor(
         config = jobconfig.for_job(
             cell.for_route(launch.config, route.name), route.entry, launch.folder, overlay
         )
-        config = session.mounts[cell.name].added_to(config)
+        config = mount.added_to(config)
         config = mined_tasks.with_relay(config, run, cell.address.relay)
         files.write_text(path, json.dumps(ec2.tagged(config, session.approval.plan, run.id), indent=2))
         args = ["run", "--config", str(path), "--yes"]  # the plan has named the variables that --yes admits
@@ -259,7 +268,7 @@ def _harbor(
         env |= launcher.environment(terms.harbor) | agents.variables(
             cell.agent, url, token, os.environ.get("NO_PROXY", "")
         )
-        env |= session.mounts[cell.name].variables
+        env |= mount.variables
         env |= ec2.environment(session.approval.plan) | ec2.deadline(run) if cell.environment == "ec2" else {}
         if cell.environment == "local":  # so that a killed Harbor's sandboxes go with this folder
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")

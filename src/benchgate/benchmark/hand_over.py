@@ -58,7 +58,10 @@ def withdraw(run: Run) -> None:
 def _write(run: Run, name: str, usd_a_night: float) -> None:
     plan = approval.latest_plan(run)
     routers, notes = HarborTerms.of(plan).routers, HarborNotes.of(plan)
-    baseline, route = routers.routes[0], routers.route(name)
+    route = routers.route(name)
+    if not route.routing:
+        raise BadInput("it needs no router")
+    baseline = routers.routed[0]
     old, new = routers.routing_of(baseline), routers.routing_of(route)
     assert old.config and new.config
     if not (program := routers.binary or binary.find(release=routers.version)):

@@ -41,7 +41,9 @@ class InputGuard:
         if stamps != self._stamps:
             self._stamps = stamps
             self._tasks = sorted({*self._tasks, *changed_tasks(self._cell)})
-            self._others = sorted({*self._others, *changed_inputs(self._cell)})
+            self._others = sorted(
+                {*self._others, *(path for own in self._cell.variants for path in changed_inputs(own))}
+            )
             if self._tasks or self._others:
                 self._session.stop_signal.request("policy", self._text)
         if not self._tasks and not self._others:
@@ -95,7 +97,7 @@ def _stamps(cell: Cell) -> Iterator[tuple[Path, int, int]]:
     """Yield what shows, without reading a file, whether any may have changed."""
     local = datasets.local_part(cell.config)
     roots = [Path(task["path"]) for task in local["tasks"]]
-    roots += [path for _, path in inputs.paths(cell.config)]
+    roots += [path for own in cell.variants for _, path in inputs.paths(own.config)]
     for dataset in local["datasets"]:
         roots += sorted(path.parent for path in Path(dataset["path"]).glob("*/task.toml"))
     for root in roots:

@@ -11,7 +11,7 @@ from benchgate.benchmark.terms import HarborTerms
 from benchgate.meter.stops import OUTAGE_SECONDS
 from benchgate.results import faults
 from benchgate.results.outcomes import Outcome
-from benchgate.router import probe
+from benchgate.router.upstream import Connection
 from benchgate.session.live import Session
 from benchgate.util.markup import some
 
@@ -32,12 +32,13 @@ def blip_seconds(terms: HarborTerms) -> float:
 
 
 @contextmanager
-def watching_routers(session: Session, urls: set[str], seconds: float) -> Iterator[None]:
+def watching_routers(session: Session, connections: list[Connection], seconds: float) -> Iterator[None]:
     """Stop the run if a router answers neither a call nor a health check for this long.
 
     A silent call alone proves nothing, since a model may think for a quarter of an hour.
     """
     done = threading.Event()
+    by_url = {connection.url: connection for connection in connections}
 
     def answered() -> int:
         return session.ledger.totals.cash + session.ledger.totals.notional
@@ -45,14 +46,14 @@ def watching_routers(session: Session, urls: set[str], seconds: float) -> Iterat
     def watch(url: str) -> None:
         alive_at, before = time.monotonic(), answered()
         while not done.wait(min(HEALTH_CHECK_SECONDS, seconds)):
-            if probe.is_up(url) or (len(urls) == 1 and answered() != before):
+            if by_url[url].is_up() or (len(by_url) == 1 and answered() != before):
                 alive_at, before = time.monotonic(), answered()
             elif (silence := time.monotonic() - alive_at) >= seconds and not done.is_set():
-                text = f"The router at {url} has not answered for {silence:.0f} s."
+                text = f"The {by_url[url].peer.label} at {url} has not answered for {silence:.0f} s."
                 session.stop_signal.request("router", text, outage=True)
                 return
 
-    for url in urls:
+    for url in by_url:
         threading.Thread(target=watch, args=(url,), name="health", daemon=True).start()
     try:
         yield

@@ -7,42 +7,44 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from benchgate.benchmark import candidates, describe, reuse, rounds, stored_trials
+from benchgate import upstreams
+from benchgate.benchmark import candidates, describe, reuse, rounds, routes, setups, stored_trials
 from benchgate.benchmark.jobs import Job, bare_name
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
-from benchgate.harbor import agents, compatibility, fitting, inputs, jobconfig, launcher, remedies
+from benchgate.harbor import agents, inputs, jobconfig, launcher
 from benchgate.harbor import cells as harbor_cells
+from benchgate.harbor.spec import Agent
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
 from benchgate.router import choices
 from benchgate.router import inspect as routers
-from benchgate.router.terms import Routers
+from benchgate.router.terms import Route
 from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Plan
+from benchgate.upstreams import inspect as apis
 from benchgate.util import money, trees
 
 
 def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
     """Inspect the spec, and plan it. Harbor's dry run adds nothing to the terms, so it can be skipped."""
-    harbor, inspections, router = _inspect(spec)
+    spec = candidates.with_routed_baseline(spec)
+    harbor, pairings, router = _inspect(spec)
+    written = candidates.add(spec, router, pairings)
+    router.warnings += apis.one_price_for_each_model(router)
+    inspections = [pairing.cell(router.terms) for pairing in pairings]
     cells = [inspection.cell for inspection in inspections]
-    written = candidates.add(spec, router, cells)
-    problems, routes = Problems(), router.terms.routes
-    for inspection, name in zip(inspections, _distinct([cell.name for cell in cells], " "), strict=True):
-        cell = inspection.cell
+    for cell, name in zip(cells, _distinct([cell.name for cell in cells], " "), strict=True):
         cell.name = name
         cell.rounds = rounds.deal(cell, spec.rounds) if spec.rounds else None
-        cell.route_settings = fitting.settings(cell, routes, lenient=router.terms.is_lenient)
-        inspection.warnings += compatibility.warnings(cell, routes, lenient=router.terms.is_lenient)
-        problems += compatibility.unequal_names(cell, routes, spec.deviations)
-    problems += _refusals(spec, cells, router.terms)
+    problems = Problems(routes.mixed_money(router.terms))
+    problems += setups.router_problems(spec, pairings, cells, router.terms)
     terms = HarborTerms(
         harbor=harbor,
         routers=router.terms,
         cells=cells,
-        jobs=_jobs(cells, [route.name for route in routes]),
+        jobs=_jobs(cells, [route.name for route in router.terms.routes]),
         publish=spec.publish,
         recover=spec.recover,
         until=_until(spec),
@@ -86,7 +88,10 @@ def _portable(spec: HarborSpec, terms: HarborTerms) -> dict[str, str]:
         if trees.dotted(place) in (cell.inputs or {})
     ]
     return portable.stand_ins(
-        terms, spec, covered=covered, detected=[] if spec.meter else ["cells.*.address"]
+        terms,
+        spec,
+        covered=covered,
+        detected=[] if spec.meter else ["cells.*.address", "cells.*.setups.*.address"],
     )
 
 
@@ -98,52 +103,27 @@ def _until(spec: HarborSpec) -> Settle | None:
     return Settle(reuse_days=0 if has_locks else spec.until.reuse_days, race=bool(spec.candidates))
 
 
-def _inspect(
-    spec: HarborSpec,
-) -> tuple[Launcher, list[harbor_cells.CellInspection], routers.RouterInspection]:
-    """Inspect Harbor, each cell and the router, and raise all their problems together."""
-    problems, inspections = Problems(), []
-    running = {name: route for name, route in spec.routes.items() if route.model}
+def _inspect(spec: HarborSpec) -> tuple[Launcher, list[setups.Pairing], routers.RouterInspection]:
+    """Inspect Harbor, each dataset with its agents, and the upstreams. Raise all their problems together."""
+    problems = Problems()
+    uses_own_agents = all(side.agent for side in spec.routes.values() if side.model) and spec.routes
+    shared: list[Agent | None] = [None] if uses_own_agents else [*spec.agent]
     with ThreadPoolExecutor() as pool:
-        inspecting = pool.submit(routers.inspect, spec.model_copy(update={"routes": running}))
+        inspecting = pool.submit(routes.inspect, spec)
         with problems.collecting():
             harbor = launcher.find(spec.harbor.command)
             flags = pool.submit(launcher.check_flags, harbor)
-            for dataset, agent in product(spec.dataset, spec.agent):
+            pairings = [
+                setups.Pairing(spec, dataset, agent, harbor) for dataset in spec.dataset for agent in shared
+            ]
+            for pairing in pairings:
                 with problems.collecting():
-                    inspections.append(harbor_cells.inspect(spec, dataset, agent, harbor))
+                    pairing.check_early()
             flags.result()
         with problems.collecting():
             router = inspecting.result()
     problems.check()
-
-    targets = [target for route in router.terms.routes for target in route.reach.serving]
-    for n, (dataset, agent) in enumerate(product(spec.dataset, spec.agent)):
-        cell = inspections[n].cell
-        client = compatibility.client_of(cell, targets, is_protocol_fixed=bool(agent.protocol))
-        working = compatibility.working_protocol(client, targets, lenient=router.terms.is_lenient)
-        protocol = working or client.protocols[0]
-        if protocol != cell.agent.protocol:
-            agent = agent.model_copy(update={"name": cell.agent.name, "protocol": protocol})
-            inspections[n] = harbor_cells.inspect(spec, dataset, agent, harbor)
-    return harbor, inspections, router
-
-
-def _refusals(spec: HarborSpec, cells: list[Cell], terms: Routers) -> list[str]:
-    """Make one problem of all the requests that would be refused, with the one remedy for them all."""
-    targets = [target for route in terms.routes for target in route.reach.serving]
-    clients, reasons = [], []
-    for cell, (_, agent) in zip(cells, product(spec.dataset, spec.agent), strict=True):
-        client = compatibility.client_of(cell, targets, is_protocol_fixed=bool(agent.protocol))
-        clients.append(client)
-        reasons += compatibility.refusals(client, cell.agent.protocol, terms.routes, lenient=terms.is_lenient)
-    if not reasons:
-        return []
-    files = {
-        str(source.config) for source in (spec.routing, *(r.routing for r in spec.routes.values())) if source
-    }
-    editable = {key for key, routing in terms.routings.items() if routing.origin in files}
-    return ["\n".join([*dict.fromkeys(reasons), remedies.remedy(clients, terms, spec.endpoint, editable)])]
+    return harbor, pairings, router
 
 
 def _jobs(cells: list[Cell], routes: list[str]) -> list[Job]:
@@ -163,9 +143,6 @@ def _jobs(cells: list[Cell], routes: list[str]) -> list[Job]:
 
 def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
     problems = Problems()
-    for cell, route in product(terms.cells, terms.routers.routes):
-        with problems.collecting():
-            agents.check_entry(cell.agent, route.entry)
     reserved = describe.headroom(terms) if terms.metering == "meter" else (0, 0)
     problems += admission.problems((route.reach for route in terms.routers.routes), budget, reserved)
     return problems + admission.direct_problems(terms.metering, terms.routers.has_records, terms.deviations)
@@ -197,7 +174,7 @@ def _distinct(names: list[str], separator: str) -> list[str]:
 
 def _leaked_keys(terms: HarborTerms, inspections: list[harbor_cells.CellInspection]) -> list[str]:
     sources = [
-        terms.routers.key or "",
+        *(upstream.key or "" for upstream in upstreams.every(terms.routers)),
         *(t.credential or "" for route in terms.routers.routes for t in route.reach.targets),
     ]
     sources += [
@@ -205,16 +182,16 @@ def _leaked_keys(terms: HarborTerms, inspections: list[harbor_cells.CellInspecti
     ]
     keys = {source.partition(":")[2] for source in sources if source.startswith(("env:", "ambient:"))}
     problems = [
-        f"The task {task.name} would put {name}, a key of the router, "
-        "into the agent's sandbox. Give the router its key under another name."
+        f"The task {task.name} would put {name}, a key of a route, "
+        "into the agent's sandbox. Give the route its key under another name."
         for inspection in inspections
         for task in inspection.tasks
         for name in task.sandbox_variables
         if name in keys and name in os.environ
     ]
     problems += [
-        f"Harbor's settings would put {name}, a key of the router, into the agent's sandbox. Remove it."
-        for cell in terms.cells
+        f"Harbor's settings would put {name}, a key of a route, into the agent's sandbox. Remove it."
+        for cell in terms.variants
         for name in keys
         if f"${{{name}" in str([cell.config["agents"][0]["env"], cell.config["environment"].get("env")])
     ]
@@ -227,7 +204,7 @@ def _unreachable_router(terms: HarborTerms) -> list[str]:
     if (
         terms.metering == "direct"
         and loopback
-        and any(c.agent.in_sandbox and c.environment != "local" for c in terms.cells)
+        and any(c.agent.in_sandbox and c.environment != "local" for c in terms.variants)
     ):
         problems.append(
             f"With `metering: direct` the sandbox itself calls {terms.routers.url}, "
@@ -236,7 +213,7 @@ def _unreachable_router(terms: HarborTerms) -> list[str]:
     if (
         terms.metering == "direct"
         and not terms.routers.url
-        and len({cell.address for cell in terms.cells}) > 1
+        and len({cell.address for cell in terms.variants}) > 1
     ):
         problems.append(
             "With `metering: direct`, a launched router has one address, "
@@ -251,10 +228,9 @@ def _check_with_harbor(terms: HarborTerms) -> None:
     Harbor must accept each job config, and count the trials that we counted.
     """
 
-    def check(cell: Cell) -> None:
+    def check(cell: Cell, route: Route) -> None:
         env = agents.variables(cell.agent, "http://127.0.0.1:9", "placeholder")
         env |= {name: os.environ[name] for name in cell.host_variables}
-        route = terms.baseline
         config = jobconfig.for_job(cell.for_route(cell.config, route.name), route.entry, Path("dry-run"))
         counted, expected = (
             launcher.dry_run(terms.harbor, config, env),
@@ -269,4 +245,17 @@ def _check_with_harbor(terms: HarborTerms) -> None:
             )
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(check, terms.cells))
+        checks = [
+            pool.submit(check, cell.as_run_by(route.name), route)
+            for cell in terms.cells
+            for route in _one_for_each_setup(cell, terms.routers.routes)
+        ]
+        for done in checks:
+            done.result()
+
+
+def _one_for_each_setup(cell: Cell, routes: list[Route]) -> list[Route]:
+    by_entry: dict[str, Route] = {}
+    for route in routes:
+        by_entry.setdefault(str(cell.as_run_by(route.name).config["agents"]), route)
+    return list(by_entry.values())

@@ -14,7 +14,6 @@ from benchgate.halt import Halt
 from benchgate.harbor.terms import Cell
 from benchgate.meter import stops, wire
 from benchgate.meter.account import AccountSettings
-from benchgate.router import probe
 from benchgate.runs.events import RouterNotice
 from benchgate.session.live import Session
 from benchgate.util import secrets
@@ -100,19 +99,20 @@ def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | 
 
     Raises what waiting cannot cure.
     """
-    if not probe.is_up(url := session.upstreams[job.route].url):
-        return f"nothing answers at {url}"
+    connection = session.upstreams[job.route]
+    if not connection.is_up():
+        return f"nothing answers at {connection.url}"
     if terms.metering == "direct":  # the router's record of a metered call would be booked a second time
         return None
     settings = AccountSettings(session="probe", hold_on_stop=False, client_retries=True)
-    account = session.account(job.name, "smoke", cell.agent.protocol, settings)
+    account = session.account(job.name, "smoke", cell.as_run_by(job.route).agent.protocol, settings)
     seconds = min(max(outages.blip_seconds(terms), PROBE_SECONDS[0]), PROBE_SECONDS[1])
     with ThreadPoolExecutor(1) as pool, session.serving(account, "127.0.0.1") as port:
         sent = pool.submit(
             httpx.post,
             f"http://127.0.0.1:{port}{wire.PATHS[account.protocol]}",
             json=_probe_body(account.protocol, account.entry),
-            headers={"x-api-key": account.token},
+            headers={"x-api-key": account.token, "anthropic-version": "2023-06-01"},
             timeout=seconds,
             trust_env=False,
             verify=False,
@@ -140,4 +140,5 @@ def _probe_body(protocol: str, entry: str) -> Json:
     if protocol == "responses":
         return {"model": entry, "input": PROBE_PROMPT, "max_output_tokens": PROBE_TOKENS}
     messages = [{"role": "user", "content": PROBE_PROMPT}]
-    return {"model": entry, "messages": messages, "max_tokens": PROBE_TOKENS}
+    cap = "max_completion_tokens" if protocol == "chat" and entry.startswith("gpt-") else "max_tokens"
+    return {"model": entry, "messages": messages, cap: PROBE_TOKENS}

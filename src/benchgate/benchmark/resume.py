@@ -109,7 +109,8 @@ def _kept_settings(terms: HarborTerms) -> tuple[str, ...]:
     return tuple(
         f"cells.{number}.{name}"
         for number, cell in enumerate(terms.cells)
-        if not cell.agent.in_sandbox and cell.environment in sandbox.ON_THIS_MACHINE
+        if not any(own.agent.in_sandbox for own in cell.variants)
+        and cell.environment in sandbox.ON_THIS_MACHINE
         for name in ("config", "route_settings", "agent.protocol")
     )
 

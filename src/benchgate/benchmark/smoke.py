@@ -39,10 +39,15 @@ def config(cell: Cell, harbor: Launcher, folder: Path) -> Json:
         )
     tasks.write(task, TASK, image=smoke.image, timeout_sec=smoke.timeout_sec, offline=bool(smoke.offline))
     kept = {key: value for key, value in cell.config.items() if key in _KEPT}
-    agent = {key: value for key, value in kept["agents"][0].items() if key != "override_timeout_sec"}
+    return with_agent(kept | {"tasks": [{"path": str(task)}]}, cell)
+
+
+def with_agent(config: Json, cell: Cell) -> Json:
+    """Put the cell's agent in a smoke's job config."""
+    agent = {key: value for key, value in cell.config["agents"][0].items() if key != "override_timeout_sec"}
     if cell.agent.name == "terminus-2":  # so that a model which never says it is done still ends
         agent = trees.merge(agent, {"kwargs": {"max_turns": 3}})
-    return kept | {"agents": [agent], "tasks": [{"path": str(task)}]}
+    return config | {"agents": [agent]}
 
 
 def failure(job: Path, calls: list[Call] | None) -> str | None:

@@ -25,6 +25,7 @@ from benchgate.spec.fields import (
     listed,
     not_bool,
 )
+from benchgate.upstreams import spec as upstream_spec
 from benchgate.util.trees import dig
 
 LAST = "last"
@@ -46,15 +47,31 @@ class Publish(Section):
 
 
 class Side(Route):
-    """A route of a comparison, which may take its results from an earlier run."""
+    """A route: an entry model, with its own upstream, agent or instructions, or its earlier results."""
 
     model: Text = ""
-    """The entry model: what the agent asks the router for."""
+    """The entry model: what the agent asks for."""
+    endpoint: upstream_spec.Endpoint | None = None
+    """A provider or a gateway, in place of the spec's `endpoint`."""
+    agent: Agent | None = None
+    """In place of the spec's `agent`."""
+    instructions: LocalPath | None = None
+    """A file such as an AGENTS.md, whose text follows each task's instruction."""
     source: Text | None = Field(default=None, alias="from")
     """RUN/ROUTE, a Harbor job's folder, or `last` for the newest equal trials in the output folder.
     With a `model`, the trials that are missing there are run."""
     max_age_days: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(not_bool)] | None = None
     """How old the reused results may be."""
+
+    @model_validator(mode="after")
+    def _own_parts(self) -> Self:
+        if self.endpoint and not upstream_spec.is_api(self.endpoint):
+            raise ValueError(
+                "a route's `endpoint` names a `provider` or a `gateway`. BitRouter is the spec's `endpoint`"
+            )
+        if not self.model and (self.endpoint or self.agent or self.instructions):
+            raise ValueError("a route with its own `endpoint`, `agent` or `instructions` needs a `model`")
+        return self
 
     @model_validator(mode="after")
     def _run_or_reused(self, info: ValidationInfo) -> Self:
@@ -168,8 +185,8 @@ class HarborSpec(JobSpec):
     CHOICES: ClassVar[dict[str, str]] = {
         "dataset": "{name: org/name@version}, {path: DIR}, {repo: URL} or {job_config: FILE}",
         "agent": "terminus-2, codex, claude-code, or another that Harbor lists",
-        "endpoint": "{url: URL, key: env:NAME}, {launch: local}, {block: NAME} "
-        "or {aws: {account, region, profile, subnet}}",
+        "endpoint": "{provider: NAME}, {gateway: NAME}, or a BitRouter as {url: URL, key: env:NAME}, "
+        "{launch: local}, {block: NAME} or {aws: {account, region, profile, subnet}}",
         "intent": "private, comparison or official",
         "ceiling_usd": "the most that the run may spend, in dollars",
     }
@@ -177,8 +194,10 @@ class HarborSpec(JobSpec):
     workload: Annotated[Literal["harbor"], Word] = "harbor"
     dataset: Annotated[list[Dataset], Field(min_length=1), BeforeValidator(listed)]
     """One dataset, or a list of them."""
-    agent: Annotated[list[Agent], Field(min_length=1), BeforeValidator(listed)]
-    """One agent, or a list of them."""
+    agent: Annotated[list[Agent], BeforeValidator(listed)] = []
+    """One agent, or a list of them, for the routes that have none of their own."""
+    endpoint: upstream_spec.Endpoint | None = None  # type: ignore[assignment]
+    """For the routes that have none of their own."""
     routes: dict[str, Side] = {}  # type: ignore[assignment]
     baseline: Text | None = None
     """The route that the others are held against. By default, the first."""
@@ -206,10 +225,37 @@ class HarborSpec(JobSpec):
 
     @classmethod
     def missing(cls, data: dict[str, Any]) -> dict[str, str]:
-        unnamed = dig(data, "routing", "declared") and not data.get("routes")
-        return super().missing(data) | (
-            {"routes": 'the entry model to ask for, as {name: "@preset"}'} if unnamed else {}
-        )
+        missing = super().missing(data)
+        routes = data["routes"].values() if isinstance(data.get("routes"), dict) else []
+        running = [route for route in routes if dig(route, "model") or not dig(route, "from")]
+        for key in ("agent", "endpoint"):
+            if running and all(dig(route, key) for route in running):
+                missing.pop(key, None)
+        if dig(data, "routing", "declared") and not data.get("routes"):
+            missing["routes"] = 'the entry model to ask for, as {name: "@preset"}'
+        return missing
+
+    @property
+    def routed(self) -> dict[str, Side]:
+        """The routes that run through BitRouter."""
+        return {name: route for name, route in self.routes.items() if route.model and not self.api_of(route)}
+
+    def api_of(self, route: Side) -> upstream_spec.Endpoint | None:
+        """Return the provider or the gateway that a route calls, unless it goes through BitRouter."""
+        endpoint = route.endpoint or self.endpoint
+        return endpoint if upstream_spec.is_api(endpoint) else None
+
+    @model_validator(mode="after")
+    def _routes_fit_endpoints(self) -> Self:
+        if upstream_spec.is_api(self.endpoint) and not self.routes:
+            raise ValueError("`routes` is missing: the model to ask for, as {name: MODEL}")
+        direct = {name: route for name, route in self.routes.items() if route.model and self.api_of(route)}
+        for name, route in direct.items():
+            if route.routing and not route.routing.declared:
+                raise ValueError(f"{name} has no BitRouter, so its `routing` can only be `declared`")
+            if self.metering == "direct":
+                raise ValueError(f"`metering: direct` would put the key of {name} in the sandbox. Remove it")
+        return self
 
     @model_validator(mode="after")
     def _baseline_comes_first(self) -> Self:
@@ -246,7 +292,7 @@ class HarborSpec(JobSpec):
             self.until = self.until or Until()
             if self.intent != "comparison":
                 raise ValueError("`candidates` are compared with a baseline, so say `intent: comparison`")
-            if self.endpoint.launch != "local":
+            if not self.endpoint or self.endpoint.launch != "local":
                 raise ValueError(
                     "`candidates` run on routers of their own, so say `endpoint: {launch: local}`"
                 )

@@ -167,7 +167,7 @@ def _usable(
     A job that was cut short lacks its slow trials, and a trial that passed in spite of a fault would have
     been dropped had it failed. Neither is taken, so that the choice favours no luck.
     """
-    arm, different = source.arm, earlier.differences(source, cell, terms, days)
+    arm, different = source.arm, earlier.differences(source, cell.as_run_by(route), terms, days)
     if source.terms:
         then, now = identity.of(source.terms.routers, arm.name), identity.of(terms.routers, route)
         different += trees.difference(then, now, most=3)

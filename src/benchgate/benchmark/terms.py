@@ -102,6 +102,11 @@ class HarborTerms(Terms):
         """The route that the others are held against. If that only reuses results, the first to run."""
         return self.routers.routes[0]
 
+    @property
+    def variants(self) -> list[Cell]:
+        """Each cell, in each way that a route may run it."""
+        return [variant for cell in self.cells for variant in cell.variants]
+
     def upstream(self, route: Route) -> Upstream:
         return upstreams.of(self.routers, route)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from benchgate.errors import BadInput, suggest
 from benchgate.harbor import launcher
@@ -36,11 +37,38 @@ _ENDPOINT_SETTING = re.compile(
 )
 
 
+_CLAUDE_HELPERS = (
+    *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("HAIKU", "SONNET", "OPUS", "FABLE")),
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
+"""Harbor sets these to the entry model, unless they are given. Empty, they leave the choice to the agent."""
+OUR_OPTIONS = (
+    "config.env.ENABLE_TOOL_SEARCH",
+    "config.env.CLAUDE_CODE_ATTRIBUTION_HEADER",
+    "config.model_provider",
+    *(f"config.model_providers.benchgate.{name}" for name in _CODEX_PROVIDER),
+    *(f"env.{name}" for name in _CLAUDE_HELPERS),
+)
+"""The options that follow from the upstream, by their dotted names."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an upstream needs of an agent. The defaults are BitRouter's."""
+
+    is_router: bool = True
+    protocols: tuple[Protocol, ...] | None = None
+    """Those that it speaks, the preferred first. BitRouter speaks them all."""
+    native_agent: str | None = None
+    """The agent that its own maker ships."""
+    upstream: str = "the router"
+
+
 def calls_from_sandbox(name: str) -> bool:
     return name not in _IN_HARBOR
 
 
-def describe(spec: harbor_spec.Agent, harbor: Launcher) -> Agent:
+def describe(spec: harbor_spec.Agent, harbor: Launcher, needs: Needs) -> Agent:
     """Check the spec's agent with Harbor, and choose its protocol."""
     name = spec.name
     if name not in (listed := launcher.ask(harbor, "agent", "list", "--json")):
@@ -50,8 +78,16 @@ def describe(spec: harbor_spec.Agent, harbor: Launcher) -> Agent:
     spoken = TESTED.get(name) or _spoken(name, harbor)
     if spec.protocol and spec.protocol not in spoken:
         raise BadInput(
-            f"{name} cannot speak {spec.protocol} through the router. It speaks {' or '.join(spoken)}."
+            f"{name} cannot speak {spec.protocol} through {needs.upstream}. It speaks {' or '.join(spoken)}."
         )
+    if needs.protocols:
+        wanted = [spec.protocol] if spec.protocol else spoken
+        spoken = [protocol for protocol in needs.protocols if protocol in wanted]
+        if not spoken:
+            raise BadInput(
+                f"{name} would speak {' or '.join(wanted)}, and {needs.upstream} speaks "
+                f"{' or '.join(needs.protocols)}. Choose another agent, or a router that translates."
+            )
     if name in _IN_HARBOR and spec.version:
         raise BadInput(f"{name} is part of Harbor, so Harbor's version pins it. Remove `agent.version`.")
     pinned = f"of Harbor {harbor.version}" if name in _IN_HARBOR else spec.version or ""
@@ -87,7 +123,7 @@ def endpoint_settings(entry: Json) -> list[trees.Place]:
     ]
 
 
-def wire_up(entry: Json, agent: Agent, task_names: Iterable[str] = ()) -> Json:
+def wire_up(entry: Json, agent: Agent, needs: Needs, task_names: Iterable[str] = ()) -> Json:
     """Return Harbor's agent config with our endpoint in place of any other. The model is set for each job."""
     replaced = endpoint_settings(entry)
     entry = {key: value for key, value in entry.items() if key != "model_name" and (key,) not in replaced}
@@ -112,14 +148,16 @@ def wire_up(entry: Json, agent: Agent, task_names: Iterable[str] = ()) -> Json:
         )
         if not all(name.isascii() for name in task_names):
             ours["name"] = _TERMINUS_FOR_ANY_NAME
-    entry["kwargs"] = trees.merge(_defaults(agent, entry["kwargs"]), entry["kwargs"])
+    entry["kwargs"] = trees.merge(_defaults(agent, needs, entry["kwargs"]), entry["kwargs"])
+    if agent.name == needs.native_agent == "claude-code":
+        entry["env"] = dict.fromkeys(_CLAUDE_HELPERS, "") | entry["env"]
     if agent.name == "claude-code":  # the provider runs this tool, at a price that the meter cannot hold
         denied = [*filter(None, (entry["kwargs"].get("disallowed_tools") or "").split(",")), "WebSearch"]
         ours["kwargs"]["disallowed_tools"] = ",".join(dict.fromkeys(denied))
     return trees.merge(entry, ours)
 
 
-def _defaults(agent: Agent, options: Json) -> Json:
+def _defaults(agent: Agent, needs: Needs, options: Json) -> Json:
     """Turn off what the router or the meter would refuse part of the way through a trial."""
     if agent.name not in ("codex", "claude-code", "mini-swe-agent"):
         return {}
@@ -130,11 +168,15 @@ def _defaults(agent: Agent, options: Json) -> Json:
         )
     if agent.name == "mini-swe-agent":
         return {}
+    is_native = agent.name == needs.native_agent
+    if agent.name == "claude-code" and not needs.is_router:
+        # It turns tool search off at any address but Anthropic's own, and the meter is such an address.
+        return {"config": {"env": {"ENABLE_TOOL_SEARCH": "true"}}} if is_native else {}
     if agent.name == "claude-code":
         # The router joins the system prompt to the attribution block, which Anthropic then drops whole.
         return {"config": {"env": {"ENABLE_TOOL_SEARCH": "false", "CLAUDE_CODE_ATTRIBUTION_HEADER": "0"}}}
     ours = {"model_provider": "benchgate", "model_providers": {"benchgate": _CODEX_PROVIDER}}
-    return {"config": {"web_search": "disabled"} | ({} if "model_provider" in config else ours)}
+    return {"config": {"web_search": "disabled"} | ({} if is_native or "model_provider" in config else ours)}
 
 
 def variables(agent: Agent, base_url: str, token: str, no_proxy: str = "") -> dict[str, str]:

@@ -45,7 +45,14 @@ class CellInspection:
     warnings: list[str]
 
 
-def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: Launcher) -> CellInspection:
+def inspect(
+    spec: JobSpec,
+    dataset: Dataset,
+    wanted: harbor_spec.Agent,
+    harbor: Launcher,
+    needs: agents.Needs | None = None,
+) -> CellInspection:
+    needs = needs or agents.Needs()
     problems, warnings = Problems(), list[str]()
     base: Json = {}
     if dataset.job_config:
@@ -60,13 +67,13 @@ def inspect(spec: JobSpec, dataset: Dataset, wanted: harbor_spec.Agent, harbor: 
         checked = _check_sandbox(environment, tasks, smoke.image, harbor)
         mined_tasks.check(environment, tasks)
     with problems.collecting():
-        agent = _pinned(agents.describe(draft.agent, harbor), environment, smoke.image)
-        agent.supply = _supply(spec, draft, agent, tasks)
+        agent = _pinned(agents.describe(draft.agent, harbor, needs), environment, smoke.image)
+        agent = agent.model_copy(update={"supply": _supply(spec, draft, agent, tasks)})
         if environment == "local":
             if agent.name == "terminus-2":  # or it would try to install asciinema
                 config["agents"][0]["kwargs"].setdefault("record_terminal_session", False)
             warnings += _check_local_network(config, agent, tasks)
-        config["agents"] = [agents.wire_up(config["agents"][0], agent, [task.name for task in tasks])]
+        config["agents"] = [agents.wire_up(config["agents"][0], agent, needs, [task.name for task in tasks])]
         address = mined_tasks.relayed(_meter_address(spec, agent, environment, config), spec, agent, tasks)
     with problems.collecting():
         paid = remote.bounded(environment, config, {task.name: task.settings for task in tasks})

@@ -106,6 +106,22 @@ def unequal_names(cell: Cell, routes: Sequence[Route], deviations: Sequence[str]
         )
 
 
+def runs_generically(cell: Cell, route: Route) -> bool:
+    """Say whether Codex has a prompt and tools of its own for the route's models, and not for its name."""
+    knows_models = any(_KNOWN_TO_CODEX.match(fitting.model_name(target)) for target in route.reach.serving)
+    return cell.agent.name == "codex" and knows_models and not _KNOWN_TO_CODEX.match(route.entry)
+
+
+def preferred(agent: str, protocols: Sequence[Protocol], targets: Sequence[Target]) -> tuple[Protocol, ...]:
+    """Order the protocols of a provider or a gateway, the best for this agent on these models first."""
+    first: Protocol = "chat"
+    if targets and all(map(fitting.is_claude, targets)):  # it is cached on no other
+        first = "messages"
+    elif Client(agent, ()).calls_tools and any(map(needs_responses_for_tools, targets)):
+        first = "responses"
+    return tuple(sorted(protocols, key=lambda protocol: protocol != first))
+
+
 def _is_recognised(cell: Cell, route: Route) -> bool:
     """Say whether the route's name changes what the agent does, in a way that no setting of ours undoes."""
     match cell.agent.name:

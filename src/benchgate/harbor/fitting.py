@@ -218,16 +218,10 @@ _PLACES = [
 
 
 def rows(cell: Cell) -> Iterator[Row]:
-    """Yield the plan's rows on what the agent may not do, and on what each route's agent is told."""
-    if lost := _abilities_lost(cell):
-        text = (
-            f"{cell.agent.name} cannot {' or '.join(lost)} on any route, since the router would refuse "
-            "or drop that."
-        )
-        yield Row("setup", "Turned off", f"{text} It can still use its shell.")
+    """Yield the plan's row on what each route's agent is told."""
     lines = []
     for route in cell.route_settings or {}:
-        options = cell.for_route(cell.config, route)["agents"][0]["kwargs"]
+        options = _options(cell, route)
         told = [
             words.format(value if place[-1] != "modelOverrides" else ", ".join(value))
             for place, words in _WORDS.items()
@@ -243,14 +237,20 @@ def rows(cell: Cell) -> Iterator[Row]:
         )
 
 
-def _abilities_lost(cell: Cell) -> list[str]:
-    route = next(iter(cell.route_settings or {}), "")
-    config = trees.dig(cell.for_route(cell.config, route), "agents", 0, "kwargs", "config")
+def _options(cell: Cell, route: str) -> Json:
+    options: Json = cell.for_route(cell.as_run_by(route).config, route)["agents"][0]["kwargs"]
+    return options
+
+
+def abilities_lost(cell: Cell, route: str) -> list[str]:
+    """List what a route's agent cannot do, since BitRouter would refuse or drop it."""
+    config = _options(cell, route).get("config")
     refused = str(trees.dig(config, "hooks", "PreToolUse", 0))
     is_lost = {
         "read a PDF": "(pdf" in refused,
         "view an image": "|png|" in refused or trees.dig(config, "features", "view_image") is False,
         "start other agents": trees.dig(config, "features", "multi_agent") is False,
+        "search for its tools": trees.dig(config, "env", "ENABLE_TOOL_SEARCH") == "false",
     }
     return [ability for ability, lost in is_lost.items() if lost]
 

@@ -31,7 +31,7 @@ class Benchmark(BaseModel):
     tasks: list[Task]
 
 
-class Agent(BaseModel):
+class Agent(BaseModel, frozen=True):
     name: str
     version: str
     protocol: Protocol
@@ -67,8 +67,26 @@ class Smoke(BaseModel):
     """Whether it has no internet, as some task has none."""
 
 
+class Instructions(BaseModel):
+    name: str
+    """Of the file."""
+    text: str
+
+
+class Setup(BaseModel):
+    """How one route runs a cell's tasks, where that is not as the cell says."""
+
+    agent: Agent
+    entry: Json
+    """The agent's entry in Harbor's job config."""
+    host_variables: list[str]
+    address: Address
+    inputs: dict[str, str] | None = when_set()
+    instructions: Instructions | None = when_set()
+
+
 class Cell(BaseModel):
-    """One dataset with one agent. Its jobs differ by route, and by what follows from the route."""
+    """One dataset, on whose tasks the routes are paired. `as_run_by` gives each route's agent."""
 
     name: str
     benchmark: Benchmark
@@ -90,6 +108,25 @@ class Cell(BaseModel):
     """The tasks of each round."""
     route_settings: dict[str, Json] | None = when_set()
     """For each route, the agent's options that follow from the route's models."""
+
+    setups: dict[str, Setup] | None = when_set()
+    """For each route whose agent, its settings or its instructions are not the cell's."""
+
+    def as_run_by(self, route: str) -> "Cell":
+        """Return the cell with that route's agent and instructions."""
+        setup = (self.setups or {}).get(route)
+        if not setup:
+            return self
+        config = self.config | {"agents": [setup.entry]}
+        if setup.instructions:
+            config["extra_instructions"] = [*config.get("extra_instructions", []), setup.instructions.text]
+        own = {name: getattr(setup, name) for name in ("agent", "host_variables", "address", "inputs")}
+        return self.model_copy(update=own | {"config": config})
+
+    @property
+    def variants(self) -> list["Cell"]:
+        """The cell in each way that a route may run it."""
+        return [self, *map(self.as_run_by, self.setups or {})]
 
     def for_route(self, config: Json, route: str) -> Json:
         """Return a job config of this cell, with the route's settings wherever it has none of its own."""

@@ -9,10 +9,10 @@ from secrets import token_urlsafe
 from typing import Unpack
 
 from benchgate.halt import StopSignal
-from benchgate.meter import booking, refusals, wire
+from benchgate.meter import booking, pricing, refusals, wire
 from benchgate.meter.ledger import Call, Fault, Ledger, OverBudget, Settlement
 from benchgate.meter.peers import ROUTER, Peer
-from benchgate.meter.pricing import Bounds, Reach, Usage
+from benchgate.meter.pricing import Bounds, Pass, Reach, Usage
 from benchgate.meter.stops import Stops, is_billing, is_fault, is_routers_own, is_transient
 from benchgate.meter.trial_keys import TrialKeys
 from benchgate.util import money, secrets
@@ -109,8 +109,14 @@ class JobAccount:
             text = f"The smoke of {self.job} failed: {reason}."
             self.stop_signal.request("smoke", text, detail=reason, outage=outage)
 
-    def new_call(self, tokens: int, cost: int, session: str | None, *, offered_tools: bool) -> Call:
-        """Make a call at its worst case, not yet reserved."""
+    def reach_of(self, model: str) -> Reach:
+        """Return what a request for this model can lead to. It is the entry model or a helper."""
+        return self.reach if model == self.entry else self.reach.helper(model) or self.reach
+
+    def new_call(
+        self, tokens: int, cost: int, session: str | None, *, offered_tools: bool, model: str | None = None
+    ) -> Call:
+        """Make a call at its worst case, not yet reserved. `model` is by default the entry model."""
         limit = self.settings.request_limit
         self._made["calls"] += 1
         if limit is not None and self.calls_made - min(self.stops.forgiven, SMOKE_RETRIES) > limit:
@@ -120,7 +126,7 @@ class JobAccount:
         if (most := self.settings.spend_limit) is not None and self._made["spend"] > most:
             self.refuse(f"it spent more than its {money.show(most)}, a share of the ceiling")
         session = self.settings.session or session
-        return Call(self.job, self.phase, self.entry, cost, tokens, session, offered_tools)
+        return Call(self.job, self.phase, model or self.entry, cost, tokens, session, offered_tools)
 
     def reserve(self, call: Call, *, wait: bool = False) -> Call | None:
         """Admit the call. None means that the run is stopping, perhaps because of this call.
@@ -197,11 +203,13 @@ class JobAccount:
         request: Request | None = None,
     ) -> Call:
         """Settle a call that left and is over. `cut` says who broke it off: the `client` or the `router`."""
-        served = None if reply.model == self.entry and not self.reach.matching(self.entry) else reply.model
+        served, provider = self._served(call, reply)
         error, failed = self._failure(call, reply, cut, request)
-        outcome = self._priced(replace(call, latency_ms=latency_ms), reply, served, request, cut)
+        timed = replace(call, latency_ms=latency_ms, served=served, provider=provider)
+        outcome = self._priced(timed, reply, request, cut)
         outcome |= {
             "served": served,
+            "provider": provider,
             "status": status,
             "latency_ms": latency_ms,
             "called_tool": reply.called_tool,
@@ -209,11 +217,10 @@ class JobAccount:
             "fault": "route" if failed else None,
         }
         call = self.settle(call, **outcome)
-        for model in (served, *(one.model for one in reply.passes)):
-            if model and not self.peer.names_models_freely and not self.reach.matching(model):
-                self.stop_signal.request(
-                    "policy", f"`{model}` served {self.job}, and is not among the approved models."
-                )
+        for model in self._unapproved(call, reply):
+            self.stop_signal.request(
+                "policy", f"`{model}` served {self.job}, and is not among the approved models."
+            )
         if failed:
             self.stops.failed(error or "", call.session)
         elif error and not cut:
@@ -221,6 +228,36 @@ class JobAccount:
         elif not cut:
             self.stops.succeeded(latency_ms / 1000)
         return call
+
+    def _served(self, call: Call, reply: wire.Reply) -> tuple[str | None, str | None]:
+        """Return the model that the reply names, and its provider where the reply is the evidence of that."""
+        if self.peer.is_router or self.peer.names_models_freely:
+            is_alias = reply.model == self.entry and not self.reach.matching(self.entry)
+            return None if is_alias else reply.model, None
+        model = reply.headers.get(self.peer.model_header) if self.peer.model_header else reply.model
+        target = model and pricing.named(model, [*self.reach_of(call.entry).targets, *self.reach.targets])
+        if target:
+            return target.model, target.provider
+        return model if model != call.entry else None, None
+
+    def _unapproved(self, call: Call, reply: wire.Reply) -> list[str]:
+        if self.peer.names_models_freely:
+            return []
+        passes = [one.model for one in self._passes(reply) if one.model]
+        unapproved = [model for model in passes if not self.reach.matching(model)]
+        if call.served and not (self.reach.matching(call.served) if self.peer.is_router else call.provider):
+            unapproved.insert(0, call.served)
+        return unapproved
+
+    def _passes(self, reply: wire.Reply) -> list[Pass]:
+        """Return the reply's passes, with the plan's name for each snapshot that a provider names."""
+        if self.peer.is_router:
+            return reply.passes
+        targets = [one.model and pricing.named(one.model, self.reach.targets) for one in reply.passes]
+        return [
+            Pass(one.usage, target.model) if target else one
+            for one, target in zip(reply.passes, targets, strict=True)
+        ]
 
     def _failure(
         self, call: Call, reply: wire.Reply, cut: str | None, request: Request | None
@@ -245,21 +282,35 @@ class JobAccount:
         context = min(filter(None, (target.context_tokens for target in self.reach.serving)), default=None)
         return refusals.hides_a_full_context(error, round(len(raw) / bytes_per_token), context)
 
-    def _priced(
-        self, call: Call, reply: wire.Reply, served: str | None, request: Request | None, cut: str | None
-    ) -> Settlement:
-        if not (usage := reply.usage):
+    def _priced(self, call: Call, reply: wire.Reply, request: Request | None, cut: str | None) -> Settlement:
+        usage = reply.usage
+        if not usage:
             is_cut = bool(cut or reply.error)
             most = self._most(call, request, reply, call.latency_ms or 0, is_cut=is_cut) if request else None
             return {"kind": "unknown", "most": most}
-        outcome = booking.of_usage(
-            call, self.reach, usage, served, billed_usd=reply.billed_usd, passes=reply.passes
-        )
         if request:
             self._remember(call.session, request.raw, usage)
-        if not self.peer.is_router:
-            return outcome
-        return booking.of_relayed_usage(outcome, self.reach, served, request.bounds if request else Bounds())
+        billed_usd = reply.billed_usd
+        own_sum = None
+        if self.peer.cost_header:
+            own_sum = booking.stated_cost(reply.headers.get(self.peer.cost_header) or billed_usd)
+            billed_usd = None
+        outcome = booking.of_usage(
+            call,
+            self.reach if call.served else self.reach_of(call.entry),
+            usage,
+            call.served,
+            call.provider,
+            billed_usd=billed_usd,
+            router_charge=own_sum,
+            passes=self._passes(reply),
+        )
+        if self.peer.is_router:
+            bounds = request.bounds if request else Bounds()
+            return booking.of_relayed_usage(outcome, self.reach, call.served, bounds)
+        if outcome["kind"] != "billed" and self._unapproved(call, reply):  # the plan has no price for it
+            return {"kind": "unknown", "usage": usage}
+        return outcome
 
     def _remember(self, session: str | None, raw: bytes, usage: Usage) -> None:
         self._last.pop(session, None)
@@ -276,7 +327,7 @@ class JobAccount:
         if request.streamed and is_cut:
             output = booking.output_of_cut_stream(reply.text_bytes, latency_ms)
             known = replace(known, output=min(known.output or output, output))
-        return min(self.reach.worst(known)[1], call.reserved)
+        return min(self.reach_of(call.entry).worst(known)[1], call.reserved)
 
     def settle(self, call: Call, **outcome: Unpack[Settlement]) -> Call:
         try:

@@ -85,6 +85,15 @@ def _best_known(
     return "computed", cost, {"prices": other - cost} if other > cost else {}
 
 
+def stated_cost(usd: str | float | None) -> int | None:
+    """Read the dollars that a gateway has worked out. It says 0 for a model that it cannot price."""
+    try:
+        amount = float(usd or 0)
+    except ValueError:
+        return None
+    return money.micro(amount) if 0 < amount < 1e9 else None
+
+
 def decision_cost(reach: Reach, decision: Usage | None) -> int | None:
     target = reach.decision_model
     return target.rates[0].cost(decision) if target and target.rates and decision else None

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
@@ -20,6 +21,7 @@ PREAMBLE_TOKENS = 1_000
 """Room for what a provider adds to a prompt, such as its instructions for tools."""
 DECISION_MODEL = "decision-model"
 """Stands as the provider of a policy's decision model."""
+_SNAPSHOT = re.compile(r"[-@](latest|20\d\d-?\d\d-?\d\d)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +207,8 @@ class Reach(BaseModel, frozen=True):
     """How often the router's own tool loop may call a model for one request."""
     silence_sec: int | None = when_set()
     """With fallbacks: how long the router waits for a silent hop before it takes the next."""
+    helpers: tuple[Target, ...] | None = when_set()
+    """Straight to a provider: the other models that the agent may ask for, as for its subagents."""
 
     @property
     def serving(self) -> list[Target]:
@@ -212,7 +216,7 @@ class Reach(BaseModel, frozen=True):
 
     @property
     def targets(self) -> list[Target]:
-        return list(dict.fromkeys([*self.serving, *self.side_calls]))
+        return list(dict.fromkeys([*self.serving, *self.side_calls, *(self.helpers or ())]))
 
     @property
     def decision_model(self) -> Target | None:
@@ -233,6 +237,18 @@ class Reach(BaseModel, frozen=True):
             ]
         return self._matches[model, provider]
 
+    def with_each(self, change: Callable[[Target], Target]) -> "Reach":
+        """Copy the reach with each of its targets changed."""
+        chains = tuple(tuple(map(change, chain)) for chain in self.chains)
+        side_calls = tuple(map(change, self.side_calls))
+        helpers = tuple(map(change, self.helpers or ())) or None
+        return self.model_copy(update={"chains": chains, "side_calls": side_calls, "helpers": helpers})
+
+    def helper(self, model: str) -> "Reach | None":
+        """Return the reach of a request that asks for a helper, if `model` is one."""
+        target = named(model, self.helpers or ())
+        return Reach(chains=((target,),)) if target else None
+
     @cached_property
     def _matches(self) -> dict[tuple[str, str | None], list[Target]]:
         return {}
@@ -250,6 +266,8 @@ class Reach(BaseModel, frozen=True):
     def is_fallback(self, model: str, provider: str | None) -> bool | None:
         if not self.ordered:
             return None
+        if self.helper(model):
+            return False
         return not any(chain[0] in self.matching(model, provider) for chain in self.chains)
 
     def may_have_dropped_a_hop(
@@ -298,3 +316,27 @@ def _stem(model: str) -> str:
     `anthropic/claude-sonnet-4.6` and `claude-sonnet-4-6` have one stem.
     """
     return re.sub(r"[._]", "-", model.rpartition("/")[2].lower())
+
+
+def family(model: str) -> tuple[str, ...]:
+    """Reduce a model's name to what all spellings of it and its dated snapshots share.
+
+    `claude-sonnet-4.5`, `claude-sonnet-4-5-latest` and `claude-4.5-sonnet-20250929` are one model.
+    """
+    words = _SNAPSHOT.sub("", _stem(model)).split("-")
+    return tuple(sorted(words, key=lambda word: "" if word.isdigit() else word))
+
+
+def named(model: str, targets: Iterable[Target]) -> Target | None:
+    """Find the target that a provider or a gateway means by a name."""
+    targets = list(targets)
+    for target in targets:
+        if target.is_called(model):
+            return target
+    maker = model.rpartition("/")[0]
+    for target in targets:
+        own = target.wire_name or target.model
+        is_another_makers = maker and own.rpartition("/")[0] not in ("", maker)
+        if family(own) == family(model) and not is_another_makers:
+            return target
+    return None

@@ -40,6 +40,7 @@ _NOT_FORWARDED = _HOP_BY_HOP | {
     "accept-encoding",
     "expect",
 }
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _SHORTEST_KEY = 16
 """A shorter one, such as a local gateway's `none`, could be a word of the model's own."""
 
@@ -119,7 +120,8 @@ class Meter:
         account = served.account
         if request.headers.get("upgrade"):
             return _error(426, "use plain HTTP")  # the one status after which Codex does not try again
-        if request.method != "POST" or request.path != wire.PATHS[account.protocol]:
+        is_free = request.path in account.peer.free_paths
+        if request.method != "POST" or not (is_free or request.path == wire.PATHS[account.protocol]):
             return _wrong_path(account, request.path)
         if (raw := await _body(request)) is None:
             return _error(413, f"the body is larger than {MAX_BODY_BYTES:,} bytes")
@@ -131,12 +133,15 @@ class Meter:
         if refusal:
             account.refuse(refusal[1])
             return _error(*refusal)
+        if is_free:
+            return await self._relay_free(account, request, raw)
         named = (request.headers[name] for name in wire.SESSION_HEADERS if name in request.headers)
         session = next((unquote(value)[:200] for value in named), None)
         trial_key = await _trial_key(account, account.settings.session or session)
         sent = Request(raw, wire.bounds(body, raw), body.get("stream") is True)
+        tokens, cost = account.reach_of(body["model"]).worst(sent.bounds)
         call = account.new_call(
-            *account.reach.worst(sent.bounds), session, offered_tools=bool(body.get("tools"))
+            tokens, cost, session, offered_tools=bool(wire.tools(body)), model=body["model"]
         )
         while account.ledger.depends_on_records(call):
             await asyncio.sleep(0.02)
@@ -151,12 +156,25 @@ class Meter:
             await served.closed.wait()
         return _error(account.settings.stop_status, f"the run has stopped. {account.stop_signal.halt}")
 
+    async def _relay_free(self, account: JobAccount, request: web.BaseRequest, raw: bytes) -> web.Response:
+        """Pass on a request that costs nothing. An agent does without it, so a failure is no fault."""
+        url = account.peer.url(account.upstream, request.rel_url.raw_path_qs)
+        headers = _upstream_headers(account, request, account.key)
+        try:
+            async with self._client.post(
+                url, data=raw, headers=headers, allow_redirects=False, proxy=account.peer.proxy
+            ) as upstream:
+                text = secrets.redact((await upstream.read()).decode(errors="replace"))
+                return web.Response(status=upstream.status, text=text, content_type="application/json")
+        except (aiohttp.ClientError, OSError):
+            return _error(502, f"the {account.peer.label} does not answer")
+
     async def _relay(
         self, account: JobAccount, call: Call, request: web.BaseRequest, sent: Request, trial_key: str | None
     ) -> web.StreamResponse | None:
         """Send the call and settle it exactly once. None means that the answer is withheld."""
         key = trial_key or account.key
-        headers = _upstream_headers(account, call, request, key)
+        headers = [*_upstream_headers(account, request, key), (REQUEST_ID, call.id)]
         started = time.monotonic()
         reply = wire.Reply(account.protocol, streamed=False)
         response: web.StreamResponse | None = None
@@ -166,9 +184,9 @@ class Meter:
             return round(1000 * (time.monotonic() - started))
 
         try:
-            url = account.upstream + request.rel_url.raw_path_qs
+            url = account.peer.url(account.upstream, request.rel_url.raw_path_qs)
             async with self._client.post(
-                url, data=sent.raw, headers=headers, allow_redirects=False
+                url, data=sent.raw, headers=headers, allow_redirects=False, proxy=account.peer.proxy
             ) as upstream:
                 status = upstream.status
                 passed = [
@@ -182,7 +200,8 @@ class Meter:
                         return None
                     passed = [(name, value) for name, value in passed if name.lower() != "content-length"]
                     return web.Response(status=status, headers=passed, body=text.encode())
-                reply = wire.Reply(account.protocol, streamed=upstream.content_type == "text/event-stream")
+                is_stream = upstream.content_type == "text/event-stream"
+                reply = wire.Reply(account.protocol, streamed=is_stream, headers=upstream.headers)
                 response = web.StreamResponse(status=status, headers=passed)
                 with suppress(aiohttp.ClientConnectionResetError):  # raised by a write to a client that left
                     await response.prepare(request)
@@ -194,7 +213,7 @@ class Meter:
                     reply.end()
                     cut = ""
                 return response
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        except _NEVER_SENT as error:
             settled = True
             account.unreachable(call, str(getattr(error, "strerror", None) or "no connection"))
             return (
@@ -219,8 +238,10 @@ def _wrong_path(account: JobAccount, path: str) -> web.Response:
 
 def _refusal(account: JobAccount, body: Json) -> tuple[int, str] | None:
     """Return the status and the reason for a body that the plan does not allow."""
-    if body["model"] != account.entry or wire.steering(body):
-        allowed = f"the plan allows only `{account.entry}`, with no other steering"
+    is_planned = body["model"] == account.entry or account.reach.helper(str(body["model"]))
+    if not is_planned or wire.steering(body):
+        helpers = " and its helpers" if account.reach.helpers else ""
+        allowed = f"the plan allows only `{account.entry}`{helpers}, with no other steering"
         return 403, f"the agent asked for `{body['model']}`, but {allowed}"
     if surcharge := wire.surcharge(body):
         return 400, f"the agent's request has {surcharge}, which changes the price. Switch it off"
@@ -250,10 +271,10 @@ async def _synced(account: JobAccount, call: Call) -> bool:
 
 
 def _upstream_headers(
-    account: JobAccount, call: Call, request: web.BaseRequest, key: str | None
+    account: JobAccount, request: web.BaseRequest, key: str | None
 ) -> list[tuple[str, str]]:
     headers = [(k, v) for k, v in _passed(request.headers, _NOT_FORWARDED) if "x-bitrouter-" not in k.lower()]
-    headers += [(REQUEST_ID, call.id), ("accept-encoding", "identity")]
+    headers.append(("accept-encoding", "identity"))
     if key and account.peer.messages_key_header and account.protocol == "messages":
         headers.append((account.peer.messages_key_header, key))
     elif key:

@@ -19,7 +19,8 @@ SILENCE_FACTOR = 3
 
 _BILLING = re.compile(
     r"insufficient.(quota|credit|balance|funds)|out of credit|credit balance|creditserror|more credits"
-    r"|usage.limit|(spend|spending|key).limit|billing.(hard.limit|not.active|error)|payment.required|PerDay",
+    r"|usage.limit|(spend|spending|key).limit|billing.(hard.limit|not.active|error)|payment.required|PerDay"
+    r"|budget.(has.been.)?exceeded|exceeded.?budget",
     re.IGNORECASE,
 )
 """The bare word "quota" is missing on purpose: Gemini uses it for a limit that ends within the minute."""

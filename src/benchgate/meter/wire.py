@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+COUNT_TOKENS = "/v1/messages/count_tokens"
 SESSION_HEADERS = ("x-session-id", "session-id", "x-claude-code-session-id")
 
 _STORED_INPUT = (
@@ -57,8 +59,7 @@ def bounds(body: Json, raw: bytes) -> Bounds:
 
     A token is at least one byte, so the body bounds the prompt, unless it points at more.
     """
-    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
-    hosted = any(not _CLIENT_TOOLS.fullmatch(str(dig(tool, "type") or "custom")) for tool in tools or [])
+    hosted = any(not _CLIENT_TOOLS.fullmatch(str(dig(tool, "type") or "custom")) for tool in tools(body))
     open_ended = hosted or any(body.get(name) for name in _STORED_INPUT) or _LINKED_INPUT.search(raw)
     caps = [_count(body.get(name)) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
     cache: Literal["5m", "1h"] | None = None
@@ -74,6 +75,13 @@ def bounds(body: Json, raw: bytes) -> Bounds:
     )
 
 
+def tools(body: Json) -> list[object]:
+    """List the tools that a request offers. For the models that it knows, Codex puts them in its input."""
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    holders = [body, *(item for item in items if dig(item, "type") == "additional_tools")]
+    return [tool for holder in holders if isinstance(holder.get("tools"), list) for tool in holder["tools"]]
+
+
 def steering(body: Json) -> str | None:
     """Name a field that could send the request to another model."""
     return next((name for name in _STEERING if body.get(name)), None)
@@ -84,8 +92,7 @@ def surcharge(body: Json) -> str | None:
     for name, standard in _STANDARD_PRICE.items():
         if body.get(name) not in (None, [], *standard):
             return f"`{name}`"
-    tools = body.get("tools") if isinstance(body.get("tools"), list) else []
-    kinds = (str(dig(tool, "type")) for tool in tools or [])
+    kinds = (str(dig(tool, "type")) for tool in tools(body))
     return next((f"the hosted tool `{kind}`" for kind in kinds if _PAID_TOOLS.fullmatch(kind)), None)
 
 
@@ -156,8 +163,10 @@ def billed_usd(raw: Json) -> float | None:
 class Reply:
     """Learns the served model and the usage from a reply's bytes as they pass."""
 
-    def __init__(self, protocol: str, *, streamed: bool) -> None:
-        self._protocol, self._streamed = protocol, streamed
+    def __init__(self, protocol: str, *, streamed: bool, headers: Mapping[str, str] | None = None) -> None:
+        self._protocol = protocol
+        self._streamed = streamed
+        self.headers = headers or {}
         self._rest = bytearray()
         self._events: list[bytes] = []
         self._usage: Json = {}

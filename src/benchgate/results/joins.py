@@ -45,37 +45,70 @@ def attach(
 
     Without `records`, route and savings claims are withheld.
     """
-    join = _Join(reach, records, decisions)
+    sent, loose = _attach(arm, by_trial, strays, _Join(reach, records, decisions))
+    calls = [request.call for request in sent]
+    if records is None:
+        arm.cost_by_task = False
+        arm.notes.append(
+            "The requests are not matched to the router's records, so route and savings claims are withheld."
+        )
+    else:
+        arm.traffic |= _recorded_traffic(sent, loose, reach, records)
+        classifiers = Counter(records[call.id].classifier for call in calls if call.id in records)
+        arm.classifier = next((name for name, _ in classifiers.most_common() if name), None)
+        arm.notes += _gaps(calls, loose, reach, records)
+
+
+def attach_replies(
+    arm: RouteResults, by_trial: Mapping[str | None, list[Call]], strays: list[Call], reach: Reach
+) -> None:
+    """Do as `attach` does for a route with no BitRouter, whose replies are the evidence."""
+    sent, loose = _attach(arm, by_trial, strays, _Join(reach, None, {}, by_reply=True))
+    calls = [request.call for request in sent]
+    arm.traffic |= _served(calls, reach)
+    if doubtful := sum(call.open for call in calls):
+        arm.notes.append(
+            f"{count(doubtful, 'request')} ended with no usage to price, so the cost is a range."
+        )
+    if unnamed := sum(not call.open and not call.served for call in calls):
+        arm.notes.append(f"For {count(unnamed, 'request')} the reply did not name the model that served it.")
+    if dearer := sum(call.doubt == "prices" for call in calls):
+        arm.notes.append(f"For {count(dearer, 'request')} the gateway's own sum is above the plan's prices.")
+    arm.notes += _gaps([], loose, reach, {})
+
+
+def _attach(
+    arm: RouteResults, by_trial: Mapping[str | None, list[Call]], strays: list[Call], join: "_Join"
+) -> tuple[list[Request], int]:
+    """Return the requests that left, and how many of them belong to no trial."""
     loose = [join.request(call) for call in strays if call.kind != "released"]
     sent = list(loose)
     for outcome in arm.outcomes:
         requests = [join.request(call) for call in by_trial[outcome.trial]]
         sent += _attach_to_trial(outcome, requests, has_strays=bool(loose))
     arm.cost = _total(sent) if arm.outcomes else Cost()
-    arm.cost_by_task = records is not None and not loose and arm.cost.high is not None
+    arm.cost_by_task = not loose and arm.cost.high is not None
 
     calls = [request.call for request in sent]
     failed = sum(call.kind == "released" for outcome in arm.outcomes for call in by_trial[outcome.trial])
     arm.traffic = _traffic(calls) | {"failed_requests": failed}
     doubts = Counter(call.doubt for call in calls if call.doubt in _DOUBTS)
     arm.notes += [_DOUBTS[doubt].format(count(n, "request")) for doubt, n in doubts.items()]
-    if records is None:
-        arm.notes.append(
-            "The requests are not matched to the router's records, so route and savings claims are withheld."
-        )
-    else:
-        arm.traffic |= _recorded_traffic(sent, len(loose), reach, records)
-        classifiers = Counter(records[call.id].classifier for call in calls if call.id in records)
-        arm.classifier = next((name for name, _ in classifiers.most_common() if name), None)
-        arm.notes += _gaps(calls, len(loose), reach, records)
+    return sent, len(loose)
 
 
 class _Join:
     """Makes each call a `Request`, by the router's record and decision."""
 
     def __init__(
-        self, reach: Reach, records: Mapping[str, Reading] | None, decisions: Mapping[str, Json]
+        self,
+        reach: Reach,
+        records: Mapping[str, Reading] | None,
+        decisions: Mapping[str, Json],
+        *,
+        by_reply: bool = False,
     ) -> None:
+        self._has_evidence = by_reply or records is not None
         self._reach, self._records, self._decisions = reach, records, decisions
         self._passed_over, self._candidates = cache(partial(_passed_over, reach)), cache(self._priced)
 
@@ -87,7 +120,8 @@ class _Join:
                 call = _unproven(call)
             elif attrgetter(*proven)(call) != tuple(proven.values()):
                 call = replace(call, **proven)
-        recorded, decision = self._records is not None and bool(call.served), self._decisions.get(call.id)
+        recorded = self._has_evidence and bool(call.served)
+        decision = self._decisions.get(call.id)
         selected = str(decision["selected_model"]) if decision else None
         passed_over = self._passed_over(call.served, call.provider, selected) if recorded else None
         decided = booking.decision_cost(self._reach, record.decision) if record and record.decision else None
@@ -139,15 +173,20 @@ def _traffic(calls: list[Call]) -> Traffic:
     }
 
 
-def _recorded_traffic(
-    sent: list[Request], strays: int, reach: Reach, records: Mapping[str, Reading]
-) -> Traffic:
-    calls = [request.call for request in sent]
+def _served(calls: list[Call], reach: Reach) -> Traffic:
     served = Counter((call.provider, call.served) for call in calls if call.served)
     fallbacks = sum(n for (provider, model), n in served.items() if reach.is_fallback(model, provider))
     return {
         "model_mix": {f"{provider}:{model}": n for (provider, model), n in served.most_common()},
         "fallbacks": fallbacks if reach.ordered else None,
+    }
+
+
+def _recorded_traffic(
+    sent: list[Request], strays: int, reach: Reach, records: Mapping[str, Reading]
+) -> Traffic:
+    calls = [request.call for request in sent]
+    return _served(calls, reach) | {
         "tiers": dict(Counter(str(item.decision["selected_tier"]) for item in sent if item.decision)),
         "join": {
             "requests": len(calls),

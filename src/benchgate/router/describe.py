@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
+from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Reach, Target
 from benchgate.router import choices, hosts, inspect, lenient, probe, providers, reach, records
 from benchgate.router.terms import Routers
 from benchgate.runs.plan import Row
@@ -15,6 +15,8 @@ def rows(
     terms: Routers, inspection: inspect.RouterInspection, described: Container[str] = ()
 ) -> Iterator[Row]:
     """Describe the router. The routes that are `described` elsewhere are only details here."""
+    if not terms.routings:
+        return
     yield Row("endpoint", "Endpoint", hosts.of(terms).describe(inspection.health))
     for key, routing in terms.routings.items():
         diff = inspection.classes[key]["diff"]
@@ -30,8 +32,6 @@ def rows(
             + (f"; {count(len(diff), 'change')} from the template" if diff else ""),
         )
     for route in terms.routed:
-        joiner = " -> " if route.reach.ordered else ", "
-        chains = " | ".join(joiner.join(_name(target) for target in chain) for chain in route.reach.chains)
         side = (
             f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}"
             if route.reach.side_calls
@@ -40,7 +40,7 @@ def rows(
         yield Row(
             "routing" if route.name in described else "route",
             "Route",
-            f"{route.name}: {route.entry} -> {chains}{side}",
+            f"{route.name}: {route.entry} -> {chains(route.reach)}{side}",
         )
     targets = list(dict.fromkeys(target for route in terms.routed for target in route.reach.targets))
     yield Row(
@@ -65,6 +65,11 @@ def rows(
             "No savings claim is possible: this run gives scores only. "
             "Name the router's database as `endpoint.records`.",
         )
+
+
+def chains(reachable: Reach) -> str:
+    joiner = " -> " if reachable.ordered else ", "
+    return " | ".join(joiner.join(map(_name, chain)) for chain in reachable.chains)
 
 
 def _name(target: Target) -> str:
@@ -93,7 +98,7 @@ def _sent_after_approval(terms: Routers) -> str | None:
     return f"After approval, and not before: {'; '.join(dict.fromkeys(lines))}." if lines else None
 
 
-def _price(rates: Rates) -> str:
+def price(rates: Rates) -> str:
     cache = (("read", rates.cache_read), ("write", rates.cache_write))
     cached = "".join(f", ${rate:g} cache {verb}" for verb, rate in cache if rate is not None)
     return f"${rates.input:g} in, ${rates.output:g} out{cached}"
@@ -102,11 +107,11 @@ def _price(rates: Rates) -> str:
 def model(target: Target, price_source: str | None = None) -> str:
     parts = ["no price"]
     if target.rates:
-        price = f"{_price(target.rates[0])} per million tokens"
+        text = f"{price(target.rates[0])} per million tokens"
         if target.subscription:
-            price += " (notional: subscription)"
-        parts = [f"{price}, from {price_source}" if price_source else price]
-        parts += [f"past {rates.above_tokens:,} tokens, {_price(rates)}" for rates in target.rates[1:]]
+            text += " (notional: subscription)"
+        parts = [f"{text}, from {price_source}" if price_source else text]
+        parts += [f"past {rates.above_tokens:,} tokens, {price(rates)}" for rates in target.rates[1:]]
     if target.context_tokens and target.max_output_tokens:
         parts.append(
             f"limits of {target.context_tokens:,} context and {target.max_output_tokens:,} output tokens"
@@ -172,10 +177,11 @@ def unrecorded(terms: Routers) -> list[str]:
 
 
 def warnings(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[str]:
+    yield from inspection.warnings
     if terms.is_lenient:
         yield lenient.DROPS
     host = hosts.of(terms)
-    if host.is_shared and not inspection.health.startswith("healthy"):
+    if terms.url and not inspection.health.startswith("healthy"):
         yield (
             f"The endpoint is {inspection.health}."
             if inspection.health == "not answering"

@@ -56,9 +56,18 @@ class Reconciler:
         self._by_id, self._by_time = cache(records.Follower), cache(records.Follower)
         self._polls: dict[str, int] = {}
         self._known = {call.id for call in earlier}
-        self._waiting = {call.id: call for call in earlier if call.kind != "released" and not call.provider}
+        self._waiting = {
+            call.id: call
+            for call in earlier
+            if call.kind != "released" and not call.provider and not self._has_no_router(call.job)
+        }
+
+    def _has_no_router(self, job: str) -> bool:
+        return job in self._routes and not self._terms.route(self._routes[job]).routing
 
     def expect(self, call: Call) -> None:
+        if self._has_no_router(call.job):
+            return
         reached_router = call.kind != "released" or (call.status and self._reach(call.job).decision_model)
         if reached_router and self._terms.has_records:
             self._ledger.expect_record(call)

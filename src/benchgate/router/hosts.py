@@ -75,6 +75,10 @@ class BitRouter(ABC):
     def has_evidence(self) -> bool:
         return self.terms.has_records
 
+    @property
+    def is_billed(self) -> bool:
+        return all(target.provider == "openrouter" for route in self.routes for target in route.reach.serving)
+
     @abstractmethod
     def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
         """Check the endpoint, and put its release and its executable in the terms."""
@@ -147,7 +151,7 @@ class Launched(BitRouter):
 
     def starts(self) -> list[str]:
         routers = count(len(self.terms.routings), "BitRouter")
-        return [routers, "the simulated provider"] if self.terms.simulated else [routers]
+        return [routers, "the simulated provider"] if self.terms.simulates_models else [routers]
 
     def _connect(
         self, stack: ExitStack, start: Start, routing: str, routes: list[Route]

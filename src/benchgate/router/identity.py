@@ -23,8 +23,11 @@ _FOR_POLICIES = ("decision_model", "trajectory")
 
 def of(routers: Routers, name: str) -> Json:
     route = routers.route(name)
+    reached = route.model_dump(mode="json", include={"entry", "reach"}, exclude={"reach": {"helpers"}})
+    if route.api:
+        return reached | {"upstream": route.api.model_dump(mode="json", include={"kind", "name", "url"})}
     config = routers.routing_of(route).config
-    return route.model_dump(mode="json", include={"entry", "reach"}) | {
+    return reached | {
         "routing config": config and files.digest(_in_use(config, route.entry))[:12],
         "router": routers.model_dump(mode="json", include={"kind", "url", "version"}),
     }

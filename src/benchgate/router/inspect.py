@@ -44,6 +44,7 @@ class RouterInspection:
     """For each target with a price: where that came from."""
     choices: dict[str, Choices] = field(default_factory=dict)
     """For each route whose config is known."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def inspect(spec: Routed) -> RouterInspection:

@@ -31,15 +31,14 @@ def applied(reach: Reach, prices: Mapping[str, Price]) -> Reach:
             fields |= {"rates": _rates(target, base, tiers), "catalog_priced": None}
         return target.model_copy(update=fields)
 
-    chains = tuple(tuple(map(apply, chain)) for chain in reach.chains)
-    return reach.model_copy(update={"chains": chains, "side_calls": tuple(map(apply, reach.side_calls))})
+    return reach.with_each(apply)
 
 
 def _rates(target: Target, base: Json, tiers: list[Json] | None) -> tuple[Rates, ...]:
     short = (target.rates[0].model_dump() if target.rates else {}) | base
     if lacking := [name for name in ("input", "output") if name not in short]:
         raise BadInput(
-            f"`prices` gives {target.name} no `{'` or `'.join(lacking)}`, and the router has no price for it."
+            f"`prices` gives {target.name} no `{'` or `'.join(lacking)}`, and no other price is known for it."
         )
     long = {rates.above_tokens: rates.model_dump() for rates in target.rates[1:]}
     for rates in long.values():  # a long prompt is never the cheaper one

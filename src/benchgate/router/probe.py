@@ -28,8 +28,8 @@ def _status(url: str, key: str | None = None) -> int | None:
         return None
 
 
-def is_up(url: str) -> bool:
-    return _status(url + "/health") is not None
+def is_up(url: str, health_path: str = "/health") -> bool:
+    return _status(url + health_path) is not None
 
 
 def is_healthy_and_locked(url: str, key: str) -> bool:

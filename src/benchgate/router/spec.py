@@ -81,6 +81,9 @@ class Endpoint(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
+        return self.as_one_router()
+
+    def as_one_router(self) -> Self:
         if (self.launch or self.aws) and (self.key or self.records):
             raise ValueError("a router that benchgate launches has its own `key` and `records`")
         if self.release and (self.aws or self.launch == "simulated"):

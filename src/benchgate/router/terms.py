@@ -9,6 +9,7 @@ from benchgate.meter.pricing import Reach
 from benchgate.router.binary import LENIENT, Binary
 from benchgate.router.config import SIMULATED_URL, Config
 from benchgate.runs.plan import Plan, Terms, when_set
+from benchgate.spec.fields import Protocol
 
 
 class Routing(BaseModel):
@@ -28,12 +29,13 @@ class Routing(BaseModel):
 class Api(BaseModel, frozen=True):
     """A provider or a gateway that a route calls by itself."""
 
-    kind: Literal["compatible"]
-    """Only `upstreams.of` reads this."""
+    kind: Literal["provider", "simulated", "litellm", "openrouter", "compatible"]
+    """Other modules ask `upstreams.of`, and never compare this."""
     name: str
     url: str | None = None
     """Less its /v1."""
     key: str | None = None
+    protocols: tuple[Protocol, ...] | None = when_set()
 
 
 class Route(BaseModel):
@@ -69,6 +71,15 @@ class Routers(BaseModel):
 
     @property
     def simulated(self) -> bool:
+        """Whether the models are simulated. A plan never mixes such routes with paid ones."""
+        return self.simulates_models or any(map(self.is_simulated, self.routes))
+
+    def is_simulated(self, route: Route) -> bool:
+        return route.api.kind == "simulated" if route.api else self.simulates_models
+
+    @property
+    def simulates_models(self) -> bool:
+        """Whether the models behind BitRouter are simulated."""
         configs = (routing.config for routing in self.routings.values() if routing.config)
         return self.kind == "simulated" or any(SIMULATED_URL in config.variables for config in configs)
 

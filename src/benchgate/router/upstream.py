@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from benchgate.meter.peers import ROUTER, Peer
+from benchgate.router import probe
 from benchgate.router.terms import Route
 from benchgate.runs.approval import Approval
 from benchgate.simulator.provider import Script
@@ -26,6 +27,9 @@ class Connection:
     peer: Peer = ROUTER
     health_path: str | None = "/health"
     """Where to ask, at no cost, whether it is up. None where only its answers to calls can tell."""
+
+    def is_up(self) -> bool:
+        return self.health_path is None or probe.is_up(self.url, self.health_path)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Upstream(Protocol):
     @property
     def has_evidence(self) -> bool:
         """Whether it shows which model served each call, and at what cost. A saving needs both."""
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether its costs are what it charged, and not tokens at a list price."""
 
     def starts(self) -> list[str]:
         """Name the servers that `start` runs on this machine, for the plan."""

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from benchgate.meter import wire
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
-from benchgate.simulator.replies import ScriptedAnswer
+from benchgate.simulator.replies import CODE_TOOL, ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
 from benchgate.util.files import Json
 
-_SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command", "bash": "command"}
+_SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command", "bash": "command", CODE_TOOL: "input"}
+_TOOL_RESULT = re.compile(r'"type": "(?:(?:function|custom_tool)_call_output|tool_result)"|"role": "tool"')
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 """How a model tells mini-swe-agent that it is done."""
 _FAILS = "cat /app/README.md"
@@ -51,15 +53,17 @@ def next_step(
         command_match = re.search(r"Run this command: `([^`]+)`", text)
         commands = [command_match[1] if command_match else "true"]
     history = body.get("messages") or body.get("input") or []
-    tools = json.dumps(body.get("tools"))
+    if '"type": "compaction_trigger"' in text:
+        return ScriptedAnswer(name, text="A summary.", compacts=True)
+    tools = json.dumps(wire.tools(body))
     if tool := next((tool for tool in _SHELL_TOOLS if f'"name": "{tool}"' in tools), None):
-        done = len(
-            re.findall(r'"type": "(?:function_call_output|tool_result)"|"role": "tool"', json.dumps(history))
-        )
+        done = len(_TOOL_RESULT.findall(json.dumps(history)))
         if task and task.opens and not done and (viewing := _viewer(task.opens, tools)):
             return ScriptedAnswer(name, tool=viewing)
         if tool == "bash":
             commands.append(_SUBMIT)
+        if done < len(commands) and tool == CODE_TOOL:
+            return ScriptedAnswer(name, tool=_in_code("exec_command", {"cmd": commands[done]}))
         if done < len(commands):
             return ScriptedAnswer(name, tool=(tool, {_SHELL_TOOLS[tool]: commands[done]}))
         return ScriptedAnswer(name, text="Done.")
@@ -78,7 +82,13 @@ def _viewer(path: str, tools: str) -> tuple[str, Json] | None:
         return "Read", {"file_path": path}
     if '"name": "view_image"' in tools and not path.endswith(".pdf"):
         return "view_image", {"path": path}
+    if f'"name": "{CODE_TOOL}"' in tools and "view_image" in tools and not path.endswith(".pdf"):
+        return _in_code("view_image", {"path": path}, show="image")
     return None
+
+
+def _in_code(tool: str, arguments: Json, show: str = "text") -> tuple[str, Json]:
+    return CODE_TOOL, {"input": f"{show}(await tools.{tool}({json.dumps(arguments)}))"}
 
 
 def _detours(task: Task, habits: Habits) -> list[str]:

@@ -9,6 +9,9 @@ from benchgate.meter.pricing import Usage
 from benchgate.simulator.models import Vendor
 from benchgate.util.files import Json
 
+CODE_TOOL = "exec"
+"""For the models that it knows, Codex offers this one tool, whose JavaScript calls the others."""
+
 
 @dataclass(frozen=True)
 class ScriptedAnswer:
@@ -23,6 +26,8 @@ class ScriptedAnswer:
     thought: str = ""
     """Sent as signed thinking in Messages, a reasoning item in Responses, and `reasoning_content` in Chat."""
     truncated: bool = False
+    compacts: bool = False
+    """In Responses: the history comes back as one encrypted item, as OpenAI's does when Codex asks."""
     vendor: Vendor = "openai"
     cost: int = 0
     """Micro-dollars, for the vendors that state it."""
@@ -144,7 +149,13 @@ def _responses(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Jso
     if answer.thought:
         empty = {"type": "reasoning", "id": f"rs_{id}", "summary": []}
         add(empty, {**empty, "encrypted_content": signature(empty["id"])})
-    if answer.tool:
+    if answer.compacts:
+        empty = {"type": "compaction", "id": f"cmp_{id}", "encrypted_content": signature(f"cmp_{id}")}
+        add(empty, empty)
+    elif answer.tool and answer.tool[0] == CODE_TOOL:
+        empty = {"type": "custom_tool_call", "id": f"ctc_{id}", "call_id": f"call_{id}", "name": CODE_TOOL}
+        add({**empty, "input": ""}, {**empty, **answer.tool[1]})
+    elif answer.tool:
         name, text = answer.tool[0], json.dumps(answer.tool[1])
         empty = {"type": "function_call", "id": f"fc_{id}", "call_id": f"call_{id}", "name": name}
         delta = {"type": "response.function_call_arguments.delta", "delta": text}

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchgate.meter.pricing import Target
-from benchgate.meter.wire import PATHS
-from benchgate.simulator import decision_model, errors, replies
+from benchgate.meter.wire import COUNT_TOKENS, PATHS
+from benchgate.simulator import decision_model, errors, prompts, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.provider import Provider, Request, Script
 from benchgate.simulator.replies import ScriptedAnswer
@@ -173,6 +173,9 @@ class Handler(BaseHTTPRequestHandler):
         protocol = next((name for name, path in PATHS.items() if path == self.path.partition("?")[0]), None)
         if protocol:
             self.server.respond(self, protocol, json.loads(raw))
+        elif self.path.partition("?")[0] == COUNT_TOKENS:
+            counted = {"input_tokens": prompts.length(prompts.blocks(json.loads(raw)))}
+            self.send(200, json.dumps(counted).encode())
         elif self.path == decision_model.PATH:
             self.send(
                 200, json.dumps(decision_model.answer(json.loads(raw), self.server.classifier)).encode()

@@ -1,40 +1,16 @@
 """Top50's endpoint: any server that speaks a protocol, of which we know nothing else."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-
 from benchgate.meter.peers import Peer
-from benchgate.router.terms import Api, Route
-from benchgate.router.upstream import Connection, Start
-from benchgate.util import secrets
-
-PEER = Peer(label="endpoint", is_router=False, messages_key_header="x-api-key", names_models_freely=True)
+from benchgate.meter.pricing import Reach, Target
+from benchgate.upstreams.base import ApiUpstream, Asked, Reachable
 
 
-@dataclass(frozen=True)
-class Compatible:
-    api: Api
-    routes: list[Route]
-    has_evidence = False
+class Compatible(ApiUpstream):
+    peer = Peer(label="endpoint", is_router=False, messages_key_header="x-api-key", names_models_freely=True)
 
     @property
-    def name(self) -> str:
-        return self.api.name
+    def has_evidence(self) -> bool:
+        return False
 
-    @property
-    def url(self) -> str | None:
-        return self.api.url
-
-    @property
-    def key(self) -> str | None:
-        return self.api.key
-
-    def starts(self) -> list[str]:
-        return []
-
-    @contextmanager
-    def start(self, start: Start) -> Iterator[dict[str, Connection]]:
-        key = self.key and secrets.resolve(self.key)
-        connection = Connection(self.url or "", key, peer=PEER, health_path=None)
-        yield {route.name: connection for route in self.routes}
+    def reachable(self, asked: Asked) -> Reachable:
+        return Reachable(Reach(chains=((Target(model=asked.entry, credential=self.key),),)), {})

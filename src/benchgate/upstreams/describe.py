@@ -1,0 +1,40 @@
+"""Put the routes that go to a provider or a gateway into words."""
+
+from collections.abc import Iterator
+
+from benchgate import upstreams
+from benchgate.router import describe, probe
+from benchgate.router.inspect import RouterInspection
+from benchgate.router.terms import Routers
+from benchgate.runs.plan import Row
+from benchgate.util.markup import some
+
+
+def rows(terms: Routers, inspection: RouterInspection) -> Iterator[Row]:
+    sources = inspection.price_sources
+    for upstream in upstreams.apis(terms):
+        names = some([route.name for route in upstream.routes], 12)
+        yield Row("endpoint", "Endpoint", f"{names}: {upstream.describe()}")
+        for route in upstream.routes:
+            reached = describe.chains(route.reach)
+            yield Row("route", "Route", f"{route.name}: {route.entry} -> {reached}")
+        serving = dict.fromkeys(target for route in upstream.routes for target in route.reach.serving)
+        yield Row("route", "Prices", "\n".join(describe.model(t, sources.get(t.name)) for t in serving))
+        helpers = dict.fromkeys(target for route in upstream.routes for target in route.reach.helpers or ())
+        if helpers:
+            lead = f"The agent of {names} may also ask for these, as for a subagent. They count in its cost:"
+            lines = [describe.model(target, sources.get(target.name)) for target in helpers]
+            yield Row("routing", "Helpers", "\n".join([lead, *lines]))
+        if upstream.key and not probe.is_loopback(upstream.url or ""):
+            yield Row(
+                "effects", "Sends", f"After approval, and not before: {upstream.key} to {upstream.url}."
+            )
+        if upstream.has_evidence:
+            yield Row("evidence", "Evidence", f"{names}: {upstream.evidence}")
+        else:
+            unpriced = some([target.name for target in serving if not target.rates])
+            yield Row(
+                "setup",
+                "Evidence",
+                f"{names}: there can be no verdict on cost, since {unpriced} has no price. Give `prices`.",
+            )

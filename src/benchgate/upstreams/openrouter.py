@@ -1,0 +1,48 @@
+"""OpenRouter, whose every reply names the model that answered and what was charged for it."""
+
+from dataclasses import replace
+
+from benchgate.errors import BadInput
+from benchgate.meter.pricing import Reach, Target
+from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, Reachable, at_list_price
+
+URL = "https://openrouter.ai/api"
+KEY = "OPENROUTER_API_KEY"
+_SORTING = (":nitro", ":floor", ":exacto")
+"""These only order a model's providers, and the reply's name lacks them."""
+
+
+class OpenRouter(ApiUpstream):
+    peer = replace(API_PEER, label="gateway")
+    evidence = (
+        "Each reply names its model and what OpenRouter charged, which leaves out its fee on buying credits."
+    )
+
+    @property
+    def is_billed(self) -> bool:
+        return True
+
+    def reachable(self, asked: Asked) -> Reachable:
+        entry = asked.entry
+        if ":online" in entry:
+            raise BadInput(
+                f"`{entry}` adds a web search, whose price the meter cannot hold. Remove `:online`."
+            )
+        if not asked.declared and (entry.startswith(("openrouter/", "~")) or "@preset/" in entry):
+            raise BadInput(
+                f"OpenRouter chooses the model for `{entry}`. List every model that your account lets it "
+                "choose, as the route's `routing: {declared: [...]}`. Any other stops the run."
+            )
+        if not asked.declared and "/" not in entry:
+            raise BadInput(
+                f"OpenRouter names a model with its maker, as in anthropic/claude-opus-5, not `{entry}`."
+            )
+        sources: dict[str, str] = {}
+        targets = [self._target(model, sources) for model in asked.declared or [entry]]
+        return Reachable(Reach(chains=tuple((target,) for target in targets)), sources)
+
+    def _target(self, model: str, sources: dict[str, str]) -> Target:
+        if model.endswith(_SORTING):
+            model = model.rpartition(":")[0]
+        target = Target(provider="openrouter", model=model, url=self.url, credential=self.key)
+        return at_list_price(target, sources)
