@@ -33,7 +33,7 @@ PLAIN = Target(
 
 def cell(name, protocol=None, **kwargs):
     agent = Agent(name=name, version="1", protocol=protocol or agents.TESTED[name][0], in_sandbox=True)
-    return Cell.model_construct(agent=agent, config={"agents": [agents.wire_up({"kwargs": kwargs}, agent)]})
+    return Cell.model_construct(agent=agent, config={"agents": [agents.wire_up({"kwargs": kwargs}, agent, agents.Needs())]})
 
 
 def route(entry, *targets):
