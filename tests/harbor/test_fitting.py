@@ -33,7 +33,9 @@ PLAIN = Target(
 
 def cell(name, protocol=None, **kwargs):
     agent = Agent(name=name, version="1", protocol=protocol or agents.TESTED[name][0], in_sandbox=True)
-    return Cell.model_construct(agent=agent, config={"agents": [agents.wire_up({"kwargs": kwargs}, agent, agents.Needs())]})
+    return Cell.model_construct(
+        agent=agent, config={"agents": [agents.wire_up({"kwargs": kwargs}, agent, agents.Needs())]}
+    )
 
 
 def route(entry, *targets):
@@ -70,7 +72,7 @@ def test_an_ability_that_one_route_would_lose_is_turned_off_on_all_and_shown():
     assert [told["config"]["features"] for told in codex.route_settings.values()] == 2 * [
         {"view_image": False, "multi_agent": False}
     ]
-    assert "cannot view an image or start other agents on any route" in next(fitting.rows(codex)).text
+    assert fitting.abilities_lost(codex, "@a") == ["view an image", "start other agents"]
 
 
 def test_codex_keeps_its_image_viewer_where_the_router_passes_images_on():

@@ -79,6 +79,13 @@ def test_claude_code_keeps_on_a_direct_route_all_that_the_router_turns_off(bench
     assert "upstream: anthropic against 127.0.0.1" in texts(made)["Differs"]
 
 
+@pytest.mark.parametrize(("is_direct", "where"), [(True, "strong"), (False, "any route")])
+def test_the_plan_says_on_which_routes_an_ability_is_off(bench, provider, is_direct, where):
+    today = direct(provider, "anthropic", "claude-opus-5") if is_direct else "@thrifty"
+    made = beside_router(bench, {"today": today, "strong": "@strong"}, agent=agent("claude-code"))
+    assert f"cannot read a PDF or search for its tools on {where}," in texts(made)["Turned off"]
+
+
 def test_codex_with_reasoning_is_not_refused_on_a_direct_route(bench, provider):
     made = plan(
         bench,
