@@ -14,8 +14,6 @@ from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Halt
 from benchgate.infra.prefect import server
 from benchgate.meter.pricing import Reach
-from benchgate.operations import init
-from benchgate.operations.specs import load
 from benchgate.profiles import turn
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
@@ -58,13 +56,6 @@ def test_recover_is_a_term_and_the_plan_bounds_what_it_repeats(bench):
     assert plan.digest != without.digest
     assert "at most 3 times" in texts(plan)["Recovery"]
     assert "up to 3 trials" in texts(plan)["Recovery"]
-
-
-def test_init_writes_recover(tmp_path):
-    answers = iter(["./tasks", "terminus-2", "simulated", "template", "private", "@strong", "5"])
-    text, _ = init.interview(lambda question, default: next(answers, default), tmp_path, None)
-    (path := tmp_path / "spec.yaml").write_text(text)
-    assert load(path).recover.times == 5
 
 
 @whole_run

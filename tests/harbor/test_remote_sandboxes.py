@@ -211,7 +211,7 @@ def test_init_offers_a_router_on_aws(tmp_path):
         "Where the host": "sk-pasted-by-mistake",
         "Name where": "OPENAI_API_KEY=aws-secret:evals/keys?key=openai",
         "Dataset": "org/name@1",
-        "Agent": "codex",
+        "What do you run today": "codex",
         "Intent": "private",
         "Ceiling": "5",
     }
@@ -219,8 +219,8 @@ def test_init_offers_a_router_on_aws(tmp_path):
     def ask(question, default):
         return next((answer for start, answer in answers.items() if question.startswith(start)), default)
 
-    text, missing = init.interview(ask, tmp_path, None)
-    (tmp_path / "spec.yaml").write_text(text)
+    draft = init.interview(ask, tmp_path, None)
+    (tmp_path / "spec.yaml").write_text(draft.text)
     endpoint = load(tmp_path / "spec.yaml").endpoint
-    assert (missing, endpoint.aws.account, endpoint.aws.profile) == ([], "012345678901", "default")
+    assert (draft.missing, endpoint.aws.account, endpoint.aws.profile) == ([], "012345678901", "default")
     assert endpoint.credentials == {"OPENAI_API_KEY": "aws-secret:evals/keys?key=openai"}

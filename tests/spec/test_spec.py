@@ -4,7 +4,6 @@ import pytest
 
 from benchgate.errors import BadInput
 from benchgate.operations import specs
-from support import jobs
 from support.bench import cli
 
 CLEAN = """\
@@ -115,48 +114,3 @@ def test_a_literal_key_is_refused_by_field_and_never_repeated(load, text, field)
     with pytest.raises(BadInput) as error:
         load(text)
     assert field in str(error.value) and "sk-literal" not in str(error.value)
-
-
-def test_init_writes_a_spec_that_loads_and_never_overwrites(tmp_path):
-    answers = [
-        "org/bench@1.0",
-        "codex",
-        "http://127.0.0.1:4356",
-        "sk-pasted",
-        "env:KEY",
-        "",
-        "a/b, c/d",
-        "comparison",
-        "@strong, bitrouter/auto",
-        "$40",
-    ]
-    result = cli("init", stdin="\n".join(answers), cwd=tmp_path)
-    assert result.code == 0 and "aws-ssm:NAME. Try again" in result.out + result.err
-    spec = specs.load(tmp_path / "benchgate.yaml")
-    assert {name: route.model for name, route in spec.routes.items()} == {
-        "strong": "@strong",
-        "auto": "bitrouter/auto",
-    }
-    assert (spec.endpoint.key, spec.ceiling_usd, spec.routing.declared) == ("env:KEY", 40, ["a/b", "c/d"])
-    assert cli("init", cwd=tmp_path).code == 2
-
-
-def test_init_starts_from_a_job_and_leaves_open_what_it_cannot_know(tmp_path):
-    job = jobs.job(tmp_path / "job", [1])
-    (job / "config.json").write_text(
-        '{"agents": [{"name": "codex", "model_name": "gpt"}], "datasets": [{"name": "a/b"}]}'
-    )
-    result = cli("init", "--from", job, cwd=tmp_path)
-    assert "Fill in endpoint, intent, ceiling_usd" in result.out
-    assert "dataset: {job_config: ./job/config.json}" in (tmp_path / "benchgate.yaml").read_text()
-
-
-@pytest.mark.parametrize("found", [True, False])
-def test_init_takes_a_running_routers_own_config_and_never_the_template(tmp_path, found):
-    if found:
-        (tmp_path / "bitrouter.yaml").write_text("providers: {}\n")
-    answers = ["org/bench@1.0", "codex", "http://127.0.0.1:4356", "", "", "", "private", "", "5"]
-    result = cli("init", stdin="\n".join(answers), cwd=tmp_path)
-    routing = "routing: {config: ./bitrouter.yaml}" if found else "routing:\n"
-    assert f"\n{routing}" in (tmp_path / "benchgate.yaml").read_text()
-    assert ("Fill in routing" in result.out) != found

@@ -1,5 +1,6 @@
 """The commands that come before a first run."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ def init(
         typer.Option("--from", metavar="JOB", help="Start from a Harbor job folder or job config."),
     ] = None,
 ) -> None:
-    """Ask the five choices, and write a commented spec.
+    """Ask what you run today and what to try against it, and write a commented spec.
 
     Example: benchgate init --from jobs/2026-12-01__09-30-00
     """
@@ -38,13 +39,11 @@ def init(
             output.say("")
             return default
 
-    text, missing = interview(ask, path.absolute().parent, job)
-    files.write_text(path, text, exclusive=True)
-    output.result(
-        f"Wrote {path}. "
-        + (f"Fill in {', '.join(missing)}, then" if missing else "Next")
-        + f": benchgate plan {path}"
-    )
+    draft = interview(ask, path.absolute().parent, job)
+    files.write_text(path, draft.text, exclusive=True)
+    lead = f"Fill in {', '.join(draft.missing)}, then" if draft.missing else "Next"
+    commands = filter(None, [draft.mining, shlex.join(["benchgate", "plan", str(path)])])
+    output.result(f"Wrote {path}. {lead}: {' && '.join(commands)}")
 
 
 def schema(
