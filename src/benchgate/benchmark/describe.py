@@ -231,6 +231,7 @@ def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
 
 def _uncovered(terms: HarborTerms) -> list[str]:
     lines = routes.unrecorded(terms.routers)
+    lines += dict.fromkeys(api.uncovered for api in upstreams.apis(terms.routers) if api.uncovered)
     if variables := sorted({name for cell in terms.variants for name in cell.host_variables}):
         lines.append(
             f"Harbor and the tasks get {', '.join(variables)}. "

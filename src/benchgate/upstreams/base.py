@@ -48,6 +48,9 @@ class ApiUpstream(ABC):
         "Each reply names its model and counts its tokens, which the plan's prices cover."
     )
 
+    uncovered: ClassVar[str | None] = None
+    """What it may spend that the meter cannot hold."""
+
     @property
     def name(self) -> str:
         return self.api.name

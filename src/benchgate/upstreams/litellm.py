@@ -37,6 +37,8 @@ class LiteLlm(ApiUpstream):
         "prices, and no bill."
     )
 
+    uncovered = "An attempt that LiteLLM's proxy retries leaves no record, though its provider may bill it."
+
     def reachable(self, asked: Asked) -> Reachable:
         sources: dict[str, str] = {}
         if asked.declared:

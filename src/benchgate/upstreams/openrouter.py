@@ -18,6 +18,11 @@ class OpenRouter(ApiUpstream):
         "Each reply names its model and what OpenRouter charged, which leaves out its fee on buying credits."
     )
 
+    uncovered = (
+        "A call is reserved at the plan's price. OpenRouter may choose a dearer provider, so the calls under "
+        "way can pass the ceiling by that difference."
+    )
+
     @property
     def is_billed(self) -> bool:
         return True
