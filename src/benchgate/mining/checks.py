@@ -52,12 +52,17 @@ class Evidence:
 
     @property
     def expected(self) -> set[str]:
-        """The tests that a solution must pass."""
-        return set(self.after[0].passed) - self.flaky
+        """The tests that a solution must pass. If one case of a test is flaky, the others were only lucky."""
+        unreliable = set(map(_without_case, self.flaky))
+        return {name for name in self.after[0].passed if _without_case(name) not in unreliable}
 
     @property
     def fail_to_pass(self) -> set[str]:
         return self.expected - self.before[0].passed
+
+
+def _without_case(name: str) -> str:
+    return re.sub(r"(?<=\w)\[.*\]$", "", name)
 
 
 def check(containers: Containers, image: str, task_files: Files, seconds: float, evidence: Evidence) -> None:
