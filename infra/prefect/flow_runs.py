@@ -20,7 +20,8 @@ from benchgate.runs.approval import is_claimed, was_paused
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
 from benchgate.util import files
-from benchgate.util.userfiles import read_text
+from benchgate.util.userfiles import yaml_text
+from benchgate.util.yaml_edit import without_comments
 
 HANDOVER_SECONDS = 90
 _FOLDER_KEY = "benchgate-run-folder"
@@ -91,7 +92,7 @@ def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
         run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
     if not run.approvals.exists():
-        files.write_text(run.spec, read_text(path))
+        files.write_text(run.spec, without_comments(yaml_text(path)))  # one may hold a key
     run.register()
     return run
 

@@ -4,8 +4,6 @@
 """
 
 import os
-import re
-import subprocess
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +23,6 @@ from benchgate.simulator import tasks
 from benchgate.util import money
 from support import configs, played
 from support.bench import ROOT, cli, router_config, texts
-
-KEY = "sk-written-into-the-config-0123456789"
 
 
 def spec(bench, routing=None, **candidates):
@@ -119,34 +115,6 @@ def test_the_spec_that_watches_the_winner_can_pay_for_a_night_with_a_cold_cache(
     headroom = approval.latest_plan(run).notes.headroom_usd
     assert load(run.ship / "watch.yaml").ceiling_usd == money.rounded_up(2 * 5 + headroom)
     assert load(run.ship / "watch.yaml").reference == run.id
-
-
-def test_the_hand_over_keeps_comments_drops_keys_and_can_be_applied_and_undone(bench, provider):
-    spec(bench, escalate_after=[3])
-    file = bench.folder / "bitrouter.yaml"
-    original = f"# Our router.\n# api_key: {KEY[::-1]}\n" + file.read_text().replace(
-        "${PROVIDER_KEY}", f"{KEY}  # rotate in May"
-    )
-    file.write_text(original)
-    run = played.approve(bench, "run")
-    handed = hand_over.write(run, [winner()])
-    assert handed.config, handed.sentence
-    everything = "".join(path.read_text() for path in run.ship.iterdir())
-    assert "# Our router." in everything and "# rotate in May" in Path(handed.config).read_text()
-    assert KEY not in everything and KEY[::-1] not in everything
-    diff = (run.ship / "change.diff").read_text().partition("--- a/policy-lock")[0]
-    assert not re.findall(r"(?m)^-(?!--)", diff) and len(re.findall(r"(?m)^\+(?!\+\+)", diff)) == 3
-
-    apply, undo, _ = re.findall(
-        r"(?s)```sh\n(.*?)(?:bro reload|benchgate serve)", (run.ship / "README.md").read_text()
-    )
-    subprocess.run(["sh", "-ec", apply], check=True)
-    assert (
-        config.load(file).lock["policies"]["strong-benchgate"]["progress_guard"]["max_episode_requests"] == 4
-    )
-    subprocess.run(["sh", "-c", apply], check=True)  # pasted again by mistake
-    subprocess.run(["sh", "-ec", undo], check=True)
-    assert file.read_text() == original and not (bench.folder / "policy-lock.yaml").exists()
 
 
 def test_a_config_is_withdrawn_when_the_run_no_longer_recommends_it(bench):

@@ -58,9 +58,9 @@ def git_daemon(folder):
 
 
 @contextmanager
-def running(bro, folder, config, database=None):
+def running(bro, folder, config, database=None, port=None):
     """A BitRouter that someone else operates. Yields its URL and a key."""
-    port, database = processes.free_port(), database or f"sqlite://{folder}/router.db"
+    port, database = port or processes.free_port(), database or f"sqlite://{folder}/router.db"
     config = config | {
         "server": {"listen": f"127.0.0.1:{port}", "skip_auth": False},
         "database": {"url": database},

@@ -40,7 +40,7 @@ def test_any_change_is_made_and_the_outer_comments_stay(seed):
     for _ in range(3):
         parent = luck.choice(list(mappings(new)))
         key = luck.choice([*parent, "new"])
-        if luck.random() < 0.3 and key in parent and len(parent) > 1:
+        if luck.random() < 0.3 and key in parent and (len(parent) > 1 or parent is not new):
             del parent[key]
         else:
             parent[key] = luck.choice(["@text: x", 9, {"k": ["v"]}, True])

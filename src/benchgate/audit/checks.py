@@ -14,7 +14,7 @@ from benchgate.errors import BadInput
 from benchgate.meter import ledger
 from benchgate.results import summary
 from benchgate.results.outcomes import Collect
-from benchgate.router import config, evidence
+from benchgate.router import config, evidence, references
 from benchgate.runs import approval, trust
 from benchgate.runs.folder import INVENTORY, Run
 from benchgate.util import files, secrets, trees
@@ -22,6 +22,8 @@ from benchgate.util.files import Json
 
 SHORTEST_SECRET = 8
 """A shorter value would match by chance."""
+_NO_SECRETS = ("config", "withheld", "settings")
+"""Where a routing lists its variables that hold only a host or a setting."""
 
 
 @dataclass
@@ -55,6 +57,8 @@ def _references(terms: Json) -> Iterator[str]:
     """
     for place, value in trees.leaves(terms):
         holder, name = (None, *place)[-2:]
+        if holder == "credentials" and name in (trees.dig(terms, *place[:-2], *_NO_SECRETS) or ()):
+            continue
         if holder == "host_variables" and secrets.is_secret_field((value,)):
             yield f"env:{value}"
         elif name in ("key", "token", "records") or holder == "credentials":
@@ -91,15 +95,24 @@ def own_secrets(
             result |= _database_secrets(reference, value) if is_database else {reference: value}
     for routing in (routing for routing in routings if routing["path"]):
         try:
-            result |= _written_secrets(Path(routing["path"]), config.Config.model_validate(routing["config"]))
+            result |= _config_secrets(routing)
         except BadInput:
             unchecked.append(routing["path"])
     return {name: value for name, value in result.items() if len(value) >= SHORTEST_SECRET}, unchecked
 
 
-def _written_secrets(path: Path, held: config.Config) -> dict[str, str]:
-    literals = config.literals(path, held) if config.LITERAL in str(held.variables) else {}
-    return {f"{path} ({n})": value for n, value in enumerate(literals.values(), 1)}
+def _config_secrets(routing: Json) -> dict[str, str]:
+    """Return the keys of a routing config, as its file is now.
+
+    The plan of a release up to 0.3.1 does not name them all, since it held some of their values.
+    """
+    path = Path(routing["path"])
+    names = config.Config.model_validate(routing["config"]).secret_variables
+    written = {}
+    if path.is_file() or references.LITERAL in str(routing["config"]):
+        written = config.written_secrets(path, os.environ.get)
+    found = {f"env:{name}": os.environ[name] for name in names if name in os.environ}
+    return found | {f"{path} ({place})": key for place, key in written.items() if key not in found.values()}
 
 
 def _database_secrets(reference: str, url: str) -> dict[str, str]:

@@ -14,8 +14,7 @@ from pathlib import Path
 from benchgate.aws import host
 from benchgate.aws.policies import Secret
 from benchgate.errors import BenchgateError
-from benchgate.router import launch
-from benchgate.router.offline import placeholders
+from benchgate.router import credentials, launch
 from benchgate.router.release import Archive
 from benchgate.router.terms import Routers
 from benchgate.spec.aws import Aws
@@ -58,7 +57,7 @@ def settings(spec: Aws, archive: Archive, secrets: Mapping[str, str], terms: Rou
             "port": port,
             "files": routing.config.texts(patch) | launch.key_policies(routes),
             "policies": {route.name: launch.policy_id(number) for number, route in enumerate(routes)},
-            "env": placeholders(routing.config.variables) | processes.QUIET | {"NO_COLOR": "1"},
+            "env": credentials.placeholders(routing.config) | processes.QUIET | {"NO_COLOR": "1"},
         }
     places = {variable: Secret.of(reference, spec) for variable, reference in secrets.items()}
     return {

@@ -178,7 +178,7 @@ def _ideas(wanted: Candidates, config: Config, baseline: Route) -> Iterator[_Ide
         yield _Idea(
             f"lock-{number}",
             f"the policy in {path}",
-            variants.frozen(Config(main=config.main, lock=configs.load_lock(path))),
+            variants.frozen(config.changed(lock=configs.load_lock(path))),
         )
 
 

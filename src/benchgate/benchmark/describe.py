@@ -45,6 +45,8 @@ _TO_WATCH = {
     "concurrency",
     "harbor",
     "endpoint",
+    "routing",
+    "routes",
     "prices",
     "reward",
     "notify",

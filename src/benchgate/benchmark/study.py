@@ -14,7 +14,7 @@ from benchgate.harbor.agent_mount import AgentNotSupplied
 from benchgate.meter import ledger
 from benchgate.results import accounting, joins
 from benchgate.results.outcomes import RouteResults, Study
-from benchgate.router import hosts, lenient
+from benchgate.router import lenient
 from benchgate.runs import approval
 from benchgate.runs.events import DISTURBANCES, Invocation
 from benchgate.runs.folder import Run
@@ -46,9 +46,7 @@ def of(run: Run) -> Study:
         task_labels=notes.task_labels,
         handed_over=hand_over.written(run),
         withdraw_hand_over=partial(hand_over.withdraw, run),
-        hand_over=partial(hand_over.write, run)
-        if hosts.of(terms.routers).is_on_this_machine and not reused_by(plan)
-        else None,
+        hand_over=partial(hand_over.write, run) if hand_over.is_possible(terms) else None,
     )
     return accounting.attributed(run, study, can_settle=not why_not_settled(plan))
 

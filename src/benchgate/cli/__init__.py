@@ -10,6 +10,7 @@ import typer
 
 from benchgate import __version__
 from benchgate.cli import (
+    applying,
     aws,
     explain,
     exporting,
@@ -51,6 +52,7 @@ for command in (
     results.report,
     results.compare,
     explain.explain,
+    applying.apply,
     history.history,
     sharing.audit,
     sharing.checklist,

@@ -36,11 +36,11 @@ def _key(place: Place) -> str:
 
 
 def _is_agent_option(place: Place) -> bool:
-    """Say whether this is an option that may name a file. Those that end in `_dir` lie in the sandbox."""
+    """Say whether this is an option that may name a file. Most that end in `_dir` lie in the sandbox."""
     keys = [part for part in place if isinstance(part, str)]
     if keys[:-1] not in (["agents", "kwargs"], ["user_agent", "kwargs"]):
         return False
-    return keys[-1] == "config" or keys[-1].endswith(("_path", "_paths", "_file"))
+    return keys[-1] in ("config", "memory_dir") or keys[-1].endswith(("_path", "_paths", "_file"))
 
 
 def paths(config: Json) -> Iterator[tuple[Place, Path]]:

@@ -3,6 +3,7 @@
 from benchgate import __version__
 from benchgate.errors import BadInput, NotApproved
 from benchgate.meter import ledger
+from benchgate.router import earlier_terms
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Estimate, Plan, Resume, Row, RowKey, Terms
@@ -32,8 +33,8 @@ def unchanged(
     last = last or approval.latest_plan(run)
     if run.recorded().get("version", __version__) != __version__:
         ignore = (*ignore, *_REACHES, *derived)
-    if last.terms.portable is None:  # releases up to 0.3.1 did not digest these files
-        ignore = (*ignore, "cells.*.inputs")
+    if last.terms.portable is None:  # a release up to 0.3.1, which did not digest a job's other files
+        ignore = (*ignore, "cells.*.inputs", *earlier_terms.same_though_withheld(last, fresh))
     if changed := fresh.changes_since(
         last, ignore=(*SET_BY_INSTALLS, *ignore, "action", "resume", *Budget.model_fields)
     ):

@@ -56,6 +56,7 @@ def _in_use(config: Config, entry: str) -> object:
         own.policy,
         own.policy and trees.dig(config.lock, "certificates") if own.has_decision_model else None,
         {name: config.main.get(name) for name in sections},
+        *([config.withheld.digest] if config.withheld else []),
     ]
 
 

@@ -9,6 +9,7 @@ from benchgate.router import (
     catalog,
     choices,
     config,
+    credentials,
     custom,
     hosts,
     launch,
@@ -23,7 +24,7 @@ from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
 from benchgate.router.config import Config
-from benchgate.router.offline import offline, placeholders
+from benchgate.router.offline import offline
 from benchgate.router.rejections import explain as explain_rejection
 from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
@@ -158,7 +159,8 @@ def _routing(
         generated = custom.generate(source.custom, spec.prices)
         own = Routing(origin="generated from the spec", config=lenient.converted(generated, terms))
     elif source.config:
-        own = Routing(origin=str(source.config), path=str(source.config), config=config.load(source.config))
+        loaded = config.load(source.config, credentials.lookup(spec.endpoint))
+        own = Routing(origin=str(source.config), path=str(source.config), config=loaded)
     if terms.url and program:
         _attest(terms, program, spec.endpoint, own)
     if not own:
@@ -177,9 +179,9 @@ def _attest(terms: Routers, program: Binary, endpoint: Endpoint, own: Routing | 
     """Ask a running router whether it runs this config, and keep its version if it does."""
     assert terms.url
     file = own.path if own else None
-    names = own.config.variables if own and file and own.config else []
+    env = credentials.for_running_router(own.config) if own and file and own.config else {}
     path = endpoint.config_path or file
-    if path and (version := probe.attest(program, path, terms.url, placeholders(names, keep=True))):
+    if path and (version := probe.attest(program, path, terms.url, env)):
         if endpoint.release not in (None, version):
             raise BadInput(
                 f"The router at {terms.url} is {version}, but `endpoint.release` is {endpoint.release}."
@@ -281,7 +283,7 @@ def _bundled_policy(source: Config, program: Binary | None) -> Json | None:
 
 def _live_chains(source: Config, entry: str, terms: Routers, program: Binary | None) -> reach.LiveChains:
     if terms.config_path and program and not reach.is_fusion_alias(source, entry):
-        return probe.live_chains(program, terms.config_path, entry, placeholders(source.variables, keep=True))
+        return probe.live_chains(program, terms.config_path, entry, credentials.for_running_router(source))
     seen = launch.catalog_file(terms, source, entry)
     return list(files.read_json(seen)["chains"]) if seen.is_file() else []
 

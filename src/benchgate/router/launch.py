@@ -11,8 +11,8 @@ import yaml
 
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.halt import Halt
-from benchgate.router import binary, config, lenient, offline, probe, providers, reach, records
-from benchgate.router.config import SIMULATED_URL
+from benchgate.router import binary, config, credentials, lenient, probe, providers, reach, records
+from benchgate.router.references import SIMULATED_URL
 from benchgate.router.terms import Route, Routers
 from benchgate.router.upstream import Connection, Start
 from benchgate.runs.folder import Run
@@ -79,9 +79,7 @@ def launch(
 
     if terms.is_lenient:
         lenient.freeze_catalog(work)
-    env = offline.placeholders(routing.config.variables)
-    env |= {name: secrets.resolve(reference) for name, reference in routing.credentials.items()}
-    env |= config.literals(Path(routing.path), routing.config) if routing.path else {}
+    env = credentials.for_launch(routing)
     env |= {"BITROUTER_POLICY_DECISION_JSONL": str(decision_log(run, key)), "NO_COLOR": "1"}
     env |= {"HOME": str(work)} | ({"XDG_DATA_HOME": str(files.data_home())} if routing.logins else {})
     if SIMULATED_URL in env:

@@ -35,7 +35,7 @@ def converted(config: Config, terms: Routers) -> Config:
     """Give a config that benchgate wrote the lock version of the release that will run it."""
     if not terms.is_lenient or config.lock is None:
         return config
-    return Config(main=config.main, lock=lock_for(config.lock))
+    return config.changed(lock=lock_for(config.lock))
 
 
 def can_run(config: Config) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 from benchgate.errors import BadInput
 from benchgate.meter.pricing import Rates, Target
 from benchgate.router import lint
-from benchgate.router.config import LITERAL, Config
+from benchgate.router.config import Config
+from benchgate.router.references import LITERAL
 from benchgate.util import secrets
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
@@ -21,7 +22,7 @@ _INHERITED = ("api_protocol", "headers", "protocol_endpoints", "models", "tags",
 
 def resolved(config: Config) -> dict[str, Json]:
     """Return the providers with `derives` applied."""
-    declared = lint.entries(config.main, "providers")
+    declared = config.shown(lint.entries(config.main, "providers"))
 
     def filled(name: str, seen: tuple[str, ...]) -> Json:
         own = declared[name]

@@ -163,7 +163,7 @@ class _Walk:
                 Target(
                     provider=DECISION_MODEL,
                     model=decision.get("model") or "default",
-                    url=decision.get("base_url"),
+                    url=self.config.shown(decision.get("base_url")),
                     credential=f"env:{decision.get('api_key_env') or DECISION_KEY}",
                     rates=() if None in rates else (Rates(input=rates[0], output=rates[1]),),
                     context_tokens=dig(decision, "policy", "max_request_bytes") or DECISION_REQUEST_BYTES,

@@ -94,7 +94,8 @@ def rejected(origin: str, error: BadInput) -> BadInput:
 
 def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
     """Return the config's class, and its difference in meaning from the template."""
-    old, new = template.model_dump(), candidate.model_dump()
+    old = template.model_dump(exclude={"withheld"})
+    new = candidate.model_dump(exclude={"withheld"})
     changed = trees.changes(old, new)
     if not changed:
         return "official unchanged", []

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from benchgate.meter.pricing import Reach
 from benchgate.router.binary import LENIENT, Binary
-from benchgate.router.config import SIMULATED_URL, Config
+from benchgate.router.config import Config
+from benchgate.router.references import SIMULATED_URL
 from benchgate.runs.plan import Plan, Terms, when_set
 from benchgate.spec.fields import Protocol
 

@@ -36,7 +36,7 @@ def alone(config: Config, entry: str, model: str, effort: str | None = None) -> 
     if effort or (not entry.startswith("@") and _name(entry) in lint.entries(config.main, "presets")):
         tier = {"model": model, "context": "evidence"} | ({"effort": effort} if effort else {})
         return _with_policy(config, entry, model, {"tiers": {"only": tier}, "default_tier": "only"})
-    return frozen(Config(main=_selecting(config, entry, model, None), lock=config.lock))
+    return frozen(config.changed(main=_selecting(config, entry, model, None)))
 
 
 def escalating(config: Config, entry: str, cheap: str, strong: str, requests: int) -> Config:
@@ -85,7 +85,7 @@ def frozen(config: Config) -> Config:
         main["policy"] = (main.get("policy") or {}) | {"mode": "frozen"}
         for policy in lint.entries(lock, "policies").values():
             (policy.get("optimization") or {}).pop("active", None)
-    return Config(main=main, lock=lock)
+    return config.changed(main=main, lock=lock)
 
 
 def _two_tiers(cheap: str, strong: str, default: str) -> Json:
@@ -108,7 +108,7 @@ def _with_policy(config: Config, entry: str, model: str, policy: Json) -> Config
     lock, name = deepcopy(config.lock) or empty_lock(), _policy_name(entry)
     lock["policies"][name] = {"key_strategy": "agent_trace", **policy}
     (lock.get("certificates") or {}).pop(name, None)
-    return frozen(Config(main=_selecting(config, entry, model, name), lock=lock))
+    return frozen(config.changed(main=_selecting(config, entry, model, name), lock=lock))
 
 
 def _selecting(config: Config, entry: str, model: str, policy: str | None) -> Json:

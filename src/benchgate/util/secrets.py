@@ -19,6 +19,8 @@ _SECRET_FIELD = re.compile(
     r"|authorization|custom_headers)$|^key$)"
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+_NAMED_VALUE = re.compile(r"(?:^--?|[?&])([\w-]+)=([^&#\s]+)")
+"""A parameter of a URL, or a flag with its value."""
 _in_use: set[str] = set()
 
 
@@ -101,6 +103,16 @@ def is_secret_field(place: Place) -> bool:
     return bool(place) and bool(_SECRET_FIELD.search(str(place[-1])))
 
 
+def inside(text: str) -> list[str]:
+    """Return the secrets inside a URL or a flag: a password, and each value that is named as a key is."""
+    passwords = [password for password in _URL_PASSWORD.findall(text) if not re.fullmatch("[a-z]+", password)]
+    return passwords + _named_secrets(text)
+
+
+def _named_secrets(text: str) -> list[str]:
+    return [value for name, value in _NAMED_VALUE.findall(text) if is_secret_field((name,))]
+
+
 def is_literal(place: Place, value: object) -> bool:
     """Say whether a config field holds a secret itself, where it should hold `${NAME}`."""
     if not isinstance(value, str):
@@ -108,6 +120,9 @@ def is_literal(place: Place, value: object) -> bool:
     if password := _URL_PASSWORD.search(value):
         return not VARIABLE.fullmatch(password[1])
     written = VARIABLE.sub(lambda match: match[2] or "", value).removeprefix("Bearer").strip()
+    is_url_or_flag = re.fullmatch(r"(https?://|postgres(ql)?://|-)\S+", written)
+    if is_url_or_flag and _named_secrets(written):
+        return True
     return is_secret_field(place) and bool(written)
 
 

@@ -70,13 +70,19 @@ class _Size:
     characters: int = 0
 
 
-def read_yaml(path: Path) -> Document:
-    """Read a YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
+def yaml_text(path: Path) -> str:
+    """Read a YAML or JSON file's text, with plain spaces where the parser needs them."""
     text = read_text(path, limit=MAX_YAML_BYTES)
     # Text that was pasted from a page has no-break spaces.
     text = re.sub(r"(?m)(?<=[:-])\u00a0|^\u00a0+", lambda spaces: " " * len(spaces[0]), text)
     if text.lstrip().startswith("{"):
         text = re.sub(r"(?m)^\t+", lambda tabs: " " * len(tabs[0]), text)  # JSON may indent with tabs
+    return text
+
+
+def read_yaml(path: Path) -> Document:
+    """Read a YAML or JSON mapping. Scalars follow YAML 1.2, so `no` and `1:30` stay text."""
+    text = yaml_text(path)
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

@@ -1,17 +1,20 @@
 """Change values in YAML text, and keep its comments and layout."""
 
+import re
 from collections.abc import Iterator
 
 import yaml
 
+from benchgate.util.files import Json
 from benchgate.util.trees import Place
 
 REMOVED = object()
+_COMMENT = re.compile(r"[ \t]*#.*")
 
 
 def changes(old: object, new: object, place: Place = ()) -> Iterator[tuple[Place, object]]:
     """Yield the smallest set of places to set, or to remove, that turns one tree into another."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
+    if not (isinstance(old, dict) and isinstance(new, dict)) or (place and not new):  # `{}` must be written
         if old != new:
             yield place, new
         return
@@ -46,6 +49,28 @@ def edited(text: str, place: Place, value: object) -> str:
         return text[:at] + entry + (", " if parent.value else "") + text[at:]
     at = len(text) if (line_end := text.find("\n", _end(parent))) < 0 else line_end
     return f"{text[:at]}\n{' ' * parent.value[0][0].start_mark.column}{entry}{text[at:]}"
+
+
+def with_value(tree: Json, place: Place, value: object) -> Json:
+    """Copy a tree with the edit that `edited` makes in its text."""
+    key = str(place[0])
+    if len(place) > 1:
+        value = with_value(tree[key], place[1:], value)
+    return {name: item for name, item in (tree | {key: value}).items() if item is not REMOVED}
+
+
+def without_comments(text: str) -> str:
+    """Remove every comment, and keep each value on its line."""
+    pieces = []
+    position = 0
+    for token in yaml.scan(text, Loader=yaml.BaseLoader):
+        start = max(token.start_mark.index, position)
+        own = text[start : token.end_mark.index]
+        if isinstance(token, yaml.ScalarToken) and token.style in ("|", ">"):
+            own = _COMMENT.sub("", own.partition("\n")[0]) + "".join(own.partition("\n")[1:])
+        pieces += [_COMMENT.sub("", text[position:start]), own]
+        position = max(token.end_mark.index, position)
+    return "".join(pieces)
 
 
 def _child(parent: yaml.Node | None, part: str | int) -> tuple[yaml.Node | None, yaml.Node | None]:
