@@ -1,6 +1,7 @@
 """Plans, as the inspect stage and the command line both make them. Importing this does not import Prefect."""
 
 import socket
+from functools import partial
 from pathlib import Path
 
 from benchgate import workloads
@@ -9,10 +10,12 @@ from benchgate.infra.aws import planning
 from benchgate.infra.prefect import references, server
 from benchgate.operations import specs
 from benchgate.router.spec import Endpoint
-from benchgate.runs import approval, trust
+from benchgate.runs import approval, records, trust
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Budget, Plan
+from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.spec.common import Common
+from benchgate.store import location
+from benchgate.store.base import StoreError
 from benchgate.util import money
 from benchgate.util.files import Json
 
@@ -36,7 +39,23 @@ def load(path: Path, base: Path | None = None, *, trusted: bool = False) -> Comm
 
 
 def _plan(spec: Common, *, dry_run: bool) -> Plan:
-    return workloads.get(spec.workload).plan(spec, dry_run=dry_run)
+    make = partial(workloads.get(spec.workload).plan, spec, dry_run=dry_run)
+    if not location.address_of(spec.output):
+        return make()
+    try:
+        location.store_of(spec.output).versions(records.FOLDER)
+    except StoreError as error:
+        raise BadInput(f"`output`: {error}") from None
+    return _naming_bucket(make())
+
+
+def _naming_bucket(plan: Plan) -> Plan:
+    """Make the bucket a term, and show it in place of its working copy."""
+    store = location.store_of(plan.output)
+    rows = [row._replace(text=row.text.replace(str(plan.output), store.url)) for row in plan.rows]
+    text = f"The run's folder, with its trials and logs, is uploaded to {store.url} as it goes."
+    rows.append(Row("effects", "Bucket", text))
+    return plan.model_copy(update={"terms": plan.terms.model_copy(update={"store": store.url}), "rows": rows})
 
 
 def for_run(path: Path, *, dry_run: bool = True, trusted: bool = False) -> Plan:

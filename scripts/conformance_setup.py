@@ -48,6 +48,16 @@ def compose() -> None:
     os.environ["DOCKER_CONFIG"] = str(DOCKER_CONFIG)
 
 
+def seaweedfs() -> None:
+    """The S3 server that the tests of the store use."""
+    prefix = files.cache() / "tools" / "seaweedfs"
+    if shutil.which("weed") or (prefix / "bin" / "weed").exists():
+        return
+    if not shutil.which("micromamba"):
+        sys.exit("SeaweedFS is missing. Put `weed` on PATH: https://github.com/seaweedfs/seaweedfs")
+    run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs=4.18")
+
+
 def base_image() -> None:
     if not (problem := complaint(docker)):
         return
@@ -153,6 +163,7 @@ def main() -> None:
     if missing and not install(*missing):
         sys.exit(f"Install these first: {' '.join(missing)}")
     compose()
+    seaweedfs()
     base_image()
     agents_image()
     agent_folders()

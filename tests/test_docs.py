@@ -27,7 +27,7 @@ def test_a_shipped_spec_plans_with_no_key(name):
     assert plan.trials and plan.notes.simulated
 
 
-@pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "watching.md", "aws.md"])
+@pytest.mark.parametrize("page", ["routing.md", "spending-less.md", "watching.md", "aws.md", "teams.md"])
 def test_the_readme_spec_loads_with_each_part_that_a_page_shows(tmp_path, page):
     """The workloads' own tests load the specs on their pages."""
     (whole,), parts = (

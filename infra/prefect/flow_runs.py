@@ -18,7 +18,10 @@ from benchgate.operations import specs
 from benchgate.runs import registry
 from benchgate.runs.approval import is_claimed, was_paused
 from benchgate.runs.folder import Run
+from benchgate.runs.mirrored_files import Part
 from benchgate.runs.plan import Plan
+from benchgate.store import location
+from benchgate.store.base import Busy
 from benchgate.util import files
 from benchgate.util.userfiles import yaml_text
 from benchgate.util.yaml_edit import without_comments
@@ -51,7 +54,7 @@ def remember_folder(run: Run) -> None:
     """Note on a deployed flow run where its run is, for whichever worker starts it again."""
     if runtime.deployment.id and not _remembered_folder():
         with get_client(sync_client=True) as client:
-            client.create_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, json.dumps(str(run.folder)))
+            client.create_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, json.dumps(run.location))
 
 
 def _remembered_folder() -> Path | None:
@@ -59,7 +62,7 @@ def _remembered_folder() -> Path | None:
         return None
     with get_client(sync_client=True) as client:
         inputs = client.filter_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, limit=1, exclude_keys=set())
-    return Path(json.loads(inputs[0].value)) if inputs else None
+    return location.folder_of(json.loads(inputs[0].value)) if inputs else None
 
 
 def earlier_run(output: Path | None = None) -> Run | None:
@@ -68,9 +71,11 @@ def earlier_run(output: Path | None = None) -> Run | None:
     A worker that cannot see that run is refused, since a new one would be paid for again.
     """
     if folder := _remembered_folder():
-        if not Run(folder).exists:
+        run = Run(folder)
+        run.fetch(Part.SUMMARY)
+        if not run.exists:
             raise _out_of_sight(folder.parent)
-        return Run(folder)
+        return run
     runs = registry.under(output) if output else []
     return next((run for run in runs if run.recorded().get("flow_run") == runtime.flow_run.id), None)
 
@@ -78,7 +83,7 @@ def earlier_run(output: Path | None = None) -> Run | None:
 def _out_of_sight(output: Path) -> BadInput:
     return BadInput(
         f"This worker ({socket.gethostname()}) cannot see the run's folder "
-        f"under {output}. Every worker must have that folder at the same path."
+        f"under {location.name_of(output)}. Workers must share a bucket, or a folder at one path."
     )
 
 
@@ -90,7 +95,8 @@ def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
         if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
             raise _out_of_sight(plan.output)  # it has asked already
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
-        run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
+        with run.owned():
+            run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
     if not run.approvals.exists():
         files.write_text(run.spec, without_comments(yaml_text(path)))  # one may hold a key
     run.register()
@@ -104,13 +110,27 @@ def paused_run() -> Run | None:
         return None
     flow_run = runtime.flow_run.id
     deadline = time.monotonic() + HANDOVER_SECONDS
-    while is_claimed(run, flow_run) and run.is_owned() and time.monotonic() < deadline:
-        run.stop_request.touch()  # Resume came before the first process had stopped
+    while _has_approval(run, flow_run) and run.is_owned() and time.monotonic() < deadline:
+        run.request_stop()  # Resume came before the first process had stopped
         time.sleep(0.2)
+    run.fetch()
     if not was_paused(run, flow_run):
         return None
     run.register()
     return run
+
+
+def _has_approval(run: Run, flow_run: str) -> bool:
+    run.fetch(Part.SUMMARY)
+    return is_claimed(run, flow_run)
+
+
+def withdraw_question(run: Run, key: str) -> None:
+    """Remove a question that no process is left to close."""
+    with suppress(Busy), run.owned():
+        question = run.last_question()
+        if question and question["key"] == key:
+            run.question_file.unlink()
 
 
 def run_to_resume(name: str) -> Run:

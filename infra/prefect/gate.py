@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Literal, cast
 from uuid import UUID
 
@@ -22,11 +21,18 @@ from pydantic import Field, ValidationError
 
 from benchgate.errors import BenchgateError, NotApproved
 from benchgate.infra.prefect import announce, hooks, server
-from benchgate.infra.prefect.flow_runs import name_flow_run, remember_folder, run_link, ui_link
+from benchgate.infra.prefect.flow_runs import (
+    name_flow_run,
+    remember_folder,
+    run_link,
+    ui_link,
+    withdraw_question,
+)
 from benchgate.runs import approval, plan_view, registry
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
+from benchgate.store.location import folder_of
 from benchgate.util import files, money
 from benchgate.util.logs import log
 
@@ -99,6 +105,7 @@ def passed(
         if approved.action != "publish":
             run.update(state="running", exit_code=None, reason=None)
         run.question_file.unlink(missing_ok=True)
+        run.save()
         log.info("Approved", digest=approved.digest[:12], by=approver)
         yield granted
 
@@ -174,9 +181,10 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
         "plan": plan.as_json(),
         "plan_link": _publish(run, plan),
         "run_link": run_link(),
-        "run_dir": str(run.folder),
+        "run_dir": run.location,
     }
     files.write_json(run.question_file, question)
+    run.save()
     hooks.current().on_question(run, question)
     get_run_logger().info(f"Waiting for approval. {_where_to_answer(run, 'at the top of this page')}")
     lines = [*remarks, f"{plan.title}, for up to {money.show(plan.budget.ceiling)}."]
@@ -188,6 +196,8 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
 
 def _where_to_answer(run: Run, page: str) -> str:
     command = f"run `benchgate approve {run.id}` on {socket.gethostname()}"
+    if run.working_copy:
+        command = f"run `{run.command('approve')}`"
     if not server.has_ui():
         return f"To answer, {command}."
     return f"To answer, open the three-dot menu {page}, choose Resume and type the code. Or {command}."
@@ -245,7 +255,7 @@ def answer(question: Question, given: GateAnswer) -> None:
             if (
                 flow_run.state and flow_run.state.is_final()
             ):  # cancelled or expired, with no process to tidy up
-                Run(Path(question["run_dir"])).question_file.unlink(missing_ok=True)
+                withdraw_question(Run(folder_of(question["run_dir"])), question["key"])
                 break
             if question["key"] in (flow_run.empirical_policy.pause_keys or ()):
                 break
@@ -257,7 +267,7 @@ def answer(question: Question, given: GateAnswer) -> None:
 
 def _decline(client: SyncPrefectClient, question: Question, reason: str) -> None:
     """End a suspended run here and now. Resuming it would need a worker, and a spec that still plans."""
-    run = Run(Path(question["run_dir"]))
+    run = Run(folder_of(question["run_dir"]))
     with run.owned(patience=30):  # the process that asked may still be on its way out
         if not run.is_asking(question):
             raise NotApproved("Someone else has answered this question.")

@@ -17,6 +17,7 @@ from benchgate.runs import records, registry
 from benchgate.runs.folder import STATES, Run, RunState
 from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.runs.plan import Plan
+from benchgate.store.base import StoreError
 from benchgate.util import files, secrets
 from benchgate.util.userfiles import read_yaml
 
@@ -76,13 +77,15 @@ def _report_failure(path: Path, error: Exception) -> None:
     reason = secrets.redact(str(error) if known else f"Unexpected {type(error).__name__}: {error}")
     fallback = files.home() / "unplanned"
     spec, block = _spec_and_block(path, fallback)
-    run = flow_runs.earlier_run(spec.output) or Run(spec.output / registry.new_id())
+    run = Run(spec.output / registry.new_id())
+    with suppress(StoreError):
+        run = flow_runs.earlier_run(spec.output) or run
     if run.approvals.exists():  # a retry of a run that has its own ending
         return
     state: RunState = {} if run.exists else registry.first_state(spec, runtime.flow_run.id)
     state |= {"state": STATES[code], "exit_code": code, "reason": f"It could not be planned. {reason}"}
     for folder in (run.folder, fallback / run.id):  # the output folder may be the very problem
-        with suppress(OSError):
+        with suppress(OSError, BenchgateError), Run(folder).owned():
             Run(folder).update(**state)
             Run(folder).register()
             run.question_file.unlink(missing_ok=True)
@@ -127,8 +130,8 @@ def alone(path: Path, plan: Plan) -> Iterator[None]:
                 raise Skipped(
                     f"Run {run.id} of the same spec is still {'starting' if opening else state['state']}."
                 )
-            if run.question_file.exists():  # Prefect calls no hook when a suspended run expires
-                link = files.read_json(run.question_file)["run_link"]
-                run.question_file.unlink()
+            if question := run.last_question():  # Prefect calls no hook when a suspended run expires
+                link = question["run_link"]
+                flow_runs.withdraw_question(run, question["key"])
                 announce.announce(run, plan, "expired", "Nobody answered in time. Nothing was spent.", link)
         yield

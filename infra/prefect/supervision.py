@@ -14,6 +14,7 @@ from benchgate.lifecycle import finish_run, monthly_budget, standing
 from benchgate.operations import sources
 from benchgate.runs.approval import Approval, end_for_pause
 from benchgate.session.execution import Execution
+from benchgate.store.base import StoreError
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def supervised(approval: Approval) -> Iterator[Execution]:
             if execution.failure and run.recorded()["state"] == "running":
                 with suppress(OSError):
                     run.record_ending(execution.stop_signal.urgent or execution.failure)
-            with suppress(OSError, BadInput):  # the run then goes on counting at its ceiling
+            with suppress(OSError, BadInput, StoreError):  # the run then goes on counting at its ceiling
                 standing.book(run)
                 monthly_budget.book(run)
     if execution.failure:

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from benchgate.router import binary
 from benchgate.util import files
+from support import buckets
 from support.bench import Bench, use_installed_compose
 from support.configs import running
 
@@ -52,3 +53,18 @@ def own_router(bro, provider, warm_harbor, monkeypatch):
             return bench, {"url": url, "key": "env:BITROUTER_API_KEY", "records": "./bitrouter.db"}
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def s3(bro):
+    with buckets.running() as server:
+        yield server
+
+
+@pytest.fixture
+def link(s3, monkeypatch):
+    """This process, and each command that it starts, reaches the S3 server through this link."""
+    with buckets.Link(s3) as made:
+        for name, value in buckets.settings(made.url).items():
+            monkeypatch.setenv(name, value)
+        yield made

@@ -123,6 +123,7 @@ def test_naming_two_specs_of_one_file_name_gives_each_its_own_earlier_runs(bench
 
 def test_a_spec_that_is_named_after_a_move_keeps_the_runs_of_an_earlier_release(bench):
     shutil.copytree(ROOT / "tests/stored/0.3.0", bench.output)
+    Run(bench.output / "settled").update(spec=str(bench.folder / "gone/spec.yaml"))
     assert grouped(bench.output, bench.write("spec.yaml", {"name": "nightly"})) == {"nightly": ["settled"]}
 
 

@@ -10,9 +10,10 @@ from benchgate.aws import journal
 from benchgate.errors import BadInput
 from benchgate.halt import StopSignal
 from benchgate.runs import approval
-from benchgate.runs.folder import Busy, Run
+from benchgate.runs.folder import Run
 from benchgate.runs.registry import under
 from benchgate.spec.aws import Authority
+from benchgate.store.base import Busy
 from benchgate.util import files, processes
 from support.bench import cli
 from support.provider import until

@@ -364,7 +364,7 @@ def _effect_rows(spec: HarborSpec, terms: HarborTerms) -> Iterator[Row]:
         "output",
         "Keeps",
         f"Jobs, ledger, evidence and report, in a new folder under {spec.output}."
-        + (" Nothing is uploaded." if not terms.publish else ""),
+        + (" Nothing is published." if not terms.publish else ""),
     )
 
 

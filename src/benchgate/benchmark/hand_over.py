@@ -24,6 +24,7 @@ from benchgate.router.terms import Route, Routers, Routing
 from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan
+from benchgate.store.location import name_of
 from benchgate.util import files, money, trees
 from benchgate.util.files import Json
 
@@ -212,5 +213,5 @@ def _watch(run: Run, plan: Plan, route: Route, router: RouterSide | None, usd_a_
         "routes": {route.name: {"model": route.entry, **settings}},
         "recover": {"wait_minutes": 60, "times": 5},
         "ceiling_usd": money.rounded_up(WATCH_HEADROOM * usd_a_night + (notes.headroom_usd or 0)),
-        "output": str(run.folder.parent),
+        "output": name_of(run.folder.parent),
     }

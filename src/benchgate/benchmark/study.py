@@ -23,6 +23,7 @@ from benchgate.util.files import Json
 
 
 def of(run: Run) -> Study:
+    run.fetch()
     plan = approval.latest_plan(run)
     terms, notes, calls = HarborTerms.of(plan, run), HarborNotes.of(plan), ledger.read(run.ledger)
     arms = collect.arms(run, plan, calls)

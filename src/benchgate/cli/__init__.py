@@ -25,7 +25,7 @@ from benchgate.cli import (
     tasks,
     top50,
 )
-from benchgate.cli.output import LOG_FORMAT, fail
+from benchgate.cli.output import LOG_FORMAT, fail, refuse_url_as_output
 
 app = typer.Typer(
     help="Run Harbor benchmarks through BitRouter, and learn whether a route is cheaper and no worse.",
@@ -95,6 +95,7 @@ def main() -> None:
     if "--json-logs" in sys.argv:
         os.environ[LOG_FORMAT] = "json"  # so that a detached run has them too
     try:
+        refuse_url_as_output(arguments)
         app(arguments, prog_name="benchgate")
     except Exception as error:
         if "--debug" in sys.argv:

@@ -39,7 +39,7 @@ def run(
 
     def start_flow() -> None:
         given = {name: value for name, value in asdict(choices).items() if name != "settle" or value}
-        run_flow.flow(rest.workload, "resume")(str(stopped.folder), **given, return_state=True)
+        run_flow.flow(rest.workload, "resume")(stopped.location, **given, return_state=True)
 
     result = run_flow.through_gate(
         lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=stopped

@@ -1,6 +1,7 @@
 """The commands that act on a run from another terminal."""
 
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,7 +61,7 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
     if answered:
         output.result(answered)
         return
-    lines = [f"{run.id}: {facts['state']}. {facts['reason'] or ''}", f"Folder: {run.folder}"]
+    lines = [f"{run.id}: {facts['state']}. {facts['reason'] or ''}", f"Folder: {run.location}"]
     if facts["progress"]:
         from benchgate.cli import progress
 
@@ -70,20 +71,22 @@ def _print(run: "Run", *, as_json: bool, answered: str | None = None) -> None:
     if facts["report"]:
         lines.append(f"Report: {facts['report']}")
     if facts["digest"]:
-        lines.append(f"To read the plan and answer: benchgate approve {run.id}")
+        lines.append(f"To read the plan and answer: benchgate approve {run.short_name}")
     lines += [
-        f"Sandbox left behind: {name}. `benchgate stop {run.id}` removes it."
+        f"Sandbox left behind: {name}. `benchgate stop {run.short_name}` removes it."
         for name in facts["sandboxes_left"]
     ]
     if facts["left_in_aws"]:
-        lines.append(f"It may still have resources in AWS: benchgate aws status {run.id}")
+        lines.append(f"It may still have resources in AWS: benchgate aws status {run.short_name}")
     if facts["state"] in ("crashed", "interrupted", "stopped", "failed") and _is_resumable(run):
         lines.append(f"To continue: {run.resume_command}")
     output.result("\n".join(lines))
 
 
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id or folder.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's id, folder or URL; or a spec or an output.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show one run, or list them all.
@@ -93,10 +96,11 @@ def status(
     from benchgate.runs import registry
     from benchgate.util.money import show_usd
 
-    if name:
-        _print(registry.find(name), as_json=as_json)
+    runs = _runs_in(name) if name else registry.known()
+    if name and runs is None:
+        _print(_find(name), as_json=as_json)
         return
-    facts = [_status(run) for run in registry.known()]
+    facts = list(_statuses(runs or []))
     if as_json:
         output.emit({"runs": facts})
         return
@@ -109,6 +113,39 @@ def status(
         )
     if not facts:
         output.say("No runs yet. Try `benchgate demo`.")
+
+
+def _statuses(runs: "list[Run]") -> Iterator["Json"]:
+    from benchgate.store.base import StoreError
+
+    for run in runs:
+        try:
+            yield _status(run)
+        except StoreError as error:  # one bucket must not hide the other runs
+            output.say(f"Run {run.id} is left out. {error}", level="warning")
+
+
+def _runs_in(name: str) -> "list[Run] | None":
+    """List the runs of a spec, or under an output folder or bucket. For any other name, return None."""
+    from benchgate.runs import registry
+    from benchgate.runs.folder import Run
+    from benchgate.runs.mirrored_files import Part
+    from benchgate.store import location
+
+    path = location.folder_of(name)
+    if path.is_file():
+        from benchgate.operations import specs
+
+        return registry.runs_of(specs.named(path))
+    Run(path).fetch(Part.SUMMARY)
+    return None if Run(path).exists else registry.under(path) or None
+
+
+def _find(name: str) -> "Run":
+    from benchgate.runs import registry
+    from benchgate.runs.mirrored_files import Part
+
+    return registry.find(name, Part.SUMMARY)
 
 
 def _question(run: "Run") -> "Question":
@@ -154,7 +191,7 @@ def approve(
     Example: benchgate approve 20261225-120000-3f9a1c 5d41402abc4b
     """
     from benchgate.cli import asking
-    from benchgate.runs import approval, registry
+    from benchgate.runs import approval
     from benchgate.runs.plan import Plan
 
     code = digest or digest_option
@@ -166,7 +203,7 @@ def approve(
             )
         _stand(Path(name), code, runs_allowed, total, until, approver or asking.user(), as_json=as_json)
         return
-    run, answered = registry.find(name), None
+    run, answered = _find(name), None
     try:
         question, before = _question(run), len(approval.history(run))
         if code and not Plan.model_validate(question["plan"]).answers_to(code):
@@ -221,9 +258,8 @@ def reject(name: RunName, approver: Name = None, as_json: AsJson = False) -> Non
     Example: benchgate reject 20261225-120000-3f9a1c
     """
     from benchgate.cli import asking
-    from benchgate.runs import registry
 
-    run, answered = registry.find(name), None
+    run, answered = _find(name), None
     try:
         asking.send(question := _question(run), code=None, approver=approver or asking.user())
         _until_taken(run, question)
@@ -239,15 +275,15 @@ def stop(name: RunName, as_json: AsJson = False) -> None:
     Example: benchgate stop 20261225-120000-3f9a1c
     """
     from benchgate.harbor import leftovers
-    from benchgate.runs import registry
+    from benchgate.store import lease
 
-    run = registry.find(name)
+    run = _find(name)
     if run.question():
         reject(name, as_json=as_json)
         return
-    deadline = time.monotonic() + STOP_SECONDS
+    deadline = time.monotonic() + STOP_SECONDS + (lease.seconds() if run.working_copy else 0)
     while run.is_owned():
-        run.stop_request.touch()
+        run.request_stop()
         if time.monotonic() > deadline:
             raise BenchgateError(
                 f"Run {run.id} has been asked to stop, and has not yet. See `benchgate status`."

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -28,6 +29,16 @@ def _run_ids() -> list[str]:
 
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.", autocompletion=_run_ids)]
+
+
+def refuse_url_as_output(arguments: list[str]) -> None:
+    """Keep `--output s3://bucket` from becoming a local folder called `s3:`, whichever command has it."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    for option, value in pairwise(words):
+        if option == "--output":
+            from benchgate.store import location
+
+            location.refuse_url(value)
 
 
 def console(*, stderr: bool = False) -> "Console":

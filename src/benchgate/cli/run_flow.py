@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from benchgate.results.figures import Report
 from benchgate.runs import approval, plan_view
 from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
+from benchgate.store.base import StoreError
 from benchgate.util import money
 
 _REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables", "scored", "resumable")
@@ -181,14 +182,18 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
     raise typer.Exit(ending["exit_code"])
 
 
+def _known_of(run: Run | None) -> Mapping[str, object]:
+    if not (run and run.exists):
+        return {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
+    try:
+        return run_status.of(run)
+    except StoreError:  # which must not hide why the run ended
+        return {"run_id": run.id, "run_dir": run.location, "spend_usd": None, "report": None}
+
+
 def _ending(run: Run | None, plan: Plan | None, error: BenchgateError | None) -> run_status.Ending:
     code = error.exit_code if error else 0
-    known = (
-        run_status.of(run)
-        if run and run.exists
-        else {"run_id": None, "run_dir": None, "spend_usd": 0, "report": None}
-    )
-    ending = cast(run_status.Ending, {**known, "exit_code": code, "digest": plan and plan.digest})
+    ending = cast(run_status.Ending, {**_known_of(run), "exit_code": code, "digest": plan and plan.digest})
     if error or ending.get("state") != "ready":
         ending["state"], ending["reason"] = STATES[code], str(error) if error else None
     if plan and plan.terms.resume:

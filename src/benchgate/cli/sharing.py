@@ -30,8 +30,8 @@ REVIEW_LINES = 12
 def _folder(name: str) -> Path:
     from benchgate.runs import registry
 
-    path = Path(name).expanduser()
-    return path.resolve() if path.exists() or "/" in name else registry.find(name).folder
+    path = registry.locate(name)
+    return path if path.exists() or "/" in name else registry.find(name).folder
 
 
 def _workload(run: "Run") -> str:

@@ -213,7 +213,7 @@ def delete_block(kind: Kind, name: str) -> None:
 
 def standing(
     source: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(
             metavar="[SPEC]",
             help="A spec or an output folder. By default, ./runs and the folders that you have used.",
@@ -227,10 +227,11 @@ def standing(
     Example: benchgate standing nightly.yaml --revoke 5d41402abc4b
     """
     from benchgate.lifecycle import standing as approvals
+    from benchgate.operations import specs
     from benchgate.util.markup import count
     from benchgate.util.money import show_usd
 
-    folders = [_output_folder(source)] if source else approvals.usual_outputs()
+    folders = [specs.output_of(source)] if source else approvals.usual_outputs()
     if revoke:
         approvals.revoke(folders, revoke)
     granted = approvals.listed(folders)
@@ -245,10 +246,4 @@ def standing(
     if not source:
         output.say("For those that others have granted, name a spec or its output folder.")
     elif not granted:
-        output.say(f"{folders[0]} holds no standing approval.")
-
-
-def _output_folder(source: Path) -> Path:
-    from benchgate.operations import specs
-
-    return source.resolve() if source.is_dir() else specs.named(source).output
+        output.say(f"{source} holds no standing approval.")

@@ -10,6 +10,7 @@ from benchgate.results import accounting, compare, observations, recommendation,
 from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Collect, Study
 from benchgate.runs.folder import STATES, Run, RunState
+from benchgate.store import location
 
 
 def record(
@@ -76,6 +77,7 @@ def figures_of(study: Study, collect: Collect, rule: Rule = "reward-kept") -> Re
 def write_elsewhere(
     study: Study, figures: Report, folder: Path, read_from: list[str], *, excerpts: bool = False
 ) -> Path:
+    location.refuse_url(folder)
     folder = folder.expanduser().resolve()
     if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in read_from):
         raise BadInput(

@@ -9,6 +9,7 @@ from benchgate.results.figures import Comparison, Recommendation, RouteFigures
 from benchgate.router.terms import spend_is_unseen
 from benchgate.runs import approval
 from benchgate.runs.folder import Run, State
+from benchgate.runs.mirrored_files import Part
 from benchgate.runs.plan import Plan
 from benchgate.util import files, money
 from benchgate.util.logs import log
@@ -22,6 +23,7 @@ def last_spending_plan(run: Run) -> Plan | None:
 
 def most_spent(run: Run) -> int:
     """Return the micro-dollars that a run counts for in a limit: its ceiling, if its spend is unknown."""
+    run.fetch(Part.STATUS)
     plan = approval.latest_plan(run)
     if not spend_is_unseen(plan):
         with suppress(BadInput):
@@ -57,11 +59,14 @@ def spend_so_far(run: Run) -> ledger.Spend:
 
 
 def of(run: Run) -> Status:
-    state, plan, page = run.state(), last_spending_plan(run), run.report / "report.html"
+    run.fetch(Part.STATUS)
+    state = run.state()
+    plan = last_spending_plan(run)
+    page = run.report / "report.html"
     spend = ledger.UNSEEN if plan and spend_is_unseen(plan) else spend_so_far(run)
     return {
         "run_id": run.id,
-        "run_dir": str(run.folder),
+        "run_dir": run.location,
         "state": state["state"],
         "reason": state.get("reason"),
         "exit_code": state.get("exit_code"),

@@ -14,6 +14,7 @@ from benchgate.runs import approval, records, registry
 from benchgate.runs.folder import Run
 from benchgate.runs.named_spec import NamedSpec
 from benchgate.runs.plan import CODE_LENGTH, Plan
+from benchgate.store.location import name_of, store_of
 from benchgate.util import files, money
 from benchgate.util.logs import log
 
@@ -35,8 +36,8 @@ class Standing(BaseModel):
     total: int
     until: date
     approver: str
-    granted_in: Path
-    """It spends only in this output folder. A moved or copied record would escape being revoked."""
+    granted_in: str
+    """It spends only in this store. A moved or copied record would escape being revoked."""
     revoked: bool = False
     debits: dict[str, Debit] = {}
     """By run id."""
@@ -52,7 +53,7 @@ class Standing(BaseModel):
     def status(self, output: Path) -> Status:
         if self.revoked:
             return "revoked"
-        if output.resolve() != self.granted_in:
+        if store_of(output).url != self.granted_in:
             return "moved"
         if self.runs_left <= 0 or self.until < datetime.now(UTC).date():
             return "ended"
@@ -95,7 +96,7 @@ def grant(spec: NamedSpec, plan: Plan, *, runs: int, total: int, until: date, ap
         total=total,
         until=until,
         approver=approver,
-        granted_in=spec.output.resolve(),
+        granted_in=store_of(spec.output).url,
     )
     _remember(spec.output)
     with records.updating(spec, Grants) as grants:
@@ -148,7 +149,7 @@ def _described(spec: NamedSpec, digest: str, granted: Standing) -> Listed:
     return Listed(
         digest=digest,
         name=spec.name,
-        output=str(spec.output),
+        output=name_of(spec.output),
         title=granted.title,
         until=granted.until.isoformat(),
         approver=granted.approver,

@@ -15,9 +15,12 @@ from benchgate.results.stopped_runs import RunEnding
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
 from benchgate.runs.named_spec import NamedSpec
+from benchgate.store.base import encode, read_json
+from benchgate.store.location import name_of, store_of
 from benchgate.util import files
 
 KEPT_RUNS = 20
+ACCEPTED = ".accepted"
 
 type Observe = Callable[[Run], list[Observation]]
 
@@ -43,7 +46,8 @@ def watch(spec: NamedSpec, runs: list[Run], observe: Observe, *, ending: Run | N
     timeline.add_alarms(made, list(stopped_runs.find_alarms(spec.name, endings, accepted)))
     if _lacks_reference(spec, seen, reference):
         text = (
-            f"its `reference`, {spec.reference}, is no finished run of these routes under {spec.output}. "
+            f"its `reference`, {spec.reference}, is no finished run of these routes "
+            f"under {name_of(spec.output)}. "
             "Restore that run, or remove the key"
         )
         made["alarms"].append(stopped_runs.alarm(spec.name, seen[-1].run, text))
@@ -136,12 +140,17 @@ def read(spec: NamedSpec, runs: list[Run], collect: Collect, *, accept: bool) ->
 
 def _accepted(output: Path) -> Iterator[tuple[str, Signal]]:
     """Yield each run after which a signal's level was accepted. Releases up to 0.3.1 accepted them all."""
-    for path in output.glob(".accepted/*.json"):
-        for signal in files.read_json(path).get("signals", signals.LEVELS):
-            yield path.stem, signal
+    store = store_of(output)
+    for name in store.versions(ACCEPTED):
+        if name.endswith(".json") and (record := read_json(store, f"{ACCEPTED}/{name}")):
+            for signal in record.get("signals", signals.LEVELS):
+                yield name.removesuffix(".json"), signal
 
 
 def _accept(output: Path, run: str, signal: Signal) -> None:
+    store = store_of(output)
+    key = f"{ACCEPTED}/{run}.json"
+    stored = store.read(key)
     earlier = {other for other_run, other in _accepted(output) if other_run == run}
     record = {"at": files.now(), "signals": sorted({*earlier, signal})}
-    files.write_json(output / ".accepted" / f"{run}.json", record)
+    store.write(key, encode(record), replacing=stored.version if stored else None)

@@ -178,7 +178,7 @@ def _described(
         Row(
             "output",
             "Keeps",
-            f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is uploaded.",
+            f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is published.",
         ),
     ]
     warnings = [*_warnings(spec, terms), *profiles.warnings(spec, inspection)]

@@ -4,6 +4,7 @@ A call is `pending`, at its worst-case cost, before it leaves. It is then `settl
 settled again when the router's record knows better. What is not known counts at its reservation.
 """
 
+import errno
 import threading
 import time
 import uuid
@@ -18,12 +19,18 @@ from benchgate.meter.pricing import Usage
 from benchgate.runs.events import Invocation, Smoke
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget
+from benchgate.store.base import StoreError
+from benchgate.store.lease import Allowance, Lease
 from benchgate.util import files, money
 from benchgate.util.files import Json
 from benchgate.util.jsonl import AppendLog
 
 RECORD_SECONDS = 3.0
 """How long after a reply the router's record of it is still expected."""
+LOST = "lost"
+"""The phase of what a lost worker may have spent."""
+BLOCKS = 50
+"""A lease is raised by this fraction of the budget at a time, which is the most that a lost worker wastes."""
 
 type Kind = Literal["pending", "billed", "computed", "upper-bound", "unpriced", "released", "unknown"]
 type Fault = Literal["route", "ours"]
@@ -192,6 +199,10 @@ def read(path: Path) -> list[Call]:
                 calls[row["id"]] = _checked(
                     _call(first[1], row) if first else replace(calls[row["id"]], **row)
                 )
+            elif event == "lost":
+                for call in _lost_calls(calls.values(), Allowance.model_validate(row), row["at"], number):
+                    calls[call.id] = call
+                    order.append(call.id)
             elif event != "budget":
                 raise ValueError(event)
         if number < least:
@@ -204,6 +215,20 @@ def read(path: Path) -> list[Call]:
     except (KeyError, TypeError, ValueError):
         raise BadInput(f"{path}, line {number} is damaged. Restore the file from a copy.") from None
     return [calls[id] for id in order]
+
+
+def _lost_calls(settled: Iterable[Call], allowance: Allowance, at: str, line: int) -> list[Call]:
+    """Stand in for what a lost worker may have used after its last upload.
+
+    An open call does not count towards the allowance, since the router's record may yet lower its cost.
+    """
+    counted = Totals.of(call for call in settled if not call.open or call.phase == LOST)
+    cost = max(allowance.committed - counted.committed, 0)
+    tokens = max(allowance.tokens - counted.tokens, 0)
+    requests = max(allowance.requests - counted.requests, bool(cost or tokens))
+    empty = Call("", LOST, "", 0, at=at, kind="unknown", error="its worker was lost", fault="ours")
+    calls = [replace(empty, id=f"lost-{line}-{number}") for number in range(requests)]
+    return [*(replace(call, reserved=cost, reserved_tokens=tokens) for call in calls[:1]), *calls[1:]]
 
 
 def _fewest_lines(path: Path) -> int:
@@ -237,8 +262,10 @@ def _checked(call: Call) -> Call:
 class Ledger:
     """The one writer of a ledger file. Safe to share between threads."""
 
-    def __init__(self, path: Path, budget: Budget) -> None:
+    def __init__(self, path: Path, budget: Budget, lease: Lease | None = None) -> None:
+        """With a `lease`, the file may be lost with its machine, so the lease must cover each call."""
         self.path, self.budget = path, budget
+        self._lease = lease
         self._lock = threading.Condition(threading.Lock())
         self._unconfirmed: dict[str, tuple[float, int]] = {}
         if not path.exists():
@@ -303,9 +330,31 @@ class Ledger:
                 {"event": "pending", **_row(call, _PENDING)}, {"event": "settled", **_row(call, _SETTLED)}
             )
             self.totals.add(call)
+        self._cover()
 
     def sync(self) -> None:
         self._log.sync()
+        self._cover()
+
+    def _cover(self) -> None:
+        if not self._lease:
+            return
+        budget = self.budget
+        with self._lock:
+            used = Allowance(
+                committed=self.totals.committed,
+                requests=self.totals.requests if budget.requests else 0,
+                tokens=self.totals.tokens if budget.tokens else 0,
+            )
+        ahead = Allowance(
+            committed=_a_block_ahead(used.committed, budget.ceiling),
+            requests=_a_block_ahead(used.requests, budget.requests or 0),
+            tokens=_a_block_ahead(used.tokens, budget.tokens or 0),
+        )
+        try:
+            self._lease.cover(used, ahead)
+        except StoreError as error:
+            raise OSError(errno.ENOLINK, str(error)) from None
 
     def settle(self, call: Call, **outcome: Unpack[Settlement]) -> Call:
         """Replace the call's latest state. Not synced: losing this line only makes the call unknown."""
@@ -333,6 +382,10 @@ class Ledger:
 
     def close(self) -> None:
         self._log.close()
+
+
+def _a_block_ahead(used: int, limit: int) -> int:
+    return min(used + limit // BLOCKS, limit)
 
 
 def _row(call: Call, names: list[str]) -> Json:

@@ -67,7 +67,7 @@ class Tally:
 
 
 def locate(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = registry.locate(name)
     if not path.exists() and ("/" in name or "." in name):
         raise BadInput(f"{path} does not exist.")
     return path.resolve() if path.exists() else registry.find(name).folder

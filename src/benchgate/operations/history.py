@@ -14,6 +14,7 @@ from benchgate.results.route_runs import RouteRun
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.runs.named_spec import NamedSpec
+from benchgate.store import location
 from benchgate.util import files
 
 PAGE = "history.html"
@@ -35,6 +36,7 @@ def read(names: list[str], *, page_folder: Path | None = None, accept: bool = Fa
         every[0].timeline["alarms"].append(nothing)
     page = None
     if page_folder:
+        location.refuse_url(page_folder)
         page = page_folder.expanduser().absolute() / PAGE
         files.write_text(page, history_page.render([(one.title, one.seen, one.timeline) for one in every]))
     return History(
@@ -50,10 +52,11 @@ def read(names: list[str], *, page_folder: Path | None = None, accept: bool = Fa
 def _series(names: list[str], *, accept: bool) -> list[_Series]:
     if not names:
         raise BadInput("Give a spec, a folder of runs, or results in their order.")
-    path = Path(names[0]).expanduser().absolute()
+    is_url = location.is_url(names[0])
+    path = location.folder_of(names[0]) if is_url else Path(names[0]).expanduser().absolute()
     if len(names) == 1 and (series := _stored_series(path, accept=accept)):
         return series
-    if len(names) == 1 and not path.exists() and not any(run.id == names[0] for run in registry.known()):
+    if len(names) == 1 and not is_url and not registry.locate(names[0]).exists():
         raise BadInput(f"{path} does not exist. Name a spec, a folder of runs, or results in their order.")
     if accept:
         raise BadInput("--accept needs a spec or a folder of runs, where it can be remembered.")
@@ -66,12 +69,18 @@ def _stored_series(path: Path, *, accept: bool) -> list[_Series]:
         specs.load(path)
         spec = specs.named(path)
         return [_of_spec(spec, registry.runs_of(spec), accept=accept)]
-    if path.is_dir() and all(item.name.startswith(".") for item in path.iterdir()):
+    if _holds_nothing(path):
         return [_Series(path.name, [], [], timeline.build([]))]
     return [
         _of_spec(replace(registry.spec_of(runs[-1]), name=name), runs, accept=accept)
         for name, runs in registry.by_spec(path).items()
     ]
+
+
+def _holds_nothing(path: Path) -> bool:
+    if location.address_of(path):
+        return all(name.startswith(".") for name in location.store_of(path).versions(""))
+    return path.is_dir() and all(item.name.startswith(".") for item in path.iterdir())
 
 
 def _of_spec(spec: NamedSpec, runs: list[Run], *, accept: bool) -> _Series:

@@ -26,24 +26,18 @@ from benchgate.util.userfiles import Document, read_yaml
 
 
 def of_run(run: Run) -> Study:
+    run.fetch()
     return workloads.of(run).collect(run)
-
-
-def _located(name: str) -> Path:
-    path = Path(name).expanduser().resolve()
-    if not path.exists() and "/" not in name and any(run.id == name for run in registry.known()):
-        return registry.find(name).folder
-    return path
 
 
 def read_for_task(name: str, task: str) -> Study:
     """Read at least one task's results."""
-    return task_cache.read(Run(_located(name)), task) or read(name)
+    return task_cache.read(Run(registry.locate(name)), task) or read(name)
 
 
 def read(name: str, collect: Collect = of_run, options: ReadOptions | None = None) -> Study:
     """Read a run by id or folder, one of its jobs, or whatever a reader in `formats` recognises."""
-    path = _located(name)
+    path = registry.locate(name)
     if (run := Run(path)).exists:
         return accounting.with_state(collect(run), run.id, run.state())
     if path.parent.name == "jobs" and (run := Run(path.parents[1])).exists:

@@ -12,6 +12,7 @@ from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.spec.common import Common, Name
 from benchgate.spec.fields import as_word
 from benchgate.spec.validation import explain, literal_secrets
+from benchgate.store import location
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 from benchgate.util.userfiles import as_text, read_yaml
@@ -51,13 +52,18 @@ def named(path: Path) -> NamedSpec:
     """Read what a spec is called and where its runs go, even if the rest of it is wrong."""
     path = path.expanduser().absolute()
     data = read_yaml(path).data
-    output = Path(str(as_text(data.get("output")) or "runs")).expanduser()
     return NamedSpec(
         name=_name(data.get("name")) or default_name(path),
-        output=(path.parent / output).resolve(),
+        output=location.folder_of(str(as_text(data.get("output")) or "runs"), path.parent),
         path=path,
         reference=_name(data.get("reference")),
     )
+
+
+def output_of(source: str) -> Path:
+    """Return the output that a name stands for: a folder, a bucket, or a spec's."""
+    folder = location.folder_of(source)
+    return folder if location.is_url(source) or folder.is_dir() else named(Path(source)).output
 
 
 def _name(value: object) -> str | None:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from filelock import FileLock
-
 from benchgate.errors import BadInput, GuardStop, suggest
 from benchgate.lifecycle import finish_run
 from benchgate.quant import baselines, collect, contract, data, judge, sandbox
@@ -14,6 +12,7 @@ from benchgate.quant.settings import Sandbox
 from benchgate.quant.terms import QuantTerms
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
+from benchgate.store.location import store_of
 
 MIN_DAYS = 20
 
@@ -35,7 +34,7 @@ def certify(run: Run, name: str, *, force: bool = False, holdout: Path | None = 
     if holdout and not terms.data.csv:
         raise BadInput("The synthetic market has a holdout of its own, so --holdout does not apply.")
     source_of_days = terms.data.model_copy(update={"holdout": holdout or terms.data.holdout})
-    with run.owned(), FileLock(run.folder.parent / ".certifying"):
+    with store_of(run.folder.parent).lock(".certifying"), run.owned():
         book = Notebook.of(run)
         candidate = find(book, name)
         source, seen = _source(book, candidate), Market.read(book.market_file)

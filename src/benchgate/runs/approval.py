@@ -6,6 +6,8 @@ from typing import TypedDict, cast
 from benchgate.errors import BadInput, NotApproved
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan, PlanJson
+from benchgate.store.base import Conflict, encode, read_json
+from benchgate.store.location import store_of
 from benchgate.util import files
 
 _CLAIMED = object()
@@ -32,10 +34,10 @@ def claim(
     """Spend an answer. Of any number of retries and racing processes, one gets the `Approval`."""
     record: files.Json = {"digest": plan.digest, "run_id": run.id, "flow_run": flow_run, "at": files.now()}
     try:
-        files.write_json(_spent(run.folder.parent, plan), record, exclusive=True)
-    except FileExistsError:
+        store_of(run.folder.parent).write(_spent(plan), encode(record), replacing=None)
+    except Conflict:
         if first_use_only:
-            refuse_if_spent(plan)
+            refuse_if_spent(plan, run.folder.parent)
     try:
         record |= {"number": len(history(run)), "approver_claimed": approver, "in_advance": in_advance}
         files.write_json(_file(run, flow_run), {**record, "plan": plan.as_json()}, exclusive=True)
@@ -52,10 +54,10 @@ def refuse_if_claimed(run: Run, flow_run: str) -> None:
         )
 
 
-def refuse_if_spent(plan: Plan) -> None:
-    if (marker := _spent(plan.output, plan)).exists():
+def refuse_if_spent(plan: Plan, output: Path | None = None) -> None:
+    if marker := read_json(store_of(output or plan.output), _spent(plan)):
         raise NotApproved(
-            f"This digest was already spent on run {files.read_json(marker)['run_id']}. "
+            f"This digest was already spent on run {marker['run_id']}. "
             "Add --again to pay for the same plan once more."
         )
 
@@ -127,5 +129,5 @@ def _file(run: Run, flow_run: str) -> Path:
     return run.approvals / f"{flow_run}.json"
 
 
-def _spent(output: Path, plan: Plan) -> Path:
-    return output / ".spent" / plan.digest
+def _spent(plan: Plan) -> str:
+    return f".spent/{plan.digest}"

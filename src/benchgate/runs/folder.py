@@ -6,12 +6,18 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
 
 from benchgate.errors import BadInput, BenchgateError
+from benchgate.runs import mirror
 from benchgate.runs.events import EventLog
+from benchgate.runs.mirrored_files import Part
+from benchgate.runs.working_copy import WorkingCopy
+from benchgate.store import location
+from benchgate.store.base import Busy, Conflict
 from benchgate.util import files
 
 if TYPE_CHECKING:
@@ -72,10 +78,6 @@ class Question(TypedDict):
     run_dir: str
 
 
-class Busy(BenchgateError):
-    """Another process is working in this run's folder."""
-
-
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -103,6 +105,31 @@ class Run:
         self._ending = folder / ".ending.json"
 
     @property
+    def location(self) -> str:
+        """What a command on any machine calls this run: its folder, or its place in a bucket."""
+        return location.name_of(self.folder)
+
+    @property
+    def short_name(self) -> str:
+        """What to show in a command. The id of a run in a bucket may mean nothing on this machine."""
+        return shlex.quote(self.location) if self.working_copy else self.id
+
+    @cached_property
+    def working_copy(self) -> WorkingCopy | None:
+        """Set if the run lives in a bucket, so that `folder` has only what was fetched or written here."""
+        return WorkingCopy(self.folder) if location.address_of(self.folder.parent) else None
+
+    def fetch(self, part: Part = Part.WHOLE) -> None:
+        """Bring the folder up to date with its bucket, if it has one."""
+        if self.working_copy and not mirror.mirror_of(self.folder):
+            self.working_copy.refresh(part, self._is_owned_here)
+
+    def save(self) -> None:
+        """Return once the run's bucket, if it has one, holds all that this owner has written."""
+        if uploader := mirror.mirror_of(self.folder):
+            uploader.upload()
+
+    @property
     def exists(self) -> bool:
         """Another program's state.json does not make its folder a run."""
         return {"format", "state", "updated_at"} <= self._state_in_any_format().keys()
@@ -123,7 +150,7 @@ class Run:
         return self.command("resume")
 
     def command(self, name: str) -> str:
-        return f"benchgate {name} {shlex.quote(str(self.folder))}"
+        return f"benchgate {name} {shlex.quote(self.location)}"
 
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"
@@ -145,6 +172,7 @@ class Run:
         return question if still_open else None
 
     def is_asking(self, question: Question) -> bool:
+        self.fetch(Part.SUMMARY)
         return (current := self.question()) is not None and current["key"] == question["key"]
 
     def recorded(self) -> RunState:
@@ -152,17 +180,19 @@ class Run:
 
     def state(self) -> RunState:
         """Return what was last written, corrected for a process that has gone without a word."""
-        owned = self.is_owned()
         state = self.recorded()
         if self.question():
             return state | {"state": "waiting", "exit_code": None, "reason": None}
-        if state["state"] == "running" and not owned and not self.is_owned():
-            with suppress(OSError, ValueError):
-                return state | cast(RunState, json.loads(self._ending.read_bytes()))
-            return state | {"state": "crashed", "exit_code": 1, "reason": "Its process ended without a word."}
-        if state["state"] == "waiting" and not owned and not self.is_owned():
+        if state["state"] not in ("running", "waiting") or self.is_owned():
+            return state
+        self.fetch(Part.SUMMARY)
+        if self.recorded() != state or self.question() or self.is_owned():  # it moved on while we looked
+            return self.state()
+        if state["state"] == "waiting":
             return state | {"state": "declined", "exit_code": 3, "reason": "Nobody approved it in time."}
-        return state
+        with suppress(OSError, ValueError):
+            return state | cast(RunState, json.loads(self._ending.read_bytes()))
+        return state | {"state": "crashed", "exit_code": 1, "reason": "Its process ended without a word."}
 
     def update(self, **changes: Unpack[RunState]) -> None:
         """Change the run's state. Only the process that owns the run may call this."""
@@ -179,7 +209,17 @@ class Run:
         with self._ending.open("r+b") as file:
             file.write(json.dumps(ending).encode())
 
+    def request_stop(self) -> None:
+        """Ask whichever process owns the run to stop it."""
+        self.stop_request.touch()
+        if self.working_copy:
+            with suppress(Conflict):
+                self.working_copy.store.write(self.working_copy.stop_key, b"stop\n", replacing=None)
+
     def is_owned(self) -> bool:
+        return self._is_owned_here() or bool(self.working_copy and self.working_copy.is_leased_elsewhere())
+
+    def _is_owned_here(self) -> bool:
         try:
             with (self.folder / ".owner").open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -191,8 +231,13 @@ class Run:
 
     @contextmanager
     def owned(self, patience: float = 1) -> Iterator[None]:
-        """Be the one process that works here. The system frees the lock however we die."""
-        with self._lock(".owner", patience, "is in use by another process. See `benchgate status`"):
+        """Be the one process that works here. However we die, the lock comes free and the lease runs out."""
+        with ExitStack() as stack:
+            stack.enter_context(
+                self._lock(".owner", patience, "is in use by another process. See `benchgate status`")
+            )
+            if self.working_copy:
+                stack.enter_context(mirror.mirrored(self.working_copy, patience))
             if (question := self.question()) and not question["suspended"]:
                 self.question_file.unlink()  # whoever asked it has died
             yield

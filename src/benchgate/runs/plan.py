@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 from typing_extensions import TypeVar
 
 from benchgate.errors import GuardStop
+from benchgate.spec.common import Output
 from benchgate.util import files, money, trees
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -101,6 +102,8 @@ class Terms(BaseModel, extra="allow"):
 
     resume: Resume | None = when_set()
     aws: Json | None = when_set()
+    store: str | None = when_set()
+    """The bucket and prefix that the run is uploaded to."""
     portable: dict[str, str] | None = when_set()
     """For each term that holds only on this machine, such as a path: what the digest takes in its place.
 
@@ -178,7 +181,7 @@ class Plan(BaseModel, Generic[T, N]):
     """All else that decides what is run, reached, spent or published. The workload runs from these alone."""
 
     title: str
-    output: Path
+    output: Output
     trials: int
     reachable: list[str]
     rows: list[Row]

@@ -1,17 +1,17 @@
-"""The small records that a spec keeps under its output folder, and that outlive its runs."""
+"""The small records that a spec keeps in its store, and that outlive its runs."""
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from benchgate.errors import BadInput
 from benchgate.runs.named_spec import NamedSpec
-from benchgate.util import files
+from benchgate.store.base import decode, encode
+from benchgate.store.location import store_of
 
 FOLDER = ".specs"
 
@@ -23,44 +23,44 @@ class Record(BaseModel, extra="forbid"):
 
 
 def read[R: Record](spec: NamedSpec, kind: type[R]) -> R:
-    return _read(_folder(spec), kind)
+    return _read(spec, kind)[0]
 
 
 @contextmanager
 def updating[R: Record](spec: NamedSpec, kind: type[R]) -> Iterator[R]:
     """Yield the record, and keep what the block makes of it. No other writer comes between."""
     with locked(spec, kind.KIND):
-        record = read(spec, kind)
+        record, version = _read(spec, kind)
         before = record.model_dump(mode="json")
         yield record
         after = record.model_dump(mode="json")
         if after != before:
-            files.write_json(_folder(spec) / f"{kind.KIND}.json", after)
+            store_of(spec.output).write(_key(spec, f"{kind.KIND}.json"), encode(after), replacing=version)
 
 
-@contextmanager
-def locked(spec: NamedSpec, purpose: str) -> Iterator[None]:
-    folder = _folder(spec)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / f"{purpose}.lock"):
-        yield
+def locked(spec: NamedSpec, purpose: str) -> AbstractContextManager[object]:
+    return store_of(spec.output).lock(_key(spec, f"{purpose}.lock"))
 
 
 def specs_with(output: Path, kind: type[Record]) -> list[NamedSpec]:
-    """List the specs that have such a record under an output folder."""
-    paths = sorted((output / FOLDER).glob(f"*/{kind.KIND}.json"))
-    return [NamedSpec(path.parent.name, output, Path()) for path in paths]
+    """List the specs that have such a record in a store."""
+    keys = (key.partition("/") for key in sorted(store_of(output).versions(FOLDER, deep=True)))
+    return [NamedSpec(name, output, Path()) for name, _, file in keys if file == f"{kind.KIND}.json"]
 
 
-def _folder(spec: NamedSpec) -> Path:
-    return spec.output / FOLDER / re.sub(r"^\.|/", "_", spec.name)
+def _key(spec: NamedSpec, file: str) -> str:
+    folder = re.sub(r"^\.|/", "_", spec.name)
+    return f"{FOLDER}/{folder}/{file}"
 
 
-def _read[R: Record](folder: Path, kind: type[R]) -> R:
-    path = folder / f"{kind.KIND}.json"
-    if not path.exists():
-        return kind()
+def _read[R: Record](spec: NamedSpec, kind: type[R]) -> tuple[R, str | None]:
+    store = store_of(spec.output)
+    key = _key(spec, f"{kind.KIND}.json")
+    stored = store.read(key)
+    if not stored:
+        return kind(), None
+    place = f"{store.url}/{key}"
     try:
-        return kind.model_validate(files.read_json(path))
+        return kind.model_validate(decode(stored, place)), stored.version
     except ValidationError:
-        raise BadInput(f"{path} is damaged. Restore the file from a copy.") from None
+        raise BadInput(f"{place} is damaged. Restore the file from a copy.") from None

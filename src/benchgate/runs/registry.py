@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from benchgate import __version__
 from benchgate.errors import BadInput, suggest
 from benchgate.runs import approval
 from benchgate.runs.folder import Run, RunState
+from benchgate.runs.mirrored_files import Part
 from benchgate.runs.named_spec import NamedSpec, default_name
+from benchgate.runs.working_copy import LEASES, WorkingCopy, in_parallel
+from benchgate.store import location
 from benchgate.util import files
 
 
@@ -41,11 +45,25 @@ def known() -> list[Run]:
 def under(output: Path) -> list[Run]:
     """Return each run under an output folder once, however many copies of it are there."""
     copies = defaultdict(list)
-    for folder in sorted(output.glob("*/")):
-        run = Run(folder)
+    for run in _in_bucket(output) if location.address_of(output) else map(Run, sorted(output.glob("*/"))):
         if run.exists:
             copies[run.origin].append(run)
     return sorted(map(_original, copies.values()), key=lambda run: run.id)
+
+
+def _in_bucket(output: Path) -> list[Run]:
+    """Fetch the summary of each run. One whose lease is unchanged costs no request."""
+    store = location.store_of(output)
+    leases = store.versions(LEASES)
+    names = [name for name in sorted(store.versions("")) if name.endswith("/") and name[0] not in "./"]
+    runs = [Run(output / name) for name in names]
+    changed = [
+        run
+        for run in runs
+        if not WorkingCopy(run.folder).is_current(Part.SUMMARY, leases.get(f"{run.id}.json"))
+    ]
+    in_parallel(lambda run: run.fetch(Part.SUMMARY), changed)
+    return runs
 
 
 def _original(copies: list[Run]) -> Run:
@@ -62,7 +80,8 @@ def refuse_copy(run: Run) -> None:
     for other in under(run.folder.parent):
         if other.origin == run.origin and not other.folder.samefile(run.folder):
             raise BadInput(
-                f"{run.folder} is a copy of run {other.id}. Continue that run, or move the copy to its place."
+                f"{run.location} is a copy of run {other.id}. "
+                "Continue that run, or move the copy to its place."
             )
 
 
@@ -123,13 +142,28 @@ def with_siblings(run: Run) -> list[Run]:
     return [run]
 
 
-def find(name: str) -> Run:
-    """Find a run by its folder or its id."""
-    if (run := Run(Path(name).expanduser().resolve())).exists:
-        return run
-    by_id = {run.id: run for run in known()}
-    if name not in by_id:
+def find(name: str, part: Part = Part.WHOLE) -> Run:
+    """Find a run by its folder, its s3:// URL or its id. Of one in a bucket, `part` is downloaded."""
+    run = Run(location.folder_of(name))
+    if not location.is_url(name) and not run.exists:
+        run = next((other for other in known() if other.id == name), run)
+    run.fetch(part)
+    if not run.exists:
         raise BadInput(
-            f"`{name}` is not a run's id or folder.{suggest(name, by_id)} `benchgate status` lists runs."
+            f"`{name}` is not a run's id or folder.{suggest(name, [other.id for other in known()])} "
+            "`benchgate status` lists runs."
         )
-    return by_id[name]
+    return run
+
+
+def locate(name: str) -> Path:
+    """Return the path of results that may or may not be a run's. What lies in a bucket is downloaded."""
+    path = location.folder_of(name)
+    if location.is_url(name) and path.parent.name == "jobs":
+        find(location.name_of(path.parents[1]))
+    elif location.is_url(name):
+        find(name)
+    elif not path.exists() and "/" not in name:
+        with suppress(BadInput):
+            return find(name).folder
+    return path

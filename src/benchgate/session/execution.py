@@ -10,6 +10,7 @@ from benchgate.meter.ledger import Ledger, count_lines
 from benchgate.router.terms import Routers
 from benchgate.router.upstream import Connection
 from benchgate.runs.approval import Approval
+from benchgate.runs.mirror import mirror_of
 from benchgate.session.progress import ProgressTracker
 
 
@@ -38,7 +39,8 @@ class Execution:
         self._ledger: Ledger | None = None
 
     def open_ledger(self) -> Ledger:
-        self._ledger = Ledger(self.run.ledger, self.approval.plan.budget)
+        mirror = mirror_of(self.run.folder)
+        self._ledger = Ledger(self.run.ledger, self.approval.plan.budget, mirror.lease if mirror else None)
         self.resources.callback(self._note_ledger_length)
         self.resources.callback(self._ledger.close)
         self._note_ledger_length()

@@ -15,6 +15,7 @@ from benchgate.router.terms import Routers
 from benchgate.router.upstream import Connection
 from benchgate.runs.events import ConfigChanged, Event, RouterNotice, Sleep
 from benchgate.runs.folder import Run
+from benchgate.runs.mirror import mirror_of
 from benchgate.util import files, processes
 
 WATCH_SECONDS = 1.0
@@ -48,6 +49,10 @@ class Watch:
         self._differing: set[str] = set()
         self._restarted: dict[str, processes.Child] = {}
         self._restarts: list[float] = []
+        self._keeping = threading.Lock()
+        self._mirror = mirror_of(run.folder)
+        if self._mirror:
+            self._mirror.keep_evidence = self._keep_evidence
 
     def reconcile(self) -> None:
         """Hold the ledger against the records that the router has written since the last time."""
@@ -70,7 +75,10 @@ class Watch:
         if self._reconciler.is_waiting or self._direct:
             time.sleep(0.2)
         self.reconcile()
-        with suppress(BadInput):  # `reconcile` has left a notice
+        self._keep_evidence()
+
+    def _keep_evidence(self) -> None:
+        with self._keeping, suppress(BadInput):  # `reconcile` has left a notice
             evidence.keep(self._run, self._routers)
 
     @contextmanager
@@ -101,6 +109,8 @@ class Watch:
     def _look(self, slept: float) -> None:
         if self._run.stop_request.exists():
             self._stop_signal.request("user", "Stopped by `benchgate stop`.")
+        if self._mirror and (problem := self._mirror.lease.problem()):
+            self._stop_signal.request("disk", f"It stopped spending, since {problem}.")
         for folder, least in list(self.disks.items()):
             if shutil.disk_usage(folder).free < least:
                 self._stop_signal.request("disk", f"The disk that holds {folder} is nearly full.")

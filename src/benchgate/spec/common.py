@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, ValidationInfo, model_validator
 
+from benchgate.errors import BadInput
 from benchgate.spec.fields import (
     Count,
     LocalPath,
@@ -13,6 +14,22 @@ from benchgate.spec.fields import (
     Word,
 )
 from benchgate.spec.prices import Price
+from benchgate.store import location
+
+
+def _working_copy_of_url(value: object) -> object:
+    if not (isinstance(value, str) and location.is_url(value)):
+        return value
+    try:
+        return location.folder_of(value)
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+
+
+Output = Annotated[
+    LocalPath, BeforeValidator(_working_copy_of_url), PlainSerializer(location.name_of, when_used="json")
+]
+"""Written as a folder or a bucket's URL. A bucket is held as the path of its working copy."""
 
 
 class Limits(Section):
@@ -38,8 +55,8 @@ class Common(Section):
     """The id of a run under `output` that the watch starts from, such as the one that justified shipping."""
     prices: dict[str, Price] = {}
     limits: Limits | None = None
-    output: LocalPath = Field(default=Path("runs"), validate_default=True)
-    """The folder under which each run gets its own."""
+    output: Output = Field(default=Path("runs"), validate_default=True)
+    """The folder under which each run gets its own, or s3://BUCKET/PREFIX."""
     approval_timeout_sec: Count = 3600
     notify: Annotated[Text, Field(pattern=r"^([\w-]+/)?[\w-]+$")] | None = None
     """A webhook made with `benchgate block set notify`, or any Prefect notification block as type/name."""

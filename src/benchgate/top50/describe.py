@@ -136,7 +136,7 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
         "Upload goal",
         "Official. Finishing uploads nothing: `benchgate publish` audits the result and asks again."
         if terms.intent == "official"
-        else "Keep it here. Nothing is uploaded.",
+        else "Keep it here. Nothing is published.",
     )
     if terms.installs:
         yield Row(

@@ -55,19 +55,25 @@ def now() -> str:
 
 
 def write_text(path: Path, text: str, *, exclusive: bool = False) -> None:
-    """Write all of `text` or none of it. With `exclusive`, exactly one writer ever succeeds."""
+    write_bytes(path, text.encode(errors="replace"), exclusive=exclusive)
+
+
+def write_bytes(path: Path, data: bytes, *, exclusive: bool = False, durable: bool = True) -> None:
+    """Write all of `data` or none of it. With `exclusive`, exactly one writer ever succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         if exclusive:
             os.link(draft, path)
         else:
             draft.replace(path)
-        sync_folder(path.parent)
+        if durable:
+            sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchgate.errors import BadInput
+from benchgate.util import plugins
 from benchgate.util.trees import Place, leaves
 from benchgate.util.userfiles import read_text
 
@@ -38,14 +39,7 @@ readers: dict[str, Callable[[str], str]] = {
 
 
 def _reader(scheme: str) -> Callable[[str], str]:
-    if scheme in readers:
-        return readers[scheme]
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group="benchgate.secrets", name=scheme):
-        reader: Callable[[str], str] = entry.load()
-        return reader
-    raise BadInput(f"Nothing here can read a secret at `{scheme}:`. Install benchgate again.")
+    return readers.get(scheme) or plugins.load("benchgate.secrets", scheme)
 
 
 def check_reference(reference: str) -> str:
@@ -80,6 +74,14 @@ def redact(text: str, also: str | None = None) -> str:
     for value in sorted(_in_use | {also} if also else _in_use, key=len, reverse=True):
         text = text.replace(value, "[redacted]")
     return _URL_PASSWORD.sub("://[redacted]@", text)
+
+
+def redact_bytes(data: bytes) -> bytes:
+    """Hide each remembered secret in a file's content. A short one may be a placeholder and a common word."""
+    for value in sorted(_in_use, key=len, reverse=True):
+        if len(value) >= 12:
+            data = data.replace(value.encode(), b"[redacted]")
+    return data
 
 
 def redact_file(path: Path) -> None:
