@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from benchgate.benchmark import collect
+from benchgate.benchmark import pool
 from benchgate.benchmark.events import JobAdded
 from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Totals
@@ -138,7 +138,7 @@ class Night:
     def scores(self) -> Scores:
         """Each trial's, and under "all" what the report gives for the route."""
         run = self.bench.last
-        arms = collect.arms(run, approval.latest_plan(run))
+        arms = pool.routes(run, approval.latest_plan(run))
         found = {(arm.name, outcome.task): outcome.latest.score for arm in arms for outcome in arm.outcomes}
         routes = self.bench.finish(self.process).json["routes"]
         return found | {(route["name"], "all"): route["score"]["by_task"] for route in routes}

@@ -1,11 +1,11 @@
-"""What `until: settled` costs, and how often it is wrong, in seeded runs of the product's own method.
+"""What the designs cost, and how often they are wrong, in seeded runs of the product's own code.
 
 python benchmarks/settle.py ../shared/data/rewards
 """
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -13,14 +13,19 @@ from statistics import fmean
 import numpy as np
 import targets
 import worlds
+from experiment import Experiment
 from targets import Figure
 from worlds import Array, World
 
-from benchgate.results import compare, settling, settling_model, stats, stored_baseline
-from benchgate.results.settling import Tally
-from benchgate.results.settling_model import Played
+from benchgate.results import allocation, compare, designs, economics, stored_baseline
+from benchgate.results.figures import Action, Comparison
+from benchgate.results.until_settled import UntilSettled
 
-MARGIN, DOLLARS, PASSES = 0.05, "${:,.0f}", ("no-worse", "better")
+MARGIN = 0.05
+DOLLARS = "${:,.0f}"
+PASSES = ("no-worse", "better")
+FALSE_NO_WORSE = 0.028
+FALSE_CHEAPER = 0.04
 
 
 def runs(
@@ -30,163 +35,248 @@ def runs(
     return (worlds.world(worlds.read(folder), kind, differences, random, usd) for _ in range(round(count)))
 
 
-def settled(world: World, *, racing: bool = False) -> Played:
-    routes, tasks = world.rates.shape
-    scores, paid = world.trials(np.ones((routes, tasks), dtype=np.int64))
-    played = settling_model.play(
-        settling.design(tasks, 1, MARGIN, routes - 1), world.trials, (scores, paid), racing=racing
+def until_settled(world: World, noise: dict[str, float] | None = None) -> Experiment:
+    design = UntilSettled(world.tasks, 1, MARGIN, is_race=len(world.rates) > 2, noise=noise or {})
+    return Experiment(world, design).start()
+
+
+def plain(world: World) -> Experiment:
+    return Experiment(world, designs.FixedAttempts(world.tasks, 1)).start()
+
+
+@dataclass(frozen=True)
+class End:
+    action: Action
+    pair: Comparison
+    """That of the route which the recommendation is about."""
+    spent: float
+    any_passes: bool
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "End":
+        report = experiment.report()
+        advice = report["recommendation"]
+        assert advice
+        pairs = {pair["route"]: pair for pair in report["comparisons"]}
+        any_passes = any(pair["verdict"] in PASSES for pair in pairs.values())
+        return cls(advice["action"], pairs[advice["about"]], experiment.spent, any_passes)
+
+
+def share_of(ends: list[End], action: Action) -> float:
+    return fmean(end.action == action for end in ends)
+
+
+def mean_cost(case: str, ends: list[End], most: float | None = None) -> Figure:
+    return Figure(f"{case}: mean cost", fmean(end.spent for end in ends), None, most, DOLLARS)
+
+
+def false_no_worse(case: str, ends: Iterable[End]) -> Figure:
+    return Figure(
+        f"5 points weaker, {case}: false `no-worse`", fmean(e.any_passes for e in ends), None, FALSE_NO_WORSE
     )
-    played.spent += paid.sum()
-    return played
 
 
-def power(kind: str, folder: Path, share: float) -> Iterator[Figure]:
-    played, bound = [settled(world) for world in runs(folder, kind, [0], 4000 * share)], kind != "quiet"
-    yield Figure(
-        f'Equal routes, "{kind}": `no-worse`',
-        fmean(p.verdicts[1] in PASSES for p in played),
-        0.79 if bound else None,
-    )
-    yield Figure(
-        f'Equal routes, "{kind}": mean cost',
-        fmean(p.spent for p in played),
-        None,
-        2650 if bound else None,
-        DOLLARS,
-    )
-    for verdict in ("better", "worse"):
-        yield Figure(
-            f'Equal routes, "{kind}": false `{verdict}`',
-            fmean(p.verdicts[1] == verdict for p in played),
-            None,
-            0.028,
-        )
+def equal(folder: Path, share: float) -> Iterator[Figure]:
+    ends = [End.of(until_settled(world)) for world in runs(folder, "router", [0], 3000 * share)]
+    case = 'Equal routes, a third cheaper, "router"'
+    yield Figure(f"{case}: `ship`", share_of(ends, "ship"), 0.79)
+    yield mean_cost(case, ends, 2500)
+    yield Figure(f"{case}: `keep`", share_of(ends, "keep"), None, 0.12)
+    wrong = fmean(end.pair["verdict"] in ("better", "worse") for end in ends)
+    yield Figure(f"{case}: false `better` or `worse`", wrong, None, FALSE_NO_WORSE)
+
+    costs = np.outer([worlds.BASELINE_USD, worlds.ROUTE_USD], worlds.read(folder).costs)
+    design = UntilSettled([str(task) for task in range(costs.shape[1])], 1, MARGIN)
+    planned = costs.sum() + design.forecast(costs, np.ones(costs.shape, dtype=np.int64)).mean
+    ratio = planned / fmean(end.spent for end in ends)
+    yield Figure(f"{case}: the plan's expected cost, over the mean cost", ratio, 0.8, 1.25, "{:.2f}")
 
 
-def weaker(folder: Path, share: float) -> Iterator[Figure]:
-    for points, most in ((10, 950), (20, 580)):
-        spent = fmean(settled(world).spent for world in runs(folder, "router", [-points / 100], 2000 * share))
-        yield Figure(f"A route {points} points weaker: mean cost", spent, None, most, DOLLARS)
+def steered(folder: Path, share: float) -> Iterator[Figure]:
+    ends = []
+    for world in runs(folder, "router", [0], 2000 * share):
+        earlier = world.random.binomial(5, world.rates[0]).tolist()
+        noise = [allocation.expected_noise([1] * passes + [0] * (5 - passes)) for passes in earlier]
+        ends.append(End.of(until_settled(world, dict(zip(world.tasks, noise, strict=True)))))
+    case = "The same, steered by five earlier trials of each task"
+    yield Figure(f"{case}: `ship`", share_of(ends, "ship"), 0.79)
+    yield mean_cost(case, ends, 2300)
 
 
-def false_no_worse(kind: str, folder: Path, share: float) -> Iterator[Figure]:
-    rate = fmean(
-        settled(world).verdicts[1] in PASSES for world in runs(folder, kind, [-MARGIN], 10_000 * share)
-    )
-    yield Figure(
-        f'5 points weaker, "{kind}": false `no-worse`', rate, None, 0.038 if kind == "flaky" else 0.028
-    )
+def joint(folder: Path, share: float) -> Iterator[Figure]:
+    ends = [End.of(until_settled(world)) for world in runs(folder, "joint", [0], 1500 * share)]
+    yield Figure('Equal routes, a third cheaper, "joint": `ship`', share_of(ends, "ship"), 0.76)
+    yield mean_cost('Equal routes, a third cheaper, "joint"', ends)
+
+
+def a_tenth_cheaper(folder: Path, share: float) -> Iterator[Figure]:
+    first = []
+    then = []
+    for world in runs(folder, "router", [0], 600 * share, [0.9 * worlds.BASELINE_USD]):
+        experiment = until_settled(world)
+        first.append(End.of(experiment))
+        if first[-1].any_passes and first[-1].action == "measure-more":
+            then.append(End.of(experiment.settle()))
+    yield Figure("Equal routes, a tenth cheaper: `keep`", share_of(first, "keep"), None, 0.12)
+    yield Figure("The same, no worse with an unclear saving, then `settle`: `ship`", share_of(then, "ship"))
 
 
 def continued(folder: Path, share: float) -> Iterator[Figure]:
-    """A plain run comes first, and the user settles it unless it has a verdict."""
-    for difference, case, most in ((-MARGIN, "5 points weaker: false", 0.028), (0, "equal routes:", None)):
-        passes = []
-        for world in runs(folder, "router", [difference], 5000 * share):
-            scores, paid = world.trials(np.ones(world.rates.shape, dtype=np.int64))
-            gaps = (scores.sums[1] - scores.sums[0]).tolist()
-            verdict = stats.verdict(gaps, stats.ALPHA, stats.sign_flip(gaps)[0], MARGIN)
-            if verdict == "inconclusive":
-                plan = settling.design(len(gaps), 1, MARGIN, 1, continued=True)
-                verdict = settling_model.play(plan, world.trials, (scores, paid)).verdicts[1]
-            passes.append(verdict in PASSES)
-        yield Figure(f"A plain run, then `settle`, {case} `no-worse`", fmean(passes), None, most)
+    """A plain run comes first, and the user settles it if the report says to."""
+    ends = []
+    for world in runs(folder, "router", [0], 1500 * share):
+        experiment = plain(world)
+        end = End.of(experiment)
+        ends.append(End.of(experiment.settle()) if end.action == "measure-more" else end)
+    yield Figure("A plain run, then `settle`: `ship`", share_of(ends, "ship"))
+    yield mean_cost("A plain run, then `settle`", ends, 2600)
 
 
-def _against_stored(world: World, stored: Tally, stored_costs: Array, seed: str) -> tuple[Played, Tally]:
-    """Settle one comparison, and return it with the baseline's trials as the next one finds them."""
-    tasks = world.rates.shape[1]
-    names = [str(task) for task in range(tasks)]
-    fresh = np.bincount(list(map(int, stored_baseline.fresh_trials(names, names, 1, seed))), minlength=tasks)
-    scores, paid = world.trials(np.array([fresh, np.ones(tasks, dtype=int)]))
-    both, spent = fresh > 0, paid.sum()
-    then_and_now = Tally(
-        *(
-            np.array([getattr(t, part)[0, both] for t in (stored, scores)])
-            for part in ("counts", "sums", "squares")
-        )
-    )
-    if stored_baseline.drift(then_and_now, np.array([stored_costs[both], paid[0, both] / fresh[both]])):
-        more, extra = world.trials(np.array([1 - both, 0 * fresh]))
-        scores, means, spent = scores + more, paid + extra, spent + extra.sum()
-    else:
-        scores = scores + stored
-        means = np.array([(paid[0] + stored_costs * stored.counts[0]) / scores.counts[0], paid[1]])
-    played = settling_model.play(settling.design(tasks, 1, MARGIN, 1), world.trials, (scores, means))
-    played.spent += spent
-    return played, _baseline_of(played)
+def weaker(folder: Path, share: float) -> Iterator[Figure]:
+    for points in (10, 20):
+        ends = [End.of(until_settled(w)) for w in runs(folder, "router", [-points / 100], 500 * share)]
+        yield Figure(f"A route {points} points weaker: `keep`", share_of(ends, "keep"))
+        yield mean_cost(f"A route {points} points weaker", ends)
 
 
-def _baseline_of(played: Played) -> Tally:
-    return Tally(
-        *(getattr(played.scores, part) * np.array([[1], [0]]) for part in ("counts", "sums", "squares"))
+def at_the_margin(kind: str, folder: Path, share: float) -> Iterator[Figure]:
+    ends = (End.of(until_settled(world)) for world in runs(folder, kind, [-MARGIN], 3000 * share))
+    yield false_no_worse(f'"{kind}"', ends)
+
+
+def with_faults(folder: Path, share: float) -> Iterator[Figure]:
+    def ends(difference: float, count: float) -> list[End]:
+        some = runs(folder, "router", [difference], count * share)
+        return [End.of(until_settled(replace(world, faults=0.05))) for world in some]
+
+    yield false_no_worse("faults on 5% of both routes", ends(-MARGIN, 2000))
+    equal_routes = ends(0, 400)
+    yield Figure("Equal routes, with those faults: `ship`", share_of(equal_routes, "ship"))
+    yield Figure(
+        "Equal routes, with those faults: `fix-the-run`", share_of(equal_routes, "fix-the-run"), None, 0
     )
 
 
-def in_a_row(folder: Path, share: float) -> Iterator[Figure]:
-    """Three comparisons against one baseline. The routes of the first two are equal to it."""
-    for last in (0, -MARGIN):
-        third = []
-        for number, world in enumerate(
-            runs(folder, "router", [last, 0, 0], (5000 if last else 1500) * share)
-        ):
-            pairs = [
-                replace(world, rates=world.rates[[0, row]], costs=world.costs[[0, row]]) for row in (3, 2, 1)
-            ]
-            stored = _baseline_of(settled(pairs[0]))
-            for pair in pairs[1:]:
-                seen = pair.trials(stored.counts)[1][0] / stored.counts[0]
-                played, stored = _against_stored(pair, stored, seen, f"{number} {stored.counts.sum()}")
-            third.append(played)
-        passed = fmean(one.verdicts[1] in PASSES for one in third)
-        if last:
-            yield Figure("The third comparison, 5 points weaker: false `no-worse`", passed, None, 0.028)
-        else:
-            yield Figure(
-                "The third comparison against one baseline: mean cost",
-                fmean(p.spent for p in third),
-                None,
-                1350,
-                DOLLARS,
-            )
-            yield Figure("The third comparison: `no-worse`", passed)
+def _after_each_attempt(world: World, attempts: int) -> Iterator[list[compare.Pair]]:
+    """Yield what `compare --scope these-tasks` reads after each further attempt."""
+    trials = [route.outcomes for route in world.results(attempts)]
+    for made in range(1, attempts + 1):
+        baseline, other = (worlds.route(row, trials[row][: made * len(world.tasks)]) for row in (0, 1))
+        yield compare.paired(baseline, [other], "reward-kept", "these-tasks")
 
 
-def equal_costs(folder: Path, share: float) -> Iterator[Figure]:
-    for attempts in (2, 5):
-        given = [
-            compare.against(arms[0], arms[1:], MARGIN, "reward-kept", "these-tasks")[0]["cost_verdict"]
-            for world in runs(folder, "model", [0], 2000 * share, [worlds.BASELINE_USD])
-            if (arms := world.results(attempts))
-        ]
-        yield Figure(
-            f"Equal cost on these tasks, {attempts} attempts: false `cheaper`",
-            given.count("cheaper") / len(given),
-            None,
-            0.028,
+def looks_often(folder: Path, share: float) -> Iterator[Figure]:
+    """The user stops at the first look that gives what they hope for."""
+    passed = [
+        any(compare.qualities(pairs, MARGIN)[0].passes for pairs in _after_each_attempt(world, 15))
+        for world in runs(folder, "router", [-MARGIN], 3000 * share)
+    ]
+    case = "a look after each of 15 attempts"
+    yield Figure(f"5 points weaker, {case}: false `no-worse`", fmean(passed), None, FALSE_NO_WORSE)
+    cheaper = [
+        any(
+            compare.judge(pairs, MARGIN)[0]["cost_verdict"] == "cheaper"
+            for pairs in _after_each_attempt(world, 15)
         )
+        for world in runs(folder, "model", [0], 600 * share, [worlds.BASELINE_USD])
+    ]
+    yield Figure(f"Equal cost, {case}: false `cheaper`", fmean(cheaper), None, FALSE_CHEAPER)
+
+
+def _goes_on(world: World) -> End:
+    """Settle again after each pause, for up to 20 looks."""
+    experiment = until_settled(world)
+    while len(experiment.taken) < allocation.MOST_LOOKS:
+        looks = len(experiment.taken)
+        if len(experiment.settle().taken) <= looks + 1:
+            break
+    return End.of(experiment)
+
+
+def goes_on(folder: Path, share: float) -> Iterator[Figure]:
+    yield false_no_worse(
+        "`settle` after each pause", map(_goes_on, runs(folder, "router", [-MARGIN], 2000 * share))
+    )
+    ends = map(_goes_on, runs(folder, "model", [0], 400 * share, [worlds.BASELINE_USD]))
+    cheaper = fmean(end.pair["cost_verdict"] == "cheaper" for end in ends)
+    yield Figure("Equal cost, `settle` after each pause: false `cheaper`", cheaper, None, FALSE_CHEAPER)
+
+
+def stored(folder: Path, share: float) -> Iterator[Figure]:
+    """Six stored trials of each task are evidence, as `reuse_days` asks."""
+
+    def ends(difference: float, count: float) -> Iterator[End]:
+        for number, world in enumerate(runs(folder, "router", [difference], count * share)):
+            earlier = [replace(outcome, origin="earlier") for outcome in world.results(6)[0].outcomes]
+            fresh = stored_baseline.fresh_trials(world.tasks, world.tasks, 1, str(number))
+            yield End.of(Experiment(world, UntilSettled(world.tasks, 1, MARGIN)).start(earlier, fresh))
+
+    equal_routes = list(ends(0, 400))
+    yield Figure("Equal routes, six stored trials of each task: `ship`", share_of(equal_routes, "ship"))
+    yield mean_cost("Equal routes, six stored trials of each task", equal_routes)
+    yield false_no_worse("six stored trials of each task", ends(-MARGIN, 2000))
 
 
 def race(folder: Path, share: float) -> Iterator[Figure]:
     """Eight candidates. The cheaper a weak one is, the weaker."""
     prices = [worlds.BASELINE_USD * part for part in (0.67, 0.6, 0.55, 0.5, 0.4, 0.3, 0.2, 0.1)]
-    weak = [-0.08, -0.08, -0.1, -0.12, -0.15, -0.2, -0.3]
-    played = [
-        settled(world, racing=True) for world in runs(folder, "router", [0, *weak], 1500 * share, prices)
+    differences = [0, -0.08, -0.08, -0.1, -0.12, -0.15, -0.2, -0.3]
+    ends = [
+        End.of(until_settled(world)) for world in runs(folder, "router", differences, 600 * share, prices)
     ]
-    winners = [
-        max((route for route, verdict in p.verdicts.items() if verdict in PASSES), default=0) for p in played
-    ]
-    yield Figure("Eight candidates, one good: it is found", winners.count(1) / len(winners), 0.78)
-    yield Figure("Eight candidates, one good: mean cost", fmean(p.spent for p in played), None, 7600, DOLLARS)
-    wrong, by_eye = [], []
-    for world in runs(folder, "router", [-MARGIN] * 8, 2000 * share, prices):
-        wrong.append(any(verdict in PASSES for verdict in settled(world, racing=True).verdicts.values()))
-    for world in runs(folder, "router", [0, *weak], 1500 * share, prices):
-        means = world.trials(np.ones(world.rates.shape, dtype=np.int64))[0].means.mean(axis=1)
-        by_eye.append(np.flatnonzero(means >= means[0] - MARGIN).max() > 1)
-    yield Figure("Eight candidates, each 5 points weaker: one is recommended", fmean(wrong), None, 0.03)
-    yield Figure("Eight candidates, one good: a weak one is picked by eye from one attempt", fmean(by_eye))
+    found = fmean(end.action == "ship" and end.pair["route"] == "1" for end in ends)
+    yield Figure("Eight candidates, one good: it ships", found, 0.76)
+    yield mean_cost("Eight candidates, one good", ends, 6000)
+    all_weak = runs(folder, "router", [-MARGIN] * 8, 600 * share, prices)
+    yield false_no_worse("any of eight candidates", (End.of(until_settled(world)) for world in all_weak))
+
+
+def winners_saving(folder: Path, share: float) -> Iterator[Figure]:
+    some = runs(folder, "router", [0] * 12, 90 * share, [0.75 * worlds.BASELINE_USD] * 12)
+    winners = [end.pair for end in (End.of(until_settled(world)) for world in some) if end.action == "ship"]
+    case = "The winner of 12 equal candidates that save 25%"
+    yield Figure(f"{case}: its saving in the run", fmean(pair["saving"] or 0 for pair in winners))
+    yield Figure(
+        f"{case}: the saving promised", fmean(pair["expected_saving"] or 0 for pair in winners), None, 0.26
+    )
+
+
+def pays(folder: Path, share: float) -> Iterator[Figure]:
+    """A solved task is worth $16, and the plan expects a third to be saved."""
+    value = 16
+    margin = economics.margin_points(worlds.BASELINE_USD - worlds.ROUTE_USD, value) / 100
+
+    def ends(difference: float, usd: float, count: float) -> list[End]:
+        experiments = (
+            Experiment(world, UntilSettled(world.tasks, 1, margin, task_value_usd=value), margin, value)
+            for world in runs(folder, "router", [difference], count * share, [usd])
+        )
+        return [End.of(experiment.start()) for experiment in experiments]
+
+    equal_routes = ends(0, worlds.ROUTE_USD, 2000)
+    yield Figure("`task_value_usd: 16`, equal routes: `ship`", share_of(equal_routes, "ship"), 0.8)
+    yield mean_cost("`task_value_usd: 16`, equal routes", equal_routes, 1400)
+    for part, case in ((1, "as planned"), (0.5, "half of the planned one")):
+        saved = part * (worlds.BASELINE_USD - worlds.ROUTE_USD)
+        shipped = share_of(ends(-saved / value, worlds.BASELINE_USD - saved, 2000), "ship")
+        yield Figure(
+            f"A route that loses all that it saves, its saving {case}: `ship`", shipped, None, FALSE_NO_WORSE
+        )
+
+
+def rounds(folder: Path, share: float) -> Iterator[Figure]:
+    """The claim is about similar tasks, so each run draws its tasks from the world's."""
+
+    def experiments(difference: float, count: float) -> Iterator[Experiment]:
+        for world in runs(folder, "router", [difference], count * share):
+            drawn = world.random.integers(len(world.tasks), size=len(world.tasks))
+            sample = replace(world, rates=world.rates[:, drawn], costs=world.costs[:, drawn])
+            yield Experiment(sample, designs.Rounds(designs.deal(world.tasks, 4, seed=0), 1, MARGIN)).start()
+
+    yield false_no_worse("`rounds: 4`", map(End.of, experiments(-MARGIN, 2000)))
+    for points in (0, 10, 20, 30):
+        ran = fmean(len(one.trials[1]) / len(one.world.tasks) for one in experiments(-points / 100, 300))
+        yield Figure(f"`rounds: 4`, a route {points} points weaker: trials saved", 1 - ran)
 
 
 def _makespan(seconds: Array, slots: int) -> float:
@@ -197,46 +287,47 @@ def _makespan(seconds: Array, slots: int) -> float:
 
 
 def waiting(folder: Path, share: float) -> Iterator[Figure]:
-    """Time the looks against the same trials in one job. A trial's length follows its real cost."""
-    start_seconds, mean_seconds = 10, 370
-    for slots in (4, 8):
-        with_looks = in_one_job = 0.0
-        for world in runs(folder, "router", [0], 300 * share):
-            tasks, usual = world.rates.shape[1], worlds.read(folder).costs * mean_seconds
-            timed = replace(world, costs=np.tile(usual, (2, 1)))
-            first = [timed.draw(np.arange(tasks))[1] for _ in range(2)]
-            slow_first, looks = np.argsort(-np.mean(first, axis=0)), [first]
-            for more in settled(world).bought:
-                parts = [np.array_split(np.repeat(slow_first, row[slow_first]), 4) for row in more]
-                looks.append(
-                    [
-                        timed.draw(np.concatenate([world.random.permutation(p) for p in own]))[1]
-                        for own in parts
-                    ]
-                )
-            with_looks += sum(start_seconds + max(_makespan(job, slots) for job in jobs) for jobs in looks)
-            whole = (
-                world.random.permutation(np.concatenate([jobs[side] for jobs in looks])) for side in (0, 1)
-            )
-            in_one_job += start_seconds + max(_makespan(job, slots) for job in whole)
+    """Time the looks against the same trials in one job. A trial's length follows its cost."""
+    start_seconds = 10
+    seconds_per_dollar = 370 / np.array([worlds.BASELINE_USD, worlds.ROUTE_USD])
+    experiments = [until_settled(world) for world in runs(folder, "router", [0], 200 * share)]
+    for slots in (4, 8, 32):
+        with_looks = 0.0
+        in_one_job = 0.0
+        for experiment in experiments:
+            lengths = [
+                np.array([outcome.cost.low for outcome in trials]) / 1e6 * rate
+                for trials, rate in zip(experiment.trials, seconds_per_dollar, strict=True)
+            ]
+            looks = [np.array([outcome.look for outcome in trials]) for trials in experiment.trials]
+            for look in range(1, len(experiment.taken) + 1):
+                jobs = (side[seen == look] for side, seen in zip(lengths, looks, strict=True))
+                with_looks += start_seconds + max(_makespan(job, slots) for job in jobs)
+            shuffled = map(experiment.world.random.permutation, lengths)
+            in_one_job += start_seconds + max(_makespan(job, slots) for job in shuffled)
         yield Figure(
-            f"Time added by waiting at the looks, {slots} trials at once",
-            with_looks / in_one_job - 1,
-            None,
-            0.15,
+            f"Time lost at the looks, {slots} trials at once", 1 - in_one_job / with_looks, None, 0.25
         )
 
 
-KINDS = ("twin", "router", "model", "quiet", "broken", "hidden", "fixed", "flaky", "fractional")
+KINDS = ("twin", "router", "model", "joint", "quiet", "broken", "hidden", "fixed", "flaky", "fractional")
 STUDIES: list[targets.Study] = [
-    *(partial(power, kind) for kind in ("router", "model", "quiet")),
-    weaker,
-    in_a_row,
-    *(partial(false_no_worse, kind) for kind in KINDS),
+    equal,
+    steered,
+    joint,
+    a_tenth_cheaper,
     continued,
-    equal_costs,
-    waiting,
+    weaker,
+    *(partial(at_the_margin, kind) for kind in KINDS),
+    with_faults,
+    looks_often,
+    goes_on,
+    stored,
     race,
+    winners_saving,
+    pays,
+    rounds,
+    waiting,
 ]
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
-from benchgate.results.settling import Counts, Tally
 
 BASELINE_USD, ROUTE_USD = 330.70 / 88, 222.22 / 88
 """A trial of the control and of the route r2, in BitRouter's experiment 001."""
@@ -39,6 +38,8 @@ class Data:
     """Each task's mean p(1 - p)."""
     strong_passes: Array
     """Of five attempts by a later, stronger agent."""
+    joint: Array
+    """The passes and the failures of each task, in the run from which the costs come."""
 
 
 @cache
@@ -63,13 +64,21 @@ def read(folder: Path) -> Data:
 
     weight = max((quarters / 4 for quarters in range(6, 17)), key=evidence)
     dollars = defaultdict(list)
+    rewards = defaultdict(list)
     for row in csv.DictReader((folder / "tb2.1-deepseek-v4-flash-costs.csv").read_text().splitlines()):
         dollars[row["task_name"]].append(float(row["cost_usd"]))
+        rewards[row["task_name"]].append(float(row["reward"]))
+    joint = np.array([[sum(rewards[task]), rewards[task].count(0)] for task in head[1:]]).T
     costs, rates = np.array([np.mean(dollars[task]) for task in head[1:]]), passes / tries
     strong = dict(csv.reader((folder / "tb2.0-capy-gpt-5.5-passes.csv").read_text().splitlines()))
     later = np.array([float(strong[task]) for task in head[1:]])
     return Data(
-        weight * shape + seen, rates.mean(1), costs / costs.mean(), (rates * (1 - rates)).mean(0), later
+        weight * shape + seen,
+        rates.mean(1),
+        costs / costs.mean(),
+        (rates * (1 - rates)).mean(0),
+        later,
+        joint,
     )
 
 
@@ -100,16 +109,8 @@ class World:
     costs: Array
     random: Random
     fractional: bool = False
-
-    def trials(self, counts: Counts) -> tuple[Tally, Array]:
-        """Run this many trials of each route and task, and return their scores and their summed costs."""
-        cells = np.repeat(np.arange(counts.size), counts.ravel())
-        scores, costs = self.draw(cells)
-
-        def total(values: Array) -> Array:
-            return np.bincount(cells, values, counts.size).reshape(counts.shape).astype(float)
-
-        return Tally(counts, total(scores), total(scores**2)), total(costs)
+    faults: float = 0
+    """The share of trials that a fault ends, on every route."""
 
     def draw(self, cells: NDArray[np.intp]) -> tuple[Array, Array]:
         rates = self.rates.ravel()[cells]
@@ -119,22 +120,47 @@ class World:
         luck = self.random.lognormal(-(TRIAL_SPREAD**2) / 2, TRIAL_SPREAD, len(cells))
         return scores, self.costs.ravel()[cells] * shape * luck
 
-    def results(self, attempts: int = 1) -> list[RouteResults]:
-        tasks, arms = self.rates.shape[1], []
-        for row in range(len(self.rates)):
-            cells = np.repeat(np.arange(tasks), attempts)
-            scores, dollars = self.draw(row * tasks + cells)
-            outcomes = [
-                Outcome(f"task-{task}", "", score, cost=Cost(amount, amount, "computed"))
-                for task, score, amount in zip(
-                    cells.tolist(), scores.tolist(), (dollars * 1e6).astype(int).tolist(), strict=True
-                )
-            ]
-            cost = Cost.total([outcome.cost for outcome in outcomes])
-            arms.append(
-                RouteResults(f"route-{row}", outcomes, planned=len(outcomes), cost=cost, cost_by_task=True)
+    def run(self, row: int, tasks: list[int], look: int = 1) -> list[Outcome]:
+        """Run one trial of a route at each of these tasks, and rerun once those that a fault decided."""
+        outcomes = self._trials(row, tasks, look)
+        struck = [number for number, outcome in enumerate(outcomes) if outcome.fault]
+        for number, rerun in zip(struck, self._trials(row, [tasks[n] for n in struck], look), strict=True):
+            outcomes[number].rerun = rerun
+        return outcomes
+
+    def _trials(self, row: int, tasks: list[int], look: int) -> list[Outcome]:
+        scores, dollars = self.draw(row * self.rates.shape[1] + np.array(tasks, dtype=np.intp))
+        struck = self.random.random(len(tasks)) < self.faults
+        paid = (dollars * np.where(struck, self.random.random(len(tasks)), 1) * 1e6).astype(int)
+        return [
+            Outcome(
+                str(task),
+                "",
+                None if is_struck else score,
+                fault="route" if is_struck else None,
+                cost=Cost(amount, amount, "computed"),
+                selector=str(task),
+                look=look,
             )
-        return arms
+            for task, score, amount, is_struck in zip(
+                tasks, scores.tolist(), paid.tolist(), struck.tolist(), strict=True
+            )
+        ]
+
+    def results(self, attempts: int = 1) -> list[RouteResults]:
+        tasks = list(range(self.rates.shape[1])) * attempts
+        return [route(row, self.run(row, tasks)) for row in range(len(self.rates))]
+
+    @property
+    def tasks(self) -> list[str]:
+        return [str(task) for task in range(self.rates.shape[1])]
+
+
+def route(row: int, outcomes: list[Outcome]) -> RouteResults:
+    paid = sum(outcome.latest.cost.low for outcome in outcomes)
+    return RouteResults(
+        str(row), outcomes, planned=len(outcomes), cost=Cost(paid, paid, "computed"), cost_by_task=True
+    )
 
 
 def world(
@@ -147,6 +173,8 @@ def world(
     base = random.beta(*data.posterior[:, first])
     if kind == "quiet":
         base = random.beta(0.25 + data.strong_passes, 5.07 - data.strong_passes)
+    elif kind == "joint":
+        base = random.beta(0.25 + data.joint[0], 0.07 + data.joint[1])
     elif kind in ("flaky", "fixed"):
         base = np.round(base)
     others = random.choice(near[near[:, 0] == first, 1], len(differences))
@@ -168,7 +196,7 @@ def _route(data: Data, kind: str, base: Array, other: Array, difference: float, 
         return _failing(base, np.argsort((data.noise + 0.02) / data.costs), -difference)
     if kind == "flaky":
         return np.array(base * (1 + difference / base.mean()))
-    share = {"twin": 0, "quiet": 0.1, "router": 0.3, "fractional": 0.3, "model": 1}[kind]
-    if kind == "quiet":
+    share = {"twin": 0, "quiet": 0.1, "joint": 0.1, "router": 0.3, "fractional": 0.3, "model": 1}[kind]
+    if kind in ("quiet", "joint"):
         other = with_mean(other, base.mean())
     return with_mean((1 - share) * base + share * other, base.mean() + difference)

@@ -45,6 +45,8 @@ def run_trials(execution: Execution) -> None:
             stages.smoke(part)
             for batch in part.batches:
                 stages.trials(batch)
+            while part.needs_a_look() and (more := stages.look(part)):
+                stages.trials(more)
 
 
 def finish(execution: Execution) -> None:

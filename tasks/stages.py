@@ -54,6 +54,11 @@ def trials(batch: Batch) -> None:
     batch.run()
 
 
+@stage("Look")
+def look(part: Part) -> Batch | None:
+    return part.look()
+
+
 @stage("Clean up")
 def clean_up(execution: Execution) -> None:
     with suppress(OSError):  # a full disk must not hide why the run stopped

@@ -5,9 +5,10 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from prefect import Flow, State, Task, flow, get_run_logger, task
+from prefect import Flow, State, Task, flow, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from benchgate.errors import BenchgateError, Skipped
@@ -16,14 +17,34 @@ from benchgate.util import secrets
 from benchgate.util.logs import LOGGER
 
 
-def stage[**P, R](name: str, shown_as: str | None = None) -> Callable[[Callable[P, R]], Task[P, R]]:
+class _Stage[**P, R](Task[P, R]):
+    """A task that follows the last one to complete in its flow run, so that Prefect's graph has that edge."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
+        before = _last_stage.get(flow_run.get_id(), [])
+        call: Callable[..., State[R]] = super().__call__
+        state = call(*args, return_state=True, wait_for=before, **kwargs)
+        if state.is_completed():
+            _last_stage[flow_run.get_id()] = [state]
+        return state.result()
+
+
+_last_stage: dict[str | None, list[State[Any]]] = {}
+
+
+def stage[**P, R](name: str, shown_as: str | None = None) -> Callable[[Callable[P, R]], _Stage[P, R]]:
     """Define a Prefect task with no retry and no cache, whatever the defaults are.
 
     A retry could pay twice, and a cache hit could skip a step in silence.
     """
-    return lambda function: task(
-        name=name, task_run_name=shown_as or name, retries=0, cache_policy=NO_CACHE, persist_result=False
-    )(function)
+    return lambda function: _Stage(
+        function,
+        name=name,
+        task_run_name=shown_as or name,
+        retries=0,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
 
 
 def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]]:
@@ -41,6 +62,7 @@ def workflow[**P](name: str) -> Callable[[Callable[P, str]], Flow[P, State[Any]]
                     return _state_of(error)
                 raise
             finally:
+                _last_stage.pop(flow_run.get_id(), None)
                 internals.disconnect_if_server_is_gone()
             hooks.current().on_end(None)
             return Completed(message=message)

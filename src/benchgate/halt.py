@@ -1,8 +1,9 @@
 """Why a run stops early. Any thread may ask; whoever supervises the work acts."""
 
+import copy
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -23,8 +24,18 @@ _EXIT_CODES: dict[Cause, int] = {
 
 
 class Halt(BenchgateError):
-    def __init__(self, cause: Cause, reason: str, *, outage: bool = False, detail: str | None = None) -> None:
+    def __init__(
+        self,
+        cause: Cause,
+        reason: str,
+        *,
+        outage: bool = False,
+        detail: str | None = None,
+        job: str | None = None,
+    ) -> None:
         super().__init__(reason)
+        self.job = job
+        """The job whose calls or trials were the cause, if only one's were."""
         self.cause = cause
         self.detail = detail or reason
         """The reason without its lead, for a message that has a lead of its own."""
@@ -38,6 +49,10 @@ class Halt(BenchgateError):
         return self.cause in ("user", "disk")
 
     @property
+    def is_failure_of_a_route(self) -> bool:
+        return bool(self.job) and self.cause in ("smoke", "quota", "incompatible", "router", "errors")
+
+    @property
     def ends_everything(self) -> bool:
         """False when the rest of a sweep can still go on."""
         return self.cause not in ("smoke", "incompatible", "errors", "harness")
@@ -48,9 +63,16 @@ class StopSignal:
 
     def __init__(self) -> None:
         self._halts: list[Halt] = []
+        self._job: str | None = None
+
+    def for_job(self, job: str) -> "StopSignal":
+        """Return the same signal, marking each request as this job's."""
+        marked = copy.copy(self)
+        marked._job = job
+        return marked
 
     def request(self, cause: Cause, reason: str, *, outage: bool = False, detail: str | None = None) -> None:
-        self._halts.append(Halt(cause, reason, outage=outage, detail=detail))
+        self._halts.append(Halt(cause, reason, outage=outage, detail=detail, job=self._job))
 
     @property
     def halt(self) -> Halt | None:
@@ -79,6 +101,11 @@ class StopSignal:
     def release(self) -> None:
         """Forget the reasons that concerned only the work that has just ended."""
         for halt in [halt for halt in self._halts if not halt.ends_everything]:
+            self._halts.remove(halt)
+
+    def release_jobs(self, jobs: Collection[str]) -> None:
+        """Forget the failures of these jobs' route. What they showed of the ceiling or the policy stands."""
+        for halt in [halt for halt in self._halts if halt.job in jobs and halt.is_failure_of_a_route]:
             self._halts.remove(halt)
 
     def release_outages(self) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from dirhash import dirhash
 
-from benchgate.benchmark import reuse, stored_trials
+from benchgate.benchmark.reuse import stored, whole
 from benchgate.benchmark.terms import HarborTerms, reused_by
 from benchgate.errors import BadInput, NotApproved
 from benchgate.infra import plans
@@ -16,7 +16,8 @@ from benchgate.operations import sources
 from benchgate.results import summary
 from benchgate.runs import approval, folder
 from benchgate.simulator import tasks
-from support import jobs
+from benchgate.util import trees
+from support import jobs, played
 from support.bench import router_config, texts
 
 NAMES = [task.name for task in tasks.TASKS[2:4]]
@@ -55,7 +56,7 @@ def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, ear
     assert [job.route for job in HarborTerms.of(plan).jobs] == ["thrifty"] and plan.trials == 2
     assert "3 days old. The two sides did not run at the same time" in texts(plan)["Reuses"]
     run, granted = approve(bench, "later")
-    reuse.keep(granted)
+    whole.keep(granted)
     results(run.jobs / "thrifty", days_old=0)
     shutil.rmtree(earlier.folder)
     figures = summary.summarize(sources.of_run(run))
@@ -68,12 +69,13 @@ def test_a_reused_route_has_no_job_and_its_report_outlives_the_source(bench, ear
 def test_a_run_in_rounds_resumes_after_its_source_has_gone(bench, earlier):
     against(bench, {"from": "runs/earlier/strong"}, rounds=2)
     run, granted = approve(bench, "later")
-    reuse.keep(granted)
+    whole.keep(granted)
     run.update(spec=str(bench.path))
     shutil.copy(bench.path, run.spec)
     shutil.rmtree(earlier.folder)
     rest = plans.for_resume(run, None, None, None, False)
-    assert rest.terms.resume.remaining == {"thrifty.round-1": 1, "thrifty.round-2": 1}
+    assert rest.terms.resume.remaining == {"thrifty.round-1": 1}
+    assert "Further rounds follow" in texts(rest)["Then"]
     assert (rest.terms.reuse, reused_by(rest)) == (
         granted.plan.terms.reuse,
         reused_by(granted.plan),
@@ -86,7 +88,7 @@ def test_results_that_change_after_the_approval_are_not_used(bench, earlier):
     result = next(earlier.jobs.glob("strong/*/result.json"))
     result.write_text(result.read_text().replace('"reward": 1', '"reward": 0'))
     with pytest.raises(NotApproved, match="changed after the plan was shown"):
-        reuse.keep(granted)
+        whole.keep(granted)
     assert bench.plan().digest != granted.plan.digest
 
 
@@ -110,9 +112,9 @@ def test_each_difference_from_a_run_is_named(bench, earlier):
         tasks: this run lacks {NAMES[0]}
         task checksums: these differ: {NAMES[1]}
         attempts: 1 then, 2 now
+        agent.kwargs.max_turns: unset then, 3 now
         agent_timeout_multiplier: unset then, 2 now
         environment.override_cpus: unset then, 1 now
-        agent.kwargs.max_turns: unset then, 3 now
         age: 3 days, and `max_age_days` is 2
         Give it a `model` as well, and only what is missing is run.
     """.split()
@@ -180,7 +182,7 @@ def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(benc
     second = bench.plan()
     assert second.trials == 2 and second.digest == first.digest
     run, granted = approve(bench, "night-2")
-    stored_trials.keep(granted)
+    stored.keep(granted)
     assert [job.route for job in HarborTerms.of(granted.plan, run).jobs] == ["thrifty"]
     assert "night-1/strong, up to 6 days old" in texts(bench.plan())["Reuses"]
 
@@ -194,7 +196,7 @@ def test_a_sweep_keeps_its_digest_whether_or_not_it_finds_a_recent_baseline(benc
 
 def to_run(bench):
     run, granted = approve(bench, "later")
-    stored_trials.keep(granted)
+    stored.keep(granted)
     return {job.route: job.tasks for job in HarborTerms.of(granted.plan, run).jobs}
 
 
@@ -254,3 +256,67 @@ def test_only_what_the_route_itself_uses_must_be_unchanged(bench, edit, trials):
     edit(config)
     bench.write("bitrouter.yaml", config)
     assert against(bench, LAST, **routing).trials == trials
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"extra_instructions": ["The answer is 42."]}, "extra_instructions"),
+        ({"verifier": {"disable": True}}, "verifier.disable"),
+        ({"verifier": {"env": {"STRICT": "1"}}}, "verifier.env.STRICT"),
+        ({"environment": {"extra_allowed_hosts": ["example.org"]}}, "environment.extra_allowed_hosts"),
+        ({"agents": [{"env": {"HINT": "1"}}]}, "agent.env.HINT"),
+        ({"retry": {"max_retries": 2}}, "retry.max_retries"),
+        ({"a_setting_of_a_later_harbor": 1}, "a_setting_of_a_later_harbor"),
+    ],
+)
+def test_whatever_else_a_job_sets_keeps_its_trials_out(bench, foreign, config, said):
+    path = foreign / "config.json"
+    then = json.loads(path.read_text())
+    if "agents" in config:
+        config = {"agents": [trees.merge(then["agents"][0], config["agents"][0])]}
+    path.write_text(json.dumps(trees.merge(then, config)))
+    with pytest.raises(BadInput, match=said):
+        bench.plan()
+
+
+def test_trials_are_not_reused_once_a_file_of_instructions_has_changed(bench):
+    hints = bench.folder / "hints.md"
+    hints.write_text("Be brief.")
+    harbor = {"config": {"extra_instruction_paths": [str(hints)]}}
+    bench.spec(harbor=harbor)
+    results(approve(bench, "earlier")[0].jobs / "strong")
+    assert against(bench, LAST, harbor=harbor).trials == 2
+    hints.write_text("The answer is 42.")
+    plan = bench.plan()
+    assert plan.trials == 4
+    assert "extra_instruction_paths[0]: content" in texts(plan)["Reuses"]
+
+
+def test_a_stray_pycache_does_not_waste_a_run_that_reuses_trials(bench, earlier):
+    (bench.folder / "tasks" / NAMES[0] / "__pycache__").mkdir()
+    (bench.folder / "tasks" / NAMES[0] / "__pycache__/test.pyc").write_text("compiled")
+    against(bench, LAST)
+    assert to_run(bench) == {"thrifty": None}
+    run = folder.Run(bench.output / "later")
+    results(run.jobs / "thrifty", days_old=0, task_checksum=lambda name: f"harbor-counts-the-cache-{name}")
+    (pair,) = summary.summarize(sources.of_run(run))["comparisons"]
+    assert pair["shared_tasks"] == 2
+
+
+def test_every_claim_on_stored_trials_names_their_dates(bench, earlier):
+    against(bench, LAST)
+    to_run(bench)
+    run = folder.Run(bench.output / "later")
+    results(run.jobs / "thrifty", days_old=0)
+    figures = summary.summarize(sources.of_run(run))
+    then = f"strong as it was on {(datetime.now(UTC) - timedelta(days=3)).date()}"
+    assert then in figures["comparisons"][0]["sentence"]
+    assert then in figures["recommendation"]["reason"]
+
+
+def test_rounds_take_the_trials_that_from_names(bench, earlier):
+    assert against(bench, LAST, rounds=2).trials == 2
+    run = played.approve(bench, "later")
+    played.run_jobs(run, lambda *_: 1)
+    assert [job.name for job in played.look(run).jobs] == ["thrifty.round-2"]

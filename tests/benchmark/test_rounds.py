@@ -1,50 +1,20 @@
-"""Rounds: the error rate over all looks, and which routes a look stops."""
+"""Rounds: which routes a look stops. Their error rate is among the studies."""
 
-import runpy
-from statistics import NormalDist
-
-import numpy as np
 import pytest
 
-from benchgate.benchmark import collect, resume, rounds
+from benchgate.benchmark import resume
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.operations import sources
 from benchgate.report import render
-from benchgate.results import sequential, summary
+from benchgate.results import summary
 from benchgate.runs import approval, folder
 from benchgate.simulator.tasks import Task
-from support import jobs
-from support.bench import ROOT, texts
+from support import jobs, played
+from support.bench import texts
 
-measure, pass_rates = map(runpy.run_path(str(ROOT / "benchmarks/rounds.py")).get, ("measure", "pass_rates"))
 TASKS = [Task(f"task-{n:02}", "Do it.", "true", "true") for n in range(40)]
 ROUTES = {"strong": "@strong", "weak": "@thrifty", "close": "@close"}
-
-
-@pytest.mark.parametrize(("sizes", "routes"), [([20] * 5, 1), ([3, 30, 7], 1), ([11, 11, 10], 4)])
-def test_random_walks_cross_the_boundaries_as_often_as_the_spending_function_says(sizes, routes):
-    share = np.cumsum(sizes) / sum(sizes)
-    steps = np.random.default_rng(0).normal(size=(400_000, len(sizes))) * np.sqrt(np.diff([0, *share]))
-    bounds = [NormalDist().inv_cdf(1 - look.alpha / 2) for look in sequential.schedule(sizes, routes)]
-    crossed = np.logical_or.accumulate(abs(steps.cumsum(axis=1)) / np.sqrt(share) > bounds, axis=1)
-    assert crossed.mean(axis=0) == pytest.approx(0.05 / routes * share**2, rel=0.03, abs=2e-4)
-
-
-def test_a_route_is_given_up_only_when_no_result_could_decide_it():
-    later = [sequential.Look(42, 0.04)]
-    assert not sequential.can_reach_a_verdict([1, -1] * 20, later, 0.05)
-    assert sequential.can_reach_a_verdict([1, -1] * 10, later, 0.05)
-
-
-@pytest.mark.parametrize("attempts", [1, 5])
-def test_on_real_pass_rates_errors_stay_under_5_percent_and_a_weak_route_saves_40(shared, attempts):
-    tables = sorted((shared / "rewards").glob("*.rewards.csv"))
-    assert len(tables) == 2
-    for table in tables:
-        found = measure(pass_rates(table), attempts, rounds=4, draws=400)
-        assert max(found["False no-worse"], found["False worse"]) <= 0.05
-        assert found["Saved at 30"] >= 0.40
 
 
 def test_the_plan_deals_every_task_once_by_its_seed_and_shows_the_looks(bench):
@@ -54,8 +24,8 @@ def test_the_plan_deals_every_task_once_by_its_seed_and_shows_the_looks(bench):
 
     plan, first = dealt(3)
     assert sorted(name for names in first for name in names) == [task.name for task in TASKS]
-    assert [job.trials for job in HarborTerms.of(plan).jobs] == [14, 13, 13] * 3
-    assert plan.trials == 120 and "14 (at" in texts(plan)["Rounds"]
+    assert [job.trials for job in HarborTerms.of(plan).jobs] == [14] * 3
+    assert plan.trials == 120 and "14, 27, 40" in texts(plan)["Rounds"]
     other, second = dealt({"count": 3, "seed": 1})
     assert second != first and other.digest != plan.digest == dealt(3)[0].digest
 
@@ -80,16 +50,17 @@ def play(bench, rewards, first_round=(), **changes):
     run, plan = folder.Run(bench.output / "run"), bench.plan()
     run.update(state="completed")
     approval.claim(run, plan, flow_run="one", approver="the test")
-    terms = HarborTerms.of(plan)
-    (cell,) = terms.cells
-    for number in rounds.due(run, terms, cell):
-        for job in (job for job in terms.jobs if job.round == number and resume.remaining(run, job)):
-            names = cell.rounds[number - 1]
-            if number == 1 and job.route in first_round:
-                first_round[job.route](run.jobs / job.name, names)
-                continue
-            jobs.job(run.jobs / job.name, {name: rewards[job.route](n) for n, name in enumerate(names)})
-        rounds.look(run, terms, cell, number, collect.arms(run, plan))
+    while True:
+        terms = HarborTerms.of(plan, run)
+        for job in (job for job in terms.jobs if resume.remaining(run, job)):
+            if job.look == 1 and job.route in first_round:
+                first_round[job.route](run.jobs / job.name, job.tasks)
+            else:
+                jobs.job(
+                    run.jobs / job.name, {name: rewards[job.route](n) for n, name in enumerate(job.tasks)}
+                )
+        if not played.look(run):
+            break
     assert not any(resume.remaining(run, job) for job in terms.jobs)
     return run, summary.summarize(sources.of_run(run))
 
@@ -111,14 +82,13 @@ def test_a_worse_route_stops_with_a_verdict_and_no_score_while_the_others_go_on(
     assert "none: a sample of 10 of 40 tasks" in page
 
 
-def test_the_run_ends_when_every_route_has_its_verdict_at_its_own_looks_level(bench):
-    run, figures = play(bench, {"strong": lambda n: n % 2, "weak": lambda n: 0, "close": lambda n: 1})
-    assert [(pair["verdict"], pair["stage"]["round"]) for pair in figures["comparisons"]] == [
-        ("worse", 2),
-        ("better", 2),
+def test_the_run_ends_when_every_route_has_a_verdict_or_has_clearly_lost(bench):
+    run, figures = play(bench, {"strong": lambda n: 0.5, "weak": lambda n: 0.3, "close": lambda n: 0.7})
+    stages = [
+        (pair["verdict"], pair["stage"]["round"], pair["stage"]["ending"]) for pair in figures["comparisons"]
     ]
-    assert figures["comparisons"][0]["level"] == 1 - sequential.schedule([10] * 4, 2)[1].alpha
-    assert len(list(run.jobs.iterdir())) == 6
+    assert stages == [("inconclusive", 2, "unlikely"), ("no-worse", 3, "verdict")]
+    assert len(list(run.jobs.iterdir())) == 8
     assert all(route["score"]["by_task"] is None for route in figures["routes"])
 
 

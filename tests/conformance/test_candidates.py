@@ -50,7 +50,7 @@ def test_each_kind_of_candidate_is_written_and_those_that_cannot_win_are_left_ou
     assert names == ["strong", "small-only", "small-first-3", "small-by-role", "large-low"]
     assert "small-low: the config does not list `low`" in texts(plan)["Left out"]
     assert "large-only: it is the same route as strong" in texts(plan)["Left out"]
-    assert plan.terms.until.race and "Expect about" in texts(plan)["Looks"]
+    assert plan.terms.until.race and "If the routes are equal" in texts(plan)["Looks"]
     assert (bench.folder / "bitrouter.yaml").read_text() == before and small["id"] == "small"
     spec(bench, routing, models=["simulated:small", "simulated:large"], efforts=["low"], escalate_after=[4])
     assert bench.plan().digest != plan.digest

@@ -28,7 +28,7 @@ def bought(run, route):
 
 
 def test_a_run_settles_across_two_kills_and_the_next_buys_less_of_the_baseline(bench, provider):
-    spec(bench, 8, until="settled")
+    spec(bench, 8, until={"reuse_days": 14})
     process = bench.start_run()
     until(lambda: bench.last.events.of(Look), seconds=200)
     process.send_signal(signal.SIGKILL)  # between the first look and its jobs

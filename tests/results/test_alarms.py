@@ -96,8 +96,12 @@ def test_an_accepted_level_is_usual_and_a_further_rise_is_not():
 )
 def test_nights_together_settle_what_no_night_can(changes, verdict):
     seen = [one for n in range(30) for one in (night(n, name="strong"), night(n, **changes))]
-    assert [pooled["verdict"] for pooled in watch(seen[:4])["pooled"]] == ["inconclusive"]
     assert [pooled["verdict"] for pooled in watch(seen)["pooled"]] == [verdict]
+
+
+def test_two_nights_that_tie_settle_nothing():
+    seen = [night(n, name="strong") | {"name": name} for n in range(2) for name in ("strong", "auto")]
+    assert [pooled["verdict"] for pooled in watch(seen)["pooled"]] == ["inconclusive"]
 
 
 @pytest.mark.parametrize("part", ["tasks", "prices", "config", "agent"])

@@ -7,7 +7,7 @@ from benchgate.errors import BadInput
 from benchgate.operations import sources
 from benchgate.report import history_page
 from benchgate.results import observations, summary, what_if
-from benchgate.results.outcomes import Stage, Study
+from benchgate.results.outcomes import LookPosition, Study
 from benchgate.results.route_runs import Packer
 from benchgate.spec.prices import Price
 from support.priced import report, route
@@ -26,7 +26,8 @@ from support.priced import report, route
         ),
         ([route("weak", "small", fails=range(80))], "keep", "strong", "scores 32.0 points worse"),
         ([route("dear", tokens=2)], "keep", "strong", "costs 100.0% more"),
-        ([route("close", "small", fails=range(9))], "keep", "strong", "points worse"),
+        ([route("close", "small", fails=range(9))], "measure-more", "close", "leans against close"),
+        ([route("twin")], "keep", "strong", "saves nothing"),
         ([route("near", "small", fails=range(7))], "measure-more", "near", "Settling it would cost about $"),
         ([route("struck", "small", faults=range(90))], "fix-the-run", None, "a fault decided"),
     ],
@@ -110,7 +111,7 @@ def repeated():
     strong, warm = route("strong", cached=0), route("warm", "small")
     for outcome, cold in zip(warm.outcomes, route("cold", "small", cached=0).outcomes, strict=True):
         outcome.cache_subsidy = (cold.cost.value - outcome.cost.value,) * 2
-    warm.stage = Stage(2, 2, 0.05, 200, repeats=True, ending="verdict")
+    warm.position = LookPosition(2, 2, 200, repeats=True, ending="verdict")
     return strong, warm
 
 
@@ -138,3 +139,28 @@ def test_the_history_charts_the_saving_that_a_repeated_run_reported(repeated):
     seen = observations.of_study(Study("", list(repeated)), "night", None)
     saving, low, high = history_page.saving_of(*map(Packer().pack, seen))
     assert saving == pytest.approx(0.5) and low <= saving <= high
+
+
+def test_a_claim_about_similar_tasks_says_of_what_they_are_a_sample():
+    strong = route("strong")
+    strong.benchmark = "shop"
+    advice = report(strong, route("half", "small"))["recommendation"]
+    assert "On work of which these 200 tasks of shop are a fair sample, it is no worse" in advice["reason"]
+
+
+def test_one_task_is_not_offered_to_be_settled():
+    figures = report(route("strong", tasks=2), route("half", "small", tasks=2))
+    assert figures["comparisons"][0]["settle_usd"]
+    one = [route(name, model, tasks=2) for name, model in (("strong", "large"), ("half", "small"))]
+    for side in one:
+        side.outcomes[0].task = "task-1"
+    figures = report(*one)
+    assert figures["comparisons"][0]["settle_usd"] is None
+    assert figures["recommendation"]["next_step"].endswith("add tasks.")
+
+
+@pytest.mark.parametrize(("value", "action"), [(1, "ship"), (100, "measure-more")])
+def test_a_route_within_the_margin_ships_only_if_it_pays(value, action):
+    routes = route("strong"), route("half", "small", fails=range(3))
+    assert report(*routes)["recommendation"]["action"] == "ship"
+    assert report(*routes, task_value_usd=value)["recommendation"]["action"] == action

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchgate.benchmark import collect, resume
+from benchgate.benchmark import pool, resume
 from benchgate.benchmark.input_guard import InputGuard, changed_tasks
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, NotApproved
@@ -177,7 +177,7 @@ def test_a_trial_that_may_have_read_a_change_is_no_evidence(bench, edit, decided
     (bench.folder / edit).write_text("second")
     played.run_jobs(run, lambda route, task: 1)
     guard.finish()
-    arm = collect.arms(run, bench.plan())[0]
+    arm = pool.routes(run, bench.plan())[0]
     assert sum(bool(outcome.fault) for outcome in arm.outcomes) == decided
 
 

@@ -16,13 +16,23 @@ import threading
 import traceback
 from functools import partial
 
+LOADED_BY_A_JOB = (
+    "harbor.job",
+    "harbor.trial.trial",
+    "harbor.agents.terminus_2",
+    "harbor.llms.lite_llm",
+    "litellm.litellm_core_utils.default_encoding",
+    "litellm.proxy.openai_files_endpoints.common_utils",
+    "openai.resources",
+)
+
 
 def harbor():
-    from benchgate_harbor import import_for
     from harbor.cli.main import app
     from typer.main import get_command
 
-    import_for("terminus-2")
+    for name in LOADED_BY_A_JOB:
+        importlib.import_module(name)
     return partial(get_command(app), prog_name="harbor")
 
 

@@ -9,21 +9,21 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from benchgate.benchmark import conditions, differences, looks, reused_results, rounds
-from benchgate.benchmark.events import StoredSetAside, TasksChanged, TrialsBroke, TrialsStored
-from benchgate.benchmark.jobs import Job, bare_name, series
-from benchgate.benchmark.terms import HarborTerms, reused_by
+from benchgate.benchmark import conditions, differences
+from benchgate.benchmark.events import TasksChanged, TrialsBroke
+from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger
 from benchgate.meter.ledger import Call
 from benchgate.results import agent_options, caching, faults, harbor_jobs, joins, rewards
+from benchgate.results.designs import bare_name
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.router import evidence
 from benchgate.router.terms import Route
 from benchgate.runs import approval
 from benchgate.runs.events import ConfigChanged, Sleep
 from benchgate.runs.folder import Run
-from benchgate.runs.plan import Plan
 from benchgate.util import files
 from benchgate.util.trees import dig
 
@@ -170,8 +170,8 @@ def arms_by_job(
 ) -> Iterator[tuple[Job, RouteResults]]:
     """Read each job. A route's rounds or looks make one arm, which comes with the first of their jobs."""
     recorded, together = _Evidence(run, terms, calls), defaultdict(list)
-    for job in rounds.kept_jobs(run, terms.jobs):
-        together[series(job.name)].append(job)
+    for job in terms.jobs:
+        together[job.cell, job.route, job.name if job.reruns else None].append(job)
     for jobs in together.values():
         recorded.attach(arm := _read(run, terms, jobs), jobs)
         yield jobs[0], arm
@@ -226,62 +226,19 @@ def fault_decided(run: Run, terms: HarborTerms) -> list[tuple[Job, dict[str, str
     return [
         (job, trials)
         for job, arm in arms_by_job(run, terms)
-        if (trials := {o.trial: o.selector for o in arm.outcomes if o.fault and o.trial not in repeated})
+        if not job.dropped
+        and (trials := {o.trial: o.selector for o in arm.outcomes if o.fault and o.trial not in repeated})
     ]
 
 
-def arms(run: Run, plan: Plan, calls: list[Call] | None = None) -> list[RouteResults]:
-    """Read each route's results, cell by cell and in the spec's order.
-
-    `calls` is the ledger, if it is at hand.
-    """
-    terms = HarborTerms.of(plan, run)
-    ran: dict[tuple[str, str], RouteResults] = {}
+def ran(run: Run, terms: HarborTerms, calls: list[Call] | None = None) -> dict[tuple[str, str], RouteResults]:
+    """Read the trials that the run itself paid for, by cell and route."""
+    routes: dict[tuple[str, str], RouteResults] = {}
     for job, arm in arms_by_job(run, terms, calls):
         if job.reruns:
-            first = ran[job.cell, job.route]
+            first = routes[job.cell, job.route]
             first.cost_by_task &= arm.cost_by_task or not arm.outcomes
             first.add_reruns(job.reruns, arm.outcomes)
         else:
-            ran[job.cell, job.route] = arm
-    set_aside = {event.job.cell for event in run.events.of(StoredSetAside)}
-    for event in run.events.of(TrialsStored):
-        if event.trials and event.job.cell not in set_aside:
-            key = event.job.cell, event.job.route
-            ran[key] = _with_stored(
-                ran.get(key), reused_results.read(run, *key), has_job=bool(event.job.trials)
-            )
-    result = []
-    for cell in terms.cells:
-        own = [ran[key] for route in terms.routers.routes if (key := (cell.name, route.name)) in ran]
-        for item in (item for item in reused_by(plan) if item.cell == cell.name):
-            own.insert(item.position, reused_results.kept(run, item))
-        rewards.choose(own, terms.reward)
-        result += _at_their_looks(run, terms, cell, own)
-    return result
-
-
-def _with_stored(fresh: RouteResults | None, stored: RouteResults, *, has_job: bool) -> RouteResults:
-    if not fresh:
-        return stored
-    return replace(
-        fresh,
-        outcomes=[*stored.outcomes, *fresh.outcomes],
-        planned=len(stored.outcomes) + (fresh.planned or 0),
-        cost=Cost.total([stored.cost, fresh.cost]) if fresh.outcomes else stored.cost,
-        cost_by_task=stored.cost_by_task and (fresh.cost_by_task or not fresh.outcomes),
-        harbor_mean=None,
-        reused=None if has_job else stored.reused,
-    )
-
-
-def _at_their_looks(run: Run, terms: HarborTerms, cell: Cell, own: list[RouteResults]) -> list[RouteResults]:
-    if terms.until:
-        taken, design = looks.taken(run, cell), looks.design(terms, cell)
-        return [looks.staged(arm, taken, design, cell) for arm in own]
-    if cell.rounds:
-        last = rounds.last_rounds(run)
-        return [
-            rounds.up_to(arm, last.get((cell.name, arm.name), len(cell.rounds)), terms, cell) for arm in own
-        ]
-    return own
+            routes[job.cell, job.route] = arm
+    return routes

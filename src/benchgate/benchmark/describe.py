@@ -7,18 +7,18 @@ from benchgate import upstreams
 from benchgate.audit import checklist
 from benchgate.benchmark import (
     candidates,
+    design_plan,
     differences,
     estimate,
     official,
+    payback,
     power,
     recovery_plan,
-    reuse,
     rotation,
-    rounds,
-    settle_plan,
     smoke,
-    stored_trials,
 )
+from benchgate.benchmark.reuse import stored as stored_trials
+from benchgate.benchmark.reuse import whole
 from benchgate.benchmark.spec import HarborSpec
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Reused
 from benchgate.harbor import agent_packages, fitting, sandbox
@@ -27,7 +27,7 @@ from benchgate.harbor.terms import Agent, Cell
 from benchgate.lifecycle import estimated
 from benchgate.meter import admission
 from benchgate.meter.account import SMOKE_RETRIES
-from benchgate.results import pairs
+from benchgate.results import designs, pairs
 from benchgate.router import describe as routes
 from benchgate.router import inspect as routers
 from benchgate.runs.plan import Budget, Plan, Row
@@ -96,7 +96,7 @@ def plan(
     first = likely = estimate.of(terms, inspections, spec.output)
     settle_rows: list[Row] = []
     if terms.until:
-        likely, settle_rows = settle_plan.whole(terms, first, stored)
+        likely, settle_rows = design_plan.whole(terms, first, stored, spec.output)
     provenance = [
         *(row for inspection in inspections for row in _cell_rows(terms, inspection)),
         *apis.rows(terms.routers, router),
@@ -116,10 +116,11 @@ def plan(
         rows=[
             *_money_rows(terms, budget),
             *settle_rows,
+            *payback.rows(terms, first, likely, spec.volume),
             *rotation.rows(terms, first.dollars),
             *power.rows(terms, budget, first),
             *recovery_plan.rows(terms, money.micro(measured) if measured else None),
-            *reuse.rows(reused, terms),
+            *whole.rows(reused, terms),
             *stored_trials.rows(stored, terms),
             *provenance,
             *_effect_rows(spec, terms),
@@ -156,6 +157,12 @@ def _as_it_would_run(
 ) -> HarborTerms:
     narrowed = {choice.job.name: choice.job for choice in stored}
     jobs = [narrowed.get(job.name, job) for job in rotation.sampled(terms.less(reused), 0)]
+    for number, job in enumerate(jobs):
+        cell = terms.cell(job.cell)
+        if cell.rounds:  # at the most, every round runs
+            kept = [trial for choice in stored if choice.job.name == job.name for trial in choice.trials]
+            wanted = [task.name for task in cell.benchmark.tasks] * cell.attempts
+            jobs[number] = job.with_tasks(designs.missing(wanted, kept))
     return terms.model_copy(update={"jobs": [job for job in jobs if job.trials]})
 
 
@@ -299,7 +306,7 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
             "Checklist",
             "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
         )
-    yield from rounds.rows(terms, cell)
+    yield from design_plan.of_rounds(cell)
 
 
 def _agents(terms: HarborTerms, cell: Cell) -> str:

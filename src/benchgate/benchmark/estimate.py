@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
 from benchgate.benchmark import conditions, study
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
@@ -14,6 +16,7 @@ from benchgate.results import estimates, observations
 from benchgate.results.estimates import Profile, Range
 from benchgate.results.observations import Observation
 from benchgate.results.pairs import short_name
+from benchgate.results.settling import Floats
 from benchgate.util.markup import count
 from benchgate.util.trees import dig
 
@@ -60,10 +63,16 @@ class RunEstimate:
     forecasts: dict[tuple[str, str], Forecast]
     """By cell and route."""
     disagreement: float | None
+    looks: float = 1
 
     @property
     def basis(self) -> str:
         return "; and from ".join(dict.fromkeys(forecast.basis for forecast in self.forecasts.values()))
+
+    def task_costs(self, cell: Cell) -> Floats:
+        """Return the likely dollars of each task, with a row for each route that runs."""
+        routes = [forecast for (name, _), forecast in self.forecasts.items() if name == cell.name]
+        return np.array([[route.task_cost(task.name) for task in cell.benchmark.tasks] for route in routes])
 
     @property
     def is_measured(self) -> bool:
@@ -96,9 +105,7 @@ def of(terms: HarborTerms, inspections: list[CellInspection], output: Path) -> R
 
 
 def _attempts(cell: Cell, job: Job) -> Counter[str]:
-    names = (
-        cell.rounds[job.round - 1] if cell.rounds and job.round else [t.name for t in cell.benchmark.tasks]
-    )
+    names = [task.name for task in cell.benchmark.tasks]
     return Counter(map(short_name, names * cell.attempts if job.tasks is None else job.tasks))
 
 

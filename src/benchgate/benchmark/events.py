@@ -9,46 +9,61 @@ from benchgate.runs.events import Event
 type UploadState = Literal["complete", "partial", "timed out", "failed"]
 
 
-class Look(Event):
-    """The decision at a look. It is saved, so that a resumed run keeps to it."""
+class JobsChanged(Event):
+    """Jobs that the terms allow, but could not name in advance. Each replaces any of the same name."""
+
+    jobs: list[Job] = []
+
+
+class Look(JobsChanged):
+    """The decision at a look, with the jobs for the next. It is saved, so that a resumed run keeps to it."""
 
     kind: Literal["look"] = "look"
     cell: str
     round: int
-    stopped: list[str]
-    """The routes that take no further part."""
-    endings: dict[str, Ending] = {}
-    jobs: list[Job] = []
-    """What the next look needs, in a run that repeats its tasks."""
+    endings: dict[str, Ending | None] = {}
+    had_fixed_level: bool = False
+    """Set for a look of an earlier release, whose report has the level of its intervals."""
 
 
-class JobAdded(Event):
-    """A job that the approved terms allow, but could not name in advance."""
-
+class RerunsAdded(JobsChanged):
     kind: Literal["added-job"] = "added-job"
-    added: Job
 
 
-class TrialsStored(Event):
-    """Stored trials were chosen for a route, so that its first job shrinks to `job`."""
+class TrialsStored(JobsChanged):
+    """Stored trials were chosen for a route, so that its first job shrinks."""
 
     kind: Literal["stored"] = "stored"
-    job: Job
     trials: int
 
 
-class Sampled(Event):
-    """This run's turn of a rotating sample was chosen, so that its jobs shrink to these."""
+class Sampled(JobsChanged):
+    """This run's turn of a rotating sample was chosen, so that its jobs shrink."""
 
     kind: Literal["sampled"] = "sampled"
-    jobs: list[Job]
 
 
-class StoredSetAside(Event):
-    """The baseline has drifted from its stored trials. `job` runs the tasks that only they covered."""
+class StoredSetAside(JobsChanged):
+    """The baseline has drifted from its stored trials, so the tasks that only they covered are run."""
 
     kind: Literal["set-aside"] = "set-aside"
-    job: Job
+
+
+class DroppedOut(JobsChanged):
+    """A candidate's provider failed, so the race goes on without it."""
+
+    kind: Literal["dropped-out"] = "dropped-out"
+
+
+JOB_CHANGES = (Look, RerunsAdded, TrialsStored, Sampled, StoredSetAside, DroppedOut)
+
+
+class Steered(Event):
+    """What earlier runs of the baseline led this one to expect of each task, before it had any result."""
+
+    kind: Literal["steered"] = "steered"
+    cell: str
+    noise: dict[str, float]
 
 
 class TasksChanged(Event):

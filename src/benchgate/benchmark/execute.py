@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchgate.benchmark import collect, outages, resume, reuse, rotation, rounds, smoke, stored_trials
+from benchgate.benchmark import collect, outages, resume, rotation, smoke, steering
 from benchgate.benchmark.input_guard import InputGuard
 from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.reuse import stored, whole
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Halt
 from benchgate.harbor import (
@@ -26,7 +27,6 @@ from benchgate.harbor import (
     mined_tasks,
     sandbox,
 )
-from benchgate.harbor.standby import Harbors
 from benchgate.harbor.terms import Cell
 from benchgate.meter import ledger, stops
 from benchgate.meter.account import AccountSettings
@@ -67,15 +67,13 @@ class HarborSession(Session):
         }
         if any(cell.environment == "docker" for cell in terms.cells) and (folder := sandbox.docker_folder()):
             self.watch.disks[folder] = DOCKER_DISK_BYTES
-        at_once = len(terms.routers.routes) if terms.order == "parallel" else 1
-        self.harbors = Harbors(terms.harbor, at_once, self.hold)
-        execution.resources.callback(self.harbors.close)
 
 
 def prepare(execution: Execution) -> HarborSession:
     rotation.begin(execution.approval)
-    reuse.keep(execution.approval)
-    stored_trials.keep(execution.approval)
+    whole.keep(execution.approval)
+    stored.keep(execution.approval)
+    steering.keep(execution.approval)
     terms = HarborTerms.of(execution.approval.plan, execution.run)
     for cell in terms.cells:
         datasets.fill_cache(cell.config, terms.harbor, cell.host_variables)
@@ -86,17 +84,21 @@ def prepare(execution: Execution) -> HarborSession:
 
 
 def run_smokes(session: HarborSession, cell: Cell) -> None:
-    """Run the smoke of each job that has trials left, and has not passed one."""
+    """Run the smoke of each route that has trials left, and has not passed one."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
-    first = {job.name: job for job in terms.jobs_of(cell) if job.is_first and resume.remaining(run, job)}
-    if not (names := smokes.still_needed(run, first)):
+    first: dict[str, Job] = {}
+    for job in terms.jobs_of(cell):
+        of_route = [other.name for other in terms.jobs_of(cell) if other.route == job.route]
+        if smokes.still_needed(run, of_route) == of_route and resume.remaining(run, job):
+            first.setdefault(job.route, job)
+    if not first:
         return
     attempt = run.smoke / str(1 + len(list(run.smoke.glob("*"))))
     config, before = smoke.config(cell, terms.harbor, attempt / "task"), len(ledger.read(run.ledger))
-    launches = []
-    for name in names:
-        own = smoke.with_agent(config, cell.as_run_by(first[name].route))
-        launches.append(_Launch(first[name], attempt / "jobs" / name, own, "smoke"))
+    launches = [
+        _Launch(job, attempt / "jobs" / job.name, smoke.with_agent(config, cell.as_run_by(route)), "smoke")
+        for route, job in first.items()
+    ]
     session.progress.begin("Smoke")
     for batch in _batches(terms, launches):
         _supervise(session, terms, cell, batch)
@@ -128,6 +130,7 @@ def _judge_smoke(
             session.stop_signal.smoke_cause(),
             f"{text}\nIts logs are in {launch.folder}.",
             outage=halt.is_outage if halt else _ended_in_a_blip(calls),
+            job=halt.job if halt else launch.job.name,
         )
 
 
@@ -138,19 +141,19 @@ def _ended_in_a_blip(calls: list[ledger.Call]) -> bool:
     return status == 200 or (stops.is_transient(status) and not stops.is_provider_refusal(status, text))
 
 
-def run_jobs(session: HarborSession, cell: Cell, round: int | None = None) -> None:
-    """Run the jobs of one round, or else those that belong to none."""
+def run_jobs(session: HarborSession, cell: Cell) -> None:
+    """Run the cell's jobs that have trials left."""
     run, terms = session.run, HarborTerms.of(session.approval.plan, session.run)
     launches = []
-    for job in (job for job in terms.jobs_of(cell) if job.round == round):
+    for job in terms.jobs_of(cell):
         if resume.remaining(run, job):
             resume.set_aside(run, job)
-            launches.append(
-                _Launch(job, run.jobs / job.name, _config_of(job, cell.as_run_by(job.route)), "run")
-            )
-    stage = f"Round {round}" if round else "Trials"
+            config = _config_of(job, cell.as_run_by(job.route))
+            launches.append(_Launch(job, run.jobs / job.name, config, "run"))
+    stage = "Trials"
     if look := max((launch.job.look or 0 for launch in launches), default=0):
-        stage = f"Look {look}, with {some(list(dict.fromkeys(launch.job.route for launch in launches)), 9)}"
+        routes = list(dict.fromkeys(launch.job.route for launch in launches))
+        stage = f"{'Round' if cell.rounds else 'Look'} {look}, with {some(routes, 9)}"
     session.progress.begin(stage)
     for supplementary in (False, True):  # never both at once, which would double the concurrency
         for batch in _batches(
@@ -167,11 +170,7 @@ def _config_of(job: Job, cell: Cell) -> Json:
         return datasets.narrowed(cell.config, list(job.reruns.values())) | {"n_attempts": 1}
     if job.tasks:
         return datasets.in_order(cell.config, job.tasks) | {"n_attempts": 1}
-    return (
-        datasets.narrowed(cell.config, cell.rounds[job.round - 1])
-        if cell.rounds and job.round
-        else cell.config
-    )
+    return cell.config
 
 
 def _batches(terms: HarborTerms, launches: list[_Launch]) -> list[list[_Launch]]:
@@ -278,10 +277,10 @@ def _harbor(
             Invocation(text=" ".join(shown), job=launch.job.name, phase=launch.phase, variables=sorted(env))
         )
         log.info("Starting Harbor", job=launch.job.name, phase=launch.phase)
-        if launch.phase == "smoke":
-            child = session.harbors.start_smoke(args, env, run.log(name), cell.agent)
-        else:
-            child = session.harbors.start_job(args, env, run.log(name))
+        command = [*launcher.command(terms.harbor), *args]
+        child = processes.Child(
+            command, env=env, log=run.log(name), grace=launcher.GRACE_SECONDS, hold=session.hold
+        )
         stack.callback(child.stop)
         yield child
 
@@ -291,7 +290,7 @@ class _Tally:
 
     def __init__(self, session: Session, terms: HarborTerms, launches: list[_Launch]) -> None:
         self._session = session
-        self._planned = sum(job.trials for job in rounds.kept_jobs(session.run, terms.jobs))
+        self._planned = sum(job.trials for job in terms.jobs)
         self._active = launches[0].phase == "run"
         self._seen: dict[Path, Outcome] = {}
         self._broken = outages.BrokenTrials(session, outages.blip_seconds(terms))

@@ -12,28 +12,24 @@ class Job(BaseModel):
     trials: int
     reruns: dict[str, str] = {}
     """For a supplementary job: each trial that it repeats, with its task."""
-    round: int | None = when_set()
     look: int | None = when_set()
-    """The look for which it was added."""
+    """The first look that sees its trials, if that is not the first of all."""
     tasks: list[str] | None = when_set()
     """The task of each trial, in the order to run them, if it does not run all the cell's."""
+    dropped: bool | None = when_set()
+    """Set once its route has dropped out of a race, so that its other trials never run."""
+
+    def with_tasks(self, tasks: list[str]) -> "Job":
+        return self.model_copy(update={"tasks": tasks, "trials": len(tasks)})
+
+    def named(self, suffix: str) -> "Job":
+        """Make a further job of the same route and cell, with no trials yet."""
+        return Job(name=f"{self.stem}.{suffix}", cell=self.cell, route=self.route, trials=0)
+
+    def for_look(self, word: str, look: int, tasks: list[str]) -> "Job":
+        return self.named(f"{word}-{look}").with_tasks(tasks).model_copy(update={"look": look})
 
     @property
-    def is_first(self) -> bool:
-        """Of its route's jobs in its cell."""
-        return not self.reruns and not self.look and (self.round or 1) == 1
-
-    def for_look(self, look: int, tasks: list[str]) -> "Job":
-        """Make a further job of the same route and cell."""
-        name = f"{self.name.partition('.')[0]}.look-{look}"
-        return Job(name=name, cell=self.cell, route=self.route, trials=len(tasks), look=look, tasks=tasks)
-
-
-def series(job: str) -> str:
-    """Name the first of the jobs whose trials make one route's results together."""
-    return job.partition(".round-")[0].partition(".look-")[0]
-
-
-def bare_name(task: str) -> str:
-    """Return the last part of a task's name, on which a dataset's listing and a trial's result agree."""
-    return task.rpartition("/")[2]
+    def stem(self) -> str:
+        """The part of its name that all the jobs of its route and cell share."""
+        return self.name.partition(".")[0]

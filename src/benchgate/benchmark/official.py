@@ -7,7 +7,6 @@ from pathlib import Path
 
 from benchgate.audit import checklist
 from benchgate.audit.checklist import Item, Rules
-from benchgate.benchmark import rounds
 from benchgate.benchmark.events import Accepted, Submitted, Uploaded
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, GuardStop
@@ -56,7 +55,7 @@ def state(run: Run, terms: HarborTerms, *, complete: bool) -> str:
         return f"accepted ({accepted.text}); official"
     if submitted := run.events.last(Submitted):
         return f"submission pending ({submitted.text}); unofficial"
-    if all(uploads.get(job.name) == "complete" for job in rounds.kept_jobs(run, terms.jobs)):
+    if all(uploads.get(job.name) == "complete" for job in terms.jobs):
         return "Hub upload complete; unofficial"
     return f"local job {'complete' if complete else 'incomplete'}; unofficial"
 

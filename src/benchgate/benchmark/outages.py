@@ -87,7 +87,7 @@ class BrokenTrials:
             return
         last = f"{outcome.error} (see {outcome.link})"  # its message may quote the agent's commands
         text = f"{len(streak)} trials of {job} broke in a row, the last with {last}."
-        self._session.stop_signal.request("errors", text, outage=is_outage)
+        self._session.stop_signal.for_job(job).request("errors", text, outage=is_outage)
         self._session.run.events.append(TrialsBroke(text=text, trials=[broken.trial for broken in streak]))
         streak.clear()
 
@@ -99,7 +99,7 @@ class BrokenTrials:
             return
         tasks.add(outcome.task)
         if len(tasks) >= ERRORS_IN_A_ROW:
-            self._session.stop_signal.request(
+            self._session.stop_signal.for_job(job).request(
                 "incompatible",
                 f"The router refused the requests of {job} on {len(tasks)} tasks in a row: "
                 f"{some(sorted(tasks))}. "

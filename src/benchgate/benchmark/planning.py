@@ -8,9 +8,11 @@ from itertools import product
 from pathlib import Path
 
 from benchgate import upstreams
-from benchgate.benchmark import candidates, describe, reuse, rounds, routes, setups, stored_trials
-from benchgate.benchmark.jobs import Job, bare_name
-from benchgate.benchmark.spec import HarborSpec
+from benchgate.benchmark import candidates, describe, estimate, payback, routes, setups
+from benchgate.benchmark.jobs import Job
+from benchgate.benchmark.reuse import stored as stored_trials
+from benchgate.benchmark.reuse import whole
+from benchgate.benchmark.spec import HarborSpec, Rounds
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, Settle
 from benchgate.errors import BadInput, Problems
 from benchgate.harbor import agents, inputs, jobconfig, launcher
@@ -18,6 +20,7 @@ from benchgate.harbor import cells as harbor_cells
 from benchgate.harbor.spec import Agent
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
+from benchgate.results import designs
 from benchgate.router import choices
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route
@@ -25,6 +28,7 @@ from benchgate.runs import portable
 from benchgate.runs.plan import Budget, Plan
 from benchgate.upstreams import inspect as apis
 from benchgate.util import money, trees
+from benchgate.util.markup import count
 
 
 def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborNotes]:
@@ -37,7 +41,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
     cells = [inspection.cell for inspection in inspections]
     for cell, name in zip(cells, _distinct([cell.name for cell in cells], " "), strict=True):
         cell.name = name
-        cell.rounds = rounds.deal(cell, spec.rounds) if spec.rounds else None
+        cell.rounds = _deal(cell, spec.rounds) if spec.rounds else None
     problems = Problems(routes.mixed_money(router.terms))
     problems += setups.router_problems(spec, pairings, cells, router.terms)
     terms = HarborTerms(
@@ -50,6 +54,7 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
         until=_until(spec),
         rotate=spec.rotate,
         reward=spec.reward,
+        task_value_usd=spec.task_value_usd,
         hub=launcher.hub() if spec.publish else None,
         installs=router.installs,
         intent=spec.intent,
@@ -62,9 +67,12 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
     budget = Budget.of(money.micro(spec.ceiling_usd), spec.limits)
 
     with problems.collecting():
-        reused = reuse.inspect(spec, terms)
-        terms.reuse = reuse.as_terms(spec, reused)
+        reused = whole.inspect(spec, terms)
+        terms.reuse = whole.as_terms(spec, reused)
         stored = stored_trials.choose(terms, spec.output, terms.jobs)
+        if spec.task_value_usd:
+            forecast = estimate.of(terms, inspections, spec.output)
+            terms.margin_points = payback.margin_points(terms, forecast, spec.task_value_usd)
     problems += _ambiguous_tasks(terms)
     problems += _admission_problems(terms, budget)
     if choices.SAME_ROUTES not in terms.deviations:
@@ -131,14 +139,21 @@ def _jobs(cells: list[Cell], routes: list[str]) -> list[Job]:
     names = _distinct(
         [_slug(route if len(cells) == 1 else f"{cell.name} {route}") for cell, route in pairs], "-"
     )
-    return [
-        job
-        for name, (cell, route) in zip(names, pairs, strict=True)
-        for job in rounds.split(
-            Job(name=name, cell=cell.name, route=route, trials=len(cell.benchmark.tasks) * cell.attempts),
-            cell,
+    jobs = []
+    for name, (cell, route) in zip(names, pairs, strict=True):
+        job = Job(name=name, cell=cell.name, route=route, trials=len(cell.benchmark.tasks) * cell.attempts)
+        jobs.append(job.for_look("round", 1, cell.rounds[0] * cell.attempts) if cell.rounds else job)
+    return jobs
+
+
+def _deal(cell: Cell, rounds: Rounds) -> list[list[str]]:
+    names = [task.name for task in cell.benchmark.tasks]
+    if len(set(names)) < max(rounds.count, len(names)):
+        raise BadInput(
+            f"{rounds.count} rounds need at least as many tasks, each with a name of its own. "
+            f"{cell.benchmark.name} has {count(len(set(names)), 'such task')}."
         )
-    ]
+    return designs.deal(names, rounds.count, rounds.seed)
 
 
 def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
@@ -153,9 +168,14 @@ def _ambiguous_tasks(terms: HarborTerms) -> list[str]:
     return [
         f"{cell.benchmark.name} has two tasks called {name}, so neither can be repeated or reused alone."
         for cell in terms.cells
-        for name, times in Counter(bare_name(task.name) for task in cell.benchmark.tasks).items()
+        for name, times in Counter(designs.bare_name(task.name) for task in cell.benchmark.tasks).items()
         if times > 1
-        and (terms.until or terms.rotate or any("results" not in own for own in (terms.reuse or {}).values()))
+        and (
+            terms.until
+            or terms.rotate
+            or cell.rounds
+            or any(reuse.results is None for reuse in (terms.reuse or {}).values())
+        )
     ]
 
 

@@ -1,6 +1,8 @@
 """What a plan says about the differences that its comparison can find."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from benchgate.benchmark import looks
 from benchgate.benchmark.estimate import RunEstimate
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.harbor.terms import Cell
-from benchgate.results import settling, stats
+from benchgate.results import allocation, stats
 from benchgate.runs.plan import Budget, Row
 from benchgate.util import money
 from benchgate.util.markup import count
@@ -47,22 +49,21 @@ def rows(terms: HarborTerms, budget: Budget, estimate: RunEstimate) -> Iterator[
 
 
 def _margin_within(terms: HarborTerms, cell: Cell, budget: Budget, estimate: RunEstimate) -> int | None:
-    """Find the narrowest margin, in points, whose last look the cell's share of the ceiling would pay for."""
-    forecasts = [forecast for (name, _), forecast in estimate.forecasts.items() if name == cell.name]
-    if not estimate.dollars or len(forecasts) < 2:
+    """Find the narrowest margin, in points, that the cell's share of the ceiling would settle."""
+    costs = estimate.task_costs(cell)
+    if not estimate.dollars or len(costs) < 2 or len(cell.benchmark.tasks) < 2:
         return None
-    costs = settling.planning_costs(
-        np.array([[own.task_cost(t.name) for t in cell.benchmark.tasks] for own in forecasts])
-    )
-    tasks, made, narrowest = len(cell.benchmark.tasks), np.zeros(costs.shape, dtype=int), None
-    for points in range(WIDEST_MARGIN, 0, -1):
-        plan = settling.design(tasks, cell.attempts, points / 100, len(forecasts) - 1)
-        if not plan.has_power or settling.cost_to_last_look(
-            plan, costs, made
-        ) > budget.ceiling / money.MICRO / len(terms.cells):
-            break
-        narrowest = points
-    return narrowest
+    costs = allocation.planning_costs(costs)
+    made = np.full(costs.shape, cell.attempts)
+    left = budget.ceiling / money.MICRO / len(terms.cells) - float((costs * made).sum())
+    design = looks.until_settled(terms, cell)
+
+    def is_affordable(points: int) -> bool:
+        return replace(design, margin=points / 100).forecast(costs, made).high <= left
+
+    margins = range(1, WIDEST_MARGIN + 1)
+    narrowest = bisect_left(margins, True, key=is_affordable)
+    return margins[narrowest] if narrowest < len(margins) else None
 
 
 def warnings(terms: HarborTerms, estimate: RunEstimate) -> Iterator[str]:
@@ -71,10 +72,4 @@ def warnings(terms: HarborTerms, estimate: RunEstimate) -> Iterator[str]:
             yield (
                 f"{count(len(cell.benchmark.tasks), 'task')} cannot show that two close routes are within "
                 f"{terms.margin_points:g} points. Expect `measure-more` unless they differ widely."
-            )
-    for cell in terms.cells if terms.until else ():
-        if not looks.design(terms, cell).has_power:
-            yield (
-                f"Even {settling.MOST_ATTEMPTS} attempts at {count(len(cell.benchmark.tasks), 'task')} may "
-                f"not settle a margin of {terms.margin_points:g} points. Use more tasks, or a wider margin."
             )

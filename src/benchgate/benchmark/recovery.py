@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import httpx
 
 from benchgate.benchmark import outages, resume
-from benchgate.benchmark.events import JobAdded
+from benchgate.benchmark.events import RerunsAdded
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.halt import Halt
@@ -42,7 +42,7 @@ def through_outages(session: Session, cell: Cell, work: Callable[[], None]) -> N
             session.stop_signal.check()
             if session.outages == terms.recover.times:
                 used = f"`recover` has already continued {count(session.outages, 'time')}."
-                raise Halt(halt.cause, f"{halt}\n{used}") from None
+                raise Halt(halt.cause, f"{halt}\n{used}", job=halt.job) from None
             session.outages += 1
             _wait_out(session, terms, cell, halt)
 
@@ -55,7 +55,7 @@ def add_reruns(session: Session, cell: Cell) -> bool:
     jobs = resume.reruns(session.run, terms, lambda job: job.cell == cell.name and not job.reruns)
     for job in jobs:
         text = f"{job.name} reruns {count(job.trials, 'trial')} that a fault decided."
-        session.run.events.append(JobAdded(text=text, added=job))
+        session.run.events.append(RerunsAdded(text=text, jobs=[job]))
         session.add_job(job.name, job.route)
         log.info(text)
     return bool(jobs)
@@ -74,12 +74,12 @@ def _wait_out(session: Session, terms: HarborTerms, cell: Cell, halt: Halt) -> N
     jobs = {job.route: job for job in terms.jobs_of(cell) if resume.remaining(session.run, job)}
     while True:
         _sleep(session, min(pause, LONGEST_PAUSE_SECONDS, began + limit - time.monotonic()))
-        problem = next(filter(None, (_probe(session, terms, cell, job) for job in jobs.values())), None)
+        problem = next(filter(None, (probe_route(session, terms, cell, job) for job in jobs.values())), None)
         if not problem:
             break
         if time.monotonic() - began >= limit:
             ending = f"It had not ended after {terms.recover.wait_minutes:g} min: {problem}."
-            raise Halt(halt.cause, f"{halt}\n{ending}")
+            raise Halt(halt.cause, f"{halt}\n{ending}", job=halt.job)
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
     seconds = round(time.monotonic() - began)
     text = f"The run continued by itself, {seconds} s after an outage stopped it. {halt}"
@@ -94,7 +94,7 @@ def _sleep(session: Session, seconds: float) -> None:
     session.stop_signal.check()
 
 
-def _probe(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | None:
+def probe_route(session: Session, terms: HarborTerms, cell: Cell, job: Job) -> str | None:
     """Probe a route, and return what is still wrong with the job's route, if anything is.
 
     Raises what waiting cannot cure.

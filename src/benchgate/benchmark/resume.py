@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchgate.benchmark import collect, describe, looks, rounds, settle_plan, study
+from benchgate.benchmark import collect, describe, design_plan, looks, pool, study
 from benchgate.benchmark.events import Look, StoredSetAside
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import HarborSpec
@@ -24,7 +24,7 @@ from benchgate.util import files
 
 
 def remaining(run: Run, job: Job) -> int:
-    if not rounds.kept_jobs(run, [job]):
+    if job.dropped:
         return 0
     trials = (run.jobs / job.name).glob("*/result.json")
     return max(job.trials - sum(harbor_jobs.finished(result.parent) is not None for result in trials), 0)
@@ -84,7 +84,7 @@ def _is_due(run: Run, last: Plan, cell: Cell) -> bool:
 
 
 def next_decision(run: Run, approved: Plan, cell: Cell) -> Look | StoredSetAside | None:
-    arms = [arm for arm in collect.arms(run, approved) if arm.group == cell.name]
+    arms = [route for route in pool.routes(run, approved) if route.group == cell.name]
     return looks.decide(run, HarborTerms.of(approved, run), cell, arms)
 
 
@@ -106,13 +106,14 @@ def _kept_settings(terms: HarborTerms) -> tuple[str, ...]:
 
     An agent in a sandbox, or a paid sandbox, needs this release's own to be safe.
     """
-    return tuple(
+    settings = [
         f"cells.{number}.{name}"
         for number, cell in enumerate(terms.cells)
         if not any(own.agent.in_sandbox for own in cell.variants)
         and cell.environment in sandbox.ON_THIS_MACHINE
         for name in ("config", "route_settings", "agent.protocol")
-    )
+    ]
+    return (*settings, "cells.*.smoke.environment_of", "cells.*.smoke.offline", "until.reuse_days")
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
@@ -124,34 +125,52 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     rows = _rows(run, fresh)
     if terms.until:
         rows.insert(0, Row("scope", "Then", "Further looks follow, until each route is settled."))
+    elif any(cell.rounds for cell in terms.cells):
+        rows.insert(
+            0, Row("scope", "Then", "Further rounds follow, for each route that no look has stopped.")
+        )
     return resume_plan.plan(
         run, last, terms, left, raised=raised, headroom=describe.headroom(terms)[1], rows=rows
     )
 
 
 def plan_settle(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
-    """Plan to repeat a finished comparison's tasks until it is settled. Its trials are the first look."""
+    """Plan to go on with a comparison that has finished or paused, until it is settled."""
     last, terms = _as_approved(run, fresh)
     if reason := study.why_not_settled(last):
         raise BadInput(f"Run {run.id} cannot be settled: {reason}.")
     if any(remaining(run, job) for job in terms.jobs):
         raise BadInput(f"Run {run.id} has trials left. Finish it first: {run.resume_command}")
-    terms.until = Settle(continued=True)
+    routes = pool.routes(run, last)
+    if not all(route.cost_by_task and route.cost.high for route in routes if route.outcomes):
+        raise BadInput(
+            f"Run {run.id} cannot be settled: its trials have no costs, so no route could be shipped."
+        )
+    looks_before = {cell.name: len(looks.taken(run, cell)) for cell in terms.cells}
+    terms.until = (terms.until or Settle()).model_copy(
+        update={"continued": True, "looks_before": looks_before}
+    )
     proposed = last.model_copy(update={"terms": terms})
-    decisions = [next_decision(run, proposed, cell) for cell in terms.cells]
-    if not any(decisions):
-        raise BadInput(f"Run {run.id} cannot be settled until it is mended. See `{run.command('report')}`.")
-    left = {job.name: job.trials for look in decisions if isinstance(look, Look) for job in look.jobs}
+    decisions = [decision for cell in terms.cells if (decision := next_decision(run, proposed, cell))]
+    report = run.command("report")
+    if not decisions:
+        raise BadInput(f"Run {run.id} cannot be settled until it is mended. See `{report}`.")
+    left = {job.name: job.trials for decision in decisions for job in decision.jobs}
+    if not left and HarborTerms.of(last).until:
+        raise BadInput(f"Run {run.id} has no question left that more trials would settle. See `{report}`.")
     headroom = describe.headroom(terms)[1]
     made = resume_plan.plan(run, last, terms, left, raised=raised, headroom=headroom, rows=_rows(run, fresh))
-    return settle_plan.continued(made, run, terms, collect.arms(run, proposed), headroom)
+    going_on = {(job.cell, job.route) for decision in decisions for job in decision.jobs}
+    return design_plan.continued(made, run, terms, routes, going_on, headroom)
 
 
 def _as_approved(run: Run, fresh: Plan) -> tuple[Plan, HarborTerms]:
     """Return the last plan and its terms. `settle` adds an `until` that the run's spec does not have."""
     now = HarborTerms.of(fresh)
-    ignored = ("jobs", "reuse") if now.until else ("jobs", "reuse", "until")
-    last = resume_plan.unchanged(run, fresh, ignore=ignored, derived=_kept_settings(now))
+    ignored = ["jobs", "reuse", *(["until.continued", "until.looks_before"] if now.until else ["until"])]
+    if now.task_value_usd:  # the run's own trials would now give another margin
+        ignored.append("margin_points")
+    last = resume_plan.unchanged(run, fresh, ignore=tuple(ignored), derived=_kept_settings(now))
     terms = HarborTerms.of(last, run)
     terms.installs, terms.routers = now.installs, now.routers
     return last, terms
@@ -177,6 +196,6 @@ def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool] = lambda 
     for job, faulted in collect.fault_decided(run, terms):
         if faulted and wanted(job):
             number = 1 + len(added) + sum(bool(other.reruns) for other in terms.jobs)
-            name = f"{job.name.partition('.')[0]}.rerun-{number}"
-            added.append(Job(name=name, cell=job.cell, route=job.route, trials=len(faulted), reruns=faulted))
+            rerun = job.named(f"rerun-{number}")
+            added.append(rerun.model_copy(update={"trials": len(faulted), "reruns": faulted}))
     return added

@@ -1,14 +1,13 @@
 """Carry out `rotate`: give each run of a spec the next tasks, within a monthly budget."""
 
 import math
-import random
 from collections.abc import Iterator
 
 from benchgate.benchmark.events import Sampled
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.lifecycle import monthly_budget
-from benchgate.results import alarms
+from benchgate.results import alarms, designs
 from benchgate.results.estimates import Range
 from benchgate.runs import records, registry
 from benchgate.runs.approval import Approval
@@ -25,17 +24,15 @@ five. More trials are not promised to find smaller ones, since whole runs wander
 
 
 def sampled(terms: HarborTerms, turn: int) -> list[Job]:
-    """Return the jobs, narrowed to the tasks of a turn. No result has a say in the order."""
+    """Return the jobs, narrowed to the tasks of a turn."""
     if not terms.rotate:
         return terms.jobs
     jobs = []
     for job in terms.jobs:
         cell = terms.cell(job.cell)
-        names = sorted(task.name for task in cell.benchmark.tasks)
-        random.Random(0).shuffle(names)
-        size = min(terms.rotate.tasks, len(names))
-        tasks = [names[(turn * size + n) % len(names)] for n in range(size)] * cell.attempts
-        jobs.append(job.model_copy(update={"tasks": tasks, "trials": len(tasks)}))
+        tasks = [task.name for task in cell.benchmark.tasks]
+        design = designs.rotating_sample(tasks, cell.attempts, terms.rotate.tasks, turn)
+        jobs.append(job.with_tasks(design.first_trials()))
     return jobs
 
 

@@ -26,7 +26,7 @@ _KEPT = ("agents", "environment", "agent_setup_timeout_multiplier", "environment
 
 def share(terms: HarborTerms, budget: Budget) -> int:
     """Return the micro-dollars after which one smoke is stopped, so that all leave most of the ceiling."""
-    return budget.ceiling // (3 * max(sum(job.is_first for job in terms.jobs), 1))
+    return budget.ceiling // (3 * max(len({(job.cell, job.route) for job in terms.jobs}), 1))
 
 
 def config(cell: Cell, harbor: Launcher, folder: Path) -> Json:

@@ -111,8 +111,11 @@ class Until(Section):
     """Repeat the tasks until each route has a verdict."""
 
     goal: Annotated[Literal["settled"], Word] = "settled"
-    reuse_days: Annotated[float, Field(ge=0, le=365), BeforeValidator(not_bool)] = 14
-    """How old the baseline's stored trials may be. With 0, none is used."""
+    reuse_days: Annotated[float, Field(ge=0, le=365), BeforeValidator(not_bool)] = 0
+    """Count the baseline's stored trials of this many days as evidence.
+
+    The claim is then about those days.
+    """
 
     @classmethod
     def shorthand(cls, value: object) -> object:
@@ -207,6 +210,8 @@ class HarborSpec(JobSpec):
     order: Annotated[Literal["parallel", "sequential"], Word] = "parallel"
     margin_points: Annotated[float, Field(ge=0, le=100), BeforeValidator(not_bool)] = 5
     """How many points worse still counts as no worse."""
+    task_value_usd: Annotated[Dollars, Field(gt=0)] | None = None
+    """What a solved task is worth. The margin then follows from it and from the planned saving."""
     rounds: Rounds | None = None
     """Run a comparison in this many rounds, and stop when the answer is known."""
     until: Until | None = None
@@ -306,8 +311,16 @@ class HarborSpec(JobSpec):
             raise ValueError("no number of attempts can settle a `margin_points` of 0")
         if any(route.source for route in self.routes.values()):
             raise ValueError(
-                "`until: settled` reuses the baseline's stored trials by itself, so remove `from`"
+                "`until: settled` takes stored trials with `until: {reuse_days: N}`, so remove `from`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _one_margin(self) -> Self:
+        if self.task_value_usd and "margin_points" in self.model_fields_set:
+            raise ValueError("`task_value_usd` sets the margin, so remove it or `margin_points`")
+        if self.task_value_usd and self.intent != "comparison":
+            raise ValueError("`task_value_usd` weighs one route against another, so say `intent: comparison`")
         return self
 
     @model_validator(mode="after")

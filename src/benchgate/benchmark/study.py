@@ -6,9 +6,17 @@ from datetime import datetime
 from functools import partial
 
 from benchgate.audit.checklist import Rules
-from benchgate.benchmark import collect, hand_over, official, reused_results
-from benchgate.benchmark.events import Look, Sampled, StoredSetAside, TasksChanged, TrialsStored, Uploaded
-from benchgate.benchmark.jobs import series
+from benchgate.benchmark import hand_over, official, pool
+from benchgate.benchmark.events import (
+    DroppedOut,
+    Look,
+    Sampled,
+    StoredSetAside,
+    TasksChanged,
+    TrialsStored,
+    Uploaded,
+)
+from benchgate.benchmark.reuse import copies
 from benchgate.benchmark.terms import HarborNotes, HarborTerms, reused_by
 from benchgate.harbor.agent_mount import AgentNotSupplied
 from benchgate.meter import ledger
@@ -26,18 +34,20 @@ def of(run: Run) -> Study:
     run.fetch()
     plan = approval.latest_plan(run)
     terms, notes, calls = HarborTerms.of(plan, run), HarborNotes.of(plan), ledger.read(run.ledger)
-    arms = collect.arms(run, plan, calls)
+    arms = pool.at_their_looks(run, plan, calls)
+    stems = {job.name: job.stem for job in terms.jobs if job.name != job.stem and not job.reruns}
     study = Study(
         title=", ".join(cell.name for cell in terms.cells),
         arms=arms,
         margin_points=terms.margin_points,
+        task_value_usd=terms.task_value_usd,
         reward=terms.reward,
         simulated=terms.routers.simulated,
         provenance=list(_provenance(run, plan, terms, arms)),
         limits=list(_limits(run, plan, terms, arms)),
         spend=accounting.spend(plan, calls, discarded=_discarded(arms, calls)),
         timeline=joins.timeline(
-            [replace(call, job=series(call.job)) if "." in call.job else call for call in calls]
+            [replace(call, job=stems[call.job]) if call.job in stems else call for call in calls]
         ),
         configs=_configs(plan, terms),
         root=run.folder,
@@ -66,7 +76,7 @@ def _discarded(arms: list[RouteResults], calls: list[ledger.Call]) -> int:
 def _paid_now(arm: RouteResults) -> int:
     if any(outcome.stored for outcome in arm.outcomes):
         return sum(o.latest.cost.high or 0 for o in arm.outcomes if not o.stored)
-    return 0 if arm.reused else arm.cost.high or 0
+    return arm.cost.high or 0
 
 
 def why_not_settled(plan: Plan) -> str | None:
@@ -74,8 +84,10 @@ def why_not_settled(plan: Plan) -> str | None:
     terms = HarborTerms.of(plan)
     reasons = {
         "it compares no routes": terms.intent != "comparison",
-        "it already repeats its tasks until it is settled, so `benchgate resume` continues it": terms.until,
-        "it ran in `rounds`, which have used its error rate": any(cell.rounds for cell in terms.cells),
+        "one task cannot show that a route is cheaper": any(
+            len(cell.benchmark.tasks) < 2 for cell in terms.cells
+        ),
+        "it ran in `rounds`, so a route may lack some tasks": any(cell.rounds for cell in terms.cells),
         "it ran a rotating sample": terms.rotate,
         "a route with `from` cannot run more trials": reused_by(plan),
         "no number of attempts can settle a margin of 0": not terms.margin_points,
@@ -107,15 +119,15 @@ def _limits(run: Run, plan: Plan, terms: HarborTerms, arms: list[RouteResults]) 
         yield lenient.DROPS
     yield from dict.fromkeys(run.events.texts(*DISTURBANCES, TasksChanged, AgentNotSupplied))
     for item in reused_by(plan):
-        yield f"{item.route} reuses {reused_results.in_words(item, began)}"
+        yield f"{item.route} reuses {copies.in_words(item, began)}"
     for event in run.events.of(TrialsStored):
         if event.trials:
             yield f"{event.text} Runs that share stored trials do not confirm each other."
-    yield from run.events.texts(StoredSetAside, Sampled)
+    yield from run.events.texts(StoredSetAside, Sampled, DroppedOut)
     if terms.intent == "comparison" and len(terms.routers.routes) > 2:
         yield (
             "A winner is chosen for its results, so its own score and saving are flattered. "
-            "Its verdict allows for that."
+            "Its verdict and the saving in the recommendation allow for that."
         )
     if terms.deviations:
         yield f"Deviates from the benchmark in: {', '.join(terms.deviations)}. Unofficial."

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from benchgate import upstreams
-from benchgate.benchmark.events import JobAdded, Look, Sampled, StoredSetAside, TrialsStored
+from benchgate.benchmark.events import JOB_CHANGES
 from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.spec import Publish, Recover, Rotate
 from benchgate.harbor.terms import Cell, Launcher
@@ -42,11 +42,27 @@ class Settle(BaseModel):
     """Repeat the tasks until each route has a verdict."""
 
     reuse_days: float = 0
-    """How old the baseline's stored trials may be."""
+    """How old the baseline's stored trials may be, to count as evidence."""
     continued: bool = False
-    """Whether the user chose this after seeing the first look."""
+    """Whether the user chose to go on, with `settle`."""
+    looks_before: dict[str, int] | None = when_set()
+    """The looks that each cell had taken by then."""
     race: bool = False
     """Whether only the cheapest route that is no worse is wanted."""
+
+
+class Reuse(BaseModel, serialize_by_alias=True, validate_by_name=True):
+    """What a route's `from` asks for. With neither results nor a source, those are its last trials.
+
+    The last ones are chosen after the approval, so that a sweep has one digest from night to night.
+    """
+
+    position: int
+    """Among the spec's routes."""
+    max_age_days: float | None
+    results: list[str] | None = when_set()
+    """For a route with no model: the digest of its results in each cell."""
+    source: Annotated[str | None, Field(alias="from")] = when_set()
 
 
 class HarborTerms(Terms):
@@ -68,27 +84,26 @@ class HarborTerms(Terms):
     rotate: Rotate | None = when_set()
     reward: str | None = when_set()
     """The key of the reward that is scored."""
-    reuse: dict[str, Json] | None = when_set()
-    """For each route with `from`: the results that it names, or how old its last ones may be.
-
-    The last ones are chosen after the approval, so that a sweep has one digest from night to night.
-    """
+    reuse: dict[str, Reuse] | None = when_set()
+    task_value_usd: float | None = when_set()
 
     @classmethod
     def of(cls, plan: Plan, run: Run | None = None) -> "HarborTerms":
         """Read the terms, with the jobs as `run` has since narrowed them and added to them."""
         terms = super().of(plan).less(reused_by(plan))
-        jobs = {job.name: job for job in terms.jobs}
-        for event in run.events.of(TrialsStored, StoredSetAside, JobAdded, Look, Sampled) if run else ():
-            match event:
-                case Look() | Sampled():
-                    jobs |= {job.name: job for job in event.jobs}
-                case JobAdded():
-                    jobs[event.added.name] = event.added
-                case TrialsStored() | StoredSetAside():
-                    jobs[event.job.name] = event.job
+        changes = [job for event in run.events.of(*JOB_CHANGES) for job in event.jobs] if run else []
+        jobs = {job.name: job for job in (*terms.jobs, *changes)}
         terms.jobs = [job for job in jobs.values() if job.trials]
         return terms
+
+    @property
+    def route_names(self) -> list[str]:
+        """Name the routes in the spec's order, with those that only reuse results."""
+        names = [route.name for route in self.routers.routes]
+        for name, reuse in (self.reuse or {}).items():
+            if reuse.results is not None:
+                names.insert(reuse.position, name)
+        return names
 
     def less(self, reused: list[Reused]) -> "HarborTerms":
         """Copy the terms without the jobs that earlier results stand in for."""

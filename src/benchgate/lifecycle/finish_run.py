@@ -20,7 +20,7 @@ def record(
 
     Returns the figures, and why the run did not succeed, if it did not.
     """
-    judged = [] if study.own.ready else study.arms
+    judged = [] if study.own.ready else [arm for arm in study.arms if not arm.has_dropped_out]
     unmeasured = [arm.name for arm in judged if compare.nothing_measured(arm)]
     if not failure and not all(arm.complete for arm in judged):
         failure = BenchgateError("Some trials did not finish.")

@@ -28,6 +28,9 @@ class Part:
     smoke: Callable[[], None]
     batches: Iterable[Batch]
     """Each is asked for only when the one before it has ended, so its results may decide the next."""
+    needs_a_look: Callable[[], bool] = lambda: False
+    look: Callable[[], Batch | None] = lambda: None
+    """Judges the trials so far, and returns the next ones, if any follow."""
 
 
 class Planner[S](Protocol):

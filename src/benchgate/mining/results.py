@@ -11,12 +11,15 @@ from benchgate.mining.git import Repository
 from benchgate.mining.history import Change
 from benchgate.mining.proposal import Proposal
 from benchgate.mining.records import EXPLANATIONS, Finding, Outcome, Reason
-from benchgate.results import settling
+from benchgate.results import allocation
+from benchgate.results.stopping_rule import StoppingRule
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
 
 ASSUMED_TRIAL_USD = 1
 _MARGINS = (5, 10, 15, 20, 30, 50)
+_MOST_ATTEMPTS = 30
+"""At each task, for a margin to be worth offering."""
 _GOOD_SHARE = 0.05
 """A yield is poor below this share of the changes, or if most of the candidates are lost."""
 _REMEDIES = {
@@ -85,17 +88,15 @@ class MinedTasks:
     def margins(self) -> list[Margin]:
         """The two narrowest round margins that the tasks can settle."""
         tasks = len(self.tasks)
-        if not tasks:
+        if tasks < 2:
             return []
-        designs = {points: settling.design(tasks, 1, points / 100, 1) for points in _MARGINS}
-        within_reach = [points for points, design in designs.items() if design.has_power][:2]
-        each_costs_one = np.ones((2, tasks))
-        none_made = np.zeros((2, tasks), dtype=int)
-        most = {
-            points: settling.cost_to_last_look(designs[points], each_costs_one, none_made)
-            for points in within_reach
-        }
-        return [Margin(points, round(settling.MEAN_SHARE * trials)) for points, trials in most.items()]
+        once = np.ones((2, tasks), dtype=int)
+        margins = []
+        for points in _MARGINS:
+            later = allocation.forecast_quality(StoppingRule(points / 100), once.astype(float), once)
+            if later.mean <= _MOST_ATTEMPTS * once.size:
+                margins.append(Margin(points, round(once.size + later.mean)))
+        return margins[:2]
 
     @property
     def likeliest_cause(self) -> str | None:

@@ -95,7 +95,7 @@ def side_by_side(names: list[str], options: ReadOptions | None = None) -> Study:
     taken = [arm.name for arm, _, _ in labelled]
     arms = [
         replace(
-            _unstaged(arm),
+            _without_looks(arm),
             group="",
             name=arm.name if taken.count(arm.name) == 1 else f"{arm.name} ({number})",
         )
@@ -235,15 +235,15 @@ def _with_baseline(study: Study, baseline: str) -> Study:
     if all(now is before for now, before in zip(arms, study.arms, strict=True)):
         return study
     title = _title(arms) if study.title == _title(study.arms) else study.title
-    arms = [_unstaged(arm) for arm in arms]
+    arms = [_without_looks(arm) for arm in arms]
     return replace(
         study, arms=arms, title=title, as_planned=False, usd_per_month=None
     )  # another route's bill
 
 
-def _unstaged(arm: RouteResults) -> RouteResults:
+def _without_looks(arm: RouteResults) -> RouteResults:
     """Forget the looks of a repeated run, which were about its own baseline."""
-    return replace(arm, stage=None) if arm.stage and arm.stage.repeats else arm
+    return replace(arm, position=None) if arm.position and arm.position.repeats else arm
 
 
 def _named(arms: list[RouteResults], name: str) -> RouteResults:

@@ -6,7 +6,7 @@ from benchgate.report.first_screen import worst_case
 from benchgate.report.tables import label, share, titled
 from benchgate.results import sentences
 from benchgate.results.descriptions import LABELS
-from benchgate.results.endings import describe_ending
+from benchgate.results.endings import in_words
 from benchgate.results.figures import Comparison, Consumption, CostFactors, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.util import money
@@ -136,9 +136,9 @@ def looks(report: Report) -> Table:
     rows = [
         [
             label(report, pair),
-            f"{stage['round']} of {stage['rounds']}",
+            str(stage["round"]),
             f"{routes[pair['group'], pair['route']]['trials']['finished']:,}",
-            f"it {describe_ending(stage['ending'])}" if stage["ending"] else "it is still in",
+            in_words(stage["ending"]),
         ]
         for pair in report["comparisons"]
         if (stage := pair["stage"]) and stage["repeats"]

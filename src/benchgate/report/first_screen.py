@@ -103,7 +103,13 @@ def _cost(_report: Report, sides: _Sides) -> str:
         return f"{text}. These are only {basis}, so they prove no saving."
     if pair["cost_verdict"] == "unclear" and amount != "the same":
         return f"{text}. That is not certain yet."
+    if _is_flattered(pair):
+        return f"{text}. It was picked from close rivals, so expect {pair['expected_saving']:.1%} less."
     return f"{text}."
+
+
+def _is_flattered(pair: Comparison) -> bool:
+    return pair["cost_verdict"] == "cheaper" and pair["expected_saving"] != pair["saving"]
 
 
 def _prices_of_a_task(sides: _Sides) -> tuple[float, float] | None:
@@ -178,6 +184,8 @@ def _compared(report: Report, sides: _Sides) -> str:
         text += f" of {benchmark}"
     trials = sides.baseline["trials"]["finished"] + sides.route["trials"]["finished"]
     text += f", in {count(trials, 'trial')}."
+    for route, dates in pair["stored_dates"].items():
+        text += f" Stored trials count, so this is {route} as it was on {dates}."
     if others := sum(other["group"] == pair["group"] for other in report["comparisons"]) - 1:
         text += f" {count(others, 'other route')} also ran."
     if pair["scope"] == "these-tasks":

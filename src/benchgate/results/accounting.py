@@ -72,7 +72,7 @@ def ceiling_to_finish(
     study: Study, routes: list[RouteFigures], comparisons: list[Comparison]
 ) -> float | None:
     """Suggest a ceiling under which a run could finish or be settled, by what its trials have cost so far."""
-    later_looks = sum(pair["settle_most_usd"] or 0 for pair in comparisons)
+    later_looks = sum(pair["settle_high_usd"] or 0 for pair in comparisons)
     unfinished = [route for route in routes if route["trials"]["unfinished"]]
     if not (study.next_steps and study.spend and (unfinished or later_looks)):
         return None

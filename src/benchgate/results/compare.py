@@ -1,20 +1,24 @@
 """Give each route its two verdicts against the baseline. See docs/reference/methods.md."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
-from typing import cast
 
 from benchgate.results import agent_options, faults, savings, stats
 from benchgate.results.figures import Difference, Judgement, Obstacle, Rule, Scope, StageFigures, Verdict
-from benchgate.results.outcomes import Outcome, RouteResults
+from benchgate.results.outcomes import LookPosition, Outcome, RouteResults
 from benchgate.results.pairs import Pair, as_of
+from benchgate.results.stopping_rule import StoppingRule, verdict_of
 from benchgate.util.markup import count
 
 RULES: dict[Rule, Callable[[Outcome], float]] = {
     "reward-kept": lambda outcome: outcome.score,
     "errors-zeroed": lambda outcome: 0.0 if outcome.error else outcome.score,
 }
+COST_LOOKS = 5
+"""A cost that may be looked at again has this many times less error at each look."""
+SAMPLE_CLAIMS = 10
+"""A verdict on a sample leaves all but a tenth of the error rate to the verdict on all the tasks."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,22 @@ class _Test:
     p_exact: bool | None = None
 
 
+@dataclass(frozen=True)
+class Quality:
+    """The verdict on a pair's scores. It holds however the unknown trials would go."""
+
+    verdict: Verdict
+    obstacle: Obstacle | None
+    reason: str | None
+    pays: bool | None
+    worst: _Test
+    best: _Test
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict in ("better", "no-worse") and self.pays is not False
+
+
 def against(
     baseline: RouteResults,
     others: list[RouteResults],
@@ -39,63 +59,114 @@ def against(
     return judge(paired(baseline, others, rule, scope), margin)
 
 
-def paired(baseline: RouteResults, others: list[RouteResults], rule: Rule, scope: Scope) -> list[Pair]:
+def paired(
+    baseline: RouteResults,
+    others: list[RouteResults],
+    rule: Rule,
+    scope: Scope,
+    task_value_usd: float | None = None,
+) -> list[Pair]:
     """Pair each route with the baseline, as the route's last look saw the two."""
     pairs = []
     for other in others:
         arms = baseline, other
-        if (stage := other.stage) and stage.repeats and stage.looked:
-            arms = as_of(baseline, stage.round), as_of(other, stage.round)
-        pairs.append(Pair(*arms, RULES[rule], scope))
+        position = other.position
+        if position and position.repeats and position.looked:
+            arms = as_of(baseline, position.look), as_of(other, position.look)
+        pairs.append(Pair(*arms, RULES[rule], scope, task_value_usd))
     return pairs
 
 
-def judge(pairs: list[Pair], margin: float) -> list[Judgement]:
-    """Judge routes that share a baseline, with one error rate for them all."""
+def qualities(pairs: list[Pair], margin: float) -> list[Quality]:
+    """Judge the scores of routes that share a baseline, with one error rate for them all."""
     worst = _tests(pairs, margin, for_route=False)
     best = _tests(pairs, margin, for_route=True) if any(pair.unknown_trials for pair in pairs) else worst
-    return [_judge(*row, margin, len(pairs)) for row in zip(pairs, worst, best, strict=True)]
+    return [
+        Quality(
+            *_verdict(pair, {low.verdict, high.verdict}, margin), _pays(pair, margin, len(pairs)), low, high
+        )
+        for pair, low, high in zip(pairs, worst, best, strict=True)
+    ]
+
+
+def judge(pairs: list[Pair], margin: float) -> list[Judgement]:
+    return [
+        _judge(pair, quality, len(pairs))
+        for pair, quality in zip(pairs, qualities(pairs, margin), strict=True)
+    ]
 
 
 def alpha_of(pair: Pair, routes: int) -> float:
-    """Return the pair's two-sided error rate. That of a look allows for the other routes already."""
-    return pair.other.stage.alpha if pair.other.stage else stats.ALPHA / routes
+    """Return the pair's two-sided error rate."""
+    return _fixed_alpha(pair) or stats.ALPHA / routes
+
+
+def cost_alpha(pair: Pair, routes: int) -> float:
+    """Return the error rate of a cost verdict. More attempts may follow one about these tasks."""
+    if pair.scope == "similar-tasks":
+        return alpha_of(pair, routes)
+    return stats.ALPHA / routes / (1 if _fixed_alpha(pair) else COST_LOOKS)
+
+
+def _fixed_alpha(pair: Pair) -> float | None:
+    return pair.other.position.alpha if pair.other.position else None
+
+
+def stopping_rule(pair: Pair, margin: float, routes: int) -> StoppingRule | None:
+    """Return the rule for results that more trials may follow. Others are judged once."""
+    if _fixed_alpha(pair):
+        return None
+    if pair.scope == "these-tasks":
+        return StoppingRule(margin, routes, None if pair.shares_cache else max(len(pair.shared), 1))
+    return StoppingRule(margin, routes * SAMPLE_CLAIMS) if pair.other.is_sample else None
+
+
+def _pays(pair: Pair, margin: float, routes: int) -> bool | None:
+    if not pair.task_value_usd:
+        return None
+    gain = pair.net_gain(for_route=False)
+    if not gain:
+        return False
+    rule = stopping_rule(pair, margin, routes)
+    low, _ = rule.interval(gain) if rule else gain.interval(alpha_of(pair, routes))
+    return low > 0
 
 
 def _tests(pairs: list[Pair], margin: float, *, for_route: bool) -> list[_Test]:
-    differences = [pair.differences(for_route=for_route) for pair in pairs]
     flips = [
-        stats.sign_flip(own) if pair.scope == "similar-tasks" else (1.0, True)
-        for pair, own in zip(pairs, differences, strict=True)
+        stats.sign_flip(pair.differences(for_route=for_route))
+        if pair.scope == "similar-tasks"
+        else (1.0, True)
+        for pair in pairs
     ]
     tests = []
-    for pair, own, (p, exact), holm in zip(
-        pairs, differences, flips, stats.holm([p for p, _ in flips]), strict=True
-    ):
+    for pair, (p, exact), holm in zip(pairs, flips, stats.holm([p for p, _ in flips]), strict=True):
         alpha = alpha_of(pair, len(pairs))
-        if not own:
+        if not pair.shared:
             tests.append(_Test())
-        elif pair.scope == "these-tasks":
+        elif (rule := stopping_rule(pair, margin, len(pairs))) or pair.scope == "these-tasks":
             estimate = pair.estimate(for_route=for_route)
-            interval, verdict, p = estimate.interval(alpha), estimate.verdict(alpha, margin), estimate.p_value
-            tests.append(_Test(estimate.difference, interval, verdict, min(p * stats.ALPHA / alpha, 1), p))
+            interval = rule.interval(estimate) if rule else estimate.interval(alpha)
+            adjusted = rule.p_value(estimate) if rule else min(estimate.p_value * stats.ALPHA / alpha, 1)
+            verdict = verdict_of(interval, margin)
+            tests.append(_Test(estimate.difference, interval, verdict, adjusted, estimate.p_value))
         else:
-            adjusted = min(p * stats.ALPHA / alpha, 1) if pair.other.stage else holm
-            interval, verdict = (
-                stats.difference_interval(own, alpha),
-                stats.verdict(own, alpha, adjusted, margin),
-            )
-            tests.append(_Test(fmean(own), interval, verdict, adjusted, p, exact))
+            differences = pair.differences(for_route=for_route)
+            adjusted = min(p * stats.ALPHA / alpha, 1) if _fixed_alpha(pair) else holm
+            interval = stats.difference_interval(differences, alpha)
+            verdict = stats.verdict(differences, alpha, adjusted, margin)
+            tests.append(_Test(fmean(differences), interval, verdict, adjusted, p, exact))
     return tests
 
 
-def _judge(pair: Pair, worst: _Test, best: _Test, margin: float, routes: int) -> Judgement:
-    alpha, unequal, stage = alpha_of(pair, routes), _unequal(pair), pair.other.stage
-    verdict, obstacle, reason = _verdict(pair, {worst.verdict, best.verdict}, margin)
-    saving = savings.judge(pair, stats.ALPHA / routes if pair.is_repeated else alpha)
-    if obstacle not in (None, "faults", "not-comparable") and saving["cost_verdict"] != "unknown":
+def _judge(pair: Pair, quality: Quality, routes: int) -> Judgement:
+    alpha = alpha_of(pair, routes)
+    unequal = _unequal(pair)
+    saving = savings.judge(pair, cost_alpha(pair, routes))
+    if quality.obstacle not in (None, "faults", "not-comparable") and saving["cost_verdict"] != "unknown":
         saving["cost_verdict"] = "unclear"
-    difference = _difference(pair, worst, best, alpha)
+    difference = _difference(pair, quality.worst, quality.best, alpha)
+    gain = pair.net_gain(for_route=False)
     return {
         **difference,
         **saving,
@@ -111,11 +182,36 @@ def _judge(pair: Pair, worst: _Test, best: _Test, margin: float, routes: int) ->
         "unequal_settings": list(unequal.values()),
         "unequal_names": list(unequal),
         "same_model": _same_model(pair),
-        "stage": cast(StageFigures, asdict(stage)) if stage else None,
-        "verdict": verdict,
-        "obstacle": obstacle,
-        "reason": reason,
+        "stage": _stage(pair.other.position, alpha) if pair.other.position else None,
+        "stored_dates": {arm.name: dates for arm in pair.arms if (dates := _stored_dates(arm))},
+        "net_gain_usd": gain.difference * pair.task_value_usd if gain and pair.task_value_usd else None,
+        "pays": quality.pays,
+        "verdict": quality.verdict,
+        "obstacle": quality.obstacle,
+        "reason": quality.reason,
     }
+
+
+def _stage(position: LookPosition, alpha: float) -> StageFigures:
+    return StageFigures(
+        round=position.look,
+        rounds=position.looks,
+        alpha=alpha,
+        all_tasks=position.all_tasks,
+        repeats=position.repeats,
+        looked=position.looked,
+        ending=position.ending,
+    )
+
+
+def _stored_dates(arm: RouteResults) -> str | None:
+    stored = [outcome for outcome in arm.outcomes if outcome.stored]
+    if not stored:
+        return None
+    days = sorted({outcome.ended.date().isoformat() for outcome in stored if outcome.ended})
+    if len(days) > 1:
+        return f"{days[0]} to {days[-1]}"
+    return days[0] if days else "an unknown date"
 
 
 def _verdict(
@@ -130,6 +226,8 @@ def _verdict(
         return "inconclusive", "too-low", too_low
     if verdicts == {"better", "no-worse"}:
         return "no-worse", None, None
+    if len(verdicts) > 1 and pair.faults_were_rerun and pair.is_mostly_known:
+        return "inconclusive", None, None
     if len(verdicts) > 1:
         return (
             "inconclusive",
@@ -172,6 +270,7 @@ def nothing_measured(arm: RouteResults) -> bool:
 
 def _difference(pair: Pair, worst: _Test, best: _Test, alpha: float) -> Difference:
     known = [] if pair.baseline.unscored or pair.other.unscored else pair.known_differences
+    least, most = pair.score_range
     either_way = worst.difference < 0 < best.difference
     p_value = 1.0 if either_way else max(worst.p_value, best.p_value)
     p_unadjusted = 1.0 if either_way else max(worst.p_unadjusted, best.p_unadjusted)
@@ -182,7 +281,9 @@ def _difference(pair: Pair, worst: _Test, best: _Test, alpha: float) -> Differen
         "wins": sum(value > 1e-12 for value in known),
         "losses": sum(value < -1e-12 for value in known),
         "difference": fmean(known) if known else None,
-        "interval": [worst.interval[0], best.interval[1]] if known else None,
+        "interval": [max(worst.interval[0], least - most), min(best.interval[1], most - least)]
+        if known
+        else None,
         "level": 1 - alpha if known else None,
         "p_value": p_value if known else None,
         "p_value_unadjusted": p_unadjusted if known else None,

@@ -1,48 +1,103 @@
 """What a comparison means in money: per solved task, at a task's value, a month, and to settle it."""
 
 import math
-from statistics import fmean
+from dataclasses import replace
+from statistics import NormalDist, fmean
 from typing import Literal
 
 import numpy as np
 
-from benchgate.results import saving_parts, savings, settling, stats
-from benchgate.results.figures import CostVerdict, Economics, Judgement
+from benchgate.results import allocation, compare, saving_parts, savings, stats
+from benchgate.results.allocation import Forecast
+from benchgate.results.figures import CostVerdict, Economics, Ending, Judgement
 from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.results.pairs import Pair, by_task
+from benchgate.results.stopping_rule import StoppingRule
 from benchgate.util import money
 
 FEWEST_TASKS, FEWEST_SOLVED = 30, 10
 """What a statement about solved tasks needs, the second on each side."""
+WIDEST_MARGIN_POINTS = 20
+"""However little a solved task is worth."""
+CLOSE_ERRORS = 3
+"""Routes whose savings are this many standard errors apart are still rivals for being the cheapest."""
 
 
 def of(
-    pair: Pair, judged: Judgement, *, margin: float, routes: int, tasks_per_month: float | None
+    pair: Pair, judged: Judgement, *, margin: float, rivals: list[Judgement], tasks_per_month: float | None
 ) -> Economics:
-    alpha = 1 - (judged["level"] or 1 - stats.ALPHA)
+    """`rivals` are all the routes that share the baseline, this one too."""
     stands = judged["obstacle"] in (None, "faults")
-    priced = stands and judged["cost_verdict"] != "unknown"
-    per_solved, break_even = (
-        _about_solved_tasks(pair, alpha) if priced and not judged["cost_reason"] else ("unclear", None)
-    )
-    is_open = judged["verdict"] == "inconclusive" or (
-        judged["verdict"] != "worse" and judged["cost_verdict"] == "unclear"
-    )
-    most = _cost_to_settle(pair, margin, routes) if stands and is_open else None
-    each, saving = per_new_task(pair.baseline), judged["saving"]
-    is_monthly = tasks_per_month and each is not None and saving is not None
-    parts, factors = saving_parts.split(pair, saving)
+    per_solved: CostVerdict = "unknown" if judged["cost_verdict"] == "unknown" else "unclear"
+    break_even = None
+    if stands and per_solved != "unknown" and not judged["cost_reason"]:
+        per_solved, break_even = _about_solved_tasks(pair, compare.cost_alpha(pair, len(rivals)))
+    forecast = cost_to_settle(pair, judged, margin, len(rivals)) if _is_open(pair, judged, margin) else None
+    each = per_new_task(pair.baseline)
+    expected = _expected_saving(judged, rivals, compare.cost_alpha(pair, len(rivals)))
+    monthly = tasks_per_month * each * expected if tasks_per_month and each and expected is not None else None
+    parts, factors = saving_parts.split(pair, judged["saving"])
     return {
         "loss_ruled_out": max(-judged["interval"][0], 0) if stands and judged["interval"] else None,
         "break_even_usd": break_even,
-        "per_solved_verdict": "unknown" if judged["cost_verdict"] == "unknown" else per_solved,
-        "reliability": _reliability(pair, margin),
-        "settle_usd": None if most is None else settling.MEAN_SHARE * most,
-        "settle_most_usd": most,
-        "monthly_saving_usd": (tasks_per_month or 0) * (each or 0) * (saving or 0) if is_monthly else None,
+        "per_solved_verdict": per_solved,
+        "reliability": reliability(pair, margin),
+        "settle_usd": forecast.mean if forecast else None,
+        "settle_high_usd": forecast.high if forecast else None,
+        "settle_most_usd": forecast.most if forecast else None,
+        "expected_saving": expected,
+        "monthly_saving_usd": monthly,
         "saving_parts": parts,
         "cost_factors": factors,
     }
+
+
+def passes(judged: Judgement) -> bool:
+    return judged["verdict"] in ("better", "no-worse") and judged["pays"] is not False
+
+
+def has_lost(judged: Judgement, margin: float) -> bool:
+    """Say whether the route is out on quality. Its estimate must itself be beyond what is allowed."""
+    is_given_up = judged["verdict"] == "worse" or ending_of(judged) == "unlikely"
+    is_beyond = (judged["difference"] or 0) <= -margin or (judged["net_gain_usd"] or 0) < 0
+    return is_given_up and is_beyond
+
+
+def ending_of(judged: Judgement) -> Ending | None:
+    return judged["stage"]["ending"] if judged["stage"] else None
+
+
+def _is_open(pair: Pair, judged: Judgement, margin: float) -> bool:
+    if judged["obstacle"] not in (None, "faults") or ending_of(judged) in ("dearer", "dropped"):
+        return False
+    is_settled = (
+        passes(judged) and judged["cost_verdict"] == "cheaper" and reliability(pair, margin) != "unclear"
+    )
+    return not is_settled and not has_lost(judged, margin)
+
+
+def margin_points(saving_usd: float, task_value_usd: float) -> float:
+    """Return the loss of score that a saving on each task pays for, rounded down to half a point."""
+    points = min(math.floor(200 * saving_usd / task_value_usd) / 2, WIDEST_MARGIN_POINTS)
+    return points if points >= 1 else 0
+
+
+def _expected_saving(judged: Judgement, rivals: list[Judgement], alpha: float) -> float | None:
+    """Take from a saving what the best of as many equal routes shows by luck, by Blom's approximation."""
+    saving = judged["saving"]
+    interval = judged["saving_interval"]
+    if saving is None or not interval or max(saving, interval[1]) >= 1:
+        return saving
+    error = math.log((1 - interval[0]) / (1 - interval[1])) / (2 * stats.z_quantile(alpha / 2))
+    close = sum(
+        (passes(rival) or ending_of(rival) == "dearer")
+        and 1 - (1 - saving) * math.exp(CLOSE_ERRORS * error) <= savings.least_seen(rival) <= saving
+        for rival in rivals
+    )
+    if close < 2:
+        return saving
+    luck = NormalDist().inv_cdf((close - 0.375) / (close + 0.25)) * error / math.sqrt(2)
+    return 1 - (1 - saving) * math.exp(luck)
 
 
 def monthly_tasks(study: Study, baseline: RouteResults) -> float | None:
@@ -106,9 +161,11 @@ def _about_solved_tasks(pair: Pair, alpha: float) -> tuple[CostVerdict, float | 
     return verdict, stats.break_even(differences.tolist(), (against[0] - against[1]).tolist(), alpha)
 
 
-def _reliability(pair: Pair, margin: float) -> Literal["no-worse", "unclear", "worse"]:
+def reliability(pair: Pair, margin: float) -> Literal["no-worse", "unclear", "worse"]:
     """Compare the share of trials that the routes' own faults decided. A rerun does not mend this record."""
-    ours, theirs = ([o.fault == "route" for o in arm.with_reruns if not o.stored] for arm in pair.arms)
+    ours, theirs = (
+        [o.fault == "route" for o in arm.with_reruns if arm.reused or not o.stored] for arm in pair.arms
+    )
     if not ours or not any(theirs):
         return "no-worse"
     if stats.excess_p(sum(theirs), len(theirs), sum(ours), len(ours)) < stats.ALPHA / 2:
@@ -116,13 +173,21 @@ def _reliability(pair: Pair, margin: float) -> Literal["no-worse", "unclear", "w
     return "unclear" if fmean(theirs) - fmean(ours) > margin / 2 else "no-worse"
 
 
-def _cost_to_settle(pair: Pair, margin: float, routes: int) -> float | None:
-    """Price the trials that would take this pair to the last look."""
-    stage, levels = pair.other.stage, [per_task(arm) for arm in pair.arms]
-    if not margin or not pair.shared or not all(levels) or (stage and stage.ending):
+def cost_to_settle(pair: Pair, judged: Judgement, margin: float, routes: int) -> Forecast | None:
+    """Price the attempts that would settle a pair of equal quality, if they could end in `ship`."""
+    if not margin or len(pair.shared) < 2 or not savings.could_be_shown(judged):
         return None
     seen = np.array([[mean_cost(side) for side in sides] for sides in pair.shared]).T
-    costs = settling.planning_costs(np.where(np.isnan(seen).all(), np.array(levels)[:, None], seen))
+    if not (seen > 0).any(axis=1).all():
+        return None
+    costs = allocation.planning_costs(seen)
     made = np.array([[len(side) for side in sides] for sides in pair.shared]).T
-    plan = settling.design(len(pair.shared), 1, margin, routes, continued=not pair.is_repeated)
-    return settling.cost_to_last_look(plan, costs, made)
+    forecasts = []
+    is_on_these_tasks = pair.scope == "these-tasks"
+    if not (is_on_these_tasks and passes(judged) and judged["cost_verdict"] == "unclear"):
+        now = (pair if is_on_these_tasks else replace(pair, scope="these-tasks")).estimate(for_route=False)
+        forecasts.append(allocation.forecast_quality(StoppingRule(margin, routes), costs, made, now=now))
+    if judged["cost_verdict"] == "unclear" and passes(judged):
+        alpha = stats.ALPHA / routes / compare.COST_LOOKS
+        forecasts.append(allocation.forecast_cost(costs, made, savings.least_seen(judged), alpha))
+    return max(forecasts, key=lambda forecast: forecast.mean)

@@ -14,7 +14,7 @@ type Scope = Literal["similar-tasks", "these-tasks"]
 """What a verdict is about: any tasks like those that ran, or those very tasks."""
 type Obstacle = Literal["not-comparable", "unscored", "unfinished", "errored", "faults", "too-low"]
 """What kept a comparison from a verdict, other than too little evidence."""
-type Ending = Literal["verdict", "unlikely", "dearer", "last-look", "unfit"]
+type Ending = Literal["verdict", "paused", "unlikely", "dearer", "last-look", "unfit", "dropped"]
 """Why a route took no part in later looks."""
 type Action = Literal["ship", "keep", "measure-more", "fix-the-run"]
 type CostKind = Literal[
@@ -209,6 +209,12 @@ class Judgement(Difference, Saving):
     """The names of those settings."""
     same_model: str | None
     stage: StageFigures | None
+    stored_dates: dict[str, str]
+    """For each side whose evidence has stored trials: when those ran."""
+    net_gain_usd: float | None
+    """What the route gains on a task, by its saving and its score at `task_value_usd`."""
+    pays: bool | None
+    """Whether that gain is shown to be above 0."""
     verdict: Verdict
     reason: str | None
 
@@ -252,7 +258,11 @@ class Economics(TypedDict):
     per_solved_verdict: CostVerdict
     reliability: Literal["no-worse", "unclear", "worse"]
     settle_usd: float | None
+    settle_high_usd: float | None
+    """One run in twenty would cost more to settle."""
     settle_most_usd: float | None
+    expected_saving: float | None
+    """The saving, less what a route gains by luck in being chosen from several close ones."""
     monthly_saving_usd: float | None
     saving_parts: SavingParts | None
     cost_factors: CostFactors | None

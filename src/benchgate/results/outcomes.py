@@ -98,13 +98,17 @@ class Outcome:
     """What it saved by reading more from a cache than it had itself sent."""
     look: int = 1
     """The first look that saw it, in a run that repeats its tasks."""
-    stored: bool = False
-    """Whether an earlier run paid for it."""
+    origin: str | None = None
+    """The earlier run or job that paid for it, if this run did not."""
     trial_id: str | None = None
     regrade_of: str | None = None
     """The id, or else the name, of the trial whose work it graded again."""
     revision: str | None = None
     """The commit and path of its task. Checkouts of one revision can have different checksums."""
+
+    @property
+    def stored(self) -> bool:
+        return self.origin is not None
 
     @property
     def seconds(self) -> float | None:
@@ -131,23 +135,23 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """How far a route got in a run with planned looks."""
+class LookPosition:
+    """How far a route got in a run with looks."""
 
-    round: int
-    rounds: int
-    alpha: float
-    """The nominal error rate of the look after that round."""
+    look: int
+    looks: int
     all_tasks: int
     repeats: bool = False
     """Whether later looks add attempts, and not tasks."""
     looked: bool = True
     """False until the first look has been taken."""
     ending: Ending | None = None
+    alpha: float | None = None
+    """The error rate of its interval, where an earlier release fixed one."""
 
     @property
     def is_sample(self) -> bool:
-        return not self.repeats and self.round < self.rounds
+        return not self.repeats and self.look < self.looks
 
 
 @dataclass(frozen=True)
@@ -198,7 +202,7 @@ class RouteResults:
     notes: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
     """SHA-256 of each file that was read."""
-    stage: Stage | None = None
+    position: LookPosition | None = None
     reused: ReusedFrom | None = None
     """For results that this run did not pay for: their `source`, and when they `ended`."""
     source: str = ""
@@ -228,8 +232,12 @@ class RouteResults:
         return result
 
     @property
+    def has_dropped_out(self) -> bool:
+        return bool(self.position and self.position.ending == "dropped")
+
+    @property
     def is_sample(self) -> bool:
-        return bool(self.stage and self.stage.is_sample)
+        return bool(self.position and self.position.is_sample)
 
     @property
     def why_cost_is_unknown(self) -> str | None:
@@ -240,9 +248,11 @@ class RouteResults:
     def shares_cache(self) -> bool:
         """Whether its run repeated the tasks until it was settled, so that attempts read each other's cache.
 
-        Its trials still show that where it is compared with another baseline, and so has no stage.
+        Its trials still show that where it is compared with another baseline, and so has no position.
         """
-        return self.stage.repeats if self.stage else any(outcome.look > 1 for outcome in self.outcomes)
+        if self.position:
+            return self.position.repeats
+        return any(outcome.look > 1 for outcome in self.outcomes)
 
     @property
     def complete(self) -> bool | None:
@@ -309,6 +319,8 @@ class Study:
     title: str
     arms: list[RouteResults]
     margin_points: float = 5
+    task_value_usd: float | None = None
+    """What a solved task is worth. A route then ships only if it is shown to pay."""
     post_hoc: bool = False
     reward: str | None = None
     """The key of the reward that is scored, where one was chosen."""

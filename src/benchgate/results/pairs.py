@@ -1,5 +1,6 @@
 """Pair a route's trials with its baseline's, task by task."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -10,6 +11,8 @@ from statistics import fmean
 from benchgate.results import settling
 from benchgate.results.figures import Scope
 from benchgate.results.outcomes import Outcome, RouteResults
+from benchgate.results.settling import Estimate
+from benchgate.util import money
 
 type Tasks = dict[str, list[Outcome]]
 type Sides = tuple[list[Outcome], list[Outcome]]
@@ -68,9 +71,20 @@ def _share_a_revision(trials: list[Outcome]) -> bool:
 
 
 def as_of(arm: RouteResults, look: int) -> RouteResults:
-    """Return the arm as a look that has been taken saw it, which was whole."""
+    """Return the route's trials up to this look, marked complete."""
     outcomes = [outcome for outcome in arm.outcomes if outcome.look <= look]
     return replace(arm, outcomes=outcomes, planned=len(outcomes))
+
+
+def _own_cost(outcome: Outcome, *, dearest: bool) -> float:
+    """Return a trial's cost with only its own cache.
+
+    One that a fault cut short counts as far as it is known.
+    """
+    least, most = outcome.cache_subsidy or (0, 0)
+    if not dearest or outcome.fault:
+        return outcome.cost.low + least
+    return math.inf if outcome.cost.high is None or most is None else outcome.cost.high + most
 
 
 @dataclass
@@ -79,6 +93,7 @@ class Pair:
     other: RouteResults
     rule: Callable[[Outcome], float]
     scope: Scope = "similar-tasks"
+    task_value_usd: float | None = None
 
     def __post_init__(self) -> None:
         ours, theirs = by_task(self.baseline, self.other), by_task(self.other, self.baseline)
@@ -143,7 +158,9 @@ class Pair:
 
     @property
     def is_mostly_known(self) -> bool:
-        return self.unknown_trials <= (1 - MOSTLY_KNOWN) * sum(1 for _ in self.trials())
+        return not self.unknown_trials or self.unknown_trials <= (1 - MOSTLY_KNOWN) * sum(
+            1 for _ in self.trials()
+        )
 
     @cached_property
     def score_range(self) -> tuple[float, float]:
@@ -173,16 +190,54 @@ class Pair:
             return self.known_differences
         return [fmean(theirs) - fmean(ours) for ours, theirs in self.scored(for_route=for_route)]
 
-    def estimate(self, *, for_route: bool) -> settling.Estimate:
-        """Estimate the difference on these very tasks."""
+    def estimate(self, *, for_route: bool) -> Estimate:
+        """Estimate the difference on the tasks of its scope."""
+        return self._in_favour if for_route and self.unknown_trials else self._against
+
+    @cached_property
+    def _in_favour(self) -> Estimate:
+        return self._estimate(self.scored(for_route=True))
+
+    @cached_property
+    def _against(self) -> Estimate:
+        return self._estimate(self.scored(for_route=False))
+
+    def _estimate(self, tasks: list[tuple[list[float], list[float]]]) -> Estimate:
+        if self.scope == "similar-tasks":
+            return settling.estimate_from_sample([fmean(theirs) - fmean(ours) for ours, theirs in tasks])
         least, most = self.score_range
-        tally = settling.Tally.of(list(zip(*self.scored(for_route=for_route), strict=True)))
-        return settling.estimate(tally, most - least)
+        return settling.estimate(settling.Tally.of(list(zip(*tasks, strict=True))), most - least)
+
+    def net_gain(self, *, for_route: bool) -> Estimate | None:
+        """Estimate the difference of score less cost, in solved tasks, if its parts are known.
+
+        Costs are read as if no trial had used another's cache. A range takes the end that goes the same way
+        as the unknown scores.
+        """
+        if not (self.task_value_usd and self.shared and all(arm.cost_by_task for arm in self.arms)):
+            return None
+        value = self.task_value_usd * money.MICRO
+
+        def net(scores: list[float], trials: list[Outcome], *, dearest: bool) -> list[float]:
+            return [
+                score - _own_cost(o, dearest=dearest) / value for score, o in zip(scores, trials, strict=True)
+            ]
+
+        tasks = [
+            (net(scores[0], ours, dearest=for_route), net(scores[1], theirs, dearest=not for_route))
+            for scores, (ours, theirs) in zip(self.scored(for_route=for_route), self.shared, strict=True)
+        ]
+        is_known = all(math.isfinite(sum(ours) + sum(theirs)) for ours, theirs in tasks)
+        return self._estimate(tasks) if is_known else None
+
+    @property
+    def faults_were_rerun(self) -> bool:
+        return all(outcome.rerun for arm in self.arms for outcome in arm.outcomes if outcome.fault)
 
     @property
     def is_repeated(self) -> bool:
         """Whether the route's run repeats its tasks until it is settled."""
-        return bool(self.other.stage and self.other.stage.repeats)
+        return bool(self.other.position and self.other.position.repeats)
 
     @property
     def shares_cache(self) -> bool:
@@ -190,15 +245,23 @@ class Pair:
 
     @cached_property
     def cost_tasks(self) -> list[Sides]:
-        """The tasks of which no fault decided any trial.
+        """The trials whose costs are compared.
 
         In a repeated run, only fresh trials count, and only of the tasks that the baseline ran for the first
-        look. Later looks favour cheap tasks.
+        look. Later looks favour cheap tasks. A trial that a fault decided takes its whole task out, unless
+        the claim is about these tasks and each still has two attempts on both sides.
         """
         tasks = self.shared
         if self.is_repeated and not self.baseline.reused:
             fresh = (([o for o in ours if not o.stored], theirs) for ours, theirs in tasks)
             tasks = [sides for sides in fresh if any(o.look == 1 for o in sides[0])]
+        if self.scope == "these-tasks" and len(tasks) == len(self.shared):
+            known = [
+                ([o for o in ours if not o.fault], [o for o in theirs if not o.fault])
+                for ours, theirs in tasks
+            ]
+            if all(len(side) > 1 for sides in known for side in sides):
+                return known
         return [sides for sides in tasks if not any(o.fault for side in sides for o in side)]
 
     @property

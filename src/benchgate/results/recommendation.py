@@ -1,12 +1,12 @@
 """The one recommendation with which a report opens."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from benchgate.results import sentences
-from benchgate.results.endings import describe_ending
+from benchgate.results import economics, savings, sentences
 from benchgate.results.figures import Action, Comparison, Recommendation, RouteFigures
 from benchgate.results.outcomes import HandOver, Study
 from benchgate.util import money
@@ -43,11 +43,14 @@ def of(
     """Recommend one action. `ceiling` is one under which an unfinished run could finish."""
     if not comparisons:
         return None
-    candidates, margin = _candidates(routes, comparisons), study.margin_points / 100
+    margin = study.margin_points / 100
+    candidates = _candidates(routes, comparisons, margin)
     by_standing = {standing: [c for c in candidates if c.standing == standing] for standing in _WORST_FIRST}
 
     def promise(candidate: _Candidate) -> tuple[bool, float]:
         difference = candidate.pair["difference"] or 0
+        if economics.ending_of(candidate.pair) == "dropped":
+            return False, -math.inf
         return (True, candidate.saving) if difference > -margin else (False, difference)
 
     action: Action
@@ -83,18 +86,18 @@ def with_config(advice: Recommendation, handed: HandOver) -> Recommendation:
     return advice | {"config": handed.config, "reason": reason, "next_step": handed.sentence}
 
 
-def _candidates(routes: list[RouteFigures], comparisons: list[Comparison]) -> list[_Candidate]:
+def _candidates(routes: list[RouteFigures], comparisons: list[Comparison], margin: float) -> list[_Candidate]:
     figures = {(route["group"], route["name"]): route for route in routes}
     by_name = defaultdict(list)
     for pair in comparisons:
         by_name[pair["route"]].append(pair)
     candidates = []
     for name, pairs in by_name.items():
-        saving = fmean(_least_saving(pair) for pair in pairs)
+        saving = fmean(savings.least_seen(pair) for pair in pairs)
         each = []
         for pair in pairs:
             route, baseline = figures[pair["group"], name], figures[pair["group"], pair["baseline"]]
-            why_out = _why_out(pair, route, baseline)
+            why_out = _why_out(pair, route, baseline, margin)
             each.append(
                 _Candidate(pair, route, baseline, "out" if why_out else _standing(pair), why_out, saving)
             )
@@ -102,60 +105,75 @@ def _candidates(routes: list[RouteFigures], comparisons: list[Comparison]) -> li
     return candidates
 
 
-def _least_saving(pair: Comparison) -> float:
-    return pair["saving"] or (pair["saving_bounds"] or [0])[0] or 0
-
-
-def _why_out(pair: Comparison, route: RouteFigures, baseline: RouteFigures) -> str | None:
-    """Say why no more evidence would let this route be shipped, if none would."""
-    ending = pair["stage"]["ending"] if pair["stage"] else None
+def _why_out(pair: Comparison, route: RouteFigures, baseline: RouteFigures, margin: float) -> str | None:
+    """Say why the evidence rules this route out, if it does. A pause alone does not."""
+    ending = economics.ending_of(pair)
+    loss = -100 * (pair["difference"] or 0)
     if route["needs_gold"]:
         return "needs the gold answer, so nobody can ship it"
-    if pair["verdict"] == "worse":
-        return f"scores {-100 * (pair['difference'] or 0):.1f} points worse"
+    if ending == "dropped":
+        return "dropped out unjudged, since its provider failed"
+    if economics.has_lost(pair, margin):
+        if loss < 100 * margin:
+            return f"scored {loss:.1f} points lower, which is worth more than it saves"
+        if pair["verdict"] == "worse":
+            return f"scores {loss:.1f} points worse than {sentences.standard(pair)}"
+        return f"scored {loss:.1f} points lower than {sentences.standard(pair)}, which is beyond the margin"
     if pair["cost_verdict"] == "dearer":
         return f"costs {sentences.amount(pair) or 'more'}"
     if pair["obstacle"]:
         return None
-    if pair["reliability"] == "worse" or (ending and pair["reliability"] == "unclear"):
+    if pair["reliability"] == "worse":
         ours, theirs = (f"{side['faults']['rate'] or 0:.1%}" for side in (baseline, route))
         return f"lost {theirs} of its trials to faults, against {ours}"
-    if ending == "verdict" and pair["cost_verdict"] == "unclear" and not pair["cost_reason"]:
-        return "is no worse, but was not shown to be cheaper"
-    if ending and ending not in ("verdict", "unfit") and pair["verdict"] == "inconclusive":
-        return describe_ending(ending)
+    if ending == "dearer":
+        return "is clearly dearer than a route that is no worse"
+    if pair["saving_interval"] and not savings.could_be_shown(pair) and pair["cost_verdict"] == "unclear":
+        return "saves nothing"
     return None
 
 
 def _standing(pair: Comparison) -> Standing:
-    passes = pair["verdict"] in ("better", "no-worse")
-    ended = bool(pair["stage"] and pair["stage"]["repeats"] and pair["stage"]["ending"])
+    passes = economics.passes(pair)
     if pair["obstacle"] or (passes and pair["cost_verdict"] == "unknown"):
         return "broken"
     if passes and pair["cost_verdict"] == "cheaper" and pair["reliability"] == "no-worse":
         return "earned"
-    return "broken" if ended else "open"
+    return "open"
 
 
 def _ship(study: Study, best: _Candidate, undecided: list[_Candidate]) -> _Words:
-    pair, name = best.pair, best.route["name"]
-    quality = f"is no worse than {pair['baseline']}, within {count(study.margin_points, 'point')},"
+    pair = best.pair
+    name = best.route["name"]
+    quality = f"is no worse than {sentences.standard(pair)}, within {count(study.margin_points, 'point')},"
     if pair["verdict"] == "better":
-        quality = f"scores better than {pair['baseline']}"
-    subject = (
-        f"On {sentences.these_tasks(pair['shared_tasks'])} it" if pair["scope"] == "these-tasks" else "It"
-    )
-    text = f"Ship {name}. {subject} {quality} and costs {sentences.amount(pair) or 'less'}"
+        quality = f"scores better than {sentences.standard(pair)}"
+    amount = sentences.amount(pair) or "less"
+    if pair["expected_saving"] != pair["saving"]:
+        amount = f"about {pair['expected_saving']:.1%} less, allowing for the luck of a winner"
+    text = f"Ship {name}. On {_tasks(best)} it {quality} and costs {amount}"
     if pair["monthly_saving_usd"]:
         text += f", which saves about {money.about(pair['monthly_saving_usd'])} a month"
     text += "."
     if pair["unequal_names"]:
         text += f" More than the route differs: {', '.join(pair['unequal_names'])}."
-    why = ""
+    why = []
+    if study.task_value_usd:
+        why.append(f"It is shown to pay, if a solved task is worth {money.whole(study.task_value_usd)}.")
     if cheaper := [other.route["name"] for other in undecided if other.saving > best.saving]:
-        why = f"{', '.join(cheaper)} cost still less, but the evidence on that is short."
+        why.append(f"{', '.join(cheaper)} cost still less, but the evidence on that is short.")
     next_step = f"Use {name} in place of {pair['baseline']}, and repeat these tasks now and then to watch it."
-    return _Words(f"{text} {why}".strip(), why, next_step)
+    return _Words(" ".join([text, *why]), " ".join(why), next_step)
+
+
+def _tasks(candidate: _Candidate) -> str:
+    """Name the tasks that a claim is about, or say of what they are a sample."""
+    pair = candidate.pair
+    these = sentences.these_tasks(pair["shared_tasks"])
+    if pair["scope"] == "these-tasks":
+        return these
+    benchmark = candidate.baseline["benchmark"]
+    return f"work of which {these}{f' of {benchmark}' if benchmark else ''} are a fair sample,"
 
 
 def _keep(closest: _Candidate, routes: int) -> _Words:
@@ -202,31 +220,36 @@ def _raised(study: Study, ceiling: float | None) -> str:
 
 
 def _measure(study: Study, best: _Candidate, ceiling: float | None) -> _Words:
-    pair, name, margin = best.pair, best.route["name"], study.margin_points
-    difference, amount = 100 * (pair["difference"] or 0), sentences.amount(pair)
-    is_promising = difference > -margin / 2 and best.saving >= 0 and pair["reliability"] == "no-worse"
-    lean = (
-        "towards"
-        if is_promising
-        else "against"
-        if difference <= -margin or best.saving < 0
-        else "neither for nor against"
-    )
-    ours, theirs = (_score(side) for side in (best.baseline, best.route))
+    pair = best.pair
+    name = best.route["name"]
+    lean = _lean(best, study.margin_points / 100)
     these = "these " if pair["scope"] == "these-tasks" else ""
     text = (
         f"Keep {pair['baseline']} for now, and measure more. The evidence leans {lean} {name}: on "
-        f"{these}{count(pair['shared_tasks'], 'task')} it scored {theirs} against {ours}"
-        + (f" and cost {amount}" if amount else "")
-        + f", but {_what_is_open(pair, margin)}."
+        f"{these}{count(pair['shared_tasks'], 'task')} it scored {_score(best.route)} against "
+        f"{_score(best.baseline)}"
     )
-    next_step = _how_to_measure(study, pair, ceiling)
-    if pair["settle_usd"] and pair["settle_most_usd"]:
-        rest = "The rest" if pair["stage"] and pair["stage"]["repeats"] else "Settling it"
-        likely, most = money.about(pair["settle_usd"]), money.about(pair["settle_most_usd"])
-        next_step = f"{rest} would cost about {likely}, and at most {most}. {next_step}"
+    if dates := pair["stored_dates"].get(pair["baseline"]):
+        text += f" for {pair['baseline']} as it was on {dates},"
+    if amount := sentences.amount(pair):
+        text += f" and cost {amount}"
+    is_open = _what_is_open(pair, study.margin_points)
     why = f"The evidence leans {lean} {name}, but it is too little to decide on."
-    return _Words(f"{text} {next_step}", why, next_step)
+    if economics.passes(pair):
+        why = f"{name} is no worse than {sentences.standard(pair)}, but {is_open}."
+    next_step = _how_to_measure(study, pair, ceiling)
+    return _Words(f"{text.rstrip(',')}, but {is_open}. {next_step}", why, next_step)
+
+
+def _lean(candidate: _Candidate, margin: float) -> str:
+    pair = candidate.pair
+    difference = pair["difference"] or 0
+    is_paused = economics.ending_of(pair) in ("paused", "unlikely")
+    if difference <= -margin or candidate.saving < 0 or is_paused or pair["verdict"] == "worse":
+        return "against"
+    if difference > -margin / 2 and pair["reliability"] == "no-worse":
+        return "towards"
+    return "neither for nor against"
 
 
 def _score(route: RouteFigures) -> str:
@@ -235,17 +258,35 @@ def _score(route: RouteFigures) -> str:
 
 
 def _what_is_open(pair: Comparison, margin: float) -> str:
-    if pair["verdict"] == "inconclusive":
+    if pair["verdict"] in ("inconclusive", "worse"):
         loss = 100 * (pair["loss_ruled_out"] or 0)
         return f"it may still be up to {loss:.1f} points worse, and the margin is {margin:g}"
     if pair["cost_verdict"] == "unclear":
-        return pair["cost_reason"] or "that saving may be chance"
+        return pair["cost_reason"] or "it is not yet shown to be cheaper"
+    if pair["pays"] is False:
+        return "its saving is not yet shown to outweigh what it may lose"
     return "faults decided more of its trials, which may be chance"
 
 
 def _how_to_measure(study: Study, pair: Comparison, ceiling: float | None) -> str:
-    if study.next_steps and pair["stage"] and pair["stage"]["repeats"]:
-        return f"To go on: `{_resume(study, ceiling)}`."
-    if study.next_steps and study.next_steps.settle_command and study.as_planned:
-        return f"To do that: `{study.next_steps.settle_command}{_raised(study, ceiling)}`."
-    return "Run more attempts of each task, and compare them with `--scope these-tasks`."
+    """Say what to do next. Settling is offered only where it could end in `ship`."""
+    if pair["shared_tasks"] < 2:
+        return "One task cannot show that a route is cheaper, so add tasks."
+    steps = study.next_steps
+    is_repeated = bool(pair["stage"] and pair["stage"]["repeats"])
+    if steps and is_repeated and not economics.ending_of(pair):
+        how = f"To go on: `{_resume(study, ceiling)}`."
+    elif steps and not pair["settle_usd"]:
+        return "No route can be shipped without each trial's cost, so run it again where that is recorded."
+    elif steps and steps.settle_command and study.as_planned:
+        how = f"To do that: `{steps.settle_command}{_raised(study, ceiling)}`."
+    else:
+        how = "Run more attempts of each task, and compare them with `--scope these-tasks`."
+    if not (pair["settle_usd"] and pair["settle_high_usd"]):
+        return how
+    what = "the cost" if economics.passes(pair) and pair["scope"] == "these-tasks" else "it"
+    likely = money.about(pair["settle_usd"])
+    return (
+        f"Settling {what} would cost about {likely}, and seldom over "
+        f"{money.about(pair['settle_high_usd'])}. {how}"
+    )

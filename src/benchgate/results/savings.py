@@ -13,6 +13,7 @@ from benchgate.results.stats import Interval
 
 FEWEST_TASKS = 40
 """Fewer would too often miss the rare, dear tasks of a route that escalates."""
+NO_SAVING = 0.01
 DRIFT = 1.1
 """A model's use of tokens has moved if it clearly differs, and by more than this factor."""
 _MOST_EXPOSURE = 10
@@ -92,6 +93,8 @@ def _shortfall(pair: Pair) -> str | None:
     clean = " that no fault touched" if pair.unknown_trials else ""
     if pair.scope == "similar-tasks" or len(tasks) < len(pair.shared):
         return f"a cost verdict needs {FEWEST_TASKS} tasks{clean}" if len(tasks) < FEWEST_TASKS else None
+    if len(tasks) < 2:
+        return "a cost verdict needs more than one task"
     if sum(len(theirs) for _, theirs in tasks) < FEWEST_TASKS:
         return f"a cost verdict needs {FEWEST_TASKS} trials of the route"
     if len(tasks) < stats.FEWEST_FOR_RATIO and not _has_repeats(pair):
@@ -119,13 +122,16 @@ def _doubts(
         alone = costs(tasks, own_cache=True)
         yield "the difference rests on a cache that other trials had filled", alone
     hazards = [_hazard(arm) for arm in pair.arms]
-    if any(hazards):
+    long_trials = "faults strike long trials most, which may explain the difference"
+    if any(hazards) and _has_repeats(pair):
+        yield long_trials, (_with_lost_trials(alone[0], hazards[0]), _with_lost_trials(alone[1], hazards[1]))
+    elif any(hazards):
         weights = [_weight(sides, hazards) for sides in tasks]
         base, other = (
             [[(w * low, w * high) for low, high in task] for w, task in zip(weights, side, strict=True)]
             for side in alone
         )
-        yield "faults strike long trials most, which may explain the difference", (base, other)
+        yield long_trials, (base, other)
 
 
 def _hazard(arm: RouteResults) -> float:
@@ -139,6 +145,30 @@ def _weight(sides: Sides, hazards: list[float]) -> float:
     """Weigh a task by one over the chance that its trials all escaped faults. A dear task weighs most."""
     exposure = sum(hazard * o.cost.low for hazard, side in zip(hazards, sides, strict=True) for o in side)
     return math.exp(min(exposure, _MOST_EXPOSURE))
+
+
+def _with_lost_trials(side: Costs, hazard: float) -> Costs:
+    """Weigh each attempt at a task by one over its chance of escaping faults."""
+    weighed = []
+    for task in side:
+        weights = [math.exp(min(hazard * low, _MOST_EXPOSURE)) for low, _ in task]
+        shares = [weight / fmean(weights) for weight in weights]
+        weighed.append([(share * low, share * high) for share, (low, high) in zip(shares, task, strict=True)])
+    return weighed
+
+
+def least_seen(saving: Saving) -> float:
+    """Return the saving on the trials that ran, or the least that it can be."""
+    return saving["saving"] or (saving["saving_bounds"] or [0])[0] or 0
+
+
+def could_be_shown(saving: Saving) -> bool:
+    """Say whether more trials could end in `cheaper`."""
+    if saving["cost_verdict"] in ("dearer", "unknown"):
+        return False
+    if saving["saving_bounds"] and saving["saving_bounds"][0] is None:
+        return False
+    return not saving["saving_interval"] or saving["saving_interval"][1] > NO_SAVING
 
 
 def _verdict(low: float, high: float) -> CostVerdict:

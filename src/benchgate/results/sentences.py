@@ -43,6 +43,24 @@ def reused_on(reused: ReusedFrom) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
 
 
+def standard(pair: Comparison) -> str:
+    """Name the baseline after "than".
+
+    A claim that rests on stored trials is about the days on which they ran.
+    """
+    dates = pair["stored_dates"].get(pair["baseline"])
+    return f"{pair['baseline']} was on {dates}" if dates else pair["baseline"]
+
+
+def subject(pair: Comparison) -> str:
+    return as_it_was(pair, pair["route"])
+
+
+def as_it_was(pair: Comparison, route: str) -> str:
+    dates = pair["stored_dates"].get(route)
+    return f"{route} as it was on {dates}" if dates else route
+
+
 def these_tasks(number: int) -> str:
     return "this one task" if number == 1 else f"these {number:,} tasks"
 
@@ -134,7 +152,10 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
 
 
 def _quality(pair: Comparison, margin_points: float) -> str:
-    route, baseline, margin = pair["route"], pair["baseline"], count(margin_points, "point")
+    route = subject(pair)
+    baseline = standard(pair)
+    held_against = as_it_was(pair, pair["baseline"])
+    margin = count(margin_points, "point")
     lead, evidence = "", count(pair["shared_tasks"], "task")
     if pair["scope"] == "these-tasks":
         lead, evidence = f"On {these_tasks(pair['shared_tasks'])}, ", "the results"
@@ -149,7 +170,7 @@ def _quality(pair: Comparison, margin_points: float) -> str:
         "better": f"{route} scores better than {baseline}",
         "no-worse": f"{route} is no worse than {baseline}, within {margin}",
         "worse": f"{route} scores worse than {baseline}",
-        "inconclusive": f"{evidence} cannot tell whether {route} is within {margin} of {baseline}",
+        "inconclusive": f"{evidence} cannot tell whether {route} is within {margin} of {held_against}",
     }
     return lead + claims[pair["verdict"]]
 

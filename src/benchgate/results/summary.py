@@ -98,9 +98,11 @@ def summarize(study: Study, rule: Rule = "reward-kept") -> Report:
 def _comparisons(
     study: Study, arms: list[RouteResults], routes: list[RouteFigures], rule: Rule, volume: float | None
 ) -> Iterator[Comparison]:
-    margin, paired = study.margin_points / 100, compare.paired(arms[0], arms[1:], rule, study.scope)
-    for pair, judged in zip(paired, compare.judge(paired, margin), strict=True):
-        in_money = economics.of(pair, judged, margin=margin, routes=len(paired), tasks_per_month=volume)
+    margin = study.margin_points / 100
+    paired = compare.paired(arms[0], arms[1:], rule, study.scope, study.task_value_usd)
+    judgements = compare.judge(paired, margin)
+    for pair, judged in zip(paired, judgements, strict=True):
+        in_money = economics.of(pair, judged, margin=margin, rivals=judgements, tasks_per_month=volume)
         comparison: Comparison = {**judged, **in_money, "sentence": ""}
         comparison["sentence"] = sentences.of_pair(comparison, routes, study.margin_points)
         yield comparison
@@ -140,8 +142,12 @@ def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) ->
     }
     if study.task_labels and not arm.unscored:
         route["breakdown"] = descriptions.breakdown(by_task, study.task_labels, score_of)
-    if arm.stage and arm.is_sample:
-        route["sample"] = {"tasks": len(tasks), "of": arm.stage.all_tasks, "mean": route["score"]["by_task"]}
+    if arm.position and arm.is_sample:
+        route["sample"] = {
+            "tasks": len(tasks),
+            "of": arm.position.all_tasks,
+            "mean": route["score"]["by_task"],
+        }
     if arm.is_sample or arm.unscored:
         route["score"] = cast(Score, dict.fromkeys(route["score"]) | {"pass_at_k": {}, "pass_hat_k": {}})
     return route

@@ -1,6 +1,5 @@
 """Read the runs of one spec together: their alarms, the user's own changes, and what they settle."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,10 +12,8 @@ import numpy as np
 from benchgate.results import alarms, settling, stats
 from benchgate.results.history_figures import Alarm, Change, Pooled, Timeline
 from benchgate.results.route_runs import Amounts, RouteRun, Runs, in_both, task_means
+from benchgate.results.stopping_rule import StoppingRule
 from benchgate.util.markup import count
-
-TIGHTEST_AT_RUNS = 3
-"""Tunes the pooled boundary. It is at its best from about five to thirty times this many runs."""
 
 type _Route = tuple[str, str]
 """A group and a name."""
@@ -124,12 +121,6 @@ def _cost_ratio(before: Runs, run: RouteRun) -> float | None:
     return float(new[tasks].sum() / old[tasks].sum()) if old[tasks].any() else None
 
 
-def boundary(runs: int, routes: int) -> float:
-    """Return a bound in standard errors that holds at every run at once: Robbins's normal mixture (1970)."""
-    spent = math.log(1 + runs / TIGHTEST_AT_RUNS) + 2 * math.log(routes / stats.ALPHA)
-    return math.sqrt((1 + TIGHTEST_AT_RUNS / runs) * spent)
-
-
 class PooledLook(NamedTuple):
     run: str
     tasks: int
@@ -156,7 +147,10 @@ def pooled_looks(runs: Sequence[Runs], routes: int) -> Iterator[PooledLook]:
             margin = pair[1].margin_points / 100
             estimate = settling.estimate(tally)
             doubt = unknown / float(totals[0].sum(axis=1).min())
-            loss = boundary(number, routes) * estimate.error - estimate.difference + doubt
+            rule = StoppingRule(
+                margin, routes, trials_between_looks=int(totals[0].sum(axis=1).min()) // number
+            )
+            loss = doubt - rule.interval(estimate)[0]
             is_shown = loss < margin <= tally.means[0].mean() / 2
             yield PooledLook(pair[1].run, len(tasks), estimate.difference, max(loss, 0), bool(is_shown))
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from benchgate.errors import BadInput, NotApproved
+from benchgate.runs import migrations
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Plan, PlanJson
 from benchgate.store.base import Conflict, encode, read_json
@@ -77,19 +78,9 @@ class Record(TypedDict):
 
 def history(run: Run) -> list[Record]:
     """Read the approvals that this run has had, oldest first."""
-    records = sorted(map(files.read_json, run.approvals.glob("*.json")), key=lambda record: record["at"])
-    for position, record in enumerate(records):
-        # Releases up to 0.2.0 marked a standing approval by these words alone.
-        record.setdefault("in_advance", record["approver_claimed"].endswith("(standing approval)"))
-        record.setdefault("number", _number_by_its_plan(record["plan"], position))
+    stored = sorted(map(files.read_json, run.approvals.glob("*.json")), key=lambda record: record["at"])
+    records = [migrations.approval(record, n, run.events.path) for n, record in enumerate(stored)]
     return sorted(cast(list[Record], records), key=lambda record: record["number"])
-
-
-def _number_by_its_plan(plan: PlanJson, position: int) -> int:
-    """Number an approval of a release up to 0.3.1. Only that of an upload has to go by the clock."""
-    if resume := plan["terms"].get("resume"):
-        return int(resume["approvals"])
-    return 0 if plan["action"] == "run" else position
 
 
 def spending_history(run: Run) -> list[Record]:
@@ -99,6 +90,10 @@ def spending_history(run: Run) -> list[Record]:
 def first_id(run: Run) -> str:
     """Return the id under which the run was first approved, whatever its folder is called now."""
     return next((record["run_id"] for record in history(run)), run.id)
+
+
+def first_plan(run: Run) -> Plan:
+    return Plan.model_validate(spending_history(run)[0]["plan"])
 
 
 def latest_plan(run: Run) -> Plan:

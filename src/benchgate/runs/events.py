@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from benchgate.runs import migrations
 from benchgate.util import files, jsonl
 from benchgate.util.files import Json
 
@@ -89,11 +90,4 @@ class EventLog:
         return [event.text for event in self.of(*types)]
 
     def _rows(self) -> Iterator[Json]:
-        for _, row in files.read_lines(self.path):
-            if row["kind"] == "router" and "waited_seconds" not in row and _OLD_CONFIG_CHANGE in row["text"]:
-                row["kind"] = "config-changed"
-            yield row
-
-
-_OLD_CONFIG_CHANGE = "changed during the run"
-"""Releases up to 0.2.0 marked a changed config by these words alone."""
+        return (migrations.event(row) for _, row in files.read_lines(self.path))

@@ -109,7 +109,7 @@ class Session:
             upstream.url,
             upstream.key,
             self.ledger,
-            self.stop_signal,
+            self.stop_signal.for_job(job),
             self._on_settled,
             settings or AccountSettings(),
             TrialKeys(upstream.sign) if upstream.sign else None,

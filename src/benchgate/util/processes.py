@@ -132,8 +132,7 @@ def free_port(host: str = "127.0.0.1") -> int:
 class Child:
     """A long-running program in its own session, so that a Ctrl-C reaches it only through us.
 
-    `hold` names open files, such as a lock, that stay open until the program is gone. With `wants_input`, its
-    stdin stays open for `send`.
+    `hold` names open files, such as a lock, that stay open until the program is gone.
     """
 
     def __init__(
@@ -144,7 +143,6 @@ class Child:
         log: Path,
         grace: float,
         hold: Sequence[int] = (),
-        wants_input: bool = False,
     ) -> None:
         self.log, self._grace, self._interrupted = log, grace, False
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -158,8 +156,7 @@ class Child:
                     [str(part) for part in (*guard, *command)],
                     cwd=self._folder.name,
                     env=child_env(env),
-                    stdin=subprocess.PIPE if wants_input else subprocess.DEVNULL,
-                    bufsize=0,
+                    stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=subprocess.STDOUT,
                     pass_fds=(watched, *hold),
@@ -170,15 +167,6 @@ class Child:
 
     def poll(self) -> int | None:
         return self._process.poll()
-
-    def send(self, line: str, log: Path) -> bool:
-        """Give the program its only line of input, after which it writes to `log`. False if it has exited."""
-        assert self._process.stdin
-        log.touch()
-        self.log = log
-        with self._process.stdin as pipe, suppress(BrokenPipeError):
-            pipe.write(f"{line}\n".encode())
-        return self.poll() is None
 
     def wait_until(self, condition: Callable[[], object], seconds: float = math.inf) -> bool:
         """Wait for `condition`. Return False if the program exits, or the time runs out, before it holds."""

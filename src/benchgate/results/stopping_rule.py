@@ -1,0 +1,67 @@
+"""The one rule by which results may be looked at again and again. See docs/reference/methods.md.
+
+It is Wald's sequential test between an equal route and one that is worse by the margin.
+"""
+
+import math
+from dataclasses import dataclass
+
+from benchgate.results import stats
+from benchgate.results.figures import Verdict
+from benchgate.results.settling import TRIAL_VARIANCE, Estimate, Floats
+
+THRESHOLD = 3.2
+"""The log likelihood ratio at which one route is no worse. It holds for looks that are `STEP` apart."""
+STEP = 0.22
+"""Each look adds this many trials to a route, divided by the square of the margin."""
+PAUSE = -1.1
+PAUSE_IN_A_RACE = -1.7
+PLAIN_DIFFERENCE = 0.0005
+"""A difference with a smaller p needs no allowance for the looks, as in Haybittle and Peto's boundary."""
+_OVERSHOOT = 0.583
+"""How far a walk passes a boundary, in standard deviations of its step (Siegmund)."""
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    margin: float
+    claims: int = 1
+    """How many claims share the error rate, such as one for each route."""
+    trials_between_looks: int | None = None
+    """Of each route, where the user decides when to look."""
+
+    @property
+    def threshold(self) -> float:
+        """Closer looks pass a boundary by less, so they need a higher one."""
+        threshold = THRESHOLD + math.log(self.claims)
+        if self.trials_between_looks is None:
+            return threshold
+        step = min(self.trials_between_looks * self.margin**2, STEP)
+        return threshold + _OVERSHOOT * (math.sqrt(STEP) - math.sqrt(step)) / math.sqrt(2 * TRIAL_VARIANCE)
+
+    def log_likelihood_ratio[T: (float, Floats)](self, difference: T, variance: float) -> T:
+        return self.margin * (difference + self.margin / 2) / variance
+
+    def interval(self, estimate: Estimate) -> stats.Interval:
+        """Bound the difference at every look at once."""
+        half = stats.z_quantile(PLAIN_DIFFERENCE / self.claims) * estimate.error
+        if self.margin:
+            half = min(half, self.margin / 2 + self.threshold * estimate.error**2 / self.margin)
+        return estimate.difference - half, estimate.difference + half
+
+    def verdict(self, estimate: Estimate) -> Verdict:
+        return verdict_of(self.interval(estimate), self.margin)
+
+    def p_value(self, estimate: Estimate) -> float:
+        """Return a p that is under 0.05 just when the interval leaves out 0."""
+        against_equal = self.log_likelihood_ratio(abs(estimate.difference) - self.margin, estimate.error**2)
+        sequential = math.exp(min(self.threshold - against_equal, -math.log(stats.ALPHA)))
+        plain = estimate.p_value * self.claims / PLAIN_DIFFERENCE
+        return min(stats.ALPHA * min(sequential, plain), 1)
+
+
+def verdict_of(interval: stats.Interval, margin: float) -> Verdict:
+    low, high = interval
+    if low > -margin:
+        return "better" if low > 0 else "no-worse"
+    return "worse" if high < 0 else "inconclusive"

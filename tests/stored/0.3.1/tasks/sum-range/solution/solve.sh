@@ -1,0 +1,2 @@
+#!/bin/bash
+echo $(($(seq -s+ 200))) > /app/answer.txt
