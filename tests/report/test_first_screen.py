@@ -3,15 +3,18 @@
 import math
 
 import pytest
+import typer
 
 from benchgate import api
+from benchgate.cli import run_flow
 from benchgate.errors import BadInput
 from benchgate.operations import sources
 from benchgate.report import decision_tables, first_screen, render
 from benchgate.results import summary
 from benchgate.results.outcomes import Study
+from benchgate.runs.folder import Run
 from support import jobs
-from support.bench import cli
+from support.bench import ROOT, cli
 from support.priced import report, route
 
 PARTS = ("price", "tokens", "cache", "decision_model")
@@ -139,3 +142,10 @@ def test_a_folder_of_one_job_does_not_say_that_it_was_pooled(tmp_path):
 def test_a_limit_of_several_routes_is_said_once():
     figures = report(*(route(name, tasks=8) for name in ("strong", "a", "b")))
     assert [limit.partition(":")[0] for limit in figures["limits"]] == ["a, b against strong"]
+
+
+def test_a_failure_before_an_earlier_releases_report_is_rewritten_is_still_shown(capsys):
+    run = Run(ROOT / "tests/stored/0.3.0/settled")
+    with pytest.raises(typer.Exit):
+        run_flow.finish(run, None, BadInput("The router is gone."), as_json=False)
+    assert "The router is gone." in capsys.readouterr().err

@@ -171,7 +171,8 @@ def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, 
     if as_json:
         output.emit({**{k: v for k, v in (figures or {}).items() if k not in _REPORT_ONLY}, **ending})
     elif figures:
-        output.show(render.terminal(figures))
+        if history.is_current(figures):
+            output.show(render.terminal(figures))
         output.result(f"\nReport: {ending['report']}")
     if ending["state"] == "ready":
         output.say(str(ending["reason"]))

@@ -12,6 +12,11 @@ def stored_report(run: Run) -> Report:
     return cast(Report, files.read_json(run.report / "report.json"))
 
 
+def is_current(report: Report) -> bool:
+    """Say whether a stored report has all that today's forms show. That of an earlier release may not."""
+    return Report.__required_keys__ <= report.keys()
+
+
 def rows(run: Run) -> list[HistoryRow]:
     """Return the run's own rows of its report's history, if it has one.
 
