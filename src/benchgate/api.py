@@ -28,7 +28,7 @@ type Columns = Mapping[str, str | Sequence[str]]
 
 
 def plan(spec: Source, *, trust_commands: bool = False) -> PlanJson:
-    """Inspect a spec, and change nothing. The result's `digest` is what `run` takes.
+    """Inspect a spec, and write only benchgate's cache. The result's `digest` is what `run` takes.
 
     A spec's own commands run only with `trust_commands`, or once they have been trusted in a terminal.
     """

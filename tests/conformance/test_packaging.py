@@ -75,8 +75,10 @@ def test_an_installed_benchgate_runs_the_demo_from_another_folder(tmp_path, chec
     assert done.returncode == 0 and "the real BitRouter" in done.stderr, done.stderr
     report = json.loads(done.stdout)
     passed = [route["trials"]["passed"] for route in report["routes"]]
-    assert passed == ([11, 11] if "--quick" in demo else [35, 29])
-    assert "--quick" in demo or report["comparisons"][0]["cost_verdict"] == "cheaper"
+    assert passed == ([11, 11] if "--quick" in demo else [35, 37])
+    assert "--quick" in demo or report["recommendation"]["action"] == "ship"
+    subprocess.run([tmp_path / "venv/bin/benchgate", "examples", elsewhere / "tutorial"], check=True)
+    assert (elsewhere / "tutorial/sums.csv").read_text() == (ROOT / "examples/sums.csv").read_text()
     if source == "wheel":  # with the checkout gone, a worker can only have the flow from the wheel
         with serving(
             tmp_path / "home", [tmp_path / "venv/bin/benchgate"], PYTHONPATH="", PYTHONDONTWRITEBYTECODE=""

@@ -37,6 +37,7 @@ app = typer.Typer(
 )
 for command in (
     start.demo,
+    setup.examples,
     setup.init,
     setup.doctor,
     setup.schema,

@@ -46,6 +46,16 @@ def init(
     output.result(f"Wrote {path}. {lead}: {' && '.join(commands)}")
 
 
+def examples(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the files go.")]) -> None:
+    """Write the tutorial's specs and its sample repository.
+
+    Example: benchgate examples tutorial
+    """
+    from benchgate.operations.examples import write
+
+    output.result(f"Wrote to {folder}: {', '.join(write(folder.expanduser().absolute()))}.")
+
+
 def schema(
     workload: Annotated[
         str | None, typer.Option(help="Only this workload's. By default, all of them.")
@@ -65,7 +75,7 @@ def doctor(
     trust_commands: trusting.TrustCommands = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what is installed and reachable. Changes nothing.
+    """Show what is installed and reachable.
 
     Example: benchgate doctor benchgate.yaml
     """

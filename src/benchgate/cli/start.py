@@ -27,7 +27,7 @@ def plan(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     trust_commands: TrustCommands = False,
 ) -> None:
-    """Inspect, and print the plan. Changes nothing.
+    """Inspect, and print the plan. Writes only benchgate's cache.
 
     Example: benchgate plan benchgate.yaml
     """

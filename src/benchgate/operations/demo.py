@@ -12,6 +12,9 @@ from benchgate.simulator import tasks
 from benchgate.util import files
 from benchgate.util.files import Json
 
+MARGIN_POINTS = 15
+"""On forty tasks, 4 seeds in 5 show two equal models to be within this. A margin of 5 takes hundreds."""
+
 
 def _sandbox(wanted: str | None) -> tuple[Json, str]:
     """Choose Docker with the demo's image, else bubblewrap, else Docker with an image that Harbor builds."""
@@ -51,8 +54,10 @@ def write(output: Path, wanted_sandbox: str | None = None, *, quick: bool = Fals
         "intent": "comparison",
         "agent": {"name": "terminus-2", "kwargs": {"record_terminal_session": False}},
         "endpoint": {"launch": "local" if real else "simulated"},
-        "routing": {"config": str(Path(tasks.__file__).with_name("bitrouter.yaml")), "template": False},
+        "routing": {"config": str(Path(tasks.__file__).with_name("demo.yaml")), "template": False},
         "routes": {"strong": "@strong", "thrifty": "@thrifty"},
+        "margin_points": MARGIN_POINTS,
+        "volume": {"usd_per_month": 40_000},
         "ceiling_usd": 2,
         "output": ".",
         **settings,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from benchgate.meter import wire
+from benchgate.simulator import shop
 from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
 from benchgate.simulator.replies import CODE_TOOL, ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
@@ -13,6 +14,7 @@ from benchgate.util.files import Json
 
 _SHELL_TOOLS = {"exec_command": "cmd", "Bash": "command", "bash": "command", CODE_TOOL: "input"}
 _TOOL_RESULT = re.compile(r'"type": "(?:(?:function|custom_tool)_call_output|tool_result)"|"role": "tool"')
+KNOWN_TASKS = (*DEMO, *shop.TASKS)
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 """How a model tells mini-swe-agent that it is done."""
 _FAILS = "cat /app/README.md"
@@ -20,7 +22,7 @@ _FAILS = "cat /app/README.md"
 
 def answer(name: str, body: Json) -> ScriptedAnswer | None:
     """Return what the demo's model of that size says to a request. None means that it is overloaded."""
-    return next_step(SMALL if "small" in name else LARGE, name, body, DEMO, Habits(), SEED)
+    return next_step(SMALL if "small" in name else LARGE, name, body, KNOWN_TASKS, Habits(), SEED)
 
 
 def next_step(

@@ -97,5 +97,7 @@ LARGE = Model("large", Price(3, 15, cache_read=0.3), skill=0.9, reasoning_tokens
 SMALL = Model(
     "small", Price(0.4, 1.6, cache_read=0.04), skill=0.8, overloaded_on=("gzip-text", "link-latest")
 )
+MEDIUM = Model("medium", Price(1, 5, cache_read=0.1), skill=LARGE.skill, overloaded_on=("gzip-text",))
+"""The demo's cheaper model, which is truly as good as the large one. Its luck is its own."""
 SEED = 2913
-"""With this seed, each of the two fails one of the bundled tasks, and not the same one."""
+"""With this seed, the large and the small model each fail one of the bundled tasks, and not the same one."""

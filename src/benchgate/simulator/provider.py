@@ -12,9 +12,9 @@ from benchgate.meter.pricing import Usage
 from benchgate.simulator import agent, errors, prompts, replies
 from benchgate.simulator.errors import Failure
 from benchgate.simulator.mishaps import Mishap
-from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
+from benchgate.simulator.models import LARGE, MEDIUM, SEED, SMALL, Habits, Model
 from benchgate.simulator.replies import ScriptedAnswer
-from benchgate.simulator.tasks import DEMO, Task
+from benchgate.simulator.tasks import Task
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
@@ -43,9 +43,9 @@ class Provider:
     """Its `models`, `habits`, `tasks`, `seed` and `answer` may all be changed while it serves."""
 
     def __init__(self, script: Script | None = None) -> None:
-        self.models = {model.name: model for model in (LARGE, SMALL)}
+        self.models = {model.name: model for model in (LARGE, MEDIUM, SMALL)}
         self.habits, self.seed = Habits(), SEED
-        self.tasks: Sequence[Task] = DEMO
+        self.tasks: Sequence[Task] = agent.KNOWN_TASKS
         self.answer: Script = script or self._as_agent
         self.cache = prompts.Cache()
         self.charges: list[Charge] = []

@@ -1,0 +1,28 @@
+# The demo's two routes. A run starts the simulated provider and fills in its address.
+inherit_defaults: false
+registry: {enabled: false}
+providers:
+  simulated:
+    api_base: ${BENCHGATE_SIMULATED_URL}/v1
+    api_protocol: [{"*": [chat_completions]}]
+    models:
+      - id: large
+        token_limits: {context_window: 32000, max_output_tokens: 2000}
+        pricing:
+          input_micro_usd_per_token: 3
+          output_micro_usd_per_token: 15
+          cache_read_micro_usd_per_token: 0.3
+      - id: medium
+        token_limits: {context_window: 32000, max_output_tokens: 2000}
+        pricing:
+          input_micro_usd_per_token: 1
+          output_micro_usd_per_token: 5
+          cache_read_micro_usd_per_token: 0.1
+models:
+  medium-first:
+    endpoints:
+      - {provider: simulated, service_id: medium}
+      - {provider: simulated, service_id: large}
+presets:
+  strong: {model: "simulated:large"}
+  thrifty: {model: medium-first}
