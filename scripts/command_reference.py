@@ -32,24 +32,37 @@ Results go to stdout, and progress to stderr. With `--json`, exits 0, 1, 3 and 4
 """
 
 
-def _sections(group: Any, lead: str) -> Iterator[str]:
+def _options(command: Any, explained: set[str]) -> Iterator[str]:
+    """Explain each option once. One that an earlier command has too is only named."""
+    repeated = []
+    for option in command.params:
+        if option.param_type_name != "option" or option.hidden or option.opts[0] in _SHARED:
+            continue
+        names = ", ".join(f"`{name}`" for name in (*option.opts, *option.secondary_opts))
+        line = f"- {names}: {option.help}"
+        if line in explained:
+            repeated.append(names)
+        else:
+            explained.add(line)
+            yield line
+    if repeated:
+        yield f"- As above: {', '.join(repeated)}."
+
+
+def _sections(group: Any, lead: str, explained: set[str]) -> Iterator[str]:
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
-            yield from _sections(command, f"{lead} {name}")
+            yield from _sections(command, f"{lead} {name}".strip(), explained)
             continue
         arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
-        rows = [
-            f"| `{option.opts[0]}` | {option.help or ''} |"
-            for option in command.params
-            if option.param_type_name == "option" and not option.hidden and option.opts[0] not in _SHARED
-        ]
         summary = " ".join(command.help.partition("Example:")[0].split())
-        table = ["", "| Option | Meaning |", "|---|---|", *rows] if rows else []
-        yield "\n".join([f"## `{' '.join([lead, name, *arguments])}`", "", summary, *table, ""])
+        title = " ".join([lead, name, *arguments]).strip()
+        options = "\n".join(_options(command, explained))
+        yield "\n\n".join(filter(None, [f"## `{title}`", summary, options])) + "\n"
 
 
 def page() -> str:
-    return "\n".join([_LEAD, *_sections(typer.main.get_command(app), "benchgate")])
+    return "\n".join([_LEAD, *_sections(typer.main.get_command(app), "", set())])
 
 
 if __name__ == "__main__":
