@@ -47,7 +47,10 @@ def next_step(
     if task:
         if habits.luck and asked is not None:
             attempt = asked[name, task.name] = asked[name, task.name] + 1
-        last = task.solution if model.solves(task.name, seed, attempt) else task.mistake
+        is_solved = model.solves(task.name, seed, attempt)
+        if task.solved_by is not None:
+            is_solved = model.name in task.solved_by
+        last = task.solution if is_solved else task.mistake
         commands = [*_detours(task, habits), last]
         if task.opens:
             commands.insert(0, f"head -c 4 {task.opens} | od -c")

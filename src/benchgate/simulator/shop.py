@@ -53,13 +53,11 @@ class Fix:
         imports = f"from shop.{self.name} import {self.name}"
         return f"{imports}\n\n\ndef test_{self.name}():\n    assert {self.assertion}\n"
 
-    @property
-    def task(self) -> Task:
+    def task(self, solved_by: tuple[str, ...]) -> Task:
         lines = shlex.join(self.source(self.right).splitlines())
         solution = f"mkdir -p shop && printf '%s\\n' {lines} > {self.path}"
-        return Task(
-            self.name, self.message, solution, f"grep -qF {shlex.quote(self.right)} {self.path}", "true"
-        )
+        check = f"grep -qF {shlex.quote(self.right)} {self.path}"
+        return Task(self.name, self.message, solution, check, mistake="true", solved_by=solved_by)
 
 
 FIXES = (
@@ -148,7 +146,12 @@ FIXES = (
         "is_sold_out({}, 7)",
     ),
 )
-TASKS = tuple(fix.task for fix in FIXES)
+TASKS = (
+    *(fix.task(("small", "medium", "large")) for fix in FIXES[:4]),
+    *(fix.task(("medium", "large")) for fix in FIXES[4:11]),
+    *(fix.task(()) for fix in FIXES[11:]),
+)
+"""The small model is too weak for the shop, and the medium one is as good as the large one."""
 
 
 def write_repository(folder: Path) -> None:

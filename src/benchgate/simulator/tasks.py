@@ -28,6 +28,8 @@ class Task:
     """A tempting command that fails."""
     opens: str | None = None
     """A PDF or an image at which a model looks first, with its agent's own tool if that has one."""
+    solved_by: tuple[str, ...] | None = None
+    """The models that solve it, where that is not left to their skill and luck."""
 
 
 def _prints(name: str, instruction: str, command: str, expected: str, mistake: str = "echo 0") -> Task:

@@ -9,7 +9,7 @@ from benchgate.errors import BadInput
 from benchgate.meter import listprices
 from benchgate.meter.pricing import Rates, Reach, Target
 from benchgate.router.upstream import Connection, Start
-from benchgate.simulator.models import LARGE, SMALL
+from benchgate.simulator.models import LARGE, MEDIUM, SMALL
 from benchgate.simulator.server import Simulator
 from benchgate.spec.fields import Protocol
 from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, Reachable, at_list_price
@@ -94,7 +94,7 @@ class Simulated(Provider):
         return ["the simulated provider"]
 
     def _target(self, model: str, sources: dict[str, str]) -> Target:
-        prices = {simulated.name: simulated.price for simulated in (LARGE, SMALL)}
+        prices = {simulated.name: simulated.price for simulated in (LARGE, MEDIUM, SMALL)}
         if model not in prices:
             raise BadInput(f"The simulated provider has {', '.join(prices)}, and no `{model}`.")
         target = Target(
