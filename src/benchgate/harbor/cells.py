@@ -248,7 +248,7 @@ def _check_sandbox(environment: str, tasks: list[Found], image: str | None, harb
         raise BadInput(
             f"Harbor has no environment called `{environment}`.{suggest(environment, [*listed, 'local'])}"
         )
-    return "starting one may cost money, so the smoke will be the first to"
+    return "starting one may cost money, so the plan starts none"
 
 
 def _check_local_network(config: Json, agent: Agent, tasks: list[Found]) -> list[str]:

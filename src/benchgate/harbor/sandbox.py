@@ -58,9 +58,7 @@ def check_docker(image: str | None = None) -> str:
             "Docker has no Compose plug-in, which Harbor needs. Install it: https://docs.docker.com/compose/install/"
         )
     if not image or not has_image(image):
-        return (
-            f"Docker {version.strip()} with Compose; the smoke will be the first to get an image and start it"
-        )
+        return f"Docker {version.strip()} with Compose; the plan gets no image and starts none"
     processes.output(_in_image(image, "true"), f"Docker cannot start {image}")
     return f"Docker {version.strip()} with Compose started {image}"
 

@@ -7,7 +7,10 @@ from html import escape
 
 from benchgate.util.markup import plain
 
-WIDTH, LEFT, RIGHT = 440, 52, 424
+WIDTH = 440
+LEFT = 72
+"""Room for a tick such as $0.000025."""
+RIGHT = 424
 COLOURS = ("#3b7dd8", "#d9730d", "#159a74", "#c2559c", "#8a6fd1", "#9a8a1c", "#d1495b", "#5f8794")
 LINE = 15
 _WIDEST_LETTER = 8.4
