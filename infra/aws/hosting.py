@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from secrets import token_urlsafe
 
@@ -137,7 +138,8 @@ def serving(
                 link.bridge(key, listen, lambda why: stop_signal.request("router", why))
             )
             for route, secret in greeting["keys"].items():
-                upstreams[route] = Connection(url, secrets.remember(secret))
+                sign = partial(link.sign, key, route) if routers.routings[key].follows_sessions else None
+                upstreams[route] = Connection(url, secrets.remember(secret), sign=sign)
                 if not any(probe.is_healthy_and_locked(url, secret) for _ in range(HEALTH_TRIES)):
                     raise Halt(
                         "smoke", f"The router on {id} is not healthy, or is not locked. Nothing was spent."

@@ -16,8 +16,9 @@ from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
 from benchgate.infra.aws import deploy, hosting, leftovers, planning, resources
 from benchgate.infra.aws.cloud import Cloud
-from benchgate.router import evidence
+from benchgate.router import evidence, variants
 from benchgate.router.binary import PINNED
+from benchgate.router.config import Config
 from benchgate.runs.events import RouterNotice
 from benchgate.util import files
 from support.aws import EVERYTHING, PROVIDER_KEY
@@ -36,7 +37,7 @@ from support.aws_bench import (
     servers,
 )
 from support.aws_machines import HOST_PORT, Machines, forwarders
-from support.bench import cli, texts
+from support.bench import cli, router_config, texts
 from support.provider import until
 
 pytestmark = pytest.mark.xdist_group("machines")  # two at once would want the same address
@@ -356,3 +357,27 @@ def test_nothing_is_made_by_another_principal_or_over_a_name_that_is_taken(bench
     with pytest.raises(NotApproved, match="was approved for"), opened(new_run(bench), plan):
         pass
     assert moto.inventory() == before
+
+
+def test_each_trial_of_a_guarded_route_escalates_alike_at_an_address_that_the_host_reads(
+    bench, moto, provider
+):
+    moto.admin("ssm").put_parameter(Name="/address", Value=provider.url, Type="SecureString")
+    host_spec(
+        bench, moto, **PUBLIC, credentials={"PROVIDER_KEY": "aws-secret:provider", "BASE": "aws-ssm:/address"}
+    )
+    own = Config(main=router_config("${BASE}"))
+    variants.escalating(own, "@strong", "simulated:small", "simulated:large", 2).write(bench.folder)
+    with opened(new_run(bench), planned(bench, moto)) as session:
+        account = session.account("strong", "run", "chat")
+        with session.serving(account, "127.0.0.1") as port:
+            for trial in ("first", "second", "third"):
+                headers = {"authorization": f"Bearer {account.token}", "x-session-id": trial}
+                messages = list(CHAT["messages"])
+                for turn in range(3):
+                    body = CHAT | {"messages": messages}
+                    url = f"http://127.0.0.1:{port}/v1/chat/completions"
+                    httpx.post(url, json=body, headers=headers, timeout=60).raise_for_status()
+                    reply = {"role": "assistant", "content": f"{trial} {turn}"}
+                    messages += [reply, {"role": "user", "content": "Go on."}]
+    assert [seen.model for seen in provider.seen] == ["small", "small", "large"] * 3

@@ -13,11 +13,15 @@ import httpx
 import pytest
 
 from benchgate.matrix import records
-from benchgate.router import evidence
+from benchgate.meter.pricing import Usage
+from benchgate.router import evidence, variants
+from benchgate.router.config import Config
 from benchgate.simulator import agent, tasks
+from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util import processes
 from support.bench import ROOT, cli, environment, router_config
 from support.matrices import Matrix, Models, write_sums
+from support.peers import SearchService
 from support.provider import until
 
 LAUNCHED = {
@@ -168,3 +172,22 @@ def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, warm
     given = [path for path in matrix.run.folder.glob("sandbox/*/task/**/*") if path.is_file()]
     assert given and not any("8001" in path.read_text() for path in given)
     assert not list(matrix.run.folder.rglob("recording.cast"))  # its recorder would come from a registry
+
+
+def test_each_repetition_of_a_tool_loop_escalates_at_the_same_request(tmp_path, monkeypatch):
+    def searching_twice(body):
+        if sum(message["role"] == "tool" for message in body["messages"]) == 2:
+            return None
+        query = {"query": f"take {len(provider.bodies)}"}
+        return ScriptedAnswer(body["model"], Usage(input=100, output=10), tool=("web_search", query))
+
+    with Models() as provider, SearchService() as service:
+        monkeypatch.setenv("SEARCH_KEY", service.bearer)
+        provider.override = searching_twice
+        own = Config(main=router_config(provider.url))
+        variants.escalating(own, "@strong", "simulated:small", "simulated:large", 2).write(tmp_path)
+        search = {"url": service.url, "key": "env:SEARCH_KEY", "price_usd": 0.005}
+        cells = {"it": {"search": "exa"}}
+        settings = LAUNCHED | {"prices": None, "repetitions": 3, "concurrency": 1}
+        assert not Matrix(tmp_path, provider).spec(1, cells=cells, search=search, **settings).go()
+    assert [body["model"] for body in provider.asked] == ["small", "small", "large"] * 3

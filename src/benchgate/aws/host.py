@@ -103,7 +103,8 @@ class Router:
         shutil.chown(self.folder, _USER)
         self.env = settings["env"] | secrets | {"HOME": str(self.folder), "PATH": _PATH}
         self.env["BITROUTER_POLICY_DECISION_JSONL"] = str(self.decisions)
-        self.keys = {route: self._sign(route, policy) for route, policy in settings["policies"].items()}
+        self.policies = settings["policies"]
+        self.keys = {route: self._sign(route, policy) for route, policy in self.policies.items()}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [HOME / "bro", "serve", "-c", self.config], stdout=log, stderr=log, **self._confined()
@@ -131,9 +132,9 @@ class Router:
         done = subprocess.run([HOME / "bro", *args], capture_output=True, text=True, **self._confined())
         return {"code": done.returncode, "out": self._hidden(done.stdout), "err": self._hidden(done.stderr)}
 
-    def _sign(self, route: str, policy: str) -> str:
+    def _sign(self, user: str, policy: str) -> str:
         done = self._run(
-            "key", "sign", f"--user={route}", f"--db=sqlite://{self.database}", "--policy", policy
+            "key", "sign", f"--user={user}", f"--db=sqlite://{self.database}", "--policy", policy
         )
         if done["code"]:
             raise RuntimeError(f"BitRouter signed no key: {(done['out'] + done['err'])[-300:]}")
@@ -156,6 +157,9 @@ class Router:
             return {"keys": self.keys, "cursor": {"row": row, "byte": byte}}
         if verb == "records":
             return self._records(int(question["row"]), int(question["byte"]))
+        if verb == "sign":
+            route = str(question["route"])
+            return {"key": self._sign(f"{route}.{os.urandom(8).hex()}", self.policies[route])}
         if verb == "log":
             return {"text": self.last_words(1 << 20)}
         command = {"route": ["route"], "policy": ["policy", "show"]}[verb]
@@ -194,7 +198,7 @@ def control(routers: dict[str, Router], token_sha256: str, called: threading.Eve
                 _, name, verb = self.path.split("/")
                 question = json.loads(self.rfile.read(int(self.headers["content-length"])))
                 body = json.dumps(routers[name].answer(verb, question), default=str).encode()
-            except (KeyError, TypeError, ValueError, sqlite3.Error):
+            except (KeyError, RuntimeError, TypeError, ValueError, sqlite3.Error):
                 self.send_error(400)
                 return
             self.send_response(200)

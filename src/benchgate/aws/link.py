@@ -49,6 +49,10 @@ class Link:
             message = str(error).partition("\n")[0] or type(error).__name__
             raise Unreachable(f"The router's host does not answer at {self.address[0]}: {message}") from None
 
+    def sign(self, routing: str, route: str) -> str:
+        """Have the host make a key of a new user for a route."""
+        return str(self.call(routing, "sign", {"route": route})["key"])
+
     def asker(self, routing: str) -> Callable[[str, str], Json]:
         """Make a function that asks the host's router.
 

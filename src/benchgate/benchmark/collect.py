@@ -19,7 +19,7 @@ from benchgate.meter.ledger import Call
 from benchgate.results import agent_options, caching, faults, harbor_jobs, joins, rewards
 from benchgate.results.designs import bare_name
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
-from benchgate.router import evidence
+from benchgate.router import evidence, guards
 from benchgate.router.terms import Route
 from benchgate.runs import approval
 from benchgate.runs.events import ConfigChanged, Sleep
@@ -151,6 +151,8 @@ class _Evidence:
         for call in calls:  # no other job needs these, and a large run's take much memory
             self._records.pop(call.id, None)
         caching.add_subsidies(arm.outcomes)
+        if guards.miscounts(terms.routers, terms.routers.route(jobs[0].route)):
+            arm.cost_doubt = guards.NO_COST_VERDICT
         if not metered and not has_records:
             arm.cost = Cost()
 

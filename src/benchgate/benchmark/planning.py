@@ -21,7 +21,7 @@ from benchgate.harbor.spec import Agent
 from benchgate.harbor.terms import Cell, Launcher
 from benchgate.meter import admission
 from benchgate.results import designs
-from benchgate.router import choices
+from benchgate.router import choices, guards
 from benchgate.router import inspect as routers
 from benchgate.router.terms import Route
 from benchgate.runs import portable
@@ -74,6 +74,8 @@ def plan(spec: HarborSpec, *, dry_run: bool = True) -> Plan[HarborTerms, HarborN
             forecast = estimate.of(terms, inspections, spec.output)
             terms.margin_points = payback.margin_points(terms, forecast, spec.task_value_usd)
     problems += _ambiguous_tasks(terms)
+    if terms.until or any(cell.attempts > 1 for cell in cells):
+        problems += guards.refusals(terms.routers, metered=terms.metering == "meter")
     problems += _admission_problems(terms, budget)
     if choices.SAME_ROUTES not in terms.deviations:
         problems += choices.problems(router.choices)

@@ -19,7 +19,7 @@ from benchgate.profiles.runner import SEARCH_ENTRY
 from benchgate.results import accounting, caching, joins
 from benchgate.results.figures import MatrixSpend
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study, Table, WorkloadSection
-from benchgate.router import evidence
+from benchgate.router import evidence, guards
 from benchgate.runs import approval
 from benchgate.runs.events import DISTURBANCES
 from benchgate.runs.folder import Run
@@ -96,6 +96,9 @@ class _Books:
         known = self._records if actor.route else None
         joins.attach(arm, self._calls[name, False], [], actor.reach, known, self._decisions)
         caching.add_subsidies(arm.outcomes)
+        routers = self._terms.routers
+        if actor.route and actor.converses and guards.miscounts(routers, routers.route(actor.route)):
+            arm.cost_doubt = guards.NO_COST_VERDICT
 
 
 def is_search(call: Call) -> bool:

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from benchgate.errors import BenchgateError
+from benchgate.halt import Halt
 from benchgate.profiles import bridge, search, turn
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost, total_usage
 from benchgate.profiles.client import MeteredClient, parsed
@@ -146,6 +148,11 @@ def by_tool_loop(pending: PendingTurn, prompt: str) -> Answer:
     """Answer with a search tool. The model searches as it likes, until it answers or has used its turns."""
     profile, history = one_turn_of(pending.actor.profile), list[Json]()
     pending.tools = [WEB_SEARCH]
+    if trial_keys := pending.line.account.trial_keys:
+        try:
+            pending.line = replace(pending.line, key=trial_keys.of(pending.key))
+        except BenchgateError as error:
+            raise Halt("router", f"The router gave no key for a trial: {error}") from None
     for number in count(1):
         pending.messages = [*profile.opening(prompt), *history]
         reply = pending.turn(

@@ -87,6 +87,8 @@ class MeteredClient:
     """What the ledger calls this client's calls."""
     connect_seconds: float = 0
     """How long to wait for a peer that refuses connections, as a router does while it restarts."""
+    key: str | None = field(default=None, repr=False)
+    """One trial's own key, in place of the account's."""
 
     def reserve(self, tokens: int, cost: int, *, offered_tools: bool = False) -> Call:
         """Put a call's worst case on disk, or raise the `Halt` that forbids it."""
@@ -116,7 +118,8 @@ class MeteredClient:
     ) -> Received:
         """POST `body`, or GET without one. A failure is described in the result, never raised."""
         seconds = self.timeout_sec if seconds is None else seconds
-        own = {"authorization": f"Bearer {self.account.key}"} if self.account.key else {}
+        key = self.key or self.account.key
+        own = {"authorization": f"Bearer {key}"} if key else {}
         request = self.client.build_request(
             "GET" if body is None else "POST",
             self.account.upstream + path,

@@ -28,6 +28,11 @@ class ResolvedActor(BaseModel):
     job: Cell | None = None
     """In a sandbox: the agent and environment of each Harbor job."""
 
+    @property
+    def converses(self) -> bool:
+        """Whether one answer takes several requests to the router, each with those before it."""
+        return self.backend in ("router-tools", "sandbox")
+
     def worst(self, prompt_bytes: int | None = None) -> tuple[int, int]:
         """Return the most tokens and micro-dollars of one call with a prompt of at most this size."""
         profile = self.profile

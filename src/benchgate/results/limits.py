@@ -43,6 +43,8 @@ def _of_route(arm: RouteResults) -> Iterator[str]:
             f"Its harness retried {count(arm.retries, 'failed attempt')} and kept only each trial's last, "
             "so its score is that after retries, and its fault rate is unknown."
         )
+    if arm.cost_doubt:
+        yield f"It gets no cost verdict, since {arm.cost_doubt}."
     if arm.why_cost_is_unknown:
         yield f"Its cost is only a lower bound, since {arm.why_cost_is_unknown}."
     if arm.complete is None:

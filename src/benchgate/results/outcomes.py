@@ -194,6 +194,8 @@ class RouteResults:
     """The failed attempts that its harness replaced, and did not keep."""
     cost_gap: str | None = None
     """Why the costs in its harness's files are only lower bounds, if they are."""
+    cost_doubt: str | None = None
+    """Why new work may not cost what its trials did, if that is known."""
     pair_by_name: bool = False
     """Whether the reader has said that tasks of one name are one task, whatever their checksums."""
     harbor_mean: float | None = None

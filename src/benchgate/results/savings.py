@@ -65,8 +65,10 @@ def judge(pair: Pair, alpha: float) -> Saving:
 
 
 def _cost_gap(pair: Pair) -> str | None:
-    """Say why a route has no cost for any trial, although its files give some."""
+    """Say why a route has no cost that a verdict can rest on, although its files give some."""
     for arm in pair.arms:
+        if arm.cost_doubt:
+            return f"in {arm.name}, {arm.cost_doubt}"
         if arm.why_cost_is_unknown and not arm.cost_by_task:
             return f"in {arm.name}, {arm.why_cost_is_unknown}"
     return None

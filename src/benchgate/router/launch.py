@@ -106,10 +106,13 @@ def launch(
         raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
 
     check_reach(terms, key, probe.asker(program, path, env))
-    follows_sessions = dig(routing.config.main, "trajectory", "enabled")
     return {
         route.name: Connection(
-            url, keys[number], child, serve, partial(sign_for_new_user, number) if follows_sessions else None
+            url,
+            keys[number],
+            child,
+            serve,
+            partial(sign_for_new_user, number) if routing.follows_sessions else None,
         )
         for number, route in enumerate(routes)
     }

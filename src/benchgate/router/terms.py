@@ -11,6 +11,7 @@ from benchgate.router.config import Config
 from benchgate.router.references import SIMULATED_URL
 from benchgate.runs.plan import Plan, Terms, when_set
 from benchgate.spec.fields import Protocol
+from benchgate.util.trees import dig
 
 
 class Routing(BaseModel):
@@ -25,6 +26,10 @@ class Routing(BaseModel):
     """For a router that we launch: the stored subscription logins that it may use."""
     host_secrets: dict[str, str] | None = when_set()
     """For a router on AWS: each variable that its host fills, and the secret that it reads for that."""
+
+    @property
+    def follows_sessions(self) -> bool:
+        return bool(self.config and dig(self.config.main, "trajectory", "enabled"))
 
 
 class Api(BaseModel, frozen=True):
