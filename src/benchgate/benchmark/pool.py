@@ -20,6 +20,7 @@ def routes(run: Run, plan: Plan, calls: list[Call] | None = None) -> list[RouteR
 
     `calls` is the ledger, if it is at hand.
     """
+    run.fetch()
     terms = HarborTerms.of(plan, run)
     pool = collect.ran(run, terms, calls)
     set_aside = {job.cell for event in run.events.of(StoredSetAside) for job in event.jobs}
