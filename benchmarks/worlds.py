@@ -174,7 +174,7 @@ def world(
     if kind == "quiet":
         base = random.beta(0.25 + data.strong_passes, 5.07 - data.strong_passes)
     elif kind == "joint":
-        base = random.beta(0.25 + data.joint[0], 0.07 + data.joint[1])
+        base = random.beta(0.5 + data.joint[0], 0.3 + data.joint[1])
     elif kind in ("flaky", "fixed"):
         base = np.round(base)
     others = random.choice(near[near[:, 0] == first, 1], len(differences))
@@ -196,7 +196,7 @@ def _route(data: Data, kind: str, base: Array, other: Array, difference: float, 
         return _failing(base, np.argsort((data.noise + 0.02) / data.costs), -difference)
     if kind == "flaky":
         return np.array(base * (1 + difference / base.mean()))
-    share = {"twin": 0, "quiet": 0.1, "joint": 0.1, "router": 0.3, "fractional": 0.3, "model": 1}[kind]
+    share = {"twin": 0, "quiet": 0.1, "joint": 0.3, "router": 0.3, "fractional": 0.3, "model": 1}[kind]
     if kind in ("quiet", "joint"):
         other = with_mean(other, base.mean())
     return with_mean((1 - share) * base + share * other, base.mean() + difference)

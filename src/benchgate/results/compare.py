@@ -17,8 +17,8 @@ RULES: dict[Rule, Callable[[Outcome], float]] = {
 }
 COST_LOOKS = 5
 """A cost that may be looked at again has this many times less error at each look."""
-SAMPLE_CLAIMS = 10
-"""A verdict on a sample leaves all but a tenth of the error rate to the verdict on all the tasks."""
+SAMPLE_SHARE = 0.1
+"""A verdict on a sample leaves the rest of the error rate to the verdict on all the tasks."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def stopping_rule(pair: Pair, margin: float, routes: int) -> StoppingRule | None
         return None
     if pair.scope == "these-tasks":
         return StoppingRule(margin, routes, None if pair.shares_cache else max(len(pair.shared), 1))
-    return StoppingRule(margin, routes * SAMPLE_CLAIMS) if pair.other.is_sample else None
+    return StoppingRule(margin, routes, share=SAMPLE_SHARE) if pair.other.is_sample else None
 
 
 def _pays(pair: Pair, margin: float, routes: int) -> bool | None:

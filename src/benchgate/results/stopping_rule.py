@@ -16,7 +16,7 @@ STEP = 0.22
 """Each look adds this many trials to a route, divided by the square of the margin."""
 PAUSE = -1.1
 PAUSE_IN_A_RACE = -1.7
-PLAIN_DIFFERENCE = 0.0005
+PLAIN_DIFFERENCE = 0.002
 """A difference with a smaller p needs no allowance for the looks, as in Haybittle and Peto's boundary."""
 _OVERSHOOT = 0.583
 """How far a walk passes a boundary, in standard deviations of its step (Siegmund)."""
@@ -29,11 +29,13 @@ class StoppingRule:
     """How many claims share the error rate, such as one for each route."""
     trials_between_looks: int | None = None
     """Of each route, where the user decides when to look."""
+    share: float = 1
+    """Of the error rate, where another verdict may follow."""
 
     @property
     def threshold(self) -> float:
         """Closer looks pass a boundary by less, so they need a higher one."""
-        threshold = THRESHOLD + math.log(self.claims)
+        threshold = THRESHOLD + math.log(self.claims / self.share)
         if self.trials_between_looks is None:
             return threshold
         step = min(self.trials_between_looks * self.margin**2, STEP)
