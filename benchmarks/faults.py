@@ -115,7 +115,7 @@ def strike(process: subprocess.Popen, target: str, number: int) -> list[psutil.P
             flow = psutil.Process(process.pid)
             family = flow.children(recursive=True)
             victims = [child for child in flow.children() if TARGETS[target] in " ".join(child.cmdline())]
-            for victim in [flow] if target == "flow" else victims[-1:]:  # a standby Harbor starts first
+            for victim in [flow] if target == "flow" else victims[-1:]:
                 victim.send_signal(number)
                 return family
         time.sleep(0.05)

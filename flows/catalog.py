@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from prefect import Flow
+from prefect import Flow, State
 
 from benchgate.flows import harbor, matrix, publish, quant, top50
+from benchgate.lifecycle.resume_plan import ResumeOptions
 
 DEPLOYED: dict[str, Flow[..., Any]] = {
     "run": harbor.run,
@@ -22,3 +23,13 @@ _NAMED_FOR_A_WORKLOAD: dict[str, Flow[..., Any]] = {"matrix-run": matrix.run, "q
 def flow(workload: str, action: str) -> Flow[..., Any]:
     """Return the workload's own flow for `run`, `resume` or `publish`, or else the shared one."""
     return (DEPLOYED | _NAMED_FOR_A_WORKLOAD).get(f"{workload}-{action}") or DEPLOYED[action]
+
+
+def resume(workload: str, run: str, options: ResumeOptions) -> State[Any]:
+    """Run the flow that continues a run, and return how it ended."""
+    limits = (options.ceiling_usd, options.requests, options.tokens)
+    if workload == "top50":
+        return top50.resume(run, *limits, rerun_faults=options.rerun_faults, return_state=True)
+    return harbor.resume(
+        run, *limits, rerun_faults=options.rerun_faults, settle=options.settle, return_state=True
+    )

@@ -40,11 +40,6 @@ UNATTENDED = {
 }
 """For a server that lives for one command."""
 _OWN_SERVER = "BENCHGATE_OWN_SERVER"
-_PREFECT = (
-    "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze); "
-    "import prefect.cli; prefect.cli.app()"
-)
-"""Prefect's command line. Collecting garbage less often, and not at exit, saves seconds of its imports."""
 _SERVER = {
     # With the default batches, SQLite locks stall about every other flow for two seconds.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
@@ -137,7 +132,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
             raise BadInput(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
             ) from None
-        command = [sys.executable, "-c", _PREFECT, "server", "start", "--host", host, "--port", str(port)]
+        command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
         env = settings(api_url) | _SERVER | _own_pages_only(api_url, extra) | extra
         launch = functools.partial(processes.Child, command, env=env, log=log, grace=8)
         children, closing = [launch()], threading.Event()

@@ -24,7 +24,13 @@ def race(bench, provider, is_out_of_credit):
     models = config["providers"]["simulated"]["models"]
     models.append(next(model for model in models if model["id"] == "small") | {"id": "other"})
     candidates = ["simulated:small", "simulated:other"]
-    settings = {"intent": "comparison", "margin_points": 40, "attempts": 2, "ceiling_usd": 20, "concurrency": 8}
+    settings = {
+        "intent": "comparison",
+        "margin_points": 40,
+        "attempts": 2,
+        "ceiling_usd": 20,
+        "concurrency": 8,
+    }
     bench.launched(config, chosen=provider.tasks, candidates=candidates, **settings)
     return bench.run()
 
@@ -43,8 +49,14 @@ def test_a_candidate_whose_provider_fails_drops_out_and_the_race_goes_on(bench, 
         return nodes if any(node["label"].endswith("Write the report") for node in nodes.values()) else None
 
     nodes = until(stages, seconds=60)
-    edges = {(nodes[parent["id"]]["label"], node["label"]) for node in nodes.values() for parent in node["parents"]}
-    assert {("Run the trials", "Look"), ("Look", "Run the trials of the next look"), ("Look", "Clean up")} <= edges
+    edges = {
+        (nodes[parent["id"]]["label"], node["label"]) for node in nodes.values() for parent in node["parents"]
+    }
+    assert {
+        ("Run the trials", "Look"),
+        ("Look", "Run the trials of the next look"),
+        ("Look", "Clean up"),
+    } <= edges
 
 
 def test_no_candidate_drops_out_when_the_baseline_fails_too(bench, provider):

@@ -14,6 +14,10 @@ EDITS = {
     "benchmark/planning.py": ("*, dry_run: bool", "*, check: bool", "Planner"),
     "session/smokes.py": ("passed=not failure", "ok=not failure", '"ok"'),
     "results/figures.py": ("type Ending = Literal[", 'type Ending = Literal["bored", ', "bored"),
+    "benchmark/spec.py": ("    order: Annotated", "    sequence: Annotated", '"order"'),
+    "benchmark/terms.py": ("    max_age_days: float | None\n", "    days: float | None\n", "max_age_days"),
+    "flows/harbor.py": ("    settle: bool = False,", "    go_on: bool = False,", 'argument "settle"'),
+    "router/terms.py": ('Literal["provider", ', 'Literal["pigeon", "provider", ', "pigeon"),
     "results/summary.py": ('"headline": ', '"title_line": ', "title_line"),
 }
 

@@ -1,34 +1,26 @@
 """Continue a run from the command line: show what remains, ask, and start the flow."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import astuple
 
 from benchgate import workloads
 from benchgate.cli import asking, output, run_flow, trusting
 from benchgate.errors import NotApproved
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import sources
 from benchgate.runs import plan_view, registry
 
 
-@dataclass(frozen=True)
-class Choices:
-    ceiling_usd: float | None
-    requests: int | None = None
-    tokens: int | None = None
-    rerun_faults: bool = False
-    settle: bool = False
-
-
 def run(
-    name: str, choices: Choices, *, approve: str | None, wait: bool, trusted: bool, as_json: bool
+    name: str, options: ResumeOptions, *, approve: str | None, wait: bool, trusted: bool, as_json: bool
 ) -> None:
     stopped = registry.find(name)
     trusting.confirm_run(stopped, trusted=trusted)
     with stopped.owned(), stopped.children_gone():
         workloads.of(stopped).clean_up_after_crash(stopped)
-        rest = plans.for_resume(stopped, **asdict(choices))
-        if not (rest.trials or choices.settle):
+        rest = plans.for_resume(stopped, *astuple(options))
+        if not (rest.trials or options.settle):
             output.say(f"Nothing remains of run {stopped.id}.")
             _, failure = finish_run.record(stopped, sources.of_run(stopped), sources.of_run)
             run_flow.finish(stopped, rest, failure, as_json=as_json)
@@ -38,8 +30,9 @@ def run(
         run_flow.finish(stopped, rest, refusal, as_json=as_json)
 
     def start_flow() -> None:
-        given = {name: value for name, value in asdict(choices).items() if name != "settle" or value}
-        run_flow.flow(rest.workload, "resume")(stopped.location, **given, return_state=True)
+        from benchgate.flows import catalog  # it imports Prefect, which must wait for the server's address
+
+        catalog.resume(rest.workload, stopped.location, options)
 
     result = run_flow.through_gate(
         lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=stopped

@@ -124,9 +124,10 @@ def resume(
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
     from benchgate.cli import continuing
+    from benchgate.lifecycle.resume_plan import ResumeOptions
 
-    choices = continuing.Choices(_dollars(ceiling), requests, tokens, rerun_faults)
-    continuing.run(name, choices, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+    options = ResumeOptions(_dollars(ceiling), requests, tokens, rerun_faults)
+    continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
 
 def settle(
@@ -142,9 +143,10 @@ def settle(
     Example: benchgate settle runs/20261225-120000-3f9a1c --ceiling 3000
     """
     from benchgate.cli import continuing
+    from benchgate.lifecycle.resume_plan import ResumeOptions
 
-    choices = continuing.Choices(_dollars(ceiling), settle=True)
-    continuing.run(name, choices, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+    options = ResumeOptions(_dollars(ceiling), settle=True)
+    continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
 
 def _dollars(ceiling: str | None) -> float | None:

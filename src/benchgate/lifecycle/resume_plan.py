@@ -1,5 +1,7 @@
 """The plan for the rest of a run, as every workload's resume makes it."""
 
+from dataclasses import dataclass
+
 from benchgate import __version__
 from benchgate.errors import BadInput, NotApproved
 from benchgate.meter import ledger
@@ -15,6 +17,15 @@ SET_BY_INSTALLS = ("installs", "routers.binary")
 SHOWN_AGAIN: tuple[RowKey, ...] = ("uncovered", "recovery", "actor", "route", "endpoint", "installs")
 """The rows of a run's first plan that its resume repeats."""
 _REACHES = ("routers.routes.*.reach", "seats.*.reach")
+
+
+@dataclass(frozen=True)
+class ResumeOptions:
+    ceiling_usd: float | None
+    requests: int | None = None
+    tokens: int | None = None
+    rerun_faults: bool = False
+    settle: bool = False
 
 
 def unchanged(
