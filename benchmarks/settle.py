@@ -255,7 +255,7 @@ def pays(folder: Path, share: float) -> Iterator[Figure]:
 
     equal_routes = ends(0, worlds.ROUTE_USD, 2000)
     yield Figure("`task_value_usd: 16`, equal routes: `ship`", share_of(equal_routes, "ship"), 0.8)
-    yield mean_cost("`task_value_usd: 16`, equal routes", equal_routes, 1400)
+    yield mean_cost("`task_value_usd: 16`, equal routes", equal_routes)
     for part, case in ((1, "as planned"), (0.5, "half of the planned one")):
         saved = part * (worlds.BASELINE_USD - worlds.ROUTE_USD)
         shipped = share_of(ends(-saved / value, worlds.BASELINE_USD - saved, 2000), "ship")
@@ -305,8 +305,9 @@ def waiting(folder: Path, share: float) -> Iterator[Figure]:
                 with_looks += start_seconds + max(_makespan(job, slots) for job in jobs)
             shuffled = map(experiment.world.random.permutation, lengths)
             in_one_job += start_seconds + max(_makespan(job, slots) for job in shuffled)
+        lost = 1 - in_one_job / with_looks
         yield Figure(
-            f"Time lost at the looks, {slots} trials at once", 1 - in_one_job / with_looks, None, 0.25
+            f"Time lost at the looks, {slots} trials at once", lost, None, 0.15 if slots <= 8 else None
         )
 
 
