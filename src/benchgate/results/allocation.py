@@ -22,6 +22,8 @@ SMALLEST_SAVING = 0.05
 """A smaller one would take too many trials to show."""
 COST_STEP = 1.5
 """The factor by which a look at the cost has less variance than the one before."""
+_ROUTE_TO_BASELINE = (1 / 2, 3 / 2)
+"""Bounds on the ratio of their attempts, so that a step tells about as much as the stopping rule needs."""
 _COST_VARIANCE = 0.25
 """For planning: that of the logarithm of one trial's cost."""
 _POWER_Z = 0.8416
@@ -55,23 +57,19 @@ def for_quality(margin: float, costs: Floats, made: Counts, noise: Floats | floa
     """
     weights = noise / np.sqrt(costs)
     weights /= weights.mean(axis=1, keepdims=True)
-    route_to_baseline = np.sqrt(costs[0].sum() / costs[1:].sum()).clip(1 / 3, 3)
-    weights[0] *= (1 + 1 / route_to_baseline) / 2
-    weights[1:] *= (1 + route_to_baseline) / 2
+    route_to_baseline = np.sqrt(costs[0].sum() / costs[1:].sum()).clip(*_ROUTE_TO_BASELINE)
+    weights[0] /= route_to_baseline
 
     step = max(stopping_rule.STEP / margin**2, FEWEST_ADDED) / costs.shape[1]
-    before = _usual_attempts(made)
+    before = made[1:].mean()
     attempts = max(before + step, 2)
     while True:
         wanted = np.maximum(np.rint(attempts * weights).astype(np.int64), np.maximum(made, 2))
-        if _usual_attempts(wanted) >= before + step / 2:
+        if wanted[1:].mean() >= before + step / 2:
             return np.array(wanted)
         attempts += step / 2
 
 
-def _usual_attempts(attempts: Counts) -> float:
-    """Return the attempts on both sides that would tell as much as these."""
-    return float(2 / (1 / attempts[0].mean() + 1 / attempts[1:].mean()))
 
 
 def for_a_cost_verdict(made: Counts) -> Counts:
