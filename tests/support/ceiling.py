@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from benchgate.meter import ledger
@@ -28,7 +28,7 @@ def check(bench, provider, protocols, ceilings, *, models=(None,), mishaps=MISHA
     outcomes = set()
 
     @given(st.integers(*ceilings), st.lists(call, min_size=6, max_size=16))
-    @settings(max_examples=examples, suppress_health_check=[HealthCheck.too_slow])
+    @settings(max_examples=examples, phases=[Phase.generate], suppress_health_check=[HealthCheck.too_slow])
     def holds(ceiling, calls):
         provider.recover()
         provider.charges.clear()

@@ -153,7 +153,7 @@ def test_a_bill_beside_a_list_price_is_said_to_be_one(bench, provider):
         "today": direct(provider, "anthropic", "claude-haiku-4-5"),
         "open": through("openrouter", provider.url, "anthropic/claude-haiku-4.5"),
     }
-    assert "one cost is a bill, and the other a list price" in texts(plan(bench, routes))["Differs"]
+    assert "cost: a list price against a bill" in texts(plan(bench, routes))["Differs"]
 
 
 def test_a_model_has_one_price_on_every_route(bench, provider):

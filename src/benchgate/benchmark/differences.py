@@ -17,7 +17,8 @@ _HOSTED_SEARCH = ("claude-code", "codex")
 def settings(terms: HarborTerms, cell: Cell, route: Route) -> dict[str, str]:
     """Describe how a route runs a cell's tasks. Two routes differ wherever these do."""
     own = cell.as_run_by(route.name)
-    result = {"gateway": terms.upstream(route).name}
+    upstream = terms.upstream(route)
+    result = {"gateway": upstream.name, "cost": "a bill" if upstream.is_billed else "a list price"}
     if not cell.setups:
         return result
     setup = cell.setups.get(route.name)
@@ -72,11 +73,9 @@ def rows(terms: HarborTerms, cell: Cell) -> Iterator[Row]:
     for route in terms.routers.routes[1:]:
         own = _planned(terms, cell, route)
         names = agent_options.differing([baseline, own])
-        if "agent" in names:  # another agent has other options altogether
-            names = [name for name in names if not name.startswith(agent_options.PREFIX)]
+        if cell.as_run_by(route.name).agent.name != cell.as_run_by(terms.baseline.name).agent.name:
+            names = [name for name in names if name in own]  # the baseline's options mean nothing to it
         parts = [f"{name}: {baseline.get(name, 'unset')} against {own.get(name, 'unset')}" for name in names]
-        if terms.upstream(route).is_billed != terms.upstream(terms.baseline).is_billed:
-            parts.append("one cost is a bill, and the other a list price")
         if parts:
             lines.append(f"{route.name}: {'; '.join(parts)}")
     if lines:

@@ -43,6 +43,7 @@ _CLAUDE_HELPERS = (
 )
 """Harbor sets these to the entry model, unless they are given. Empty, they leave the choice to the agent."""
 OUR_OPTIONS = (
+    "model_api_format",
     "config.env.ENABLE_TOOL_SEARCH",
     "config.env.CLAUDE_CODE_ATTRIBUTION_HEADER",
     "config.model_provider",

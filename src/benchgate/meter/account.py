@@ -177,7 +177,8 @@ class JobAccount:
     def rejected(self, call: Call, status: int, text: str, retry_after: str | None, latency_ms: int) -> Call:
         """Settle a call that the upstream answered with an error, before any output."""
         answer = f"status {status}: {secrets.redact(' '.join(text.split()))[:300]}"
-        lost = status >= 500 and (latency_ms >= SLOW_FAILURE_MS or is_routers_own(text))
+        broke = self.peer.lost_call and self.peer.lost_call.search(text)
+        lost = status >= 500 and (latency_ms >= SLOW_FAILURE_MS or is_routers_own(text) or bool(broke))
         billable = status in TIMEOUTS or lost or self.reach.may_have_dropped_a_hop(latency_ms)
         call = self.settle(
             call,

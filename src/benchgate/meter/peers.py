@@ -1,5 +1,6 @@
 """What the meter must know of the server that it relays to."""
 
+import re
 from dataclasses import dataclass, field
 
 
@@ -21,6 +22,8 @@ class Peer:
     """The header with its own sum for a call. With one, a cost in the body is that sum too, and no bill."""
     free_paths: tuple[str, ...] = ()
     """What an agent may also POST to, since no provider charges for it."""
+    lost_call: re.Pattern[str] | None = None
+    """Matches the error in which it says that its provider's connection broke, perhaps after billed work."""
     url_has_version: bool = False
     """Whether its URL holds a version other than /v1, such as /v4, which then takes the place of /v1."""
     proxy: str | None = field(default=None, repr=False)

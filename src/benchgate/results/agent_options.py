@@ -106,11 +106,20 @@ def differing(mappings: Iterable[dict[str, str]]) -> list[str]:
 def unequal(baseline: RouteResults, route: RouteResults) -> dict[str, str]:
     """Describe each setting that is known to differ, by its name."""
     can_be_unset = baseline.lists_options and route.lists_options
+    is_other_agent = bool(baseline.agent and route.agent and baseline.agent != route.agent)
+    is_metered = bool(baseline.traffic and route.traffic)
     result = {}
     for name in differing([baseline.settings, route.settings]):
+        if is_other_agent and name.startswith(PREFIX) and not is_about_reasoning(name):
+            continue  # another agent has other options altogether
         is_known = name in baseline.settings and name in route.settings
         if is_known or (can_be_unset and name.startswith(PREFIX)):
             before = baseline.settings.get(name, "unset")
             after = route.settings.get(name, "unset")
-            result[name] = f"{name}: {before} against {after}"
+            label = "upstream" if name == "gateway" and is_metered else name
+            result[label] = f"{label}: {before} against {after}"
     return result
+
+
+def is_about_reasoning(name: str) -> bool:
+    return "reasoning" in name or "thinking" in name

@@ -24,12 +24,17 @@ _RATES = {
     "cache_write": "cache_creation_input_token_cost",
 }
 _FALLBACKS = ("general", "context_window", "content_policy")
+_LOST_CALL = re.compile(r"(?i)connection.?(error|reset)|disconnected|peer closed|payload is not complete")
 _DECLARE = "as the route's `routing: {declared: [provider/model, ...]}`"
 
 
 class LiteLlm(ApiUpstream):
     peer = replace(
-        API_PEER, label="gateway", model_header="x-litellm-model-name", cost_header="x-litellm-response-cost"
+        API_PEER,
+        label="gateway",
+        model_header="x-litellm-model-name",
+        cost_header="x-litellm-response-cost",
+        lost_call=_LOST_CALL,
     )
     health_path = "/health/liveliness"  # its /health makes a paid call to every model
     evidence = (
