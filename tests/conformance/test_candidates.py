@@ -16,6 +16,7 @@ from benchgate.errors import BadInput
 from benchgate.lifecycle import finish_run
 from benchgate.operations import sources
 from benchgate.operations.specs import load
+from benchgate.results import history
 from benchgate.results.outcomes import Cost, Outcome, RouteResults
 from benchgate.router import config, variants
 from benchgate.runs import approval
@@ -198,6 +199,9 @@ def test_the_planted_best_candidate_is_shipped_and_serves_new_tasks_at_its_cost(
 
     promised, elsewhere = result.json["routes"][2]["cost"]["per_task_usd"], bench.folder / "elsewhere"
     Path(advice["config"]).parent.rename(elsewhere)
+    assert cli("report", bench.last.folder, "--json").json["recommendation"]["config"] is None
+    assert history.stored_report(bench.last)["recommendation"]["config"] is None
+    assert Path(bench.resume().json["recommendation"]["config"]).is_file()
     for task in provider.tasks[20:]:
         tasks.write(elsewhere / "tasks" / task.name, task)
     watch = yaml.safe_load((elsewhere / "watch.yaml").read_text()) | {"dataset": {"path": "./tasks"}}

@@ -18,7 +18,7 @@ from benchgate.errors import BadInput
 from benchgate.operations import apply, sources
 from benchgate.operations.specs import load
 from benchgate.results.outcomes import RouteResults
-from benchgate.router import config, probe
+from benchgate.router import binary, config, lenient, probe
 from benchgate.util import processes
 from support import configs, played
 from support.bench import Bench, cli, router_config
@@ -334,3 +334,24 @@ def test_a_direct_winner_is_watched_at_its_provider(bench, provider):
     bench.path = run.ship / "watch.yaml"
     (route,) = bench.plan().terms.routers.routes
     assert (route.entry, route.api.url) == ("gpt-5.4-mini", provider.url)
+
+
+@pytest.mark.alpha33
+def test_a_winner_on_alpha_33_is_applied_in_that_releases_lock_and_says_what_it_drops(bench, provider):
+    candidates = {"models": ["simulated:small"], "escalate_after": [2]}
+    endpoint = {"launch": "local", "release": binary.LENIENT}
+    bench.launched(intent="comparison", candidates=candidates, endpoint=endpoint, ceiling_usd=20)
+    run = played.approve(bench, "run")
+    hand_over.write(run, [RouteResults("small-first-2")])
+    apply.apply(run.ship)
+    assert config.load(bench.folder / "bitrouter.yaml").lock["lockfileVersion"] == lenient.LOCK_VERSION
+    assert lenient.DROPS in (run.ship / "README.md").read_text()
+
+
+def test_the_digest_is_the_same_wherever_bitrouter_is_installed(bench, bro, tmp_path, monkeypatch):
+    bench.launched()
+    before = bench.plan().digest
+    (tmp_path / "bro").symlink_to(bro.command[0])
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    plan = bench.plan()
+    assert (plan.terms.routers.binary.source, plan.digest) == ("on PATH", before)

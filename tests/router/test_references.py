@@ -1,12 +1,15 @@
 """What a config withholds: no value of a variable, and no text that may hold a key."""
 
 import json
+import os
 
 import pytest
 import yaml
 
+from benchgate.audit import checks
 from benchgate.errors import BadInput, NotApproved
 from benchgate.lifecycle import resume_plan
+from benchgate.operations import sources
 from benchgate.router import config, credentials, reach
 from benchgate.router.spec import Endpoint
 from benchgate.router.terms import Routing
@@ -47,7 +50,7 @@ def as_the_router_reads(loaded, tmp_path):
     """Substitute in the text, and then parse, as BitRouter does."""
     routing = Routing(origin="the test", path=str(tmp_path / "bitrouter.yaml"), config=loaded)
     credentials.grant_locally(routing, [], LOCAL)
-    env = credentials.for_launch(routing)
+    env = credentials.for_launch(routing) | {"HOME": "/the/routers/own"}
     text = loaded.texts()[config.CONFIG_NAME]
     return yaml.safe_load(secrets.VARIABLE.sub(lambda variable: env.get(variable[1], variable[2]), text))
 
@@ -111,6 +114,32 @@ def test_a_setting_that_is_a_number_stays_one(load, tmp_path, monkeypatch):
     monkeypatch.setenv("MOST", "4096")
     loaded = load({"presets": {"strong": {"params": {"max_tokens": "${MOST}"}}}})
     assert as_the_router_reads(loaded, tmp_path)["presets"]["strong"]["params"] == {"max_tokens": 4096}
+
+
+OF_THIS_MACHINE = [
+    mcp(command="node", args=["${HOME}/search/index.js", "${PROJECT_DIR}", "${HOME}"]),
+    mcp(command="node", env={"PATH": "${PATH}:/opt/search", "NODE_ENV": "production"}),
+    mcp(command="node", args=["--region", "${REGION}"]),
+    {"skills": {"roots": ["${HOME}/skills"]}},
+]
+
+
+@pytest.mark.parametrize("change", OF_THIS_MACHINE)
+def test_a_folder_or_a_word_is_no_secret_of_the_run(load, change, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROJECT_DIR", "/srv/project")
+    monkeypatch.setenv("REGION", "eu-west-1")
+    assert load(change).secret_variables == ["PROVIDER_KEY"]
+    assert config.written_secrets(tmp_path / "bitrouter.yaml", os.environ.get) == {}
+
+
+def test_the_users_home_is_no_term_and_is_not_the_launched_routers(load, tmp_path, monkeypatch):
+    digests = set()
+    for home in ("/home/laptop", "/home/ci"):
+        monkeypatch.setenv("HOME", home)
+        loaded = load(OF_THIS_MACHINE[3])
+        digests.add(loaded.digest)
+        assert as_the_router_reads(loaded, tmp_path)["skills"]["roots"] == [f"{home}/skills"]
+    assert len(digests) == 1
 
 
 def test_a_variable_in_a_models_name_is_followed(load, monkeypatch):
@@ -226,12 +255,17 @@ def test_a_copy_without_comments_means_the_same_on_the_same_lines(text):
 def stopped_by_an_earlier_release(bench, warmed, monkeypatch):
     """Its plan holds the variables' values and the arguments, as those of releases up to 0.3.1 do."""
     monkeypatch.setenv("BASE", bench.provider.url)
+    monkeypatch.setenv("SEARCH", PLAIN_KEY)
     written = trees.merge(BASE, provider(api_base="${BASE}/v1") | mcp(command="npx", args=["@acme/search"]))
+    written["mcp_servers"]["docs"] = {"transport": {"url": "http://127.0.0.1:1/${SEARCH}/mcp"}}
     bench.write("bitrouter.yaml", written)
     bench.spec(routing={"config": "bitrouter.yaml", "template": False})
     stored = bench.plan().as_json()
     del stored["terms"]["portable"]
     main = trees.merge(written, provider(api_base=f"{bench.provider.url}/v1"))
+    main = trees.merge(
+        main, {"mcp_servers": {"docs": {"transport": {"url": f"http://127.0.0.1:1/{PLAIN_KEY}/mcp"}}}}
+    )
     stored["terms"]["routers"]["routings"]["routing-1"]["config"] = {"main": main, "lock": None}
     run = Run(bench.output / "earlier")
     run.update(state="stopped", version="0.3.1", spec=str(bench.path))
@@ -250,3 +284,8 @@ def test_a_run_of_an_earlier_release_does_not_resume_at_another_host(
     monkeypatch.setenv("BASE", "http://127.0.0.1:2")
     with pytest.raises(NotApproved, match="api_base"):
         resume_plan.unchanged(stopped_by_an_earlier_release, bench.plan())
+
+
+def test_the_audit_finds_the_key_that_an_earlier_release_stored(stopped_by_an_earlier_release):
+    findings = checks.audit(stopped_by_an_earlier_release.folder, sources.of_run).findings
+    assert [finding.file for finding in findings if finding.level == "own"] == ["approvals/earlier.json"]

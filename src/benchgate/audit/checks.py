@@ -111,6 +111,8 @@ def _config_secrets(routing: Json) -> dict[str, str]:
     written = {}
     if path.is_file() or references.LITERAL in str(routing["config"]):
         written = config.written_secrets(path, os.environ.get)
+        with suppress(BadInput):
+            names += config.load(path, strict=False).secret_variables
     found = {f"env:{name}": os.environ[name] for name in names if name in os.environ}
     return found | {f"{path} ({place})": key for place, key in written.items() if key not in found.values()}
 

@@ -1,5 +1,6 @@
 """Read what a run's report has stored."""
 
+from pathlib import Path
 from typing import cast
 
 from benchgate.errors import BadInput
@@ -9,7 +10,12 @@ from benchgate.util import files
 
 
 def stored_report(run: Run) -> Report:
-    return cast(Report, files.read_json(run.report / "report.json"))
+    report = cast(Report, files.read_json(run.report / "report.json"))
+    advice = report.get("recommendation")
+    if advice and advice.get("config"):  # ship/ may since have gone, or moved with the run
+        config = run.ship / Path(advice["config"] or "").name
+        advice["config"] = str(config) if config.is_file() else None
+    return report
 
 
 def is_current(report: Report) -> bool:

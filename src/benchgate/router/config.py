@@ -23,6 +23,7 @@ CONFIG_NAME = "bitrouter.yaml"
 LOCK_NAME = "policy-lock.yaml"
 _REPLACED = (("database",), ("server", "listen"), ("server", "control_socket"), ("control",), ("agent_api",))
 """What a router that benchgate starts does not take from the user's config."""
+_PATH_OR_WORD = re.compile(r"/\w+(/|$)|[a-z]{1,12}$")
 
 
 class Withheld(BaseModel):
@@ -151,7 +152,7 @@ def load(path: Path, lookup: Lookup = os.environ.get, *, strict: bool = True) ->
         problems += _unset_variables(document, lookup)
 
     def settle(place: Place, value: object) -> object:
-        if references.may_hold_a_key(place, value):
+        if references.needs_a_stand_in(place, value):
             return "${" + references.stand_in(place) + "}"
         if isinstance(value, Written):
             return float(value)
@@ -197,8 +198,7 @@ def _withheld(written: Json, main: Json, lookup: Lookup) -> Withheld | None:
         if role == "url" and (origin := references.origin(references.filled(text, lookup))):
             hosts[kept] = origin
         for variable in secrets.VARIABLE.finditer(text):
-            is_address = role == "url" and references.is_only_an_address(text, variable, lookup)
-            (settings if role == "setting" or is_address else secret).add(variable[1])
+            (secret if _may_be_secret(written, place, variable, lookup) else settings).add(variable[1])
             if kept != text:
                 inside.add(variable[1])
             if variable[2] is None and role != "credential" and not is_replaced(place):
@@ -212,6 +212,21 @@ def _withheld(written: Json, main: Json, lookup: Lookup) -> Withheld | None:
         settings=sorted(settings - secret),
         needed=sorted(needed),
     )
+
+
+def _may_be_secret(written: Json, place: Place, variable: re.Match[str], lookup: Lookup) -> bool:
+    """Say whether the audit must search for a variable's value, which no waiver can then allow."""
+    if secrets.is_secret_field((variable[1],)):
+        return True
+    if references.is_of_this_machine(variable[1]):
+        return False
+    match references.role(place, variable.string):
+        case "url":
+            return not references.is_only_an_address(variable.string, variable, lookup)
+        case "argument":
+            return _follows_a_secret_flag(written, place)
+        case role:
+            return role == "credential"
 
 
 def lock_path(path: Path, main: Json) -> Path:
@@ -263,7 +278,10 @@ def written_secrets(path: Path, lookup: Lookup) -> dict[str, str]:
         if references.may_hold_a_key(place, value):
             follows_a_flag = role == "argument" and _follows_a_secret_flag(written, place)
             is_whole_url = role == "url" and place[0] not in ("providers", "decision_model")
-            if role == "credential" or follows_a_flag or is_whole_url:
+            is_key = role == "credential" and (
+                secrets.is_secret_field(place) or not _PATH_OR_WORD.match(text)
+            )
+            if is_key or follows_a_flag or is_whole_url:
                 parts.append(text.removeprefix("Bearer "))
         found |= {f"{trees.dotted(place)}{'+' * number}": part for number, part in enumerate(parts)}
     return found

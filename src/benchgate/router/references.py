@@ -32,6 +32,9 @@ _NAMES = (
 _URL = re.compile(r"[A-Za-z][\w+.-]*://\S*")
 _USUAL_PATH = re.compile(r"(/(api|mcp|sse|openai|anthropic|messages|v\d\w{0,5}|))*")
 """Some services put the key in the path, so any other path may be one."""
+_OF_THIS_MACHINE = re.compile(r"HOME|PATH|PWD|USER|TMPDIR|XDG_\w+|\w+_(DIR|HOME|PATH|ROOT)")
+_SET_FOR_A_LAUNCH = ("${HOME", "${XDG_DATA_HOME")
+"""A launched router has folders of its own under these names."""
 _FLAG = re.compile(r"(--?[a-z]+(-[a-z]+)*=)?")
 
 
@@ -67,8 +70,20 @@ def stand_in(place: Place) -> str:
     return LITERAL + files.digest(place)[:8].upper()
 
 
+def is_of_this_machine(variable: str) -> bool:
+    """Say whether a variable names a folder or the user, which is no secret and no term."""
+    return bool(_OF_THIS_MACHINE.fullmatch(variable))
+
+
+def needs_a_stand_in(place: Place, value: object) -> bool:
+    if may_hold_a_key(place, value):
+        return True
+    is_kept = place[0] == "database" or role(place, value) == "name"
+    return not is_kept and any(start in str(value) for start in _SET_FOR_A_LAUNCH)
+
+
 def may_hold_a_key(place: Place, value: object) -> bool:
-    """Say whether the text that was written here, defaults included, must have a stand-in."""
+    """Say whether the text that was written here, defaults included, may be a key."""
     if value is None or isinstance(value, bool) or value == "":
         return False
     if secrets.is_literal(place, value):
@@ -116,7 +131,7 @@ def covered(place: Place, value: object, lookup: Lookup) -> str | None:
         case "argument":
             return str(value)
         case "setting":
-            return filled(str(value), lookup)
+            return filled(str(value), lambda name: None if is_of_this_machine(name) else lookup(name))
         case _:
             return None
 
