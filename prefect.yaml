@@ -1,16 +1,12 @@
-# `prefect deploy --all`, once a process work pool called benchgate exists (`benchgate serve` makes it).
+# `prefect deploy --all`, once a work pool called benchgate exists. `benchgate serve` makes one.
 name: benchgate
 
 # A worker runs the installed package, so there is nothing to pull. Without this line,
 # Prefect would record this checkout's path.
 pull: []
 
-# A run starts in an empty folder, so a spec's path must be absolute.
 build:
-  - prefect.deployments.steps.run_shell_script:
-      id: here
-      script: pwd
-      stream_output: false
+  - benchgate.infra.prefect.deployments.register_blocks: {}
 
 definitions:
   pool: &pool
@@ -50,7 +46,7 @@ deployments:
     entrypoint: benchgate.flows.harbor.sweep
     work_pool: *pool
     parameters:
-      spec: "{{ here.stdout }}/deployments/nightly.yaml"
+      spec: /project/deployments/nightly.yaml  # where a worker has it; this is the path in deployments/Dockerfile
     schedules:
       - cron: "0 2 * * *"
         timezone: UTC

@@ -12,5 +12,5 @@ routes:
 environment: local
 ceiling_usd: 2
 recover: {wait_minutes: 60, times: 5}   # continue after outages, with nobody there
-output: ../runs
+output: ../runs                 # on workers that keep no disk: s3://benchgate/runs
 # notify: slack-webhook/my-team

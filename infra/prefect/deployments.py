@@ -20,6 +20,13 @@ from benchgate.runs.named_spec import NamedSpec
 POOL = "benchgate"
 
 
+def register_blocks() -> dict[str, object]:
+    """Make benchgate's block types known to the server. `prefect.yaml` has this as a step."""
+    for kind in blocks.KINDS.values():
+        kind.register_type_and_schema()
+    return {}
+
+
 def register(flows: Mapping[str, Flow[..., Any]], sweeps: list[NamedSpec], cron: str | None) -> None:
     """Deploy each flow under its name, and each sweep spec. A schedule is active only with `cron`."""
     try:
@@ -28,8 +35,7 @@ def register(flows: Mapping[str, Flow[..., Any]], sweeps: list[NamedSpec], cron:
         )
     except ValueError:
         raise BadInput(f"--cron: `{cron}` is not a cron expression, such as '0 2 * * *'.") from None
-    for kind in blocks.KINDS.values():
-        kind.register_type_and_schema()
+    register_blocks()
     wanted = [(name, flow, None) for name, flow in flows.items()]
     named = [(re.sub(r"[^\w-]+", "-", spec.name), flows["sweep"], spec.path) for spec in sweeps]
     for name, times in Counter(name for name, _, _ in named).items():

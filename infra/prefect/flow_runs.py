@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import httpx
 from prefect import get_client, runtime
 from prefect.context import FlowRunContext
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.settings import get_current_settings
 
 from benchgate import workloads
@@ -17,17 +17,19 @@ from benchgate.infra.prefect import hooks, server
 from benchgate.operations import specs
 from benchgate.runs import registry
 from benchgate.runs.approval import is_claimed, was_paused
-from benchgate.runs.folder import Run
+from benchgate.runs.folder import Question, Run
 from benchgate.runs.mirrored_files import Part
 from benchgate.runs.plan import Plan
 from benchgate.store import location
 from benchgate.store.base import Busy
 from benchgate.util import files
 from benchgate.util.userfiles import yaml_text
+from benchgate.util.users import user
 from benchgate.util.yaml_edit import without_comments
 
 HANDOVER_SECONDS = 90
-_FOLDER_KEY = "benchgate-run-folder"
+TAG = "benchgate"
+LOCATION_LABEL = "benchgate.run"
 
 
 def ui_link(page: str) -> str:
@@ -43,26 +45,48 @@ def run_link() -> str:
     return ui_link(f"runs/flow-run/{runtime.flow_run.id}")
 
 
-def name_flow_run(run: Run) -> None:
-    """Give the flow run the id by which the command line, the folder and notifications know the run."""
-    if runtime.flow_run.name != run.id:
-        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-            client.set_flow_run_name(runtime.flow_run.id, run.id)
+def mark_flow_run(run: Run) -> None:
+    """Give the flow run the run's id as its name, tags to filter by, and a label that says where the run is.
+
+    By that label, whichever worker starts the flow run again finds its run, and so does any command.
+    """
+    tags = {*runtime.flow_run.tags, TAG}
+    if run.exists:
+        tags.add(f"spec:{registry.spec_of(run).name}")
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(runtime.flow_run.id, name=run.id, tags=sorted(tags))
+        client.update_flow_run_labels(runtime.flow_run.id, {LOCATION_LABEL: run.location})
 
 
-def remember_folder(run: Run) -> None:
-    """Note on a deployed flow run where its run is, for whichever worker starts it again."""
-    if runtime.deployment.id and not _remembered_folder():
-        with get_client(sync_client=True) as client:
-            client.create_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, json.dumps(run.location))
+def question_key(pause_key: str) -> str:
+    return f"benchgate-question-{pause_key}"
+
+
+def share_question(question: Question) -> None:
+    """Put the question on the flow run, for someone who cannot see the run's folder."""
+    with suppress(PrefectHTTPStatusError), get_client(sync_client=True) as client:
+        client.create_flow_run_input(runtime.flow_run.id, question_key(question["key"]), json.dumps(question))
+
+
+def requester() -> str:
+    """Say who started the flow run, as far as anything knows."""
+    context = FlowRunContext.get()
+    flow_run = context.flow_run if context else None
+    if not flow_run or not flow_run.deployment_id:
+        return f"{user()} on {socket.gethostname()}"
+    deployment = f"the deployment {runtime.deployment.name}"
+    if flow_run.auto_scheduled:
+        return f"the schedule of {deployment}"
+    known = flow_run.created_by and flow_run.created_by.display_value
+    return f"{known or 'someone'}, through {deployment}"
 
 
 def _remembered_folder() -> Path | None:
     if not runtime.deployment.id:
         return None
     with get_client(sync_client=True) as client:
-        inputs = client.filter_flow_run_input(runtime.flow_run.id, _FOLDER_KEY, limit=1, exclude_keys=set())
-    return location.folder_of(json.loads(inputs[0].value)) if inputs else None
+        place = client.read_flow_run(runtime.flow_run.id).labels.get(LOCATION_LABEL)
+    return location.folder_of(str(place)) if place else None
 
 
 def earlier_run(output: Path | None = None) -> Run | None:
@@ -87,6 +111,29 @@ def _out_of_sight(output: Path) -> BadInput:
     )
 
 
+def _refuse_folder_that_will_be_lost(output: Path) -> None:
+    """A deployed run's record, and its spec's limits, must outlive its process."""
+    context = FlowRunContext.get()
+    pool = context and context.flow_run and context.flow_run.work_pool_name
+    if not pool or location.address_of(output):
+        return
+    with get_client(sync_client=True) as client:
+        kind = client.read_work_pool(pool).type
+    if is_thrown_away(output, kind):
+        raise BadInput(
+            f"`output`: {output} is thrown away with this run's {kind} job, so neither an approval nor a "
+            "limit would hold. Use s3://BUCKET/PREFIX, or a folder on a volume that outlives the job."
+        )
+
+
+def is_thrown_away(output: Path, pool_type: str) -> bool:
+    """Say whether a folder is on a container's own disk, or in the scratch folder of a process worker."""
+    if pool_type == "process":
+        return any(part.startswith("tmp") and part.endswith("prefect") for part in output.parts)
+    nearest = next(path for path in (output, *output.parents) if path.exists())
+    return nearest.stat().st_dev == Path("/").stat().st_dev
+
+
 def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
     """Make the run's folder. A suspended or retried flow run finds its own again."""
     run = earlier_run(plan.output)
@@ -94,6 +141,7 @@ def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
         context = FlowRunContext.get()
         if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
             raise _out_of_sight(plan.output)  # it has asked already
+        _refuse_folder_that_will_be_lost(plan.output)
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
         with run.owned():
             run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))

@@ -20,10 +20,8 @@ from prefect.states import Cancelled
 from pydantic import Field, ValidationError
 
 from benchgate.errors import BenchgateError, NotApproved
-from benchgate.infra.prefect import announce, hooks, server
+from benchgate.infra.prefect import announce, events, flow_runs, hooks, server
 from benchgate.infra.prefect.flow_runs import (
-    name_flow_run,
-    remember_folder,
     run_link,
     ui_link,
     withdraw_question,
@@ -32,9 +30,10 @@ from benchgate.runs import approval, plan_view, registry
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
-from benchgate.store.location import folder_of
+from benchgate.store.location import folder_of, is_url
 from benchgate.util import files, money
 from benchgate.util.logs import log
+from benchgate.util.markup import markdown
 
 
 class GateAnswer(RunInput):
@@ -65,8 +64,7 @@ def passed(
     for an answer, and `in_advance` names a person who has given it already.
     """
     hooks.current().on_run(run)
-    name_flow_run(run)
-    remember_folder(run)
+    flow_runs.mark_flow_run(run)
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     if plan.action == "resume":
         registry.refuse_copy(run)
@@ -107,6 +105,14 @@ def passed(
         run.question_file.unlink(missing_ok=True)
         run.save()
         log.info("Approved", digest=approved.digest[:12], by=approver)
+        events.emit(
+            "run.approved",
+            run,
+            f"Approved by {approver}, for up to {money.show(approved.budget.ceiling)}.",
+            digest=approved.digest,
+            approver=approver,
+            ceiling_usd=money.usd(approved.budget.ceiling),
+        )
         yield granted
 
 
@@ -182,14 +188,18 @@ def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: s
         "plan_link": _publish(run, plan),
         "run_link": run_link(),
         "run_dir": run.location,
+        "request": f"The spec {registry.spec_of(run).name}, started by {flow_runs.requester()}.",
     }
     files.write_json(run.question_file, question)
     run.save()
+    flow_runs.share_question(question)
     hooks.current().on_question(run, question)
     get_run_logger().info(f"Waiting for approval. {_where_to_answer(run, 'at the top of this page')}")
     lines = [*remarks, f"{plan.title}, for up to {money.show(plan.budget.ceiling)}."]
+    lines.append(question["request"])
     lines += [f"Warning: {warning}" for warning in plan.warnings]
     lines.append(_where_to_answer(run, "on the page below"))
+    events.emit("run.waiting", run, "\n".join(lines), digest=plan.digest)
     announce.announce(run, plan, "needs approval", "\n".join(lines), run_link())
     return question
 
@@ -208,6 +218,8 @@ def _wait(run: Run, question: Question) -> GateAnswer | None:
     description = plan_view.dialog(
         Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
     )
+    if "request" in question:
+        description = f"{markdown(question['request'])}\n\n{description}"
     form = GateAnswer.with_initial_data(description=description)
     seconds = max(
         round((datetime.fromisoformat(question["expires_at"]) - datetime.now(UTC)).total_seconds()), 1
@@ -230,8 +242,10 @@ def answer(question: Question, given: GateAnswer) -> None:
     """Answer the pause from any thread or process. Of several answers at once, Prefect takes one."""
     api = get_current_settings().api
     auth, key = (secret.get_secret_value() if secret else None for secret in (api.auth_string, api.key))
+    folder = Run(folder_of(question["run_dir"]))
+    run = folder if folder.exists else None  # whoever answers may have only the server's address
     deadline = time.monotonic() + 60
-    with SyncPrefectClient(question["api_url"], auth_string=auth, api_key=key) as client:
+    with SyncPrefectClient(_api_url(question), auth_string=auth, api_key=key) as client:
         while time.monotonic() < deadline:
             flow_run = client.read_flow_run(UUID(question["flow_run"]))
             if (
@@ -245,8 +259,8 @@ def answer(question: Question, given: GateAnswer) -> None:
                     )
                 except PrefectHTTPStatusError:
                     continue
-                if question["suspended"] and given.decision == "reject":
-                    _decline(client, question, _rejection(given))
+                if run and question["suspended"] and given.decision == "reject":
+                    _decline(client, run, question, _rejection(given))
                     return
                 result = client.resume_flow_run(flow_run.id, run_input=given.model_dump())
                 if result.status == SetStateStatus.ACCEPT:
@@ -255,7 +269,8 @@ def answer(question: Question, given: GateAnswer) -> None:
             if (
                 flow_run.state and flow_run.state.is_final()
             ):  # cancelled or expired, with no process to tidy up
-                withdraw_question(Run(folder_of(question["run_dir"])), question["key"])
+                if run:
+                    withdraw_question(run, question["key"])
                 break
             if question["key"] in (flow_run.empirical_policy.pause_keys or ()):
                 break
@@ -265,9 +280,14 @@ def answer(question: Question, given: GateAnswer) -> None:
     )
 
 
-def _decline(client: SyncPrefectClient, question: Question, reason: str) -> None:
+def _api_url(question: Question) -> str:
+    """For a run in a bucket, prefer this machine's address of the server. The worker's may be private."""
+    own = get_current_settings().api.url
+    return own if own and question["suspended"] and is_url(question["run_dir"]) else question["api_url"]
+
+
+def _decline(client: SyncPrefectClient, run: Run, question: Question, reason: str) -> None:
     """End a suspended run here and now. Resuming it would need a worker, and a spec that still plans."""
-    run = Run(folder_of(question["run_dir"]))
     with run.owned(patience=30):  # the process that asked may still be on its way out
         if not run.is_asking(question):
             raise NotApproved("Someone else has answered this question.")

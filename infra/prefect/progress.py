@@ -19,6 +19,7 @@ from benchgate.util.logs import log
 from benchgate.util.markup import count
 
 PAUSED = "Paused in Prefect."
+LAST_UPDATE_SECONDS = 3
 
 
 def snapshot(execution: Execution) -> Snapshot:
@@ -72,7 +73,9 @@ def published(execution: Execution) -> Iterator[None]:
 
     def in_prefect() -> None:
         artifact, shown = None, None
-        while not done.wait(2):
+        is_last = False
+        while not is_last:
+            is_last = done.wait(2)
             now = snapshot(execution)
             text = (
                 f"{now['finished']} of {count(now['planned'], 'trial')}; "
@@ -80,9 +83,9 @@ def published(execution: Execution) -> Iterator[None]:
             )
             with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
                 state = client.read_flow_run(runtime.flow_run.id).state
-                if state and (state.is_cancelling() or state.is_cancelled()):
+                if state and not is_last and (state.is_cancelling() or state.is_cancelled()):
                     execution.stop_signal.request("user", "Cancelled in Prefect.")
-                if state and state.is_paused():
+                if state and not is_last and state.is_paused():
                     execution.stop_signal.request("user", PAUSED)
                 if text != shown:
                     artifact = artifact or cast(UUID, create_progress_artifact(0, description=text))
@@ -101,4 +104,5 @@ def published(execution: Execution) -> Iterator[None]:
     finally:
         done.set()
         threads[0].join()
+        threads[1].join(LAST_UPDATE_SECONDS)
         cli.on_progress(None)

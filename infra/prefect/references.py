@@ -80,6 +80,17 @@ def _expand(reference: str) -> str:
     return f"{block.source}:{location}" + (f"?{query}" if query else "")
 
 
+def run_location(name: str) -> str | None:
+    """Return where the run is that Prefect shows under this name or id."""
+    if not server.is_shared():
+        return None
+    server.connect()()
+    from benchgate.infra.prefect import lookup
+
+    run = lookup.find(name)
+    return run.location if run else None
+
+
 def from_block(name: str) -> str:
     """Read `block:NAME`, which is a Prefect Secret as `secret/NAME`, or else a block that refers to one."""
     if not name.startswith("secret/"):

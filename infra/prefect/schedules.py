@@ -5,13 +5,15 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import httpx
 from prefect import get_client, runtime
 from prefect.client.schemas import filters
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import FlowRunContext
+from prefect.exceptions import PrefectException
 
 from benchgate.errors import BadInput, BenchgateError, Skipped
-from benchgate.infra.prefect import announce, flow_runs, hooks
+from benchgate.infra.prefect import announce, flow_runs, hooks, missed_sweeps
 from benchgate.operations import specs
 from benchgate.runs import records, registry
 from benchgate.runs.folder import STATES, Run, RunState
@@ -19,6 +21,7 @@ from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.runs.plan import Plan
 from benchgate.store.base import StoreError
 from benchgate.util import files, secrets
+from benchgate.util.logs import log
 from benchgate.util.userfiles import read_yaml
 
 TOO_LATE = timedelta(hours=1)
@@ -90,7 +93,8 @@ def _report_failure(path: Path, error: Exception) -> None:
             Run(folder).register()
             run.question_file.unlink(missing_ok=True)
             break
-    flow_runs.name_flow_run(run)
+    with suppress(httpx.HTTPError):
+        flow_runs.mark_flow_run(run)
     announce.send(
         block, run, "could not be planned", f"{path}: {reason}\nNothing was spent.", flow_runs.run_link()
     )
@@ -116,6 +120,10 @@ def _spec_and_block(path: Path, fallback: Path) -> tuple[NamedSpec, str | None]:
 def alone(path: Path, plan: Plan) -> Iterator[None]:
     """Open a run inside this block, unless another of the same spec is waiting or running."""
     spec = specs.named(path)
+    try:
+        missed_sweeps.expect_further_runs(spec, announce.block_of(plan))
+    except (httpx.HTTPError, PrefectException) as error:
+        log.warning(f"Prefect will not notice if this sweep is missed. {error}")
     with records.locked(spec, "sweep"):
         for run in registry.runs_of(spec):
             state = run.state()

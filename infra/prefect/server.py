@@ -165,6 +165,11 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
         yield wait
 
 
+def is_shared() -> bool:
+    """Say whether `connect` would find a server, which may know the runs of other machines."""
+    return bool(os.environ.get("PREFECT_API_URL") or served() or cloud_login())
+
+
 @functools.cache
 def connect() -> Callable[[], None]:
     """Point Prefect at PREFECT_API_URL, else `benchgate serve`, else a Cloud login, else our own server.

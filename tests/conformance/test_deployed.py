@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +17,7 @@ from benchgate.simulator.tasks import TASKS
 from support import played
 from support.bench import ROOT, cli
 from support.provider import until
-from support.served import patiently, serving
+from support.served import answer, patiently, serving
 
 pytestmark = [pytest.mark.xdist_group("served"), pytest.mark.usefixtures("warmed")]
 KEY = "brvk_planted-for-the-worker-0123456789"
@@ -45,22 +44,6 @@ def start(served, bench, **more):
     id = served.create("run", {"spec": str(bench.path)}, **more)
     served.asked(id)
     return id
-
-
-def answer(page, served, id, decision, fill=lambda dialog: None):
-    def once():
-        page.goto(f"{served.url}/v2/runs/flow-run/{id}")
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Resume").click()
-        dialog = page.get_by_role("dialog", name="Resume Flow Run")
-        dialog.get_by_role("button", name="Select Decision").click()
-        page.get_by_role("option", name=decision).click()
-        dialog.get_by_role("textbox", name="Approver").fill("a team lead")
-        fill(dialog)
-        with page.expect_response(lambda response: response.url.endswith("/resume") and response.ok):
-            dialog.get_by_role("button", name="Resume").click()
-
-    patiently(once)
 
 
 def artifact(page, url):
@@ -114,7 +97,7 @@ def test_a_scheduled_run_is_approved_in_the_ui_and_no_key_reaches_prefect(served
     served.wait(id, "Completed")
     served.call(f"/deployments/{sweep}/schedules/{made['id']}", method="DELETE")
     (report,) = served.call(
-        "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [id]}, "key": {"any_": ["report"]}}}
+        "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [id]}, "key": {"any_": ["report-spec"]}}}
     )
     shown = artifact(page, f"{served.url}/v2/artifacts/artifact/{report['id']}")
     assert "cannot tell whether thrifty is within" in shown.inner_text()
@@ -292,12 +275,14 @@ def test_a_worker_that_cannot_see_the_run_folder_refuses(served, bench):
 
 def test_prefect_yaml_deploys_with_its_schedule_inactive(served):
     env = served.env | server.settings(f"{served.url}/api") | {"PREFECT_HOME": str(served.home / "prefect")}
+    served.call(f"/block_types/{served.get('/block_types/slug/benchgate-webhook')['id']}", method="DELETE")
     subprocess.run(
         [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"], cwd=ROOT, env=env, check=True
     )
     nightly = served.deployment("nightly")
     assert [schedule["active"] for schedule in nightly["schedules"]] == [False] and not nightly["pull_steps"]
-    assert Path(nightly["parameters"]["spec"]).samefile(ROOT / "deployments/nightly.yaml")
+    assert str(ROOT) not in str(served.call("/deployments/filter", {}))
+    assert served.get("/block_types/slug/benchgate-webhook")["name"] == "benchgate webhook"
     assert nightly["parameter_openapi_schema"]["properties"]["spec"]["type"] == "string"
 
 

@@ -78,6 +78,22 @@ def patiently(action):
     return action()
 
 
+def answer(page, served, id, decision, fill=lambda dialog: None):
+    def once():
+        page.goto(f"{served.url}/v2/runs/flow-run/{id}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Resume").click()
+        dialog = page.get_by_role("dialog", name="Resume Flow Run")
+        dialog.get_by_role("button", name="Select Decision").click()
+        page.get_by_role("option", name=decision).click()
+        dialog.get_by_role("textbox", name="Approver").fill("a team lead")
+        fill(dialog)
+        with page.expect_response(lambda response: response.url.endswith("/resume") and response.ok):
+            dialog.get_by_role("button", name="Resume").click()
+
+    patiently(once)
+
+
 @contextmanager
 def serving(home, program=COMMAND, options=(), **more):
     env = {

@@ -1,29 +1,32 @@
 """Ask in the terminal, and pass the answer to the flow's pause."""
 
-import getpass
 import os
 import select
 import sys
+from typing import Protocol
 
 from benchgate.cli import output
 from benchgate.infra.prefect import server
 from benchgate.runs import plan_view
-from benchgate.runs.folder import Question, Run
+from benchgate.runs.folder import Question
 from benchgate.runs.plan import Plan
+from benchgate.util.users import user
 
 WRONG_ANSWERS = 20
 """After this many, the input is a program and not a person."""
 
 
+class Asker(Protocol):
+    """A run, as its folder or as Prefect shows it."""
+
+    @property
+    def id(self) -> str: ...
+
+    def is_asking(self, question: Question) -> bool: ...
+
+
 def is_terminal() -> bool:
     return sys.stdin is not None and sys.stdin.isatty()
-
-
-def user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unnamed user"
 
 
 def send(question: Question, *, code: str | None, approver: str) -> None:
@@ -39,7 +42,7 @@ def send(question: Question, *, code: str | None, approver: str) -> None:
     )
 
 
-def ask(run: Run, question: Question, *, approver: str | None = None) -> bool | None:
+def ask(run: Asker, question: Question, *, approver: str | None = None) -> bool | None:
     """Show the plan and send what the user decides. None means that an answer came from elsewhere first.
 
     Only a terminal may say `yes`. A pipe must give the code, so that `yes |` approves nothing.
@@ -68,7 +71,7 @@ def ask(run: Run, question: Question, *, approver: str | None = None) -> bool | 
     return False
 
 
-def _read_line(run: Run, question: Question) -> str | None:
+def _read_line(run: Asker, question: Question) -> str | None:
     """Read a line, "" at the end of input, or None once the question is closed."""
     line = b""
     while not line.endswith(b"\n"):

@@ -12,8 +12,10 @@ from benchgate.cli import output, trusting
 from benchgate.cli.output import AsJson, RunName
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.util.markup import count
+from benchgate.util.users import user
 
 if TYPE_CHECKING:
+    from benchgate.infra.prefect.lookup import ServerRun
     from benchgate.runs.folder import Question, Run
     from benchgate.util.files import Json
 
@@ -98,9 +100,15 @@ def status(
 
     runs = _runs_in(name) if name else registry.known()
     if name and runs is None:
-        _print(_find(name), as_json=as_json)
+        _show(_find(name), as_json=as_json)
         return
     facts = list(_statuses(runs or []))
+    if not name:
+        from benchgate.cli import on_server
+
+        own = {run["run_id"] for run in facts}
+        facts += [run for run in on_server.listed() if run["run_id"] not in own]
+        facts.sort(key=lambda run: run["run_id"])
     if as_json:
         output.emit({"runs": facts})
         return
@@ -113,6 +121,17 @@ def status(
         )
     if not facts:
         output.say("No runs yet. Try `benchgate demo`.")
+
+
+def _show(run: "Run | ServerRun", *, as_json: bool) -> None:
+    from benchgate.runs.folder import Run
+
+    if isinstance(run, Run):
+        _print(run, as_json=as_json)
+    else:
+        from benchgate.cli import on_server
+
+        on_server.show(run, as_json=as_json)
 
 
 def _statuses(runs: "list[Run]") -> Iterator["Json"]:
@@ -141,11 +160,20 @@ def _runs_in(name: str) -> "list[Run] | None":
     return None if Run(path).exists else registry.under(path) or None
 
 
-def _find(name: str) -> "Run":
+def _find(name: str) -> "Run | ServerRun":
+    """Find a run's own record, or else what Prefect shows of it."""
     from benchgate.runs import registry
     from benchgate.runs.mirrored_files import Part
+    from benchgate.store.base import StoreError
 
-    return registry.find(name, Part.SUMMARY)
+    try:
+        return registry.find(name, Part.SUMMARY)
+    except (BadInput, StoreError):
+        from benchgate.cli import on_server
+
+        if run := on_server.find(name):
+            return run
+        raise
 
 
 def _question(run: "Run") -> "Question":
@@ -190,9 +218,8 @@ def approve(
 
     Example: benchgate approve 20261225-120000-3f9a1c 5d41402abc4b
     """
-    from benchgate.cli import asking
-    from benchgate.runs import approval
-    from benchgate.runs.plan import Plan
+    from benchgate.cli import on_server
+    from benchgate.runs.folder import Run
 
     code = digest or digest_option
     if standing:
@@ -201,9 +228,21 @@ def approve(
                 "A standing approval needs a spec, its digest (from "
                 "`benchgate plan`), --runs, --total and --until."
             )
-        _stand(Path(name), code, runs_allowed, total, until, approver or asking.user(), as_json=as_json)
+        _stand(Path(name), code, runs_allowed, total, until, approver or user(), as_json=as_json)
         return
-    run, answered = _find(name), None
+    run = _find(name)
+    if isinstance(run, Run):
+        _approve(run, code, approver, as_json=as_json)
+    else:
+        on_server.answer(run, code=code, reject=False, approver=approver or user(), as_json=as_json)
+
+
+def _approve(run: "Run", code: str | None, approver: str | None, *, as_json: bool) -> None:
+    from benchgate.cli import asking
+    from benchgate.runs import approval
+    from benchgate.runs.plan import Plan
+
+    answered = None
     try:
         question, before = _question(run), len(approval.history(run))
         if code and not Plan.model_validate(question["plan"]).answers_to(code):
@@ -212,7 +251,7 @@ def approve(
                 f"`benchgate approve {run.id}` shows the plan."
             )
         if code:
-            asking.send(question, code=code, approver=approver or asking.user())
+            asking.send(question, code=code, approver=approver or user())
         elif not asking.is_terminal():
             raise NotApproved(
                 f"There is no terminal to ask in. Read {run.plan.with_suffix('.md')}, and give its digest."
@@ -257,11 +296,16 @@ def reject(name: RunName, approver: Name = None, as_json: AsJson = False) -> Non
 
     Example: benchgate reject 20261225-120000-3f9a1c
     """
-    from benchgate.cli import asking
+    from benchgate.cli import asking, on_server
+    from benchgate.runs.folder import Run
 
-    run, answered = _find(name), None
+    run = _find(name)
+    if not isinstance(run, Run):
+        on_server.answer(run, code=None, reject=True, approver=approver or user(), as_json=as_json)
+        return
+    answered = None
     try:
-        asking.send(question := _question(run), code=None, approver=approver or asking.user())
+        asking.send(question := _question(run), code=None, approver=approver or user())
         _until_taken(run, question)
         if (action := question["plan"]["action"]) != "run":
             answered = f"{run.id}: the plan to {action} it was rejected. The run is as it was."
@@ -274,12 +318,17 @@ def stop(name: RunName, as_json: AsJson = False) -> None:
 
     Example: benchgate stop 20261225-120000-3f9a1c
     """
+    from benchgate.cli import on_server
     from benchgate.harbor import leftovers
+    from benchgate.runs.folder import Run
     from benchgate.store import lease
 
     run = _find(name)
     if run.question():
         reject(name, as_json=as_json)
+        return
+    if not isinstance(run, Run):
+        on_server.stop(run, STOP_SECONDS, as_json=as_json)
         return
     deadline = time.monotonic() + STOP_SECONDS + (lease.seconds() if run.working_copy else 0)
     while run.is_owned():

@@ -24,6 +24,7 @@ from benchgate.runs.folder import STATES, Question, Run
 from benchgate.runs.plan import Plan
 from benchgate.store.base import StoreError
 from benchgate.util import money
+from benchgate.util.users import user
 
 _REPORT_ONLY = ("format", "title", "rule", "spend", "history", "provenance", "tables", "scored", "resumable")
 
@@ -155,7 +156,7 @@ def _answer(run: Run, question: Question, how: Answering) -> None:
             output.say("There is no terminal to ask, so the demo approves its own free plan.")
             asking.send(question, code=plan.digest, approver="the demo")
         else:
-            asking.send(question, code=how.digest, approver=asking.user())
+            asking.send(question, code=how.digest, approver=user())
     except Exception as error:
         output.fail(error)
 

@@ -18,6 +18,7 @@ from benchgate.cli.output import AsJson, RunName
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, GuardStop, NotApproved
 from benchgate.util.markup import count
+from benchgate.util.users import user
 
 if TYPE_CHECKING:
     from benchgate.audit.checklist import Item
@@ -72,7 +73,6 @@ def audit(
     Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
     """
     from benchgate.audit import checks, listing
-    from benchgate.cli import asking
     from benchgate.operations import sources
     from benchgate.util import secrets
 
@@ -92,7 +92,7 @@ def audit(
     )
     audited = search()
     if waive and reason:
-        checks.waive(folder, audited, waive, reason=reason, by=asking.user())
+        checks.waive(folder, audited, waive, reason=reason, by=user())
         audited = search()
     if as_json:
         output.emit(

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 from pydantic import Field
@@ -19,6 +20,7 @@ class Schedule(records.Record):
     KIND = "schedule"
 
     cron: str | None = None
+    timezone: str = "UTC"
     since: datetime = Field(default_factory=lambda: datetime.now(UTC))
     told: str | None = None
     """The missed run that has been announced."""
@@ -38,15 +40,17 @@ def read(spec: NamedSpec) -> Schedule:
 def write(spec: NamedSpec, schedule: Schedule) -> None:
     with records.updating(spec, Schedule) as stored:
         stored.cron = schedule.cron
+        stored.timezone = schedule.timezone
         stored.since = schedule.since
         stored.told = schedule.told
     _path_in_0_3(spec).unlink(missing_ok=True)
 
 
-def remember(spec: NamedSpec, cron: str | None) -> None:
+def remember(spec: NamedSpec, cron: str | None, timezone: str = "UTC") -> None:
     """Record a sweep's schedule, or that it has none. One that is unchanged keeps its start."""
     known = read(spec)
-    write(spec, known if known.cron == cron else Schedule(cron=cron))
+    is_unchanged = (known.cron, known.timezone) == (cron, timezone)
+    write(spec, known if is_unchanged else Schedule(cron=cron, timezone=timezone))
 
 
 def missed(spec: NamedSpec) -> Alarm | None:
@@ -55,7 +59,8 @@ def missed(spec: NamedSpec) -> Alarm | None:
     if not schedule.cron:
         return None
     begun = [datetime.fromisoformat(run.recorded()["created_at"]) for run in registry.runs_of(spec)[-1:]]
-    due = next(CronSim(schedule.cron, max([schedule.since, *begun]).astimezone(UTC)), None)
+    last = max([schedule.since, *begun]).astimezone(ZoneInfo(schedule.timezone))
+    due = next((time.astimezone(UTC) for time in CronSim(schedule.cron, last)), None)
     if not due or datetime.now(UTC) < due + GRACE:
         return None
     return Alarm(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict, Unpack, cast
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.runs import mirror
@@ -76,6 +76,8 @@ class Question(TypedDict):
     plan_link: str
     run_link: str
     run_dir: str
+    request: NotRequired[str]
+    """Which spec asks, and who started it."""
 
 
 class Run:

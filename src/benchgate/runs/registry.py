@@ -15,7 +15,7 @@ from benchgate.runs.mirrored_files import Part
 from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.runs.working_copy import LEASES, WorkingCopy, in_parallel
 from benchgate.store import location
-from benchgate.util import files
+from benchgate.util import files, plugins
 
 
 def new_id() -> str:
@@ -143,17 +143,27 @@ def with_siblings(run: Run) -> list[Run]:
 
 
 def find(name: str, part: Part = Part.WHOLE) -> Run:
-    """Find a run by its folder, its s3:// URL or its id. Of one in a bucket, `part` is downloaded."""
+    """Find a run by its folder, its URL, its id or its flow run's id. Of one in a bucket, fetch `part`."""
     run = Run(location.folder_of(name))
-    if not location.is_url(name) and not run.exists:
-        run = next((other for other in known() if other.id == name), run)
+    if "/" not in name and not run.exists:
+        run = _by_id(name) or run
     run.fetch(part)
-    if not run.exists:
-        raise BadInput(
-            f"`{name}` is not a run's id or folder.{suggest(name, [other.id for other in known()])} "
-            "`benchgate status` lists runs."
-        )
-    return run
+    if run.exists:
+        return run
+    if run.folder != location.folder_of(name):
+        raise BadInput(f"Run {name} is at {run.location}, which this machine cannot see.")
+    raise BadInput(
+        f"`{name}` is not a run's id or folder.{suggest(name, [other.id for other in known()])} "
+        "`benchgate status` lists runs."
+    )
+
+
+def _by_id(name: str) -> Run | None:
+    for run in known():
+        if run.id == name:
+            return run
+    place = plugins.load("benchgate.runs", "prefect")(name)
+    return Run(location.folder_of(place)) if place else None
 
 
 def locate(name: str) -> Path:
