@@ -26,6 +26,8 @@ bench: sandbox
 faults: sandbox
 	$(BIN)/python scripts/conformance_setup.py
 	$(BIN)/python benchmarks/faults.py $(ARGS)
+	$(BIN)/python benchmarks/lost_workers.py
+	$(BIN)/python benchmarks/team_nights.py
 	EVERY_STEP=1 $(BIN)/pytest -n 2 --dist loadgroup tests/conformance \
 		-k "any_mutating_call or loss_of_the_machine or two_workers or reachable_set or demos_spec"
 

@@ -23,6 +23,7 @@ BENCHMARKS = {
     "meter": "relay:latency",
     "streams": "relay:streams",
     "job": "commands:job",
+    "store": "stores:rows",
     "start": "commands:start",
     "plan": "commands:plan",
     "runs": "large_runs:rows",

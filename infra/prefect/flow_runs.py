@@ -6,14 +6,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 from prefect import get_client, runtime
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectHTTPStatusError
 from prefect.settings import get_current_settings
 
 from benchgate import workloads
-from benchgate.errors import BadInput
-from benchgate.infra.prefect import hooks, server
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.infra.prefect import announce, hooks, server
 from benchgate.operations import specs
 from benchgate.runs import registry
 from benchgate.runs.approval import is_claimed, was_paused
@@ -45,16 +46,18 @@ def run_link() -> str:
     return ui_link(f"runs/flow-run/{runtime.flow_run.id}")
 
 
-def mark_flow_run(run: Run) -> None:
-    """Give the flow run the run's id as its name, tags to filter by, and a label that says where the run is.
-
-    By that label, whichever worker starts the flow run again finds its run, and so does any command.
-    """
+def name_flow_run(run: Run) -> None:
+    """Give the flow run the id by which commands and notifications know the run, and tags to filter by."""
     tags = {*runtime.flow_run.tags, TAG}
     if run.exists:
         tags.add(f"spec:{registry.spec_of(run).name}")
-    with get_client(sync_client=True) as client:
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         client.update_flow_run(runtime.flow_run.id, name=run.id, tags=sorted(tags))
+
+
+def remember_location(run: Run) -> None:
+    """Note on the flow run where its run is, for any command and for whichever worker starts it again."""
+    with get_client(sync_client=True) as client:
         client.update_flow_run_labels(runtime.flow_run.id, {LOCATION_LABEL: run.location})
 
 
@@ -141,10 +144,14 @@ def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
         context = FlowRunContext.get()
         if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
             raise _out_of_sight(plan.output)  # it has asked already
-        _refuse_folder_that_will_be_lost(plan.output)
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
-        with run.owned():
-            run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
+        try:
+            _refuse_folder_that_will_be_lost(plan.output)
+            with run.owned():
+                run.update(**registry.first_state(specs.named(path), runtime.flow_run.id, is_sweep=is_sweep))
+        except BenchgateError as error:
+            announce.announce(run, plan, "could not be planned", f"{error} Nothing was spent.", run_link())
+            raise
     if not run.approvals.exists():
         files.write_text(run.spec, without_comments(yaml_text(path)))  # one may hold a key
     run.register()

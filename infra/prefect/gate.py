@@ -64,7 +64,8 @@ def passed(
     for an answer, and `in_advance` names a person who has given it already.
     """
     hooks.current().on_run(run)
-    flow_runs.mark_flow_run(run)
+    flow_runs.name_flow_run(run)
+    flow_runs.remember_location(run)
     approval.refuse_if_claimed(run, runtime.flow_run.id)
     if plan.action == "resume":
         registry.refuse_copy(run)

@@ -93,8 +93,7 @@ def _report_failure(path: Path, error: Exception) -> None:
             Run(folder).register()
             run.question_file.unlink(missing_ok=True)
             break
-    with suppress(httpx.HTTPError):
-        flow_runs.mark_flow_run(run)
+    flow_runs.name_flow_run(run)
     announce.send(
         block, run, "could not be planned", f"{path}: {reason}\nNothing was spent.", flow_runs.run_link()
     )

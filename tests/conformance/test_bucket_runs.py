@@ -127,6 +127,16 @@ def test_a_standing_approval_for_one_run_pays_for_one_on_any_worker(team, bench,
     assert (listed["runs_left"], listed["usd_left"]) == (0, pytest.approx(10 - bench.provider.tally / 1e6))
 
 
+def test_a_worker_reuses_the_trials_that_another_stored(team, bench):
+    routes = {"strong": {"model": "@strong", "from": "last"}, "thrifty": "@thrifty"}
+    bench.spec(ONE_TASK, intent="comparison", routes=routes, output=team.url)
+    digest = team.digest()
+    assert team.cli("run", bench.path, "--approve", digest).code == 0
+    bench.provider.seen.clear()
+    assert team.cli("run", bench.path, "--approve", digest, "--again").code == 0
+    assert {seen.model for seen in bench.provider.trial_requests} == {"@thrifty"}
+
+
 def test_a_matrix_runs_in_a_bucket(team, bench):
     matrices.write_sums(bench.folder / "sums.csv", 3)
     with matrices.Models() as models:

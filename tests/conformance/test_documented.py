@@ -16,6 +16,7 @@ from support.hooks import listening
 ELSEWHERE = {
     r"demo": "test_packaging.py",
     r"serve": "test_deployed.py",
+    r"\w+ s3://": "test_bucket_runs.py",
     r"publish": "test_publish.py",
     r"top50|report submission": "test_top50.py",
     r"aws (status|destroy) spec\.yaml": "test_aws_sandboxes.py",

@@ -148,7 +148,6 @@ def _runs_in(name: str) -> "list[Run] | None":
     """List the runs of a spec, or under an output folder or bucket. For any other name, return None."""
     from benchgate.runs import registry
     from benchgate.runs.folder import Run
-    from benchgate.runs.mirrored_files import Part
     from benchgate.store import location
 
     path = location.folder_of(name)
@@ -156,7 +155,6 @@ def _runs_in(name: str) -> "list[Run] | None":
         from benchgate.operations import specs
 
         return registry.runs_of(specs.named(path))
-    Run(path).fetch(Part.SUMMARY)
     return None if Run(path).exists else registry.under(path) or None
 
 

@@ -113,6 +113,7 @@ def _in_folder(
             name = (first.name if is_first and first.entry == entry else None) if baselines else job.route
             if not any(other.route == name for other in then.jobs):
                 continue
+            run.fetch()
             results = [
                 Earlier(run.folder, arm, then)
                 for arm in pool.at_their_looks(run, approval.latest_plan(run))
