@@ -29,7 +29,7 @@ faults: sandbox
 	$(BIN)/python benchmarks/lost_workers.py
 	$(BIN)/python benchmarks/team_nights.py
 	EVERY_STEP=1 $(BIN)/pytest -n 2 --dist loadgroup tests/conformance \
-		-k "any_mutating_call or loss_of_the_machine or two_workers or reachable_set or demos_spec"
+		-k "any_mutating_call or loss_of_the_machine or two_workers or reachable_set or demos_spec or tutorial"
 
 verdicts: .venv/ready
 	for study in verdicts decisions settle alarms; do $(BIN)/python benchmarks/$$study.py ../shared/data/rewards || exit; done

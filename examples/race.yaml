@@ -5,7 +5,7 @@ dataset: {path: ./tasks}
 environment: docker
 agent: {name: terminus-2, kwargs: {record_terminal_session: false}}
 routes:
-  today: {model: large, endpoint: {provider: simulated}}
+  large: {model: large, endpoint: {provider: simulated}}
 endpoint: {launch: local}
 routing: {config: ./shop-router.yaml, template: false}
 candidates:

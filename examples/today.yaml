@@ -6,8 +6,8 @@ environment: docker
 agent: {name: terminus-2, kwargs: {record_terminal_session: false}}
 endpoint: {provider: simulated}   # yours may be {provider: anthropic, key: "env:ANTHROPIC_API_KEY"}
 routes:                           # the first is the baseline
-  today: large
-  cheapest: small
+  large: large
+  small: small
 margin_points: 25                 # wide, so that twelve tasks are enough
 ceiling_usd: 5
 output: ./runs

@@ -46,6 +46,7 @@ def holds(fix, source):
 
 @pytest.mark.parametrize("fix", shop.FIXES, ids=lambda fix: fix.name)
 def test_a_fixs_test_fails_until_the_simulated_models_command_has_run(tmp_path, fix):
-    subprocess.run(["bash", "-c", fix.task(()).solution], cwd=tmp_path, check=True)
+    task = fix.task(solved_by=())
+    subprocess.run(["bash", "-c", f"{task.solution} && {task.check}"], cwd=tmp_path, check=True)
     assert not holds(fix, fix.source(fix.wrong))
     assert holds(fix, (tmp_path / fix.path).read_text())

@@ -56,7 +56,7 @@ class Fix:
     def task(self, solved_by: tuple[str, ...]) -> Task:
         lines = shlex.join(self.source(self.right).splitlines())
         solution = f"mkdir -p shop && printf '%s\\n' {lines} > {self.path}"
-        check = f"grep -qF {shlex.quote(self.right)} {self.path}"
+        check = f"grep -qF -e {shlex.quote(self.right)} {self.path}"
         return Task(self.name, self.message, solution, check, mistake="true", solved_by=solved_by)
 
 
