@@ -55,7 +55,10 @@ def test_the_page_suits_dark_mode_a_phone_and_print(browser, page_path):
 
 CLIPPED = """() => [...document.querySelectorAll("svg text")].filter(text => {
   const own = text.getBoundingClientRect(), chart = text.closest("svg").getBoundingClientRect();
-  return text.textContent.includes("…") || own.left < chart.left - 1 || own.right > chart.right + 1
+  const touches = other => other !== text && other.getBoundingClientRect().top === own.top
+    && other.getBoundingClientRect().left < own.right && own.left < other.getBoundingClientRect().right;
+  return [...text.closest("svg").querySelectorAll("text")].some(touches)
+    || text.textContent.includes("…") || own.left < chart.left - 1 || own.right > chart.right + 1
     || own.top < chart.top - 1 || own.bottom > chart.bottom + 1;
 }).map(text => text.textContent)"""
 
@@ -64,7 +67,7 @@ CLIPPED = """() => [...document.querySelectorAll("svg text")].filter(text => {
 @pytest.mark.parametrize(
     "name", ["thrifty", "claude-code anthropic/claude-opus-5-20261101 reasoning_effort=high"]
 )
-def test_no_label_of_a_chart_is_clipped(browser, tmp_path, name, width):
+def test_no_label_of_a_chart_is_clipped_or_runs_into_the_next(browser, tmp_path, name, width):
     study = Study("", [route("strong", tokens=0.001), route(name, "small", tokens=0.001)])
     for arm in study.arms:
         arm.traffic = {"requests": 1, "model_mix": {name: 1}}

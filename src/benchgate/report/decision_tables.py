@@ -11,6 +11,7 @@ from benchgate.results.figures import Comparison, Consumption, CostFactors, Repo
 from benchgate.results.outcomes import Table
 from benchgate.util import money
 
+_UNSURE = " (unsure)"
 _DESCRIPTIONS = (
     "A breakdown is a description and not a verdict: few tasks stand behind a row, and no error rate is held."
 )
@@ -31,6 +32,8 @@ def decision(report: Report) -> Table:
         )
     else:
         head = [name for name in head if name != "Break-even"]
+    if any(row["A solved task"].endswith(_UNSURE) for row in rows):
+        notes.append("Where a solved task is unsure, too few tasks ran to show that it costs less or more.")
     if "A month" in head and any(pair["stage"] and pair["stage"]["repeats"] for pair in pairs.values()):
         notes.append("A month is priced as if no attempt had read another's cache.")
     cells = [[row[name] for name in head] for row in rows]
@@ -56,7 +59,7 @@ def _decision_row(report: Report, route: RouteFigures, pair: Comparison | None) 
         row["At worst"] = "unknown" if loss is None else worst_case(loss)
         row["Break-even"] = _break_even(pair)
         if cost["per_solved_usd"] is not None and pair["per_solved_verdict"] == "unclear":
-            row["A solved task"] += "; too few tasks to be sure"
+            row["A solved task"] += _UNSURE
     return row
 
 

@@ -132,8 +132,8 @@ def _month(report: Report, sides: _Sides) -> str:
     change = f"save about {money.about(saved)} of" if saved >= 0 else f"add about {money.about(-saved)} to"
     if bill := report["usd_per_month"]:
         return (
-            f"It would {change} today's {money.whole(bill)}. That assumes that the whole bill is for "
-            f"{pair['baseline']} on work like these tasks, "
+            f"It would {change} today's {money.whole(bill)}. "
+            f"That assumes that {pair['baseline']} makes up the whole bill, on work like these tasks, "
             "and that prices and the amount of work stay the same."
         )
     return (
@@ -180,7 +180,8 @@ def _compared(report: Report, sides: _Sides) -> str:
     if not pair["shared_tasks"]:
         return f"{text}."
     text += f", on {count(pair['shared_tasks'], 'task')}"
-    if benchmark := sides.baseline["benchmark"]:
+    benchmark = sides.baseline["benchmark"]
+    if benchmark and benchmark != "tasks":  # the usual name of a folder of one's own says nothing
         text += f" of {benchmark}"
     trials = sides.baseline["trials"]["finished"] + sides.route["trials"]["finished"]
     text += f", in {count(trials, 'trial')}."

@@ -255,8 +255,8 @@ def as_markdown(report: Report) -> str:
             lines += [*("| " + " | ".join(map(text, row)) + " |" for row in rows), ""]
             if shown.note:
                 lines += [text(shown.note), ""]
-    if words := tables.in_words(report):
-        lines += ["## In words", "", text(words), ""]
+    if report["recommendation"]:
+        lines += ["## In words", "", text(report["headline"]), ""]
     if report["spend"]:
         lines += [text(tables.spend(report)), ""]
     if report["limits"]:
@@ -315,8 +315,8 @@ def terminal(report: Report, *, details: bool = False) -> Group:
         parts.append(Text(markup.plain(screen.why)))
     if screen.facts:
         parts += ["", _labelled(screen.facts.items())]
-    if details and (words := tables.in_words(report)):
-        parts += ["", Text(markup.plain(words))]
+    if details and advice:
+        parts += ["", Text(markup.plain(report["headline"]))]
     shown = []
     if details or not advice:
         shown = _main_tables(report)

@@ -79,7 +79,9 @@ def grid(
     y_text: Callable[[float], str],
     caption: str,
 ) -> list[str]:
-    right, step = x[0](x[1][-1]) if x[1] else RIGHT, 1 + sum(len(x_text(tick)) for tick in x[1]) // 36
+    right = x[0](x[1][-1]) if x[1] else RIGHT
+    widest = max((len(x_text(tick)) for tick in x[1]), default=0) * _WIDEST_LETTER
+    step = max(1, math.ceil(widest * (len(x[1]) - 1) / (right - LEFT)))
     parts = [text((LEFT + right) / 2, 254, caption, extra='opacity=".7"')]
     parts += [
         text(x[0](tick), 236, x_text(tick), "end" if x[0](tick) > RIGHT - 1 else "middle", 'opacity=".7"')

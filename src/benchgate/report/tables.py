@@ -9,8 +9,6 @@ from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
 from benchgate.util.markup import count
 from benchgate.util.money import show_usd
 
-_MOST_SENTENCES = 3
-
 
 def own(report: Report) -> list[Table]:
     """Return a workload's own tables."""
@@ -107,11 +105,6 @@ def verdicts(report: Report) -> Table:
     )
 
 
-def in_words(report: Report) -> str:
-    """Return the verdicts as sentences, unless there are so many that they would repeat each other."""
-    return report["headline"] if 0 < len(report["comparisons"]) <= _MOST_SENTENCES else ""
-
-
 def scores(report: Report) -> Table:
     if not report.get("scored", True):
         return Table("", [], [])
@@ -159,9 +152,9 @@ def _other_scores(route: RouteFigures) -> Iterator[str]:
     shown = {name: share(value) for name, value in others.items() if value is not None}
     if {*shown.values()} <= {share(score["by_task"])} and score["with_reruns"] is None:
         shown = {}
-    for k, value in score["pass_at_k"].items():
-        if k != "1":
-            shown |= {f"pass@{k}": share(value), f"pass^{k}": share(score["pass_hat_k"][k])}
+    k = max(score["pass_at_k"], key=int, default="1")  # the JSON has the smaller ones too
+    if k != "1":
+        shown |= {f"pass@{k}": share(score["pass_at_k"][k]), f"pass^{k}": share(score["pass_hat_k"][k])}
     if shown:
         yield f"{route['name']}: " + ", ".join(f"{name} {value}" for name, value in shown.items()) + "."
     if route["faults"]["unknown_trials"] and score["at_most"] is not None:

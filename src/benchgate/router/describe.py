@@ -129,11 +129,13 @@ def model(target: Target, price_source: str | None = None) -> str:
 def _beyond(terms: Routers) -> str:
     """Return what the router could serve to another client, though not to this run."""
     lines = []
-    for key, routing in terms.routings.items():
+    for routing in terms.routings.values():
         if not routing.config:
             continue
+        # A candidate's config is the user's file with one change, so both get the same sentence.
+        alike = [key for key, one in terms.routings.items() if (one.path or one) == (routing.path or routing)]
         unreached = set.intersection(
-            *(set(reach.others(routing.config, r.reach)) for r in terms.routes if r.routing == key)
+            *(set(reach.others(routing.config, r.reach)) for r in terms.routes if r.routing in alike)
         )
         if unreached:
             lines.append(f"The config also has {some(sorted(unreached))}.")
