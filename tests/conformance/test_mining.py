@@ -17,16 +17,17 @@ from mining.repositories import Repo, function_and_test
 from mining.sandboxes import FIX, docker
 
 from benchgate.errors import BadInput
-from benchgate.harbor import sandbox
+from benchgate.harbor import leftovers, sandbox
 from benchgate.simulator.tasks import Task
 from benchgate.util import files, processes
+from support.agents import agent
 from support.bench import COMMAND, cli
 from support.provider import until
 
 pytestmark = pytest.mark.xdist_group("mining")
 NAME = f"shop{uuid.uuid4().hex[:8]}"
 IMAGE = f"benchgate-{NAME}:1"
-CLAUDE_CODE = {"name": "claude-code", "version": "2.1.358"}
+CLAUDE_CODE = agent("claude-code")
 SOLVE = "sed -i 's/100 - rate/100 + rate/' /repo/shop/t*x.py"
 PASS_EVERYTHING = """
 import _pytest.runner as runner
@@ -338,25 +339,43 @@ def test_the_verifier_scores(mined, edit):
     assert docker("run", *options, settings["metadata"]["mined_image"], "bash", "-c", script) == f"{reward}\n"
 
 
-def test_claude_code_reaches_the_meter_from_a_sandbox_with_only_loopback(mined, bench, warmed, prefect):
+def test_mined_tasks_lead_to_a_recommendation_for_claude_code_direct_against_a_route(
+    mined, bench, warmed, prefect
+):
+    provider = bench.provider
+    config = provider.pose("anthropic") | {"presets": {"cheap": {"model": "anthropic:claude-haiku-4-5"}}}
+    provider.models = {name: replace(model, skill=1) for name, model in provider.models.items()}
     only_loopback = '[ "$(ls /sys/class/net)" = lo ]'
-    bench.provider.tasks = [
-        *bench.provider.tasks,
+    provider.tasks = [
+        *provider.tasks,
         Task("tax", "Tax makes prices lower", f"{only_loopback} && {SOLVE}", "true"),
+        Task(
+            "tills", "Count the <b>open</b> tills", "echo 'tills = lambda: 1' > /repo/shop/tills.py", "true"
+        ),
     ]
-    bench.provider.models["large"] = replace(bench.provider.models["large"], skill=1)
-    bench.spec(
-        [],
+    direct = {"provider": "anthropic", "url": provider.url, "key": "env:PROVIDER_KEY"}
+    bench.launched(
+        config,
+        chosen=[],
+        intent="comparison",
         dataset={"path": str(mined.output)},
-        tasks={"names": [mined.tax.name]},
         environment="docker",
         agent=CLAUDE_CODE,
+        routes={"today": {"model": "claude-sonnet-5", "endpoint": direct}, "cheap": "@cheap"},
+        ceiling_usd=200,
     )
 
     result = bench.run()
 
     assert result.code == 0, result.err
-    assert result.json["routes"][0]["trials"]["passed"] == 1
+    today, cheap = result.json["routes"]
+    assert (today["trials"]["passed"], cheap["trials"]["passed"]) == (2, 2)
+    assert cheap["cost"]["usd"] < today["cost"]["usd"]
+    assert {part["label"] for part in cheap["breakdown"]["category"]} == {"bug-fix", "feature"}
+    assert round(result.json["spend_usd"] * 1e6) == provider.tally
+    advice = result.json["recommendation"]
+    assert (advice["action"], advice["about"]) == ("measure-more", "cheap")
+    assert not leftovers.find(bench.last)
 
 
 @pytest.mark.parametrize(
