@@ -7,6 +7,7 @@ from benchgate import upstreams
 from benchgate.audit import checklist
 from benchgate.benchmark import (
     candidates,
+    control,
     design_plan,
     differences,
     estimate,
@@ -119,6 +120,7 @@ def plan(
             *payback.rows(terms, first, likely, spec.volume),
             *rotation.rows(terms, first.dollars),
             *power.rows(terms, budget, first),
+            *control.rows(terms, inspections, first, spec.output),
             *recovery_plan.rows(terms, money.micro(measured) if measured else None),
             *whole.rows(reused, terms),
             *stored_trials.rows(stored, terms),

@@ -105,7 +105,9 @@ class MinedTasks:
         tried = [change for change in lost if change.reason not in _NOT_TRIED]
         if not lost or len(self.tasks) >= max(_GOOD_SHARE * self.changes, len(tried)):
             return None
-        suspects = tried if len(tried) > len(self.tasks) else lost
+        suspects = lost
+        if tried and (not self.tasks or len(tried) > max(len(self.tasks), _GOOD_SHARE * self.changes)):
+            suspects = tried
         reason = Counter(change.reason for change in suspects).most_common(1)[0][0]
         details = Counter(change.detail for change in tried if change.reason is reason and change.detail)
         return _REMEDIES[reason] + "".join(f" For example: {detail}" for detail, _ in details.most_common(1))
@@ -141,7 +143,7 @@ class MinedTasks:
         lines += self.notes
         for margin in self.margins:
             lines.append(
-                f"A margin of {margin.points} points takes about {margin.trials:,} trials to settle, "
+                f"A margin of {margin.points} points takes about {margin.trials:,} trials to settle on these tasks, "
                 f"which is ${margin.trials * ASSUMED_TRIAL_USD:,} at ${ASSUMED_TRIAL_USD} a trial."
             )
         if self.tasks and not self.margins:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from benchgate.results import economics, savings, sentences
+from benchgate.results import easy_tasks, economics, savings, sentences
 from benchgate.results.figures import Action, Comparison, Recommendation, RouteFigures
 from benchgate.results.outcomes import HandOver, Study
 from benchgate.util import money
@@ -57,6 +57,9 @@ def of(
     if earned := by_standing["earned"]:
         best = max(earned, key=lambda candidate: candidate.saving)
         action, route, words = "ship", best.route["name"], _ship(study, best, by_standing["open"])
+        caveat = easy_tasks.caveat(route, routes, comparisons)
+        if caveat:
+            words = _Words(f"{words.reason} {caveat}", f"{words.why} {caveat}".strip(), words.next_step)
     elif broken := by_standing["broken"]:
         best = broken[0]
         action, route, words = "fix-the-run", None, _fix(study, best, ceiling)
