@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
-
-from benchgate.cli import app
+from benchgate.cli.commands import COMMANDS, load
 
 _SHARED = ("--json", "--help", "--trust-commands")
 _LEAD = """\
@@ -49,10 +47,10 @@ def _options(command: Any, explained: set[str]) -> Iterator[str]:
         yield f"- As above: {', '.join(repeated)}."
 
 
-def _sections(group: Any, lead: str, explained: set[str]) -> Iterator[str]:
-    for name, command in group.commands.items():
+def _sections(commands: dict[str, Any], lead: str, explained: set[str]) -> Iterator[str]:
+    for name, command in commands.items():
         if hasattr(command, "commands"):
-            yield from _sections(command, f"{lead} {name}".strip(), explained)
+            yield from _sections(command.commands, f"{lead} {name}".strip(), explained)
             continue
         arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
         summary = " ".join(command.help.partition("Example:")[0].split())
@@ -62,7 +60,7 @@ def _sections(group: Any, lead: str, explained: set[str]) -> Iterator[str]:
 
 
 def page() -> str:
-    return "\n".join([_LEAD, *_sections(typer.main.get_command(app), "", set())])
+    return "\n".join([_LEAD, *_sections({name: load(name) for name in COMMANDS}, "", set())])
 
 
 if __name__ == "__main__":

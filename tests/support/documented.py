@@ -2,9 +2,7 @@
 
 import re
 
-import typer
-
-from benchgate.cli import app
+from benchgate.cli.commands import COMMANDS, load
 from support.bench import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -19,7 +17,7 @@ def topic(name):
 
 
 def commands():
-    top = typer.main.get_command(app).commands
+    top = {name: load(name) for name in COMMANDS}
     return top | {
         f"{name} {inner}": command
         for name in top

@@ -40,7 +40,7 @@ def benchgate():
     """Prefect reads its settings on import, so it is held only where they already name a server."""
     from benchgate.cli import main
 
-    held = ["cli.run_flow", "api", "report.render", "benchmark.workload"]
+    held = ["cli.start", "cli.results", "cli.manage", "api", "report.render", "benchmark.workload"]
     if os.environ.get("PREFECT_API_URL"):
         os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # as the command line sets it
         held.append("flows.catalog")

@@ -8,6 +8,9 @@ import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
+from benchgate.operations import apply as applying
+from benchgate.router import change
+from benchgate.runs import registry
 
 
 def apply(
@@ -26,10 +29,6 @@ def apply(
 
     Example: benchgate apply 20261225-120000-3f9a1c
     """
-    from benchgate.operations import apply as applying
-    from benchgate.router import change
-    from benchgate.runs import registry
-
     ship = Path(source).expanduser()
     if ship.name != "ship" and not (ship / change.FILE_NAME).is_file():
         ship = registry.find(source).ship

@@ -1,18 +1,20 @@
 """Commands for what runs need and leave in AWS."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from benchgate.aws.journal import Scope
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput, BenchgateError
-
-if TYPE_CHECKING:
-    from benchgate.aws.journal import Scope
-    from benchgate.infra.aws.cleanup import Left
-    from benchgate.util.files import Json
+from benchgate.infra import plans
+from benchgate.infra.aws import leftovers, planning
+from benchgate.infra.aws.cleanup import Left
+from benchgate.runs import registry
+from benchgate.util import money
+from benchgate.util.files import Json
 
 app = typer.Typer(
     help="Print IAM policies, and find or remove what runs have in AWS.\n\nExample: benchgate aws status",
@@ -32,17 +34,13 @@ def policy(
 
     Example: benchgate aws policy spec.yaml --for operator
     """
-    from benchgate.infra import plans
-
     documents = plans.aws_policies(spec.expanduser().absolute())
     if identity and identity not in documents:
         raise BadInput(f"--for {identity}: this spec has a policy for {' and '.join(documents)} only.")
     output.emit(documents[identity] if identity else documents)
 
 
-def _described(item: "Left") -> "Json":
-    from benchgate.util import money
-
+def _described(item: Left) -> Json:
     entry = item.entry
     return {
         "run_id": item.run_id or None,
@@ -58,9 +56,7 @@ def _described(item: "Left") -> "Json":
     }
 
 
-def _line(row: "Json") -> str:
-    from benchgate.util import money
-
+def _line(row: Json) -> str:
     what = (
         f"{row['run_id']}: {row['kind']} {', '.join(row['ids'])}"
         if row["run_id"]
@@ -73,10 +69,8 @@ def _line(row: "Json") -> str:
     return "; ".join(words) + (f". {row['error']}" if row["error"] else "")
 
 
-def _print(left: "list[Left]", scopes: "list[Scope]", *, as_json: bool, of: str = "", **more: object) -> None:
+def _print(left: list[Left], scopes: list[Scope], *, as_json: bool, of: str = "", **more: object) -> None:
     """Print what is in AWS. `of` names the runs that were asked about, where not all were."""
-    from benchgate.util import money
-
     rows = [_described(item) for item in left]
     places = list(dict.fromkeys((scope.authority.account, scope.authority.region) for scope in scopes))
     costs = [row["hourly_usd"] for row in rows]
@@ -116,10 +110,6 @@ def status(
 
     Example: benchgate aws status spec.yaml
     """
-    from benchgate.infra import plans
-    from benchgate.infra.aws import leftovers, planning
-    from benchgate.runs import registry
-
     spec = _spec(name)
     run = registry.find(name) if name and not spec else None
     local = [run] if run else registry.known()
@@ -157,10 +147,6 @@ def destroy(
 
     Example: benchgate aws destroy 20261225-120000-3f9a1c
     """
-    from benchgate.infra import plans
-    from benchgate.infra.aws import leftovers, planning
-    from benchgate.runs import registry
-
     run_id, named, with_records = None, run_ids or [], not without_records
     if spec := _spec(name):
         scopes = planning.scopes(loaded := plans.load(spec))

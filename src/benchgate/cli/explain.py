@@ -7,6 +7,9 @@ import typer
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput
+from benchgate.operations import sources
+from benchgate.report import explanation
+from benchgate.trajectories import losses, view
 
 
 def explain(
@@ -27,10 +30,6 @@ def explain(
 
     Example: benchgate explain 20261225-120000-3f9a1c sort-numbers
     """
-    from benchgate.operations import sources
-    from benchgate.report import explanation
-    from benchgate.trajectories import losses, view
-
     if task is None and (trial or full):
         raise BadInput("--trial and --full are for one task's steps. Name the task.")
     names = [baseline, source] if baseline else [source]

@@ -2,17 +2,19 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput, GuardStop
+from benchgate.operations import bundle, export_evals
+from benchgate.operations import export as exports
+from benchgate.operations.export import Choices
+from benchgate.runs import registry
+from benchgate.util import secrets
 from benchgate.util.markup import count
-
-if TYPE_CHECKING:
-    from benchgate.operations.export import Choices
 
 IncludePrivate = Annotated[
     bool, typer.Option("--include-private", help="Allow the trials of tasks that hold your private code.")
@@ -65,8 +67,6 @@ def export(
 
     Example: benchgate export 20261225-120000-3f9a1c --rollouts --sft
     """
-    from benchgate.util import secrets
-
     if min_reward is not None and not (sft and math.isfinite(min_reward) and min_reward >= 0):
         raise BadInput("--min-reward needs --sft, and a number from 0 up.")
     if sft_format != "openai" and not sft:
@@ -82,7 +82,6 @@ def export(
             raise BadInput("A bundle is one whole run. For anything else, add --rollouts or --sft.")
         _bundle(names[0], target, include_private=include_private, as_json=as_json)
         return
-    from benchgate.operations.export import Choices
 
     try:
         extra = [secrets.check_reference(reference) for reference in secret or []]
@@ -95,9 +94,6 @@ def export(
 
 
 def _bundle(name: str, target: Path | None, *, include_private: bool, as_json: bool) -> None:
-    from benchgate.operations import bundle
-    from benchgate.runs import registry
-
     run = registry.find(name)
     path = (target or Path(f"{run.id}.tar.gz")).expanduser().absolute()
     try:
@@ -115,9 +111,6 @@ def _bundle(name: str, target: Path | None, *, include_private: bool, as_json: b
 def _evals(
     name: str, target: Path | None, holdout: list[str], *, include_private: bool, as_json: bool
 ) -> None:
-    from benchgate.operations import export_evals
-    from benchgate.runs import registry
-
     run = registry.find(name)
     folder = (target or Path(f"{run.id}.evals")).expanduser().absolute()
     try:
@@ -137,14 +130,12 @@ def _evals(
 
 
 def _lines(
-    names: list[str], target: Path | None, choices: "Choices", *, rollouts: bool, sft: bool, as_json: bool
+    names: list[str], target: Path | None, choices: Choices, *, rollouts: bool, sft: bool, as_json: bool
 ) -> None:
     """Write rollouts or training rows.
 
     With both kinds of file, --output names the rollouts, and the training rows go beside them.
     """
-    from benchgate.operations import export as exports
-
     origins = [exports.locate(name) for name in names]
     like = (target or Path(origins[0].name)).expanduser().absolute()
     stem = like.name.removesuffix(".jsonl").removesuffix(".ndjson").removesuffix(".rollouts")

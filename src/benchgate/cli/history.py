@@ -7,6 +7,8 @@ import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
+from benchgate.operations import history as histories
+from benchgate.report import history_page, render, tables
 
 ROWS_SHOWN = 20
 
@@ -35,9 +37,6 @@ def history(
 
     Example: benchgate history nightly.yaml --output site
     """
-    from benchgate.operations import history as histories
-    from benchgate.report import history_page, render, tables
-
     made = histories.read(names or ["runs"], page_folder=folder, accept=accept)
     if as_json:
         output.emit(made)

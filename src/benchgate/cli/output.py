@@ -7,28 +7,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console, RenderableType
 
 from benchgate.errors import BenchgateError
+from benchgate.store import location
+from benchgate.util import secrets
 from benchgate.util.markup import plain
-
-if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
 
 LOG_FORMAT = "BENCHGATE_LOG_FORMAT"
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-
-
-def _run_ids() -> list[str]:
-    from benchgate.runs import registry
-
-    return [run.id for run in reversed(registry.known())]
-
-
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.", autocompletion=_run_ids)]
 
 
 def refuse_url_as_output(arguments: list[str]) -> None:
@@ -36,14 +27,10 @@ def refuse_url_as_output(arguments: list[str]) -> None:
     words = [word for argument in arguments for word in argument.split("=", 1)]
     for option, value in pairwise(words):
         if option == "--output":
-            from benchgate.store import location
-
             location.refuse_url(value)
 
 
-def console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console
-
+def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     return Console(
         stderr=stderr, highlight=False, markup=False, emoji=False, width=None if stream.isatty() else 120
@@ -54,7 +41,7 @@ def logs_are_json() -> bool:
     return os.environ.get(LOG_FORMAT, "").strip().lower() == "json"
 
 
-def show(renderable: "RenderableType", *, stderr: bool = False) -> None:
+def show(renderable: RenderableType, *, stderr: bool = False) -> None:
     if stderr and logs_are_json():
         drawn = console(stderr=True).render_lines(renderable, pad=False)
         say("\n".join("".join(part.text for part in line).rstrip() for line in drawn))
@@ -82,8 +69,6 @@ def emit(data: Mapping[str, object]) -> None:
 
 
 def fail(error: Exception) -> int:
-    from benchgate.util import secrets
-
     if isinstance(error, BenchgateError):
         text, code = str(error), error.exit_code
     elif isinstance(error, OSError) and error.filename:

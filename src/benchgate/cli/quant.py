@@ -3,21 +3,26 @@
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from benchgate.cli import output
-from benchgate.cli.output import AsJson, RunName
-from benchgate.errors import BadInput
-
-if TYPE_CHECKING:
-    from benchgate.quant.market import Market
+from benchgate.cli.output import AsJson
+from benchgate.cli.run_argument import RunName
+from benchgate.errors import BadInput, GuardStop
+from benchgate.quant import certify as certifying
+from benchgate.quant import collect, data, tables
+from benchgate.quant.market import Market
+from benchgate.quant.notebook import Notebook
+from benchgate.quant.settings import Data
+from benchgate.quant.terms import QuantTerms
+from benchgate.report import render
+from benchgate.runs import registry
 
 app = typer.Typer(
     help="Read a quant campaign's notebook, certify a candidate, and prepare prices.\n\n"
     "Example: benchgate quant notebook RUN",
-    short_help="Certify a quant campaign's candidates, and prepare prices.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -45,12 +50,6 @@ def notebook(name: RunName, as_json: AsJson = False) -> None:
 
     Example: benchgate quant notebook RUN --json
     """
-    from benchgate.quant import collect, tables
-    from benchgate.quant.notebook import Notebook
-    from benchgate.quant.terms import QuantTerms
-    from benchgate.report import render
-    from benchgate.runs import registry
-
     run = registry.find(name)
     terms, book = QuantTerms.of_run(run), Notebook.of(run)
     if as_json:
@@ -84,12 +83,6 @@ def certify(
 
     Example: benchgate quant certify RUN c1
     """
-    from benchgate.errors import GuardStop
-    from benchgate.quant import certify as certifying
-    from benchgate.quant import tables
-    from benchgate.report import render
-    from benchgate.runs import registry
-
     try:
         result = certifying.certify(
             registry.find(name), candidate, force=force, holdout=holdout and holdout.expanduser().resolve()
@@ -127,9 +120,6 @@ def prices(
 
     Example: benchgate quant prices exports --index SPY --holdout-from 2024-07-01 --output market
     """
-    from benchgate.quant import data
-    from benchgate.quant.settings import Data
-
     if bool(holdout_from) != bool(folder):
         raise BadInput("--holdout-from and --output go together.")
     source = source.expanduser().resolve()
@@ -153,6 +143,6 @@ def prices(
         output.say(remark)
 
 
-def _facts(market: "Market") -> dict[str, object]:
+def _facts(market: Market) -> dict[str, object]:
     span = {"days": len(market), "first_day": market.dates[0], "last_day": market.dates[-1]}
     return {"symbols": market.symbols, **span, "digest": market.digest}

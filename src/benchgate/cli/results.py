@@ -2,19 +2,21 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput
+from benchgate.lifecycle import finish_run
+from benchgate.operations import sources
+from benchgate.report import excerpts as steps
+from benchgate.report import render as forms
+from benchgate.results.figures import Report
+from benchgate.results.outcomes import Study
+from benchgate.results.readers.source import ReadOptions
 from benchgate.util import money
-
-if TYPE_CHECKING:
-    from benchgate.results.figures import Report
-    from benchgate.results.outcomes import Study
-    from benchgate.results.readers.source import ReadOptions
 
 
 class Rule(StrEnum):
@@ -96,8 +98,6 @@ def report(
 
     Example: benchgate report jobs/2026-12-01__09-30-00
     """
-    from benchgate.operations import sources
-
     choices = sources.Choices(
         reward=reward,
         baseline=baseline,
@@ -150,8 +150,6 @@ def compare(
 
     Example: benchgate compare jobs/strong jobs/auto --require no-worse
     """
-    from benchgate.operations import sources
-
     choices = sources.Choices(
         reward=reward,
         baseline=baseline,
@@ -181,9 +179,7 @@ def _monthly_bill(text: str | None) -> float | None:
     return None if text is None else money.from_option("--usd-per-month", text)
 
 
-def _read_options(columns: list[str] | None, one_route: bool) -> "ReadOptions":
-    from benchgate.results.readers.source import ReadOptions
-
+def _read_options(columns: list[str] | None, one_route: bool) -> ReadOptions:
     by_role: dict[str, list[str]] = {}
     for column in columns or []:
         role, equals, name = column.partition("=")
@@ -194,7 +190,7 @@ def _read_options(columns: list[str] | None, one_route: bool) -> "ReadOptions":
 
 
 def _present(
-    study: "Study",
+    study: Study,
     names: list[str],
     folder: Path | None,
     rule: Rule,
@@ -202,16 +198,11 @@ def _present(
     excerpts: bool,
     details: bool,
     as_json: bool,
-) -> "Report":
+) -> Report:
     """Print the report, and write its files.
 
     With --json, files are written only when --output or --excerpts asks for them.
     """
-    from benchgate.lifecycle import finish_run
-    from benchgate.operations import sources
-    from benchgate.report import excerpts as steps
-    from benchgate.report import render as forms
-
     figures = finish_run.figures_of(study, sources.of_run, rule.value)
     if not folder and (excerpts or not as_json):
         as_planned = rule is Rule.REWARD_KEPT and study.as_planned

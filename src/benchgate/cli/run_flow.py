@@ -18,6 +18,8 @@ from benchgate.infra import plans
 from benchgate.infra.prefect import hooks, server
 from benchgate.lifecycle import run_status
 from benchgate.operations.specs import load
+from benchgate.report import render
+from benchgate.results import history
 from benchgate.results.figures import Report
 from benchgate.runs import approval, plan_view
 from benchgate.runs.folder import STATES, Question, Run
@@ -163,9 +165,6 @@ def _answer(run: Run, question: Question, how: Answering) -> None:
 
 def finish(run: Run | None, plan: Plan | None, error: BenchgateError | None, *, as_json: bool) -> None:
     """Print how the run ended, and exit with its code."""
-    from benchgate.report import render
-    from benchgate.results import history
-
     ending = _ending(run, plan, error)
     has_report = run and ending["report"] and not isinstance(error, NotApproved)
     figures = history.stored_report(run) if run and has_report else None

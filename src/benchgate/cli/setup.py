@@ -5,10 +5,16 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from benchgate.cli import output, trusting
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput
+from benchgate.infra import diagnosis
+from benchgate.operations import schema as specschema
+from benchgate.operations.examples import write
+from benchgate.operations.init import interview
+from benchgate.util import files
 from benchgate.util.markup import plain
 
 
@@ -25,9 +31,6 @@ def init(
 
     Example: benchgate init --from jobs/2026-12-01__09-30-00
     """
-    from benchgate.operations.init import interview
-    from benchgate.util import files
-
     if path.exists():
         raise BadInput(f"{path} already exists. Name another file.")
 
@@ -51,8 +54,6 @@ def examples(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where t
 
     Example: benchgate examples tutorial
     """
-    from benchgate.operations.examples import write
-
     output.result(f"Wrote to {folder}: {', '.join(write(folder.expanduser().absolute()))}.")
 
 
@@ -65,8 +66,6 @@ def schema(
 
     Example: benchgate schema > benchgate.schema.json
     """
-    from benchgate.operations import schema as specschema
-
     output.emit(specschema.of([workload] if workload else None))
 
 
@@ -79,9 +78,6 @@ def doctor(
 
     Example: benchgate doctor benchgate.yaml
     """
-    from rich.table import Table
-
-    from benchgate.infra import diagnosis
 
     if spec:
         trusting.confirm(spec, trusted=trust_commands)

@@ -7,41 +7,47 @@ A workload that has a board of its own brings `benchgate.NAME.checklist.items(ru
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from benchgate import workloads
-from benchgate.cli import output, top50, trusting
+from benchgate.audit import checklist as lists
+from benchgate.audit import checks, listing
+from benchgate.audit.checklist import Item
+from benchgate.benchmark import official, upload
+from benchgate.benchmark.events import Accepted, Submitted, Uploaded
+from benchgate.benchmark.spec import Publish
+from benchgate.benchmark.terms import HarborTerms
+from benchgate.cli import asking, output, run_flow, top50, trusting
 from benchgate.cli.exporting import IncludePrivate
-from benchgate.cli.output import AsJson, RunName
+from benchgate.cli.output import AsJson
+from benchgate.cli.run_argument import RunName
 from benchgate.cli.start import Approve, Wait
-from benchgate.errors import BadInput, GuardStop, NotApproved
+from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
+from benchgate.harbor import jobconfig
+from benchgate.lifecycle import finish_run
+from benchgate.mining import privacy
+from benchgate.operations import sources
+from benchgate.runs import approval, plan_view, registry
+from benchgate.runs.folder import Run
+from benchgate.util import secrets
 from benchgate.util.markup import count
 from benchgate.util.users import user
-
-if TYPE_CHECKING:
-    from benchgate.audit.checklist import Item
-    from benchgate.benchmark.events import Uploaded
-    from benchgate.runs.folder import Run
 
 REVIEW_LINES = 12
 
 
 def _folder(name: str) -> Path:
-    from benchgate.runs import registry
-
     path = registry.locate(name)
     return path if path.exists() or "/" in name else registry.find(name).folder
 
 
-def _workload(run: "Run") -> str:
-    from benchgate.runs import approval
-
+def _workload(run: Run) -> str:
     return str(run.recorded().get("workload") or approval.latest_plan(run).workload)
 
 
-def _has_no_board(run: "Run", workload: str) -> BadInput:
+def _has_no_board(run: Run, workload: str) -> BadInput:
     return BadInput(
         f"Run {run.id} is of the workload `{workload}`, which has no leaderboard or upload service. "
         f"To share it: benchgate export {run.id}"
@@ -72,10 +78,6 @@ def audit(
 
     Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
     """
-    from benchgate.audit import checks, listing
-    from benchgate.operations import sources
-    from benchgate.util import secrets
-
     try:
         extra = [secrets.check_reference(reference) for reference in secret or []]
     except ValueError as error:
@@ -132,13 +134,6 @@ def checklist(
 
     Example: benchgate checklist job.yaml --rules terminal-bench-2.1
     """
-    from benchgate.audit import checklist as lists
-    from benchgate.benchmark import official
-    from benchgate.benchmark.terms import HarborTerms
-    from benchgate.harbor import jobconfig
-    from benchgate.runs import approval
-    from benchgate.runs.folder import Run
-
     if (run := Run(path := _folder(source))).exists and (workload := _workload(run)) != workloads.DEFAULT:
         if not (own_items := workloads.get(workload).checklist):
             raise _has_no_board(run, workload)
@@ -162,7 +157,7 @@ def checklist(
 
 
 def _show_checklist(
-    title: str, rules: object, items: "list[Item]", warnings: list[str], *, as_json: bool
+    title: str, rules: object, items: list[Item], warnings: list[str], *, as_json: bool
 ) -> NoReturn:
     if as_json:
         output.emit({"rules": rules, "items": [asdict(item) for item in items], "warnings": warnings})
@@ -204,17 +199,6 @@ def publish(
 
     Example: benchgate publish 20261225-120000-3f9a1c --share my-team
     """
-    from benchgate.benchmark import official, upload
-    from benchgate.benchmark.events import Accepted, Submitted, Uploaded
-    from benchgate.benchmark.spec import Publish
-    from benchgate.benchmark.terms import HarborTerms
-    from benchgate.cli import asking, run_flow
-    from benchgate.errors import BenchgateError
-    from benchgate.lifecycle import finish_run
-    from benchgate.mining import privacy
-    from benchgate.operations import sources
-    from benchgate.runs import approval, plan_view, registry
-
     run = registry.find(name)
     if not (submitted or accepted):
         trusting.confirm_run(run, trusted=trust_commands)
@@ -271,8 +255,8 @@ def publish(
 
 
 def _print_uploads(
-    run: "Run",
-    uploads: "list[Uploaded]",
+    run: Run,
+    uploads: list[Uploaded],
     state: str,
     digest: str | None,
     error: Exception | None,

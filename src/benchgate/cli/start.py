@@ -6,9 +6,17 @@ from typing import Annotated
 
 import typer
 
-from benchgate.cli import output, trusting
-from benchgate.cli.output import AsJson, RunName
+from benchgate.cli import asking, continuing, output, run_flow, trusting
+from benchgate.cli import detach as background
+from benchgate.cli.output import AsJson
+from benchgate.cli.run_argument import RunName
 from benchgate.cli.trusting import TrustCommands
+from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
+from benchgate.operations import demo as spec
+from benchgate.operations.specs import load
+from benchgate.runs import plan_view
+from benchgate.util import money
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
 Approve = Annotated[str | None, typer.Option(metavar="DIGEST", help="Approve the plan that has this digest.")]
@@ -32,8 +40,6 @@ def plan(
     Example: benchgate plan benchgate.yaml
     """
     trusting.confirm(spec, trusted=trust_commands)
-    from benchgate.infra import plans
-    from benchgate.runs import plan_view
 
     made = plans.for_run(spec.absolute())
     if as_json:
@@ -63,12 +69,8 @@ def run(
 
     Example: benchgate run benchgate.yaml
     """
-    from benchgate.operations.specs import load
-
     loaded = load(spec)
     trusting.confirm(spec, trusted=trust_commands)
-    from benchgate.cli import detach as background
-    from benchgate.cli import run_flow
 
     how = run_flow.Answering(digest=approve, again=again, wait=wait)
     if detach:
@@ -93,9 +95,6 @@ def demo(
 
     Example: benchgate demo --output runs
     """
-    from benchgate.cli import asking, run_flow
-    from benchgate.operations import demo as spec
-
     os.environ["PREFECT_PROFILES_PATH"] = os.devnull  # the demo stays on this machine, whoever is logged in
     path, setting = spec.write(folder.expanduser().absolute(), sandbox, quick=quick)
     output.say(setting)
@@ -123,9 +122,6 @@ def resume(
 
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
-    from benchgate.cli import continuing
-    from benchgate.lifecycle.resume_plan import ResumeOptions
-
     options = ResumeOptions(_dollars(ceiling), requests, tokens, rerun_faults)
     continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
@@ -142,14 +138,9 @@ def settle(
 
     Example: benchgate settle runs/20261225-120000-3f9a1c --ceiling 3000
     """
-    from benchgate.cli import continuing
-    from benchgate.lifecycle.resume_plan import ResumeOptions
-
     options = ResumeOptions(_dollars(ceiling), settle=True)
     continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
 
 def _dollars(ceiling: str | None) -> float | None:
-    from benchgate.util import money
-
     return None if ceiling is None else money.from_option("--ceiling", ceiling)

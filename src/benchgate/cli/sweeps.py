@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import sys
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,15 @@ import typer
 from benchgate.cli import output, trusting
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput, BenchgateError
+from benchgate.halt import StopSignal
+from benchgate.infra.prefect import server
+from benchgate.lifecycle import schedule
+from benchgate.lifecycle import standing as approvals
+from benchgate.operations import specs
+from benchgate.runs import trust
+from benchgate.util import files, processes
+from benchgate.util.markup import count
+from benchgate.util.money import show_usd
 
 block = typer.Typer(
     help="Create, list, test and delete blocks.\n\nExample: benchgate block list",
@@ -42,14 +52,6 @@ def serve(
 
     Example: benchgate serve --sweep nightly.yaml --cron "0 2 * * *"
     """
-    from contextlib import ExitStack
-
-    from benchgate.halt import StopSignal
-    from benchgate.infra.prefect import server
-    from benchgate.lifecycle import schedule
-    from benchgate.operations import specs
-    from benchgate.runs import trust
-    from benchgate.util import files, processes
 
     login = os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
     _refuse_open_access(host, public_url, login)
@@ -143,8 +145,6 @@ def set_block(
 
     Example: benchgate block set endpoint office url=http://127.0.0.1:4356 key=env:BITROUTER_API_KEY
     """
-    from benchgate.infra.prefect import server
-
     server.connect()()
     from benchgate.infra.prefect import blocks
 
@@ -165,8 +165,6 @@ def send_test_message(
 
     Example: benchgate block test team
     """
-    from benchgate.infra.prefect import server
-
     server.connect()()
     from benchgate.infra.prefect import notifications
 
@@ -180,8 +178,6 @@ def list_blocks(as_json: AsJson = False) -> None:
 
     Example: benchgate block list
     """
-    from benchgate.infra.prefect import server
-
     server.connect()()
     from benchgate.infra.prefect import blocks
 
@@ -202,8 +198,6 @@ def delete_block(kind: Kind, name: str) -> None:
 
     Example: benchgate block delete endpoint office
     """
-    from benchgate.infra.prefect import server
-
     server.connect()()
     from benchgate.infra.prefect import blocks
 
@@ -226,11 +220,6 @@ def standing(
 
     Example: benchgate standing nightly.yaml --revoke 5d41402abc4b
     """
-    from benchgate.lifecycle import standing as approvals
-    from benchgate.operations import specs
-    from benchgate.util.markup import count
-    from benchgate.util.money import show_usd
-
     folders = [specs.output_of(source)] if source else approvals.usual_outputs()
     if revoke:
         approvals.revoke(folders, revoke)

@@ -7,6 +7,7 @@ import typer
 
 from benchgate.cli import output
 from benchgate.cli.output import AsJson
+from benchgate.mining.mine import mine
 
 
 def tasks(
@@ -41,8 +42,6 @@ def tasks(
 
     Example: benchgate tasks ~/src/shop --output tasks
     """
-    from benchgate.mining.mine import mine
-
     mined = mine(
         repository,
         target,

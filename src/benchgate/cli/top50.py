@@ -1,17 +1,21 @@
 """The commands for a Top50 submission that exists already."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from benchgate.cli import output
+from benchgate.cli import asking, output, run_flow
 from benchgate.cli.output import AsJson
 from benchgate.cli.start import Approve, Wait
 from benchgate.errors import BadInput, BenchgateError, NotApproved
-
-if TYPE_CHECKING:
-    from benchgate.runs.folder import Run
+from benchgate.runs import plan_view, registry
+from benchgate.runs.folder import Run
+from benchgate.top50 import checkout, collect, submission
+from benchgate.top50 import upload as uploading
+from benchgate.top50.events import Uploaded
+from benchgate.top50.result import Top50Result
+from benchgate.util import secrets
 
 app = typer.Typer(
     help="Validate or upload a Top50 submission.\n\n"
@@ -32,9 +36,6 @@ def validate(
 
     Example: benchgate top50 validate submission.json --checkout problem-reductions-benchmark
     """
-    from benchgate.top50 import checkout, collect, submission
-    from benchgate.top50.result import Top50Result
-
     path, source = file.expanduser().resolve(), checkout.inspect(folder.expanduser().resolve())
     summary, verdict = submission.read(path), checkout.validate(source.path, path)
     verified = checkout.verified(source.path, summary.digest, [])
@@ -71,10 +72,6 @@ def upload(
 
     Example: benchgate top50 upload submission.json --checkout problem-reductions-benchmark
     """
-    from benchgate.runs import registry
-    from benchgate.top50 import upload as uploading
-    from benchgate.util import secrets
-
     try:
         token = secrets.check_reference(token)
     except ValueError as error:
@@ -88,13 +85,8 @@ def upload(
     publish(run, approve=approve, wait=wait, as_json=as_json, **choices)
 
 
-def publish(run: "Run", *, approve: str | None, wait: bool, as_json: bool, **choices: object) -> None:
+def publish(run: Run, *, approve: str | None, wait: bool, as_json: bool, **choices: object) -> None:
     """Upload a Top50 run. This is also what `benchgate publish` does with a Top50 run."""
-    from benchgate.cli import asking, run_flow
-    from benchgate.runs import plan_view
-    from benchgate.top50 import upload as uploading
-    from benchgate.top50.events import Uploaded
-
     options, before = uploading.Options.model_validate(choices), len(run.events.of(Uploaded))
     plan, error = None, None
 

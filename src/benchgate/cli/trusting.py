@@ -2,14 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from benchgate.cli import output
-
-if TYPE_CHECKING:
-    from benchgate.runs.folder import Run
+from benchgate.cli import asking, output
+from benchgate.operations.specs import load
+from benchgate.runs import trust
+from benchgate.runs.folder import Run
 
 TrustCommands = Annotated[
     bool, typer.Option("--trust-commands", help="Run the spec's own commands without asking.")
@@ -18,15 +18,11 @@ TrustCommands = Annotated[
 
 def confirm(path: Path, *, trusted: bool, base: Path | None = None) -> None:
     """Return once the commands of the spec at `path` may run. A yes is remembered; the flag is not."""
-    from benchgate.operations.specs import load
-    from benchgate.runs import trust
-
     commands = list(trust.commands_in(load(path, base=base)))
     if trusted:
         os.environ[trust.VARIABLE] = "1"
     if not (unknown := trust.untrusted(commands)):
         return
-    from benchgate.cli import asking
 
     if asking.is_terminal():
         output.say(trust.describe(path, unknown))
@@ -37,13 +33,11 @@ def confirm(path: Path, *, trusted: bool, base: Path | None = None) -> None:
     trust.require(path, commands)
 
 
-def confirm_run(run: "Run", *, trusted: bool) -> None:
+def confirm_run(run: Run, *, trusted: bool) -> None:
     """Ask whether a run's commands may run.
 
     The user's own run needs no question, since its commands were in the plan that they approved.
     """
-    from benchgate.runs import trust
-
     if run.spec.exists() and not trust.is_own(run):
         confirm(run.spec, trusted=trusted, base=Path(run.recorded()["spec"]).parent)
 

@@ -70,8 +70,6 @@ def for_quality(margin: float, costs: Floats, made: Counts, noise: Floats | floa
         attempts += step / 2
 
 
-
-
 def for_a_cost_verdict(made: Counts) -> Counts:
     """Return the fewest attempts on which a cost verdict is given."""
     return np.maximum(made, max(2, math.ceil(savings.FEWEST_TASKS / made.shape[1])))
