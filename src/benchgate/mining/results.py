@@ -144,7 +144,8 @@ class MinedTasks:
         for margin in self.margins:
             lines.append(
                 f"A margin of {margin.points} points takes about {margin.trials:,} trials to settle "
-                f"on these tasks, which is ${margin.trials * ASSUMED_TRIAL_USD:,} at ${ASSUMED_TRIAL_USD} a trial."
+                f"on these tasks, which is ${margin.trials * ASSUMED_TRIAL_USD:,} "
+                f"at ${ASSUMED_TRIAL_USD} a trial."
             )
         if self.tasks and not self.margins:
             lines.append(f"So few tasks cannot settle even a margin of {_MARGINS[-1]} points.")
