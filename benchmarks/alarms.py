@@ -189,11 +189,11 @@ def pooled(folder: Path, share: float) -> Iterator[Figure]:
             packer = Packer()
             tasks = np.arange(world.rates.shape[1])
             for night in range(30):
-                scores, costs = world.trials(np.ones(world.rates.shape, dtype=np.int64))
+                scores, costs = np.reshape(world.draw(np.arange(world.rates.size)), (2, *world.rates.shape))
                 seen.append(
                     [
                         packer.pack(
-                            observed(night, tasks, scores.sums[row], costs[row], world.random, str(row), 0)
+                            observed(night, tasks, scores[row], costs[row], world.random, str(row), 0)
                         )
                         for row in (0, 1)
                     ]

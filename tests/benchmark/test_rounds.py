@@ -87,8 +87,8 @@ def test_the_run_ends_when_every_route_has_a_verdict_or_has_clearly_lost(bench):
     stages = [
         (pair["verdict"], pair["stage"]["round"], pair["stage"]["ending"]) for pair in figures["comparisons"]
     ]
-    assert stages == [("inconclusive", 2, "unlikely"), ("no-worse", 3, "verdict")]
-    assert len(list(run.jobs.iterdir())) == 8
+    assert stages == [("inconclusive", 2, "unlikely"), ("no-worse", 2, "verdict")]
+    assert len(list(run.jobs.iterdir())) == 6
     assert all(route["score"]["by_task"] is None for route in figures["routes"])
 
 

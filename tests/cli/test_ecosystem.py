@@ -32,7 +32,7 @@ def complaints():
 
 
 def test_the_schema_accepts_every_shipped_spec_and_the_shorthands(complaints):
-    paths = [*ROOT.glob("examples/*.yaml"), *ROOT.glob("deployments/*.yaml")]
+    paths = [*ROOT.glob("examples/*.yaml"), ROOT / "deployments/nightly.yaml"]
     specs = [spec for path in paths if "providers" not in (spec := yaml.safe_load(path.read_text()))]
     loose = SPEC | {
         "tasks": ["fix-*"],

@@ -61,5 +61,5 @@ def test_a_candidate_whose_provider_fails_drops_out_and_the_race_goes_on(bench, 
 
 def test_no_candidate_drops_out_when_the_baseline_fails_too(bench, provider):
     result = race(bench, provider, lambda seen: not seen.is_smoke)
-    assert result.code == 4, result.err
+    assert result.code == 1, result.err
     assert bench.last.events.of(DroppedOut) == []

@@ -197,6 +197,7 @@ def test_whenever_a_run_dies_its_resume_repeats_only_the_call_under_way(matrix):
             for name, lines in (kept | {"trials": (left - 1) // 2}).items():
                 text = (whole / f"{name}.jsonl").read_text().splitlines(keepends=True)
                 (matrix.run.folder / f"{name}.jsonl").write_text("".join(text[:lines]) + '{"format": 1, "to')
+            matrix.run.update(ledger_lines=0)  # they are counted when a run ends
             matrix.models.bodies = sent[:left]
             assert not matrix.go(matrix.rest())
             assert matrix.models.asked == sent[:left] + sent[journalled:]

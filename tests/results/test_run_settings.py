@@ -9,7 +9,7 @@ STORED = ROOT / "tests/stored"
 
 def test_two_runs_name_their_gateways():
     found = api.compare(STORED / "format-1/jobs/strong", STORED / "format-1-empty-account/jobs/strong")
-    assert "gateway" in found["comparisons"][0]["unequal_names"]
+    assert "upstream" in found["comparisons"][0]["unequal_names"]
 
 
 def test_options_that_fit_an_agent_to_its_route_are_part_of_the_route(bench):

@@ -130,7 +130,7 @@ class PooledLook(NamedTuple):
 
 
 def pooled_looks(runs: Sequence[Runs], routes: int) -> Iterator[PooledLook]:
-    """Look after each run of a baseline and a route.
+    """Look after each run of a baseline and a route, from the second on.
 
     Each trial that a fault decided counts against the route.
     """
@@ -142,7 +142,7 @@ def pooled_looks(runs: Sequence[Runs], routes: int) -> Iterator[PooledLook]:
         for side, one in enumerate(pair):
             unknown += one.unknown
             totals[:, side] += [one.scores.sums(size, power)[tasks] for power in range(3)]
-        if len(tasks) and totals[0].all():
+        if number > 1 and len(tasks) and totals[0].all():
             tally = settling.Tally(totals[0].astype(int), totals[1], totals[2])
             margin = pair[1].margin_points / 100
             estimate = settling.estimate(tally)
@@ -162,7 +162,8 @@ def _pooled(baseline: Runs, route: Runs, routes: int) -> Iterator[Pooled]:
     """
     baseline_by_run = {one.run: one for one in baseline if one.complete}
     runs = [(baseline_by_run[one.run], one) for one in route if one.complete and one.run in baseline_by_run]
-    if len(runs) < 2 or not (looks := list(pooled_looks(runs, routes))):
+    looks = list(pooled_looks(runs, routes)) if runs else []
+    if not looks:
         return
     base, last = runs[-1]
     since = next((look.run for look in looks if look.is_shown), None)
