@@ -10,7 +10,7 @@ from functools import partial
 from inspect import signature
 
 import pytest
-import test_equal_routes as suite
+from conformance import test_equal_routes as suite
 
 from support.bench import PRICES
 from support.upstreams import direct, through
