@@ -7,12 +7,16 @@ from typing import Any
 from benchgate.cli.commands import COMMANDS, load
 
 _SHARED = ("--json", "--help", "--trust-commands")
-_LEAD = """\
+_PAGE = """\
 # Commands
 
-Every command has `--help`, with an example. Most take `--json`, and those that plan take
-[`--trust-commands`](../gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
+`benchgate COMMAND --help` explains each option, with an example. Most commands take `--json`, and those that
+plan take [`--trust-commands`](../gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
 `scripts/command_reference.py` writes this page.
+
+| Command | Does | Options |
+|---|---|---|
+{rows}
 
 ## Exit codes
 
@@ -30,37 +34,26 @@ Results go to stdout, and progress to stderr. With `--json`, exits 0, 1, 3 and 4
 """
 
 
-def _options(command: Any, explained: set[str]) -> Iterator[str]:
-    """Explain each option once. One that an earlier command has too is only named."""
-    repeated = []
+def _options(command: Any) -> Iterator[str]:
     for option in command.params:
-        if option.param_type_name != "option" or option.hidden or option.opts[0] in _SHARED:
-            continue
-        names = ", ".join(f"`{name}`" for name in (*option.opts, *option.secondary_opts))
-        line = f"- {names}: {option.help}"
-        if line in explained:
-            repeated.append(names)
-        else:
-            explained.add(line)
-            yield line
-    if repeated:
-        yield f"- As above: {', '.join(repeated)}."
+        if option.param_type_name == "option" and not option.hidden and option.opts[0] not in _SHARED:
+            yield from (*option.opts, *option.secondary_opts)
 
 
-def _sections(commands: dict[str, Any], lead: str, explained: set[str]) -> Iterator[str]:
+def _rows(commands: dict[str, Any], group: str = "") -> Iterator[str]:
     for name, command in commands.items():
         if hasattr(command, "commands"):
-            yield from _sections(command.commands, f"{lead} {name}".strip(), explained)
+            yield from _rows(command.commands, name)
             continue
         arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
+        usage = " ".join([group, name, *arguments]).strip().replace("|", r"\|")
         summary = " ".join(command.help.partition("Example:")[0].split())
-        title = " ".join([lead, name, *arguments]).strip()
-        options = "\n".join(_options(command, explained))
-        yield "\n\n".join(filter(None, [f"## `{title}`", summary, options])) + "\n"
+        options = ", ".join(f"`{option}`" for option in _options(command))
+        yield f"| `{usage}` | {summary} | {options} |"
 
 
 def page() -> str:
-    return "\n".join([_LEAD, *_sections({name: load(name) for name in COMMANDS}, "", set())])
+    return _PAGE.format(rows="\n".join(_rows({name: load(name) for name in COMMANDS})))
 
 
 if __name__ == "__main__":
