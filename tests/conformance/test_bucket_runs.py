@@ -128,7 +128,7 @@ def test_a_standing_approval_for_one_run_pays_for_one_on_any_worker(team, bench,
 
 
 def test_a_worker_reuses_the_trials_that_another_stored(team, bench):
-    routes = {"strong": {"model": "@strong", "from": "last"}, "thrifty": "@thrifty"}
+    routes = {"strong": {"model": "@strong", "from": "last", "max_age_days": 7}, "thrifty": "@thrifty"}
     bench.spec(ONE_TASK, intent="comparison", routes=routes, output=team.url)
     digest = team.digest()
     assert team.cli("run", bench.path, "--approve", digest).code == 0

@@ -15,7 +15,7 @@ from benchgate.lifecycle import run_status
 from benchgate.operations import specs
 from benchgate.runs import registry
 from benchgate.runs.folder import Run
-from benchgate.runs.mirrored_files import Part
+from benchgate.runs.mirrored_files import STATE, Part
 from benchgate.store import location
 from benchgate.store.base import StoreError
 from benchgate.util import files
@@ -136,7 +136,9 @@ def _runs_in(name: str) -> list[Run] | None:
     path = location.folder_of(name)
     if path.is_file():
         return registry.runs_of(specs.named(path))
-    return None if Run(path).exists else registry.under(path) or None
+    if Run(path).exists or (location.is_url(name) and location.store_of(path).read(STATE)):
+        return None
+    return registry.under(path) or None
 
 
 def find(name: str) -> "Run | ServerRun":
