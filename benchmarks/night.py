@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from benchgate.benchmark import pool
-from benchgate.benchmark.events import JobAdded
+from benchgate.benchmark.events import RerunsAdded
 from benchgate.infra.prefect import server
 from benchgate.meter.ledger import Totals
 from benchgate.results import harbor_jobs
@@ -184,7 +184,7 @@ def _judge(night: Night, expected: Scores) -> tuple[Counter[str], Counter[str]]:
     happened = {
         "nights": 1,
         "outages waited out": sum(event.waited_seconds is not None for event in events.of(RouterNotice)),
-        "trials rerun": sum(event.added.trials for event in events.of(JobAdded)),
+        "trials rerun": sum(job.trials for event in events.of(RerunsAdded) for job in event.jobs),
     }
     return Counter(found), Counter(happened | dict.fromkeys(night.struck, 1))
 

@@ -1,5 +1,6 @@
 """The real agents, in Docker, through the meter and the real BitRouter, to the simulated provider."""
 
+import copy
 import json
 import re
 import signal
@@ -10,11 +11,12 @@ import pytest
 import yaml
 
 from benchgate.audit import checks
+from benchgate.errors import BadInput
 from benchgate.harbor import leftovers
 from benchgate.operations import sources
 from benchgate.router import evidence
 from benchgate.simulator.tasks import TASKS
-from support.agents import QUIET_CODEX
+from support.agents import QUIET_CODEX, apply_remedy
 from support.bench import ROOT, cli, router_config
 from support.configs import lock
 from support.provider import until
@@ -99,24 +101,8 @@ def test_every_request_joins_a_trial_and_a_router_record_at_equal_cost(bench, ag
     assert not leftovers.find(bench.last) and not checks.audit(bench.last.folder, sources.of_run).blocking
 
 
-@pytest.mark.parametrize(
-    ("agent", "vendor", "strong", "economy"),
-    [
-        (TERMINUS, "anthropic", "claude-opus-5", "claude-haiku-4-5"),
-        ("claude-code", "anthropic", "claude-sonnet-5", "claude-haiku-4-5"),
-        (
-            CODEX | {"kwargs": CODEX["kwargs"] | {"reasoning_effort": "none"}},
-            "openai",
-            "gpt-5.6-sol",
-            "gpt-5.6-luna",
-        ),
-    ],
-    ids=["terminus", "claude-code", "codex"],
-)
-def test_the_readmes_comparison_costs_what_the_provider_billed(
-    own_router, provider, agent, vendor, strong, economy
-):
-    """The policy starts on the economy model and escalates. No price is typed anywhere."""
+def escalating(provider, vendor, strong, economy):
+    """A config and a policy that starts on the economy model and escalates. No price is typed anywhere."""
     config = provider.pose(vendor) | {"trajectory": {"enabled": True}}
     config["presets"] = {
         "strong": {"model": f"{vendor}:{strong}"},
@@ -131,29 +117,72 @@ def test_the_readmes_comparison_costs_what_the_provider_billed(
         "hold_for_requests": 100,
     }
     provider.habits = replace(provider.habits, turns=3)
-    bench, endpoint = own_router(config, policy)
-    ours = {
-        "dataset": {"path": "./tasks"},
-        "agent": agent,
-        "endpoint": README_SPEC["endpoint"] | endpoint,
-        "environment": "docker",
-    }
-    bench.spec(TASKS[2:4], IMAGE, prices=None, **README_SPEC | ours | {"until": None})
+    return config, policy
 
+
+def assert_costs_what_was_billed(bench, provider, strong, economy):
     result = bench.run()
 
     assert result.code == 0, result.err
     assert round(result.json["spend_usd"] * 1e6) == provider.tally
-    for route in result.json["routes"]:
+    for route, models in zip(result.json["routes"], ({strong}, {strong, economy}), strict=True):
         own = {call.id for call in bench.calls if (call.job, call.phase) == (route["name"], "run")}
         charges = [charge for charge in provider.charges if charge.request_id in own]
         assert round(route["cost"]["usd"] * 1e6) == provider.tally_of(requests=own)
-        assert {charge.model for charge in charges} == (
-            {strong} if route["name"] == "strong" else {strong, economy}
-        )
+        assert {charge.model for charge in charges} == models
         assert len(charges) >= 2 * 4
         assert any(charge.usage.cache_read for charge in charges)
         assert route["trials"]["passed"] == sum(provider.solves(strong, task) for task in TASKS[2:4])
+
+
+@pytest.mark.usefixtures("warmed")
+def test_the_readmes_comparison_costs_what_the_provider_billed(bench, provider):
+    models = ("claude-opus-5", "claude-haiku-4-5")
+    config, policy = escalating(provider, "anthropic", *models)
+    bench.write("bitrouter.yaml", config)
+    bench.write("policy-lock.yaml", policy)
+    spec = copy.deepcopy(README_SPEC) | {"dataset": {"path": "./tasks"}, "until": None}
+    spec["routes"]["today"]["endpoint"] |= {"url": provider.url, "key": "env:PROVIDER_KEY"}
+    bench.spec(TASKS[2:4], IMAGE, prices=None, environment="docker", **spec)
+    with pytest.raises(BadInput, match="catalog does not list tools") as refusal:
+        bench.plan()
+    apply_remedy(refusal.value.problems[0], bench.path)
+
+    assert_costs_what_was_billed(bench, provider, *models)
+
+
+@pytest.mark.parametrize(
+    ("agent", "vendor", "strong", "economy"),
+    [
+        (TERMINUS, "anthropic", "claude-opus-5", "claude-haiku-4-5"),
+        ("claude-code", "anthropic", "claude-sonnet-5", "claude-haiku-4-5"),
+        (
+            CODEX | {"kwargs": CODEX["kwargs"] | {"reasoning_effort": "none"}},
+            "openai",
+            "gpt-5.6-sol",
+            "gpt-5.6-luna",
+        ),
+    ],
+    ids=["terminus", "claude-code", "codex"],
+)
+def test_a_comparison_on_the_users_own_router_costs_what_the_provider_billed(
+    own_router, provider, agent, vendor, strong, economy
+):
+    bench, endpoint = own_router(*escalating(provider, vendor, strong, economy))
+    bench.spec(
+        TASKS[2:4],
+        IMAGE,
+        intent="comparison",
+        agent=agent,
+        endpoint=endpoint,
+        routing={"config": "./bitrouter.yaml"},
+        routes={"strong": "@strong", "auto": "bitrouter/auto"},
+        environment="docker",
+        prices=None,
+        ceiling_usd=4000,
+    )
+
+    assert_costs_what_was_billed(bench, provider, strong, economy)
 
 
 @pytest.mark.parametrize(

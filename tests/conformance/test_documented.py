@@ -9,7 +9,7 @@ import pytest
 from benchgate.infra import plans
 from benchgate.quant import data, synthetic
 from benchgate.simulator import tasks
-from support import documented
+from support import documented, inspect_logs
 from support.bench import ROOT, cli, copy_examples
 from support.hooks import listening
 
@@ -17,6 +17,8 @@ ELSEWHERE = {
     r"demo": "test_packaging.py",
     r"serve": "test_deployed.py",
     r"\w+ s3://": "test_bucket_runs.py",
+    r"tasks": "test_mining.py",
+    r"apply": "test_hand_over.py",
     r"publish": "test_publish.py",
     r"top50|report submission": "test_top50.py",
     r"aws (status|destroy) spec\.yaml": "test_aws_sandboxes.py",
@@ -79,6 +81,10 @@ def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
         job = bench.output / harbor / "jobs" / ("auto" if name == "auto" else "strong")
         shutil.copytree(job, here / "jobs" / name)
     shutil.copy(here / "jobs/strong/config.json", here / "job.yaml")
+    (here / "logs").mkdir()
+    for name, grade in (("big", "C"), ("small", "I")):
+        inspect_logs.ended_log(here / f"logs/{name}.eval", [inspect_logs.sample(n, grade) for n in range(3)])
+    (here / "trials.csv").write_text("problem,grade\nsums,1\npoems,0\n")
     assert cli("export", harbor, "--rollouts", "--output", "records.jsonl").code == 0
     data.write(synthetic.in_sample(1).followed_by(synthetic.holdout(1)), here / "exports")
     (here / "exports/IDX.csv").rename(here / "exports/SPY.csv")
@@ -97,4 +103,5 @@ def test_the_documented_commands_work(prefect, bench, provider, monkeypatch):
         code, said = matching(REFUSED, line) or (0, "")
         if result.code != code or said not in result.out + result.err:
             failures[line] = (result.code, result.err[-400:] or result.out[-400:])
-    assert not failures and len(lines) > 35
+    assert not failures, "\n".join(f"{line}: {failure}" for line, failure in failures.items())
+    assert len(lines) > 35

@@ -94,7 +94,7 @@ def test_each_pair_that_the_table_rules_out_is_stopped_by_the_smoke_if_the_plan_
     )
     result = bench.run()
     assert result.code == 4
-    assert "conversion incompatible" in " ".join(result.err.replace("_", " ").split())
+    assert "conversion incompatible" in " ".join(result.err.replace("_", " ").split()), result.err[-1500:]
     assert not provider.trial_requests
 
 

@@ -13,6 +13,7 @@ from benchgate import api
 from benchgate.errors import BadInput
 from benchgate.results.readers.archives import zipfile
 from support.bench import COMMAND
+from support.inspect_logs import ended_log, header, log, sample
 
 
 def route_of(source, **options):
@@ -24,26 +25,6 @@ def saved(path, data):
     path.parent.mkdir(exist_ok=True)
     path.write_text(json.dumps(data))
     return path
-
-
-def sample(name, value, epoch=1, **more):
-    usage = {"lab/m": {"total_tokens": 110, "total_cost": 0.25}}
-    return {"id": name, "epoch": epoch, "scores": {"check": {"value": value}}, "model_usage": usage} | more
-
-
-def header(status="success", **spec):
-    return {"version": 2, "status": status, "eval": {"task": "quiz", "model": "lab/m"} | spec}
-
-
-def log(path, members, method=zipfile.ZIP_ZSTANDARD):
-    with zipfile.ZipFile(path, "w", method) as archive:
-        for name, data in members.items():
-            archive.writestr(name, json.dumps(data))
-    return path
-
-
-def ended_log(path, samples, **spec):
-    return log(path, {"header.json": header(**spec), "summaries.json": samples})
 
 
 SAMPLES = [sample(1, "C"), sample(1, "P", 2), sample(2, "I"), sample(2, True, 2)]
