@@ -27,11 +27,12 @@ def event(row: Json) -> Json:
 def approval(record: Json, position: int, notices: Path) -> Json:
     """Complete an approval. `position` is its place among the run's, by the clock."""
     terms = record["plan"]["terms"]
+    action = record["plan"]["action"]
     if resume := terms.get("resume"):
         position = resume["approvals"]
-    elif record["plan"]["action"] == "run":
+    elif action == "run":
         position = 0
-    if any(job.get("round") for job in terms.get("jobs") or ()):
+    if action != "publish" and any(job.get("round") for job in terms.get("jobs") or ()):
         terms["jobs"] = _rounds_so_far(terms, notices)
     in_advance = record["approver_claimed"].endswith("(standing approval)")
     return {"number": position, "in_advance": in_advance} | record
