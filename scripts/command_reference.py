@@ -11,8 +11,8 @@ _PAGE = """\
 # Commands
 
 `benchgate COMMAND --help` explains each option, with an example. Most commands take `--json`, and those that
-plan take [`--trust-commands`](../gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed anywhere.
-`scripts/command_reference.py` writes this page.
+plan take [`--trust-commands`](../gate.md#a-specs-own-commands). `--debug` and `--json-logs` are allowed
+anywhere. `scripts/command_reference.py` writes this page.
 
 | Command | Does | Options |
 |---|---|---|

@@ -96,6 +96,7 @@ def test_each_pair_that_the_table_rules_out_is_stopped_by_the_smoke_if_the_plan_
     assert result.code == 4
     assert "conversion incompatible" in " ".join(result.err.replace("_", " ").split()), result.err[-1500:]
     assert not provider.trial_requests
+    assert sum(call.committed for call in bench.calls) >= provider.tally
 
 
 @pytest.mark.parametrize(

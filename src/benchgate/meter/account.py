@@ -189,7 +189,7 @@ class JobAccount:
             fault="route" if is_fault(status, text) else None,
             latency_ms=latency_ms,
         )
-        if not is_transient(status):
+        if not is_transient(status) or refusals.refusal_in(text):
             self.refuse(f"the {self.peer.label} answered {answer}")
         self.stops.rejected(status, text, answer, retry_after, call.session)
         return call

@@ -54,8 +54,11 @@ def is_fault(status: int, text: str) -> bool:
 
 
 def is_routers_own(text: str) -> bool:
-    """Say whether BitRouter itself failed, which may have been after the provider had answered."""
-    return '"internal error: ' in text
+    """Say whether a server error is BitRouter's own, so that the provider may have answered and billed.
+
+    It refuses a request that it cannot translate with 400, and a reply with 502.
+    """
+    return '"internal error: ' in text or refusal_in(text) == "router"
 
 
 def is_provider_refusal(status: int, text: str) -> bool:
