@@ -29,7 +29,11 @@ def resume(workload: str, run: str, options: ResumeOptions) -> State[Any]:
     """Run the flow that continues a run, and return how it ended."""
     limits = (options.ceiling_usd, options.requests, options.tokens)
     if workload == "top50":
-        return top50.resume(run, *limits, rerun_faults=options.rerun_faults, return_state=True)
-    return harbor.resume(
-        run, *limits, rerun_faults=options.rerun_faults, settle=options.settle, return_state=True
-    )
+        return _final_state(top50.resume, run, *limits, rerun_faults=options.rerun_faults)
+    return _final_state(harbor.resume, run, *limits, rerun_faults=options.rerun_faults, settle=options.settle)
+
+
+def _final_state[**P](flow: Flow[P, Any], *args: P.args, **kwargs: P.kwargs) -> State[Any]:
+    """Call a flow with its arguments checked, which Prefect's own overload for `return_state` leaves out."""
+    state: State[Any] = flow(*args, return_state=True, **kwargs)
+    return state

@@ -264,8 +264,8 @@ def test_a_block_names_the_router(site, model):
     done = cli(
         "plan", site.spec(endpoint={"block": "top50-office"}, routing={"declared": ["large"]}), "--json"
     )
-    api = done.json["terms"]["routers"]["routes"][0]["api"]
-    assert (api["url"], api["key"]) == (model.url, "env:GATEWAY_KEY") and not model.seen
+    routers = done.json["terms"]["routers"]
+    assert (routers["url"], routers["key"]) == (model.url, "env:GATEWAY_KEY") and not model.seen
 
 
 def test_a_file_in_hand_is_sent_once_and_a_timeout_is_not_retried(site):
