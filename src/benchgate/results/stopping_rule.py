@@ -14,7 +14,7 @@ THRESHOLD = 3.2
 """The log likelihood ratio at which one route is no worse. It holds for looks that are `STEP` apart."""
 STEP = 0.22
 """Each look adds this many trials to a route, divided by the square of the margin."""
-PAUSE = -1.1
+PAUSE = -1.05
 PAUSE_IN_A_RACE = -1.7
 PLAIN_DIFFERENCE = 0.002
 """A difference with a smaller p needs no allowance for the looks, as in Haybittle and Peto's boundary."""
