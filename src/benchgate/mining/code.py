@@ -38,10 +38,6 @@ class Code:
 
     file: FileChange
 
-    @property
-    def is_data(self) -> bool:
-        return _syntax_of(self.file.path) is None
-
     def _bare(self, text: str) -> str:
         """Blank a text's comments and strings, and keep every other character in its place."""
         syntax = _syntax_of(self.file.path)
