@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from benchgate.errors import BadInput
+from benchgate.router import reach
 from benchgate.router.binary import Binary
 from benchgate.util import secrets
 from benchgate.util.files import Json
@@ -182,8 +183,7 @@ def chains(ask: Asker, entry: str) -> list[list[list[str]]]:
 
     answers = [first := route(entry)]
     if policy := first.get("bound_policy"):
-        shown = ask("policy", str(policy))
-        tiers = [tier["model"] for tier in (dig(shown, "policy", "tiers") or {}).values()]
+        tiers = reach.tier_models(dig(ask("policy", str(policy)), "policy") or {})
         candidates = dig(first, "candidate_models") or []
         if dropped := [model for model in tiers if model not in candidates]:
             raise BadInput(
