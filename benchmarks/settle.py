@@ -205,16 +205,29 @@ def goes_on(folder: Path, share: float) -> Iterator[Figure]:
 def stored(folder: Path, share: float) -> Iterator[Figure]:
     """Six stored trials of each task are evidence, as `reuse_days` asks."""
 
-    def ends(difference: float, count: float) -> Iterator[End]:
-        for number, world in enumerate(runs(folder, "router", [difference], count * share)):
+    def experiments(difference: float, count: float, usd: float = worlds.ROUTE_USD) -> Iterator[Experiment]:
+        for number, world in enumerate(runs(folder, "router", [difference], count * share, [usd])):
             earlier = [replace(outcome, origin="earlier") for outcome in world.results(6)[0].outcomes]
             fresh = stored_baseline.fresh_trials(world.tasks, world.tasks, 1, str(number))
-            yield End.of(Experiment(world, UntilSettled(world.tasks, 1, MARGIN)).start(earlier, fresh))
+            yield Experiment(world, UntilSettled(world.tasks, 1, MARGIN)).start(earlier, fresh)
 
-    equal_routes = list(ends(0, 400))
-    yield Figure("Equal routes, six stored trials of each task: `ship`", share_of(equal_routes, "ship"))
-    yield mean_cost("Equal routes, six stored trials of each task", equal_routes)
-    yield false_no_worse("six stored trials of each task", ends(-MARGIN, 2000))
+    def with_its_cost_settled(experiment: Experiment) -> End:
+        end = End.of(experiment)
+        return End.of(experiment.settle()) if end.any_passes and end.action == "measure-more" else end
+
+    first, then = zip(
+        *((End.of(one), with_its_cost_settled(one)) for one in experiments(0, 400)), strict=True
+    )
+    case = "Equal routes, six stored trials of each task"
+    yield Figure(f"{case}: `no-worse`", fmean(end.any_passes for end in first))
+    yield Figure(f"{case}: `ship`", share_of(list(first), "ship"))
+    yield mean_cost(case, list(first))
+    yield Figure("The same, then `settle` for an unclear saving: `ship`", share_of(list(then), "ship"), 0.76)
+    yield mean_cost("The same, then `settle` for an unclear saving", list(then))
+    yield false_no_worse("six stored trials of each task", map(End.of, experiments(-MARGIN, 2000)))
+    equal_cost = map(with_its_cost_settled, experiments(0, 400, worlds.BASELINE_USD))
+    cheaper = fmean(end.pair["cost_verdict"] == "cheaper" for end in equal_cost)
+    yield Figure("Equal cost, stored trials, then `settle`: false `cheaper`", cheaper, None, FALSE_CHEAPER)
 
 
 def race(folder: Path, share: float) -> Iterator[Figure]:

@@ -272,6 +272,18 @@ def test_an_unclear_saving_is_priced_and_settle_buys_the_trials_that_show_it(ben
     )
 
 
+def test_settle_buys_fresh_trials_of_every_task_when_stored_ones_leave_the_saving_unclear(bench):
+    spec(bench, attempts=3)
+    tokens = costing(0.85)
+    played.to_the_end(played.approve(bench, "first"), lambda *_: 1, tokens=tokens)
+    spec(bench, until=REUSING)
+    figures = played.to_the_end(run := played.approve(bench, "run"), lambda *_: 1, tokens=tokens)
+    (pair,) = figures["comparisons"]
+    assert (pair["verdict"], pair["cost_verdict"], pair["cost_tasks"]) == ("no-worse", "unclear", 44)
+    settled = played.to_the_end(settle(bench, run), lambda *_: 1, tokens=tokens)
+    assert (settled["recommendation"]["action"], settled["comparisons"][0]["cost_tasks"]) == ("ship", 50)
+
+
 def test_a_run_with_no_costs_is_not_offered_to_be_settled(bench):
     spec(bench, until=None)
     figures = played.to_the_end(run := played.approve(bench, "run"), by_chance())

@@ -77,7 +77,7 @@ def for_a_cost_verdict(made: Counts) -> Counts:
 
 def for_cost(costs: Floats, made: Counts, variance: float = math.inf) -> Counts:
     """Return attempts that leave the ratio of costs at most this variance. Dear tasks get more."""
-    goal = min(variance, _cost_variance(costs, made) / COST_STEP)
+    goal = min(variance, _cost_variance(costs, made) / COST_STEP) if made.all() else variance
     fewest = for_a_cost_verdict(made)
     weights = np.sqrt(costs / costs.max(axis=1, keepdims=True))
     wanted = fewest

@@ -189,5 +189,6 @@ def cost_to_settle(pair: Pair, judged: Judgement, margin: float, routes: int) ->
         forecasts.append(allocation.forecast_quality(StoppingRule(margin, routes), costs, made, now=now))
     if judged["cost_verdict"] == "unclear" and passes(judged):
         alpha = stats.ALPHA / routes / compare.COST_LOOKS
-        forecasts.append(allocation.forecast_cost(costs, made, savings.least_seen(judged), alpha))
+        fresh = np.array([[sum(not o.stored for o in side) for side in sides] for sides in pair.shared]).T
+        forecasts.append(allocation.forecast_cost(costs, fresh, savings.least_seen(judged), alpha))
     return max(forecasts, key=lambda forecast: forecast.mean)

@@ -247,14 +247,17 @@ class Pair:
     def cost_tasks(self) -> list[Sides]:
         """The trials whose costs are compared.
 
-        In a repeated run, only fresh trials count, and only of the tasks that the baseline ran for the first
-        look. Later looks favour cheap tasks. A trial that a fault decided takes its whole task out, unless
-        the claim is about these tasks and each still has two attempts on both sides.
+        In a repeated run, only fresh trials count. Until every task has one, only the tasks that the baseline
+        ran for the first look do, since later looks favour cheap tasks. A trial that a fault decided takes
+        its whole task out, unless the claim is about these tasks and each still has two attempts on both
+        sides.
         """
         tasks = self.shared
         if self.is_repeated and not self.baseline.reused:
-            fresh = (([o for o in ours if not o.stored], theirs) for ours, theirs in tasks)
-            tasks = [sides for sides in fresh if any(o.look == 1 for o in sides[0])]
+            tasks = [([o for o in ours if not o.stored], theirs) for ours, theirs in tasks]
+            is_of_earlier_release = self.other.position and self.other.position.alpha
+            if is_of_earlier_release or not all(ours for ours, _ in tasks):
+                tasks = [sides for sides in tasks if any(o.look == 1 for o in sides[0])]
         if self.scope == "these-tasks" and len(tasks) == len(self.shared):
             known = [
                 ([o for o in ours if not o.fault], [o for o in theirs if not o.fault])

@@ -203,14 +203,17 @@ class UntilSettled:
             return {}
         routes = [routes[0], *(route for route in routes[1:] if route.name in needs)]
         costs, made = self.costs_and_attempts(routes)
-        wanted = made.copy()
+        fresh = made.copy()
+        fresh[0] = [len(trials) for trials in self._by_task([o for o in routes[0].outcomes if not o.stored])]
+        added = np.zeros_like(made)
         for need in set(needs.values()):
             rows = [0, *(row for row in range(1, len(routes)) if needs[routes[row].name] == need)]
-            wanted[rows] = np.maximum(wanted[rows], self._attempts(need, costs[rows], made[rows]))
+            counted = (fresh if need == "cost" else made)[rows]
+            added[rows] = np.maximum(added[rows], self._attempts(need, costs[rows], counted) - counted)
         order = np.argsort(-self._seconds(routes, costs), kind="stable").tolist()
         return {
             route.name: [self.tasks[task] for task in order for _ in range(more[task])]
-            for route, more in zip(routes, (wanted - made).tolist(), strict=True)
+            for route, more in zip(routes, added.tolist(), strict=True)
         }
 
     def _seconds(self, routes: list[RouteResults], costs: Floats) -> Floats:
