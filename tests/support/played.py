@@ -45,6 +45,7 @@ def run_jobs(run, reward, days_ago=0, tokens=None):
         names = (
             job.tasks or list(job.reruns.values()) or [t.name for t in cell.benchmark.tasks] * cell.attempts
         )
+        suffix = terms.jobs.index(job)  # Harbor's is random, so no two jobs share a trial's name
         for name in names:
             number = int(name[-2:]) if name[-2:].isdigit() else 0
             got = reward(job.route, number)
@@ -53,7 +54,9 @@ def run_jobs(run, reward, days_ago=0, tokens=None):
                 "finished_at": ended.isoformat(),
             }
             error = got if isinstance(got, str) else None
-            trial = jobs.trial(run.jobs / job.name, name, None if error else got, error=error, **times)
+            trial = jobs.trial(
+                run.jobs / job.name, name, None if error else got, error=error, attempt=suffix, **times
+            )
             if tokens:
                 book(run, job, trial, tokens(job.route, number))
 
