@@ -35,7 +35,7 @@ def rows(folder: Path) -> Iterator[Row]:
             return timed([BENCHGATE, "run", spec, "--approve", team.digest(), "--again", "--json"])
 
         bucket, local = in_turns(partial(run, team.url), partial(run, "runs"), times=3)
-        trials = json.loads(bucket.output)["routes"][0]["trials"]
+        trials = json.loads(bucket.output)["routes"][0]["trials"]["finished"]
         ratio = bucket.seconds / local.seconds
         yield Row(
             f"A {trials}-trial job with its `output` in SeaweedFS",
