@@ -3,8 +3,6 @@
 import asyncio
 import json
 import re
-import secrets
-import shutil
 import socket
 import statistics
 import sys
@@ -19,15 +17,13 @@ import psutil
 from measure import Row, scaled
 
 from benchgate.meter import ledger
-from benchgate.runs.installs import Install
 from benchgate.util import files, processes
+from support import upstreams
 from support.provider import until
+from support.upstreams import LITELLM, LITELLM_KEY
 
-LITELLM = "1.108.22"
 STREAMS = 256
-TOKEN = f"sk-{secrets.token_hex(24)}"
-HEADERS = {"authorization": f"Bearer {TOKEN}", "content-type": "application/json"}
-_FETCHED_BY_LITELLM = ("MODEL_COST_MAP", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+HEADERS = {"authorization": f"Bearer {LITELLM_KEY}", "content-type": "application/json"}
 
 
 def _body(**more: object) -> bytes:
@@ -55,31 +51,15 @@ def _started(stack: ExitStack, command: list[str | Path], log: Path, port: int |
 def _peer(stack: ExitStack, folder: Path, kind: str, *args: str | Path) -> str:
     port = processes.free_port()
     command = [sys.executable, peers.__file__, kind, str(port), *args]
-    return _started(stack, command, folder / f"{kind}.log", None if kind == "meter" else port, TOKEN=TOKEN)
+    return _started(
+        stack, command, folder / f"{kind}.log", None if kind == "meter" else port, TOKEN=LITELLM_KEY
+    )
 
 
 def _litellm(stack: ExitStack, folder: Path, upstream: str) -> str:
-    """In an environment of its own, since its proxy pins other versions than Prefect and Harbor do."""
-    home, uv = files.cache() / "tools" / f"litellm-{LITELLM}", shutil.which("uv")
-    if not (home / "ready").exists():
-        assert uv, "uv is not on PATH. Run this through `make bench`."
-        print(f"Installing LiteLLM's proxy into {home}.", file=sys.stderr)
-        commands = [
-            [uv, "venv", "--clear", "-p", sys.executable, str(home)],
-            [uv, "pip", "install", "--compile-bytecode", "-p", str(home), f"litellm[proxy]=={LITELLM}"],
-        ]
-        Install(what="LiteLLM's proxy", folder=home, commands=commands).run()
-        (home / "ready").touch()
     model = {"model": f"openai/{peers.MODEL}", "api_base": f"{upstream}/v1", "api_key": "none"}
-    config = {
-        "model_list": [{"model_name": peers.MODEL, "litellm_params": model}],
-        "litellm_settings": {"telemetry": False},
-    }
-    (path := folder / "litellm.yaml").write_text(json.dumps(config))
-    port = processes.free_port()
-    command = [home / "bin" / "litellm", "--config", path, "--host", "127.0.0.1", "--port", str(port)]
-    offline = {f"LITELLM_LOCAL_{name}": "True" for name in _FETCHED_BY_LITELLM}
-    return _started(stack, command, folder / "litellm.log", port, LITELLM_MASTER_KEY=TOKEN, **offline)
+    config = {"model_list": [{"model_name": peers.MODEL, "litellm_params": model}]}
+    return stack.enter_context(upstreams.litellm(files.cache() / "tools", folder, config))
 
 
 async def _medians(urls: list[str], times: int) -> list[float]:

@@ -25,7 +25,7 @@ _UNUSED = ("site-packages", "dist-packages", "test", "idlelib", "ensurepip", "tk
 def vectorbt() -> None:
     folder = files.cache() / "tools" / "vectorbt"
     ready = folder / VECTORBT
-    if ready.exists():
+    if ready.exists() and (folder / "bin" / "python").exists():  # a link to the Python of some checkout
         return
     print(f"Installing {VECTORBT}.", file=sys.stderr)
     uv = shutil.which("uv") or Path(__file__).parents[1] / ".tools" / "bin" / "uv"

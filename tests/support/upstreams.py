@@ -40,7 +40,7 @@ def deployment(provider, alias, model, **more):
 def install_litellm(tools):
     """Return its executable. It has an environment of its own, since it pins other versions than Harbor."""
     home = tools / f"litellm-{LITELLM}"
-    if not (home / "ready").exists():
+    if not ((home / "ready").exists() and (home / "bin" / "python").exists()):
         uv = shutil.which("uv")
         assert uv, "uv is not on PATH. Run this through `make`."
         commands = [
