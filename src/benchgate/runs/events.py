@@ -1,6 +1,5 @@
 """What happened during a run, as typed lines of `notices.jsonl`. A workload may add events of its own."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +7,6 @@ from pydantic import BaseModel, Field
 
 from benchgate.runs import migrations
 from benchgate.util import files, jsonl
-from benchgate.util.files import Json
 
 
 class Event(BaseModel):
@@ -81,13 +79,11 @@ class EventLog:
     def of[E: Event](self, *types: type[E]) -> list[E]:
         """Read the events of these types, oldest first."""
         by_kind = {type_.model_fields["kind"].default: type_ for type_ in types}
-        return [by_kind[row["kind"]].model_validate(row) for row in self._rows() if row["kind"] in by_kind]
+        rows = (migrations.event(row) for _, row in files.read_lines(self.path))
+        return [by_kind[row["kind"]].model_validate(row) for row in rows if row["kind"] in by_kind]
 
     def last[E: Event](self, type_: type[E]) -> E | None:
         return next(reversed(self.of(type_)), None)
 
     def texts(self, *types: type[Event]) -> list[str]:
         return [event.text for event in self.of(*types)]
-
-    def _rows(self) -> Iterator[Json]:
-        return (migrations.event(row) for _, row in files.read_lines(self.path))

@@ -61,6 +61,10 @@ class RunState(TypedDict, total=False):
     updated_at: str
 
 
+def ended(exit_code: int, reason: str | None) -> RunState:
+    return {"state": STATES[exit_code], "exit_code": exit_code, "reason": reason}
+
+
 class Question(TypedDict):
     """What the gate is asking, and where an answer must go."""
 
@@ -207,9 +211,8 @@ class Run:
 
     def record_ending(self, error: BenchgateError) -> None:
         """Say why the run ended, where a full disk has no room for a new state file."""
-        ending = {"state": STATES[error.exit_code], "exit_code": error.exit_code, "reason": str(error)[:600]}
         with self._ending.open("r+b") as file:
-            file.write(json.dumps(ending).encode())
+            file.write(json.dumps(ended(error.exit_code, str(error)[:600])).encode())
 
     def request_stop(self) -> None:
         """Ask whichever process owns the run to stop it."""

@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from benchgate.errors import BadInput
 from benchgate.runs.named_spec import NamedSpec
 from benchgate.store.base import decode, encode
 from benchgate.store.location import store_of
@@ -59,8 +58,4 @@ def _read[R: Record](spec: NamedSpec, kind: type[R]) -> tuple[R, str | None]:
     stored = store.read(key)
     if not stored:
         return kind(), None
-    place = f"{store.url}/{key}"
-    try:
-        return kind.model_validate(decode(stored, place)), stored.version
-    except ValidationError:
-        raise BadInput(f"{place} is damaged. Restore the file from a copy.") from None
+    return decode(store, key, stored, kind.model_validate), stored.version

@@ -129,7 +129,8 @@ class WorkingCopy:
         in_parallel(get, changed)
         for name in manifest.versions.keys() - listed.keys():
             if mirrored_files.part_of(name) <= part:
-                self._remove(name)
+                (self.folder / name).unlink(missing_ok=True)
+                self._remove_empty_folders(name)
                 del manifest.versions[name]
                 manifest.stamps.pop(name, None)
         return manifest
@@ -150,10 +151,6 @@ class WorkingCopy:
             for name, version in listed.items()
             if mirrored_files.is_mirrored(name) and mirrored_files.part_of(name) <= part
         }
-
-    def _remove(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
-        self._remove_empty_folders(name)
 
     def _remove_empty_folders(self, name: str) -> None:
         with suppress(OSError):

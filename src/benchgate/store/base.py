@@ -1,7 +1,7 @@
 """What every store offers. A key is a path under the spec's `output`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -50,13 +50,14 @@ def encode(data: Mapping[str, object]) -> bytes:
     return (json.dumps({"format": files.FORMAT, **data}, indent=2) + "\n").encode()
 
 
-def decode(stored: Stored, place: str) -> files.Json:
+def decode[T](store: Store, key: str, stored: Stored, parse: Callable[[files.Json], T]) -> T:
+    place = f"{store.url}/{key}"
     try:
-        return files.checked_format(json.loads(stored.data), place)
-    except ValueError:
+        return parse(files.checked_format(json.loads(stored.data), place))
+    except ValueError:  # which includes pydantic's error
         raise BadInput(f"{place} is damaged. Restore the file from a copy.") from None
 
 
 def read_json(store: Store, key: str) -> files.Json | None:
     stored = store.read(key)
-    return decode(stored, f"{store.url}/{key}") if stored else None
+    return decode(store, key, stored, dict) if stored else None

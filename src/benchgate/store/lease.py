@@ -11,7 +11,7 @@ import uuid
 from contextlib import suppress
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from benchgate.errors import BadInput
 from benchgate.store.base import Busy, Conflict, Store, StoreError, decode, encode
@@ -73,11 +73,7 @@ def read(store: Store, key: str) -> SeenLease | None:
     stored = store.read(key)
     if not stored:
         return None
-    place = f"{store.url}/{key}"
-    try:
-        record = LeaseRecord.model_validate(decode(stored, place))
-    except ValidationError:
-        raise BadInput(f"{place} is damaged. Restore the file from a copy.") from None
+    record = decode(store, key, stored, LeaseRecord.model_validate)
     return SeenLease(record, stored.version, record.seconds - stored.age)
 
 
