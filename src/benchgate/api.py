@@ -13,7 +13,6 @@ from benchgate.lifecycle import finish_run, run_status
 from benchgate.lifecycle.run_status import Ending, Status
 from benchgate.operations import history as histories
 from benchgate.operations import sources
-from benchgate.report import excerpts as steps
 from benchgate.results.figures import Rule, Scope, WrittenReport
 from benchgate.results.history_figures import History
 from benchgate.results.outcomes import Study
@@ -156,7 +155,5 @@ def _figures(
 ) -> WrittenReport:
     if excerpts and not output:
         raise BadInput("`excerpts` writes a file, so it needs `output`.")
-    figures = finish_run.figures_of(study, sources.of_run, rule)
-    page = output and finish_run.write_elsewhere(study, figures, Path(output), names, excerpts=excerpts)
-    steps_page = str(Path(page).with_name(steps.FILE)) if page and excerpts else None
-    return {**figures, "report": str(page) if page else None, "excerpts": steps_page}
+    folder = Path(output) if output else None
+    return finish_run.report_on(study, sources.of_run, rule, folder, read_from=names, excerpts=excerpts)

@@ -6,6 +6,7 @@ import sys
 from typing import Protocol
 
 from benchgate.cli import output
+from benchgate.errors import NotApproved
 from benchgate.infra.prefect import server
 from benchgate.runs import plan_view
 from benchgate.runs.folder import Question
@@ -40,6 +41,16 @@ def send(question: Question, *, code: str | None, approver: str) -> None:
             decision="reject" if code is None else "approve", code=code or "", approver=approver
         ),
     )
+
+
+def approve(run: Asker, question: Question, *, code: str | None, approver: str, plan_place: str) -> None:
+    """Approve with `code`, or else ask in the terminal. `plan_place` is where the plan can be read."""
+    if code:
+        send(question, code=code, approver=approver)
+    elif not is_terminal():
+        raise NotApproved(f"There is no terminal to ask in. Read {plan_place}, and give its digest.")
+    elif not ask(run, question | {"number": 0}, approver=approver):
+        raise NotApproved("Not approved here.")
 
 
 def ask(run: Asker, question: Question, *, approver: str | None = None) -> bool | None:

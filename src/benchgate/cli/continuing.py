@@ -3,13 +3,12 @@
 from dataclasses import astuple
 
 from benchgate import workloads
-from benchgate.cli import asking, output, run_flow, trusting
-from benchgate.errors import NotApproved
+from benchgate.cli import output, run_flow, trusting
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run
 from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import sources
-from benchgate.runs import plan_view, registry
+from benchgate.runs import registry
 
 
 def run(
@@ -24,17 +23,12 @@ def run(
             output.say(f"Nothing remains of run {stopped.id}.")
             _, failure = finish_run.record(stopped, sources.of_run(stopped), sources.of_run)
             run_flow.finish(stopped, rest, failure, as_json=as_json)
-    if not (approve or wait or asking.is_terminal()):
-        output.show(plan_view.terminal(rest), stderr=as_json)
-        refusal = NotApproved(f"Nothing was resumed. To approve this, add: --approve {rest.digest[:12]}")
-        run_flow.finish(stopped, rest, refusal, as_json=as_json)
 
     def start_flow() -> None:
         from benchgate.flows import catalog  # it imports Prefect, which must wait for the server's address
 
         catalog.resume(rest.workload, stopped.location, options)
 
-    result = run_flow.through_gate(
-        lambda: rest, start_flow, run_flow.Answering(digest=approve, wait=wait), run=stopped
-    )
-    run_flow.finish(stopped, rest, result.error, as_json=as_json)
+    how = run_flow.Answering(digest=approve, wait=wait)
+    error = run_flow.offer(stopped, rest, start_flow, how, as_json=as_json)
+    run_flow.finish(stopped, rest, error, as_json=as_json)

@@ -7,18 +7,14 @@ from typing import Annotated, Literal
 import typer
 
 from benchgate.cli import output
+from benchgate.cli.arguments import IncludePrivate, Secrets, secret_reference
 from benchgate.cli.output import AsJson
-from benchgate.errors import BadInput, GuardStop
+from benchgate.errors import BadInput
 from benchgate.operations import bundle, export_evals
 from benchgate.operations import export as exports
 from benchgate.operations.export import Choices
 from benchgate.runs import registry
-from benchgate.util import secrets
 from benchgate.util.markup import count
-
-IncludePrivate = Annotated[
-    bool, typer.Option("--include-private", help="Allow the trials of tasks that hold your private code.")
-]
 
 
 def export(
@@ -57,10 +53,7 @@ def export(
         Literal["openai", "hf"],
         typer.Option(help="With hf, tool arguments are objects, as Hugging Face's chat templates need."),
     ] = "openai",
-    secret: Annotated[
-        list[str] | None,
-        typer.Option(metavar="REFERENCE", help="Also search for this secret, as env:NAME or file:PATH."),
-    ] = None,
+    secret: Secrets = None,
     as_json: AsJson = False,
 ) -> None:
     """Write an audited bundle that someone else can verify, or audited rollouts and training rows.
@@ -83,10 +76,7 @@ def export(
         _bundle(names[0], target, include_private=include_private, as_json=as_json)
         return
 
-    try:
-        extra = [secrets.check_reference(reference) for reference in secret or []]
-    except ValueError as error:
-        raise BadInput(f"--secret: {error}.") from None
+    extra = [secret_reference("--secret", text) for text in secret or []]
     choices = Choices(
         holdout or [], include_holdout, include_official, min_reward or 0, extra, sft_format, include_private
     )
@@ -96,12 +86,8 @@ def export(
 def _bundle(name: str, target: Path | None, *, include_private: bool, as_json: bool) -> None:
     run = registry.find(name)
     path = (target or Path(f"{run.id}.tar.gz")).expanduser().absolute()
-    try:
+    with output.emitting_refusal({"bundle": None}, as_json=as_json):
         checksum = bundle.export(run, path, include_private=include_private)
-    except GuardStop as refusal:
-        if as_json:
-            output.emit({"bundle": None, "reason": str(refusal)})
-        raise
     if as_json:
         output.emit({"bundle": str(path), "sha256": checksum})
     else:
@@ -113,12 +99,8 @@ def _evals(
 ) -> None:
     run = registry.find(name)
     folder = (target or Path(f"{run.id}.evals")).expanduser().absolute()
-    try:
+    with output.emitting_refusal({"evals": None}, as_json=as_json):
         left_out = export_evals.write(run, folder, holdout, include_private=include_private)
-    except GuardStop as refusal:
-        if as_json:
-            output.emit({"evals": None, "reason": str(refusal)})
-        raise
     written = left_out.pop(export_evals.WRITTEN, 0)
     if as_json:
         output.emit({"evals": str(folder) if written else None, "trials": written, "left_out": left_out})
@@ -144,12 +126,8 @@ def _lines(
         for kind in (["rollouts"] if rollouts else []) + (["sft"] if sft else [])
     }
     paths |= {next(iter(paths)): like} if target else {}
-    try:
+    with output.emitting_refusal({"rollouts": None, "sft": None}, as_json=as_json):
         tally = exports.write(origins, choices, rollouts=paths.get("rollouts"), sft=paths.get("sft"))
-    except GuardStop as refusal:
-        if as_json:
-            output.emit({"rollouts": None, "sft": None, "reason": str(refusal)})
-        raise
     counts = {"rollouts": tally.rollouts, "sft": tally.rows}
     written = {
         kind: {"file": str(path) if counts[kind] else None, "lines": counts[kind]}

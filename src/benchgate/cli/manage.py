@@ -3,13 +3,13 @@
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from benchgate.cli import asking, on_server, output, trusting
+from benchgate.cli.arguments import RunName
 from benchgate.cli.output import AsJson
-from benchgate.cli.run_argument import RunName
 from benchgate.cli.status import find, print_status
 from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.harbor import leftovers
@@ -23,9 +23,6 @@ from benchgate.store import lease
 from benchgate.util import money
 from benchgate.util.markup import count
 from benchgate.util.users import user
-
-if TYPE_CHECKING:
-    pass
 
 Name = Annotated[str | None, typer.Option("--name", help="Who is answering. By default, your user name.")]
 STOP_SECONDS = 90
@@ -84,12 +81,12 @@ def approve(
         return
     run = find(name)
     if isinstance(run, Run):
-        _approve(run, code, approver, as_json=as_json)
+        _approve(run, code, approver or user(), as_json=as_json)
     else:
         on_server.answer(run, code=code, reject=False, approver=approver or user(), as_json=as_json)
 
 
-def _approve(run: Run, code: str | None, approver: str | None, *, as_json: bool) -> None:
+def _approve(run: Run, code: str | None, approver: str, *, as_json: bool) -> None:
     answered = None
     try:
         question, before = _question(run), len(approval.history(run))
@@ -98,14 +95,8 @@ def _approve(run: Run, code: str | None, approver: str | None, *, as_json: bool)
                 "That is not the digest of this plan, so the run still waits. "
                 f"`benchgate approve {run.id}` shows the plan."
             )
-        if code:
-            asking.send(question, code=code, approver=approver or user())
-        elif not asking.is_terminal():
-            raise NotApproved(
-                f"There is no terminal to ask in. Read {run.plan.with_suffix('.md')}, and give its digest."
-            )
-        elif not asking.ask(run, question | {"number": 0}, approver=approver):
-            raise NotApproved("Not approved here.")
+        plan_file = str(run.plan.with_suffix(".md"))
+        asking.approve(run, question, code=code, approver=approver, plan_place=plan_file)
         _until_taken(run, question)
         if not question["suspended"] and len(approval.history(run)) == before:
             raise NotApproved(run.state()["reason"] or "The run did not take the approval.")

@@ -77,14 +77,10 @@ def answer(run: "ServerRun", *, code: str | None, reject: bool, approver: str, a
         raise NotApproved(f"Run {run.id} is not waiting for an answer. It is {run.state}.")
     if code and not Plan.model_validate(question["plan"]).answers_to(code):
         raise NotApproved("That is not the digest of this plan, so the run still waits.")
-    if code or reject:
-        asking.send(question, code=code, approver=approver)
-    elif not asking.is_terminal():
-        raise NotApproved(
-            f"There is no terminal to ask in. Read {question['plan_link']}, and give its digest."
-        )
-    elif not asking.ask(run, question | {"number": 0}, approver=approver):
-        raise NotApproved("Not approved here.")
+    if reject:
+        asking.send(question, code=None, approver=approver)
+    else:
+        asking.approve(run, question, code=code, approver=approver, plan_place=question["plan_link"])
     if as_json:
         show(run.again(), as_json=True)
     else:

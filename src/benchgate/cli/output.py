@@ -3,8 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console, RenderableType
 
-from benchgate.errors import BenchgateError
+from benchgate.errors import BenchgateError, GuardStop
 from benchgate.store import location
 from benchgate.util import secrets
 from benchgate.util.markup import plain
@@ -66,6 +66,17 @@ def result(text: str) -> None:
 
 def emit(data: Mapping[str, object]) -> None:
     result(json.dumps(data, indent=2))
+
+
+@contextmanager
+def emitting_refusal(empty: Mapping[str, object], *, as_json: bool, key: str = "reason") -> Iterator[None]:
+    """Let --json print an object even if a guard stops the block: `empty`, with the reason under `key`."""
+    try:
+        yield
+    except GuardStop as refusal:
+        if as_json:
+            emit({**empty, key: str(refusal)})
+        raise
 
 
 def fail(error: Exception) -> int:

@@ -1,16 +1,15 @@
 """The quant arena's own commands. A campaign itself is `benchgate run`."""
 
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from benchgate.cli import output
+from benchgate.cli.arguments import RunName
 from benchgate.cli.output import AsJson
-from benchgate.cli.run_argument import RunName
-from benchgate.errors import BadInput, GuardStop
+from benchgate.errors import BadInput
 from benchgate.quant import certify as certifying
 from benchgate.quant import collect, data, tables
 from benchgate.quant.market import Market
@@ -26,22 +25,6 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-
-
-class DateOrder(StrEnum):
-    DMY = "dmy"
-    MDY = "mdy"
-    YMD = "ymd"
-
-
-class Decimal(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-
-class Gaps(StrEnum):
-    REFUSE = "refuse"
-    SKIP = "skip"
 
 
 @app.command(short_help="Show every candidate of a campaign, with its verdict.")
@@ -83,14 +66,10 @@ def certify(
 
     Example: benchgate quant certify RUN c1
     """
-    try:
+    with output.emitting_refusal({"candidate": candidate, "certified": None}, as_json=as_json, key="refused"):
         result = certifying.certify(
             registry.find(name), candidate, force=force, holdout=holdout and holdout.expanduser().resolve()
         )
-    except GuardStop as refusal:
-        if as_json:
-            output.emit({"candidate": candidate, "certified": None, "refused": str(refusal)})
-        raise
     if as_json:
         output.emit(result.model_dump(mode="json"))
     else:
@@ -104,10 +83,14 @@ def prices(
     index: Annotated[
         str | None, typer.Option(metavar="SYMBOL", help="The market's own. By default IDX.")
     ] = None,
-    date_order: Annotated[DateOrder | None, typer.Option(help="For ambiguous dates.")] = None,
-    decimal: Annotated[Decimal | None, typer.Option(help="For ambiguous prices.")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For ambiguous dates.")
+    ] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For ambiguous prices.")] = None,
     adjust: Annotated[bool, typer.Option("--adjust", help="Scale prices to the adjusted close.")] = False,
-    gaps: Annotated[Gaps, typer.Option(help="With skip, only shared days are used.")] = Gaps.REFUSE,
+    gaps: Annotated[
+        Literal["refuse", "skip"], typer.Option(help="With skip, only shared days are used.")
+    ] = "refuse",
     holdout_from: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The holdout's first day.")
     ] = None,

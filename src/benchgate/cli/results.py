@@ -7,21 +7,17 @@ from typing import Annotated, Literal
 import typer
 
 from benchgate.cli import output
+from benchgate.cli.arguments import dollars
 from benchgate.cli.output import AsJson
 from benchgate.errors import BadInput
 from benchgate.lifecycle import finish_run
 from benchgate.operations import sources
-from benchgate.report import excerpts as steps
 from benchgate.report import render as forms
 from benchgate.results.figures import Report
 from benchgate.results.outcomes import Study
 from benchgate.results.readers.source import ReadOptions
-from benchgate.util import money
 
-
-class Rule(StrEnum):
-    REWARD_KEPT = "reward-kept"
-    ERRORS_ZEROED = "errors-zeroed"
+Rule = Literal["reward-kept", "errors-zeroed"]
 
 
 class Requirement(StrEnum):
@@ -81,7 +77,7 @@ OneRoute = Annotated[
 def report(
     source: Annotated[str, typer.Argument(metavar="DIR")],
     folder: Folder = None,
-    rule: Scoring = Rule.REWARD_KEPT,
+    rule: Scoring = "reward-kept",
     reward: Reward = None,
     baseline: Baseline = None,
     scope: Scope = None,
@@ -103,7 +99,7 @@ def report(
         baseline=baseline,
         scope=scope,
         tasks_per_month=tasks_per_month,
-        usd_per_month=_monthly_bill(usd_per_month),
+        usd_per_month=dollars("--usd-per-month", usd_per_month),
         prices=prices,
     )
     study = sources.chosen(sources.read(source, options=_read_options(columns, one_route)), choices)
@@ -126,7 +122,7 @@ def compare(
         list[Requirement] | None, typer.Option(help="Exit 1 unless every route meets this. May be repeated.")
     ] = None,
     folder: Folder = None,
-    rule: Scoring = Rule.REWARD_KEPT,
+    rule: Scoring = "reward-kept",
     reward: Reward = None,
     baseline: Baseline = None,
     scope: Scope = None,
@@ -156,7 +152,7 @@ def compare(
         margin_points=margin,
         scope=scope,
         tasks_per_month=tasks_per_month,
-        usd_per_month=_monthly_bill(usd_per_month),
+        usd_per_month=dollars("--usd-per-month", usd_per_month),
         prices=prices,
         pair_by_name=pair_by_name,
     )
@@ -173,10 +169,6 @@ def compare(
     if failed:
         output.say("\n".join(failed))
         raise typer.Exit(1)
-
-
-def _monthly_bill(text: str | None) -> float | None:
-    return None if text is None else money.from_option("--usd-per-month", text)
 
 
 def _read_options(columns: list[str] | None, one_route: bool) -> ReadOptions:
@@ -203,17 +195,15 @@ def _present(
 
     With --json, files are written only when --output or --excerpts asks for them.
     """
-    figures = finish_run.figures_of(study, sources.of_run, rule.value)
     if not folder and (excerpts or not as_json):
-        as_planned = rule is Rule.REWARD_KEPT and study.as_planned
+        as_planned = rule == "reward-kept" and study.as_planned
         folder = study.root / "report" if study.root and as_planned else Path("benchgate-report")
-    page = folder and finish_run.write_elsewhere(study, figures, folder, names, excerpts=excerpts)
-    steps_page = str(page.with_name(steps.FILE)) if page and excerpts else None
+    figures = finish_run.report_on(study, sources.of_run, rule, folder, read_from=names, excerpts=excerpts)
     if as_json:
-        output.emit({**figures, "report": page and str(page), "excerpts": steps_page})
+        output.emit(figures)
     else:
         output.show(forms.terminal(figures, details=details))
-        output.result(f"\nReport: {page}")
-        if steps_page:
-            output.result(f"With the agents' commands and output, not for forwarding: {steps_page}")
+        output.result(f"\nReport: {figures['report']}")
+        if excerpts:
+            output.result(f"With the agents' commands and output, not for forwarding: {figures['excerpts']}")
     return figures

@@ -40,6 +40,8 @@ class Answering:
     wait: bool = False
     free: bool = False
     """The demo's own plan, which costs nothing."""
+    in_advance: bool = False
+    """An upload that was approved with its run."""
 
 
 @dataclass
@@ -76,6 +78,20 @@ def through_gate(
             raise
         result.error = BenchgateError(f"Unexpected {type(error).__name__}: {error}")
     return result
+
+
+def offer(
+    run: Run, plan: Plan, start_flow: Callable[[], Any], how: Answering, *, as_json: bool
+) -> BenchgateError | None:
+    """Take a plan to resume or upload a run through the gate, and return the error that ended it.
+
+    If nobody can answer, the plan is only shown.
+    """
+    if how.digest or how.wait or how.in_advance or asking.is_terminal():
+        return through_gate(lambda: plan, start_flow, how, run=run).error
+    output.show(plan_view.terminal(plan), stderr=as_json)
+    action = "resumed" if plan.action == "resume" else "uploaded"
+    return NotApproved(f"Nothing was {action}. To approve this, add: --approve {plan.digest[:12]}")
 
 
 def _run_to_its_end(

@@ -1,8 +1,4 @@
-"""The commands that check and share a finished run.
-
-A workload that has a board of its own brings `benchgate.NAME.checklist.items(run)` and
-`benchgate.cli.NAME.publish(run, *, approve, wait, as_json)`.
-"""
+"""The commands that check and share a finished run."""
 
 from dataclasses import asdict
 from functools import partial
@@ -19,17 +15,15 @@ from benchgate.benchmark import official, upload
 from benchgate.benchmark.events import Accepted, Submitted, Uploaded
 from benchgate.benchmark.spec import Publish
 from benchgate.benchmark.terms import HarborTerms
-from benchgate.cli import asking, output, run_flow, top50, trusting
-from benchgate.cli.exporting import IncludePrivate
+from benchgate.cli import output, run_flow, top50, trusting
+from benchgate.cli.arguments import Approve, IncludePrivate, RunName, Secrets, Wait, secret_reference
 from benchgate.cli.output import AsJson
-from benchgate.cli.run_argument import RunName
-from benchgate.cli.start import Approve, Wait
-from benchgate.errors import BadInput, BenchgateError, GuardStop, NotApproved
+from benchgate.errors import BadInput, BenchgateError, GuardStop
 from benchgate.harbor import jobconfig
 from benchgate.lifecycle import finish_run
 from benchgate.mining import privacy
 from benchgate.operations import sources
-from benchgate.runs import approval, plan_view, registry
+from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
 from benchgate.util import secrets
 from benchgate.util.markup import count
@@ -64,10 +58,7 @@ def _refuse_options(workload: str, options: dict[str, object]) -> None:
 
 def audit(
     source: Annotated[str, typer.Argument(metavar="DIR", help="A run or any Harbor job.")],
-    secret: Annotated[
-        list[str] | None,
-        typer.Option(metavar="REFERENCE", help="Also search for this secret, as env:NAME or file:PATH."),
-    ] = None,
+    secret: Secrets = None,
     waive: Annotated[
         str | None, typer.Option(metavar="FINGERPRINT", help="Put on record that this finding is harmless.")
     ] = None,
@@ -78,10 +69,7 @@ def audit(
 
     Example: benchgate audit jobs/2026-12-01__09-30-00 --secret env:OPENAI_API_KEY
     """
-    try:
-        extra = [secrets.check_reference(reference) for reference in secret or []]
-    except ValueError as error:
-        raise BadInput(f"--secret: {error}.") from None
+    extra = [secret_reference("--secret", text) for text in secret or []]
     if waive and not reason:
         raise BadInput("--waive needs a --reason.")
     if short := [name for name in extra if len(secrets.resolve(name)) < checks.SHORTEST_SECRET]:
@@ -235,15 +223,10 @@ def publish(
                 finish_run.refresh(run, sources.of_run)
         else:
             privacy.refuse_unless_asked(privacy.private_trials_in(run), include_private=include_private)
-            plan = offered = upload.plan(run, to, redact=redact)
-            if not (approve or wait or asking.is_terminal() or upload.already_approved_by(run, offered)):
-                output.show(plan_view.terminal(offered), stderr=as_json)
-                raise NotApproved(
-                    f"Nothing was uploaded. To approve this, add: --approve {offered.digest[:12]}"
-                )
-            error = run_flow.through_gate(
-                lambda: offered, start_flow, run_flow.Answering(digest=approve, wait=wait), run=run
-            ).error
+            plan = upload.plan(run, to, redact=redact)
+            in_advance = bool(upload.already_approved_by(run, plan))
+            how = run_flow.Answering(digest=approve, wait=wait, in_advance=in_advance)
+            error = run_flow.offer(run, plan, start_flow, how, as_json=as_json)
     except BadInput:
         raise
     except BenchgateError as refusal:

@@ -8,22 +8,17 @@ import typer
 
 from benchgate.cli import asking, continuing, output, run_flow, trusting
 from benchgate.cli import detach as background
+from benchgate.cli.arguments import Approve, RunName, Wait, dollars
 from benchgate.cli.output import AsJson
-from benchgate.cli.run_argument import RunName
 from benchgate.cli.trusting import TrustCommands
 from benchgate.infra import plans
 from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import demo as spec
 from benchgate.operations.specs import load
 from benchgate.runs import plan_view
-from benchgate.util import money
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
-Approve = Annotated[str | None, typer.Option(metavar="DIGEST", help="Approve the plan that has this digest.")]
 Ceiling = Annotated[str | None, typer.Option(metavar="DOLLARS", help="A new ceiling for the whole run.")]
-Wait = Annotated[
-    bool, typer.Option("--wait", help="Do not ask here; wait for `benchgate approve` or the UI.")
-]
 
 
 def plan(
@@ -122,7 +117,7 @@ def resume(
 
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
-    options = ResumeOptions(_dollars(ceiling), requests, tokens, rerun_faults)
+    options = ResumeOptions(dollars("--ceiling", ceiling), requests, tokens, rerun_faults)
     continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
 
@@ -138,9 +133,5 @@ def settle(
 
     Example: benchgate settle runs/20261225-120000-3f9a1c --ceiling 3000
     """
-    options = ResumeOptions(_dollars(ceiling), settle=True)
+    options = ResumeOptions(dollars("--ceiling", ceiling), settle=True)
     continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
-
-
-def _dollars(ceiling: str | None) -> float | None:
-    return None if ceiling is None else money.from_option("--ceiling", ceiling)

@@ -33,20 +33,9 @@ def _status(run: Run) -> Json:
         **facts,
         "digest": question and question["plan"]["digest"],
         "progress": files.read_json(run.progress_file) if live else None,
-        "sandboxes_left": [] if facts["state"] in ("running", "completed", "ready") else _sandboxes(run),
-        "left_in_aws": facts["state"] != "running" and _left_in_aws(run),
+        "sandboxes_left": [] if facts["state"] in ("running", "completed", "ready") else leftovers.find(run),
+        "left_in_aws": facts["state"] != "running" and run.aws.is_dir() and bool(journal.unremoved(run)),
     }
-
-
-def _left_in_aws(run: Run) -> bool:
-    if not run.aws.is_dir():
-        return False
-
-    return bool(journal.unremoved(run))
-
-
-def _sandboxes(run: Run) -> list[str]:
-    return leftovers.find(run)
 
 
 def print_status(run: Run, *, as_json: bool, answered: str | None = None) -> None:

@@ -4,9 +4,8 @@ import ipaddress
 import os
 import sys
 from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -130,11 +129,7 @@ def _refuse_open_access(host: str, public_url: str | None, login: str | None) ->
         )
 
 
-class Kind(StrEnum):
-    ENDPOINT = "endpoint"
-    SECRET = "secret"
-    AWS = "aws"
-    NOTIFY = "notify"
+Kind = Literal["endpoint", "secret", "aws", "notify"]
 
 
 @block.command("set")
@@ -153,7 +148,7 @@ def set_block(
         raise BadInput("Give each field as FIELD=VALUE.")
     blocks.save(blocks.KINDS[kind], name, {key: value for key, _, value in pairs})
     output.result(f"Saved the {kind} block {name}.")
-    if kind is Kind.NOTIFY:
+    if kind == "notify":
         output.say(f"In a spec, say `notify: {name}`. To try it: benchgate block test {name}")
 
 

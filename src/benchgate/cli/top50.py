@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
-from benchgate.cli import asking, output, run_flow
+from benchgate.cli import output, run_flow
+from benchgate.cli.arguments import Approve, Wait, secret_reference
 from benchgate.cli.output import AsJson
-from benchgate.cli.start import Approve, Wait
-from benchgate.errors import BadInput, BenchgateError, NotApproved
-from benchgate.runs import plan_view, registry
+from benchgate.errors import BadInput, BenchgateError
+from benchgate.runs import registry
 from benchgate.runs.folder import Run
 from benchgate.top50 import checkout, collect, submission
 from benchgate.top50 import upload as uploading
 from benchgate.top50.events import Uploaded
 from benchgate.top50.result import Top50Result
-from benchgate.util import secrets
 
 app = typer.Typer(
     help="Validate or upload a Top50 submission.\n\n"
@@ -72,10 +71,7 @@ def upload(
 
     Example: benchgate top50 upload submission.json --checkout problem-reductions-benchmark
     """
-    try:
-        token = secrets.check_reference(token)
-    except ValueError as error:
-        raise BadInput(f"--token: {error}.") from None
+    token = secret_reference("--token", token)
     path, folder = Path(source).expanduser().resolve(), folder and folder.expanduser().resolve()
     if path.is_file() or source.endswith(".json"):
         run = uploading.adopt(path, folder, runs_folder.expanduser().resolve())
@@ -94,12 +90,9 @@ def publish(run: Run, *, approve: str | None, wait: bool, as_json: bool, **choic
         run_flow.flow("top50", "publish")(str(run.folder), options, return_state=True)
 
     try:
-        plan = offered = uploading.plan(run, options)
-        if not (approve or wait or asking.is_terminal()):
-            output.show(plan_view.terminal(offered), stderr=as_json)
-            raise NotApproved(f"Nothing was uploaded. To approve this, add: --approve {offered.digest[:12]}")
+        plan = uploading.plan(run, options)
         how = run_flow.Answering(digest=approve, wait=wait)
-        error = run_flow.through_gate(lambda: offered, start_flow, how, run=run).error
+        error = run_flow.offer(run, plan, start_flow, how, as_json=as_json)
     except BadInput:
         raise
     except BenchgateError as refusal:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.lifecycle import run_status, task_cache, trend
+from benchgate.report import excerpts as steps
 from benchgate.report import render
 from benchgate.results import accounting, compare, observations, recommendation, summary
-from benchgate.results.figures import Report, Rule
+from benchgate.results.figures import Report, Rule, WrittenReport
 from benchgate.results.outcomes import Collect, Study
-from benchgate.runs.folder import STATES, Run, RunState
+from benchgate.runs.folder import Run, ended
 from benchgate.store import location
 
 
@@ -29,8 +30,7 @@ def record(
             f"Nothing was measured for {', '.join(unmeasured)}: "
             "every trial errored or was decided by a fault."
         )
-    code = failure.exit_code if failure else 0
-    state: RunState = {"state": STATES[code], "exit_code": code, "reason": str(failure) if failure else None}
+    state = ended(failure.exit_code, str(failure)) if failure else ended(0, None)
     if study.own.ready and not failure:
         state |= {"state": "ready", "reason": study.own.ready}
     study = accounting.with_state(study, run.id, state)
@@ -74,13 +74,18 @@ def figures_of(study: Study, collect: Collect, rule: Rule = "reward-kept") -> Re
     return figures
 
 
-def write_elsewhere(
-    study: Study, figures: Report, folder: Path, read_from: list[str], *, excerpts: bool = False
-) -> Path:
+def report_on(
+    study: Study, collect: Collect, rule: Rule, folder: Path | None, *, read_from: list[str], excerpts: bool
+) -> WrittenReport:
+    """Return the figures that a reader asked for. With a `folder`, also write the report's files there."""
+    figures = figures_of(study, collect, rule)
+    if not folder:
+        return {**figures, "report": None, "excerpts": None}
     location.refuse_url(folder)
     folder = folder.expanduser().resolve()
     if not study.root and any(folder.is_relative_to(Path(name).resolve()) for name in read_from):
         raise BadInput(
             f"{folder} is inside the job, where Harbor's resume would delete it. Choose another --output."
         )
-    return render.write(study, figures, folder, excerpts=excerpts)
+    page = render.write(study, figures, folder, excerpts=excerpts)
+    return {**figures, "report": str(page), "excerpts": str(folder / steps.FILE) if excerpts else None}
