@@ -1,6 +1,5 @@
 """Blocks hold names, never values. Prefect keeps a block's key in the same database as the block."""
 
-import asyncio
 import html
 from contextlib import suppress
 from typing import Literal
@@ -9,7 +8,6 @@ import httpx
 from prefect import get_client
 from prefect.blocks.core import Block
 from prefect.blocks.system import Secret
-from prefect.client.schemas.objects import BlockDocument
 from pydantic import Field, ValidationError, field_validator
 
 from benchgate.errors import BadInput, Unresolved, suggest
@@ -127,7 +125,7 @@ def secret_value(name: str) -> str:
     return str(load(Secret, name).get())
 
 
-def _fields(block: Block) -> Json:
+def fields_of(block: Block) -> Json:
     return {name: getattr(block, name) for name in type(block).model_fields}
 
 
@@ -139,7 +137,7 @@ def save(kind: type[Block], name: str, changes: dict[str, str]) -> None:
             )
     fields: Json = {}
     with suppress(BadInput):
-        fields = _fields(load(kind, name))
+        fields = fields_of(load(kind, name))
     fields |= {
         key: value.split(",") if value and key == "restricted_to" else value for key, value in changes.items()
     }
@@ -153,13 +151,10 @@ def save(kind: type[Block], name: str, changes: dict[str, str]) -> None:
 
 def listed() -> list[Json]:
     kinds = {kind.get_block_type_slug(): name for name, kind in KINDS.items()}
-
-    async def documents() -> list[BlockDocument]:
-        async with get_client() as client:
-            return await client.read_block_documents(include_secrets=False)
-
+    with get_client(sync_client=True) as client:
+        documents = client.read_block_documents(include_secrets=False)
     return [
         {"kind": kinds[document.block_type.slug], "name": document.name, "fields": document.data}
-        for document in asyncio.run(documents())
+        for document in documents
         if document.block_type and document.block_type.slug in kinds
     ]

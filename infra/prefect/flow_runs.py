@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 from prefect import get_client, runtime
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectHTTPStatusError
 from prefect.settings import get_current_settings
@@ -31,6 +32,11 @@ from benchgate.util.yaml_edit import without_comments
 HANDOVER_SECONDS = 90
 TAG = "benchgate"
 LOCATION_LABEL = "benchgate.run"
+
+
+def current() -> FlowRun | None:
+    context = FlowRunContext.get()
+    return context.flow_run if context else None
 
 
 def ui_link(page: str) -> str:
@@ -73,8 +79,7 @@ def share_question(question: Question) -> None:
 
 def requester() -> str:
     """Say who started the flow run, as far as anything knows."""
-    context = FlowRunContext.get()
-    flow_run = context.flow_run if context else None
+    flow_run = current()
     if not flow_run or not flow_run.deployment_id:
         return f"{user()} on {socket.gethostname()}"
     deployment = f"the deployment {runtime.deployment.name}"
@@ -116,8 +121,8 @@ def _out_of_sight(output: Path) -> BadInput:
 
 def _refuse_folder_that_will_be_lost(output: Path) -> None:
     """A deployed run's record, and its spec's limits, must outlive its process."""
-    context = FlowRunContext.get()
-    pool = context and context.flow_run and context.flow_run.work_pool_name
+    flow_run = current()
+    pool = flow_run and flow_run.work_pool_name
     if not pool or location.address_of(output):
         return
     with get_client(sync_client=True) as client:
@@ -141,8 +146,8 @@ def open_run(path: Path, plan: Plan, *, is_sweep: bool = False) -> Run:
     """Make the run's folder. A suspended or retried flow run finds its own again."""
     run = earlier_run(plan.output)
     if not run:
-        context = FlowRunContext.get()
-        if context and context.flow_run and context.flow_run.empirical_policy.pause_keys:
+        flow_run = current()
+        if flow_run and flow_run.empirical_policy.pause_keys:
             raise _out_of_sight(plan.output)  # it has asked already
         run = Run(plan.output / (hooks.current().run_id or registry.new_id()))
         try:

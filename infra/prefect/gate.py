@@ -21,14 +21,10 @@ from pydantic import Field, ValidationError
 
 from benchgate.errors import BenchgateError, NotApproved
 from benchgate.infra.prefect import announce, events, flow_runs, hooks, server
-from benchgate.infra.prefect.flow_runs import (
-    run_link,
-    ui_link,
-    withdraw_question,
-)
+from benchgate.infra.prefect.flow_runs import run_link
 from benchgate.runs import approval, plan_view, registry
 from benchgate.runs.approval import Approval
-from benchgate.runs.folder import STATES, Question, Run
+from benchgate.runs.folder import Question, Run, ended
 from benchgate.runs.plan import Plan
 from benchgate.store.location import folder_of, is_url
 from benchgate.util import files, money
@@ -92,12 +88,10 @@ def passed(
             raise
         except BaseException as error:
             if not approval.history(run):
-                code, reason = (
-                    (error.exit_code, str(error))
-                    if isinstance(error, BenchgateError)
-                    else (3, "Its process ended at the gate.")
-                )
-                run.update(state=STATES[code], exit_code=code, reason=reason)
+                if isinstance(error, BenchgateError):
+                    run.update(**ended(error.exit_code, str(error)))
+                else:
+                    run.update(**ended(NotApproved.exit_code, "Its process ended at the gate."))
             run.question_file.unlink(missing_ok=True)
             raise
         run.stop_request.unlink(missing_ok=True)
@@ -127,7 +121,8 @@ def _until_answered(
             run, plan, number=0, remarks=[], expires_at=until.astimezone(UTC).isoformat() if until else None
         )
     while True:
-        shown, answer = Plan.model_validate(question["plan"]), _wait(run, question)
+        shown = Plan.model_validate(question["plan"])
+        answer = _wait(run, question, shown)
         if answer and answer.decision == "reject":
             raise NotApproved(_rejection(answer))
         if not answer or not shown.answers_to(answer.code):
@@ -171,7 +166,7 @@ def _publish(run: Run, plan: Plan) -> str:
         files.write_json(run.plan, plan.as_json())
         files.write_text(run.plan.with_suffix(".md"), text)
     artifact = create_markdown_artifact(text, key="plan", description=f"Digest {plan.digest}")
-    return ui_link(f"artifacts/artifact/{artifact}")
+    return flow_runs.ui_link(f"artifacts/artifact/{artifact}")
 
 
 def _ask(run: Run, plan: Plan, *, number: int, remarks: list[str], expires_at: str | None) -> Question:
@@ -214,11 +209,9 @@ def _where_to_answer(run: Run, page: str) -> str:
     return f"To answer, open the three-dot menu {page}, choose Resume and type the code. Or {command}."
 
 
-def _wait(run: Run, question: Question) -> GateAnswer | None:
+def _wait(run: Run, question: Question, shown: Plan) -> GateAnswer | None:
     """Wait for the answer. A deployed run suspends and holds no process. Any other can only pause."""
-    description = plan_view.dialog(
-        Plan.model_validate(question["plan"]), link=question["plan_link"], remarks=question["remarks"]
-    )
+    description = plan_view.dialog(shown, link=question["plan_link"], remarks=question["remarks"])
     if "request" in question:
         description = f"{markdown(question['request'])}\n\n{description}"
     form = GateAnswer.with_initial_data(description=description)
@@ -231,9 +224,7 @@ def _wait(run: Run, question: Question) -> GateAnswer | None:
         poll = cast(int, 0.1 if hooks.current().answered else 1)  # Prefect only sleeps for it
         return pause_flow_run(wait_for_input=form, timeout=seconds, poll_interval=poll, key=question["key"])
     except FlowPauseTimeout:
-        announce.announce(
-            run, Plan.model_validate(question["plan"]), "expired", "Nobody answered in time.", run_link()
-        )
+        announce.announce(run, shown, "expired", "Nobody answered in time.", run_link())
         raise NotApproved("Nobody answered in time. Nothing was spent.") from None
     except ValidationError:  # also when the run was forced to Running with no answer
         return None
@@ -249,15 +240,11 @@ def answer(question: Question, given: GateAnswer) -> None:
     with SyncPrefectClient(_api_url(question), auth_string=auth, api_key=key) as client:
         while time.monotonic() < deadline:
             flow_run = client.read_flow_run(UUID(question["flow_run"]))
-            if (
-                flow_run.state
-                and flow_run.state.is_paused()
-                and flow_run.state.state_details.pause_key == question["key"]
-            ):
+            state = flow_run.state
+            if state and state.is_paused() and state.state_details.pause_key == question["key"]:
+                keys = state.state_details.run_input_keyset or {}
                 try:  # the form is saved just after the state turns
-                    client.read_flow_run_input(
-                        flow_run.id, (flow_run.state.state_details.run_input_keyset or {})["schema"]
-                    )
+                    client.read_flow_run_input(flow_run.id, keys["schema"])
                 except PrefectHTTPStatusError:
                     continue
                 if run and question["suspended"] and given.decision == "reject":
@@ -267,11 +254,9 @@ def answer(question: Question, given: GateAnswer) -> None:
                 if result.status == SetStateStatus.ACCEPT:
                     return
                 break
-            if (
-                flow_run.state and flow_run.state.is_final()
-            ):  # cancelled or expired, with no process to tidy up
+            if state and state.is_final():  # cancelled or expired, with no process to tidy up
                 if run:
-                    withdraw_question(run, question["key"])
+                    flow_runs.withdraw_question(run, question["key"])
                 break
             if question["key"] in (flow_run.empirical_policy.pause_keys or ()):
                 break
@@ -294,5 +279,5 @@ def _decline(client: SyncPrefectClient, run: Run, question: Question, reason: st
             raise NotApproved("Someone else has answered this question.")
         client.set_flow_run_state(question["flow_run"], Cancelled(name="Declined", message=reason))
         if not approval.history(run):
-            run.update(state=STATES[NotApproved.exit_code], exit_code=NotApproved.exit_code, reason=reason)
+            run.update(**ended(NotApproved.exit_code, reason))
         run.question_file.unlink()

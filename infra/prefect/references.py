@@ -6,34 +6,36 @@ Prefect and boto3 are imported only for a spec that needs them.
 import json
 from urllib.parse import parse_qsl, urlencode
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from benchgate.errors import BadInput
 from benchgate.infra.prefect import server
 from benchgate.router.spec import Endpoint
 from benchgate.spec.aws import Authority
 from benchgate.util import secrets
+from benchgate.util.files import Json
+
+
+def _held_by(kind: str, name: str) -> Json:
+    server.connect()()
+    from benchgate.infra.prefect import blocks
+
+    return blocks.fields_of(blocks.load(blocks.KINDS[kind], name))
+
+
+def _merged[M: BaseModel](kind: type[M], section: M, held: Json, refusal: str) -> M:
+    """Settings beside `block:` in the spec win over the block's."""
+    try:
+        return kind.model_validate(held | section.model_dump(exclude={"block"}, exclude_defaults=True))
+    except ValidationError as error:
+        raise BadInput(f"{refusal}: {error.errors()[0]['msg']}.") from None
 
 
 def expand_endpoint(endpoint: Endpoint) -> Endpoint:
-    """Replace an endpoint's blocks by what they hold.
-
-    Settings beside `block:` in the spec win over the block's.
-    """
+    """Replace an endpoint's blocks by what they hold."""
     if name := endpoint.block:
-        server.connect()()
-        from benchgate.infra.prefect import blocks
-
-        held = blocks.load(blocks.BitRouterEndpoint, name).model_dump(
-            include={"url", "key", "records", "restricted_to"}
-        )
-        held.pop("block_type_slug", None)
-        try:
-            endpoint = Endpoint.model_validate(
-                held | endpoint.model_dump(exclude={"block"}, exclude_defaults=True)
-            )
-        except ValidationError as error:
-            raise BadInput(f"The endpoint block `{name}` is not valid: {error.errors()[0]['msg']}.") from None
+        held = _held_by("endpoint", name)
+        endpoint = _merged(Endpoint, endpoint, held, f"The endpoint block `{name}` is not valid")
     return endpoint.model_copy(
         update={
             "key": endpoint.key and _expand(endpoint.key),
@@ -46,15 +48,7 @@ def expand_endpoint(endpoint: Endpoint) -> Endpoint:
 def expand_authority[A: Authority](spec: A) -> A:
     if not (name := spec.block):
         return spec
-    server.connect()()
-    from benchgate.infra.prefect import blocks
-
-    block = blocks.load(blocks.AwsProfile, name)
-    held = {field: getattr(block, field) for field in blocks.AwsProfile.model_fields}
-    try:
-        return type(spec).model_validate(held | spec.model_dump(exclude={"block"}, exclude_defaults=True))
-    except ValidationError as error:
-        raise BadInput(f"The AWS block `{name}` is not enough: {error.errors()[0]['msg']}.") from None
+    return _merged(type(spec), spec, _held_by("aws", name), f"The AWS block `{name}` is not enough")
 
 
 def _expand(reference: str) -> str:
@@ -67,14 +61,8 @@ def _expand(reference: str) -> str:
     block = blocks.load(blocks.SecretReference, name)
     if block.source == "prefect-secret":
         return f"block:secret/{block.location}"
-    identity = (
-        blocks.load(blocks.AwsProfile, block.aws).model_dump(
-            include=set(blocks.AwsProfile.model_fields), exclude_none=True
-        )
-        if block.aws
-        else {}
-    )
-    identity.pop("block_type_slug", None)
+    profile = _held_by("aws", block.aws) if block.aws else {}
+    identity = {field: value for field, value in profile.items() if value is not None}
     location, _, query = block.location.partition("?")
     query = "&".join(filter(None, [query, urlencode(identity)]))
     return f"{block.source}:{location}" + (f"?{query}" if query else "")

@@ -9,14 +9,13 @@ import httpx
 from prefect import get_client, runtime
 from prefect.client.schemas import filters
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.context import FlowRunContext
 from prefect.exceptions import PrefectException
 
 from benchgate.errors import BadInput, BenchgateError, Skipped
 from benchgate.infra.prefect import announce, flow_runs, hooks, missed_sweeps
 from benchgate.operations import specs
 from benchgate.runs import records, registry
-from benchgate.runs.folder import STATES, Run, RunState
+from benchgate.runs.folder import Run, RunState, ended
 from benchgate.runs.named_spec import NamedSpec, default_name
 from benchgate.runs.plan import Plan
 from benchgate.store.base import StoreError
@@ -34,14 +33,8 @@ def next_due() -> datetime | None:
 
     A missed night is not replayed.
     """
-    context = FlowRunContext.get()
-    flow_run = context and context.flow_run
-    if (
-        not flow_run
-        or not flow_run.auto_scheduled
-        or not flow_run.expected_start_time
-        or not flow_run.deployment_id
-    ):
+    flow_run = flow_runs.current()
+    if not (flow_run and flow_run.auto_scheduled and flow_run.expected_start_time and flow_run.deployment_id):
         return None
     with get_client(sync_client=True) as client:
         later = client.read_flow_runs(
@@ -86,7 +79,7 @@ def _report_failure(path: Path, error: Exception) -> None:
     if run.approvals.exists():  # a retry of a run that has its own ending
         return
     state: RunState = {} if run.exists else registry.first_state(spec, runtime.flow_run.id)
-    state |= {"state": STATES[code], "exit_code": code, "reason": f"It could not be planned. {reason}"}
+    state |= ended(code, f"It could not be planned. {reason}")
     for folder in (run.folder, fallback / run.id):  # the output folder may be the very problem
         with suppress(OSError, BenchgateError), Run(folder).owned():
             Run(folder).update(**state)
