@@ -151,7 +151,7 @@ class _Evidence:
         for call in calls:  # no other job needs these, and a large run's take much memory
             self._records.pop(call.id, None)
         caching.add_subsidies(arm.outcomes)
-        if guards.miscounts(terms.routers, terms.routers.route(jobs[0].route)):
+        if guards.miscounts(terms.routers, route):
             arm.cost_doubt = guards.NO_COST_VERDICT
         if not metered and not has_records:
             arm.cost = Cost()
@@ -180,11 +180,9 @@ def arms_by_job(
 
 
 def _read(run: Run, terms: HarborTerms, jobs: list[Job]) -> RouteResults:
-    cell, route, planned = (
-        terms.cell(jobs[0].cell),
-        terms.routers.route(jobs[0].route),
-        sum(job.trials for job in jobs),
-    )
+    cell = terms.cell(jobs[0].cell)
+    route = terms.routers.route(jobs[0].route)
+    planned = sum(job.trials for job in jobs)
     parts, outcomes = list[RouteResults](), list[Outcome]()
     for job in (job for job in jobs if (run.jobs / job.name).is_dir()):
         parts += (own := harbor_jobs.read(run.jobs / job.name))

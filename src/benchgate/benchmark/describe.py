@@ -61,7 +61,8 @@ def at_once(cell: Cell) -> int:
     return min(cell.concurrency, max(len(cell.benchmark.tasks) * cell.attempts, 1))
 
 
-def _headroom(terms: HarborTerms) -> admission.Headroom:
+def headroom(terms: HarborTerms) -> admission.Headroom:
+    """Return what the calls under way at one time may reserve."""
     every = terms.routers.routes
     together = [every] if terms.order == "parallel" else [[route] for route in every]
     return max(
@@ -74,12 +75,6 @@ def _headroom(terms: HarborTerms) -> admission.Headroom:
         ),
         key=lambda room: (room.cost, room.tokens),
     )
-
-
-def headroom(terms: HarborTerms) -> tuple[int, int]:
-    """Return the tokens and micro-dollars that the calls under way at one time may reserve."""
-    room = _headroom(terms)
-    return room.tokens, room.cost
 
 
 def plan(
@@ -137,7 +132,7 @@ def plan(
         failing_rules=_failing_rules(terms),
         notes=HarborNotes(
             estimate_usd=measured,
-            headroom_usd=money.usd(headroom(terms)[1]),
+            headroom_usd=money.usd(headroom(terms).cost),
             health=router.health,
             config_classes=router.classes,
             provenance=[row[1:] for row in provenance if row.key != "checklist"],
@@ -151,7 +146,7 @@ def plan(
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
-    return estimated.add(made, likely.dollars, likely.seconds, likely.basis, headroom=headroom(terms)[1])
+    return estimated.add(made, likely.dollars, likely.seconds, likely.basis, headroom=headroom(terms).cost)
 
 
 def _as_it_would_run(
@@ -201,7 +196,7 @@ def _task_labels(inspections: list[harbor_cells.CellInspection]) -> dict[str, di
 
 
 def _money_rows(terms: HarborTerms, budget: Budget) -> Iterator[Row]:
-    room, ceiling = _headroom(terms), budget.in_words(simulated=terms.routers.simulated)
+    room, ceiling = headroom(terms), budget.in_words(simulated=terms.routers.simulated)
     if terms.metering == "meter":
         yield Row("ceiling", "Ceiling", f"{ceiling}. The run stops before a call could pass it.")
         assumed = not all(t.context_tokens for route in terms.routers.routes for t in route.reach.serving)
@@ -303,11 +298,7 @@ def _cell_rows(terms: HarborTerms, inspection: harbor_cells.CellInspection) -> I
             "\n".join(["The benchmark's own, with each route's model and these changes:", *inspection.diff]),
         )
     if cell.rules:
-        yield Row(
-            "checklist",
-            "Checklist",
-            "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in official.before(terms, cell)),
-        )
+        yield Row("checklist", "Checklist", official.in_words(official.before(terms, cell)))
     yield from design_plan.of_rounds(cell)
 
 

@@ -45,7 +45,8 @@ class InputGuard:
                 {*self._others, *(path for own in self._cell.variants for path in changed_inputs(own))}
             )
             if self._tasks or self._others:
-                self._session.stop_signal.request("policy", self._text)
+                text = f"{self._changes} Restore them to resume, or start a new run."
+                self._session.stop_signal.request("policy", text)
         if not self._tasks and not self._others:
             self._unchanged_at = now
 
@@ -61,10 +62,6 @@ class InputGuard:
     @property
     def _changes(self) -> str:
         return f"These changed after the plan was approved: {some([*self._tasks, *self._others])}."
-
-    @property
-    def _text(self) -> str:
-        return f"{self._changes} Restore them to resume, or start a new run."
 
 
 def changed_tasks(cell: Cell) -> list[str]:

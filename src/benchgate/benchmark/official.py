@@ -8,6 +8,7 @@ from pathlib import Path
 from benchgate.audit import checklist
 from benchgate.audit.checklist import Item, Rules
 from benchgate.benchmark.events import Accepted, Submitted, Uploaded
+from benchgate.benchmark.jobs import Job
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput, GuardStop
 from benchgate.harbor.terms import Cell
@@ -35,6 +36,15 @@ def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
     return checklist.check(
         config, rules, tasks=len(attempts), fewest_attempts=min(attempts.values(), default=0)
     )
+
+
+def of_job(run: Run, terms: HarborTerms, job: Job) -> list[Item]:
+    cell = terms.cell(job.cell)
+    return after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
+
+
+def in_words(items: list[Item]) -> str:
+    return "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items)
 
 
 def blocking(terms: HarborTerms, cell: Cell) -> list[Item]:
@@ -67,12 +77,7 @@ def record(run: Run, terms: HarborTerms, event: Submitted | Accepted) -> None:
             f"Run {run.id} was not planned as an official run on real models, so it stays unofficial."
         )
     for job in terms.jobs:
-        cell = terms.cell(job.cell)
-        if failing := [
-            item.name
-            for item in after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
-            if item.result == "fail"
-        ]:
+        if failing := [item.name for item in of_job(run, terms, job) if item.result == "fail"]:
             raise GuardStop(
                 f"The finished job fails the rules on {', '.join(failing)}. "
                 f"See `benchgate checklist {run.id}`."

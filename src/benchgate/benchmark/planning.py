@@ -159,9 +159,9 @@ def _deal(cell: Cell, rounds: Rounds) -> list[list[str]]:
 
 
 def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
-    problems = Problems()
-    reserved = describe.headroom(terms) if terms.metering == "meter" else (0, 0)
-    problems += admission.problems((route.reach for route in terms.routers.routes), budget, reserved)
+    room = describe.headroom(terms) if terms.metering == "meter" else admission.Headroom(0, 0, 0)
+    reaches = (route.reach for route in terms.routers.routes)
+    problems = admission.problems(reaches, budget, (room.tokens, room.cost))
     return problems + admission.direct_problems(terms.metering, terms.routers.has_records, terms.deviations)
 
 
@@ -254,10 +254,8 @@ def _check_with_harbor(terms: HarborTerms) -> None:
         env = agents.variables(cell.agent, "http://127.0.0.1:9", "placeholder")
         env |= {name: os.environ[name] for name in cell.host_variables}
         config = jobconfig.for_job(cell.for_route(cell.config, route.name), route.entry, Path("dry-run"))
-        counted, expected = (
-            launcher.dry_run(terms.harbor, config, env),
-            len(cell.benchmark.tasks) * cell.attempts,
-        )
+        counted = launcher.dry_run(terms.harbor, config, env)
+        expected = len(cell.benchmark.tasks) * cell.attempts
         if counted not in (None, expected):
             raise BadInput(
                 f"Harbor finds {counted} trials in {cell.benchmark.name}, "

@@ -130,7 +130,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             0, Row("scope", "Then", "Further rounds follow, for each route that no look has stopped.")
         )
     return resume_plan.plan(
-        run, last, terms, left, raised=raised, headroom=describe.headroom(terms)[1], rows=rows
+        run, last, terms, left, raised=raised, headroom=describe.headroom(terms).cost, rows=rows
     )
 
 
@@ -158,7 +158,7 @@ def plan_settle(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_fa
     left = {job.name: job.trials for decision in decisions for job in decision.jobs}
     if not left and HarborTerms.of(last).until:
         raise BadInput(f"Run {run.id} has no question left that more trials would settle. See `{report}`.")
-    headroom = describe.headroom(terms)[1]
+    headroom = describe.headroom(terms).cost
     made = resume_plan.plan(run, last, terms, left, raised=raised, headroom=headroom, rows=_rows(run, fresh))
     going_on = {(job.cell, job.route) for decision in decisions for job in decision.jobs}
     return design_plan.continued(made, run, terms, routes, going_on, headroom)
@@ -190,7 +190,7 @@ def _rows(run: Run, fresh: Plan) -> list[Row]:
     ]
 
 
-def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool] = lambda _: True) -> list[Job]:
+def reruns(run: Run, terms: HarborTerms, wanted: Callable[[Job], bool]) -> list[Job]:
     """Make a supplementary job for each wanted job with faulted trials that no job repeats yet."""
     added: list[Job] = []
     for job, faulted in collect.fault_decided(run, terms):

@@ -57,7 +57,7 @@ class Pairing:
                 self._inspect(self._agent(side), agents.Needs())
             with problems.collecting():
                 _instructions(side.instructions)
-        Problems(dict.fromkeys(problems)).check()
+        problems.check()
 
     def _sharing(self, route: Route, terms: Routers) -> list[Route]:
         """List the routes through BitRouter with this one's agent. They share a protocol and tools."""
@@ -90,7 +90,7 @@ class Pairing:
         for route in terms.routes:
             with problems.collecting():
                 inspections[route.name] = self.of_route(route, terms)
-        Problems(dict.fromkeys(problems)).check()
+        problems.check()
 
         base = inspections[terms.routes[0].name]
         usual = _setup(base.cell, None)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from benchgate.audit.checklist import Rules
 from benchgate.benchmark import hand_over, official, pool
 from benchgate.benchmark.events import (
     DroppedOut,
@@ -105,9 +104,8 @@ def _provenance(
     yield "Uploaded", "\n".join(run.events.texts(Uploaded)) or "nothing"
     yield "Status", official.state(run, terms, complete=all(arm.complete for arm in arms))
     for job in terms.jobs:
-        if (cell := terms.cell(job.cell)).rules and not job.reruns:
-            items = official.after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
-            yield "Checklist", "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items)
+        if terms.cell(job.cell).rules and not job.reruns:
+            yield "Checklist", official.in_words(official.of_job(run, terms, job))
     if looks := run.events.texts(Look):
         yield "Looks", "\n".join(looks)
 

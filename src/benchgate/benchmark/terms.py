@@ -128,6 +128,10 @@ class HarborTerms(Terms):
     def cell(self, name: str) -> Cell:
         return next(cell for cell in self.cells if cell.name == name)
 
+    def label(self, route: str, cell: str) -> str:
+        """Name a route, with its cell where there are several."""
+        return f"{route} ({cell})" if len(self.cells) > 1 else route
+
     def jobs_of(self, cell: Cell) -> list[Job]:
         return [job for job in self.jobs if job.cell == cell.name]
 

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from benchgate.audit import checks
 from benchgate.audit.listing import describe
@@ -199,33 +200,10 @@ def send(granted: Approval) -> None:
                 env=env,
                 timeout=TIMEOUT_SECONDS,
             )
-            link = match[1] if (match := re.search(r"View at (\S+)", result.stdout)) else None
-            state: UploadState = (
-                "complete"
-                if link and not result.returncode
-                else "partial"
-                if link
-                else "timed out"
-                if result.returncode == 124
-                else "failed"
-            )
-            detail = {
-                "complete": link,
-                "partial": f"some trials are missing from {link}",
-                "timed out": "some of it may have arrived",
-            }
-            text = (
-                f"Upload of {job} ({upload.to.visibility}) {state}: "
-                f"{detail.get(state) or processes.output_tail(result.stdout + result.stderr)}"
-            )
-            run.events.append(
-                Uploaded(
-                    text=text + (f" Redacted: {some(changes[job], 20)}." if changes[job] else ""),
-                    job=job,
-                    state=state,
-                    redacted=changes[job],
-                )
-            )
+            state, detail = _how_it_ended(result)
+            text = f"Upload of {job} ({upload.to.visibility}) {state}: {detail}"
+            redacted = f" Redacted: {some(changes[job], 20)}." if changes[job] else ""
+            run.events.append(Uploaded(text=text + redacted, job=job, state=state, redacted=changes[job]))
             if state != "complete":
                 failures.append(text)
         if failures:
@@ -234,6 +212,17 @@ def send(granted: Approval) -> None:
             )
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _how_it_ended(result: CompletedProcess[str]) -> tuple[UploadState, str]:
+    link = re.search(r"View at (\S+)", result.stdout)
+    if link and not result.returncode:
+        return "complete", link[1]
+    if link:
+        return "partial", f"some trials are missing from {link[1]}"
+    if result.returncode == 124:
+        return "timed out", "some of it may have arrived"
+    return "failed", processes.output_tail(result.stdout + result.stderr)
 
 
 def _stage(run: Run, upload: Upload, job: str, copy: Path) -> list[str]:

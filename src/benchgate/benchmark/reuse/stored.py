@@ -75,10 +75,8 @@ def _for_baseline(terms: HarborTerms, output: Path, job: Job, days: float) -> Ch
     cell = terms.cell(job.cell)
     choice = _gather(terms, job, _in_folder(output, terms, job, days, baselines=True), days, MOST_STORED)
     if choice.trials:
-        names, stored = (
-            [task.name for task in cell.benchmark.tasks],
-            {bare_name(o.selector) for o in choice.trials},
-        )
+        names = [task.name for task in cell.benchmark.tasks]
+        stored = {bare_name(outcome.selector) for outcome in choice.trials}
         seed = f"{choice.sources[0].folder.name} {cell.name}"
         covered = [name for name in names if bare_name(name) in stored]
         choice.job = job.with_tasks(stored_baseline.fresh_trials(names, covered, cell.attempts, seed))
@@ -181,8 +179,7 @@ def _usable(
 
 def rows(choices: list[Choice], terms: HarborTerms) -> Iterator[Row]:
     for choice in choices:
-        job = choice.job
-        lead = job.route + (f" ({job.cell})" if len(terms.cells) > 1 else "")
+        lead = terms.label(choice.job.route, choice.job.cell)
         anew = " They are chosen again when the run starts, and any that are then too old are run."
         yield Row("reuse", "Reuses", f"{lead}: {choice.text}{anew if choice.trials else ''}")
 

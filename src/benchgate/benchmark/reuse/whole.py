@@ -27,7 +27,7 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> list[Reused]:
                 different = list(_task_differences(source, cell, terms))
                 remedy = ["Give it a `model` as well, and only what is missing is run."] if different else []
                 if different := different + earlier.differences(source, cell, terms, route.max_age_days):
-                    lead = f"{_label(name, cell.name, terms)} cannot reuse {route.source}:"
+                    lead = f"{terms.label(name, cell.name)} cannot reuse {route.source}:"
                     raise BadInput("\n    ".join([lead, *different, *remedy]))
                 reused.append(
                     Reused(
@@ -44,18 +44,10 @@ def inspect(spec: HarborSpec, terms: HarborTerms) -> list[Reused]:
     return reused
 
 
-def _label(route: str, cell: str, terms: HarborTerms) -> str:
-    return route + (f" ({cell})" if len(terms.cells) > 1 else "")
-
-
 def rows(reused: list[Reused], terms: HarborTerms) -> Iterator[Row]:
     for item in reused:
-        what = copies.in_words(item, datetime.now(UTC))
-        yield Row(
-            "reuse",
-            "Reuses",
-            f"{_label(item.route, item.cell, terms)}: {what} It gets no request and no budget.",
-        )
+        text = f"{terms.label(item.route, item.cell)}: {copies.in_words(item, datetime.now(UTC))}"
+        yield Row("reuse", "Reuses", f"{text} It gets no request and no budget.")
 
 
 def as_terms(spec: HarborSpec, reused: list[Reused]) -> dict[str, Reuse] | None:
