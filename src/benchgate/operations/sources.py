@@ -1,6 +1,7 @@
 """Recognise what a path holds, and read it as a study."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -91,42 +92,29 @@ def side_by_side(names: list[str], options: ReadOptions | None = None) -> Study:
             raise BadInput(f"{name} has no scores to compare task by task. See `benchgate report`.")
     if len(studies) == 1:
         return studies[0]
-    labelled = [(arm, study, name) for study, name in zip(studies, names, strict=True) for arm in study.arms]
-    taken = [arm.name for arm, _, _ in labelled]
-    arms = [
-        replace(
-            _without_looks(arm),
-            group="",
-            name=arm.name if taken.count(arm.name) == 1 else f"{arm.name} ({number})",
-        )
-        for number, (arm, _, _) in enumerate(labelled, 1)
+    arms = [replace(_without_looks(arm), group="") for study in studies for arm in study.arms]
+    paths = [
+        str(Path(name).absolute()) for study, name in zip(studies, names, strict=True) for _ in study.arms
     ]
+    taken = Counter(arm.name for arm in arms)
+    for number, arm in enumerate(arms, 1):
+        if taken[arm.name] > 1:
+            arm.name += f" ({number})"
     planned = {study.reward for study in studies} - {None}
     reward = planned.pop() if len(planned) == 1 else None
     rewards.choose(arms, reward)
     merged = duplicates.merge_task_names(arms)
     _count_missing_tasks(arms)
+    limits = [limit for study in studies for limit in study.limits] + merged
+    if len({str(study.provenance[:2]) for study in studies}) > 1:
+        limits.insert(0, "benchgate did not run these side by side, under one plan.")
     return Study(
         title=_title(arms),
         arms=arms,
         reward=reward,
         simulated=any(study.simulated for study in studies),
-        provenance=[
-            (arm.name, str(Path(name).absolute())) for arm, (_, _, name) in zip(arms, labelled, strict=True)
-        ],
-        limits=list(
-            dict.fromkeys(
-                [
-                    *(
-                        ["benchgate did not run these side by side, under one plan."]
-                        if len({str(study.provenance[:2]) for study in studies}) > 1
-                        else []
-                    ),
-                    *(limit for study in studies for limit in study.limits),
-                    *merged,
-                ]
-            )
-        ),
+        provenance=[(arm.name, path) for arm, path in zip(arms, paths, strict=True)],
+        limits=list(dict.fromkeys(limits)),
     )
 
 

@@ -158,29 +158,18 @@ def _tables(route: Json) -> Iterator[Table]:
                 for row in route[f"by_{noun}"]
             ],
         )
-    yield Table(
-        "Tasks that cost most",
-        [
-            "Task",
-            "Cost",
-            "Share",
-            "Trials",
-            "Score",
-            *([f"Cost on {route['baseline']}"] if route["baseline"] else []),
-        ],
-        [
-            [
-                row["task"],
-                wording.cost(row["cost"]),
-                "unknown" if row["share"] is None else _share(row["share"]),
-                str(row["trials"]),
-                _share(row["score"]),
-                *(
-                    [wording.cost(row["baseline_cost"]) if row["baseline_cost"] else ""]
-                    if route["baseline"]
-                    else []
-                ),
-            ]
-            for row in route["dearest"]
-        ],
-    )
+    yield _dearest(route)
+
+
+def _dearest(route: Json) -> Table:
+    head = ["Task", "Cost", "Share", "Trials", "Score"]
+    if route["baseline"]:
+        head.append(f"Cost on {route['baseline']}")
+    rows = []
+    for row in route["dearest"]:
+        share = "unknown" if row["share"] is None else _share(row["share"])
+        cells = [row["task"], wording.cost(row["cost"]), share, str(row["trials"]), _share(row["score"])]
+        if route["baseline"]:
+            cells.append(wording.cost(row["baseline_cost"]) if row["baseline_cost"] else "")
+        rows.append(cells)
+    return Table("Tasks that cost most", head, rows)

@@ -141,20 +141,11 @@ def _chart(
     ends = [end for line in lines.values() for point in line.values() for end in point]
     y, step = svg.axis(min(ends), max(ends), _BOTTOM, _TOP), (RIGHT - LEFT) / len(runs)
     at = {run: LEFT + (number + 0.5) * step for number, run in enumerate(runs)}
-    parts = [
-        svg.text(
-            (LEFT + RIGHT) / 2, 254, f"{count(len(runs), 'run')}, with 95% intervals", extra='opacity=".7"'
-        )
-    ]
+    parts = svg.grid((float, []), y, str, words, f"{count(len(runs), 'run')}, with 95% intervals")
     parts += [
         svg.text(x, 236, run, anchor, 'opacity=".7"', most=24)
         for x, run, anchor in ((LEFT, runs[0], "start"), (RIGHT, runs[-1], "end"))
     ]
-    for tick in y[1]:
-        parts += [
-            svg.line(LEFT, y[0](tick), RIGHT, y[0](tick)),
-            svg.text(LEFT - 6, y[0](tick) + 4, words(tick), "end", 'opacity=".7"'),
-        ]
     for first, last in marks:
         x = LEFT + first * step
         parts.append(

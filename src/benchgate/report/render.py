@@ -121,6 +121,7 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
     """Lay out the tasks by route, with the widest disagreements first."""
+    score_of = compare.RULES[rule]
     columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
 
     def link(outcome: Outcome) -> str | None:
@@ -135,30 +136,14 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
         )
 
     def mark(outcome: Outcome) -> tuple[str, str, str | None, str]:
-        score = compare.RULES[rule](outcome)
-        kind = (
-            "pass"
-            if score >= 1
-            else "error"
-            if outcome.error or outcome.fault
-            else "part"
-            if score
-            else "fail"
-        )
         about = [
             outcome.trial,
             outcome.error,
             outcome.fault and f"fault: {outcome.fault}",
             money.show(outcome.cost.value),
         ]
-        return (
-            kind,
-            {"pass": "✓", "fail": "✗", "error": "!"}.get(kind) or f"{score:.2g}",
-            link(outcome),
-            ", ".join(filter(None, about)),
-        )
+        return *_kind_and_sign(outcome, score_of(outcome)), link(outcome), ", ".join(filter(None, about))
 
-    score_of = compare.RULES[rule]
     means = [{task: fmean([score_of(o) for o in trials]) for task, trials in c.items()} for c in columns]
     gaps = {}
     for task in sorted(set().union(*columns)):
@@ -177,6 +162,14 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
         "rows": rows,
         "tasks": len(gaps),
     }
+
+
+def _kind_and_sign(outcome: Outcome, score: float) -> tuple[str, str]:
+    if score >= 1:
+        return "pass", "✓"
+    if outcome.error or outcome.fault:
+        return "error", "!"
+    return ("part", f"{score:.2g}") if score else ("fail", "✗")
 
 
 def _widest_first(grids: list[Json]) -> Iterator[tuple[str, str, dict[str, list[Outcome]]]]:
