@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Literal
 
 import re2
 
@@ -211,15 +211,15 @@ class Reply:
         return sum(len(text) for event in events for text in _TEXT.findall(event))
 
     def _read(self, data: bytes) -> None:
+        if data.strip() == b"[DONE]":
+            self._final = bool(self._usage)
+            return
         self.called_tool = self.called_tool or bool(_TOOL_CALL.search(data))
         if self.model and not _WORTH_PARSING.search(data):
-            if data.strip() == b"[DONE]":
-                self._final = bool(self._usage)
             return
         try:
-            event: Any = json.loads(data)
+            event = json.loads(data)
         except (ValueError, RecursionError):
-            self._final = self._final or (data.strip() == b"[DONE]" and bool(self._usage))
             return
         if isinstance(event, dict):
             self._learn(event)
