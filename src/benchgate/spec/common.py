@@ -6,13 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PrivateAttr, ValidationInfo, model_validator
 
 from benchgate.errors import BadInput
-from benchgate.spec.fields import (
-    Count,
-    LocalPath,
-    Section,
-    Text,
-    Word,
-)
+from benchgate.spec.fields import Count, LocalPath, Section, Text, Word
 from benchgate.spec.prices import Price
 from benchgate.store import location
 

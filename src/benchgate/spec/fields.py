@@ -60,7 +60,7 @@ def not_bool(value: object) -> object:
     return value
 
 
-def listed(value: object) -> object:
+def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

@@ -2,16 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import (
-    BeforeValidator,
-)
+from pydantic import BeforeValidator
 
-from benchgate.spec.fields import (
-    Count,
-    Dollars,
-    Section,
-    listed,
-)
+from benchgate.spec.fields import Count, Dollars, Section, listed
 
 
 class _Rates(Section):

@@ -190,8 +190,6 @@ class Child:
 
     def stop(self) -> None:
         self.interrupt()
-        if self._process.stdin:
-            self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(self._grace)
         if not self._pipe.closed:

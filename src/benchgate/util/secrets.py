@@ -38,10 +38,6 @@ readers: dict[str, Callable[[str], str]] = {
 """The schemes that need no server. Each other has an entry point, which is loaded when it is needed."""
 
 
-def _reader(scheme: str) -> Callable[[str], str]:
-    return readers.get(scheme) or plugins.load("benchgate.secrets", scheme)
-
-
 def check_reference(reference: str) -> str:
     """Refuse anything but a reference, without repeating it: it may be the key itself."""
     scheme, _, name = (part.strip() for part in reference.partition(":"))
@@ -56,7 +52,8 @@ def check_reference(reference: str) -> str:
 
 def resolve(reference: str) -> str:
     scheme, _, name = reference.partition(":")
-    value = _reader(scheme)(name).strip()
+    read = readers.get(scheme) or plugins.load("benchgate.secrets", scheme)
+    value = read(name).strip()
     if not value or not value.isprintable():
         raise BadInput(f"The secret at {reference} is empty or is more than one line of text.")
     return remember(value)

@@ -34,12 +34,8 @@ def edited(text: str, place: Place, value: object) -> str:
     key, node = _child(parent, place[-1])
     if node and value is not REMOVED:
         start = key.end_mark.index if key and not _is_inline(node) else node.start_mark.index
-        return (
-            text[:start]
-            + (": " if start != node.start_mark.index else "")
-            + _flow(value)
-            + text[_end(node) :]
-        )
+        colon = ": " if start != node.start_mark.index else ""
+        return text[:start] + colon + _flow(value) + text[_end(node) :]
     assert isinstance(parent, yaml.MappingNode)
     if value is REMOVED:
         return _without(text, parent, key, node) if key and node else text
