@@ -13,7 +13,6 @@ from benchgate.router.terms import Routers, Routing
 from benchgate.util import trees
 from benchgate.util.files import Json
 
-_WIRE_NAMES = {ours: theirs for theirs, ours in lint.PROTOCOLS.items()}
 _NO_REMEDY = "No setting of the router mends that. Choose another model, agent or `agent.protocol`."
 
 
@@ -97,7 +96,7 @@ def _declaring(
 
 
 def _protocols(target: Target) -> list[str]:
-    return [_WIRE_NAMES[protocol] for protocol in _as_declared(target).protocols if protocol in _WIRE_NAMES]
+    return [lint.WIRE_NAMES[name] for name in _as_declared(target).protocols if name in lint.WIRE_NAMES]
 
 
 def _declaration(target: Target) -> Json:

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -74,10 +75,8 @@ def _identify(command: list[str], source: str) -> Binary:
         [*command, "--version"], f"BitRouter ({command[0]}, {source}) does not run"
     ).split()
     binary = Binary(command=command, source=source, version=message[-1] if message else "unknown")
-    try:
+    with suppress(BadInput):  # older releases have no such command
         binary.revision = binary.ask("build-info").get("source_revision")
-    except BadInput:
-        binary.revision = None  # older releases have no such command
     return binary
 
 

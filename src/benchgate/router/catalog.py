@@ -13,6 +13,7 @@ from pathlib import Path
 from benchgate.router import lint
 from benchgate.router.binary import LENIENT, Binary
 from benchgate.router.config import Config
+from benchgate.spec.fields import listed
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
@@ -76,9 +77,7 @@ def _from_lenient(data: Json) -> Json:
     """Put alpha.33's catalog in today's shape."""
 
     def offer(model: Json) -> Json:
-        protocols = (
-            model["api_protocol"] if isinstance(model["api_protocol"], list) else [model["api_protocol"]]
-        )
+        protocols = [_LENIENT_PROTOCOLS.get(name, name) for name in listed(model["api_protocol"])]
         interface = {
             "pricing": (model.get("pricing") or {}) | {"currency": "USD"},
             "capabilities": model.get("capabilities") or [],
@@ -88,9 +87,7 @@ def _from_lenient(data: Json) -> Json:
             "provider_model_id": model["provider_model_id"],
             "canonical_id": model["id"],
             "status": "active",
-            "interfaces": [
-                interface | {"protocol": _LENIENT_PROTOCOLS.get(name, name)} for name in protocols
-            ],
+            "interfaces": [interface | {"protocol": protocol} for protocol in protocols],
         }
 
     providers = [
@@ -155,19 +152,15 @@ def _class(provider: Json) -> str | None:
 
 def _model(offer: Json, limits: dict[str, Json]) -> Json:
     interfaces = [item for item in offer["interfaces"] if item["protocol"] in lint.PROTOCOLS]
+    capabilities = {name for item in interfaces for name in item.get("capabilities", [])}
+    efforts = [level for item in interfaces for level in dig(item, "reasoning_effort", "levels") or ()]
     return {
         "id": offer["provider_model_id"],
         "catalog_id": offer.get("canonical_id"),
         "catalog_priced": True,
         "api_protocol": [item["protocol"] for item in interfaces],
-        "catalog_capabilities": sorted(
-            {name for item in interfaces for name in item.get("capabilities", [])}
-        ),
-        "catalog_efforts": list(
-            dict.fromkeys(
-                level for item in interfaces for level in dig(item, "reasoning_effort", "levels") or ()
-            )
-        ),
+        "catalog_capabilities": sorted(capabilities),
+        "catalog_efforts": list(dict.fromkeys(efforts)),
         "token_limits": limits.get(offer.get("canonical_id", "")),
         "pricing_by_protocol": {
             item["protocol"]: _pricing(item["pricing"])

@@ -3,7 +3,7 @@
 from benchgate.meter.pricing import BUCKETS
 from benchgate.router import variants
 from benchgate.router.config import Config
-from benchgate.router.lint import PROTOCOLS
+from benchgate.router.lint import WIRE_NAMES
 from benchgate.router.spec import Custom
 from benchgate.spec.prices import LongContext, Price
 from benchgate.util.files import Json
@@ -20,7 +20,6 @@ def generate(custom: Custom, prices: dict[str, Price]) -> Config:
     }
     chains = {model: list(dict.fromkeys([*targets, *custom.fallbacks])) for model, targets in chains.items()}
     used = dict.fromkeys(target for targets in chains.values() for target in targets)
-    wire = {ours: theirs for theirs, ours in PROTOCOLS.items()}
     main: Json = {
         "inherit_defaults": False,
         "registry": {"enabled": False},
@@ -28,21 +27,14 @@ def generate(custom: Custom, prices: dict[str, Price]) -> Config:
             provider_name: {
                 "api_base": provider.url,
                 "api_key": f"${{{provider.key}}}",
-                "api_protocol": [{"*": [wire[protocol] for protocol in provider.protocols]}],
+                "api_protocol": [{"*": [WIRE_NAMES[protocol] for protocol in provider.protocols]}],
                 "models": [
                     _model(target, prices) for target in used if target.startswith(f"{provider_name}:")
                 ],
             }
             for provider_name, provider in custom.providers.items()
         },
-        "models": {
-            model: {
-                "endpoints": [
-                    dict(zip(("provider", "service_id"), t.split(":", 1), strict=True)) for t in targets
-                ]
-            }
-            for model, targets in chains.items()
-        },
+        "models": {model: {"endpoints": list(map(_endpoint, targets))} for model, targets in chains.items()},
         "presets": {name: {"model": next(iter(chains))}},
     }
     if not custom.tiers:
@@ -54,6 +46,11 @@ def generate(custom: Custom, prices: dict[str, Price]) -> Config:
         "default_tier": next(iter(custom.tiers)),
     }
     return Config(main=main, lock=variants.empty_lock() | {"policies": {name: policy}})
+
+
+def _endpoint(target: str) -> Json:
+    provider, _, model = target.partition(":")
+    return {"provider": provider, "service_id": model}
 
 
 def _model(target: str, prices: dict[str, Price]) -> Json:

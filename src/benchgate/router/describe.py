@@ -1,12 +1,13 @@
 """Put the router's part of a plan into words."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
-from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Reach, Target
+from benchgate.meter.pricing import ASSUMED_CONTEXT, ASSUMED_OUTPUT, DECISION_MODEL, Rates, Target
 from benchgate.router import choices, hosts, inspect, lenient, probe, providers, reach, records
-from benchgate.router.terms import Routers
+from benchgate.router.terms import Route, Routers
 from benchgate.runs.plan import Row
 from benchgate.util import secrets
+from benchgate.util.files import Json
 from benchgate.util.markup import count, some
 from benchgate.util.trees import dig
 
@@ -18,36 +19,12 @@ def rows(
     if not terms.routings:
         return
     yield Row("endpoint", "Endpoint", hosts.of(terms).describe(inspection.health))
-    for key, routing in terms.routings.items():
-        diff = inspection.classes[key]["diff"]
-        users = (
-            f" ({', '.join(r.name for r in terms.routes if r.routing == key)})"
-            if len(terms.routings) > 1
-            else ""
-        )
-        yield Row(
-            "routing",
-            "Routing",
-            f"{inspection.classes[key]['class']}: {routing.origin}{users}"
-            + (f"; {count(len(diff), 'change')} from the template" if diff else ""),
-        )
+    for key in terms.routings:
+        yield Row("routing", "Routing", _routing(terms, key, inspection.classes[key]))
     for route in terms.routed:
-        side = (
-            f"; side calls to {some([t.name for t in route.reach.side_calls], 20)}"
-            if route.reach.side_calls
-            else ""
-        )
-        yield Row(
-            "routing" if route.name in described else "route",
-            "Route",
-            f"{route.name}: {route.entry} -> {chains(route.reach)}{side}",
-        )
-    targets = list(dict.fromkeys(target for route in terms.routed for target in route.reach.targets))
-    yield Row(
-        "routing",
-        "Models",
-        "\n".join(model(target, inspection.price_sources.get(target.name)) for target in targets),
-    )
+        yield Row("routing" if route.name in described else "route", "Route", route_line(route))
+    targets = dict.fromkeys(target for route in terms.routed for target in route.reach.targets)
+    yield Row("routing", "Models", models(targets, inspection))
     if sent := _sent_after_approval(terms):
         yield Row("effects", "Sends", sent)
     if beyond := _beyond(terms):
@@ -67,9 +44,26 @@ def rows(
         )
 
 
-def chains(reachable: Reach) -> str:
-    joiner = " -> " if reachable.ordered else ", "
-    return " | ".join(joiner.join(map(_name, chain)) for chain in reachable.chains)
+def _routing(terms: Routers, key: str, classed: Json) -> str:
+    text = f"{classed['class']}: {terms.routings[key].origin}"
+    if len(terms.routings) > 1:
+        text += f" ({', '.join(route.name for route in terms.routes if route.routing == key)})"
+    if classed["diff"]:
+        text += f"; {count(len(classed['diff']), 'change')} from the template"
+    return text
+
+
+def route_line(route: Route) -> str:
+    joiner = " -> " if route.reach.ordered else ", "
+    chains = " | ".join(joiner.join(map(_name, chain)) for chain in route.reach.chains)
+    text = f"{route.name}: {route.entry} -> {chains}"
+    if route.reach.side_calls:
+        text += f"; side calls to {some([target.name for target in route.reach.side_calls], 20)}"
+    return text
+
+
+def models(targets: Iterable[Target], inspection: inspect.RouterInspection) -> str:
+    return "\n".join(model(target, inspection.price_sources.get(target.name)) for target in targets)
 
 
 def _name(target: Target) -> str:

@@ -92,7 +92,7 @@ def _add_routes(
     routing = terms.routings[key] = _routing(source, spec, program, inspection, key)
     for name, entry in (entries or _default_route(source, routing)).items():
         with problems.collecting():
-            reachable = _reach(spec, source, routing, (name, entry), inspection, program)
+            reachable = _reach(spec, source, routing, name, entry, inspection, program)
             terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
             targets += reachable.targets
     with problems.collecting():
@@ -104,17 +104,14 @@ def variant(
     spec: Routed, inspection: RouterInspection, name: str, entry: str, routing: Routing
 ) -> tuple[Route, Choices]:
     """Have the binary check a config that benchgate wrote, and work out its route. Nothing is added yet."""
-    terms, scratch = (
-        inspection.terms,
-        RouterInspection(inspection.terms, price_sources=inspection.price_sources),
-    )
+    terms = inspection.terms
+    scratch = RouterInspection(terms, price_sources=inspection.price_sources)
     assert routing.config
     routing.config = lenient.converted(routing.config, terms)
     _validate(routing, terms.binary)
-    reachable = _reach(spec, spec.routing, routing, (name, entry), scratch, terms.binary)
-    return Route(
-        name=name, entry=entry, routing=f"routing-{len(terms.routings) + 1}", reach=reachable
-    ), scratch.choices[name]
+    reachable = _reach(spec, spec.routing, routing, name, entry, scratch, terms.binary)
+    route = Route(name=name, entry=entry, routing=f"routing-{len(terms.routings) + 1}", reach=reachable)
+    return route, scratch.choices[name]
 
 
 def add_variant(
@@ -238,12 +235,12 @@ def _reach(
     spec: Routed,
     source: router_spec.Routing,
     routing: Routing,
-    route: tuple[str, str],
+    name: str,
+    entry: str,
     inspection: RouterInspection,
     program: Binary | None,
 ) -> Reach:
-    """Work out what a route can reach. `route` is a name and its entry model."""
-    (name, entry), terms = route, inspection.terms
+    terms = inspection.terms
     on_this_machine = probe.is_loopback(terms.url or "")
     listed = catalog.read(program, routing.config, refreshed=on_this_machine)
     if routing.config:

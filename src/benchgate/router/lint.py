@@ -14,6 +14,7 @@ from benchgate.util.userfiles import Document
 ANY = object()
 """Cannot change which model is reached, so it is not looked into."""
 PROTOCOLS = {"chat_completions": "chat", "responses": "responses", "messages": "messages"}
+WIRE_NAMES = {ours: theirs for theirs, ours in PROTOCOLS.items()}
 SUBSCRIPTION_CLASSES = ("first-party-subscription", "gateway-subscription")
 
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from benchgate.errors import BadInput
-from benchgate.meter.pricing import Rates, Target
+from benchgate.meter.pricing import BUCKETS, Rates, Target
 from benchgate.router import lint
 from benchgate.router.config import Config
 from benchgate.router.references import LITERAL
+from benchgate.spec import fields
 from benchgate.util import secrets
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
@@ -100,21 +101,14 @@ def ambient_name(provider: str) -> str:
 
 def _protocols(provider: Json, model: Json) -> tuple[str, ...]:
     """Empty when only the running router knows."""
-    patterns = provider.get("api_protocol") or []
-    rules = [
-        rule
-        for item in (patterns if isinstance(patterns, list) else [patterns])
-        if isinstance(item, dict)
-        for rule in item.items()
-    ]
+    patterns = fields.listed(provider.get("api_protocol"))
+    rules = [rule for item in patterns if isinstance(item, dict) for rule in item.items()]
     fitting = [
         (pattern, value)
         for pattern, value in rules
         if pattern == model["id"] or (pattern.endswith("*") and model["id"].startswith(pattern[:-1]))
     ]
-    closest = max(fitting, key=lambda rule: (not rule[0].endswith("*"), len(rule[0])), default=(None, None))[
-        1
-    ]
+    _, closest = max(fitting, key=lambda rule: (not rule[0].endswith("*"), len(rule[0])), default=("", None))
     listed: Any = model.get("api_protocol") or closest
     if not listed and (url := provider.get("api_base")):
         listed = "messages" if "anthropic.com" in url else "chat_completions"
@@ -125,28 +119,16 @@ def _protocols(provider: Json, model: Json) -> tuple[str, ...]:
 
 def _rates(model: Json) -> tuple[Rates, ...]:
     """Read a model's rates. Where prices differ by protocol, the dearest table stands for all."""
-    tables = [
-        table
-        for table in (model.get("pricing"), *lint.entries(model, "pricing_by_protocol").values())
-        if table
-    ]
     result = []
-    for table in tables:
-        brackets = [
-            table,
-            *(
-                {**table, **{k: v for k, v in (tier or {}).items() if v is not None}}
-                for tier in table.get("context_tiers") or []
-            ),
-        ]
-        rates = [
-            {
-                bucket: bracket.get(f"{bucket}_micro_usd_per_token")
-                for bucket in ("input", "output", "cache_read", "cache_write")
-            }
-            | {"above_tokens": dig(bracket, "above_input_tokens") or 0}
-            for bracket in brackets
-        ]
+    for table in filter(None, [model.get("pricing"), *lint.entries(model, "pricing_by_protocol").values()]):
+        rates = [_tier_rates(table, tier or {}) for tier in [table, *(table.get("context_tiers") or [])]]
         if all(rate["input"] is not None and rate["output"] is not None for rate in rates):
             result.append(tuple(Rates.model_validate(rate) for rate in rates))
     return max(result, key=lambda rates: rates[0].input + rates[0].output, default=())
+
+
+def _tier_rates(table: Json, tier: Json) -> Json:
+    """Read a tier of a price table. What it leaves out is as in the table."""
+    filled = table | {key: value for key, value in tier.items() if value is not None}
+    rates = {bucket: filled.get(f"{bucket}_micro_usd_per_token") for bucket in BUCKETS}
+    return rates | {"above_tokens": filled.get("above_input_tokens") or 0}

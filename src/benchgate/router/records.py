@@ -59,7 +59,7 @@ class Follower:
         rows = []
         try:
             for row in self._new_rows():
-                if row.get("request_id") in ids if ids is not None else row.get("created_at", since) >= since:
+                if _is_asked_for(row, ids, since):
                     rows.append(row)
                 self._recent[str(row.get("request_id"))] = row
                 if len(self._recent) > RECENT_RECORDS:
@@ -92,26 +92,24 @@ def subjects(source: str, ids: Collection[str]) -> dict[str, Json]:
     }
 
 
+def _is_asked_for(row: Json, ids: Collection[str] | None, since: str) -> bool:
+    if ids is None:
+        return bool(row.get("created_at", since) >= since)
+    return row.get("request_id") in ids
+
+
 def _rows(source: str, ids: Collection[str] | None, since: str) -> list[Json]:
     name = source
     if source.partition(":")[0] in secrets.SCHEMES:
         source = secrets.resolve(source).removeprefix("sqlite://")
     try:
         if source.startswith(("postgres://", "postgresql://")):
-            rows = asyncio.run(_from_postgres(source, ids, since))
-        elif source.endswith(_JSON_LINES):
-            rows = [
-                row
-                for row in _lines(Path(source))
-                if (
-                    row.get("request_id") in ids if ids is not None else row.get("created_at", since) >= since
-                )
-            ]
-        else:
-            rows = _from_sqlite(Path(source), ids, since)
+            return asyncio.run(_from_postgres(source, ids, since))
+        if source.endswith(_JSON_LINES):
+            return [row for row in _lines(Path(source)) if _is_asked_for(row, ids, since)]
+        return _from_sqlite(Path(source), ids, since)
     except (OSError, ValueError, sqlite3.Error) as error:
         raise BadInput(f"Cannot read the router's records at {name}: {secrets.redact(str(error))}.") from None
-    return rows
 
 
 def forget_continuations(path: Path) -> None:
@@ -290,13 +288,9 @@ def decisions(log: Path, ids: Collection[str]) -> list[Json]:
     """
     prefix = b"bitrouter.ingress-request-id.v1\0"
     by_hash = {"sha256:" + hashlib.sha256(prefix + id.encode()).hexdigest(): id for id in ids}
+    kept = ("selected_tier", "selected_model", "reason", "policy_digest")
     return [
-        {
-            "request_id": id,
-            **{
-                name: row.get(name) for name in ("selected_tier", "selected_model", "reason", "policy_digest")
-            },
-        }
+        {"request_id": id} | {name: row.get(name) for name in kept}
         for row in (_lines(log) if log.is_file() else ())
         if (id := by_hash.get(row.get("ingress_request_id_sha256", "")))
     ]

@@ -43,6 +43,7 @@ class ApiUpstream(ABC):
     routes: list[Route]
 
     peer: ClassVar[Peer]
+    is_billed: ClassVar[bool] = False
     health_path: ClassVar[str | None] = None
     evidence: ClassVar[str] = (
         "Each reply names its model and counts its tokens, which the plan's prices cover."
@@ -62,10 +63,6 @@ class ApiUpstream(ABC):
     @property
     def key(self) -> str | None:
         return self.api.key
-
-    @property
-    def is_billed(self) -> bool:
-        return False
 
     @property
     def has_evidence(self) -> bool:

@@ -11,20 +11,17 @@ from benchgate.util.markup import some
 
 
 def rows(terms: Routers, inspection: RouterInspection) -> Iterator[Row]:
-    sources = inspection.price_sources
     for upstream in upstreams.apis(terms):
         names = some([route.name for route in upstream.routes], 12)
         yield Row("endpoint", "Endpoint", f"{names}: {upstream.describe()}")
         for route in upstream.routes:
-            reached = describe.chains(route.reach)
-            yield Row("route", "Route", f"{route.name}: {route.entry} -> {reached}")
+            yield Row("route", "Route", describe.route_line(route))
         serving = dict.fromkeys(target for route in upstream.routes for target in route.reach.serving)
-        yield Row("route", "Prices", "\n".join(describe.model(t, sources.get(t.name)) for t in serving))
+        yield Row("route", "Prices", describe.models(serving, inspection))
         helpers = dict.fromkeys(target for route in upstream.routes for target in route.reach.helpers or ())
         if helpers:
             lead = f"The agent of {names} may also ask for these, as for a subagent. They count in its cost:"
-            lines = [describe.model(target, sources.get(target.name)) for target in helpers]
-            yield Row("routing", "Helpers", "\n".join([lead, *lines]))
+            yield Row("routing", "Helpers", f"{lead}\n{describe.models(helpers, inspection)}")
         if upstream.key and not probe.is_loopback(upstream.url or ""):
             yield Row(
                 "effects", "Sends", f"After approval, and not before: {upstream.key} to {upstream.url}."

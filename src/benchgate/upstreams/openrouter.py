@@ -14,6 +14,7 @@ _SORTING = (":nitro", ":floor", ":exacto")
 
 class OpenRouter(ApiUpstream):
     peer = replace(API_PEER, label="gateway")
+    is_billed = True
     evidence = (
         "Each reply names its model and what OpenRouter charged, which leaves out its fee on buying credits."
     )
@@ -22,10 +23,6 @@ class OpenRouter(ApiUpstream):
         "A call is reserved at the plan's price. OpenRouter may choose a dearer provider, so the calls under "
         "way can pass the ceiling by that difference."
     )
-
-    @property
-    def is_billed(self) -> bool:
-        return True
 
     def reachable(self, asked: Asked) -> Reachable:
         entry = asked.entry
