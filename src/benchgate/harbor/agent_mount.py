@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from benchgate.errors import BadInput, BenchgateError
-from benchgate.harbor import agent_packages
+from benchgate.harbor import agent_packages, jobconfig
 from benchgate.harbor.terms import Agent
 from benchgate.runs.events import Event
 from benchgate.runs.folder import Run
@@ -39,10 +39,7 @@ class AgentMount:
         (agent,) = config["agents"]
         if agent["name"] == "mini-swe-agent":  # Harbor looks for the others before it installs them
             config = config | {"agents": [trees.merge(agent, {"kwargs": {"skip_install": True}})]}
-        if self.overlay:
-            overlays = [*config["environment"].get("extra_docker_compose", []), str(self.overlay)]
-            config = trees.merge(config, {"environment": {"extra_docker_compose": overlays}})
-        return config
+        return jobconfig.with_overlay(config, self.overlay)
 
 
 def prepare(run: Run, agent: Agent, environment: str) -> AgentMount:

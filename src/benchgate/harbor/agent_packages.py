@@ -86,16 +86,8 @@ def _install(agent: Agent, folder: Path) -> None:
     else:
         wanted.append("--no-deps")
     for_linux = ["--python", sys.executable, "--python-platform", f"{_machine()}-manylinux_2_28"]
-    _uv(
-        agent.name,
-        "pip",
-        "install",
-        *for_linux,
-        "--only-binary=:all:",
-        "--target",
-        folder / "packages",
-        *wanted,
-    )
+    target = folder / "packages"
+    _uv(agent.name, "pip", "install", *for_linux, "--only-binary=:all:", "--target", target, *wanted)
     command = folder / "bin" / EXECUTABLES[agent.name]
     files.write_text(command, _script(agent))
     command.chmod(0o755)
@@ -113,18 +105,11 @@ def _script(agent: Agent) -> str:
 def _install_python(folder: Path) -> None:
     """Add a Python that needs nothing of the task's image."""
     build = f"cpython-{_PYTHON}-linux-{_machine()}-gnu"
-    _uv(
-        "a Python for mini-swe-agent",
-        "python",
-        "install",
-        "--no-bin",
-        "--install-dir",
-        folder / "pythons",
-        build,
-    )
-    installed = next(path for path in folder.glob("pythons/cpython-*") if not path.is_symlink())
+    scratch = folder / "pythons"
+    _uv("a Python for mini-swe-agent", "python", "install", "--no-bin", "--install-dir", scratch, build)
+    installed = next(path for path in scratch.glob("cpython-*") if not path.is_symlink())
     installed.rename(folder / "python")
-    shutil.rmtree(folder / "pythons")
+    shutil.rmtree(scratch)
 
 
 def _uv(what: str, *arguments: str | Path) -> None:

@@ -95,7 +95,9 @@ def listing(
         if _is_local(dataset):
             result += _filtered(_read_folder(Path(dataset["path"]), checksums), dataset)
         elif harbor:
-            result += _filtered(_download(dataset, harbor, checksums, _values(variables)), dataset)
+            with _downloaded(dataset, harbor, _values(variables)) as (folders, prefix):
+                found = [task for path in folders for task in _read_folder(path, checksums, prefix=prefix)]
+            result += _filtered(found, dataset)
         else:
             return []
     if not result:
@@ -181,11 +183,6 @@ def local_part(config: Json) -> Json:
 
 def _values(variables: Iterable[str]) -> dict[str, str]:
     return {name: secrets.remember(os.environ[name]) for name in variables if name in os.environ}
-
-
-def _download(dataset: Json, harbor: Launcher, checksums: bool, env: dict[str, str]) -> list[Found]:
-    with _downloaded(dataset, harbor, env) as (folders, prefix):
-        return [task for folder in folders for task in _read_folder(folder, checksums, prefix=prefix)]
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def names_a_path(config: Json, place: Place, value: object) -> bool:
     """Say whether Harbor takes this value of a job config as a path on this machine."""
     if not isinstance(value, str):
         return False
-    key = _key(place)
+    key = key_of(place)
     if key == "source" and "mounts" in place:
         return bool(dig(config, *place[:-1], "type") == "bind" and "${" not in value)
     if key == "skills" or _is_agent_option(place):
@@ -31,7 +31,7 @@ def names_a_path(config: Json, place: Place, value: object) -> bool:
     return key in _ALWAYS_PATHS
 
 
-def _key(place: Place) -> str:
+def key_of(place: Place) -> str:
     return next((part for part in reversed(place) if isinstance(part, str)), "")
 
 
@@ -46,7 +46,7 @@ def _is_agent_option(place: Place) -> bool:
 def paths(config: Json) -> Iterator[tuple[Place, Path]]:
     """Yield what the job reads. A mount that it may write to is no input, since the job itself changes it."""
     for place, value in trees.leaves(config):
-        if _key(place) == "registry_path" and not dig(config, *place[:-1], "repo"):
+        if key_of(place) == "registry_path" and not dig(config, *place[:-1], "repo"):
             yield place, Path(value)
         elif names_a_path(config, place, value):
             is_writable = "mounts" in place and not dig(config, *place[:-1], "read_only")
@@ -66,7 +66,7 @@ def digests(config: Json) -> dict[str, str]:
         f"`{trees.dotted(place)}`: Harbor would fetch the skill {value} afresh for each job, so no approval "
         "could cover it. Clone it, and name its folder as ./FOLDER."
         for place, value in trees.leaves(config)
-        if _key(place) == "skills" and "kwargs" not in place and not names_a_path(config, place, value)
+        if key_of(place) == "skills" and "kwargs" not in place and not names_a_path(config, place, value)
     )
     result = {}
     for place, path in paths(config):

@@ -4,7 +4,7 @@ Harbor's own merging of flags and files has too many surprises.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchgate.errors import BadInput, Problems, suggest
@@ -39,7 +39,6 @@ class Draft:
     agent: Agent
     environment: str
     concurrency_source: str
-    warnings: list[str] = field(default_factory=list)
 
 
 def shaped(path: Path) -> Document:
@@ -83,26 +82,21 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
         return str(first)
 
     def settle(place: Place, value: object) -> object:
-        name = next((part for part in reversed(place) if isinstance(part, str)), "")
+        name = inputs.key_of(place)
         owner = dig(config, *place[:-1])
-        if inputs.names_a_path(config, place, value):
+        is_remote = dig(owner, "repo") or dig(owner, "git_url")
+        holds_tasks = name in _PATHS and isinstance(value, str) and "kwargs" not in place and not is_remote
+        if holds_tasks or inputs.names_a_path(config, place, value):
             return locate(place, str(value))
-        if (
-            name in _PATHS
-            and isinstance(value, str)
-            and "kwargs" not in place
-            and not (dig(owner, "repo") or dig(owner, "git_url"))
-        ):
-            return locate(place, value)
         return as_text(value) if name in ("version", "ref") else value
 
     known = launcher.ask(harbor, "job", "schema")["properties"] if harbor else config
     ignored = [key for key in config if key not in known]
     warnings = [f"{document.where((key,))}: Harbor ignores `{key}`.{suggest(key, known)}" for key in ignored]
-    kept = {key: value for key, value in trees.rewrite(config, settle).items() if value is not None}
-    return {
-        key: value for key, value in kept.items() if key not in (*ignored, "job_name", "jobs_dir")
-    }, warnings + ambiguous
+    dropped = (*ignored, "job_name", "jobs_dir")
+    settled = trees.rewrite(config, settle)
+    kept = {key: value for key, value in settled.items() if value is not None and key not in dropped}
+    return kept, warnings + ambiguous
 
 
 def draft(base: Json, spec: JobSpec, agent: Agent, *, benchmark_owned: bool) -> Draft:
@@ -183,7 +177,11 @@ def _other_environment(section: Json, environment: str, *, named: bool) -> Json:
 def for_job(config: Json, entry: str, folder: Path, overlay: Path | None = None) -> Json:
     config = {**config, "job_name": folder.name, "jobs_dir": str(folder.parent)}
     config["agents"] = [config["agents"][0] | {"model_name": entry}]
-    if overlay:
-        overlays = [*(dig(config, "environment", "extra_docker_compose") or []), str(overlay)]
-        config = trees.merge(config, {"environment": {"extra_docker_compose": overlays}})
-    return config
+    return with_overlay(config, overlay)
+
+
+def with_overlay(config: Json, overlay: Path | None) -> Json:
+    if not overlay:
+        return config
+    overlays = [*(dig(config, "environment", "extra_docker_compose") or []), str(overlay)]
+    return trees.merge(config, {"environment": {"extra_docker_compose": overlays}})

@@ -60,11 +60,8 @@ def _named(named: list[str]) -> Launcher:
             "here or on PATH, which does not mean that Harbor "
             "is not installed. Give its absolute path or its launcher, or remove the setting to use ours."
         )
-    return _identify([path, *named[1:]], "named in the spec")
-
-
-def _identify(argv: list[str], source: str) -> Launcher:
-    harbor = Launcher(command=argv, source=source, version="")
+    argv = [path, *named[1:]]
+    harbor = Launcher(command=argv, source="named in the spec", version="")
     message = processes.output(
         [*argv, "--version"], f"Harbor ({' '.join(argv)}) does not run", env=environment(harbor)
     )

@@ -28,16 +28,8 @@ def overlay(run: Run) -> Path:
 
 
 def _list(kind: str, label: str, column: str = "{{.ID}}") -> list[str]:
-    argv = [
-        "docker",
-        kind,
-        "ls",
-        *(["--all"] if kind == "container" else []),
-        "--filter",
-        f"label={label}",
-        "--format",
-        column,
-    ]
+    stopped_too = ["--all"] if kind == "container" else []
+    argv = ["docker", kind, "ls", *stopped_too, "--filter", f"label={label}", "--format", column]
     return processes.run(argv, timeout=20).stdout.split()
 
 

@@ -3,7 +3,7 @@
 import json
 
 from benchgate.errors import BadInput
-from benchgate.harbor import agents, leftovers, sandbox
+from benchgate.harbor import agents, jobconfig, leftovers, sandbox
 from benchgate.harbor.datasets import Found
 from benchgate.harbor.spec import JobSpec
 from benchgate.harbor.terms import Address, Agent, Relay
@@ -61,8 +61,7 @@ def with_relay(config: Json, run: Run, relay: Relay | None) -> Json:
         return config
     overlay = run.harbor / f"relay-{files.digest(relay.model_dump())[:12]}.yaml"
     files.write_text(overlay, json.dumps(_compose(relay, run.id), indent=2) + "\n")
-    overlays = [*config["environment"].get("extra_docker_compose", []), str(overlay)]
-    return trees.merge(config, {"environment": {"extra_docker_compose": overlays}})
+    return jobconfig.with_overlay(config, overlay)
 
 
 def _compose(relay: Relay, run_id: str) -> Json:

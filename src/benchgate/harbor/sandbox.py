@@ -66,9 +66,8 @@ def check_docker(image: str | None = None) -> str:
 def docker_info() -> Json:
     """Return what the engine says of itself, or nothing if it does not answer."""
     with suppress(ValueError):
-        if isinstance(
-            info := json.loads(processes.run(["docker", "info", "--format", "{{json .}}"]).stdout), dict
-        ):
+        info = json.loads(processes.run(["docker", "info", "--format", "{{json .}}"]).stdout)
+        if isinstance(info, dict):
             return info
     return {}
 
@@ -83,18 +82,9 @@ def has_image(image: str) -> bool:
     return processes.run(["docker", "image", "inspect", "--", image], timeout=20).returncode == 0
 
 
-def _in_image(image: str, *command: str) -> list[str]:
-    return [
-        "docker",
-        "run",
-        "--rm",
-        "--pull=never",
-        "--network=none",
-        f"--entrypoint={command[0]}",
-        "--",
-        image,
-        *command[1:],
-    ]
+def _in_image(image: str, program: str, *arguments: str) -> list[str]:
+    options = ["--rm", "--pull=never", "--network=none", f"--entrypoint={program}"]
+    return ["docker", "run", *options, "--", image, *arguments]
 
 
 def installed_version(executable: str, environment: str, image: str | None) -> str | None:
@@ -106,11 +96,8 @@ def installed_version(executable: str, environment: str, image: str | None) -> s
     else:
         return None
     result = processes.run(argv)
-    return (
-        match[0]
-        if not result.returncode and (match := re.search(r"\d+\.\d+\.\d+\S*", result.stdout))
-        else None
-    )
+    match = re.search(r"\d+\.\d+\.\d+\S*", result.stdout)
+    return match[0] if match and not result.returncode else None
 
 
 def address(agent: Agent, environment: str, chosen: ReachableMeter | None) -> Address | None:
@@ -120,32 +107,20 @@ def address(agent: Agent, environment: str, chosen: ReachableMeter | None) -> Ad
         return Address(listen=chosen.listen, host=host, port=chosen.port, url=chosen.url)
     if not agent.in_sandbox or environment == "local":
         return LOOPBACK
-    return (
-        from_docker("Give a private address of this machine as `meter.listen`.")
-        if environment == "docker"
-        else None
-    )
+    if environment == "docker":
+        return from_docker("Give a private address of this machine as `meter.listen`.")
+    return None
 
 
 def from_docker(remedy: str = "Use Podman, or a Docker that runs as root.") -> Address:
     """Return the narrowest address at which a container can reach this machine."""
     if sys.platform == "linux":
-        with socket.socket() as probe:
-            try:
-                bridge = socket.inet_ntoa(
-                    fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", b"docker0"))[20:24]
-                )
-                return Address(listen=bridge, host=bridge)
-            except OSError:
-                pass  # no bridge, so this is Docker Desktop or rootless Docker
-        if _is_rootless():
+        with socket.socket() as probe, suppress(OSError):  # Docker Desktop and rootless Docker have no bridge
+            interface = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", b"docker0"))
+            bridge = socket.inet_ntoa(interface[20:24])
+            return Address(listen=bridge, host=bridge)
+        if "name=rootless" in processes.run(["docker", "info", "--format", "{{.SecurityOptions}}"]).stdout:
             raise BadInput(
                 f"This Docker is rootless, so its containers cannot reach this machine's loopback. {remedy}"
             )
     return Address(listen="127.0.0.1", host="host.docker.internal")
-
-
-def _is_rootless() -> bool:
-    if not shutil.which("docker"):
-        return False
-    return "name=rootless" in processes.run(["docker", "info", "--format", "{{.SecurityOptions}}"]).stdout
