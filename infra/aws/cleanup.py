@@ -1,17 +1,16 @@
 """Find and remove what a journal entry describes, and nothing else. A name alone never makes a thing ours."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
 
 from benchgate.aws import journal
-from benchgate.aws.journal import Entry
+from benchgate.aws.journal import Entry, Kind
 from benchgate.aws.terms import NAME_TAG, RUN_TAG, SANDBOX
 from benchgate.errors import BenchgateError
-from benchgate.infra.aws.cloud import Cloud, code, explained, tags_of
+from benchgate.infra.aws.cloud import Cloud, code, explained, ignoring, tags_of
 from benchgate.runs.folder import Run
 from benchgate.util.files import Json
 
@@ -43,6 +42,27 @@ class Left:
         return machines * self.entry.hourly if machines and self.entry.hourly is not None else None
 
 
+def by_filters(cloud: Cloud, kind: Kind, filters: dict[str, list[str]]) -> dict[str, Json]:
+    """Describe the groups, or else the instances and disks, that still exist, each under its id."""
+    if kind == "group":
+        groups = cloud.listed("describe_security_groups", "SecurityGroups", filters)
+        return {group["GroupId"]: group for group in groups}
+    instances = cloud.instances(filters)
+    disks = cloud.listed("describe_volumes", "Volumes", filters)
+    living = {item["InstanceId"]: item for item in instances if item["State"]["Name"] != "terminated"}
+    return living | {disk["VolumeId"]: disk for disk in disks if disk["State"] != "deleted"}
+
+
+def by_name(cloud: Cloud, kind: Kind, name: str) -> Json:
+    """Describe a parameter, a role or a profile, with its tags."""
+    if kind == "parameter":
+        reply = cloud.client("ssm").list_tags_for_resource(ResourceType="Parameter", ResourceId=name)
+        return {"Tags": reply["TagList"]}
+    if kind == "role":
+        return dict(cloud.client("iam").get_role(RoleName=name)["Role"])
+    return dict(cloud.client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"])
+
+
 def find(cloud: Cloud, run_id: str, entry: Entry) -> list[str]:
     """Return the ids of all that exists of this entry.
 
@@ -50,39 +70,18 @@ def find(cloud: Cloud, run_id: str, entry: Entry) -> list[str]:
     """
     wanted = {RUN_TAG: run_id, NAME_TAG: entry.name if entry.kind != "sandboxes" else SANDBOX}
     filters = {f"tag:{key}": [value] for key, value in wanted.items()}
-
-    def ours(result: Iterable[Json], key: str) -> list[str]:
-        return [item[key] for item in result if wanted.items() <= tags_of(item).items()]
-
-    try:
+    found: dict[str, Json] = {}
+    with ignoring(*GONE):
         match entry.kind:
             case "rule":
-                rules = cloud.rules(entry.facts["group"])
-                recorded = [str(entry.id) for rule in rules if rule["SecurityGroupRuleId"] == entry.id]
-                return recorded or ours(rules, "SecurityGroupRuleId")
-            case "instance" | "sandboxes":
-                living = (
-                    result for result in cloud.instances(filters) if result["State"]["Name"] != "terminated"
-                )
-                disks = cloud.listed("describe_volumes", "Volumes", filters)
-                disks = [disk for disk in disks if disk["State"] != "deleted"]
-                return [*ours(living, "InstanceId"), *ours(disks, "VolumeId")]
-            case "group":
-                return ours(cloud.listed("describe_security_groups", "SecurityGroups", filters), "GroupId")
-            case "parameter":
-                result = cloud.client("ssm").list_tags_for_resource(
-                    ResourceType="Parameter", ResourceId=entry.name
-                )
-                return ours([{"Name": entry.name, "Tags": result["TagList"]}], "Name")
-            case "profile":
-                result = cloud.client("iam").get_instance_profile(InstanceProfileName=entry.name)
-                return ours([result["InstanceProfile"]], "InstanceProfileName")
-            case "role":
-                return ours([cloud.client("iam").get_role(RoleName=entry.name)["Role"]], "RoleName")
-    except ClientError as error:
-        if code(error) in GONE:
-            return []
-        raise
+                found = {rule["SecurityGroupRuleId"]: rule for rule in cloud.rules(entry.facts["group"])}
+                if entry.id in found:
+                    return [entry.id]
+            case "instance" | "sandboxes" | "group":
+                found = by_filters(cloud, entry.kind, filters)
+            case "parameter" | "profile" | "role":
+                found = {entry.name: by_name(cloud, entry.kind, entry.name)}
+    return [id for id, item in found.items() if wanted.items() <= tags_of(item).items()]
 
 
 def _delete(cloud: Cloud, entry: Entry, ids: list[str]) -> None:
@@ -104,11 +103,8 @@ def _delete(cloud: Cloud, entry: Entry, ids: list[str]) -> None:
                 iam.remove_role_from_instance_profile(**named, RoleName=role["RoleName"])
             iam.delete_instance_profile(**named)
         case "role":
-            try:
+            with ignoring(*GONE):
                 cloud.client("iam").delete_role_policy(RoleName=entry.name, PolicyName=ROLE_POLICY)
-            except ClientError as error:
-                if code(error) not in GONE:
-                    raise
             cloud.client("iam").delete_role(RoleName=entry.name)
 
 

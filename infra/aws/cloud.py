@@ -47,6 +47,16 @@ def code(error: ClientError) -> str:
 
 
 @contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """Suppress AWS's errors that have one of these codes."""
+    try:
+        yield
+    except ClientError as error:
+        if code(error) not in codes:
+            raise
+
+
+@contextmanager
 def explained(kind: type[BenchgateError] = BenchgateError) -> Iterator[None]:
     try:
         yield

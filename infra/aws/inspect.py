@@ -6,8 +6,6 @@ import shutil
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from botocore.exceptions import ClientError
-
 from benchgate.aws import bootstrap, policies, sources
 from benchgate.aws.terms import (
     DEADLINE_TAG,
@@ -22,7 +20,7 @@ from benchgate.aws.terms import (
 )
 from benchgate.errors import BadInput, Problems
 from benchgate.infra.aws import expiry, survey
-from benchgate.infra.aws.cloud import Cloud, code, group_of, tags_of
+from benchgate.infra.aws.cloud import Cloud, group_of, ignoring, tags_of
 from benchgate.infra.aws.tunnel import PLUGIN
 from benchgate.router import release as router_release
 from benchgate.router.terms import Routers
@@ -48,10 +46,8 @@ def host(spec: Aws, routers: Routers, secrets: dict[str, str], run_id: str | Non
     cloud, problems = Cloud(spec), Problems()
     survey.permissions(cloud, cloud.principal, policies.host_operator(spec, secrets), HOST)
     result = _reused(cloud, spec.reuse) if spec.reuse else {}
-    instance_type, subnet = (
-        result.get("InstanceType", spec.instance_type),
-        str(result.get("SubnetId", spec.subnet)),
-    )
+    instance_type = result.get("InstanceType", spec.instance_type)
+    subnet = str(result.get("SubnetId", spec.subnet))
     built_for = survey.architecture(cloud, instance_type)
     with problems.collecting():
         archive = router_release.archive(router_release.pinned(spec.release), built_for)
@@ -199,12 +195,9 @@ def _missing_secrets(cloud: Cloud, references: dict[str, str]) -> list[str]:
                 ParameterFilters=[{"Key": "Name", "Option": "Equals", "Values": names}]
             )
             return any(page["Parameters"] for page in pages)
-        try:
+        with ignoring("ResourceNotFoundException"):
             return "DeletedDate" not in client.describe_secret(SecretId=secret.name)
-        except ClientError as error:
-            if code(error) != "ResourceNotFoundException":
-                raise
-            return False
+        return False
 
     return [
         f"`endpoint.credentials.{variable}`: there is no secret {secret.name} in {secret.region}."
@@ -216,14 +209,10 @@ def _missing_secrets(cloud: Cloud, references: dict[str, str]) -> list[str]:
 def _profile_problems(cloud: Cloud, spec: Aws) -> list[str]:
     if not (name := spec.instance_profile):
         return []
-    try:
+    with ignoring("NoSuchEntity"):
         roles = cloud.client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]
-    except ClientError as error:
-        if code(error) != "NoSuchEntity":
-            raise
-        roles = []
-    if [role["Arn"] for role in roles] == [spec.arn("iam", f"role/{name}", regional=False)]:
-        return []
+        if [role["Arn"] for role in roles] == [spec.arn("iam", f"role/{name}", regional=False)]:
+            return []
     return [f"`{HOST}.instance_profile`: there is no profile {name} that holds a role of the same name."]
 
 

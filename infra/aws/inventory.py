@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from botocore.exceptions import ClientError
-
 from benchgate.aws import journal
 from benchgate.aws.journal import Entry, Kind, Scope
 from benchgate.aws.terms import ACCESS_PARAMETERS, DEADLINE_TAG, NAME_TAG, PRICE_TAG, RUN_TAG, SANDBOX
 from benchgate.errors import BenchgateError
-from benchgate.infra.aws.cleanup import GONE, Left
-from benchgate.infra.aws.cloud import Cloud, code, explained, tags_of
+from benchgate.infra.aws.cleanup import GONE, Left, by_filters, by_name
+from benchgate.infra.aws.cloud import Cloud, explained, ignoring, tags_of
 from benchgate.util import money
 from benchgate.util.files import Json
 
@@ -39,39 +37,17 @@ def _each_tagged(cloud: Cloud, kind: Kind) -> Iterator[tuple[str, Json]]:
         listed = client.get_paginator(operation).paginate().search(path)
         names = [name for name in listed if name.startswith(f"benchgate-{kind}-")]
     for name in names:
-        try:
-            if kind == "parameter":
-                tags = client.list_tags_for_resource(ResourceType="Parameter", ResourceId=name)["TagList"]
-                yield name, {"Tags": tags}
-            elif kind == "role":
-                yield name, client.get_role(RoleName=name)["Role"]
-            else:
-                yield name, client.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]
-        except ClientError as error:
-            if code(error) not in GONE:
-                raise
+        with ignoring(*GONE):
+            yield name, by_name(cloud, kind, name)
 
 
 def _candidates(cloud: Cloud, kind: Kind) -> Iterable[tuple[str, Json]]:
-    tagged = {"tag-key": [RUN_TAG]}
     match kind:
         case "rule":  # this listing has no filter by a tag's key alone
             rules = cloud.listed("describe_security_group_rules", "SecurityGroupRules", {})
             return [(rule["SecurityGroupRuleId"], rule) for rule in rules]
-        case "instance" | "sandboxes":
-            machines = [item for item in cloud.instances(tagged) if item["State"]["Name"] != "terminated"]
-            disks = [
-                item
-                for item in cloud.listed("describe_volumes", "Volumes", tagged)
-                if item["State"] != "deleted"
-            ]
-            return [
-                *((item["InstanceId"], item) for item in machines),
-                *((item["VolumeId"], item) for item in disks),
-            ]
-        case "group":
-            groups = cloud.listed("describe_security_groups", "SecurityGroups", tagged)
-            return [(group["GroupId"], group) for group in groups]
+        case "instance" | "sandboxes" | "group":
+            return by_filters(cloud, kind, {"tag-key": [RUN_TAG]}).items()
         case _:
             return _each_tagged(cloud, kind)
 

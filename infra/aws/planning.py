@@ -101,31 +101,24 @@ def as_before(fresh: Plan, earlier: Plan) -> Plan:
     return fresh.model_copy(update={"terms": fresh.terms.model_copy(update={"aws": earlier.terms.aws})})
 
 
-def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
-    """Return the policies for a spec, with no call to AWS."""
+def _expanded(spec: Common, consequence: str) -> tuple[Aws | None, Ec2 | None]:
+    """Return the spec's AWS sections with their blocks expanded. It must have one."""
     host, boxes = _asked(spec)
     if not host and not boxes:
-        raise BadInput("This spec has neither `endpoint.aws` nor `harbor.ec2`, so it needs nothing in AWS.")
-    return policies.documents(
-        host and references.expand_authority(host),
-        _secrets(spec),
-        boxes and references.expand_authority(boxes),
-        _sandboxes(references.expand_authority(boxes), plan())[0] if boxes else {},
-    )
+        raise BadInput(f"This spec has neither `endpoint.aws` nor `harbor.ec2`, so {consequence}.")
+    return host and references.expand_authority(host), boxes and references.expand_authority(boxes)
+
+
+def documents(spec: Common, plan: Callable[[], Plan]) -> Json:
+    """Return the policies for a spec, with no call to AWS."""
+    host, boxes = _expanded(spec, "it needs nothing in AWS")
+    return policies.documents(host, _secrets(spec), boxes, _sandboxes(boxes, plan())[0] if boxes else {})
 
 
 def scopes(spec: Common) -> list[journal.Scope]:
     """Return where a run of this spec may have left something."""
-    host, boxes = _asked(spec)
-    if not host and not boxes:
-        raise BadInput(
-            "This spec has neither `endpoint.aws` nor `harbor.ec2`, so it names no account to ask."
-        )
-    return journal.scopes(
-        host and references.expand_authority(host),
-        _secrets(spec),
-        boxes and references.expand_authority(boxes),
-    )
+    host, boxes = _expanded(spec, "it names no account to ask")
+    return journal.scopes(host, _secrets(spec), boxes)
 
 
 def cloud_of(plan: Plan) -> Cloud | None:

@@ -96,15 +96,12 @@ class S3Store:
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
 
         def put() -> str | None:
-            try:
+            with cloud.ignoring("PreconditionFailed", "NoSuchKey"):
                 reply = self._client.put_object(
                     Bucket=self._bucket, Key=self._prefix + key, Body=data, **condition
                 )
-            except ClientError as error:
-                if cloud.code(error) in ("PreconditionFailed", "NoSuchKey"):
-                    return None
-                raise
-            return str(reply["ETag"])
+                return str(reply["ETag"])
+            return None
 
         return self._patiently(put)
 

@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from benchgate.aws.policies import PORT_FORWARDING
 from benchgate.errors import BenchgateError
-from benchgate.infra.aws.cloud import Cloud, code
+from benchgate.infra.aws.cloud import Cloud, ignoring
 from benchgate.runs.folder import Run
 from benchgate.spec.aws import Aws
 from benchgate.util import files, processes, secrets
@@ -37,13 +37,9 @@ class Tunnel:
         if self._asked.access not in ("ssm", "bastion") or (self._child and self._child.poll() is None):
             return
         self.close()
-        try:
+        with ignoring("TargetNotConnected"):  # its agent has not registered yet
             command, env = self._by_ssm() if self._asked.access == "ssm" else self._by_bastion()
-        except ClientError as error:
-            if code(error) == "TargetNotConnected":  # its agent has not registered yet
-                return
-            raise
-        self._child = processes.Child(command, env=env, log=self._log, grace=3, hold=self._hold)
+            self._child = processes.Child(command, env=env, log=self._log, grace=3, hold=self._hold)
 
     def complaint(self) -> str:
         if self._log.exists():

@@ -26,27 +26,20 @@ def documents(terms: AwsTerms) -> Json:
 
 def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], earlier: list[Entry]) -> Plan:
     """Add AWS's part to a plan. `earlier` is what a run that is resumed may still have in AWS."""
-    granted = documents(terms)
-    rows = [*(_host_rows(terms.host) if terms.host else ()), *(_sandbox_rows(terms.sandboxes))]
+    texts: dict[str, str] = {}
+    if terms.host:
+        texts |= _host_texts(terms.host)
+    if terms.sandboxes:
+        texts |= _sandbox_texts(terms.sandboxes)
     if quotas:
-        rows.append(Row("aws", "AWS quota", "; ".join(quotas)))
-    rows += [
-        Row("aws", f"{_IDENTITIES[name]} policy", _actions(document)) for name, document in granted.items()
-    ]
-    rows.append(
-        Row(
-            "aws",
-            "AWS policies",
-            "`benchgate aws policy SPEC` prints them whole, with resources and conditions.",
-        )
-    )
+        texts["AWS quota"] = "; ".join(quotas)
+    for name, document in documents(terms).items():
+        texts[f"{_IDENTITIES[name]} policy"] = _actions(document)
+    texts["AWS policies"] = "`benchgate aws policy SPEC` prints them whole, with resources and conditions."
     if earlier:
         named = some([entry.id or entry.name for entry in earlier], 8)
-        rows.append(
-            Row(
-                "aws", "Removes first", f"What this run still has in AWS, after fetching its records: {named}"
-            )
-        )
+        texts["Removes first"] = f"What this run still has in AWS, after fetching its records: {named}"
+    rows = [Row("aws", label, text) for label, text in texts.items()]
     unmetered = dict.fromkeys([*plan.notes.unmetered, "AWS bills its machines apart from the models."])
     return plan.model_copy(
         update={
@@ -106,97 +99,70 @@ def _tags(spec: Authority) -> str:
     return ", ".join([f"{RUN_TAG}=the run's id", NAME_TAG, *(f"{k}={v}" for k, v in spec.tags.items())])
 
 
-def _host_rows(host: Host) -> Iterator[Row]:
-    spec, kept = host.asked, host.kept
-    yield Row("aws", "AWS account", _identity(spec, host.principal))
+def _host_texts(host: Host) -> dict[str, str]:
+    """Describe the host, under the label of each row."""
+    spec = host.asked
+    kept = host.kept
+    archive = host.archive
     which = f"Reused: {kept.instance}, a" if kept else "New: one"
-    yield Row(
-        "aws", "Host", f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required."
-    )
-    yield Row(
-        "aws",
-        "Release",
-        f"{host.archive.version} from {host.archive.url}, verified as SHA-256 {host.archive.sha256}",
-    )
     paths = {
         "ssm": "Private, by SSM port forwarding",
         "vpn": "Private, at its private address over your own network",
         "bastion": f"Private, by an SSH tunnel through {spec.bastion}",
         "public": "PUBLIC, at its public address",
     }
-    yield Row(
-        "aws",
-        "Reached",
-        f"{paths[spec.access]}. TLS 1.3, verified against a certificate that the host makes and "
-        "AWS hands over. Each route has its own inbound key, for its entry model alone.",
-    )
-    yield Row(
-        "aws", "Host rules", f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it."
-    )
     named = "\n".join(f"{variable} from {reference}" for variable, reference in host.secrets.items())
-    yield Row(
-        "aws",
-        "Secrets",
-        f"{named or 'No provider key'}. The host reads them itself; none is in its user data.",
-    )
-    if not kept:
-        creates = policies.creates_role(spec, host.secrets)
-        role = f"your instance profile {spec.instance_profile}" if spec.instance_profile else "no role"
-        yield Row(
-            "aws",
-            "Creates",
-            f"A security group, the instance with {'a new role and its profile' if creates else role}, "
-            "and an SSM SecureString with the host's control token. "
-            "The host installs the AWS CLI if it needs and lacks it.",
-        )
-    yield Row("aws", "Tags", _tags(spec))
+    texts = {
+        "AWS account": _identity(spec, host.principal),
+        "Host": f"{which} {_machine(host)} Disk: {host.disk_gb} GB gp3, encrypted. IMDSv2 is required.",
+        "Release": f"{archive.version} from {archive.url}, verified as SHA-256 {archive.sha256}",
+        "Reached": (
+            f"{paths[spec.access]}. TLS 1.3, verified against a certificate that the host makes and "
+            "AWS hands over. Each route has its own inbound key, for its entry model alone."
+        ),
+        "Host rules": f"In: {_rule(host.rule) if host.rule else 'none.'} Out: all, as AWS sets it.",
+        "Secrets": f"{named or 'No provider key'}. The host reads them itself; none is in its user data.",
+    }
     if kept:
         end = f"The host stays, and ends itself at {kept.deadline}."
     else:
+        creates = policies.creates_role(spec, host.secrets)
+        role = f"your instance profile {spec.instance_profile}" if spec.instance_profile else "no role"
+        texts["Creates"] = (
+            f"A security group, the instance with {'a new role and its profile' if creates else role}, "
+            "and an SSM SecureString with the host's control token. "
+            "The host installs the AWS CLI if it needs and lacks it."
+        )
         stays = "The host then STAYS, with its group and role." if spec.keep else "All is then removed."
         end = f"{stays} It ends itself {spec.hours:g} hours after its launch, even with this machine off."
     if host.rule and not host.rule.minutes:
         end += " After a kill, `aws destroy` or a resume opens the rule once more, to fetch the last records."
-    yield Row(
-        "aws",
-        "Clean-up",
-        f"However the run ends, the records are copied back and each rule is revoked. {end}",
-    )
+    texts["Tags"] = _tags(spec)
+    texts["Clean-up"] = f"However the run ends, the records are copied back and each rule is revoked. {end}"
+    return texts
 
 
-def _sandbox_rows(boxes: Sandboxes | None) -> Iterator[Row]:
-    if not boxes:
-        return
-    yield Row(
-        "aws",
-        "EC2 account",
-        f"{_identity(boxes.asked, boxes.principal)}; Harbor as {boxes.controller_principal}",
-    )
+def _sandbox_texts(boxes: Sandboxes) -> dict[str, str]:
     role = f"the role {boxes.asked.sandbox_role}" if boxes.asked.sandbox_role else "no role"
-    yield Row(
-        "aws",
-        "EC2 sandboxes",
-        f"Up to {boxes.at_once} at once, with {role}, each a {_machine(boxes)} "
-        f"Disk: {boxes.disk_gb} GB, encrypted. IMDSv2 is required.",
-    )
-    yield Row(
-        "aws",
-        "SSH",
-        f"You to the controller: {sources.operator_path()}.\nController to sandbox: {_rule(boxes.rule)}",
-    )
-    yield Row(
-        "aws",
-        "Canary",
-        "The smoke, which must launch, bootstrap and call a model, and leave no instance or volume.",
-    )
-    yield Row("aws", "EC2 tags", _tags(boxes.asked))
-    yield Row(
-        "aws",
-        "EC2 clean-up",
-        "However the run ends, the rule is revoked, and sandboxes with its tags are removed. "
-        "Each ends itself when its lifetime or "
-        f"the run's {boxes.asked.hours:g} hours are over, even with this machine off.",
-    )
+    return {
+        "EC2 account": f"{_identity(boxes.asked, boxes.principal)}; Harbor as {boxes.controller_principal}",
+        "EC2 sandboxes": (
+            f"Up to {boxes.at_once} at once, with {role}, each a {_machine(boxes)} "
+            f"Disk: {boxes.disk_gb} GB, encrypted. IMDSv2 is required."
+        ),
+        "SSH": (
+            f"You to the controller: {sources.operator_path()}.\nController to sandbox: {_rule(boxes.rule)}"
+        ),
+        "Canary": (
+            "The smoke, which must launch, bootstrap and call a model, and leave no instance or volume."
+        ),
+        "EC2 tags": _tags(boxes.asked),
+        "EC2 clean-up": (
+            "However the run ends, the rule is revoked, and sandboxes with its tags are removed. "
+            "Each ends itself when its lifetime or "
+            f"the run's {boxes.asked.hours:g} hours are over, even with this machine off."
+        ),
+    }
 
 
 def _actions(document: Json) -> str:
