@@ -7,7 +7,8 @@ lay_out() {
   cd /repo || return
   tree=$(
     export GIT_INDEX_FILE=/tmp/benchgate-index
-    git read-tree $start &&
+    # An index that lacks the files' sizes and dates would make `git reset` read every file.
+    cp .git/index "$GIT_INDEX_FILE" && git read-tree --reset $start &&
       { [ ! -s "$1" ] || git apply --cached --whitespace=nowarn "$1"; } &&
       sed 's/^/:(glob)/' /tests/protected.txt | tr '\n' '\0' | xargs -0 git reset -q $start -- &&
       { [ ! -s /tests/tests.patch ] || git apply --cached --whitespace=nowarn /tests/tests.patch; } &&
