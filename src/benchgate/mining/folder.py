@@ -27,6 +27,9 @@ class TaskFolder:
         self.logs = self.state / "logs"
         self.review = path / "review.html"
         self._drafts = self.state / "drafts"
+        self._read_records()
+
+    def _read_records(self) -> None:
         self.outcomes = {outcome.commit: outcome for outcome in _read_all(self.state / "changes", Outcome)}
         self.images = {image.tag: image for image in _read_all(self.state / "images", Image)}
 
@@ -35,21 +38,16 @@ class TaskFolder:
         """Hold the folder against a second miner, and finish what a kill interrupted."""
         if not self.state.exists():
             self._create()
-        lock = filelock.FileLock(self.state / "lock")
         try:
-            lock.acquire(blocking=False)
+            lock = filelock.FileLock(self.state / "lock").acquire(blocking=False)
         except filelock.Timeout:
             raise BadInput(f"Another `benchgate tasks` is writing to {self.path}.") from None
-        try:
-            self.outcomes = {
-                outcome.commit: outcome for outcome in _read_all(self.state / "changes", Outcome)
-            }
+        with lock:
+            self._read_records()
             for outcome in self.outcomes.values():
                 self._move_into_place(outcome)
             shutil.rmtree(self._drafts, ignore_errors=True)
             yield
-        finally:
-            lock.release()
 
     def _create(self) -> None:
         if self.path.exists() and not self.path.is_dir():

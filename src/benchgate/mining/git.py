@@ -12,7 +12,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -139,8 +139,8 @@ class Repository:
         index.unlink()
         return made
 
-    def changed(self, old: str, new: str, pathspecs: Sequence[str] = ()) -> list[str]:
-        listed = self.run("diff-tree", "-r", "-z", "--name-only", old, new, "--", *pathspecs)
+    def changed(self, old: str, new: str) -> list[str]:
+        listed = self.run("diff-tree", "-r", "-z", "--name-only", old, new, "--")
         return os.fsdecode(listed).split("\0")[:-1]
 
     def patch(self, old: str, new: str, pathspecs: Sequence[str] = ()) -> bytes:
@@ -183,11 +183,8 @@ def open_repository(path: Path) -> Iterator[Repository]:
         (scratch / "info/attributes").write_text(VERBATIM)
         if (store / "shallow").exists():
             shutil.copy(store / "shallow", scratch)
-        repository = Repository(path, name, head, scratch)
-        try:
+        with closing(Repository(path, name, head, scratch)) as repository:
             yield repository
-        finally:
-            repository.close()
 
 
 def _object_folders(path: Path, store: Path) -> list[Path]:

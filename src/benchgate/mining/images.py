@@ -12,7 +12,7 @@ import tarfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -160,19 +160,16 @@ class Builder:
             "start.sh": scripts.read("start.sh").encode(),
         }
         steps = scripts.read("tools.sh") + scripts.read("snapshot.sh")
-        try:
-            if not environment.dockerfile:
-                self._commit(self._base(environment), image.tag, steps, inputs, environment.variables)
-                return
-            base = f"{image.tag}-base"
-            self._build_dockerfile(environment.dockerfile, archive, base)
-            inputs["in-place"] = os.fsencode(min(tracked, key=_likelihood_of_being_ignored, default=""))
-            try:
-                self._commit(base, image.tag, steps, inputs, environment.variables)
-            finally:
-                processes.run(["docker", "rmi", base])
-        finally:
-            archive.unlink()
+        with ExitStack() as stack:
+            stack.callback(archive.unlink)
+            if environment.dockerfile:
+                base = f"{image.tag}-base"
+                self._build_dockerfile(environment.dockerfile, archive, base)
+                stack.callback(processes.run, ["docker", "rmi", base])
+                inputs["in-place"] = os.fsencode(min(tracked, key=_likelihood_of_being_ignored, default=""))
+            else:
+                base = self._base(environment)
+            self._commit(base, image.tag, steps, inputs, environment.variables)
 
     def _base(self, environment: Environment) -> str:
         with self._locks[environment.base]:

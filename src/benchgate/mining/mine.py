@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,7 @@ class _Checked:
     evidence: checks.Evidence
     rejection: Finding | None = None
     image: str = ""
-    task_files: dict[str, bytes] | None = None
+    task_files: dict[str, bytes] = field(default_factory=dict)
 
 
 class _Miner:
@@ -199,7 +199,7 @@ class _Miner:
             flaky_tests=sorted(map(_printable, evidence.flaky)),
             test_seconds=evidence.seconds,
         )
-        task_files = checked.task_files or {}
+        task_files = checked.task_files
         if not checked.rejection:
             command = checked.work.recipe.public_command
             instruction = write_instruction(self.repository, candidate, command, evidence.before[0].errors)

@@ -209,8 +209,8 @@ def _why_left_out(folder: TaskFolder, proposal: Proposal, commit: str) -> Findin
     if not outcome or not outcome.task:
         return proposal.screened_out.get(commit) or (outcome.rejection if outcome else None)
     path = folder.locate(outcome.task.name)
-    if not path:
-        return Finding(reason=Reason.REMOVED, detail=outcome.task.name)
-    if path.parent == folder.path:
+    if path and path.parent == folder.path:
         return None
-    return next(iter(outcome.task.flags), Finding(reason=Reason.REMOVED, detail=outcome.task.name))
+    if path and outcome.task.flags:
+        return outcome.task.flags[0]
+    return Finding(reason=Reason.REMOVED, detail=outcome.task.name)
