@@ -180,9 +180,8 @@ class _Tally:
     def add(self, finished: Trial) -> None:
         best = finished.best
         self._session.progress.add(passed=best.resolved, errored=bool(best.error))
-        self._broken[finished.cell] = (
-            self._broken[finished.cell] + 1 if best.fault and best.error != "Lost" else 0
-        )
+        is_broken = best.fault and best.error != "Lost"
+        self._broken[finished.cell] = self._broken[finished.cell] + 1 if is_broken else 0
         if self._broken[finished.cell] == FAULTS_IN_A_ROW:
             self._session.stop_signal.request(
                 "errors",

@@ -128,59 +128,12 @@ def _described(
     suites: dict[str, Suite],
     longest: int,
 ) -> Plan[MatrixTerms]:
-    room, uncovered = profiles.headroom(terms, longest)[1], profiles.uncovered(terms)
-    for_nothing = terms.simulated and not profiles.real_money(terms)
-    overrun = profiles.overrun(terms, min(terms.concurrency, terms.trials))
+    room = profiles.headroom(terms, longest)[1]
     provenance = [*_matrix_rows(terms), *profiles.rows(inspection)]
-    searches = ", a search where it has a provider," if terms.search else ""
-    rows = [
-        Row(
-            "ceiling",
-            "Ceiling",
-            f"{budget.in_words(simulated=for_nothing)}. "
-            "The meter holds it: each call is reserved at its worst case, "
-            f"about {money.show(room)} for the dearest, and waits for room.{overrun}",
-        ),
-        Row("cost", "Calls", _calls(terms)),
-        Row(
-            "cost",
-            "Smoke",
-            f'First, for each profile{searches} one unscored question: "{runner.SMOKE_PROMPT}"'
-            + (
-                " Then the judge grades one right and one wrong answer for each benchmark."
-                if JUDGE in terms.seats
-                else ""
-            )
-            + " All inside the ceiling.",
-        ),
-        *([Row("uncovered", "Not covered", "\n".join(uncovered))] if uncovered else []),
-        *provenance,
-        *(
-            Row("scope", "First task", _first_task(name, suite, spec.benchmarks[name]))
-            for name, suite in suites.items()
-        ),
-        *_power_rows(terms),
-        *(
-            [Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")]
-            if terms.notify
-            else []
-        ),
-        Row(
-            "installs",
-            "Installs",
-            "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs) or "Nothing",
-        ),
-        Row(
-            "detail",
-            "Starts",
-            "; ".join(["the meter", *upstreams.starts(terms.routers)]) + ". All are stopped afterwards.",
-        ),
-        Row(
-            "output",
-            "Keeps",
-            f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is published.",
-        ),
-    ]
+    rows = [*_money_rows(terms, budget, room), *provenance]
+    for name, suite in suites.items():
+        rows.append(Row("scope", "First task", _first_task(name, suite, spec.benchmarks[name])))
+    rows += [*_power_rows(terms), *_effect_rows(spec, terms)]
     warnings = [*_warnings(spec, terms), *profiles.warnings(spec, inspection)]
     dollars, seconds, basis, is_measured = _estimate(spec, terms, longest)
     plan = Plan[MatrixTerms, Notes](
@@ -200,11 +153,41 @@ def _described(
             health=inspection.router.health,
             provenance=[row[1:] for row in provenance],
             simulated=terms.simulated,
-            unmetered=uncovered,
+            unmetered=profiles.uncovered(terms),
         ),
         approval_timeout_sec=spec.approval_timeout_sec,
     )
     return estimated.add(plan, dollars, seconds, basis, headroom=room)
+
+
+def _money_rows(terms: MatrixTerms, budget: Budget, room: int) -> Iterator[Row]:
+    for_nothing = terms.simulated and not profiles.real_money(terms)
+    overrun = profiles.overrun(terms, min(terms.concurrency, terms.trials))
+    yield Row(
+        "ceiling",
+        "Ceiling",
+        f"{budget.in_words(simulated=for_nothing)}. The meter holds it: each call is reserved at its "
+        f"worst case, about {money.show(room)} for the dearest, and waits for room.{overrun}",
+    )
+    yield Row("cost", "Calls", _calls(terms))
+    searches = ", a search where it has a provider," if terms.search else ""
+    smoke = f'First, for each profile{searches} one unscored question: "{runner.SMOKE_PROMPT}"'
+    if JUDGE in terms.seats:
+        smoke += " Then the judge grades one right and one wrong answer for each benchmark."
+    yield Row("cost", "Smoke", f"{smoke} All inside the ceiling.")
+    if uncovered := profiles.uncovered(terms):
+        yield Row("uncovered", "Not covered", "\n".join(uncovered))
+
+
+def _effect_rows(spec: MatrixSpec, terms: MatrixTerms) -> Iterator[Row]:
+    if terms.notify:
+        yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
+    installs = "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs)
+    yield Row("installs", "Installs", installs or "Nothing")
+    starts = "; ".join(["the meter", *upstreams.starts(terms.routers)])
+    yield Row("detail", "Starts", f"{starts}. All are stopped afterwards.")
+    kept = f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is published."
+    yield Row("output", "Keeps", kept)
 
 
 def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range | None, Range, str, bool]:
@@ -228,15 +211,10 @@ def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range
     else:
         besides = ", besides the judge" if JUDGE in terms.seats else ""
         return total, seconds, f"your earlier runs of these cells and benchmarks{besides}", True
-    actors = terms.seats
-    priced = all(
-        actor.max_turn_usd is not None or all(t.rates for t in actor.reach.serving)
-        for actor in actors.values()
-    )
-    worst = sum(number * actors[name].worst(longest)[1] for name, number in asked.items())
-    calls = [(actors[cell.name].reach, questions, longest // 8) for cell in terms.cells]
-    basis = "the calls that it may make, with replies from the shortest to the longest that are allowed"
-    return estimated.of_calls(calls, worst if priced else None), seconds, basis, False
+    worst = sum(number * terms.seats[name].worst(longest)[1] for name, number in asked.items())
+    calls = [(terms.seats[cell.name].reach, questions, longest // 8) for cell in terms.cells]
+    dollars = estimated.of_calls(calls, worst if terms.is_priced else None)
+    return dollars, seconds, profiles.ESTIMATE_BASIS, False
 
 
 def _calls(terms: MatrixTerms) -> str:
@@ -251,16 +229,11 @@ def _calls(terms: MatrixTerms) -> str:
         parts.append(count(judged * shots, "grade") + " by the judge")
     if ANALYST in terms.seats:
         parts.append(count(each * (shots - samples), "reading") + " by the analyst")
-    several = any(actor.search or actor.job or actor.profile.retry for actor in terms.seats.values())
-    return (
-        f"{', '.join(parts)}. {count(terms.concurrency, 'trial')} at once, "
-        f"and {terms.timeout_sec} s for each call."
-        + (
-            " Searches, tool loops, sandboxes and retries make several calls for one answer."
-            if several
-            else ""
-        )
-    )
+    at_once = count(terms.concurrency, "trial")
+    text = f"{', '.join(parts)}. {at_once} at once, and {terms.timeout_sec} s for each call."
+    if any(actor.search or actor.job or actor.profile.retry for actor in terms.seats.values()):
+        text += " Searches, tool loops, sandboxes and retries make several calls for one answer."
+    return text
 
 
 def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:

@@ -38,21 +38,16 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             reruns[trial.id] = None
         left[trial.cell] += (trial.id in reruns) - 1
     added, terms.reruns = len(reruns) - len(terms.reruns), list(reruns)
-    rows = [
-        Row(
-            "scope",
-            "Unchanged",
-            "Tasks, profiles and routing are as first approved. Replies that were paid for are read from the "
-            "journal, and a call that was under way when the run stopped is sent, and paid for, again.",
-        ),
-        *(
-            [Row("scope", "Reruns", f"{count(added, 'trial')} that a fault decided, each paid for afresh.")]
-            if added
-            else []
-        ),
-        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
-        Row("output", "Keeps", f"Everything in {run.folder}."),
-    ]
+    unchanged = (
+        "Tasks, profiles and routing are as first approved. Replies that were paid for are read from the "
+        "journal, and a call that was under way when the run stopped is sent, and paid for, again."
+    )
+    rows = [Row("scope", "Unchanged", unchanged)]
+    if added:
+        again = f"{count(added, 'trial')} that a fault decided, each paid for afresh."
+        rows.append(Row("scope", "Reruns", again))
+    rows += [row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN]
+    rows.append(Row("output", "Keeps", f"Everything in {run.folder}."))
     return resume_plan.plan(
         run,
         last,

@@ -121,11 +121,8 @@ def _mmlu_start(text: str, delimiter: str) -> int | None:
         cells = [cell.strip() for cell in row]
         if sum(map(bool, cells)) > 2:
             options, rest = cells[1:5], [cell for cell in cells[5:] if cell]
-            return (
-                start
-                if len(rest) == 1 and cells[5] in MMLU_LETTERS and options[1:] != MMLU_LETTERS[:3]
-                else None
-            )
+            is_mmlu = len(rest) == 1 and cells[5] in MMLU_LETTERS and options[1:] != MMLU_LETTERS[:3]
+            return start if is_mmlu else None
         start = reader.line_num
     return None
 

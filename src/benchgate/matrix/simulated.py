@@ -27,11 +27,8 @@ def answer(model: str, body: Json) -> ScriptedAnswer | None:
     prompt = next(message["content"] for message in body["messages"] if message["role"] == "user")
     if prompt.startswith(JUDGE_BRIEF):
         case = json.loads(prompt.removeprefix(JUDGE_BRIEF))
-        text = (
-            "CORRECT"
-            if any(gold.lower() == case["reply"].lower() for gold in case["gold_answers"])
-            else "INCORRECT"
-        )
+        is_right = any(gold.lower() == case["reply"].lower() for gold in case["gold_answers"])
+        text = "CORRECT" if is_right else "INCORRECT"
     elif prompt.startswith(ANALYST_BRIEF):
         text = "Work the last digit out again."
     elif match := _SUM.search(prompt):

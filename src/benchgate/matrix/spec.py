@@ -97,9 +97,7 @@ class MatrixSpec(Profiled):
     def _seats_fit(self) -> Self:
         if taken := {JUDGE, ANALYST} & set(self.cells or {}):
             raise ValueError(f"a cell cannot be called `{min(taken)}`")
-        if (
-            self.analyst
-            and max(cell.rounds or self.rounds for cell in (self.cells or {"": Cell()}).values()) < 2
-        ):
+        rounds = [cell.rounds or self.rounds for cell in (self.cells or {}).values()]
+        if self.analyst and max(rounds, default=self.rounds) < 2:
             raise ValueError("an `analyst` steers the next round, so it needs `rounds` of 2 or more")
         return self

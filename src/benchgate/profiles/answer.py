@@ -1,7 +1,7 @@
 """What a paid step gives back, or why it did not."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
 from benchgate.errors import BenchgateError
@@ -44,9 +44,6 @@ class Answer:
             cost_kind=sent[-1].kind if sent else None,
             calls=[call.id for call in calls],
         )
-
-    def as_json(self) -> Json:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, row: Json) -> Self:

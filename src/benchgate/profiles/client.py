@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -148,27 +149,22 @@ class MeteredClient:
             give_up = min(give_up, waited + GRACE_SECONDS) if self.account.stop_signal.urgent else give_up
             if waited > min(limit, give_up):
                 done.set()
-                why = (
-                    ("deadline", f"no answer in {limit:g} s")
-                    if waited > limit
-                    else ("stop", "the run stopped")
-                )
-                got = Received(got.status, got.headers, bytearray(got.body), *why)
+                got = Received(got.status, got.headers, bytearray(got.body), "stop", "the run stopped")
+                if waited > limit:
+                    got.cut = "deadline"
+                    got.reason = f"no answer in {limit:g} s"
         got.latency_ms = round(1000 * (time.monotonic() - began))
         return got
 
     def _receive(self, request: httpx.Request, got: Received, done: threading.Event) -> None:
         try:
-            response = self.client.send(request, stream=True)
-            try:
+            with closing(self.client.send(request, stream=True)) as response:
                 got.status, got.headers = response.status_code, response.headers
                 for chunk in response.iter_bytes():
                     got.body += chunk
                     if done.is_set() or len(got.body) > MAX_REPLY_BYTES:
                         got.cut, got.reason = "peer", f"the reply passed {MAX_REPLY_BYTES:,} bytes"
                         break
-            finally:
-                response.close()
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             got.cut, got.reason = "refused", str(error) or "no connection"
         except Exception as error:  # also a client that was closed under an abandoned request

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from benchgate.halt import StopSignal
@@ -45,21 +46,17 @@ class Journal:
             if row["failure"]:
                 raise TurnFailed(**row["failure"], answer=answer)
             return answer
+
+        def record(answer: Answer, failure: Json | None) -> None:
+            row = {"key": key, "request": request_digest, "answer": asdict(answer), "failure": failure}
+            append(self._log, row, self._stop_signal)
+
         try:
             answer = step()
         except TurnFailed as error:
-            failure = {"kind": error.kind, "message": str(error), "fault": error.fault}
-            append(
-                self._log,
-                {"key": key, "request": request_digest, "answer": error.answer.as_json(), "failure": failure},
-                self._stop_signal,
-            )
+            record(error.answer, {"kind": error.kind, "message": str(error), "fault": error.fault})
             raise
-        append(
-            self._log,
-            {"key": key, "request": request_digest, "answer": answer.as_json(), "failure": None},
-            self._stop_signal,
-        )
+        record(answer, None)
         return answer
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ from benchgate.util.files import Json
 from benchgate.util.markup import count
 
 NO_ENDPOINT = "endpoint is missing: {url: URL, key: env:NAME}, {launch: local} or {block: NAME}"
+ESTIMATE_BASIS = "the calls that it may make, with replies from the shortest to the longest that are allowed"
 URL_VARIABLES = ("CLI_BRIDGE_URL", "BRIDGE_URL")
 BEARER_VARIABLES = ("CLI_BRIDGE_BEARER", "BRIDGE_BEARER")
 
@@ -225,17 +226,16 @@ def rows(inspection: ActorInspection) -> Iterator[Row]:
 def _seat(actor: ResolvedActor) -> str:
     profile = actor.profile
     where = f"route {actor.route}" if actor.route else f"up to {money.show(actor.worst()[1])} a turn"
-    searching = (
-        f", search by {actor.search}"
-        if actor.search
-        else (", no search" if actor.backend == "research" else "")
-    )
+    if actor.search:
+        where += f", search by {actor.search}"
+    elif actor.backend == "research":
+        where += ", no search"
     shown = {name: json.dumps(value, ensure_ascii=False) for name, value in profile.behaviour.items()}
     settings = "".join(
         f"; {name} {text[:57] + '...' if len(text) > 60 else text}" for name, text in shown.items()
     )
     identity = f"{profile.harness}/{profile.provider}/{profile.model}"
-    return f"{actor.digest[:19]}, {identity} on {actor.backend} ({where}{searching}){settings}"
+    return f"{actor.digest[:19]}, {identity} on {actor.backend} ({where}){settings}"
 
 
 def uncovered(terms: ActorTerms) -> list[str]:

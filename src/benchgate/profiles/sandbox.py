@@ -54,15 +54,14 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
     inspection = harbor_cells.inspect(like, dataset, agent, harbor)
-    agents.check_entry(inspection.cell.agent, profile.model)
-    job = inspection.cell.model_copy(
+    cell = inspection.cell
+    agents.check_entry(cell.agent, profile.model)
+    job = cell.model_copy(
         update={
-            "name": inspection.cell.agent.name,
-            "benchmark": inspection.cell.benchmark.model_copy(
-                update={"name": "", "revision": "", "tasks": []}
-            ),
-            "config": {key: inspection.cell.config[key] for key in ("agents", "environment")},
-            "smoke": inspection.cell.smoke.model_copy(update={"environment_of": None}),
+            "name": cell.agent.name,
+            "benchmark": cell.benchmark.model_copy(update={"name": "", "revision": "", "tasks": []}),
+            "config": {key: cell.config[key] for key in ("agents", "environment")},
+            "smoke": cell.smoke.model_copy(update={"environment_of": None}),
         }
     )
     return harbor, job, inspection.sandbox

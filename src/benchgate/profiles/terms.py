@@ -39,9 +39,8 @@ class ResolvedActor(BaseModel):
         if self.backend == "bridge":
             tokens, cost = self.reach.worst(Bounds())
             turns = profile.max_turns or 1
-            return turns * tokens, turns * cost if self.max_turn_usd is None else money.micro(
-                self.max_turn_usd
-            )
+            most = turns * cost if self.max_turn_usd is None else money.micro(self.max_turn_usd)
+            return turns * tokens, most
         if prompt_bytes is None or self.backend == "sandbox" or self.search:
             return self.reach.worst(Bounds(None, profile.max_tokens))
         return self.reach.worst(Bounds(prompt_bytes + len(profile.model_dump_json()), profile.max_tokens))
@@ -58,6 +57,12 @@ class ActorTerms(Terms):
     @property
     def simulated(self) -> bool:
         return self.routers.simulated
+
+    @property
+    def is_priced(self) -> bool:
+        """Whether every seat has a worst case in dollars."""
+        by_tokens = (actor for actor in self.seats.values() if actor.max_turn_usd is None)
+        return all(target.rates for actor in by_tokens for target in actor.reach.serving)
 
     @property
     def configs(self) -> Json:

@@ -42,10 +42,8 @@ def mechanical(
 
     Until a decision differs, a rerun's account is that of the `whole` pass, so it is not worked out again.
     """
-    days, accounts = (
-        cuts(len(market), warmup_days),
-        list(zip(whole.weights, whole.equity.tolist(), strict=True)),
-    )
+    days = cuts(len(market), warmup_days)
+    accounts = list(zip(whole.weights, whole.equity.tolist(), strict=True))
     for cut in days:
         try:
             with start(market.days(0, cut + 1)) as decide:

@@ -72,11 +72,9 @@ def _refusals(run: Run, terms: QuantTerms, candidate: Candidate) -> list[str]:
 
     Another campaign on the same market, under the same output folder, shares the holdout.
     """
-    result = (
-        [f"{candidate.id} was not accepted: it is {candidate.verdict}."]
-        if candidate.verdict != "accepted"
-        else []
-    )
+    result = []
+    if candidate.verdict != "accepted":
+        result.append(f"{candidate.id} was not accepted: it is {candidate.verdict}.")
     earlier = [
         (row.at, other.id, row.candidate)
         for other in registry.under(run.folder.parent)

@@ -65,21 +65,15 @@ def excess(candidates: list[Candidate]) -> str:
     bar, mean = 'stroke="currentColor" stroke-width="1.6" stroke-dasharray="4 3"', 'stroke-width="3"'
     for n, (one, score) in enumerate(scored):
         left, right = LEFT + width * (n + 0.12), LEFT + width * (n + 0.88)
+        colour = svg.colour(n)
         for place, window in enumerate(score.windows):
             cx = left + (right - left) * (place + 0.5) / len(score.windows)
-            parts.append(
-                f'<circle cx="{cx:.1f}" cy="{y[0](window.excess):.1f}" r="2.6" fill="{svg.colour(n)}"/>'
-            )
+            parts.append(f'<circle cx="{cx:.1f}" cy="{y[0](window.excess):.1f}" r="2.6" fill="{colour}"/>')
+        level = y[0](score.mean_excess)
         parts += [
-            svg.line(
-                left,
-                y[0](score.mean_excess),
-                right,
-                y[0](score.mean_excess),
-                f'stroke="{svg.colour(n)}" {mean}',
-            ),
+            svg.line(left, level, right, level, f'stroke="{colour}" {mean}'),
             svg.line(left, y[0](one.bar), right, y[0](one.bar), bar),
-            svg.text((left + right) / 2, 236, one.id, extra=f'fill="{svg.colour(n)}" font-weight="600"'),
+            svg.text((left + right) / 2, 236, one.id, extra=f'fill="{colour}" font-weight="600"'),
         ]
     legend, height = _legend([("mean excess", f'stroke="currentColor" {mean}'), ("the bar at that try", bar)])
     return svg.picture(height, "Excess Sharpe in each window, against the bar", parts + legend)

@@ -60,9 +60,8 @@ class Candidate(Row):
     fault: str | None = None
     """Set where a failed call decided it, and not the author: `route` or `ours`."""
 
-    def reject(self, verdict: Verdict, *reasons: str) -> Self:
+    def reject(self, verdict: Verdict, *reasons: str) -> None:
         self.verdict, self.reasons = verdict, list(reasons)
-        return self
 
 
 class Certification(Row):

@@ -100,8 +100,8 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
     dollars = estimated.of_calls(
         [(terms.seats[name].reach, terms.candidates, brief) for name in terms.authors], worst
     )
-    basis = "the calls that it may make, with replies from the shortest to the longest that are allowed"
-    return estimated.add(made, dollars, estimated.CALL_SECONDS * sum(calls.values()), basis)
+    seconds = estimated.CALL_SECONDS * sum(calls.values())
+    return estimated.add(made, dollars, seconds, profiles.ESTIMATE_BASIS)
 
 
 def _actors(spec: QuantSpec) -> dict[str, Actor]:
@@ -136,11 +136,7 @@ def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
         attempts = actor.profile.retry.max_attempts if actor.profile.retry else 1
         calls[kind] += attempts
         cost += attempts * actor.worst(size)[1]
-    priced = all(
-        actor.max_turn_usd is not None or all(target.rates for target in actor.reach.serving)
-        for actor in terms.seats.values()
-    )
-    return calls, cost if priced else None
+    return calls, cost if terms.is_priced else None
 
 
 def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
