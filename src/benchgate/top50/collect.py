@@ -115,11 +115,9 @@ def study(run: Run) -> Study:
     submitted, live = _result_so_far(run, terms)
     uploads = [upload for upload in run.events.of(Uploaded) if upload.state != "sending"]
     ids = [upload.submission_id for upload in uploads if upload.submission_id]
-    verified = (
-        checkout.verified(submitted.checkout, submitted.summary.digest, ids)
-        if submitted and submitted.checkout
-        else None
-    )
+    verified = None
+    if submitted and submitted.checkout:
+        verified = checkout.verified(submitted.checkout, submitted.summary.digest, ids)
     own = present(submitted, verified, live=live) if submitted else _nothing_yet(run)
 
     image = run.events.last(ImageReady)
@@ -197,16 +195,12 @@ def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], s
     if failed and own.data["claimed_bugs"] is not None:
         lost = f"Faults failed {failed:,} of its {count(len(sent), 'request')}, which may have cost it bugs."
         own.headline = f"{own.headline} {lost}"
+    rows = [
+        ["Time", "unknown" if seconds is None else f"{seconds // 60} min {seconds % 60} s"],
+        ["Failed requests", f"{failed:,} of {len(sent):,}"],
+        ["Cost", money.show_usd(spend["spend_usd"])],
+        ["Calls served by", ", ".join(f"{name} {n}" for name, n in served.most_common()) or "unknown"],
+    ]
     for table in own.tables:
         if table.title == "Diagnostics":
-            table.rows.extend(
-                [
-                    ["Time", "unknown" if seconds is None else f"{seconds // 60} min {seconds % 60} s"],
-                    ["Failed requests", f"{failed:,} of {len(sent):,}"],
-                    ["Cost", money.show_usd(spend["spend_usd"])],
-                    [
-                        "Calls served by",
-                        ", ".join(f"{name} {n}" for name, n in served.most_common()) or "unknown",
-                    ],
-                ]
-            )
+            table.rows.extend(rows)

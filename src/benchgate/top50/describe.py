@@ -25,6 +25,7 @@ def plan(
     priced = all(target.rates for target in route.reach.serving)
     worst = one_call * counters.all_generations if priced else None
     commit, edited = checkout.history(terms.checkout.path)
+    command = " ".join([terms.engine.name, *terms.engine.flags])
     provenance = [
         Row("setup", "Model", secrets.redact(f"{terms.model.name}, sent as {route.entry}")),
         *inspection.rows,
@@ -32,12 +33,7 @@ def plan(
         Row("setup", "Checkout", f"{terms.checkout.path}" + (f", at {commit}" if commit else "")),
         Row("setup", "Target ref", terms.checkout.ref),
         Row("setup", "Counters", _counters(counters)),
-        Row(
-            "setup",
-            "Engine",
-            " ".join([terms.engine.name, *terms.engine.flags])
-            + (", with :z" if terms.engine.relabel else ""),
-        ),
+        Row("setup", "Engine", command + (", with :z" if terms.engine.relabel else "")),
     ]
     uncovered = routes.unrecorded(terms.routers)
     rows = [
@@ -139,11 +135,8 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
         else "Keep it here. Nothing is published.",
     )
     if terms.installs:
-        yield Row(
-            "installs",
-            "Installs",
-            "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs),
-        )
+        installs = "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs)
+        yield Row("installs", "Installs", installs)
     if terms.notify:
         yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
     meter = [f"the meter on {terms.engine.listen}"] if terms.metering == "meter" else []

@@ -179,18 +179,17 @@ def connection(
         )
         account = session.account(JOB, phase, model.protocol, settings)
         with session.serving(account, terms.engine.listen) as port:
-            yield (
-                f"http://{host}:{port}" + ("/v1" if model.protocol != "messages" else ""),
-                account.token,
-                port,
-            )
-    elif model.provider:
-        yield model.api_base, session.upstreams[JOB].key or "none", None
+            version = "" if model.protocol == "messages" else "/v1"
+            yield f"http://{host}:{port}{version}", account.token, port
+        return
+    key = session.upstreams[JOB].key or "none"
+    if model.provider:
+        yield model.api_base, key, None
     elif terms.upstream.url:
-        yield f"{terms.upstream.url}/v1", session.upstreams[JOB].key or "none", None
+        yield f"{terms.upstream.url}/v1", key, None
     else:
         port = int(session.upstreams[JOB].url.rpartition(":")[2])
-        yield f"http://{host}:{port}/v1", session.upstreams[JOB].key or "none", port
+        yield f"http://{host}:{port}/v1", key, port
 
 
 def _env_file(run: Run, terms: Top50Terms, api_base: str | None) -> Path:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchgate.errors import BadInput, Problems
@@ -25,16 +24,13 @@ def plan(spec: Top50Spec, *, dry_run: bool = True) -> Plan[Top50Terms, Top50Note
     A plan that is resolved again skips the check of its stamp, which by then may be the run's own.
     """
     problems = Problems()
-    with ThreadPoolExecutor() as pool:
-        detected = pool.submit(engine.detect, spec.engine, spec.meter)
-        resolved = pool.submit(endpoint.resolve, spec)
-        with problems.collecting():
-            source = checkout.inspect(spec.checkout)
-            version = checkout.version(source.version)
-        with problems.collecting():
-            containers = detected.result()
-        with problems.collecting():
-            result = resolved.result()
+    with problems.collecting():
+        source = checkout.inspect(spec.checkout)
+        version = checkout.version(source.version)
+    with problems.collecting():
+        containers = engine.detect(spec.engine, spec.meter)
+    with problems.collecting():
+        result = endpoint.resolve(spec)
     problems.check()
 
     with problems.collecting():
@@ -104,12 +100,10 @@ def _stamp_problems(folder: Path) -> list[str]:
 
 def _reach_problems(terms: Top50Terms) -> list[str]:
     if terms.metering == "meter" or not (terms.model.provider or terms.upstream.url):
+        if terms.engine.listen:
+            return []
         lost = f"A container of this {terms.engine.name} has no known way to reach this machine. "
-        return (
-            [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."]
-            if not terms.engine.listen
-            else []
-        )
+        return [lost + "Name one of its addresses as `meter: {listen: ADDRESS}`."]
     if re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.upstream.url or ""):
         return [
             "With `metering: direct` the container itself calls the endpoint, and there a loopback "

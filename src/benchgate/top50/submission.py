@@ -109,13 +109,9 @@ def _parsed(path: Path) -> tuple[object, _File]:
         return data, _File.model_validate(data)
     except ValidationError as error:  # its own text would quote the file
         first = error.errors()[0]
-        problem = (
-            "it is missing"
-            if first["type"] == "missing"
-            else first["msg"].replace("Input should be", "expected")
-        )
+        reworded = {"missing": "it is missing", "model_type": "expected a JSON object"}
+        problem = reworded.get(first["type"]) or first["msg"].replace("Input should be", "expected")
         place = f"`{trees.dotted(first['loc'])[:80]}`: " if first["loc"] else ""
-        problem = "expected a JSON object" if first["type"] == "model_type" else problem
         raise BadInput(f"{path} is not a Top50 submission: {place}{problem}.") from None
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}, line {error.lineno} is not JSON ({error.msg}). Is the file whole?") from None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
 from urllib.parse import urlsplit
@@ -204,15 +205,8 @@ def send(granted: Approval) -> None:
     if files.file_digest(file) != upload.sha256:
         raise NotApproved(f"{file} changed after it was audited, which voids the approval. Nothing was sent.")
     env = {"PRB_SUBMIT_URL": upload.url, "PRB_ACCESS_TOKEN": _token(options, upload.url)}
-    attempt = upload.earlier_uploads + 1
-    run.events.append(
-        Uploaded(
-            text="An upload began and never ended, so it may be queued.",
-            state="sending",
-            attempt=attempt,
-            test=options.test,
-        )
-    )
+    uploaded = partial(Uploaded, attempt=upload.earlier_uploads + 1, test=options.test)
+    run.events.append(uploaded(text="An upload began and never ended, so it may be queued.", state="sending"))
     finish_run.refresh(run, collect.study)  # so that the audit still passes after a crash here
     done = checkout.python(
         upload.client,
@@ -222,15 +216,8 @@ def send(granted: Approval) -> None:
         timeout=10 * options.timeout_sec + 60,
     )
     state, text, id = _ending(done)
-    run.events.append(
-        Uploaded(
-            text=f"The {'test ' if options.test else ''}upload {text}",
-            state=state,
-            submission_id=id,
-            attempt=attempt,
-            test=options.test,
-        )
-    )
+    kind = "test upload" if options.test else "upload"
+    run.events.append(uploaded(text=f"The {kind} {text}", state=state, submission_id=id))
     if not run.events.last(EpisodesStarted):  # the upload is all that an adopted file's run does
         code = int(state != "queued")
         run.update(state=runs.STATES[code], exit_code=code, reason=f"The upload {text}")
