@@ -147,8 +147,7 @@ def _earned(path: Path, line: Json, episodes: dict[str | None, _Episode]) -> flo
 def _patch(beside: Path, name: object) -> str | None:
     """Return a hash of the patch, without the space around it. None if it is empty or cannot be read."""
     with suppress(OSError, ValueError):
-        path = beside.parent / str(name)
-        if name and path.is_file() and path.stat().st_size <= MAX_PATCH_BYTES:
-            patch = path.read_bytes().strip()
+        if name:
+            patch = files.read_limited(beside.parent / str(name), MAX_PATCH_BYTES).strip()
             return files.digest(patch.decode("latin-1")) if patch else None
     return None

@@ -33,7 +33,7 @@ class Redactor:
 
     @cached_property
     def _scanner(self) -> Scanner:
-        from benchgate.audit import checks  # which itself imports the report
+        from benchgate.audit import checks  # slow to import, and most reports redact nothing
 
         links = (outcome.link for arm in self._study.arms for outcome in arm.outcomes)
         jobs = {link.rpartition("/")[0] for link in links if link}

@@ -59,13 +59,7 @@ def _without_named_results(steps: list[Step]) -> list[Step]:
         named = next((str(id) for key in _CALL_ID_KEYS if (id := dig(step.extra, key))), None)
         if named in waiting and not (own or late):
             waiting.pop(named).attach(named, step.output)
-        elif (
-            not late
-            or own
-            or step.results
-            or step.metrics
-            or not _adds_nothing(step, [r.content for r in late])
-        ):
+        elif not late or own or not _adds_nothing(step, [r.content for r in late]):
             kept.append(step)
         answered = {result.source_call_id for result in step.results}
         waiting |= dict.fromkeys(own - answered, step)
@@ -73,7 +67,9 @@ def _without_named_results(steps: list[Step]) -> list[Step]:
 
 
 def _adds_nothing(step: Step, contents: list[object]) -> bool:
-    return not step.reasoning_content and (not step.message or step.message in contents)
+    if step.results or step.metrics or step.reasoning_content:
+        return False
+    return not step.message or step.message in contents
 
 
 def _without_bare_results(steps: list[Step]) -> list[Step]:

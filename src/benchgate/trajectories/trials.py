@@ -169,11 +169,11 @@ def _cost(outcome: Outcome, result: Json) -> Json:
         counts = {name: n for name, n in message.items() if type(n) is int and n > 0}
     else:
         counts = tokens(request.call.usage for request in outcome.calls if request.call.kind != "released")
-    took = (outcome.ended - outcome.started).total_seconds() if outcome.started and outcome.ended else -1
+    took = outcome.seconds
     return counts | {
         "usd": money.usd(outcome.cost.value),
         "kind": outcome.cost.kind,
-        "wall_s": round(took, 1) if took >= 0 else None,
+        "wall_s": round(took, 1) if took is not None and took >= 0 else None,
     }
 
 
@@ -204,9 +204,7 @@ def _is_published(result: Json, name: str) -> bool:
 
 def _has_canary(task: Path) -> bool:
     for name in ("instruction.md", "task.toml", "environment/Dockerfile", "tests/test.sh"):
-        with suppress(OSError, ValueError):
-            if (task / name).is_file():
-                with (task / name).open("rb") as file:
-                    if _CANARY.search(file.read(2048)):
-                        return True
+        with suppress(OSError, ValueError), files.open_regular(task / name) as file:
+            if _CANARY.search(file.read(2048)):
+                return True
     return False

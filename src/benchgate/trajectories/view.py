@@ -15,12 +15,11 @@ from benchgate.trajectories import atif, facts, pairing
 from benchgate.trajectories.atif import Trajectory
 from benchgate.trajectories.redaction import Redactor
 from benchgate.trajectories.steps import Metrics, Step, ToolCall, text_of
-from benchgate.util import money
+from benchgate.util import files, money
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
 
 VERIFIER_LINES = 8
-_VERIFIER_BYTES = 1 << 16
 _INCIDENTAL = ("duration", "description", "justification", "timeout", "timeout_ms", "yield_time_ms")
 """Arguments that say how long to wait, or why, and not what to do."""
 _COMMANDS = ("keystrokes", "command", "cmd")
@@ -94,14 +93,10 @@ def every(outcomes: list[Outcome]) -> Iterator[Outcome]:
 
 def notes(routes: Routes) -> list[str]:
     checksums = {outcome.checksum for own in routes.values() for outcome in own} - {None}
-    return [
-        *(f"{route} has no finished trial of this task." for route, own in routes.items() if not own),
-        *(
-            ["The trials' checksums differ, so they ran different versions of this task."]
-            if len(checksums) > 1
-            else []
-        ),
-    ]
+    lines = [f"{route} has no finished trial of this task." for route, own in routes.items() if not own]
+    if len(checksums) > 1:
+        lines.append("The trials' checksums differ, so they ran different versions of this task.")
+    return lines
 
 
 def trials_of(routes: Routes, read: Reader, redact: Redactor) -> list[Json]:
@@ -181,7 +176,6 @@ def cost_json(cost: Cost) -> Amount:
 def _trial(outcome: Outcome, trajectory: Trajectory, redact: Redactor) -> Json:
     paired, after = pairing.pair(trajectory.own_steps, outcome.calls or [])
     steps = [_step(n, item, redact) for n, item in enumerate(paired, 1)]
-    took = outcome.ended - outcome.started if outcome.started and outcome.ended else None
     return {
         "trial": outcome.trial,
         "folder": outcome.link,
@@ -194,7 +188,7 @@ def _trial(outcome: Outcome, trajectory: Trajectory, redact: Redactor) -> Json:
         if outcome.passed or not outcome.link
         else _verifier(Path(outcome.link), redact),
         "cost": cost_json(outcome.cost),
-        "seconds": None if took is None else round(took.total_seconds(), 1),
+        "seconds": None if outcome.seconds is None else round(outcome.seconds, 1),
         "steps": steps,
         "requests_after": [_request(request, redact) for request in after],
         "unknown": [*map(redact, trajectory.gaps), *_unknown(outcome, paired)],
@@ -286,7 +280,5 @@ def _verifier(trial: Path, redact: Redactor) -> str:
     path = atif.parts(trial)[-1] / "verifier" / "test-stdout.txt"
     if not atif.is_inside(trial, path) or not os.access(path, os.R_OK):
         return ""
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _VERIFIER_BYTES, 0))
-        text = redact(file.read().decode(errors="replace"))
+    text = redact(files.tail(path))
     return "\n".join(text.strip().splitlines()[-VERIFIER_LINES:])
