@@ -60,13 +60,10 @@ def load(name: str | None, config: Json) -> Rules:
     """Load rules by name or path; with neither, the shipped ones for the job's dataset."""
     shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
     if name is None:
-        matching = (
-            rules
-            for key in shipped
-            if (rules := load(key, config)).dataset == dig(config, "datasets", 0, "name")
-        )
-        if rules_found := next(matching, None):
-            return rules_found
+        for key in shipped:
+            rules = load(key, config)
+            if rules.dataset == dig(config, "datasets", 0, "name"):
+                return rules
         raise BadInput(
             "No rules are known for this dataset. Name a rules file, "
             f"or one of {', '.join(shipped)}, as `rules`."
@@ -109,72 +106,52 @@ def check(
 
     `tasks` and `fewest_attempts` are what was listed or really finished, where that is known.
     """
+    dataset = dig(config, "datasets", 0) or {}
+    attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
+    too_few = f"{attempts} for each task, and {rules.attempts} are required"
     return [
-        *_job_items(config, rules, tasks, fewest_attempts),
+        _dataset_item(config, dataset, rules),
+        _task_item(dataset, rules, tasks),
+        _judged("attempts", [too_few] if attempts < rules.attempts else [], f"{attempts} for each task"),
+        *_setting_items(config, rules),
         *_process_items(rules, routed, visibility),
     ]
 
 
-def _job_items(config: Json, rules: Rules, tasks: int | None, fewest_attempts: int | None) -> Iterator[Item]:
-    yield from _dataset_items(config, rules, tasks)
-    attempts = config.get("n_attempts", 1) if fewest_attempts is None else fewest_attempts
-    too_few = f"{attempts} for each task, and {rules.attempts} are required"
-    yield _judged("attempts", [too_few] if attempts < rules.attempts else [], f"{attempts} for each task")
-    yield from _setting_items(config, rules)
-
-
-def _dataset_items(config: Json, rules: Rules, tasks: int | None) -> Iterator[Item]:
-    datasets = config.get("datasets") or []
-    dataset = datasets[0] if datasets else {}
+def _dataset_item(config: Json, dataset: Json, rules: Rules) -> Item:
     version = as_text(dig(dataset, "ref") or dig(dataset, "version"))
-    wrong = (
-        [f"it must be exactly one dataset, {rules.dataset}"]
-        if len(datasets) != 1 or dig(dataset, "name") != rules.dataset or bool(config.get("tasks"))
-        else []
-    )
-    wrong += _set(dataset, ["path", "repo", "registry_path"]) + (
-        [f"version {version} is not {rules.version}"] if rules.version and version != rules.version else []
-    )
+    wrong = []
+    if dig(dataset, "name") != rules.dataset or len(config["datasets"]) != 1 or config.get("tasks"):
+        wrong.append(f"it must be exactly one dataset, {rules.dataset}")
+    wrong += _set(dataset, ["path", "repo", "registry_path"])
+    if rules.version and version != rules.version:
+        wrong.append(f"version {version} is not {rules.version}")
     if wrong or rules.version:
-        yield _judged("dataset revision", wrong, f"{rules.dataset}@{version}")
-    else:
-        yield Item(
-            "dataset revision",
-            PERSON,
-            f"check that {version or 'the unpinned revision'} is the revision that the board pins",
-        )
-
-    yield from _task_items(dataset, rules, tasks)
+        return _judged("dataset revision", wrong, f"{rules.dataset}@{version}")
+    doubt = f"check that {version or 'the unpinned revision'} is the revision that the board pins"
+    return Item("dataset revision", PERSON, doubt)
 
 
-def _task_items(dataset: Json, rules: Rules, tasks: int | None) -> Iterator[Item]:
+def _task_item(dataset: Json, rules: Rules, tasks: int | None) -> Item:
     named = dig(dataset, "task_names") or []
     if tasks is None and named and not any(set("*?[") & set(str(name)) for name in named):
         tasks = len(set(named))
     tasks = tasks or dig(dataset, "n_tasks")
     if tasks is None and (named or dig(dataset, "exclude_task_names")):
-        yield Item("task count", PERSON, f"the tasks are filtered; all {rules.tasks} must run")
-    else:
-        yield _judged(
-            "task count",
-            ([f"{tasks} of the {rules.tasks} tasks"] if tasks not in (None, rules.tasks) else []),
-            f"all {rules.tasks} tasks",
-        )
+        return Item("task count", PERSON, f"the tasks are filtered; all {rules.tasks} must run")
+    if tasks not in (None, rules.tasks):
+        return Item("task count", "fail", f"{tasks} of the {rules.tasks} tasks")
+    return Item("task count", "pass", f"all {rules.tasks} tasks")
 
 
 def _setting_items(config: Json, rules: Rules) -> Iterator[Item]:
     agents = config.get("agents") or []
     limits = ["override_timeout_sec", "override_setup_timeout_sec", "max_timeout_sec"]
-    timeouts = (
-        [f"timeout_multiplier is {config.get('timeout_multiplier')}"]
-        if config.get("timeout_multiplier") not in (None, 1)
-        else []
-    )
-    timeouts += (
-        _set(config, _MULTIPLIERS)
-        + _set(config.get("verifier"), limits, "verifier.")
-        + [line for agent in agents for line in _set(agent, limits, "agent.")]
-    )
+    timeouts = []
+    if config.get("timeout_multiplier") not in (None, 1):
+        timeouts.append(f"timeout_multiplier is {config['timeout_multiplier']}")
+    timeouts += _set(config, _MULTIPLIERS) + _set(config.get("verifier"), limits, "verifier.")
+    timeouts += [line for agent in agents for line in _set(agent, limits, "agent.")]
     yield _judged("timeouts", timeouts, "the tasks' own", ruled=rules.timeouts_fixed)
     resources = _set(
         config.get("environment"),
@@ -213,18 +190,14 @@ def _process_items(rules: Rules, routed: bool, visibility: str | None) -> Iterat
         "no router",
         ruled=None if allowed is None else not allowed,
     )
-    if visibility and rules.visibility:
-        yield _judged(
-            "visibility",
-            ([f"{visibility}, and must be {rules.visibility}"] if visibility != rules.visibility else []),
-            visibility,
-        )
+    if not rules.visibility:
+        yield Item("visibility", PERSON, "the rules are silent")
+    elif not visibility:
+        yield Item("visibility", PERSON, f"the upload must be {rules.visibility}")
+    elif visibility != rules.visibility:
+        yield Item("visibility", "fail", f"{visibility}, and must be {rules.visibility}")
     else:
-        yield Item(
-            "visibility",
-            PERSON,
-            f"the upload must be {rules.visibility}" if rules.visibility else "the rules are silent",
-        )
+        yield Item("visibility", "pass", visibility)
     yield Item("process", PERSON, rules.process)
 
 
@@ -232,8 +205,6 @@ def warnings(rules: Rules) -> list[str]:
     age = (datetime.now(UTC).date() - rules.retrieved).days
     board = {"closed": "is closed to community entries", "unknown": "may or may not be open"}.get(rules.board)
     result = [f"The {rules.name} board {board}. {rules.board_note or ''}".strip()] if board else []
-    return result + (
-        [f"These rules were read {age} days ago. Check them against {rules.source}."]
-        if age > OLD_AFTER_DAYS
-        else []
-    )
+    if age > OLD_AFTER_DAYS:
+        result.append(f"These rules were read {age} days ago. Check them against {rules.source}.")
+    return result

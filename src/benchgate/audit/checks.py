@@ -40,14 +40,8 @@ class Audit:
 
 
 def _run_of(folder: Path) -> Run | None:
-    return next(
-        (
-            run
-            for path in (folder, *folder.parents[:2])
-            if (run := Run(path)).exists and approval.history(run)
-        ),
-        None,
-    )
+    runs = map(Run, (folder, *folder.parents[:2]))
+    return next((run for run in runs if run.exists and approval.history(run)), None)
 
 
 def _references(terms: Json) -> Iterator[str]:
@@ -186,20 +180,13 @@ def _disagreements(run: Run, checksums: dict[str, str], collect: Collect) -> Ite
     if not inventory.is_file():
         yield "report", "there is no report yet, so nothing can be verified; run `benchgate report`"
         return
-    listed = {
-        name: digest
-        for digest, _, name in (
-            line.partition("  ") for line in inventory.read_text(errors="replace").splitlines()
-        )
-    }
+    lines = (line.partition("  ") for line in inventory.read_text(errors="replace").splitlines())
+    listed = {name: digest for digest, _, name in lines}
     for name, digest in listed.items():
-        if checksums.get(name) != digest:
-            yield (
-                name,
-                "it has changed since the report"
-                if name in checksums
-                else "it is in the inventory, but missing",
-            )
+        if name not in checksums:
+            yield name, "it is in the inventory, but missing"
+        elif checksums[name] != digest:
+            yield name, "it has changed since the report"
     for name in checksums.keys() - listed.keys():
         if name.startswith("jobs/") and not (run.folder / name).is_symlink():
             yield name, "it was added after the report"
@@ -234,11 +221,9 @@ def _rounded(_: trees.Place, value: object) -> object:
 
 def _waiver_file(folder: Path) -> Path:
     """Beside a run's other records. A job from elsewhere is never written to."""
-    return (
-        folder / "waivers.json"
-        if Run(folder).exists
-        else files.home() / "waivers" / f"{files.digest(str(folder))[:24]}.json"
-    )
+    if Run(folder).exists:
+        return folder / "waivers.json"
+    return files.home() / "waivers" / f"{files.digest(str(folder))[:24]}.json"
 
 
 def waivers(folder: Path) -> Json:

@@ -212,9 +212,8 @@ class Scanner:
             data, chunk = carried + chunk, file.read(CHUNK_BYTES)
             for view, _ in _views(data):
                 for finding in self._secrets(view, name, lines, nested=nested, is_last=not chunk):
-                    if (
-                        key := (finding.fingerprint or finding.kind, finding.level, finding.line)
-                    ) not in seen:
+                    key = finding.fingerprint or finding.kind, finding.level, finding.line
+                    if key not in seen:
                         seen.add(key)
                         yield finding
             for pattern, regex in list(wanted):
