@@ -35,8 +35,10 @@ def runs(
     return (worlds.world(worlds.read(folder), kind, differences, random, usd) for _ in range(round(count)))
 
 
-def until_settled(world: World, noise: dict[str, float] | None = None) -> Experiment:
-    design = UntilSettled(world.tasks, 1, MARGIN, is_race=len(world.rates) > 2, noise=noise or {})
+def until_settled(world: World, noise: dict[str, float] | None = None, slots: int = 4) -> Experiment:
+    design = UntilSettled(
+        world.tasks, 1, MARGIN, is_race=len(world.rates) > 2, noise=noise or {}, concurrency=slots
+    )
     return Experiment(world, design).start()
 
 
@@ -183,9 +185,9 @@ def looks_often(folder: Path, share: float) -> Iterator[Figure]:
     yield Figure(f"Equal cost, {case}: false `cheaper`", fmean(cheaper), None, FALSE_CHEAPER)
 
 
-def _goes_on(world: World) -> End:
+def _goes_on(world: World, slots: int = 4) -> End:
     """Settle again after each pause, for up to 20 looks."""
-    experiment = until_settled(world)
+    experiment = until_settled(world, slots=slots)
     while len(experiment.taken) < allocation.MOST_LOOKS:
         looks = len(experiment.taken)
         if len(experiment.settle().taken) <= looks + 1:
@@ -303,8 +305,8 @@ def waiting(folder: Path, share: float) -> Iterator[Figure]:
     """Time the looks against the same trials in one job. A trial's length follows its cost."""
     start_seconds = 10
     seconds_per_dollar = 370 / np.array([worlds.BASELINE_USD, worlds.ROUTE_USD])
-    experiments = [until_settled(world) for world in runs(folder, "router", [0], 200 * share)]
-    for slots in (4, 8, 32):
+    for slots in (4, 8, 16, 32):
+        experiments = [until_settled(w, slots=slots) for w in runs(folder, "router", [0], 200 * share)]
         with_looks = 0.0
         in_one_job = 0.0
         for experiment in experiments:
@@ -320,8 +322,23 @@ def waiting(folder: Path, share: float) -> Iterator[Figure]:
             in_one_job += start_seconds + max(_makespan(job, slots) for job in shuffled)
         lost = 1 - in_one_job / with_looks
         yield Figure(
-            f"Time lost at the looks, {slots} trials at once", lost, None, 0.15 if slots <= 8 else None
+            f"Time lost at the looks, {slots} trials at once", lost, None, 0.15 if slots <= 8 else 0.25
         )
+
+
+def wide(folder: Path, share: float) -> Iterator[Figure]:
+    """With 32 trials at once the looks are larger, and the boundaries nearer."""
+
+    def ends(kind: str, difference: float, count: float) -> list[End]:
+        return [End.of(until_settled(w, slots=32)) for w in runs(folder, kind, [difference], count * share)]
+
+    equal_routes = ends("router", 0, 1500)
+    yield Figure("Equal routes, 32 trials at once: `ship`", share_of(equal_routes, "ship"), 0.76)
+    yield mean_cost("Equal routes, 32 trials at once", equal_routes)
+    for kind in ("router", "hidden", "flaky"):
+        yield false_no_worse(f'"{kind}", 32 trials at once', ends(kind, -MARGIN, 2000))
+    going_on = (_goes_on(world, 32) for world in runs(folder, "router", [-MARGIN], 600 * share))
+    yield false_no_worse("32 trials at once, `settle` after each pause", going_on)
 
 
 KINDS = ("twin", "router", "model", "joint", "quiet", "broken", "hidden", "fixed", "flaky", "fractional")
@@ -342,6 +359,7 @@ STUDIES: list[targets.Study] = [
     pays,
     rounds,
     waiting,
+    wide,
 ]
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`until: settled`: the looks, the stored baseline, and a run that is continued."""
 
 import random
+import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -330,3 +331,16 @@ def test_the_plan_says_when_the_measuring_pays_for_itself(bench, share, tasks_pe
     )
     spec(bench, volume={"tasks_per_month": tasks_per_month})
     assert said in texts(bench.plan())["Pays back"]
+
+
+@pytest.mark.parametrize(("concurrency", "has_larger_looks"), [(1, False), (4, True)])
+def test_the_plan_says_what_would_shorten_a_long_run(bench, concurrency, has_larger_looks):
+    spec(bench, margin_points=3, concurrency=concurrency)
+    hours = texts(bench.plan())["Time"]
+    assert f"With `concurrency: {4 * concurrency}`" in hours
+    now, then = map(float, re.findall(r"\d+\.\d", hours))
+    assert now / 4 < then < now
+    assert "Its looks" not in hours
+
+    spec(bench, margin_points=5, concurrency=concurrency)
+    assert ("costs a little more" in texts(bench.plan())["Time"]) is has_larger_looks

@@ -32,6 +32,7 @@ def until_settled(terms: HarborTerms, cell: Cell, run: Run | None = None) -> Unt
         noise=steered[0].noise if steered else {},
         dropped={job.route for job in dropped if job.cell == cell.name},
         task_value_usd=terms.task_value_usd,
+        concurrency=cell.concurrency,
     )
 
 

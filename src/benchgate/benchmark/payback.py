@@ -10,6 +10,7 @@ from benchgate.benchmark.spec import Volume
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.results import economics
+from benchgate.results.stopping_rule import step_of_a_run
 from benchgate.runs.plan import Row
 from benchgate.util import money
 from benchgate.util.markup import count
@@ -106,4 +107,7 @@ def _time_to_an_answer(terms: HarborTerms, estimate: RunEstimate) -> str | None:
             f" With `concurrency: {more}` it is {shorter:,.1f} at best, if the machine and the providers "
             "keep up."
         )
+        margin = terms.margin_points / 100
+        if terms.until and step_of_a_run(margin, more) > step_of_a_run(margin, cell.concurrency):
+            text += " Its looks are then larger, which costs a little more."
     return text

@@ -50,7 +50,7 @@ def expected_noise(scores: list[float]) -> float:
     return math.sqrt(passes * failures / ((passes + failures) * (passes + failures + 1)))
 
 
-def for_quality(margin: float, costs: Floats, made: Counts, noise: Floats | float = 1) -> Counts:
+def for_quality(rule: StoppingRule, costs: Floats, made: Counts, noise: Floats | float = 1) -> Counts:
     """Return the attempts that each task should have had by the next look.
 
     Cheap tasks and noisy tasks get more, and so does the cheaper side. This is Neyman's allocation.
@@ -60,7 +60,7 @@ def for_quality(margin: float, costs: Floats, made: Counts, noise: Floats | floa
     route_to_baseline = np.sqrt(costs[0].sum() / costs[1:].sum()).clip(*_ROUTE_TO_BASELINE)
     weights[0] /= route_to_baseline
 
-    step = max(stopping_rule.STEP / margin**2, FEWEST_ADDED) / costs.shape[1]
+    step = max(rule.step / rule.margin**2, FEWEST_ADDED) / costs.shape[1]
     before = made[1:].mean()
     attempts = max(before + step, 2)
     while True:
@@ -143,8 +143,8 @@ def forecast_quality(
     for look in range(MOST_LOOKS):
         if look or not now:
             ratio = rule.log_likelihood_ratio(seen, scale * variance)
-            going_on &= (pause < ratio) & (ratio < rule.threshold)
-        wanted = for_quality(rule.margin, costs, made, noise)
+            going_on &= (pause + rule.extra_overshoot < ratio) & (ratio < rule.threshold)
+        wanted = for_quality(rule, costs, made, noise)
         added = ((wanted - made) * amounts).sum(axis=1)
         total += added[0] * going_on.any(axis=1) + going_on @ added[1:]
         looks += float(going_on.any(axis=1).mean())

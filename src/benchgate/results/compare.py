@@ -8,7 +8,7 @@ from benchgate.results import agent_options, faults, savings, stats
 from benchgate.results.figures import Difference, Judgement, Obstacle, Rule, Scope, StageFigures, Verdict
 from benchgate.results.outcomes import LookPosition, Outcome, RouteResults
 from benchgate.results.pairs import Pair, as_of
-from benchgate.results.stopping_rule import StoppingRule, verdict_of
+from benchgate.results.stopping_rule import StoppingRule, step_of_a_user, verdict_of
 from benchgate.util.markup import count
 
 RULES: dict[Rule, Callable[[Outcome], float]] = {
@@ -116,9 +116,11 @@ def stopping_rule(pair: Pair, margin: float, routes: int) -> StoppingRule | None
     """Return the rule for results that more trials may follow. Others are judged once."""
     if _fixed_alpha(pair):
         return None
-    if pair.scope == "these-tasks":
-        return StoppingRule(margin, routes, None if pair.shares_cache else max(len(pair.shared), 1))
-    return StoppingRule(margin, routes, share=SAMPLE_SHARE) if pair.other.is_sample else None
+    if pair.scope == "similar-tasks":
+        return StoppingRule(margin, routes, share=SAMPLE_SHARE) if pair.other.is_sample else None
+    if pair.shares_cache:
+        return StoppingRule(margin, routes, pair.step(margin))
+    return StoppingRule(margin, routes, step_of_a_user(margin, max(len(pair.shared), 1)))
 
 
 def _pays(pair: Pair, margin: float, routes: int) -> bool | None:

@@ -22,7 +22,8 @@ def pause(
     estimates = [pair.estimate(for_route=True)]
     if gain := pair.net_gain(for_route=True):
         estimates.append(Estimate(gain.difference - margin, gain.error))
-    rule = StoppingRule(margin)
+    rule = StoppingRule(margin, step=pair.step(margin))
+    below += rule.extra_overshoot
     paused = [one for one in estimates if rule.log_likelihood_ratio(one.difference, one.error**2) <= below]
     if any(one.difference <= -max(margin, UNLIKELY_ERRORS * one.error) for one in paused):
         return "unlikely"

@@ -205,6 +205,8 @@ class RouteResults:
     checksums: dict[str, str] = field(default_factory=dict)
     """SHA-256 of each file that was read."""
     position: LookPosition | None = None
+    trials_a_look: float = 0
+    """What each later look added to it, if its run repeated the tasks."""
     reused: ReusedFrom | None = None
     """For results that this run did not pay for: their `source`, and when they `ended`."""
     source: str = ""

@@ -12,6 +12,7 @@ from benchgate.results import settling
 from benchgate.results.figures import Scope
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.results.settling import Estimate
+from benchgate.results.stopping_rule import STEP, WIDEST_STEP
 from benchgate.util import money
 
 type Tasks = dict[str, list[Outcome]]
@@ -238,6 +239,11 @@ class Pair:
     def is_repeated(self) -> bool:
         """Whether the route's run repeats its tasks until it is settled."""
         return bool(self.other.position and self.other.position.repeats)
+
+    def step(self, margin: float) -> float:
+        """Return how far apart the looks of their run are, or would be, for a claim at this margin."""
+        trials = min(arm.trials_a_look for arm in self.arms)
+        return min(trials * margin**2, WIDEST_STEP) if trials else STEP
 
     @property
     def shares_cache(self) -> bool:

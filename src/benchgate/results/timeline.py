@@ -12,7 +12,7 @@ import numpy as np
 from benchgate.results import alarms, settling, stats
 from benchgate.results.history_figures import Alarm, Change, Pooled, Timeline
 from benchgate.results.route_runs import Amounts, RouteRun, Runs, in_both, task_means
-from benchgate.results.stopping_rule import StoppingRule
+from benchgate.results.stopping_rule import StoppingRule, step_of_a_user
 from benchgate.util.markup import count
 
 type _Route = tuple[str, str]
@@ -147,9 +147,8 @@ def pooled_looks(runs: Sequence[Runs], routes: int) -> Iterator[PooledLook]:
             margin = pair[1].margin_points / 100
             estimate = settling.estimate(tally)
             doubt = unknown / float(totals[0].sum(axis=1).min())
-            rule = StoppingRule(
-                margin, routes, trials_between_looks=int(totals[0].sum(axis=1).min()) // number
-            )
+            trials_a_run = int(totals[0].sum(axis=1).min()) // number
+            rule = StoppingRule(margin, routes, step_of_a_user(margin, trials_a_run))
             loss = doubt - rule.interval(estimate)[0]
             is_shown = loss < margin <= tally.means[0].mean() / 2
             yield PooledLook(pair[1].run, len(tasks), estimate.difference, max(loss, 0), bool(is_shown))

@@ -45,6 +45,8 @@ class UntilSettled:
     dropped: Collection[str] = ()
     """The candidates whose providers failed."""
     task_value_usd: float | None = None
+    concurrency: int = 1
+    """How many trials of a route run at once. Many make the looks fewer and larger."""
 
     def first_trials(self) -> list[str]:
         return list(self.tasks) * self.attempts
@@ -116,7 +118,7 @@ class UntilSettled:
     ) -> Forecast:
         """Forecast the looks that follow the trials `made`."""
         return allocation.forecast_quality(
-            StoppingRule(self.margin, len(costs) - 1),
+            replace(self._rule, claims=len(costs) - 1),
             costs,
             made,
             difference=difference,
@@ -129,6 +131,10 @@ class UntilSettled:
     @property
     def _looks(self) -> int:
         return (self.goes_on_after or 0) + 1 + allocation.MOST_LOOKS
+
+    @property
+    def _rule(self) -> StoppingRule:
+        return StoppingRule(self.margin, step=stopping_rule.step_of_a_run(self.margin, self.concurrency))
 
     @property
     def _pause(self) -> float:
@@ -145,7 +151,8 @@ class UntilSettled:
         position = LookPosition(
             max(look, 1), self._looks, len(self.tasks), repeats=True, looked=bool(look), ending=ending
         )
-        return replace(route, position=position, harbor_mean=None)
+        trials_a_look = self._rule.step / self.margin**2
+        return replace(route, position=position, trials_a_look=trials_a_look, harbor_mean=None)
 
     def _step(self, pair: Pair, quality: compare.Quality, routes: int, is_fresh_start: bool) -> Step:
         if quality.obstacle not in (None, "faults") or not pair.is_mostly_known:
@@ -225,7 +232,7 @@ class UntilSettled:
     def _attempts(self, need: Need, costs: Floats, made: Counts) -> Counts:
         match need:
             case "quality":
-                return allocation.for_quality(self.margin, costs, made, self._noise)
+                return allocation.for_quality(self._rule, costs, made, self._noise)
             case "cost":
                 return allocation.for_cost(costs, made)
             case "enough-for-cost":
