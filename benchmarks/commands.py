@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import yaml
 from measure import BENCHGATE, ROOT, Row, Timing, in_turns, scaled, timed
 
 from benchgate.benchmark.terms import HarborTerms
@@ -15,9 +16,11 @@ from benchgate.harbor import agents, jobconfig, launcher
 from benchgate.infra.prefect import server
 from benchgate.runs.plan import Plan
 from benchgate.simulator.tasks import TASKS
-from benchgate.util import processes
+from benchgate.util import files, processes
 from support.bench import Bench
 from support.provider import Provider
+
+_PLAN_BY_API = "import sys; from benchgate import api; print(api.plan(sys.argv[1])['digest'])"
 
 
 def _bare_harbor(bench: Bench, plan: Plan, job: Path, *flags: str) -> Timing:
@@ -65,6 +68,40 @@ def plan(folder: Path) -> Iterator[Row]:
         f"{ours.seconds:.1f} s ({ratio:.2f}x)",
         f"`harbor run --dry-run` {bare.seconds:.1f} s",
         ratio <= 1.2,
+    )
+
+
+def _race(folder: Path, models: int) -> Path:
+    """Write the example's race, with three candidates for each of so many cheaper models."""
+    config = yaml.safe_load((ROOT / "examples/bitrouter.yaml").read_text())
+    listed = config["providers"]["simulated"]["models"]
+    names = [f"small-{number}" for number in range(models)]
+    listed += [listed[-1] | {"id": name} for name in names]
+    spec = yaml.safe_load((ROOT / "examples/candidates.yaml").read_text())
+    spec["candidates"] = {"models": [f"simulated:{name}" for name in names], "escalate_after": [1, 3]}
+    files.write_text(folder / "bitrouter.yaml", yaml.safe_dump(config))
+    files.write_text(folder / "race.yaml", yaml.safe_dump(spec))
+    return folder / "race.yaml"
+
+
+def race(folder: Path) -> Iterator[Row]:
+    few = _race(folder / "few", 1)
+    many = _race(folder / "many", 4)
+    three, twelve, by_api = in_turns(
+        partial(timed, [BENCHGATE, "plan", few, "--json"]),
+        partial(timed, [BENCHGATE, "plan", many, "--json"]),
+        partial(timed, [sys.executable, "-c", _PLAN_BY_API, many]),
+        times=3,
+    )
+    assert "on 13 routes" in json.loads(twelve.output)["title"]
+    assert by_api.output.strip() == json.loads(twelve.output)["digest"]
+    ratio = max(twelve.seconds, by_api.seconds) / three.seconds
+    yield Row(
+        "`plan` of 12 candidates",
+        "at most 2x",
+        f"command {twelve.seconds:.1f} s, API {by_api.seconds:.1f} s ({ratio:.2f}x)",
+        f"of 3 candidates {three.seconds:.1f} s",
+        ratio <= 2,
     )
 
 

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "store": "stores:rows",
     "start": "commands:start",
     "plan": "commands:plan",
+    "race": "commands:race",
     "runs": "large_runs:rows",
     "history": "large_runs:history",
     "poll": "large_runs:poll",
