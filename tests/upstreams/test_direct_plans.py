@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchgate.audit import checklist
 from benchgate.errors import BadInput
 from benchgate.router import binary
 from support.agents import agent
@@ -232,3 +233,14 @@ def test_a_task_cannot_take_a_routes_key_into_its_sandbox(bench):
     settings = {"config": {"environment": {"env": {"LEAK": "${PROVIDER_KEY}"}}}}
     with pytest.raises(BadInput, match="PROVIDER_KEY, a key of a route"):
         plan(bench, {"today": {"model": "claude-opus-5", "endpoint": ANTHROPIC}}, harbor=settings)
+
+
+@pytest.mark.parametrize(("is_direct", "failing"), [(True, []), (False, ["the rules forbid a router"])])
+def test_rules_that_forbid_a_router_allow_a_provider_and_no_gateway(bench, is_direct, failing):
+    rules = checklist.load("harbor-index", {}).model_dump(mode="json")
+    bench.write("rules.yaml", rules | {"routed_endpoint_allowed": False})
+    gateway = through("openrouter", bench.provider.url, "openai/gpt-5.6-sol")
+    route = {"model": "gpt-5.6-sol", "endpoint": OPENAI} if is_direct else gateway
+    made = plan(bench, {"today": route}, intent="official", rules="rules.yaml")
+    about_routers = [text for text in made.failing_rules if text.startswith("routed endpoint")]
+    assert about_routers == [f"routed endpoint: {text}" for text in failing]

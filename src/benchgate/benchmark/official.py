@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from benchgate import upstreams
 from benchgate.audit import checklist
 from benchgate.audit.checklist import Item, Rules
 from benchgate.benchmark.events import Accepted, Submitted, Uploaded
@@ -14,17 +15,23 @@ from benchgate.errors import BadInput, GuardStop
 from benchgate.harbor.terms import Cell
 from benchgate.results import harbor_jobs
 from benchgate.runs.folder import Run
+from benchgate.upstreams.providers import Provider
 from benchgate.util.files import Json
+
+
+def is_routed(terms: HarborTerms) -> bool:
+    """Say whether any call may pass a router. A gateway, or an API of no known provider, may be one."""
+    return not all(isinstance(upstream, Provider) for upstream in upstreams.every(terms.routers))
 
 
 def before(terms: HarborTerms, cell: Cell) -> list[Item]:
     visibility = terms.publish.visibility if terms.publish else None
-    return checklist.check(
-        cell.config, Rules.model_validate(cell.rules), tasks=len(cell.benchmark.tasks), visibility=visibility
-    )
+    rules = Rules.model_validate(cell.rules)
+    tasks = len(cell.benchmark.tasks)
+    return checklist.check(cell.config, rules, tasks=tasks, routed=is_routed(terms), visibility=visibility)
 
 
-def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
+def after(job: Path, rules: Rules, config: Json | None = None, *, routed: bool = True) -> list[Item]:
     """Check the rules from what Harbor recorded, and the trials that really finished."""
     with suppress(OSError, ValueError):
         config = json.loads((job / "config.json").read_bytes())
@@ -34,13 +41,13 @@ def after(job: Path, rules: Rules, config: Json | None = None) -> list[Item]:
         outcome.task for arm in (harbor_jobs.read(job) if job.is_dir() else []) for outcome in arm.outcomes
     )
     return checklist.check(
-        config, rules, tasks=len(attempts), fewest_attempts=min(attempts.values(), default=0)
+        config, rules, tasks=len(attempts), fewest_attempts=min(attempts.values(), default=0), routed=routed
     )
 
 
 def of_job(run: Run, terms: HarborTerms, job: Job) -> list[Item]:
     cell = terms.cell(job.cell)
-    return after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config)
+    return after(run.jobs / job.name, Rules.model_validate(cell.rules), cell.config, routed=is_routed(terms))
 
 
 def in_words(items: list[Item]) -> str:

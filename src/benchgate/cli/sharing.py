@@ -135,7 +135,9 @@ def checklist(
             if cell.rules and not rules
             else lists.load(rules, cell.config)
         )
-        items = official.after(run.jobs / terms.jobs[0].name, used, cell.config)
+        items = official.after(
+            run.jobs / terms.jobs[0].name, used, cell.config, routed=official.is_routed(terms)
+        )
     else:
         config = jobconfig.shaped(path / "config.json" if path.is_dir() else path).data
         used = lists.load(rules, config)
