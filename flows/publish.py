@@ -30,10 +30,8 @@ def publish(
         share_users: Users to share it with.
         redact: Upload a copy without the secrets that the audit finds.
     """
-    finished, to = (
-        registry.find(run),
-        Publish(visibility=visibility, org=org, share=share or [], share_users=share_users or []),
-    )
+    finished = registry.find(run)
+    to = Publish(visibility=visibility, org=org, share=share or [], share_users=share_users or [])
     resolve = partial(upload.plan, finished, to, redact=redact)
     plan = publishing.audit(resolve)
     with prefect_gate.passed(

@@ -39,15 +39,9 @@ def run(spec: Source, *, approve: str, again: bool = False, trust_commands: bool
 
     The run has a process of its own, since it takes over signals and Prefect's settings.
     """
-    command = [
-        sys.executable,
-        "-m",
-        "benchgate",
-        "run",
-        "--json",
-        f"--approve={approve}",
-        *(["--again"] if again else []),
-    ]
+    command = [sys.executable, "-m", "benchgate", "run", "--json", f"--approve={approve}"]
+    if again:
+        command.append("--again")
     if trust_commands:
         command.append("--trust-commands")
     plans.load(path := Path(spec).expanduser().absolute(), trusted=trust_commands)

@@ -96,20 +96,13 @@ def add(spec: HarborSpec, router: routers.RouterInspection, pairings: list[Pairi
         except BadInput as error:
             written.left_out[idea.name] = str(error)
             continue
-        twin = next(
-            (
-                name
-                for name, own in router.choices.items()
-                if own.picks == choices.picks and len(own.picks) == 1
-            ),
-            None,
+        twins = (
+            f"it is the same route as {name}"
+            for name, other in router.choices.items()
+            if other.picks == choices.picks and len(other.picks) == 1
         )
         unusable = _unusable(spec, cells, baseline, route, lenient=router.terms.is_lenient)
-        if (
-            reason := (twin and f"it is the same route as {twin}")
-            or _why_not(idea, route, baseline)
-            or next(unusable, None)
-        ):
+        if reason := next(twins, None) or _why_not(idea, route, baseline) or next(unusable, None):
             written.left_out[idea.name] = reason
         else:
             routers.add_variant(spec, router, route, routing, choices)
@@ -120,14 +113,8 @@ def add(spec: HarborSpec, router: routers.RouterInspection, pairings: list[Pairi
             "Name fewer models, efforts or steps."
         )
     if len(router.terms.routes) < 2:
-        raise BadInput(
-            "\n    ".join(
-                [
-                    "No candidate is left to run:",
-                    *(f"{name}: {why}" for name, why in written.left_out.items()),
-                ]
-            )
-        )
+        reasons = [f"{name}: {why}" for name, why in written.left_out.items()]
+        raise BadInput("\n    ".join(["No candidate is left to run:", *reasons]))
     return written
 
 

@@ -167,17 +167,13 @@ def _admission_problems(terms: HarborTerms, budget: Budget) -> list[str]:
 
 def _ambiguous_tasks(terms: HarborTerms) -> list[str]:
     """Refuse tasks that share a name, where some must be run without the others."""
+    reuses_trials = any(reuse.results is None for reuse in (terms.reuse or {}).values())
     return [
         f"{cell.benchmark.name} has two tasks called {name}, so neither can be repeated or reused alone."
         for cell in terms.cells
+        if terms.until or terms.rotate or cell.rounds or reuses_trials
         for name, times in Counter(designs.bare_name(task.name) for task in cell.benchmark.tasks).items()
         if times > 1
-        and (
-            terms.until
-            or terms.rotate
-            or cell.rounds
-            or any(reuse.results is None for reuse in (terms.reuse or {}).values())
-        )
     ]
 
 
@@ -221,22 +217,16 @@ def _leaked_keys(terms: HarborTerms, inspections: list[harbor_cells.CellInspecti
 
 
 def _unreachable_router(terms: HarborTerms) -> list[str]:
+    if terms.metering != "direct":
+        return []
     problems = []
     loopback = re.match(r"(?i)https?://(127\.|localhost|\[::1\])", terms.routers.url or "")
-    if (
-        terms.metering == "direct"
-        and loopback
-        and any(c.agent.in_sandbox and c.environment != "local" for c in terms.variants)
-    ):
+    if loopback and any(cell.agent.in_sandbox and cell.environment != "local" for cell in terms.variants):
         problems.append(
             f"With `metering: direct` the sandbox itself calls {terms.routers.url}, "
             "which there means the sandbox. Give an address that it can reach."
         )
-    if (
-        terms.metering == "direct"
-        and not terms.routers.url
-        and len({cell.address for cell in terms.variants}) > 1
-    ):
+    if not terms.routers.url and len({cell.address for cell in terms.variants}) > 1:
         problems.append(
             "With `metering: direct`, a launched router has one address, "
             "and these agents need different ones. Set `meter.listen`."

@@ -25,10 +25,8 @@ def _compared(terms: HarborTerms) -> list[Cell]:
 
 
 def _detectable(cell: Cell, estimate: RunEstimate) -> float:
-    return min(
-        stats.detectable(len(cell.benchmark.tasks), cell.attempts, estimate.disagreement or stats.DISCORDANT),
-        1,
-    )
+    rate = estimate.disagreement or stats.DISCORDANT
+    return min(stats.detectable(len(cell.benchmark.tasks), cell.attempts, rate), 1)
 
 
 def rows(terms: HarborTerms, budget: Budget, estimate: RunEstimate) -> Iterator[Row]:

@@ -66,13 +66,11 @@ def failure(job: Path, calls: list[Call] | None) -> str | None:
     if outcome.error and not (answered and outcome.error == "AgentTimeoutError"):
         last = f" The last call: {errors[-1]}" if errors else ""
         return f"{outcome.error}: {outcome.message}{last}"
-    if calls is None:
-        return (
-            None
-            if outcome.passed
-            else "the agent did not do the task, and no record shows that it called the router"
-        )
-    return _failure_of_calls(calls, answered)
+    if calls is not None:
+        return _failure_of_calls(calls, answered)
+    if not outcome.passed:
+        return "the agent did not do the task, and no record shows that it called the router"
+    return None
 
 
 def _failure_of_calls(calls: list[Call], answered: list[Call]) -> str | None:

@@ -85,9 +85,7 @@ def fail(error: Exception) -> int:
     elif isinstance(error, OSError) and error.filename:
         text, code = f"{error.filename}: {error.strerror}.", 1
     else:
-        text, code = (
-            f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback.",
-            1,
-        )
+        text = f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback."
+        code = 1
     say(secrets.redact(text), level="error", facts={"exit_code": code})
     return code

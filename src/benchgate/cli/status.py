@@ -84,7 +84,11 @@ def status(
     """
     runs = _runs_in(name) if name else registry.known()
     if name and runs is None:
-        _show(find(name), as_json=as_json)
+        found = find(name)
+        if isinstance(found, Run):
+            print_status(found, as_json=as_json)
+        else:
+            on_server.show(found, as_json=as_json)
         return
     facts = list(_statuses(runs or []))
     if not name:
@@ -103,13 +107,6 @@ def status(
         )
     if not facts:
         output.say("No runs yet. Try `benchgate demo`.")
-
-
-def _show(run: "Run | ServerRun", *, as_json: bool) -> None:
-    if isinstance(run, Run):
-        print_status(run, as_json=as_json)
-    else:
-        on_server.show(run, as_json=as_json)
 
 
 def _statuses(runs: list[Run]) -> Iterator[Json]:

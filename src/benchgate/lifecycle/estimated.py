@@ -23,10 +23,8 @@ def add[T: Terms, N: Notes](
     text = f"Dollars unknown, since a model has no price; {_duration(seconds)}. From {basis}."
     if dollars:
         plan.suggested_ceiling_usd = money.rounded_up(dollars.high + headroom / money.MICRO)
-        amounts, enough = (
-            f"{money.about(dollars.low)} to {money.about(dollars.high)}",
-            money.about(plan.suggested_ceiling_usd),
-        )
+        amounts = f"{money.about(dollars.low)} to {money.about(dollars.high)}"
+        enough = money.about(plan.suggested_ceiling_usd)
         text = f"{amounts}, in {_duration(seconds)}. From {basis}. A ceiling of {enough} would cover it."
         if (ceiling := plan.budget.ceiling / money.MICRO) < dollars.likely:
             where, odds = ("under", "") if ceiling < dollars.low else ("low in", "probably ")

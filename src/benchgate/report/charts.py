@@ -108,20 +108,12 @@ def difference_against_margin(report: Report) -> str:
     parts += [
         svg.text(x(tick), bottom + 16, f"{tick:+g}" if tick else "0", extra='opacity=".7"') for tick in ticks
     ]
-    parts.append(
-        svg.text(
-            WIDTH / 2,
-            bottom + 34,
-            "points, against the baseline" + (" (simulated)" if report["simulated"] else ""),
-            extra='opacity=".7"',
-        )
-    )
+    caption = "points, against the baseline" + (" (simulated)" if report["simulated"] else "")
+    parts.append(svg.text(WIDTH / 2, bottom + 34, caption, extra='opacity=".7"'))
     order = [(route["group"], route["name"]) for route in report["routes"]]
     for row, pair in enumerate(pairs):
-        y, colour = (
-            34 + step * row + (step + svg.LINE * more_lines) // 2,
-            svg.colour(order.index((pair["group"], pair["route"]))),
-        )
+        y = 34 + step * row + (step + svg.LINE * more_lines) // 2
+        colour = svg.colour(order.index((pair["group"], pair["route"])))
         low, high = (x(100 * end) for end in pair["interval"] or [])
         parts += [svg.line(low, y, high, y, f'stroke="{colour}" stroke-width="3" stroke-linecap="round"')]
         parts += [f'<circle cx="{x(100 * (pair["difference"] or 0)):.1f}" cy="{y}" r="5" fill="{colour}"/>']
@@ -162,10 +154,8 @@ def spend_over_time(timeline: dict[str, list[tuple[float, float]]]) -> str:
         return ""
     longest = max(line[-1][0] for line in timeline.values())
     unit, name = (3600, "hours") if longest > 10_800 else (60, "minutes") if longest > 300 else (1, "seconds")
-    x, y = (
-        svg.axis(0, longest / unit, LEFT, RIGHT),
-        svg.axis(0, max(line[-1][1] for line in timeline.values()), 218, 14),
-    )
+    x = svg.axis(0, longest / unit, LEFT, RIGHT)
+    y = svg.axis(0, max(line[-1][1] for line in timeline.values()), 218, 14)
     parts = svg.grid(x, y, lambda v: f"{v:g}", dollars, f"{name} since the first call")
     key: list[str] = []
     for n, (job, line) in enumerate(timeline.items()):

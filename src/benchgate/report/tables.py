@@ -302,11 +302,6 @@ def spend(report: Report) -> str:
     }
     if named := [f"{show_usd(amount)} {what}" for what, amount in parts.items() if amount]:
         text += f" That includes {' and '.join(named)}."
-    return text + (
-        (
-            f" Calls of unknown cost: {spent['unknown_calls']}, "
-            "counted at their worst case where they have a price."
-        )
-        if spent["unknown_calls"]
-        else ""
-    )
+    if unknown := spent["unknown_calls"]:
+        text += f" Calls of unknown cost: {unknown}, counted at their worst case where they have a price."
+    return text
