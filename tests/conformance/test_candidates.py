@@ -218,6 +218,9 @@ def test_exported_rewards_are_admitted_and_compiled(prefect, warmed, bench, prov
     bench.launched(routing | {"database": {"url": f"sqlite://{bench.folder}/own.db"}})
     assert bench.run().code == 0
     held, folder = tasks.TASKS[2].name, bench.folder / "evals"
+    mistyped = cli("export", bench.last.folder, "--evals", "--holdout", f"{held}x", "--output", folder)
+    assert "matches no task" in mistyped.err
+    assert not folder.exists()
     assert (
         cli("export", bench.last.folder, "--evals", "--holdout", held, "--output", folder, "--json").json[
             "trials"

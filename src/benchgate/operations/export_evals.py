@@ -42,6 +42,9 @@ def write(run: Run, folder: Path, holdout: Sequence[str], *, include_private: bo
         for outcome in arm.outcomes
         if not outcome.stored
     ]
+    for glob in holdout:
+        if not any(_fits(trial, glob) for _, trial in trials):
+            raise BadInput(f"--holdout `{glob}` matches no task, so nothing was written.")
     ids = [request.call.id for _, trial in trials for request in trial.calls or []]
     decided: dict[str, Json] = {}
     for source in evidence.sources(run, routers) if routers else ():
@@ -52,14 +55,16 @@ def write(run: Run, folder: Path, holdout: Sequence[str], *, include_private: bo
         if reason := _why_not(trial, own, arm.unscored):
             tally[reason] += 1
             continue
-        is_held_out = any(
-            fnmatchcase(name, glob) for glob in holdout for name in (trial.task, trial.selector)
-        )
+        is_held_out = any(_fits(trial, glob) for glob in holdout)
         subject = _subject(f"{run.id}:{trial.trial}", trial, own, is_held_out=is_held_out)
         tally[WRITTEN] += 1
         for kind, content in (("subject", subject), ("result", _result(subject, trial))):
             files.write_text(folder / f"{tally[WRITTEN]:05}.{kind}.json", json.dumps(content, indent=2))
     return tally
+
+
+def _fits(trial: Outcome, glob: str) -> bool:
+    return fnmatchcase(trial.task, glob) or fnmatchcase(trial.selector, glob)
 
 
 def _why_not(trial: Outcome, requests: list[Json], unscored: str | None) -> str | None:
