@@ -246,6 +246,7 @@ def answer(question: Question, given: GateAnswer) -> None:
                 try:  # the form is saved just after the state turns
                     client.read_flow_run_input(flow_run.id, keys["schema"])
                 except PrefectHTTPStatusError:
+                    time.sleep(0.1)
                     continue
                 if run and question["suspended"] and given.decision == "reject":
                     _decline(client, run, question, _rejection(given))
