@@ -8,6 +8,7 @@ from benchgate import workloads
 from benchgate.errors import BadInput
 from benchgate.infra import plans
 from benchgate.infra.prefect import flow_runs, gate, internals, schedules, supervision
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.runs import installs
 from benchgate.runs.approval import Approval
 from benchgate.runs.folder import Run
@@ -19,7 +20,7 @@ from benchgate.tasks import stages
 def start(spec: str) -> str:
     """Plan a spec, ask, and run it."""
     if paused := flow_runs.paused_run():
-        return resume(paused)
+        return resume(paused, ResumeOptions())
     path = Path(spec).expanduser().absolute()
     with schedules.reporting_failure(path):
         plan = inspect(partial(plans.for_run, path))
@@ -56,16 +57,9 @@ def finish(execution: Execution) -> None:
     stages.report(execution, study)
 
 
-def resume(
-    run: Run,
-    ceiling_usd: float | None = None,
-    requests: int | None = None,
-    tokens: int | None = None,
-    rerun_faults: bool = False,
-    settle: bool = False,
-) -> str:
+def resume(run: Run, options: ResumeOptions) -> str:
     """Show what remains of the run, ask, and continue."""
-    resolve = partial(plans.for_resume, run, ceiling_usd, requests, tokens, rerun_faults, settle)
+    resolve = partial(plans.for_resume, run, options)
     with gate.passed(run, inspect(resolve), resolve) as approval:
         return carry_out(approval, resolve)
 

@@ -9,6 +9,7 @@ from benchgate.infra.prefect import flow_runs, schedules
 from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
 from benchgate.lifecycle import standing
+from benchgate.lifecycle.resume_plan import ResumeOptions
 
 
 @workflow("benchgate-run")
@@ -29,7 +30,7 @@ def sweep(spec: str) -> str:
         spec: The absolute path of a spec file.
     """
     if paused := flow_runs.paused_run():
-        return gated.resume(paused)
+        return gated.resume(paused, ResumeOptions())
     path, due = Path(spec).expanduser().absolute(), schedules.next_due()
     with schedules.reporting_failure(path):
         plan = gated.inspect(partial(plans.for_run, path))
@@ -62,4 +63,4 @@ def resume(
         settle: Repeat the tasks of a finished comparison until it is settled.
     """
     stopped = flow_runs.paused_run() or flow_runs.run_to_resume(run)
-    return gated.resume(stopped, ceiling_usd, requests, tokens, rerun_faults, settle)
+    return gated.resume(stopped, ResumeOptions(ceiling_usd, requests, tokens, rerun_faults, settle))

@@ -10,6 +10,7 @@ from benchgate.infra import plans
 from benchgate.infra.prefect import flow_runs, supervision
 from benchgate.infra.prefect import gate as prefect_gate
 from benchgate.infra.prefect.decorators import workflow
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.runs import registry
 from benchgate.runs.plan import Plan
 from benchgate.tasks import publishing, stages, top50
@@ -61,7 +62,7 @@ def resume(
         rerun_faults: Refused: the benchmark cannot repeat an episode.
     """
     stopped = flow_runs.run_to_resume(run)
-    resolve = partial(plans.for_resume, stopped, ceiling_usd, requests, tokens, rerun_faults)
+    resolve = partial(plans.for_resume, stopped, ResumeOptions(ceiling_usd, requests, tokens, rerun_faults))
     if not (plan := _inspect(resolve)).trials:
         return f"Nothing remains of run {stopped.id}."
     with (

@@ -8,6 +8,7 @@ from benchgate import workloads
 from benchgate.errors import BadInput, Problems
 from benchgate.infra.aws import planning
 from benchgate.infra.prefect import references, server
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import specs
 from benchgate.router.spec import Endpoint
 from benchgate.runs import approval, records, trust
@@ -82,33 +83,26 @@ def aws_policies(path: Path) -> Json:
     return planning.documents(spec, lambda: _plan(planning.pinned(spec), dry_run=False))
 
 
-def for_resume(
-    run: Run,
-    ceiling_usd: float | None,
-    requests: int | None,
-    tokens: int | None,
-    rerun_faults: bool,
-    settle: bool = False,
-) -> Plan:
+def for_resume(run: Run, options: ResumeOptions) -> Plan:
     """Plan the rest of a run from its own copy of the spec, whatever has become of the original."""
     last = approval.latest_plan(run)
     before = last.budget
     budget = Budget(
-        ceiling=before.ceiling if ceiling_usd is None else money.micro(ceiling_usd),
-        requests=requests or before.requests,
-        tokens=tokens or before.tokens,
+        ceiling=before.ceiling if options.ceiling_usd is None else money.micro(options.ceiling_usd),
+        requests=options.requests or before.requests,
+        tokens=options.tokens or before.tokens,
     )
     spec = planning.pinned(load(run.spec, Path(run.state()["spec"]).parent, trusted=trust.is_own(run)), last)
     workload = workloads.get(spec.workload)
     spec = workload.spec_for_resume(spec)
     fresh = planning.as_before(_plan(spec, dry_run=False), last)
-    if not (planner := workload.plan_settle if settle else workload.plan_resume):
+    if not (planner := workload.plan_settle if options.settle else workload.plan_resume):
         raise BadInput(
             f"Only a comparison on a Harbor benchmark can be settled, and this is a {spec.workload} run."
         )
-    rest = planner(run, fresh, raised=budget, rerun_faults=rerun_faults)
+    rest = planner(run, fresh, raised=budget, rerun_faults=options.rerun_faults)
     try:
         _check_notify(spec)
     except BadInput as error:  # no reason to strand a run that is partly paid for
         rest.warnings.append(f"Nobody will be notified. {error}")
-    return planning.planned(rest, spec, run) if rest.trials or settle else rest
+    return planning.planned(rest, spec, run) if rest.trials or options.settle else rest

@@ -12,6 +12,7 @@ from benchgate.benchmark.reuse import stored, whole
 from benchgate.benchmark.terms import HarborTerms, reused_by
 from benchgate.errors import BadInput, NotApproved
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import sources
 from benchgate.results import summary
 from benchgate.runs import approval, folder
@@ -73,7 +74,7 @@ def test_a_run_in_rounds_resumes_after_its_source_has_gone(bench, earlier):
     run.update(spec=str(bench.path))
     shutil.copy(bench.path, run.spec)
     shutil.rmtree(earlier.folder)
-    rest = plans.for_resume(run, None, None, None, False)
+    rest = plans.for_resume(run, ResumeOptions())
     assert rest.terms.resume.remaining == {"thrifty.round-1": 1}
     assert "Further rounds follow" in texts(rest)["Then"]
     assert (rest.terms.reuse, reused_by(rest)) == (

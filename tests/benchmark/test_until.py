@@ -13,6 +13,7 @@ from benchgate.benchmark.events import Look, Steered, StoredSetAside
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.errors import BadInput
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.meter.pricing import Usage
 from benchgate.runs import approval
 from benchgate.util import money
@@ -53,7 +54,7 @@ def costing(share, seed=0):
 
 
 def settle(bench, run):
-    return played.approve(bench, run.id, plans.for_resume(run, None, None, None, False, settle=True))
+    return played.approve(bench, run.id, plans.for_resume(run, ResumeOptions(settle=True)))
 
 
 def trials(figures):
@@ -110,7 +111,7 @@ def test_a_run_that_stops_within_a_look_reports_the_look_before(bench):
     played.jobs.trial(run.jobs / added[1].name, "task-01", 0)
     (pair,) = played.report(run)["comparisons"]
     assert (pair["verdict"], pair["obstacle"], pair["stage"]["round"]) == ("inconclusive", None, 1)
-    rest = plans.for_resume(run, None, None, None, False)
+    rest = plans.for_resume(run, ResumeOptions())
     assert rest.terms.resume.remaining == {added[0].name: added[0].trials, added[1].name: added[1].trials - 1}
 
 
@@ -120,7 +121,7 @@ def test_a_run_that_stops_within_a_look_reports_the_look_before(bench):
 )
 def test_a_resume_shows_each_limit_that_it_adds(bench, requests, tokens, shown):
     spec(bench)
-    rest = plans.for_resume(played.approve(bench, "run"), None, requests, tokens, False)
+    rest = plans.for_resume(played.approve(bench, "run"), ResumeOptions(requests=requests, tokens=tokens))
     assert [row.text for row in rest.rows if row.label == "Limits"] == [shown]
 
 
@@ -129,7 +130,7 @@ def test_a_look_that_a_kill_came_before_is_taken_once(bench):
     played.run_jobs(run := played.approve(bench, "run"), by_chance())
     resume.clean_up_after_crash(run)
     resume.clean_up_after_crash(run)
-    assert len(run.events.of(Look)) == 1 and plans.for_resume(run, None, None, None, False).trials >= 100
+    assert len(run.events.of(Look)) == 1 and plans.for_resume(run, ResumeOptions()).trials >= 100
 
 
 def test_no_more_is_bought_while_no_route_can_be_judged(bench):
@@ -190,16 +191,16 @@ def test_a_finished_run_is_continued_with_its_trials_as_the_first_look(bench):
     before = played.to_the_end(run := played.approve(bench, "run"), luck, tokens=costing(0.5))
     assert before["comparisons"][0]["scope"] == "similar-tasks"
     assert f"`{run.command('settle')}" in before["recommendation"]["reason"]
-    plan = plans.for_resume(run, None, None, None, False, settle=True)
+    plan = plans.for_resume(run, ResumeOptions(settle=True))
     assert Counter(name.rpartition(".")[2] for name in plan.terms.resume.remaining) == {"look-2": 2}
     after = played.to_the_end(played.approve(bench, "run", plan), luck, tokens=costing(0.5))
     assert (after["comparisons"][0]["verdict"], after["comparisons"][0]["scope"]) == (
         "no-worse",
         "these-tasks",
     )
-    assert plans.for_resume(run, None, None, None, False).trials == 0
+    assert plans.for_resume(run, ResumeOptions()).trials == 0
     with pytest.raises(BadInput, match="no question left"):
-        plans.for_resume(run, None, None, None, False, settle=True)
+        plans.for_resume(run, ResumeOptions(settle=True))
 
 
 def test_a_route_with_a_verdict_on_few_trials_says_why_it_goes_on(bench):
@@ -237,7 +238,7 @@ def test_a_pause_is_no_verdict_and_settle_goes_on_after_it(bench):
     advice = figures["recommendation"]
     assert (advice["action"], figures["comparisons"][0]["stage"]["ending"]) == ("measure-more", "paused")
     assert run.command("settle") in advice["reason"]
-    assert plans.for_resume(run, None, None, None, False).trials == 0
+    assert plans.for_resume(run, ResumeOptions()).trials == 0
 
     after = played.to_the_end(
         settle(bench, run), lambda route, task: int(route == "close"), tokens=costing(0.5)
@@ -265,7 +266,7 @@ def test_an_unclear_saving_is_priced_and_settle_buys_the_trials_that_show_it(ben
         f"Settling the cost would cost about {money.about(pair['settle_usd'])}"
         in figures["recommendation"]["reason"]
     )
-    offer = plans.for_resume(run, None, None, None, False, settle=True)
+    offer = plans.for_resume(run, ResumeOptions(settle=True))
     assert texts(offer)["Estimate"].startswith(f"About {money.about(pair['settle_usd'])} more")
     assert (
         played.to_the_end(settle(bench, run), lambda *_: 1, tokens=tokens)["recommendation"]["action"]
@@ -315,7 +316,7 @@ def test_the_margin_follows_from_what_a_solved_task_is_worth(bench):
     assert "saves the planned 50%" in texts(plan)["Pays back"]
     run = played.approve(bench, "second")
     played.to_the_end(run, by_chance(), tokens=costing(0.2))
-    assert plans.for_resume(run, None, None, None, False).terms.margin_points == 7.5
+    assert plans.for_resume(run, ResumeOptions()).terms.margin_points == 7.5
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from benchgate.errors import BadInput, BenchgateError, NotApproved
 from benchgate.infra import plans
 from benchgate.infra.aws import deploy, hosting, leftovers, planning, resources
 from benchgate.infra.aws.cloud import Cloud
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.router import evidence, variants
 from benchgate.router.binary import PINNED
 from benchgate.router.config import Config
@@ -285,7 +286,7 @@ def test_after_a_kill_the_records_are_fetched_before_the_host_goes(bench, moto, 
     assert victim.wait(240) == -signal.SIGKILL
     with run.children_gone():
         assert moto.rules() == []
-    resumed = plans.for_resume(run, None, None, None, False)
+    resumed = plans.for_resume(run, ResumeOptions())
     assert host_of(run) in texts(resumed)["Removes first"] and resumed.terms.aws
 
     moto.refuses = lambda call: call.action == "GetParameter"

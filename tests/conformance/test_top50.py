@@ -10,6 +10,7 @@ import pytest
 
 from benchgate.harbor import sandbox
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.runs import registry
@@ -67,7 +68,7 @@ def preflight(site, *args, **changes):
 
 
 def second_digest(run):
-    return plans.for_resume(run, None, None, None, False).digest
+    return plans.for_resume(run, ResumeOptions()).digest
 
 
 def episodes(run):

@@ -9,6 +9,7 @@ from pytest import approx
 from benchgate.errors import BadInput, GuardStop, NotApproved
 from benchgate.halt import Halt
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.meter import ledger
 from benchgate.quant import certify, contract, data, judge, scoring, simulated
 from benchgate.quant.notebook import Notebook
@@ -190,7 +191,7 @@ def test_a_campaign_stopped_while_judging_repeats_no_call(arena, monkeypatch):
     assert arena.book.path.read_bytes().startswith(before)
 
     with pytest.raises(BadInput, match="never repeats a try"):
-        plans.for_resume(arena.run, None, None, None, True)
+        plans.for_resume(arena.run, ResumeOptions(rerun_faults=True))
     data.write(small_market().days(0, 79), arena.folder / "in-sample")
     with pytest.raises(NotApproved, match="market"):
         arena.resume()

@@ -7,6 +7,7 @@ import pytest
 from benchgate import api
 from benchgate.errors import BadInput
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import specs
 from benchgate.runs import approval, registry
 from benchgate.runs.folder import Run
@@ -65,7 +66,7 @@ def test_the_lost_ledger_of_an_earlier_release_is_noticed(tmp_path, workload):
 
 
 def lower_the_ceiling(run, dollars):
-    plan = plans.for_resume(run, dollars, None, None, rerun_faults=False)
+    plan = plans.for_resume(run, ResumeOptions(dollars))
     approval.claim(run, plan, flow_run=f"resume-{dollars}", approver="the test")
 
 

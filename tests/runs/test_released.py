@@ -13,6 +13,7 @@ import pytest
 from benchgate import api
 from benchgate.benchmark.terms import HarborTerms
 from benchgate.infra import plans
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.matrix.terms import MatrixTerms
 from benchgate.quant.terms import QuantTerms
 from benchgate.results import harbor_jobs
@@ -117,7 +118,7 @@ def test_a_run_that_stopped_between_its_looks_is_finished_with_every_trial_kept(
 
 def test_a_run_that_stopped_between_its_rounds_goes_on_round_by_round(tmp_path):
     run = Run(copy_of("0.3.1", tmp_path) / "between-rounds")
-    rest = plans.for_resume(run, None, None, None, False)
+    rest = plans.for_resume(run, ResumeOptions())
     assert rest.terms.resume.remaining == {"strong.round-2": 4, "thrifty.round-2": 4}
     approval.claim(run, rest, flow_run="later", approver="the test")
     figures = played.to_the_end(run, lambda *_: 1)

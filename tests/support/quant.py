@@ -15,6 +15,7 @@ import yaml
 
 from benchgate.infra import plans
 from benchgate.lifecycle import finish_run
+from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.meter.pricing import Usage
 from benchgate.operations import sources
 from benchgate.profiles import runner
@@ -140,7 +141,7 @@ class Campaign:
         return self._carry_out(plan)
 
     def resume(self, requests=None):
-        return self._carry_out(plans.for_resume(self.run, None, requests, None, False))
+        return self._carry_out(plans.for_resume(self.run, ResumeOptions(requests=requests)))
 
     def _carry_out(self, plan):
         approved = approval.claim(self.run, plan, flow_run=uuid.uuid4().hex, approver="a test")

@@ -1,7 +1,5 @@
 """Continue a run from the command line: show what remains, ask, and start the flow."""
 
-from dataclasses import astuple
-
 from benchgate import workloads
 from benchgate.cli import output, run_flow, trusting
 from benchgate.infra import plans
@@ -18,7 +16,7 @@ def run(
     trusting.confirm_run(stopped, trusted=trusted)
     with stopped.owned(), stopped.children_gone():
         workloads.of(stopped).clean_up_after_crash(stopped)
-        rest = plans.for_resume(stopped, *astuple(options))
+        rest = plans.for_resume(stopped, options)
         if not (rest.trials or options.settle):
             output.say(f"Nothing remains of run {stopped.id}.")
             _, failure = finish_run.record(stopped, sources.of_run(stopped), sources.of_run)

@@ -21,7 +21,7 @@ _REACHES = ("routers.routes.*.reach", "seats.*.reach")
 
 @dataclass(frozen=True)
 class ResumeOptions:
-    ceiling_usd: float | None
+    ceiling_usd: float | None = None
     requests: int | None = None
     tokens: int | None = None
     rerun_faults: bool = False
