@@ -96,7 +96,7 @@ def _agents(run: Run, endpoint: Endpoint, agents: dict[str, Client]) -> Iterator
         "in them if your engineers reach it under another. The agent asks for permissions as it usually does."
     )
     for name, client in agents.items():
-        yield f"{name} was measured in version {markdown(client.agent.version)}."
+        yield f"The run measured {name} {markdown(client.agent.version)}."
         if INSTRUCTIONS in client.files:
             yield f"Each prompt ended with the text of `{name}/{INSTRUCTIONS}`. Add it to your own prompts."
         if client.left_out:
