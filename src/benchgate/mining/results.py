@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from benchgate.harbor.jobconfig import DEFAULT_CONCURRENCY
 from benchgate.mining.folder import TaskFolder
 from benchgate.mining.git import Repository
 from benchgate.mining.history import Change
 from benchgate.mining.proposal import Proposal
 from benchgate.mining.records import EXPLANATIONS, Finding, Outcome, Reason
 from benchgate.results import allocation
-from benchgate.results.stopping_rule import StoppingRule
+from benchgate.results.stopping_rule import StoppingRule, step_of_a_run
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
 
@@ -93,7 +94,8 @@ class MinedTasks:
         once = np.ones((2, tasks), dtype=int)
         margins = []
         for points in _MARGINS:
-            later = allocation.forecast_quality(StoppingRule(points / 100), once.astype(float), once)
+            rule = StoppingRule(points / 100, step=step_of_a_run(points / 100, DEFAULT_CONCURRENCY))
+            later = allocation.forecast_quality(rule, once.astype(float), once)
             if later.mean <= _MOST_ATTEMPTS * once.size:
                 margins.append(Margin(points, round(once.size + later.mean)))
         return margins[:2]

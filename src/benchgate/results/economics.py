@@ -12,7 +12,7 @@ from benchgate.results.allocation import Forecast
 from benchgate.results.figures import CostVerdict, Economics, Ending, Judgement
 from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.results.pairs import Pair, by_task
-from benchgate.results.stopping_rule import STEP, StoppingRule
+from benchgate.results.stopping_rule import StoppingRule, step_of_a_run
 from benchgate.util import money
 
 FEWEST_TASKS, FEWEST_SOLVED = 30, 10
@@ -186,7 +186,8 @@ def cost_to_settle(pair: Pair, judged: Judgement, margin: float, routes: int) ->
     is_on_these_tasks = pair.scope == "these-tasks"
     if not (is_on_these_tasks and passes(judged) and judged["cost_verdict"] == "unclear"):
         now = (pair if is_on_these_tasks else replace(pair, scope="these-tasks")).estimate(for_route=False)
-        rule = StoppingRule(margin, routes, max(pair.step(margin), STEP))
+        concurrency = int(pair.other.settings.get("concurrency", 1))
+        rule = StoppingRule(margin, routes, step_of_a_run(margin, concurrency))
         forecasts.append(allocation.forecast_quality(rule, costs, made, now=now))
     if judged["cost_verdict"] == "unclear" and passes(judged):
         alpha = stats.ALPHA / routes / compare.COST_LOOKS
