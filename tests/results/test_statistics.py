@@ -112,3 +112,11 @@ def test_both_exact_forms_of_the_sign_flip_test_agree(monkeypatch):
     in_turn, _ = stats.sign_flip(differences)
     monkeypatch.setattr(stats, "_MOST_ADDED_IN_TURN", 0)
     assert stats.sign_flip(differences) == (pytest.approx(in_turn), True)
+
+
+@pytest.mark.parametrize("counts", [(3, 4, 1, 4), (0, 10, 2, 10), (5, 5, 0, 1), (25, 1000, 200, 20_000)])
+def test_an_excess_of_faults_has_fishers_exact_p(counts):
+    struck, trials, other_struck, other_trials = counts
+    both = struck + other_struck
+    ways = sum(math.comb(trials, k) * math.comb(other_trials, both - k) for k in range(struck, both + 1))
+    assert stats.excess_p(*counts) == pytest.approx(ways / math.comb(trials + other_trials, both), rel=1e-8)

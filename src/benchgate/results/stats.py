@@ -249,8 +249,17 @@ def break_even(differences: Sequence[float], savings: Sequence[float], alpha: fl
 def excess_p(struck: int, trials: int, other_struck: int, other_trials: int) -> float:
     """Return Fisher's one-sided p for the first side's being struck more often than the other."""
     both = struck + other_struck
-    ways = sum(math.comb(trials, k) * math.comb(other_trials, both - k) for k in range(struck, both + 1))
-    return ways / math.comb(trials + other_trials, both)
+    log_ways = _log_comb(trials + other_trials, both)
+    chances = (
+        math.exp(_log_comb(trials, k) + _log_comb(other_trials, both - k) - log_ways)
+        for k in range(struck, min(both, trials) + 1)
+    )
+    return min(sum(chances), 1)
+
+
+def _log_comb(n: int, k: int) -> float:
+    """Exact counts would have thousands of digits after a year of nights."""
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _planning_variance(attempts: int, discordant: float) -> float:
