@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal, Self, TypedDict, Unpack
 
@@ -114,6 +115,7 @@ UNSEEN = Spend(
     spend_usd=None, known_usd=None, cash_usd=None, notional_usd=None, unknown_calls=None, requests=None
 )
 _NAMES = [item.name for item in fields(Call)]
+_ALL, _IN_ORDER = frozenset(_NAMES), itemgetter(*_NAMES)
 _PENDING, _SETTLED = _NAMES[: _NAMES.index("kind")], ["id", *_NAMES[_NAMES.index("kind") :]]
 
 
@@ -184,15 +186,19 @@ def read(path: Path) -> list[Call]:
     order, number = [], 0
     try:
         for number, row in files.read_lines(path):
-            event = row.pop("event")
-            if event == "pending" and row["id"] not in calls and row["id"] not in pending:
+            if (
+                (event := row.pop("event")) == "pending"
+                and row["id"] not in calls
+                and row["id"] not in pending
+            ):
                 pending[row["id"]] = number, row
                 order.append(row["id"])
             elif event == "settled":
                 row["usage"] = row["usage"] and Usage(**row["usage"])
                 first = pending.pop(row["id"], None)
-                call = Call(**first[1] | row) if first else replace(calls[row["id"]], **row)
-                calls[call.id] = _checked(call)
+                calls[row["id"]] = _checked(
+                    _call(first[1], row) if first else replace(calls[row["id"]], **row)
+                )
             elif event == "lost":
                 for call in _lost_calls(calls.values(), Allowance.model_validate(row), row["at"], number):
                     calls[call.id] = call
@@ -239,6 +245,12 @@ def _fewest_lines(path: Path) -> int:
 def count_lines(path: Path) -> int:
     with path.open("rb") as file:
         return sum(line.endswith(b"\n") for line in file)
+
+
+def _call(pending: Json, settled: Json) -> Call:
+    """Make a call from its two rows. Passing this many parsed names as keywords takes twice as long."""
+    row = pending | settled
+    return Call(*_IN_ORDER(row)) if row.keys() == _ALL else Call(**row)
 
 
 def _checked(call: Call) -> Call:
