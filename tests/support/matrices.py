@@ -2,10 +2,12 @@
 
 import csv
 import uuid
+from types import SimpleNamespace
 
 import yaml
 
-from benchgate.matrix import collect, planning, records, resume, simulated
+from benchgate.matrix import collect, planning, records, resume, shots, simulated
+from benchgate.matrix.terms import MatrixTerms
 from benchgate.meter import ledger
 from benchgate.operations.specs import load
 from benchgate.profiles.runner import SMOKE_PROMPT
@@ -105,4 +107,26 @@ class Matrix:
 
     @property
     def shots(self):
-        return list(records.shots(self.run))
+        """Each attempt, with what its exported rollout says of it."""
+        seats = MatrixTerms.of(approval.latest_plan(self.run)).seats
+        attempts = [attempt for trial in records.trials(self.run) for attempt in trial.attempts]
+        prefix = f"{self.run.id}/"
+        return [
+            SimpleNamespace(
+                id=line.rollout_id.removeprefix(prefix),
+                parent=line.parent_rollout_id and line.parent_rollout_id.removeprefix(prefix),
+                benchmark=line.task.suite,
+                task=line.task.instance_id,
+                round=line.outcome.metrics["round"],
+                reward=line.outcome.reward,
+                reward_source=line.outcome.reward_source,
+                error=line.outcome.error,
+                cost=None if line.cost.usd is None else round(line.cost.usd * 1e6),
+                profile=seats[line.candidate_id].profile,
+                served=attempt.reply.served,
+                messages=attempt.reply.messages,
+                tools=attempt.reply.tools,
+                usage=attempt.reply.usage,
+            )
+            for attempt, line in zip(attempts, shots.of_run(self.run), strict=True)
+        ]
