@@ -1,26 +1,14 @@
 """Plan the rest of a matrix."""
 
 from collections import Counter
-from contextlib import suppress
 
-from benchgate.errors import BadInput
-from benchgate.harbor import leftovers
 from benchgate.lifecycle import resume_plan
 from benchgate.matrix import records
 from benchgate.matrix.terms import MatrixTerms
-from benchgate.router import evidence
-from benchgate.runs import approval
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util import money
 from benchgate.util.markup import count
-
-
-def clean_up_after_crash(run: Run) -> None:
-    """Remove the sandboxes of a killed run, and keep the router's last records."""
-    leftovers.remove(run)
-    with suppress(BadInput):
-        evidence.keep(run, MatrixTerms.of(approval.latest_plan(run)).routers)
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:

@@ -23,5 +23,5 @@ WORKLOAD = Workload(
     prepare=_prepare,
     collect=collect.study,
     plan_resume=resume.plan,
-    clean_up_after_crash=resume.clean_up_after_crash,
+    clean_up_after_crash=runner.clean_up_after_crash,
 )

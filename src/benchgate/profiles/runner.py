@@ -1,9 +1,10 @@
 """Where an approved run puts its questions: each seat behind the meter, and each paid step journalled."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Self
 
+from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.harbor import leftovers
 from benchgate.meter.account import JobAccount
@@ -15,9 +16,10 @@ from benchgate.profiles.answer import Answer, TurnFailed
 from benchgate.profiles.backends import PendingTurn
 from benchgate.profiles.client import MeteredClient, client
 from benchgate.profiles.journal import Journal
-from benchgate.profiles.spec import TIMEOUT_SECONDS
 from benchgate.profiles.terms import ActorTerms
+from benchgate.router import evidence
 from benchgate.runs import approval
+from benchgate.runs.folder import Run
 from benchgate.session import smokes
 from benchgate.session.execution import Execution
 from benchgate.session.live import Session
@@ -40,9 +42,16 @@ _STILL_ANSWERED = ("Truncated", "OutOfTurns", "AgentTimeoutError")
 """Failures that prove a backend all the same."""
 
 
-def prepare(execution: Execution, terms: ActorTerms, script: Script | None = None) -> Session:
+def prepare(execution: Execution, terms: ActorTerms, script: Script) -> Session:
     routes = {name: actor.route for name, actor in terms.seats.items() if actor.route}
     return Session(execution, terms.routers, routes, script=script)
+
+
+def clean_up_after_crash(run: Run) -> None:
+    """Remove the sandboxes of a killed run, and keep the router's last records."""
+    leftovers.remove(run)
+    with suppress(BadInput):
+        evidence.keep(run, ActorTerms.of(approval.latest_plan(run)).routers)
 
 
 class TurnRunner:
@@ -66,9 +75,7 @@ class TurnRunner:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def ask(
-        self, name: str, prompt: str, *, key: str, timeout_sec: float = TIMEOUT_SECONDS, phase: str = "run"
-    ) -> Answer:
+    def ask(self, name: str, prompt: str, *, key: str, timeout_sec: float, phase: str = "run") -> Answer:
         """Return the seat's answer.
 
         For a `key` that an earlier process asked, its answer then, for nothing.

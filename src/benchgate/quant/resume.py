@@ -1,7 +1,6 @@
 """Plan the rest of a campaign."""
 
 from collections import Counter
-from contextlib import suppress
 
 from benchgate.errors import BadInput
 from benchgate.lifecycle import resume_plan
@@ -9,16 +8,9 @@ from benchgate.profiles import planning as profiles
 from benchgate.quant import campaign, planning
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.terms import QuantTerms
-from benchgate.router import evidence
 from benchgate.runs.folder import Run
 from benchgate.runs.plan import Budget, Plan, Row
 from benchgate.util.markup import count
-
-
-def clean_up_after_crash(run: Run) -> None:
-    """Keep the router's last records, which a kill leaves unread."""
-    with suppress(BadInput):
-        evidence.keep(run, QuantTerms.of_run(run).routers)
 
 
 def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: bool = False) -> Plan:
