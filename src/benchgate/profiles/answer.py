@@ -1,7 +1,7 @@
 """What a paid step gives back, or why it did not."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from benchgate.errors import BenchgateError
@@ -67,5 +67,4 @@ def total_cost(costs: Sequence[int | None]) -> int | None:
 
 
 def total_usage(usages: Sequence[Usage | None]) -> Usage | None:
-    known = [astuple(usage) for usage in usages if usage]
-    return Usage(*map(sum, zip(*known, strict=True))) if known and len(known) == len(usages) else None
+    return sum(filter(None, usages), Usage()) if usages and None not in usages else None

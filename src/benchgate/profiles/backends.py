@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 
 from benchgate.errors import BenchgateError
@@ -50,25 +51,21 @@ class PendingTurn:
         return self._step(name, [self.actor.digest, request], step, self.line, self._turns)
 
     def search(self, name: str, query: str, results: int) -> list[Json]:
-        assert self.searcher and self.actor.search
-        (line, service), provider = self.searcher, self.actor.search
-        found = self._step(
-            name,
-            query,
-            lambda own: search.search(own, service, provider, query, results),
-            line,
-            self._searches,
-        )
+        found = self._searched(name, query, partial(search.search, query=query, count=results))
         hits: list[Json] = json.loads(found.text)
         self.hits += len(hits)
         return hits
 
     def fetch(self, name: str, url: str) -> str:
+        return self._searched(name, url, partial(search.fetch, url=url)).text
+
+    def _searched(
+        self, name: str, request: str, ask: Callable[[MeteredClient, Search, str], Answer]
+    ) -> Answer:
         assert self.searcher and self.actor.search
-        (line, service), provider = self.searcher, self.actor.search
-        return self._step(
-            name, url, lambda own: search.fetch(own, service, provider, url), line, self._searches
-        ).text
+        line, service = self.searcher
+        provider = self.actor.search
+        return self._step(name, request, lambda own: ask(own, service, provider), line, self._searches)
 
     def _step(
         self,
