@@ -225,7 +225,7 @@ def test_a_tag_does_not_make_an_image_the_published_one(program):
 def test_a_standard_provider_gets_its_key_in_its_own_header_and_the_runner_only_a_token(site, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     with top50.Model() as model:
-        provider = endpoint.Provider("ANTHROPIC_API_KEY", model.url, "messages")
+        provider = endpoint.Known(model.url, "ANTHROPIC_API_KEY", ("messages",))
         monkeypatch.setitem(endpoint.PROVIDERS, "anthropic", provider)
         made = plan(site, endpoint="standard", model="anthropic/large", meter={"listen": "127.0.0.1"})
         run = Run(site.output / "one")

@@ -10,32 +10,18 @@ from benchgate.router import spec as router_spec
 from benchgate.router.spec import Routed
 from benchgate.router.terms import Api, Route, Routers
 from benchgate.runs.plan import Row
-from benchgate.spec.fields import Protocol
 from benchgate.top50.spec import Top50Spec
 from benchgate.top50.terms import JOB, Model, Top50Terms
+from benchgate.upstreams.providers import KNOWN, Known
 from benchgate.util import secrets
 
-
-@dataclass(frozen=True)
-class Provider:
-    key: str
-    url: str | None = None
-    """Less its /v1. None where the meter cannot relay the provider's protocol."""
-    protocol: Protocol = "chat"
-
-
-PROVIDERS = {
-    "anthropic": Provider("ANTHROPIC_API_KEY", "https://api.anthropic.com", "messages"),
-    "deepseek": Provider("DEEPSEEK_API_KEY", "https://api.deepseek.com"),
-    "gemini": Provider("GEMINI_API_KEY"),
-    "groq": Provider("GROQ_API_KEY", "https://api.groq.com/openai"),
-    "mistral": Provider("MISTRAL_API_KEY", "https://api.mistral.ai"),
-    "openai": Provider("OPENAI_API_KEY", "https://api.openai.com"),
-    "openrouter": Provider("OPENROUTER_API_KEY", "https://openrouter.ai/api"),
-    "together_ai": Provider("TOGETHERAI_API_KEY", "https://api.together.xyz"),
-    "xai": Provider("XAI_API_KEY", "https://api.x.ai"),
+PROVIDERS = KNOWN | {
+    "gemini": Known("", "GEMINI_API_KEY"),
+    "openrouter": Known("https://openrouter.ai/api", "OPENROUTER_API_KEY"),
+    "together_ai": Known("https://api.together.xyz", "TOGETHERAI_API_KEY"),
 }
-"""By LiteLLM's prefix."""
+"""By LiteLLM's prefix. One has no URL where the meter cannot relay its protocol."""
+
 _DIRECT = "Say `metering: direct`, which gives up the ceiling, or go through a BitRouter."
 
 
@@ -77,19 +63,18 @@ def _standard(spec: Top50Spec) -> EndpointInspection:
         raise BadInput("With a standard endpoint, `model` starts with its provider, as in openai/gpt-5.4.")
     problems, known = Problems(), PROVIDERS.get(prefix)
     if not (known and known.url) and spec.metering == "meter":
-        relayed = ", ".join(name for name, provider in PROVIDERS.items() if provider.url)
+        relayed = ", ".join(sorted(name for name, provider in PROVIDERS.items() if provider.url))
         problems.append(f"The meter cannot relay `{prefix}`, only {relayed}. {_DIRECT}")
     if not (key := spec.endpoint.key or (f"env:{known.key}" if known else None)):
         problems.append(
             f"Say where the key for `{prefix}` is: `endpoint: {{provider: standard, key: env:NAME}}`."
         )
     model = Model(
-        name=spec.model, protocol=spec.protocol or (known.protocol if known else "chat"), provider=True
+        name=spec.model, protocol=spec.protocol or (known.protocols[0] if known else "chat"), provider=True
     )
-    url = known.url if known else None
-    return _plain(
-        spec, model, entry, url, key, f"the standard one of {prefix}" + (f", {url}" if url else ""), problems
-    )
+    url = known.url if known and known.url else None
+    where = f"the standard one of {prefix}" + (f", {url}" if url else "")
+    return _plain(spec, model, entry, _api(url, key), where, problems)
 
 
 def _gateway(spec: Top50Spec, entry: str, api_base: str) -> EndpointInspection:
@@ -101,32 +86,26 @@ def _gateway(spec: Top50Spec, entry: str, api_base: str) -> EndpointInspection:
     if spec.metering == "meter" and not api_base.endswith("/v1"):
         problems.append(f"The meter relays only to an `api_base` that ends in /v1. Add that. Or: {_DIRECT}")
     model = Model(name=f"openai/{entry}", protocol=spec.protocol or "chat", provider=True, api_base=api_base)
-    where = f"{shown}, OpenAI-compatible"
-    return _plain(spec, model, entry, api_base.removesuffix("/v1"), spec.endpoint.key, where, problems)
+    api = _api(api_base.removesuffix("/v1"), spec.endpoint.key)
+    return _plain(spec, model, entry, api, f"{shown}, OpenAI-compatible", problems)
 
 
 def _plain(
-    spec: Top50Spec,
-    model: Model,
-    entry: str,
-    url: str | None,
-    key: str | None,
-    where: str,
-    problems: Problems,
+    spec: Top50Spec, model: Model, entry: str, api: Api, where: str, problems: Problems
 ) -> EndpointInspection:
     """Describe an endpoint that is no BitRouter."""
     if spec.routing:
         problems.append("`routing` is for a BitRouter endpoint. Remove it, or give the router as `url`.")
-    if key:
+    if api.key:
         with problems.collecting():
-            secrets.resolve(key)
+            secrets.resolve(api.key)
     problems.check()
-    target = Target(model=entry, wire_name=model.name, credential=key)
+    target = Target(model=entry, wire_name=model.name, credential=api.key)
     reach = prices.applied(Reach(chains=((target,),)), spec.prices)
-    route = Route(name=JOB, entry=entry, reach=reach, api=_api(url, key))
+    route = Route(name=JOB, entry=entry, reach=reach, api=api)
     routers = Routers(routings={}, routes=[route])
     rows = [
-        Row("endpoint", "Endpoint", f"{where}; key from {key or 'nowhere'}"),
+        Row("endpoint", "Endpoint", f"{where}; key from {api.key or 'nowhere'}"),
         Row("routing", "Models", describe.model(route.reach.targets[0])),
     ]
     unused = [
