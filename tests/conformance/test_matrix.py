@@ -16,7 +16,8 @@ from benchgate.matrix import records
 from benchgate.meter.pricing import Usage
 from benchgate.router import evidence, variants
 from benchgate.router.config import Config
-from benchgate.simulator import agent, tasks
+from benchgate.simulator import tasks
+from benchgate.simulator.provider import Provider
 from benchgate.simulator.replies import ScriptedAnswer
 from benchgate.util import processes
 from support.bench import ROOT, cli, environment, router_config
@@ -152,7 +153,7 @@ def test_a_sandbox_cell_is_a_harbor_job_that_never_holds_the_gold(tmp_path, warm
         asked = re.search(r"What is (\d+) plus (\d+)", json.dumps(body))
         command = f"echo FINAL ANSWER: $(({asked[1]} + {asked[2]}))" if asked else "echo Paris"
         told = {"role": "system", "content": f"Run this command: `{command} > /app/answer.txt`"}
-        return agent.answer(model, {"messages": [told, *body["messages"]]})
+        return Provider().answer(model, {"messages": [told, *body["messages"]]})
 
     with Models(tmp_path / "records.jsonl") as provider:
         provider.records.touch()

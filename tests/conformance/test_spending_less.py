@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from benchgate.simulator import agent, tasks
+from benchgate.simulator import tasks
+from benchgate.simulator.provider import Provider
 from support.bench import cli
 from support.provider import until
 
@@ -34,7 +35,7 @@ def test_a_reused_baseline_gets_no_request(prefect, bench, provider):
 
 def test_a_clearly_worse_route_ends_the_run_at_the_first_look_even_across_a_kill(prefect, bench, provider):
     def answer(model, body):
-        said = agent.answer("large", body)
+        said = Provider().answer("large", body)
         wrong = "small" in model and "smoke.txt" not in str(body)
         return replace(
             said, model=model, text=said.text.replace("answer.txt", "wrong.txt") if wrong else said.text

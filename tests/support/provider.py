@@ -92,6 +92,9 @@ class Provider(Simulator):
         self._serving.seen.cost += said.cost
         return said
 
+    def solves(self, name, task):
+        return self.model(name).solves(task.name, self.seed)
+
     def pose(self, *vendors):
         """Serve these catalog providers' models. Returns a router config that moves only their address."""
         self.habits = replace(self.habits, reasoning_items=True)

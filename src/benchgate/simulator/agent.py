@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from benchgate.meter import wire
 from benchgate.simulator import shop
-from benchgate.simulator.models import LARGE, SEED, SMALL, Habits, Model
+from benchgate.simulator.models import Habits, Model
 from benchgate.simulator.replies import CODE_TOOL, ScriptedAnswer
 from benchgate.simulator.tasks import DEMO, Task
 from benchgate.util.files import Json
@@ -20,11 +20,6 @@ _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _FAILS = "cat /app/README.md"
 
 
-def answer(name: str, body: Json) -> ScriptedAnswer | None:
-    """Return what the demo's model of that size says to a request. None means that it is overloaded."""
-    return next_step(SMALL if "small" in name else LARGE, name, body, KNOWN_TASKS, Habits(), SEED)
-
-
 def next_step(
     model: Model,
     name: str,
@@ -32,7 +27,7 @@ def next_step(
     tasks: Sequence[Task],
     habits: Habits,
     seed: int,
-    asked: Counter[tuple[str, str]] | None = None,
+    asked: Counter[tuple[str, str]],
 ) -> ScriptedAnswer | None:
     """Take the agent's next step.
 
@@ -45,7 +40,7 @@ def next_step(
         return None
     attempt = None
     if task:
-        if habits.luck and asked is not None:
+        if habits.luck:
             attempt = asked[name, task.name] = asked[name, task.name] + 1
         is_solved = model.solves(task.name, seed, attempt)
         if task.solved_by is not None:

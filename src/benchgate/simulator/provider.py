@@ -63,9 +63,6 @@ class Provider:
     def change(self, name: str, **fields: Any) -> None:
         self.models[name] = replace(self.models[name], **fields)
 
-    def solves(self, name: str, task: Task) -> bool:
-        return self.model(name).solves(task.name, self.seed)
-
     def mishap(self, kind: str, model: str | None = None, **options: Any) -> Mishap:
         """Start a mishap. The options are the other fields of `Mishap`."""
         self._mishaps.append(started := Mishap(kind, model, **options))
