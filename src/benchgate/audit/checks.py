@@ -30,7 +30,6 @@ _NO_SECRETS = ("config", "withheld", "settings")
 class Audit:
     findings: list[Finding]
     checksums: dict[str, str]
-    scanner: Scanner
     unchecked: list[str]
     """The run's own secrets that cannot be read here, and so were not searched for."""
 
@@ -152,7 +151,7 @@ def audit(
             Finding(scanner.shown(name), None, why, "integrity")
             for name, why in _disagreements(run, scan.checksums, collect)
         ]
-    return Audit(sorted(findings, key=lambda finding: not finding.blocks), scan.checksums, scanner, unchecked)
+    return Audit(sorted(findings, key=lambda finding: not finding.blocks), scan.checksums, unchecked)
 
 
 def judged(findings: list[Finding], folder: Path, scanner: Scanner, *, home: Path) -> list[Finding]:

@@ -70,12 +70,12 @@ class _Books:
         for call in (call for call in calls if call.phase == "run"):
             self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
 
-    def attach(self, arm: RouteResults, cell: str) -> None:
+    def attach(self, arm: RouteResults) -> None:
         """Join a cell's calls to its trials.
 
         The cell's own model calls are its traffic. Searches and the analyst add to its cost.
         """
-        self._join(arm, cell)
+        self._join(arm, arm.name)
         if ANALYST in self._terms.seats and any(
             self._calls[ANALYST, False].get(o.trial) for o in arm.outcomes
         ):
@@ -86,10 +86,9 @@ class _Books:
                 outcome.cost = Cost.total([outcome.cost, steered.cost])
         for outcome in arm.outcomes:
             searches = [
-                call for job in (cell, ANALYST) for call in self._calls[job, True].get(outcome.trial, [])
+                call for job in (arm.name, ANALYST) for call in self._calls[job, True].get(outcome.trial, [])
             ]
             outcome.cost = Cost.total([outcome.cost, *map(_search_cost, searches)])
-        arm.cost = Cost.total([outcome.cost for outcome in arm.outcomes])
 
     def _join(self, arm: RouteResults, name: str) -> None:
         actor = self._terms.seats[name]
@@ -131,8 +130,8 @@ def _arm(
         for other in terms.cells
         for name in terms.seats[other.name].profile.behaviour
     }
-    kept.attach(arm, cell.name)
-    kept.attach(RouteResults(cell.name, [o for o in outcomes.values() if o.trial.endswith(AGAIN)]), cell.name)
+    kept.attach(arm)
+    kept.attach(RouteResults(cell.name, [o for o in outcomes.values() if o.trial.endswith(AGAIN)]))
     for outcome in outcomes.values():
         outcome.rerun = outcomes.get(outcome.trial + AGAIN)
     arm.cost = Cost.total([outcome.latest.cost for outcome in arm.outcomes])
