@@ -53,7 +53,7 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
     )
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
-    inspection = harbor_cells.inspect(like, dataset, agent, harbor)
+    inspection = harbor_cells.inspect(like, dataset, agent, harbor, agents.Needs())
     cell = inspection.cell
     agents.check_entry(cell.agent, profile.model)
     job = cell.model_copy(
