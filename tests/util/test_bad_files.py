@@ -119,7 +119,8 @@ def test_the_lines_around_one_of_1_gb_are_read(tmp_path):
     sparse(log := tmp_path / "decisions.log", b"first\n")
     with log.open("ab") as file:
         file.write(b"its end\nlast")
-    script = "import sys; from benchgate.util import files; print(list(files.bounded_lines(sys.argv[1])))"
+    lines = "[line for line, _ in files.lines_from(sys.argv[1], 0)]"
+    script = f"import sys; from benchgate.util import files; print({lines})"
     assert capped(sys.executable, "-c", script, log).stdout == "[b'first\\n', b'last']\n"
 
 

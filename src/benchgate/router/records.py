@@ -75,12 +75,10 @@ class Follower:
             file.seek(self._offset - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:
                 self._offset, self._last_line = 0, b""
-        for line, end in files.lines_from(Path(self._source), self._offset):
-            with suppress(ValueError):
-                if isinstance(row := files.parse(line), dict):
-                    yield row
-                    if line.endswith(b"\n"):
-                        self._offset, self._last_line = end, line
+        for row, line, end in _lines(Path(self._source), self._offset):
+            yield row
+            if line.endswith(b"\n"):
+                self._offset, self._last_line = end, line
 
 
 def subjects(source: str, ids: Collection[str]) -> dict[str, Json]:
@@ -106,7 +104,7 @@ def _rows(source: str, ids: Collection[str] | None, since: str) -> list[Json]:
         if source.startswith(("postgres://", "postgresql://")):
             return asyncio.run(_from_postgres(source, ids, since))
         if source.endswith(_JSON_LINES):
-            return [row for row in _lines(Path(source)) if _is_asked_for(row, ids, since)]
+            return [row for row, _, _ in _lines(Path(source)) if _is_asked_for(row, ids, since)]
         return _from_sqlite(Path(source), ids, since)
     except (OSError, ValueError, sqlite3.Error) as error:
         raise BadInput(f"Cannot read the router's records at {name}: {secrets.redact(str(error))}.") from None
@@ -174,12 +172,12 @@ async def _from_postgres(url: str, ids: Collection[str] | None, since: str) -> l
         raise OSError(str(error)) from None
 
 
-def _lines(path: Path) -> Iterator[Json]:
-    """Yield rows of a file that the router may still be writing."""
-    for line in files.bounded_lines(path):
+def _lines(path: Path, offset: int = 0) -> Iterator[tuple[Json, bytes, int]]:
+    """Yield rows of a file that the router may still be writing, each with its line and where that ends."""
+    for line, end in files.lines_from(path, offset):
         with suppress(ValueError):
             if isinstance(row := files.parse(line), dict):
-                yield row
+                yield row, line, end
 
 
 def _record(row: Json) -> Json:
@@ -291,6 +289,6 @@ def decisions(log: Path, ids: Collection[str]) -> list[Json]:
     kept = ("selected_tier", "selected_model", "reason", "policy_digest")
     return [
         {"request_id": id} | {name: row.get(name) for name in kept}
-        for row in (_lines(log) if log.is_file() else ())
+        for row, _, _ in (_lines(log) if log.is_file() else ())
         if (id := by_hash.get(row.get("ingress_request_id_sha256", "")))
     ]

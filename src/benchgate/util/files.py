@@ -136,13 +136,11 @@ def read_limited(path: Path | str, limit: int = MAX_JSON_BYTES) -> bytes:
         return file.read(size)
 
 
-def bounded_lines(path: Path, limit: int = 1 << 20) -> Iterator[bytes]:
-    """Yield the lines of another program's log. One longer than `limit` is skipped, and never held whole."""
-    return (line for line, _ in lines_from(path, 0, limit))
-
-
 def lines_from(path: Path, offset: int, limit: int = 1 << 20) -> Iterator[tuple[bytes, int]]:
-    """Yield those lines from an offset on, each with the offset of its end."""
+    """Yield the lines of another program's log from an offset on, each with the offset of its end.
+
+    One longer than `limit` is skipped, and never held whole.
+    """
     with open_regular(path) as file:
         is_whole = True
         file.seek(offset)
