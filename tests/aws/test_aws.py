@@ -254,7 +254,8 @@ def test_a_mirror_that_a_kill_tore_is_completed_with_no_repeat(tmp_path):
             rows = [{"request_id": str(number)} for number in numbers]
             return {"rows": rows, "decisions": "", "cursor": {"row": numbers.stop}, "running": True}
 
-    path = launch.mirror(run := Run(tmp_path), "routing-1")
+    run = Run(tmp_path)
+    path = run.router / "routing-1" / launch.MIRROR
     path.parent.mkdir(parents=True)
     path.write_text('{"request_id": "0"}\n{"request_id": "1')
     assert Mirror(run, "routing-1", {"row": 0}).update(Paged())

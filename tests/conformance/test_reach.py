@@ -115,7 +115,6 @@ def test_the_router_tries_nothing_outside_the_reachable_set(bro, provider, seed)
                 tried += len(served)
                 if entry.startswith(("@", "bitrouter/")):
                     with suppress(BadInput):
-                        assert not reach.beyond(
-                            ours, probe.live_chains(bro, folder / "bitrouter.yaml", entry, {})
-                        ), entry
+                        live = probe.chains(probe.asker(bro, folder / "bitrouter.yaml", {}), entry)
+                        assert not reach.beyond(ours, live), entry
     assert tried >= 10

@@ -51,7 +51,8 @@ def settings(spec: Aws, archive: Archive, secrets: Mapping[str, str], terms: Rou
     routers = {}
     for port, (key, routing) in enumerate(terms.routings.items(), FIRST_PORT):
         assert routing.config
-        routes, work = [route for route in terms.routes if route.routing == key], host.HOME / key
+        routes = terms.routes_of(key)
+        work = host.HOME / key
         patch = launch.deployment(routing.config, work, f"127.0.0.1:{port}", f"sqlite://{work}/bitrouter.db")
         routers[key] = {
             "port": port,

@@ -123,7 +123,8 @@ class Mirror:
 
     def __init__(self, run: Run, routing: str, cursor: Json) -> None:
         self._routing, self._cursor = routing, cursor
-        self._records, self._decisions = launch.mirror(run, routing), launch.decision_log(run, routing)
+        self._records = run.router / routing / launch.MIRROR
+        self._decisions = launch.decision_log(run, routing)
         self._log = run.log(routing)
         self._records.parent.mkdir(parents=True, exist_ok=True)
         for path in (self._records, self._decisions):  # a kill may have torn the last line

@@ -9,7 +9,7 @@ from benchgate.meter.pricing import Target
 from benchgate.router import hosts, lenient, lint, providers
 from benchgate.router.binary import LENIENT
 from benchgate.router.spec import Endpoint
-from benchgate.router.terms import Routers, Routing
+from benchgate.router.terms import Route, Routers, Routing
 from benchgate.util import trees
 from benchgate.util.files import Json
 
@@ -18,7 +18,7 @@ _NO_REMEDY = "No setting of the router mends that. Choose another model, agent o
 
 def remedy(clients: Sequence[Client], routers: Routers, endpoint: Endpoint, editable: set[str]) -> str:
     """Write the remedy. `editable` has the keys of the routings that are the user's own files."""
-    reached = {key: _targets(routers, key) for key in routers.routings}
+    reached = {key: _targets(routers.routes_of(key)) for key in routers.routings}
     for changes_release, declares in product((False, True), repeat=2):
         if changes_release and not _can_change_release(routers):
             continue
@@ -36,8 +36,7 @@ def remedy(clients: Sequence[Client], routers: Routers, endpoint: Endpoint, edit
     return _NO_REMEDY
 
 
-def _targets(routers: Routers, routing: str) -> list[Target]:
-    routes = [route for route in routers.routes if route.routing == routing]
+def _targets(routes: list[Route]) -> list[Target]:
     return list(dict.fromkeys(target for route in routes for target in route.reach.serving))
 
 

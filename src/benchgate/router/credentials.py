@@ -6,7 +6,7 @@ from pathlib import Path
 from benchgate.errors import Problems
 from benchgate.meter.pricing import Target
 from benchgate.router import config as configs
-from benchgate.router import providers, references
+from benchgate.router import references
 from benchgate.router.config import Config
 from benchgate.router.references import SIMULATED_URL, Lookup
 from benchgate.router.spec import Endpoint
@@ -18,10 +18,6 @@ from benchgate.util.markup import some
 def _variables(targets: list[Target], scheme: str) -> set[str]:
     sources = (target.credential or "" for target in targets)
     return {source.removeprefix(scheme) for source in sources if source.startswith(scheme)}
-
-
-def _logins(targets: list[Target]) -> list[str]:
-    return sorted({str(target.provider) for target in targets if providers.uses_login(target)})
 
 
 def lookup(endpoint: Endpoint) -> Lookup:
@@ -84,7 +80,7 @@ def grant_locally(routing: Routing, targets: list[Target], endpoint: Endpoint) -
     named = routing.config.secret_variables
     wanted = _variables(targets, "env:") | {name for name in (*named, *ambient) if name in os.environ}
     routing.credentials = {name: f"env:{name}" for name in sorted(wanted)} | endpoint.credentials
-    routing.logins = _logins(targets)
+    routing.logins = sorted(_variables(targets, "login:"))
     keyless = {
         variable: target.provider
         for target in targets
@@ -131,7 +127,7 @@ def grant_on_aws(routing: Routing, targets: list[Target], endpoint: Endpoint) ->
             "which would travel in user data. "
             "Write ${NAME}, and give NAME under `endpoint.credentials`."
         )
-    if logins := _logins(targets):
+    if logins := sorted(_variables(targets, "login:")):
         problems.append(f"A host on AWS has none of this machine's logins, which {', '.join(logins)} needs.")
     if SIMULATED_URL in routing.config.variables:
         problems.append("A host on AWS cannot reach the simulated provider. Use `endpoint: {launch: local}`.")

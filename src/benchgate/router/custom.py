@@ -9,10 +9,6 @@ from benchgate.spec.prices import LongContext, Price
 from benchgate.util.files import Json
 
 
-def entry(custom: Custom) -> str:
-    return "@" + custom.entry.removeprefix("@")
-
-
 def generate(custom: Custom, prices: dict[str, Price]) -> Config:
     name = custom.entry.removeprefix("@")
     chains = {f"{name}-{tier}": [target] for tier, target in custom.tiers.items()} or {

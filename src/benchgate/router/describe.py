@@ -47,7 +47,7 @@ def rows(
 def _routing(terms: Routers, key: str, classed: Json) -> str:
     text = f"{classed['class']}: {terms.routings[key].origin}"
     if len(terms.routings) > 1:
-        text += f" ({', '.join(route.name for route in terms.routes if route.routing == key)})"
+        text += f" ({', '.join(route.name for route in terms.routes_of(key))})"
     if classed["diff"]:
         text += f"; {count(len(classed['diff']), 'change')} from the template"
     return text

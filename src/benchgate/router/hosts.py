@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar, assert_never
 from urllib.parse import urlsplit
 
@@ -31,7 +30,7 @@ type KeyCheck = Callable[[str, str | None], bool]
 """Says whether the router will have a key for a provider, given its name and its key's variable."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Found:
     """What inspecting a router's endpoint shows besides the terms."""
 
@@ -51,6 +50,8 @@ class BitRouter(ABC):
     is_real: ClassVar[bool] = True
     is_on_this_machine: ClassVar[bool] = False
     """Whether benchgate runs its executable here, and so can write configs for it."""
+    records_file: ClassVar[str]
+    """For a router that benchgate starts: the name of its records in the run's folder."""
 
     def __init__(self, terms: Routers) -> None:
         self.terms = terms
@@ -80,20 +81,19 @@ class BitRouter(ABC):
         return all(target.provider == "openrouter" for route in self.routes for target in route.reach.serving)
 
     @abstractmethod
-    def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
-        """Check the endpoint, and put its release and its executable in the terms."""
+    def inspect(self, endpoint: Endpoint, found: Found, problems: Problems) -> None:
+        """Check the endpoint, put its release and its executable in the terms, and the rest in `found`."""
 
     @abstractmethod
     def describe(self, health: str) -> str: ...
 
     @abstractmethod
-    def record_source(self, run: Run, routing: str) -> str | None: ...
-
-    @abstractmethod
-    def _connect(
-        self, stack: ExitStack, start: Start, routing: str, routes: list[Route]
-    ) -> dict[str, Connection]:
+    def _connect(self, stack: ExitStack, start: Start, routing: str) -> dict[str, Connection]:
         """Start the router of one routing config."""
+
+    def record_source(self, run: Run, routing: str) -> str | None:
+        path = run.router / routing / self.records_file
+        return str(path) if path.exists() else None
 
     def grant(self, routing: Routing, targets: list[Target], endpoint: Endpoint) -> None:  # noqa: B027
         """Put in `routing` the keys that the router is to be given."""
@@ -113,17 +113,16 @@ class BitRouter(ABC):
                 folder.mkdir(parents=True, exist_ok=True)
                 if routing.config:
                     routing.config.write(folder)
-                routes = [route for route in self.routes if route.routing == key]
-                connections |= self._connect(stack, start, key, routes)
+                connections |= self._connect(stack, start, key)
             yield connections
 
 
 class Launched(BitRouter):
     launched_by = "launch: local"
     is_on_this_machine = True
+    records_file = "bitrouter.db"
 
-    def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
-        found = Found()
+    def inspect(self, endpoint: Endpoint, found: Found, problems: Problems) -> None:
         with problems.collecting():
             found.program = binary.find(endpoint.command, endpoint.release)
             self.terms.binary = found.program
@@ -132,7 +131,6 @@ class Launched(BitRouter):
             else:
                 self.terms.version = endpoint.release or binary.PINNED
                 found.installs.append(binary.install(self.terms.version))
-        return found
 
     def describe(self, health: str) -> str:
         program = self.terms.binary
@@ -146,17 +144,12 @@ class Launched(BitRouter):
         given = {*endpoint.credentials, *os.environ}
         return lambda _, variable: variable in given
 
-    def record_source(self, run: Run, routing: str) -> str | None:
-        return _if_written(run.router / routing / "bitrouter.db")
-
     def starts(self) -> list[str]:
         routers = count(len(self.terms.routings), "BitRouter")
         return [routers, "the simulated provider"] if self.terms.simulates_models else [routers]
 
-    def _connect(
-        self, stack: ExitStack, start: Start, routing: str, routes: list[Route]
-    ) -> dict[str, Connection]:
-        return launch.launch(stack, start, self.terms, routing, routes)
+    def _connect(self, stack: ExitStack, start: Start, routing: str) -> dict[str, Connection]:
+        return launch.launch(stack, start, self.terms, routing)
 
 
 class Running(BitRouter):
@@ -168,8 +161,7 @@ class Running(BitRouter):
     def name(self) -> str:
         return urlsplit(self.url or "").netloc.lower()
 
-    def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
-        found = Found()
+    def inspect(self, endpoint: Endpoint, found: Found, problems: Problems) -> None:
         if endpoint.url:
             self.terms.stated_release = endpoint.release
             with problems.collecting():
@@ -182,7 +174,6 @@ class Running(BitRouter):
                 records.fetch(endpoint.records, ids=[])
         with problems.collecting():
             found.program = binary.find(endpoint.command, endpoint.release)
-        return found
 
     def describe(self, health: str) -> str:
         terms = self.terms
@@ -204,13 +195,11 @@ class Running(BitRouter):
     def record_source(self, run: Run, routing: str) -> str | None:
         return self.terms.records
 
-    def _connect(
-        self, stack: ExitStack, start: Start, routing: str, routes: list[Route]
-    ) -> dict[str, Connection]:
+    def _connect(self, stack: ExitStack, start: Start, routing: str) -> dict[str, Connection]:
         assert self.url
         self.check()
         connection = Connection(self.url, self.key and secrets.resolve(self.key))
-        return {route.name: connection for route in routes}
+        return {route.name: connection for route in self.terms.routes_of(routing)}
 
     def check(self) -> None:
         """Make the checks that send a secret to another machine, and so had to wait for the approval."""
@@ -231,8 +220,9 @@ class Running(BitRouter):
 
 class OnAws(BitRouter):
     launched_by = "endpoint.aws"
+    records_file = launch.MIRROR
 
-    def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
+    def inspect(self, endpoint: Endpoint, found: Found, problems: Problems) -> None:
         assert endpoint.aws
         program = None
         with problems.collecting():
@@ -240,7 +230,7 @@ class OnAws(BitRouter):
         self.terms.version = release.pinned(endpoint.aws.release).version
         if program and program.version == self.terms.version:  # no other release can check the config
             self.terms.binary = program
-        return Found(self.terms.binary)
+            found.program = program
 
     def describe(self, health: str) -> str:
         checked = (
@@ -254,55 +244,39 @@ class OnAws(BitRouter):
     def grant(self, routing: Routing, targets: list[Target], endpoint: Endpoint) -> None:
         credentials.grant_on_aws(routing, targets, endpoint)
 
-    def record_source(self, run: Run, routing: str) -> str | None:
-        return _if_written(launch.mirror(run, routing))
-
-    def _connect(
-        self, stack: ExitStack, start: Start, routing: str, routes: list[Route]
-    ) -> dict[str, Connection]:
+    def _connect(self, stack: ExitStack, start: Start, routing: str) -> dict[str, Connection]:
         if not start.deployed:
             raise BadInput("This command cannot deploy on AWS. Use `benchgate run`, or another endpoint.")
-        return {route.name: start.deployed[route.name] for route in routes}
+        return {route.name: start.deployed[route.name] for route in self.terms.routes_of(routing)}
 
 
 class StandIn(BitRouter):
     """The simulator, playing both the router and its providers."""
 
     is_real = False
+    records_file = "simulated.jsonl"
 
     @property
     def name(self) -> str:
         return "the simulator"
 
-    def inspect(self, endpoint: Endpoint, problems: Problems) -> Found:
-        return Found()
+    def inspect(self, endpoint: Endpoint, found: Found, problems: Problems) -> None:
+        """It has no endpoint to check."""
 
     def describe(self, health: str) -> str:
         return "a simulated stand-in for BitRouter, on this machine"
 
-    def record_source(self, run: Run, routing: str) -> str | None:
-        return _if_written(self._records(run, routing))
-
     def starts(self) -> list[str]:
         return ["the stand-in router"]
 
-    def _connect(
-        self, stack: ExitStack, start: Start, routing: str, routes: list[Route]
-    ) -> dict[str, Connection]:
+    def _connect(self, stack: ExitStack, start: Start, routing: str) -> dict[str, Connection]:
+        routes = self.terms.routes_of(routing)
         chains = {route.entry: route.reach.chains[0] for route in routes}
-        path = self._records(start.approval.run, routing)
+        path = start.approval.run.router / routing / self.records_file
         server = stack.enter_context(
             Simulator(start.listen, chains=chains, records=path, script=start.script)
         )
         return {route.name: Connection(server.url, None) for route in routes}
-
-    @staticmethod
-    def _records(run: Run, routing: str) -> Path:
-        return run.router / routing / "simulated.jsonl"
-
-
-def _if_written(path: Path) -> str | None:
-    return str(path) if path.exists() else None
 
 
 def of(terms: Routers) -> BitRouter:

@@ -1,6 +1,5 @@
 """Resolve a spec's endpoint, routing configs and routes, changing nothing."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from benchgate.errors import BadInput, Problems
@@ -14,6 +13,7 @@ from benchgate.router import (
     hosts,
     launch,
     lenient,
+    offline,
     prices,
     probe,
     providers,
@@ -24,21 +24,16 @@ from benchgate.router import spec as router_spec
 from benchgate.router.binary import Binary
 from benchgate.router.choices import Choices
 from benchgate.router.config import Config
-from benchgate.router.offline import offline
-from benchgate.router.rejections import explain as explain_rejection
 from benchgate.router.spec import Endpoint, Routed, Template
 from benchgate.router.terms import Route, Routers, Routing
-from benchgate.runs.installs import Install
 from benchgate.util import files
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 
 @dataclass
-class RouterInspection:
+class RouterInspection(hosts.Found):
     terms: Routers
-    installs: list[Install] = field(default_factory=list)
-    health: str = hosts.NOT_STARTED
     classes: dict[str, Json] = field(default_factory=dict)
     """For each routing config: its `class`, and its `diff` from the template."""
     price_sources: dict[str, str] = field(default_factory=dict)
@@ -62,8 +57,8 @@ def inspect(spec: Routed) -> RouterInspection:
         routes=[],
     )
     host = hosts.of(terms)
-    found = host.inspect(endpoint, problems)
-    result = RouterInspection(terms, found.installs, found.health)
+    result = RouterInspection(terms)
+    host.inspect(endpoint, result, problems)
     sources = {name: route.routing or spec.routing for name, route in spec.routes.items()}
     distinct = {source.model_dump_json(): source for source in sources.values() or [spec.routing]}
     if host.is_shared and sum(not source.declared for source in distinct.values()) > 1:
@@ -73,26 +68,21 @@ def inspect(spec: Routed) -> RouterInspection:
     for number, source in enumerate(distinct.values(), 1):
         entries = {name: route.model for name, route in spec.routes.items() if sources[name] == source}
         with problems.collecting():
-            _add_routes(spec, source, f"routing-{number}", entries, result, found.program)
+            _add_routes(spec, source, f"routing-{number}", entries, result)
     problems.check()
     terms.routes.sort(key=lambda route: list(sources).index(route.name) if sources else 0)
     return result
 
 
 def _add_routes(
-    spec: Routed,
-    source: router_spec.Routing,
-    key: str,
-    entries: dict[str, str],
-    inspection: RouterInspection,
-    program: Binary | None,
+    spec: Routed, source: router_spec.Routing, key: str, entries: dict[str, str], inspection: RouterInspection
 ) -> None:
     """Add one routing config to the terms, with the routes that use it."""
     terms, problems, targets = inspection.terms, Problems(), []
-    routing = terms.routings[key] = _routing(source, spec, program, inspection, key)
+    routing = terms.routings[key] = _routing(source, spec, inspection, key)
     for name, entry in (entries or _default_route(source, routing)).items():
         with problems.collecting():
-            reachable = _reach(spec, source, routing, name, entry, inspection, program)
+            reachable = _reach(spec, source.declared, routing, name, entry, inspection)
             terms.routes.append(Route(name=name, entry=entry, routing=key, reach=reachable))
             targets += reachable.targets
     with problems.collecting():
@@ -105,11 +95,11 @@ def variant(
 ) -> tuple[Route, Choices]:
     """Have the binary check a config that benchgate wrote, and work out its route. Nothing is added yet."""
     terms = inspection.terms
-    scratch = RouterInspection(terms, price_sources=inspection.price_sources)
+    scratch = RouterInspection(terms, program=terms.binary, price_sources=inspection.price_sources)
     assert routing.config
     routing.config = lenient.converted(routing.config, terms)
-    _validate(routing, terms.binary)
-    reachable = _reach(spec, spec.routing, routing, name, entry, scratch, terms.binary)
+    offline.validate(routing, terms.binary)
+    reachable = _reach(spec, [], routing, name, entry, scratch)
     route = Route(name=name, entry=entry, routing=f"routing-{len(terms.routings) + 1}", reach=reachable)
     return route, scratch.choices[name]
 
@@ -127,7 +117,8 @@ def add_variant(
 
 def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, str]:
     if source.custom:
-        return {source.custom.entry.removeprefix("@"): custom.entry(source.custom)}
+        name = source.custom.entry.removeprefix("@")
+        return {name: f"@{name}"}
     main = routing.config.main if routing.config else {}
     if dig(main, "routers", "auto") or dig(main, "presets", "auto", "policy"):
         return {"auto": "bitrouter/auto"}
@@ -138,9 +129,7 @@ def _default_route(source: router_spec.Routing, routing: Routing) -> dict[str, s
     )
 
 
-def _routing(
-    source: router_spec.Routing, spec: Routed, program: Binary | None, inspection: RouterInspection, key: str
-) -> Routing:
+def _routing(source: router_spec.Routing, spec: Routed, inspection: RouterInspection, key: str) -> Routing:
     """Load and validate a routing config, and note how it stands to the official template."""
     terms = inspection.terms
     host = hosts.of(terms)
@@ -158,15 +147,15 @@ def _routing(
     elif source.config:
         loaded = config.load(source.config, credentials.lookup(spec.endpoint))
         own = Routing(origin=str(source.config), path=str(source.config), config=loaded)
-    if terms.url and program:
-        _attest(terms, program, spec.endpoint, own)
+    if terms.url and inspection.program:
+        _attest(terms, inspection.program, spec.endpoint, own)
     if not own:
         routing, is_official = _from_template(source.template or Template(), terms)
         if host.launched_by:
             inspection.classes[key]["class"] = "official unchanged" if is_official else "custom"
         return routing
     lenient.check(own, terms)
-    _validate(own, terms.binary)
+    offline.validate(own, terms.binary)
     if not host.is_shared or terms.config_path:
         inspection.classes[key] = _against_template(source, own, terms)
     return own
@@ -202,9 +191,11 @@ def _from_template(wanted: Template, terms: Routers) -> tuple[Routing, bool]:
     fetched = template.fetch(wanted, terms.version or "", _revision(terms))
     try:
         routing = Routing(origin=fetched.origin, path=str(fetched.path), config=config.load(fetched.path))
-        _validate(routing, terms.binary)
+        offline.validate(routing, terms.binary)
     except BadInput as error:
-        raise template.rejected(fetched.origin, error) from None
+        raise BadInput(
+            f"The template ({fetched.origin}) does not work with this BitRouter. {error}\n{template.RECIPE}"
+        ) from None
     return routing, fetched.official
 
 
@@ -221,33 +212,17 @@ def _against_template(source: router_spec.Routing, routing: Routing, terms: Rout
     return {"class": kind if fetched.official else "custom", "diff": diff, "template": fetched.origin}
 
 
-def _validate(routing: Routing, program: Binary | None) -> None:
-    if program and len(program.command) == 1 and routing.config:
-        with offline(routing.config) as (path, env):
-            try:
-                program.ask("config", "validate", "-c", path, env=env)
-            except BadInput as error:
-                message = explain_rejection(str(error), path, routing.path)
-                raise BadInput(f"BitRouter {program.version} rejects {routing.origin}: {message}") from None
-
-
 def _reach(
-    spec: Routed,
-    source: router_spec.Routing,
-    routing: Routing,
-    name: str,
-    entry: str,
-    inspection: RouterInspection,
-    program: Binary | None,
+    spec: Routed, declared: list[str], routing: Routing, name: str, entry: str, inspection: RouterInspection
 ) -> Reach:
     terms = inspection.terms
     on_this_machine = probe.is_loopback(terms.url or "")
-    listed = catalog.read(program, routing.config, refreshed=on_this_machine)
+    listed = catalog.read(inspection.program, routing.config, refreshed=on_this_machine)
     if routing.config:
-        bundled = _bundled_policy(routing.config, terms.binary)
+        bundled = offline.bundled_policy(routing.config, terms.binary)
         # Our errors say more than the router's.
         reach.of_config(routing.config, entry, bundled_policy=bundled)
-        live = _live_chains(routing.config, entry, terms, program)
+        live = _live_chains(routing.config, entry, terms, inspection.program)
         known = providers.resolved(routing.config)
         if listed:
             known = catalog.applied(
@@ -256,7 +231,7 @@ def _reach(
         reachable = reach.of_config(routing.config, entry, bundled_policy=bundled, live=live, known=known)
         inspection.choices[name] = choices.of(routing.config, entry, bundled, known)
     else:
-        reachable = reach.of_declared(source.declared, listed.providers if listed else None)
+        reachable = reach.of_declared(declared, listed.providers if listed else None)
     for target in reachable.targets:
         if message := prices.source(target, spec.prices, listed.source if listed else None):
             inspection.price_sources[target.name] = message
@@ -271,16 +246,10 @@ def read_seconds(terms: Routers, routing: Routing, target: Target) -> int:
     return providers.read_seconds(routing.config.main if routing.config else {}, target.provider, default)
 
 
-def _bundled_policy(source: Config, program: Binary | None) -> Json | None:
-    if source.lock is None and program and source.main.get("inherit_defaults") is not False:
-        with offline(source) as (path, env), suppress(BadInput):
-            return dict(program.ask("policy", "show", "auto", "-c", path, env=env)["policy"])
-    return None
-
-
 def _live_chains(source: Config, entry: str, terms: Routers, program: Binary | None) -> reach.LiveChains:
     if terms.config_path and program and not reach.is_fusion_alias(source, entry):
-        return probe.live_chains(program, terms.config_path, entry, credentials.for_running_router(source))
+        ask = probe.asker(program, terms.config_path, credentials.for_running_router(source))
+        return probe.chains(ask, entry)
     seen = launch.catalog_file(terms, source, entry)
     return list(files.read_json(seen)["chains"]) if seen.is_file() else []
 

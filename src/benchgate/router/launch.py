@@ -22,11 +22,8 @@ from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 START_SECONDS = 60
-
-
-def mirror(run: Run, routing: str) -> Path:
-    """Name our copy of the records of a router on another host."""
-    return run.router / routing / "remote.jsonl"
+MIRROR = "remote.jsonl"
+"""Our copy of the records of a router on another host."""
 
 
 def decision_log(run: Run, routing: str) -> Path:
@@ -58,13 +55,12 @@ def key_policies(routes: list[Route]) -> dict[str, str]:
     return {f"keys/{policy['id']}.yaml": yaml.safe_dump(policy) for policy in policies}
 
 
-def launch(
-    stack: ExitStack, start: Start, terms: Routers, key: str, routes: list[Route]
-) -> dict[str, Connection]:
+def launch(stack: ExitStack, start: Start, terms: Routers, key: str) -> dict[str, Connection]:
     """Launch the router of the routing config `key`. The stack stops it."""
     run = start.approval.run
     host = start.listen
     routing = terms.routings[key]
+    routes = terms.routes_of(key)
     program = terms.binary or binary.find(release=terms.version)
     assert routing.config and program
     # The router's sockets go beside its config, and a socket's path must be short.
@@ -122,8 +118,8 @@ def check_reach(terms: Routers, key: str, ask: probe.Asker) -> None:
     """Stop if the router that runs this routing can reach a model that the plan did not show."""
     routing, wider = terms.routings[key], []
     assert routing.config
-    for route in terms.routes:
-        if route.routing != key or reach.is_fusion_alias(routing.config, route.entry):
+    for route in terms.routes_of(key):
+        if reach.is_fusion_alias(routing.config, route.entry):
             continue
         try:
             live = probe.chains(ask, route.entry)

@@ -166,12 +166,6 @@ def asker(binary: Binary, config_path: str | Path, env: Mapping[str, str]) -> As
     return lambda verb, name: binary.ask(*commands[verb], "-c", config_path, "--", name, env=env)
 
 
-def live_chains(
-    binary: Binary, config_path: str | Path, entry: str, env: Mapping[str, str]
-) -> list[list[list[str]]]:
-    return chains(asker(binary, config_path, env), entry)
-
-
 def chains(ask: Asker, entry: str) -> list[list[list[str]]]:
     """Return every (provider, model) chain that the running router has for `entry`."""
 

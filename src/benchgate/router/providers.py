@@ -40,10 +40,6 @@ def is_subscription(name: str, provider: Json) -> bool:
     return by_name or provider.get("class") in lint.SUBSCRIPTION_CLASSES
 
 
-def uses_login(target: Target) -> bool:
-    return (target.credential or "").startswith("login:")
-
-
 def names(model: Json) -> set[str]:
     return {model[key] for key in ("id", "provider_model_id", "catalog_id") if model.get(key)}
 

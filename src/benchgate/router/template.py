@@ -88,10 +88,6 @@ def _download(repo: str, refs: list[str], folder: str, kept: Path, *, must_be: s
         files.write_json(kept / "source.json", record)
 
 
-def rejected(origin: str, error: BadInput) -> BadInput:
-    return BadInput(f"The template ({origin}) does not work with this BitRouter. {error}\n{RECIPE}")
-
-
 def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
     """Return the config's class, and its difference in meaning from the template."""
     old = template.model_dump(exclude={"withheld"})

@@ -113,6 +113,9 @@ class Routers(BaseModel):
         assert route.routing, f"{route.name} has no router"
         return self.routings[route.routing]
 
+    def routes_of(self, routing: str) -> list[Route]:
+        return [route for route in self.routes if route.routing == routing]
+
     def route(self, name: str) -> Route:
         return next(route for route in self.routes if route.name == name)
 
