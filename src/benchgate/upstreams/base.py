@@ -5,7 +5,7 @@ import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -31,16 +31,11 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Reachable:
-    reach: Reach
-    price_sources: dict[str, str]
-    """For each target with a price: where that came from."""
-
-
-@dataclass(frozen=True)
 class ApiUpstream(ABC):
     api: Api
     routes: list[Route]
+    price_sources: dict[str, str] = field(default_factory=dict, compare=False)
+    """For each target that `reachable` has given a price: where that came from."""
 
     peer: ClassVar[Peer]
     is_billed: ClassVar[bool] = False
@@ -74,8 +69,17 @@ class ApiUpstream(ABC):
         return None
 
     @abstractmethod
-    def reachable(self, asked: Asked) -> Reachable:
+    def reachable(self, asked: Asked) -> Reach:
         """Work out what an entry model can lead to. Nothing secret leaves this machine."""
+
+    def at_list_price(self, target: Target) -> Target:
+        """Give a target its provider's list price, if it has one, and note the source."""
+        listed = listprices.of_model(target.provider or "", target.model)
+        if not listed:
+            return target
+        self.price_sources[target.name] = listed.source
+        context_tokens = target.context_tokens or listed.context_tokens
+        return target.model_copy(update={"rates": listed.rates, "context_tokens": context_tokens})
 
     def describe(self) -> str:
         return f"{self.name} at {self.url}; key from {self.key or 'nowhere'}"
@@ -103,13 +107,3 @@ def proxy_for(url: str) -> str | None:
     if probe.is_loopback(url) or urllib.request.proxy_bypass(parts.netloc):
         return None
     return urllib.request.getproxies().get(parts.scheme)
-
-
-def at_list_price(target: Target, sources: dict[str, str]) -> Target:
-    """Give a target its provider's list price, if it has one, and note the source."""
-    listed = listprices.of_model(target.provider or "", target.model)
-    if not listed:
-        return target
-    sources[target.name] = listed.source
-    context_tokens = target.context_tokens or listed.context_tokens
-    return target.model_copy(update={"rates": listed.rates, "context_tokens": context_tokens})

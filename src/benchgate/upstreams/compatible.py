@@ -2,7 +2,7 @@
 
 from benchgate.meter.peers import Peer
 from benchgate.meter.pricing import Reach, Target
-from benchgate.upstreams.base import ApiUpstream, Asked, Reachable
+from benchgate.upstreams.base import ApiUpstream, Asked
 
 
 class Compatible(ApiUpstream):
@@ -12,5 +12,5 @@ class Compatible(ApiUpstream):
     def has_evidence(self) -> bool:
         return False
 
-    def reachable(self, asked: Asked) -> Reachable:
-        return Reachable(Reach(chains=((Target(model=asked.entry, credential=self.key),),)), {})
+    def reachable(self, asked: Asked) -> Reach:
+        return Reach(chains=((Target(model=asked.entry, credential=self.key),),))

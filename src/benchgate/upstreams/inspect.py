@@ -64,12 +64,13 @@ def route(
         )
     if api.key:
         secrets.resolve(api.key)
-    found = upstreams.of_api(api, []).reachable(asked)
-    for target in found.reach.targets:
+    upstream = upstreams.of_api(api, [])
+    reach = upstream.reachable(asked)
+    for target in reach.targets:
         listed = target.model_copy(update={"catalog_priced": True})
-        if source := prices.source(listed, given, found.price_sources.get(target.name)):
+        if source := prices.source(listed, given, upstream.price_sources.get(target.name)):
             price_sources.setdefault(target.name, source)
-    return Route(name=name, entry=asked.entry, reach=prices.applied(found.reach, given), api=api)
+    return Route(name=name, entry=asked.entry, reach=prices.applied(reach, given), api=api)
 
 
 def one_price_for_each_model(inspection: RouterInspection) -> Iterator[str]:

@@ -12,7 +12,7 @@ from benchgate.halt import Halt
 from benchgate.meter import pricing
 from benchgate.meter.pricing import Rates, Reach, Target
 from benchgate.router import probe
-from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, Reachable, at_list_price, proxy_for
+from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, proxy_for
 from benchgate.util import secrets, trees
 from benchgate.util.files import Json
 from benchgate.util.markup import some
@@ -44,22 +44,21 @@ class LiteLlm(ApiUpstream):
 
     uncovered = "An attempt that LiteLLM's proxy retries leaves no record, though its provider may bill it."
 
-    def reachable(self, asked: Asked) -> Reachable:
-        sources: dict[str, str] = {}
+    def reachable(self, asked: Asked) -> Reach:
         if asked.declared:
-            targets = tuple(at_list_price(_target(name), sources) for name in asked.declared)
-            return Reachable(Reach(chains=(targets,), ordered=len(targets) == 1), sources)
+            targets = tuple(self.at_list_price(_target(name)) for name in asked.declared)
+            return Reach(chains=(targets,), ordered=len(targets) == 1)
         if not probe.is_loopback(self.url or ""):
             raise BadInput(
                 f"The key for {self.url} is not sent before you approve, so the proxy cannot be asked what "
                 f"`{asked.entry}` leads to. List those models and their fallbacks {_DECLARE}. "
                 "They are checked against the proxy before anything is spent."
             )
-        return Reachable(self._listing(sources).reach(asked.entry), sources)
+        return self._listing().reach(asked.entry)
 
     def check(self) -> None:
         try:
-            listing = self._listing({})
+            listing = self._listing()
         except _NotListed:
             return  # each reply's header is still held against the plan
         except BadInput as error:
@@ -74,14 +73,14 @@ class LiteLlm(ApiUpstream):
                     f"show. Nothing was spent. Plan again, and add them to any `routing.declared`."
                 )
 
-    def _listing(self, sources: dict[str, str]) -> "_Listing":
+    def _listing(self) -> "_Listing":
         rows = trees.dig(self.ask("/model/info"), "data")
         if not isinstance(rows, list):
             raise _NotListed(
                 f"{self.url} does not list its models at /model/info for this key. If it is LiteLLM's proxy, "
                 f"list the models {_DECLARE}."
             )
-        return _Listing(self, [row for row in rows if trees.dig(row, "litellm_params", "model")], sources)
+        return _Listing(self, [row for row in rows if trees.dig(row, "litellm_params", "model")])
 
     def ask(self, path: str) -> object:
         """Put a free question to the proxy. Returns None where it has no answer for this key."""
@@ -113,7 +112,6 @@ class _Listing:
 
     proxy: LiteLlm
     rows: list[Json]
-    sources: dict[str, str]
 
     def deployments(self, alias: str) -> list[Json]:
         named = [row for row in self.rows if row["model_name"] == alias]
@@ -174,8 +172,8 @@ class _Listing:
             }
         )
         if not target.rates:
-            return at_list_price(target, self.sources)
-        self.sources[target.name] = "LiteLLM's price list"
+            return self.proxy.at_list_price(target)
+        self.proxy.price_sources[target.name] = "LiteLLM's price list"
         return target
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchgate.errors import BadInput
 from benchgate.meter.pricing import Reach, Target
-from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, Reachable, at_list_price
+from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked
 
 URL = "https://openrouter.ai/api"
 KEY = "OPENROUTER_API_KEY"
@@ -24,7 +24,7 @@ class OpenRouter(ApiUpstream):
         "way can pass the ceiling by that difference."
     )
 
-    def reachable(self, asked: Asked) -> Reachable:
+    def reachable(self, asked: Asked) -> Reach:
         entry = asked.entry
         if ":online" in entry:
             raise BadInput(
@@ -39,12 +39,10 @@ class OpenRouter(ApiUpstream):
             raise BadInput(
                 f"OpenRouter names a model with its maker, as in anthropic/claude-opus-5, not `{entry}`."
             )
-        sources: dict[str, str] = {}
-        targets = [self._target(model, sources) for model in asked.declared or [entry]]
-        return Reachable(Reach(chains=tuple((target,) for target in targets)), sources)
+        return Reach(chains=tuple((self._target(model),) for model in asked.declared or [entry]))
 
-    def _target(self, model: str, sources: dict[str, str]) -> Target:
+    def _target(self, model: str) -> Target:
         if model.endswith(_SORTING):
             model = model.rpartition(":")[0]
         target = Target(provider="openrouter", model=model, url=self.url, credential=self.key)
-        return at_list_price(target, sources)
+        return self.at_list_price(target)

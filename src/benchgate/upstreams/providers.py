@@ -12,7 +12,7 @@ from benchgate.router.upstream import Connection, Start
 from benchgate.simulator.models import LARGE, MEDIUM, SMALL
 from benchgate.simulator.server import Simulator
 from benchgate.spec.fields import Protocol
-from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked, Reachable, at_list_price
+from benchgate.upstreams.base import API_PEER, ApiUpstream, Asked
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Provider(ApiUpstream):
     def native_agent(self) -> str | None:
         return KNOWN[self.name].agent if self.name in KNOWN else None
 
-    def reachable(self, asked: Asked) -> Reachable:
+    def reachable(self, asked: Asked) -> Reach:
         known = KNOWN.get(self.name)
         if known and known.agent and asked.entry.startswith((f"{self.name}/", f"{self.name}:")):
             bare = asked.entry[len(self.name) + 1 :]
@@ -68,11 +68,10 @@ class Provider(ApiUpstream):
         helpers = list(asked.declared)
         if known and known.helpers and known.agent in asked.agents:
             helpers += listprices.models(self.name, known.helpers)
-        sources: dict[str, str] = {}
-        targets = [self._target(model, sources) for model in dict.fromkeys([asked.entry, *helpers])]
-        return Reachable(Reach(chains=((targets[0],),), helpers=tuple(targets[1:]) or None), sources)
+        targets = [self._target(model) for model in dict.fromkeys([asked.entry, *helpers])]
+        return Reach(chains=((targets[0],),), helpers=tuple(targets[1:]) or None)
 
-    def _target(self, model: str, sources: dict[str, str]) -> Target:
+    def _target(self, model: str) -> Target:
         target = Target(
             provider=self.name,
             model=model,
@@ -81,7 +80,7 @@ class Provider(ApiUpstream):
             protocols=self.api.protocols or (),
             max_output_tokens=KNOWN[self.name].max_output_tokens if self.name in KNOWN else None,
         )
-        return at_list_price(target, sources)
+        return self.at_list_price(target)
 
 
 class Simulated(Provider):
@@ -93,7 +92,7 @@ class Simulated(Provider):
     def starts(self) -> list[str]:
         return ["the simulated provider"]
 
-    def _target(self, model: str, sources: dict[str, str]) -> Target:
+    def _target(self, model: str) -> Target:
         prices = {simulated.name: simulated.price for simulated in (LARGE, MEDIUM, SMALL)}
         if model not in prices:
             raise BadInput(f"The simulated provider has {', '.join(prices)}, and no `{model}`.")
@@ -105,7 +104,7 @@ class Simulated(Provider):
             context_tokens=32_000,
             max_output_tokens=2_000,
         )
-        sources[target.name] = "the simulator"
+        self.price_sources[target.name] = "the simulator"
         return target
 
     @contextmanager
