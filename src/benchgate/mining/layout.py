@@ -50,30 +50,6 @@ _COLLECT = (
     " && { git add --all --ignore-errors; git diff-index --cached --patch --binary refs/benchgate/start;"
     f" }} > {privacy.ARTIFACT}"
 )
-_SETTINGS = """\
-artifacts = [{artifact}]
-
-[metadata]
-category = {category}
-difficulty = {size}
-size = {size}
-private = true
-mined_image = {image}
-
-[environment]
-workdir = "/repo"
-
-[agent]
-timeout_sec = {agent_seconds}
-
-[verifier]
-environment_mode = "separate"
-timeout_sec = {verifier_seconds}
-
-[[verifier.collect]]
-command = {collect}
-timeout_sec = 300
-"""
 
 
 def files_to_check(
@@ -109,15 +85,30 @@ def remaining_files(
 ) -> dict[str, bytes]:
     """Return the rest of a task, whose tests took `seconds` with its solution."""
     limit = _LEAST_TEST_SECONDS * math.ceil(10 * seconds / _LEAST_TEST_SECONDS)
-    settings = _SETTINGS.format(
-        artifact=json.dumps(privacy.ARTIFACT),
-        category=json.dumps(task.category),
-        size=json.dumps(task.size),
-        image=json.dumps(task.image),
-        agent_seconds=AGENT_SECONDS,
-        verifier_seconds=limit + 120,
-        collect=json.dumps(_COLLECT),
-    )
+    settings = f"""\
+artifacts = [{json.dumps(privacy.ARTIFACT)}]
+
+[metadata]
+category = {json.dumps(task.category)}
+difficulty = {json.dumps(task.size)}
+size = {json.dumps(task.size)}
+private = true
+mined_image = {json.dumps(task.image)}
+
+[environment]
+workdir = "/repo"
+
+[agent]
+timeout_sec = {AGENT_SECONDS}
+
+[verifier]
+environment_mode = "separate"
+timeout_sec = {limit + 120}
+
+[[verifier.collect]]
+command = {json.dumps(_COLLECT)}
+timeout_sec = 300
+"""
     return {
         "instruction.md": instruction.encode(errors="replace"),
         "task.toml": settings.encode(),

@@ -11,7 +11,7 @@ from benchgate.mining.folder import TaskFolder
 from benchgate.mining.git import Repository
 from benchgate.mining.history import Change
 from benchgate.mining.proposal import Proposal
-from benchgate.mining.records import EXPLANATIONS, Finding, Outcome, Reason
+from benchgate.mining.records import EXPLANATIONS, Finding, Reason, Task
 from benchgate.results import allocation
 from benchgate.results.stopping_rule import StoppingRule, step_of_a_run
 from benchgate.util.files import Json
@@ -44,18 +44,10 @@ _REMEDIES = {
 _NOT_TRIED = (Reason.NO_TESTS, Reason.NO_SOURCE)
 
 
-@dataclass(frozen=True)
-class MinedTask:
-    name: str
+class MinedTask(Task):
     commit: str
     subject: str
     path: Path
-    category: str
-    size: str
-    source_lines: int
-    fail_to_pass: list[str]
-    pass_to_pass: int
-    flags: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -115,16 +107,12 @@ class MinedTasks:
         return _REMEDIES[reason] + "".join(f" For example: {detail}" for detail, _ in details.most_common(1))
 
     def as_json(self) -> Json:
-        def task_json(task: MinedTask) -> Json:
-            flags = [flag.model_dump(mode="json") for flag in task.flags]
-            return asdict(task) | {"path": str(task.path), "flags": flags}
-
         return {
             "output": str(self.output),
             "review": str(self.review),
             "changes": self.changes,
-            "tasks": list(map(task_json, self.tasks)),
-            "flagged": list(map(task_json, self.flagged)),
+            "tasks": [task.model_dump(mode="json", exclude={"image"}) for task in self.tasks],
+            "flagged": [task.model_dump(mode="json", exclude={"image"}) for task in self.flagged],
             "left_out": list(map(asdict, self.left_out)),
             "margins": list(map(asdict, self.margins)),
             "likeliest_cause": self.likeliest_cause,
@@ -162,8 +150,12 @@ def collect(
     repository: Repository, changes: list[Change], folder: TaskFolder, proposal: Proposal, notes: list[str]
 ) -> MinedTasks:
     """Gather the results from the folder as it is now, with the user's removals."""
-    made = {outcome.commit: _read_task(folder, outcome) for outcome in folder.outcomes.values()}
-    present = sorted(filter(None, made.values()), key=lambda task: task.name, reverse=True)
+    present = [
+        MinedTask(**dict(outcome.task), commit=outcome.commit, subject=outcome.subject, path=path)
+        for outcome in folder.outcomes.values()
+        if outcome.task and (path := folder.locate(outcome.task.name))
+    ]
+    present.sort(key=lambda task: task.name, reverse=True)
     left_out = []
     for change in changes:
         finding = _why_left_out(folder, proposal, change.commit)
@@ -184,25 +176,6 @@ def collect(
         flagged=[task for task in present if task.path.parent != folder.path],
         left_out=left_out,
         notes=notes,
-    )
-
-
-def _read_task(folder: TaskFolder, outcome: Outcome) -> MinedTask | None:
-    task = outcome.task
-    path = task and folder.locate(task.name)
-    if not task or not path:
-        return None
-    return MinedTask(
-        name=task.name,
-        commit=outcome.commit,
-        subject=outcome.subject,
-        path=path,
-        category=task.category,
-        size=task.size,
-        source_lines=task.source_lines,
-        fail_to_pass=task.fail_to_pass,
-        pass_to_pass=task.pass_to_pass,
-        flags=task.flags,
     )
 
 
