@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from benchgate.aws import journal
 from benchgate.aws.journal import Entry, Kind, Scope
@@ -12,14 +11,6 @@ from benchgate.infra.aws.cleanup import GONE, Left, by_filters, by_name
 from benchgate.infra.aws.cloud import Cloud, explained, ignoring, tags_of
 from benchgate.util import money
 from benchgate.util.files import Json
-
-
-@dataclass
-class Inventory:
-    found: list[Left] = field(default_factory=list)
-    """In the order in which to remove them."""
-    unanswered: list[Left] = field(default_factory=list)
-    """One for each kind that could not be listed."""
 
 
 def _each_tagged(cloud: Cloud, kind: Kind) -> Iterator[tuple[str, Json]]:
@@ -85,9 +76,13 @@ def _listed(cloud: Cloud, kind: Kind) -> list[Left]:
     return list(result.values())
 
 
-def take(scopes: Iterable[Scope]) -> Inventory:
-    """Return all that any run has in these places. A place is asked once, by the first identity that may."""
-    result, answered = Inventory(), set[tuple[str | None, ...]]()
+def take(scopes: Iterable[Scope]) -> tuple[list[Left], list[Left]]:
+    """Return all that any run has in these places, in the order of removal, and each kind that is unknown.
+
+    A place is asked once, by the first identity that may.
+    """
+    found: list[Left] = []
+    answered = set[tuple[str | None, ...]]()
     failed: dict[tuple[str | None, ...], Left] = {}
     for scope in scopes:
         authority, cloud, refusal = scope.authority, None, None
@@ -96,17 +91,14 @@ def take(scopes: Iterable[Scope]) -> Inventory:
             if place in answered:
                 continue
             try:
-                if not refusal:
-                    with explained():
-                        cloud = cloud or Cloud(authority)
-                        result.found += _listed(cloud, kind)
-                    answered.add(place)
-                    continue
-                error = refusal
-            except BenchgateError as failure:
-                error = str(failure)
+                if refusal:
+                    raise refusal
+                with explained():
+                    cloud = cloud or Cloud(authority)
+                    found += _listed(cloud, kind)
+                answered.add(place)
+            except BenchgateError as error:
                 refusal = None if cloud else error
-            failed.setdefault(place, Left("", Entry(kind, kind, authority, "", {}), [], error))
-    result.unanswered = [left for place, left in failed.items() if place not in answered]
-    result.found.sort(key=lambda left: journal.KINDS.index(left.entry.kind))
-    return result
+                failed.setdefault(place, Left("", Entry(kind, kind, authority, "", {}), [], str(error)))
+    found.sort(key=lambda left: journal.KINDS.index(left.entry.kind))
+    return found, [left for place, left in failed.items() if place not in answered]

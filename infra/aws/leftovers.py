@@ -63,9 +63,10 @@ def status(scopes: list[Scope], local: list[Run], *, only: str | None = None, se
     """
 
     def ask() -> list[Left]:
-        taken, by_id = inventory.take(scopes), {run.id: run for run in local}
-        result = [item for item in taken.found if only in (None, item.run_id)]
-        return [*(_as_recorded(item, by_id.get(item.run_id)) for item in result), *taken.unanswered]
+        by_id = {run.id: run for run in local}
+        found, unanswered = inventory.take(scopes)
+        result = [item for item in found if only in (None, item.run_id)]
+        return [*(_as_recorded(item, by_id.get(item.run_id)) for item in result), *unanswered]
 
     if (result := ask()) or settled:
         return result
@@ -82,10 +83,11 @@ def _sweep(scopes: list[Scope], spared: Callable[[str, list[Left]], str | None],
     tried: dict[tuple[str, ...], str | None] = {}
     reasons: dict[str, str | None] = {}
     while True:
-        believable, taken = time.monotonic() >= settled, inventory.take(scopes)
-        for id in {item.run_id for item in taken.found} - set(reasons):
-            reasons[id] = spared(id, [item for item in taken.found if item.run_id == id])
-        due = [item for item in taken.found if not reasons[item.run_id] and tuple(item.ids) not in tried]
+        believable = time.monotonic() >= settled
+        found, unanswered = inventory.take(scopes)
+        for id in {item.run_id for item in found} - set(reasons):
+            reasons[id] = spared(id, [item for item in found if item.run_id == id])
+        due = [item for item in found if not reasons[item.run_id] and tuple(item.ids) not in tried]
         for item in due:
             tried[tuple(item.ids)] = None
             try:
@@ -94,9 +96,9 @@ def _sweep(scopes: list[Scope], spared: Callable[[str, list[Left]], str | None],
             except BenchgateError as error:
                 tried[tuple(item.ids)] = str(error)
         if believable and not due:
-            errors = (reasons[item.run_id] or tried[tuple(item.ids)] for item in taken.found)
-            stays = [replace(item, error=error) for item, error in zip(taken.found, errors, strict=True)]
-            outcome.left = [*stays, *taken.unanswered]
+            errors = (reasons[item.run_id] or tried[tuple(item.ids)] for item in found)
+            stays = [replace(item, error=error) for item, error in zip(found, errors, strict=True)]
+            outcome.left = [*stays, *unanswered]
             return outcome
         if not due:
             time.sleep(max(settled - time.monotonic(), 0))

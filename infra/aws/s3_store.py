@@ -70,14 +70,12 @@ class S3Store:
 
     def read(self, key: str) -> Stored | None:
         def get() -> Stored | None:
-            try:
+            with cloud.ignoring("NoSuchKey"):
                 reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-            except ClientError as error:
-                if cloud.code(error) == "NoSuchKey":
-                    return None
-                raise
-            now = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
-            return Stored(reply["Body"].read(), reply["ETag"], (now - reply["LastModified"]).total_seconds())
+                now = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
+                age = (now - reply["LastModified"]).total_seconds()
+                return Stored(reply["Body"].read(), reply["ETag"], age)
+            return None
 
         return self._patiently(get)
 

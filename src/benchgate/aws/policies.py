@@ -155,6 +155,13 @@ def disk_key(spec: Authority, key: str | None = None) -> Grant:
     return replace(grant, always=bool(key))
 
 
+def _launching(spec: Authority, name: str, instance_type: str) -> Iterator[Grant]:
+    shape = {"StringEquals": {"ec2:InstanceType": instance_type, "ec2:MetadataHttpTokens": "required"}}
+    yield _grant(name, "ec2 RunInstances", _ec2(spec, "instance/*"), _TAGGED | shape)
+    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(spec, "volume/*"), _TAGGED | _ENCRYPTED)
+    yield disk_key(spec)
+
+
 def host_operator(spec: Aws, secrets: Mapping[str, str]) -> Iterator[Grant]:
     yield from _inspecting(spec, launches=not spec.reuse)
     parameter = spec.arn("ssm", f"parameter{ACCESS_PARAMETERS}{spec.reuse or '*'}")
@@ -193,10 +200,7 @@ def _launching_host(spec: Aws) -> Iterator[Grant]:
     yield _grant("UseGroup", "ec2 RunInstances DeleteSecurityGroup", groups, _OURS)
     place = [*_ec2(spec, f"subnet/{spec.subnet}", "network-interface/*"), _image(spec, spec.image)]
     yield from _each("LaunchFrom", "ec2 RunInstances", place)
-    shape = {"StringEquals": {"ec2:InstanceType": spec.instance_type, "ec2:MetadataHttpTokens": "required"}}
-    yield _grant("LaunchHost", "ec2 RunInstances", _ec2(spec, "instance/*"), _TAGGED | shape)
-    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(spec, "volume/*"), _TAGGED | _ENCRYPTED)
-    yield disk_key(spec)
+    yield from _launching(spec, "LaunchHost", spec.instance_type)
     yield from _tagging(spec, "RunInstances", "instance", "volume", "network-interface")
     yield _grant("OwnMachines", "ec2 GetConsoleOutput", _ec2(spec, "instance/*"), _OURS)
     yield from _removing(spec)
@@ -239,12 +243,7 @@ def controller(spec: Ec2, options: Json) -> Iterator[Grant]:
         "network-interface/*",
     )
     yield from _each("LaunchFrom", "ec2 RunInstances", [*place, _image(spec, options["ami_id"])])
-    shape = {
-        "StringEquals": {"ec2:InstanceType": options["instance_type"], "ec2:MetadataHttpTokens": "required"}
-    }
-    yield _grant("LaunchSandbox", "ec2 RunInstances", _ec2(spec, "instance/*"), _TAGGED | shape)
-    yield _grant("LaunchDisk", "ec2 RunInstances", _ec2(spec, "volume/*"), _TAGGED | _ENCRYPTED)
-    yield disk_key(spec)
+    yield from _launching(spec, "LaunchSandbox", options["instance_type"])
     yield from _tagging(spec, "RunInstances", "instance", "volume")
     sandboxes = {"Null": _OURS["Null"] | {"aws:ResourceTag/harbor:session": "false"}}
     yield _grant("RemoveSandboxes", "ec2 TerminateInstances", _ec2(spec, "instance/*"), sandboxes)
