@@ -15,6 +15,7 @@ type Ask = Callable[[str, str | None], str | None]
 """Given a question and its default, the answer; None when there is none."""
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+_HOST_KEY = re.compile(r"\s*([A-Za-z_]\w*)\s*=\s*(aws-(?:secret|ssm):\S+)\s*")
 
 
 def checked[T](ask: Ask, question: str, check: Callable[[str], T], default: str | None = None) -> T | None:
@@ -101,6 +102,13 @@ def routing(answer: str, base: Path, *, is_running: bool) -> Json:
     if not is_running and not is_template:
         raise ValueError("expected a YAML file, or template")
     return {"declared": models(answer)} if is_running else {"template": "auto-router"}
+
+
+def host_keys(answer: str) -> dict[str, str]:
+    matches = [_HOST_KEY.fullmatch(item) for item in answer.split(",")]
+    if not all(matches):
+        raise ValueError("name where each key is kept, never the key: VARIABLE=aws-secret:NAME")
+    return {item[1]: item[2] for item in matches if item}
 
 
 def intent(answer: str) -> str:

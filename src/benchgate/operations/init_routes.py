@@ -10,7 +10,6 @@ from benchgate.errors import suggest
 from benchgate.harbor import agents
 from benchgate.meter import listprices
 from benchgate.operations import init_answers as answers
-from benchgate.operations import init_aws as aws
 from benchgate.operations.init_answers import Ask, checked
 from benchgate.router import config
 from benchgate.spec.fields import as_url, as_word
@@ -24,6 +23,15 @@ _APIS = (*KNOWN, "litellm", "openrouter")
 _ROUTERS = ("local", "aws", "simulated", "any")
 _WHICH_ROUTER = "the URL of your BitRouter, local to start a private one, or aws to deploy one"
 _KEY = "Where its key is kept, as env:NAME or file:PATH"
+_AWS_QUESTIONS = {
+    "account": ("AWS account, as twelve digits", None),
+    "region": ("AWS region", None),
+    "profile": ("AWS profile, or environment for whatever credentials boto3 finds", "default"),
+    "subnet": ("Subnet for the router's host, with NAT or an internet gateway", None),
+}
+_AWS_KEYS = (
+    "Where the host reads each provider key, as VARIABLE=aws-secret:NAME, with commas (empty for none)"
+)
 
 
 @dataclass
@@ -141,7 +149,9 @@ class Routes:
         if where in ("local", "simulated"):
             endpoint = {"launch": where}
         elif where == "aws":
-            endpoint = aws.endpoint(self.ask)
+            host = {key: self.ask(question, default) for key, (question, default) in _AWS_QUESTIONS.items()}
+            credentials = checked(self.ask, _AWS_KEYS, answers.host_keys)
+            endpoint = _given({"aws": host, "credentials": credentials}) if all(host.values()) else None
         elif is_running:
             key = checked(self.ask, f"{_KEY} (empty for none)", secrets.check_reference)
             records = checked(self.ask, "Its database, for savings claims (empty for none)", self._records)
