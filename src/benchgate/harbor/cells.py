@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from benchgate.audit import checklist
@@ -134,15 +133,10 @@ def _check_hosting(
 ) -> None:
     """Refuse tasks that cannot run. The remedy leaves out all that a sample could draw in their place."""
     capacity = hosting.capacity_of(draft.environment, eligible)
-    unhostable = partial(
-        hosting.unhostable,
-        capacity=capacity,
-        config=draft.config,
-        calls_out=agents.calls_from_sandbox(draft.agent.name),
-    )
-    if not unhostable(tasks):
+    calls_out = agents.calls_from_sandbox(draft.agent.name)
+    if not hosting.unhostable(tasks, capacity, draft.config, calls_out=calls_out):
         return
-    by_need = unhostable(eligible)
+    by_need = hosting.unhostable(eligible, capacity, draft.config, calls_out=calls_out)
     chosen = spec.tasks or Tasks()
     names = sorted({glob.escape(name) for names in by_need.values() for name in names})
     remedy: Json = {

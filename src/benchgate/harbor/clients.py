@@ -57,16 +57,9 @@ def client(cell: Cell, route: str, endpoint: Endpoint) -> Client:
         for name, value in entry["env"].items()
         if name not in _OF_THE_METER
     }
-    setup = _Setup(agent, endpoint, url, env, dict(entry["kwargs"]))
-    match agent.name:
-        case "claude-code":
-            files = _claude_code(setup)
-        case "codex":
-            files = _codex(setup)
-        case "mini-swe-agent":
-            files = _mini_swe_agent(setup)
-        case _:
-            files = _in_harbor(setup, entry)
+    setup = _Setup(agent, entry, endpoint, url, env, dict(entry["kwargs"]))
+    writers = {"claude-code": _claude_code, "codex": _codex, "mini-swe-agent": _mini_swe_agent}
+    files = writers.get(agent.name, _in_harbor)(setup)
     if (as_set_up := (cell.setups or {}).get(route)) and as_set_up.instructions:
         files[INSTRUCTIONS] = as_set_up.instructions.text
     left_out = [name for name in setup.options if name not in _OF_THE_SANDBOX]
@@ -76,6 +69,7 @@ def client(cell: Cell, route: str, endpoint: Endpoint) -> Client:
 @dataclass
 class _Setup:
     agent: Agent
+    entry: Json
     endpoint: Endpoint
     url: str
     env: dict[str, str]
@@ -224,9 +218,9 @@ def _mini_swe_agent(setup: _Setup) -> dict[str, str]:
     return files | {SCRIPT: setup.script(command, env)}
 
 
-def _in_harbor(setup: _Setup, entry: Json) -> dict[str, str]:
+def _in_harbor(setup: _Setup) -> dict[str, str]:
     """Write a job config. Terminus exists only inside Harbor, and we know no other agent's own files."""
-    agent = {key: value for key, value in entry.items() if key not in ("skills", "mcp_servers")} | {
+    agent = {key: value for key, value in setup.entry.items() if key not in ("skills", "mcp_servers")} | {
         "name": setup.agent.name,
         "model_name": setup.endpoint.model,
         "model_api_key_name": setup.endpoint.key_variable,

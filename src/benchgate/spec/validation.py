@@ -5,7 +5,7 @@ from pydantic_core import ErrorDetails
 
 from benchgate.spec.fields import UnknownKey
 from benchgate.util import secrets
-from benchgate.util.trees import Place, dotted
+from benchgate.util.trees import Place, dotted, leaves
 from benchgate.util.userfiles import Document
 
 
@@ -16,8 +16,8 @@ def literal_secrets(document: Document, *, skip: tuple[str, ...] = ()) -> list[s
     """
     return [
         f"{document.where(place)}: `{dotted(place)}` holds a literal secret. Write ${{NAME}} and export NAME."
-        for place in secrets.literal_fields(document.data)
-        if place[0] not in skip or not secrets.is_secret_field(place)
+        for place, value in leaves(document.data)
+        if secrets.is_literal(place, value) and (place[0] not in skip or not secrets.is_secret_field(place))
     ]
 
 

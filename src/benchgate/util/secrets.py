@@ -8,7 +8,7 @@ from typing import Any
 
 from benchgate.errors import BadInput
 from benchgate.util import plugins
-from benchgate.util.trees import Place, leaves
+from benchgate.util.trees import Place
 from benchgate.util.userfiles import read_text
 
 SCHEMES = ("env", "file", "block", "aws-secret", "aws-ssm")
@@ -123,7 +123,3 @@ def is_literal(place: Place, value: object) -> bool:
     if is_url_or_flag and _named_secrets(written):
         return True
     return is_secret_field(place) and bool(written)
-
-
-def literal_fields(tree: object) -> list[Place]:
-    return [place for place, value in leaves(tree) if is_literal(place, value)]
