@@ -10,6 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
+from prefect.utilities.annotations import opaque
 
 from benchgate.errors import BenchgateError, Skipped
 from benchgate.infra.prefect import hooks, internals
@@ -18,18 +19,21 @@ from benchgate.util.logs import LOGGER
 
 
 class _Stage[**P, R](Task[P, R]):
-    """A task that follows the last one to complete in its flow run, so that Prefect's graph has that edge."""
+    """A task that follows the last one to complete in its flow run, so that Prefect's graph has that edge.
+
+    Its inputs are opaque, or Prefect would search every trial of a study for futures, four times over.
+    """
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:  # type: ignore[override]
         before = _last_stage.get(flow_run.get_id(), [])
         call: Callable[..., State[R]] = super().__call__
-        state = call(*args, return_state=True, wait_for=before, **kwargs)
+        state = call(*map(opaque, args), return_state=True, wait_for=before, **kwargs)
         if state.is_completed():
-            _last_stage[flow_run.get_id()] = [state]
+            _last_stage[flow_run.get_id()] = [opaque(state)]
         return state.result()
 
 
-_last_stage: dict[str | None, list[State[Any]]] = {}
+_last_stage: dict[str | None, list[opaque[State[Any]]]] = {}
 
 
 def stage[**P, R](name: str, shown_as: str | None = None) -> Callable[[Callable[P, R]], _Stage[P, R]]:
