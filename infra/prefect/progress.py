@@ -2,6 +2,7 @@
 
 import contextvars
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import cast
@@ -19,6 +20,7 @@ from benchgate.util.logs import log
 from benchgate.util.markup import count
 
 PAUSED = "Paused in Prefect."
+UPDATE_SECONDS = 10
 LAST_UPDATE_SECONDS = 3
 
 
@@ -74,6 +76,7 @@ def published(execution: Execution) -> Iterator[None]:
     def in_prefect() -> None:
         artifact, shown = None, None
         is_last = False
+        due = 0.0
         while not is_last:
             is_last = done.wait(2)
             now = snapshot(execution)
@@ -82,16 +85,16 @@ def published(execution: Execution) -> Iterator[None]:
                 f"{money.show_usd(now['spend_usd'])} of {money.show_usd(now['ceiling_usd'])}"
             )
             with suppress(httpx.HTTPError, RuntimeError), get_client(sync_client=True) as client:
-                state = client.read_flow_run(runtime.flow_run.id).state
-                if state and not is_last and (state.is_cancelling() or state.is_cancelled()):
+                state = None if is_last else client.read_flow_run(runtime.flow_run.id).state
+                if state and (state.is_cancelling() or state.is_cancelled()):
                     execution.stop_signal.request("user", "Cancelled in Prefect.")
-                if state and not is_last and state.is_paused():
+                if state and state.is_paused():
                     execution.stop_signal.request("user", PAUSED)
-                if text != shown:
+                if text != shown and (is_last or time.monotonic() >= due):
                     artifact = artifact or cast(UUID, create_progress_artifact(0, description=text))
-                    update_progress_artifact(
-                        artifact, 100 * now["finished"] / max(now["planned"], 1), description=(shown := text)
-                    )
+                    update_progress_artifact(artifact, 100 * now["finished"] / max(now["planned"], 1), text)
+                    shown = text
+                    due = time.monotonic() + UPDATE_SECONDS
 
     threads = [
         threading.Thread(target=contextvars.copy_context().run, args=(loop,), daemon=True)
