@@ -8,7 +8,6 @@ import functools
 import os
 import socket
 import sys
-import threading
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +18,7 @@ import httpx
 from filelock import FileLock
 
 from benchgate.errors import BadInput, BenchgateError
+from benchgate.runs import background
 from benchgate.util import files, processes
 from benchgate.util.trees import dig
 
@@ -135,7 +135,7 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
         command = [sys.executable, "-m", "prefect", "server", "start", "--host", host, "--port", str(port)]
         env = settings(api_url) | _SERVER | _own_pages_only(api_url, extra) | extra
         launch = functools.partial(processes.Child, command, env=env, log=log, grace=8)
-        children, closing = [launch()], threading.Event()
+        children = [launch()]
         stack.callback(lambda: children[-1].stop())
 
         def keep_alive() -> None:
@@ -143,24 +143,18 @@ def started(host: str, port: int, extra: dict[str, str]) -> Iterator[Callable[[]
 
             Prefect's clients wait about a minute for a server to come back, so a run rides this out.
             """
-            while not closing.wait(0.5) and len(children) <= MOST_RESTARTS:
-                if children[-1].poll() is not None:
-                    children[-1].stop()
-                    children.append(launch())
+            if children[-1].poll() is not None and len(children) <= MOST_RESTARTS:
+                children[-1].stop()
+                children.append(launch())
 
-        keeper = threading.Thread(target=keep_alive, name="prefect-keeper", daemon=True)
-        stack.callback(lambda: keeper.join() if keeper.ident else None)
-        stack.callback(closing.set)
-
+        @functools.cache
         def wait() -> None:
-            if keeper.ident:
-                return
             if not children[0].wait_until(lambda: is_up(api_url), START_SECONDS):
                 raise BenchgateError(
                     f"Prefect's server did not start: {children[0].output_tail()} (see {log})"
                 )
             starting.close()
-            keeper.start()
+            stack.enter_context(background.every(0.5, keep_alive))
 
         yield wait
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchgate.errors import BenchgateError
-from benchgate.runs import mirrored_files
+from benchgate.runs import background, mirrored_files
 from benchgate.runs.mirrored_files import LEDGER, RESULT, STATE, Part, Stamp
 from benchgate.runs.working_copy import Manifest, WorkingCopy, in_parallel
 from benchgate.store import location
@@ -20,7 +20,7 @@ HANDOVER_SECONDS = 10
 """A worker that has just suspended its flow is still uploading."""
 MAX_FILE_BYTES = 1 << 30
 IDLE_FACTOR = 20
-"""However large the run, uploads take about a twentieth of its time at most."""
+"""However large the run, finding what to upload takes about a twentieth of its time at most."""
 
 _owned: dict[Path, "Mirror"] = {}
 
@@ -40,7 +40,7 @@ def mirrored(copy: WorkingCopy, patience: float) -> Iterator[None]:
         mirror = Mirror(copy, lease, _taken_over(copy, lease))
         _owned[copy.folder] = mirror
         try:
-            with mirror.uploading():
+            with background.every(mirror.pause, mirror.keep_up):
                 yield
         finally:
             del _owned[copy.folder]
@@ -68,37 +68,25 @@ def _taken_over(copy: WorkingCopy, lease: Lease) -> Manifest:
 class Mirror:
     def __init__(self, copy: WorkingCopy, lease: Lease, manifest: Manifest) -> None:
         self.lease = lease
+        self.pause = lease.record.seconds / RENEWALS
         self.keep_evidence: Callable[[], None] = lambda: None
         """Writes what finished trials need from outside the run's files, before they are uploaded."""
         self._copy = copy
         self._manifest = manifest
         self._lock = threading.Lock()
         self._left_out: set[str] = set()
+        self._due = 0.0
 
-    @contextmanager
-    def uploading(self) -> Iterator[None]:
-        """Until the block ends, upload what is finished and pass on a request to stop."""
-        done = threading.Event()
-        pause = self.lease.record.seconds / RENEWALS
-
-        def loop() -> None:
-            due = 0.0
-            while not done.wait(pause):
-                with suppress(BenchgateError, OSError):  # the next upload makes up for this one
-                    if self._copy.store.read(self._copy.stop_key):
-                        (self._copy.folder / ".stop").touch()
-                    began = time.monotonic()
-                    if began >= due:
-                        self.upload(finished_only=True)
-                        due = began + min(IDLE_FACTOR * (time.monotonic() - began), 10 * pause)
-
-        thread = threading.Thread(target=loop, name="mirror", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def keep_up(self) -> None:
+        """Pass on a request to stop, and upload what is finished if that is due."""
+        with suppress(BenchgateError, OSError):  # the next upload makes up for this one
+            if self._copy.store.read(self._copy.stop_key):
+                (self._copy.folder / ".stop").touch()
+            began = time.monotonic()
+            if began >= self._due:
+                cpu_before = time.thread_time()  # leaves out the transfers, which putting off would not save
+                self.upload(finished_only=True)
+                self._due = began + min(IDLE_FACTOR * (time.thread_time() - cpu_before), 10 * self.pause)
 
     def upload_the_rest(self) -> None:
         try:

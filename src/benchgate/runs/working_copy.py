@@ -34,11 +34,8 @@ class Manifest(BaseModel):
 
 
 def in_parallel[T](work: Callable[[T], object], items: Iterable[T]) -> None:
-    pool = ThreadPoolExecutor(TRANSFERS)
-    try:
-        list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        list(pool.map(work, items))  # which cancels the rest when one fails
 
 
 class WorkingCopy:

@@ -3,16 +3,16 @@
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchgate.errors import BadInput
-from benchgate.halt import StopSignal
+from benchgate.halt import Cause, StopSignal
 from benchgate.router import config, evidence, hosts
 from benchgate.router.terms import Routers
 from benchgate.router.upstream import Connection
+from benchgate.runs import background
 from benchgate.runs.events import ConfigChanged, Event, RouterNotice, Sleep
 from benchgate.runs.folder import Run
 from benchgate.runs.mirror import mirror_of
@@ -72,41 +72,30 @@ class Watch:
 
     def finish(self) -> None:
         """Book the last records, of which a streamed request's lands just after its reply."""
+        self.reconcile()
         if self._reconciler.is_waiting or self._direct:
             time.sleep(0.2)
-        self.reconcile()
+            self.reconcile()
         self._keep_evidence()
 
     def _keep_evidence(self) -> None:
         with self._keeping, suppress(BadInput):  # `reconcile` has left a notice
             evidence.keep(self._run, self._routers)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        done = threading.Event()
+    def running(self) -> AbstractContextManager[None]:
+        self._clock_gap = time.time() - time.monotonic()  # it grows while the machine sleeps
+        return background.every(WATCH_SECONDS, self._look_or_stop)
 
-        def loop() -> None:
-            wall, awake = time.time(), time.monotonic()
-            while not done.wait(WATCH_SECONDS):
-                slept = (time.time() - wall) - (time.monotonic() - awake)
-                wall, awake = time.time(), time.monotonic()
-                try:
-                    self._look(slept)
-                except Exception as error:  # a run that nobody watches must not go on
-                    self._stop_signal.request(
-                        "disk" if isinstance(error, OSError) else "router",
-                        f"The run cannot be watched: {error!r}.",
-                    )
-
-        thread = threading.Thread(target=loop, name="watch", daemon=True)
-        thread.start()
+    def _look_or_stop(self) -> None:
         try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+            self._look()
+        except Exception as error:  # a run that nobody watches must not go on
+            cause: Cause = "disk" if isinstance(error, OSError) else "router"
+            self._stop_signal.request(cause, f"The run cannot be watched: {error!r}.")
 
-    def _look(self, slept: float) -> None:
+    def _look(self) -> None:
+        slept = time.time() - time.monotonic() - self._clock_gap
+        self._clock_gap += slept
         if self._run.stop_request.exists():
             self._stop_signal.request("user", "Stopped by `benchgate stop`.")
         if self._mirror and (problem := self._mirror.lease.problem()):
@@ -125,13 +114,9 @@ class Watch:
                     ended=files.now(),
                 )
             )
+        is_shared = hosts.of(self._routers).is_shared
         for routing in self._routers.routings.values():
-            if (
-                hosts.of(self._routers).is_shared
-                and routing.path
-                and routing.config
-                and routing.path not in self._noticed
-            ):
+            if is_shared and routing.path and routing.config and routing.path not in self._noticed:
                 self._check_config(routing.path, routing.config)
         self.reconcile()
 
