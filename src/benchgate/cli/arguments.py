@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ def _run_ids() -> list[str]:
     return [run.id for run in reversed(registry.known())]
 
 
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or folder.", autocompletion=_run_ids)]
 Approve = Annotated[str | None, typer.Option(metavar="DIGEST", help="Approve the plan that has this digest.")]
 Wait = Annotated[

@@ -14,7 +14,7 @@ COMMANDS = {
     "doctor": ("setup:doctor", "Check this machine."),
     "schema": ("setup:schema", "Print the spec's JSON Schema."),
     "tasks": ("tasks:tasks", "Make tasks from a repository's history."),
-    "plan": ("start:plan", "Show what a spec would run and cost."),
+    "plan": ("plan:plan", "Show what a spec would run and cost."),
     "run": ("start:run", "Plan, ask once, and run."),
     "status": ("status:status", "Show one run, or list them all."),
     "approve": ("manage:approve", "Approve a waiting run, or a sweep in advance."),

@@ -1,4 +1,4 @@
-"""The commands that plan and start runs."""
+"""The commands that start and continue runs."""
 
 import os
 from pathlib import Path
@@ -6,44 +6,21 @@ from typing import Annotated
 
 import typer
 
-from benchgate.cli import asking, continuing, output, run_flow, trusting
+from benchgate import workloads
+from benchgate.cli import asking, output, run_flow, trusting
 from benchgate.cli import detach as background
-from benchgate.cli.arguments import Approve, RunName, Wait, dollars
+from benchgate.cli.arguments import Approve, RunName, SpecFile, Wait, dollars
 from benchgate.cli.output import AsJson
 from benchgate.cli.trusting import TrustCommands
 from benchgate.infra import plans
+from benchgate.lifecycle import finish_run
 from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.operations import demo as spec
+from benchgate.operations import sources
 from benchgate.operations.specs import load
-from benchgate.runs import plan_view
+from benchgate.runs import registry
 
-SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec file.")]
 Ceiling = Annotated[str | None, typer.Option(metavar="DOLLARS", help="A new ceiling for the whole run.")]
-
-
-def plan(
-    spec: SpecFile,
-    as_json: AsJson = False,
-    details: Annotated[
-        bool, typer.Option("--details", help="Also show settings, prices and limits.")
-    ] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
-    trust_commands: TrustCommands = False,
-) -> None:
-    """Inspect, and print the plan. Writes only benchgate's cache.
-
-    Example: benchgate plan benchgate.yaml
-    """
-    trusting.confirm(spec, trusted=trust_commands)
-
-    made = plans.for_run(spec.absolute())
-    if as_json:
-        output.emit(made.as_json())
-    elif markdown:
-        output.result(plan_view.as_markdown(made))
-    else:
-        output.show(plan_view.terminal(made, details=details))
-    made.refuse_if_failing()
 
 
 def run(
@@ -118,7 +95,7 @@ def resume(
     Example: benchgate resume runs/20261225-120000-3f9a1c --ceiling 40
     """
     options = ResumeOptions(dollars("--ceiling", ceiling), requests, tokens, rerun_faults)
-    continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+    _continue(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
 
 
 def settle(
@@ -134,4 +111,27 @@ def settle(
     Example: benchgate settle runs/20261225-120000-3f9a1c --ceiling 3000
     """
     options = ResumeOptions(dollars("--ceiling", ceiling), settle=True)
-    continuing.run(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+    _continue(name, options, approve=approve, wait=wait, trusted=trust_commands, as_json=as_json)
+
+
+def _continue(
+    name: str, options: ResumeOptions, *, approve: str | None, wait: bool, trusted: bool, as_json: bool
+) -> None:
+    stopped = registry.find(name)
+    trusting.confirm_run(stopped, trusted=trusted)
+    with stopped.owned(), stopped.children_gone():
+        workloads.of(stopped).clean_up_after_crash(stopped)
+        rest = plans.for_resume(stopped, options)
+        if not (rest.trials or options.settle):
+            output.say(f"Nothing remains of run {stopped.id}.")
+            _, failure = finish_run.record(stopped, sources.of_run(stopped), sources.of_run)
+            run_flow.finish(stopped, rest, failure, as_json=as_json)
+
+    def start_flow() -> None:
+        from benchgate.flows import catalog  # it imports Prefect, which must wait for the server's address
+
+        catalog.resume(rest.workload, stopped.location, options)
+
+    how = run_flow.Answering(digest=approve, wait=wait)
+    error = run_flow.offer(stopped, rest, start_flow, how, as_json=as_json)
+    run_flow.finish(stopped, rest, error, as_json=as_json)
