@@ -212,11 +212,8 @@ def publish(
     plan, error = None, None
 
     def start_flow() -> None:
-        from benchgate.flows import publish as flows
-
-        flows.publish(
-            str(run.folder), to.visibility, to.org, to.share, to.share_users, redact, return_state=True
-        )
+        flow = run_flow.flow(workload, "publish")
+        flow(str(run.folder), to.visibility, to.org, to.share, to.share_users, redact, return_state=True)
 
     try:
         if reference := accepted or submitted:
