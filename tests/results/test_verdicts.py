@@ -93,7 +93,8 @@ def test_a_fault_after_a_pass_is_unknown_only_where_errors_are_zeroed():
     for outcome in route.outcomes[:20]:
         outcome.error = "RateLimitError"
         outcome.end_on("route")
-    assert [judged(arm("base", [1] * 80), route, rule)["verdict"] for rule in compare.RULES] == [
+    rules = "reward-kept", "errors-zeroed"
+    assert [judged(arm("base", [1] * 80), route, rule)["verdict"] for rule in rules] == [
         "no-worse",
         "inconclusive",
     ]

@@ -129,9 +129,9 @@ def _count_missing_tasks(arms: list[RouteResults]) -> None:
     """
     if len(arms) == 1 or all(arm.knows_its_tasks for arm in arms):
         return
-    columns = [pairs.by_task(arm, *arms).keys() for arm in arms]
+    columns = [set(pairs.task_names(arm, *arms)) for arm in arms]
     for arm, own in zip(arms, columns, strict=True):
-        missing = {task for other in columns if own & other for task in other - own}
+        missing = {task for other in columns if not own.isdisjoint(other) for task in other - own}
         if missing and not arm.knows_its_tasks:
             arm.planned = max(arm.planned or 0, len(arm.outcomes) + len(missing))
             notes = [note for note in arm.notes if not note.startswith("It lacks ")]

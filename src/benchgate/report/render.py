@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import batched, chain, repeat
 from pathlib import Path
-from statistics import fmean
 from urllib.parse import quote
 
 import jinja2
@@ -23,7 +22,7 @@ from rich.text import Text
 from benchgate import __version__
 from benchgate.report import charts, decision_tables, first_screen, tables
 from benchgate.report import excerpts as steps
-from benchgate.results import compare, outcomes, pairs, summary
+from benchgate.results import outcomes, pairs, summary
 from benchgate.results.figures import Report, Rule
 from benchgate.results.outcomes import Outcome, RouteResults, Study
 from benchgate.runs.folder import INVENTORY
@@ -121,8 +120,9 @@ def _inventory(study: Study, folder: Path) -> dict[str, str]:
 
 def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
     """Lay out the tasks by route, with the widest disagreements first."""
-    score_of = compare.RULES[rule]
-    columns, bases = [pairs.by_task(arm, *arms) for arm in arms], dict[str, str]()
+    counted = [pairs.trials_of(arm, *arms) for arm in arms]
+    columns = [own.by_task for own in counted]
+    bases: dict[str, str] = {}
 
     def link(outcome: Outcome) -> str | None:
         if not outcome.link:
@@ -142,9 +142,13 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
             outcome.fault and f"fault: {outcome.fault}",
             money.show(outcome.cost.value),
         ]
-        return *_kind_and_sign(outcome, score_of(outcome)), link(outcome), ", ".join(filter(None, about))
+        return (
+            *_kind_and_sign(outcome, outcome.score_under(rule)),
+            link(outcome),
+            ", ".join(filter(None, about)),
+        )
 
-    means = [{task: fmean([score_of(o) for o in trials]) for task, trials in c.items()} for c in columns]
+    means = [dict(zip(own.tasks, own.means(own.scores(rule)).tolist(), strict=True)) for own in counted]
     gaps = {}
     for task in sorted(set().union(*columns)):
         known = [by_task[task] for by_task in means if task in by_task]

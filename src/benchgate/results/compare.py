@@ -1,6 +1,5 @@
 """Give each route its two verdicts against the baseline. See docs/reference/methods.md."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,10 +10,6 @@ from benchgate.results.pairs import Pair, as_of
 from benchgate.results.stopping_rule import StoppingRule, step_of_a_user, verdict_of
 from benchgate.util.markup import count
 
-RULES: dict[Rule, Callable[[Outcome], float]] = {
-    "reward-kept": lambda outcome: outcome.score,
-    "errors-zeroed": lambda outcome: 0.0 if outcome.error else outcome.score,
-}
 COST_LOOKS = 5
 """A cost that may be looked at again has this many times less error at each look."""
 SAMPLE_SHARE = 0.1
@@ -73,7 +68,7 @@ def paired(
         position = other.position
         if position and position.repeats and position.looked:
             arms = as_of(baseline, position.look), as_of(other, position.look)
-        pairs.append(Pair(*arms, RULES[rule], scope, task_value_usd))
+        pairs.append(Pair(*arms, rule, scope, task_value_usd))
     return pairs
 
 
@@ -120,7 +115,7 @@ def stopping_rule(pair: Pair, margin: float, routes: int) -> StoppingRule | None
         return StoppingRule(margin, routes, share=SAMPLE_SHARE) if pair.other.is_sample else None
     if pair.shares_cache:
         return StoppingRule(margin, routes, pair.step(margin))
-    return StoppingRule(margin, routes, step_of_a_user(margin, max(len(pair.shared), 1)))
+    return StoppingRule(margin, routes, step_of_a_user(margin, max(pair.shared_tasks, 1)))
 
 
 def _pays(pair: Pair, margin: float, routes: int) -> bool | None:
@@ -144,7 +139,7 @@ def _tests(pairs: list[Pair], margin: float, *, for_route: bool) -> list[_Test]:
     tests = []
     for pair, (p, exact), holm in zip(pairs, flips, stats.holm([p for p, _ in flips]), strict=True):
         alpha = alpha_of(pair, len(pairs))
-        if not pair.shared:
+        if not pair.shared_tasks:
             tests.append(_Test())
         elif (rule := stopping_rule(pair, margin, len(pairs))) or pair.scope == "these-tasks":
             estimate = pair.estimate(for_route=for_route)
@@ -241,11 +236,11 @@ def _verdict(
 
 
 def _too_low(pair: Pair, margin: float) -> str | None:
-    known = [pair.rule(o) for ours, _ in pair.shared for o in ours if not pair.is_unknown(o)]
-    if not known or pair.score_range[0] < 0 or fmean(known) >= 2 * margin:
+    score = stats.known_mean(pair.known_scores[0])
+    if score is None or pair.score_range[0] < 0 or score >= 2 * margin:
         return None
     return (
-        f"{pair.baseline.name} scored {fmean(known):.1%}, under twice the margin, "
+        f"{pair.baseline.name} scored {score:.1%}, under twice the margin, "
         "so even a route that solves little or nothing would be within it"
     )
 
@@ -263,11 +258,12 @@ def _unfit(pair: Pair) -> tuple[Obstacle, str] | None:
 
 def nothing_measured(arm: RouteResults) -> bool:
     """Say whether no trial of the route is a measurement. One that timed out and was graded is."""
-    latest = [outcome.latest for outcome in arm.outcomes]
-    return all(
-        o.fault or (o.error and (not o.valid or o.reward is None or o.error != faults.TIMEOUT))
-        for o in latest
-    ) and not any(o.passed for o in latest)
+    return not any(_is_measurement(outcome.latest) for outcome in arm.outcomes)
+
+
+def _is_measurement(outcome: Outcome) -> bool:
+    is_graded_timeout = outcome.error == faults.TIMEOUT and outcome.valid and outcome.reward is not None
+    return outcome.passed or (not outcome.fault and (not outcome.error or is_graded_timeout))
 
 
 def _difference(pair: Pair, worst: _Test, best: _Test, alpha: float) -> Difference:
@@ -277,7 +273,7 @@ def _difference(pair: Pair, worst: _Test, best: _Test, alpha: float) -> Differen
     p_value = 1.0 if either_way else max(worst.p_value, best.p_value)
     p_unadjusted = 1.0 if either_way else max(worst.p_unadjusted, best.p_unadjusted)
     return {
-        "shared_tasks": len(pair.shared),
+        "shared_tasks": pair.shared_tasks,
         "known_tasks": len(known),
         "unknown_trials": pair.unknown_trials,
         "wins": sum(value > 1e-12 for value in known),
@@ -308,7 +304,8 @@ def _unequal(pair: Pair) -> dict[str, str]:
         why = pair.other_benchmark or "their checksums differ"
         unequal["tasks (paired by name)"] = f"tasks: paired by name alone, although {why}"
     whole = pair.baseline.complete and pair.other.complete
-    if whole and not pair.is_repeated and any(len(a) != len(b) for a, b in pair.shared):
+    ours, theirs = pair.shared
+    if whole and not pair.is_repeated and (ours.attempts != theirs.attempts).any():
         unequal["attempts"] = "attempts differ"
     return unequal
 

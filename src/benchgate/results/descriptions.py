@@ -2,24 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from itertools import pairwise
 from statistics import fmean, median
 
-from benchgate.results import economics, pairs
-from benchgate.results.figures import Seconds, Slice
-from benchgate.results.outcomes import Outcome, RouteResults
+import numpy as np
+
+from benchgate.results import pairs
+from benchgate.results.figures import Rule, Seconds, Slice
+from benchgate.results.outcomes import RouteResults
+from benchgate.results.trials import Trials
 from benchgate.util import money
 
 LABELS = ("difficulty", "category")
 
 
-def seconds(tasks: pairs.Tasks) -> Seconds | None:
+def seconds(counted: Trials) -> Seconds | None:
     """Time a task. Each weighs the same, whatever its attempts."""
-    timed = (
-        [o.seconds for o in trials if o.seconds is not None and not o.fault] for trials in tasks.values()
-    )
-    means = sorted(fmean(times) for times in timed if times)
+    times = counted.means(np.array([None if o.fault else o.seconds for o in counted.outcomes], dtype=float))
+    means = sorted(times[~np.isnan(times)].tolist())
     return Seconds(median=median(means), p90=means[math.ceil(0.9 * len(means)) - 1]) if means else None
 
 
@@ -40,21 +40,18 @@ def cost_by_tier(arm: RouteResults) -> dict[str, float]:
     return {tier: amount / money.MICRO for tier, amount in tiers.most_common()}
 
 
-def breakdown(
-    tasks: pairs.Tasks, labels: dict[str, dict[str, str]], score_of: Callable[[Outcome], float]
-) -> dict[str, list[Slice]]:
+def breakdown(counted: Trials, labels: dict[str, dict[str, str]], rule: Rule) -> dict[str, list[Slice]]:
     """Average the score and the cost over the tasks of each difficulty, and of each category."""
-    slices: dict[str, dict[str, list[list[Outcome]]]] = defaultdict(lambda: defaultdict(list))
-    for task, trials in tasks.items():
-        if known := [outcome for outcome in trials if not outcome.fault]:
-            for kind, label in labels.get(pairs.short_name(task), {}).items():
-                slices[kind][label].append(known)
+    scores = counted.means(np.where(counted.faulted, np.nan, counted.scores(rule)))
+    costs = counted.mean_costs()
+    slices: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for place in np.flatnonzero(~np.isnan(scores)).tolist():
+        for kind, label in labels.get(pairs.short_name(counted.tasks[place]), {}).items():
+            slices[kind][label].append(place)
 
-    def describe(label: str, own: list[list[Outcome]]) -> Slice:
-        cost = fmean(map(economics.mean_cost, own))
-        score = fmean(fmean(map(score_of, trials)) for trials in own)
-        return Slice(
-            label=label, tasks=len(own), score=score, per_task_usd=None if math.isnan(cost) else cost
-        )
+    def describe(label: str, places: list[int]) -> Slice:
+        cost = fmean(costs[places])
+        known_cost = None if math.isnan(cost) else cost
+        return Slice(label=label, tasks=len(places), score=fmean(scores[places]), per_task_usd=known_cost)
 
     return {kind: [describe(label, own[label]) for label in sorted(own)] for kind, own in slices.items()}

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from benchgate.results import allocation, compare, saving_parts, savings, stats
+from benchgate.results import allocation, compare, saving_parts, savings, stats, trials
 from benchgate.results.allocation import Forecast
 from benchgate.results.figures import CostVerdict, Economics, Ending, Judgement
-from benchgate.results.outcomes import Outcome, RouteResults, Study
-from benchgate.results.pairs import Pair, by_task
+from benchgate.results.outcomes import RouteResults, Study
+from benchgate.results.pairs import Pair, trials_of
 from benchgate.results.stopping_rule import StoppingRule, step_of_a_run
 from benchgate.util import money
 
@@ -33,7 +33,7 @@ def of(
     if stands and per_solved != "unknown" and not judged["cost_reason"]:
         per_solved, break_even = _about_solved_tasks(pair, compare.cost_alpha(pair, len(rivals)))
     forecast = cost_to_settle(pair, judged, margin, len(rivals)) if _is_open(pair, judged, margin) else None
-    each = per_new_task(pair.baseline)
+    each = per_new_task(pair.baseline) if tasks_per_month else None
     expected = _expected_saving(judged, rivals, compare.cost_alpha(pair, len(rivals)))
     monthly = tasks_per_month * each * expected if tasks_per_month and each and expected is not None else None
     parts, factors = saving_parts.split(pair, judged["saving"])
@@ -108,19 +108,6 @@ def monthly_tasks(study: Study, baseline: RouteResults) -> float | None:
     return study.usd_per_month / each if each else None
 
 
-def mean_cost(trials: list[Outcome], *, own_cache: bool = False) -> float:
-    """Return the mean dollars of the trials whose cost is known and that no fault cut short, or else NaN.
-
-    With `own_cache`, as if no trial had read from the cache more than it had itself sent.
-    """
-    known = [
-        o.cost.value + (o.cache_subsidy[0] if own_cache and o.cache_subsidy else 0)
-        for o in trials
-        if o.cost.value is not None and not o.fault
-    ]
-    return fmean(known) / money.MICRO if known else math.nan
-
-
 def per_new_task(arm: RouteResults) -> float | None:
     """Return the dollars of a task in use, where no earlier attempt at it has filled the cache."""
     return per_task(arm, own_cache=arm.shares_cache)
@@ -132,9 +119,7 @@ def per_task(arm: RouteResults, *, own_cache: bool = False) -> float | None:
         return None
     if not arm.cost_by_task:
         return arm.cost.value / money.MICRO / len(arm.outcomes)
-    means = (mean_cost(trials, own_cache=own_cache) for trials in by_task(arm).values())
-    known = [cost for cost in means if not math.isnan(cost)]
-    return fmean(known) if known else None
+    return stats.known_mean(trials_of(arm).mean_costs(own_cache=own_cache))
 
 
 def _about_solved_tasks(pair: Pair, alpha: float) -> tuple[CostVerdict, float | None]:
@@ -142,13 +127,15 @@ def _about_solved_tasks(pair: Pair, alpha: float) -> tuple[CostVerdict, float | 
 
     Costs are read as if no trial had used another's cache, and each unknown trial goes against the claim.
     """
+    sides = pair.costed
     tasks = pair.cost_tasks
-    scores = np.array([[fmean(map(pair.rule, side)) for side in sides] for sides in tasks]).reshape(-1, 2).T
-    if len(tasks) < FEWEST_TASKS or scores.sum(axis=1).min() < FEWEST_SOLVED or scores.min() < 0:
+    scores = np.array([side.means(side.scores(pair.rule)) for side in sides])
+    if tasks < FEWEST_TASKS or scores.sum(axis=1).min() < FEWEST_SOLVED or scores.min() < 0:
         return "unclear", None
-    ends = np.array([savings.task_means(side) for side in savings.costs(tasks, own_cache=True)]) / money.MICRO
-    against, in_favour = np.array([ends[0, :, 0], ends[1, :, 1]]), np.array([ends[0, :, 1], ends[1, :, 0]])
-    unknown = pair.unknown_trials / sum(1 for _ in pair.trials()) * 2 * len(tasks)
+    ours, theirs = savings.task_means(sides, [side.with_own_cache for side in sides]) / money.MICRO
+    against = np.array([ours[0], theirs[1]])
+    in_favour = np.array([ours[1], theirs[0]])
+    unknown = pair.unknown_trials / pair.shared_trials * 2 * tasks
     doubt = 1 + unknown / scores.sum(axis=1).min()
     if not np.isfinite(against).all() or not np.isfinite(in_favour).all():
         return "unclear", None
@@ -157,7 +144,7 @@ def _about_solved_tasks(pair: Pair, alpha: float) -> tuple[CostVerdict, float | 
         verdict = "cheaper"
     elif stats.per_solved_interval(in_favour, scores, alpha)[0] / doubt > 1:
         verdict = "dearer"
-    differences = scores[1] - scores[0] - unknown / len(tasks)
+    differences = scores[1] - scores[0] - unknown / tasks
     return verdict, stats.break_even(differences.tolist(), (against[0] - against[1]).tolist(), alpha)
 
 
@@ -175,13 +162,13 @@ def reliability(pair: Pair, margin: float) -> Literal["no-worse", "unclear", "wo
 
 def cost_to_settle(pair: Pair, judged: Judgement, margin: float, routes: int) -> Forecast | None:
     """Price the attempts that would settle a pair of equal quality, if they could end in `ship`."""
-    if not margin or len(pair.shared) < 2 or not savings.could_be_shown(judged):
+    if not margin or pair.shared_tasks < 2 or not savings.could_be_shown(judged):
         return None
-    seen = np.array([[mean_cost(side) for side in sides] for sides in pair.shared]).T
+    seen = np.array([side.mean_costs() for side in pair.shared])
     if not (seen > 0).any(axis=1).all():
         return None
     costs = allocation.planning_costs(seen)
-    made = np.array([[len(side) for side in sides] for sides in pair.shared]).T
+    made = trials.attempts(pair.shared)
     forecasts = []
     is_on_these_tasks = pair.scope == "these-tasks"
     if not (is_on_these_tasks and passes(judged) and judged["cost_verdict"] == "unclear"):
@@ -191,6 +178,6 @@ def cost_to_settle(pair: Pair, judged: Judgement, margin: float, routes: int) ->
         forecasts.append(allocation.forecast_quality(rule, costs, made, now=now))
     if judged["cost_verdict"] == "unclear" and passes(judged):
         alpha = stats.ALPHA / routes / compare.COST_LOOKS
-        fresh = np.array([[sum(not o.stored for o in side) for side in sides] for sides in pair.shared]).T
+        fresh = trials.attempts(side.where(~side.stored) for side in pair.shared)
         forecasts.append(allocation.forecast_cost(costs, fresh, savings.least_seen(judged), alpha))
     return max(forecasts, key=lambda forecast: forecast.mean)

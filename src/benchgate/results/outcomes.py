@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from benchgate.meter.ledger import Call
 from benchgate.meter.pricing import Rates
-from benchgate.results.figures import CostKind, Ending, ReusedFrom, RunSpend, Scope, Traffic
+from benchgate.results.figures import CostKind, Ending, ReusedFrom, Rule, RunSpend, Scope, Traffic
 from benchgate.util.files import Json
 
 if TYPE_CHECKING:
@@ -124,6 +124,9 @@ class Outcome:
     @property
     def score(self) -> float:
         return self.reward or 0.0
+
+    def score_under(self, rule: Rule) -> float:
+        return 0.0 if self.error and rule == "errors-zeroed" else self.score
 
     @property
     def passed(self) -> bool:

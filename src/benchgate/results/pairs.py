@@ -1,44 +1,54 @@
 """Pair a route's trials with its baseline's, task by task."""
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean
 
-from benchgate.results import settling
-from benchgate.results.figures import Scope
+import numpy as np
+
+from benchgate.results import settling, trials
+from benchgate.results.figures import Rule, Scope
 from benchgate.results.outcomes import Outcome, RouteResults
-from benchgate.results.settling import Estimate
+from benchgate.results.settling import Estimate, Floats
 from benchgate.results.stopping_rule import STEP, WIDEST_STEP
+from benchgate.results.trials import Trials
 from benchgate.util import money
 
 type Tasks = dict[str, list[Outcome]]
-type Sides = tuple[list[Outcome], list[Outcome]]
-"""One task's trials: the baseline's, and the route's."""
+type Sides = tuple[Trials, Trials]
+"""The baseline's trials and the route's, of the same tasks."""
 
 MOSTLY_KNOWN = 0.9
 """With a smaller share of its trials known, an undecided comparison is put down to its faults."""
 _ORGANISATION = re.compile(r"^[\w.-]+/(?=[\w.-]+$)")
 
 
-def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
-    """Return the trials that count: a rerun stands in the place of the trial that it repeats.
+def task_names(arm: RouteResults, *beside: RouteResults) -> list[str]:
+    """Name the task of each trial.
 
     A name loses its organisation, or gains its dataset, as needed to tell the tasks of all these arms apart.
     """
     arms = [arm, *(other for other in beside if other is not arm)]
-    clashing = {name for one in arms for name in in_several_organisations(one)}
     alike = {name for one in arms for name in _in_several_datasets(one)}
-    names = {task: short_name(task) for task in {outcome.task for outcome in arm.outcomes}}
+    tasks = [outcome.task for outcome in arm.outcomes]
+    if not alike and "/" not in "".join(tasks):
+        return tasks
+    clashing = {name for one in arms for name in in_several_organisations(one)}
+    names = {task: short_name(task) for task in set(tasks)}
     names |= {task: task for task, name in names.items() if name in clashing}
-    tasks = defaultdict(list)
-    for outcome in arm.outcomes:
-        name = f"{outcome.dataset}/{outcome.task}" if outcome.task in alike else names[outcome.task]
-        tasks[name].append(outcome.latest if outcome.rerun else outcome)
-    return dict(tasks)
+    return [f"{o.dataset}/{o.task}" if o.task in alike else names[o.task] for o in arm.outcomes]
+
+
+def trials_of(arm: RouteResults, *beside: RouteResults) -> Trials:
+    """Return the trials that count: a rerun stands in the place of the trial that it repeats."""
+    names = task_names(arm, *beside)
+    return Trials.of(arm.outcomes, names, list(dict.fromkeys(names)))
+
+
+def by_task(arm: RouteResults, *beside: RouteResults) -> Tasks:
+    return trials_of(arm, *beside).by_task
 
 
 def short_name(name: str) -> str:
@@ -46,10 +56,10 @@ def short_name(name: str) -> str:
 
 
 def in_several_organisations(arm: RouteResults) -> list[str]:
-    tasks = {outcome.task for outcome in arm.outcomes}
+    tasks = [outcome.task for outcome in arm.outcomes]
     if "/" not in "".join(tasks):
         return []
-    names = Counter(map(short_name, tasks))
+    names = Counter(map(short_name, set(tasks)))
     return [name for name, times in names.items() if times > 1]
 
 
@@ -66,8 +76,18 @@ def _in_several_datasets(arm: RouteResults) -> list[str]:
     ]
 
 
-def _share_a_revision(trials: list[Outcome]) -> bool:
-    revisions = {outcome.revision for outcome in trials}
+def _with_several_checksums(sides: Sides) -> set[str]:
+    seen = {
+        (side.tasks[place], outcome.checksum)
+        for side in sides
+        for place, outcome in zip(side.places.tolist(), side.outcomes, strict=True)
+        if outcome.checksum is not None
+    }
+    return {task for task, times in Counter(task for task, _ in seen).items() if times > 1}
+
+
+def _share_a_revision(sides: Sides, task: str) -> bool:
+    revisions = {outcome.revision for side in sides for outcome in side.by_task[task]}
     return len(revisions) == 1 and None not in revisions
 
 
@@ -77,44 +97,38 @@ def as_of(arm: RouteResults, look: int) -> RouteResults:
     return replace(arm, outcomes=outcomes, planned=len(outcomes))
 
 
-def _own_cost(outcome: Outcome, *, dearest: bool) -> float:
-    """Return a trial's cost with only its own cache.
-
-    One that a fault cut short counts as far as it is known.
-    """
-    least, most = outcome.cache_subsidy or (0, 0)
-    if not dearest or outcome.fault:
-        return outcome.cost.low + least
-    return math.inf if outcome.cost.high is None or most is None else outcome.cost.high + most
-
-
 @dataclass
 class Pair:
     baseline: RouteResults
     other: RouteResults
-    rule: Callable[[Outcome], float]
+    rule: Rule
     scope: Scope = "similar-tasks"
     task_value_usd: float | None = None
 
     def __post_init__(self) -> None:
-        ours, theirs = by_task(self.baseline, self.other), by_task(self.other, self.baseline)
-        both = sorted(ours.keys() & theirs.keys())
-        unlike = {task for task in both if len({o.checksum for o in ours[task] + theirs[task]} - {None}) > 1}
-        same_revision = {task for task in unlike if _share_a_revision(ours[task] + theirs[task])}
+        our_names = task_names(self.baseline, self.other)
+        their_names = task_names(self.other, self.baseline)
+        our_tasks = dict.fromkeys(our_names)
+        their_tasks = dict.fromkeys(their_names)
+        both = sorted(task for task in our_tasks if task in their_tasks)
+        ours = Trials.of(self.baseline.outcomes, our_names, both)
+        theirs = Trials.of(self.other.outcomes, their_names, both)
+        unlike = _with_several_checksums((ours, theirs))
+        same_revision = {task for task in unlike if _share_a_revision((ours, theirs), task)}
         changed = unlike - same_revision
         self.paired_despite_checksums = {"same_revision": sorted(same_revision), "by_name": []}
         if self.other.pair_by_name:
             self.paired_despite_checksums["by_name"] = sorted(changed)
             changed = set()
         self.left_out = {  # a route that a look has stopped lacks the later tasks by design
-            "only_in_baseline": [] if self.other.is_sample else sorted(ours.keys() - theirs.keys()),
-            "only_in_route": [] if self.baseline.is_sample else sorted(theirs.keys() - ours.keys()),
+            "only_in_baseline": [] if self.other.is_sample else sorted(our_tasks.keys() - their_tasks),
+            "only_in_route": [] if self.baseline.is_sample else sorted(their_tasks.keys() - our_tasks),
             "different_checksum": sorted(changed),
         }
         self.refusal = self._refusal(len(both), len(changed))
-        self.shared: list[Sides] = (
-            [] if self.refusal else [(ours[task], theirs[task]) for task in both if task not in changed]
-        )
+        kept = np.array([not self.refusal and task not in changed for task in both], dtype=bool)
+        self.shared: Sides = ours.on(kept), theirs.on(kept)
+        self.shared_tasks = int(kept.sum())
 
     @property
     def arms(self) -> tuple[RouteResults, RouteResults]:
@@ -143,93 +157,80 @@ class Pair:
             )
         return None if both else "they have no finished task in common"
 
-    def is_unknown(self, outcome: Outcome) -> bool:
-        """Say whether a fault decided its score.
-
-        Under `errors-zeroed`, one that came after a pass does too.
-        """
-        return bool(outcome.fault or (outcome.late_fault and self.rule(outcome) < 1))
-
     def trials(self) -> Iterator[Outcome]:
-        return (outcome for sides in self.shared for side in sides for outcome in side)
+        return (outcome for side in self.shared for outcome in side.outcomes)
+
+    @cached_property
+    def known_scores(self) -> list[Floats]:
+        """Each side's scores, with NaN where a fault decided one.
+
+        Under `errors-zeroed`, a fault that came after a pass does too.
+        """
+        sides = []
+        for side in self.shared:
+            scores = side.scores(self.rule)
+            is_late = np.array([bool(outcome.late_fault) for outcome in side.outcomes], dtype=bool)
+            sides.append(np.where(side.faulted | (is_late & (scores < 1)), np.nan, scores))
+        return sides
 
     @cached_property
     def unknown_trials(self) -> int:
-        return sum(map(self.is_unknown, self.trials()))
+        return sum(int(np.isnan(scores).sum()) for scores in self.known_scores)
+
+    @property
+    def shared_trials(self) -> int:
+        return sum(len(side.outcomes) for side in self.shared)
 
     @property
     def is_mostly_known(self) -> bool:
-        return not self.unknown_trials or self.unknown_trials <= (1 - MOSTLY_KNOWN) * sum(
-            1 for _ in self.trials()
-        )
+        return self.unknown_trials <= (1 - MOSTLY_KNOWN) * self.shared_trials
 
     @cached_property
     def score_range(self) -> tuple[float, float]:
-        scores = [0.0, 1.0, *map(self.rule, self.trials())]
-        return min(scores), max(scores)
+        scores = np.concatenate([[0, 1], *(side.scores(self.rule) for side in self.shared)])
+        return float(scores.min()), float(scores.max())
 
-    @cached_property
+    @property
     def known_differences(self) -> list[float]:
         """Route minus baseline, for each task at which both have a trial that no fault decided."""
-        scores = (
-            [[self.rule(o) for o in side if not self.is_unknown(o)] for side in sides]
-            for sides in self.shared
-        )
-        return [fmean(theirs) - fmean(ours) for ours, theirs in scores if ours and theirs]
-
-    def scored(self, *, for_route: bool) -> list[tuple[list[float], list[float]]]:
-        """Score each task's trials, with all that is unknown going for the route, or else against it."""
-        ends = self.score_range if for_route else self.score_range[::-1]
-
-        def scores(outcomes: list[Outcome], unknown: float) -> list[float]:
-            return [unknown if self.is_unknown(o) else self.rule(o) for o in outcomes]
-
-        return [(scores(ours, ends[0]), scores(theirs, ends[1])) for ours, theirs in self.shared]
+        return self._differences(self.known_scores)
 
     def differences(self, *, for_route: bool) -> list[float]:
-        if not self.unknown_trials:
-            return self.known_differences
-        return [fmean(theirs) - fmean(ours) for ours, theirs in self.scored(for_route=for_route)]
+        return self._differences(self._scored(for_route=for_route))
+
+    def _differences(self, amounts: list[Floats]) -> list[float]:
+        differences = self.shared[1].means(amounts[1]) - self.shared[0].means(amounts[0])
+        return list(differences[~np.isnan(differences)].tolist())
+
+    def _scored(self, *, for_route: bool) -> list[Floats]:
+        """Score each side's trials, with all that is unknown going for the route, or else against it."""
+        ends = self.score_range if for_route else self.score_range[::-1]
+        return [np.nan_to_num(scores, nan=end) for scores, end in zip(self.known_scores, ends, strict=True)]
 
     def estimate(self, *, for_route: bool) -> Estimate:
         """Estimate the difference on the tasks of its scope."""
-        return self._in_favour if for_route and self.unknown_trials else self._against
+        return self._estimate(self._scored(for_route=for_route))
 
-    @cached_property
-    def _in_favour(self) -> Estimate:
-        return self._estimate(self.scored(for_route=True))
-
-    @cached_property
-    def _against(self) -> Estimate:
-        return self._estimate(self.scored(for_route=False))
-
-    def _estimate(self, tasks: list[tuple[list[float], list[float]]]) -> Estimate:
+    def _estimate(self, amounts: list[Floats]) -> Estimate:
         if self.scope == "similar-tasks":
-            return settling.estimate_from_sample([fmean(theirs) - fmean(ours) for ours, theirs in tasks])
+            return settling.estimate_from_sample(self._differences(amounts))
         least, most = self.score_range
-        return settling.estimate(settling.Tally.of(list(zip(*tasks, strict=True))), most - least)
+        return settling.estimate(trials.tally(self.shared, amounts), most - least)
 
     def net_gain(self, *, for_route: bool) -> Estimate | None:
         """Estimate the difference of score less cost, in solved tasks, if its parts are known.
 
         Costs are read as if no trial had used another's cache. A range takes the end that goes the same way
-        as the unknown scores.
+        as the unknown scores. A trial that a fault cut short counts as far as its cost is known.
         """
-        if not (self.task_value_usd and self.shared and all(arm.cost_by_task for arm in self.arms)):
+        if not (self.task_value_usd and self.shared_tasks and all(arm.cost_by_task for arm in self.arms)):
             return None
-        value = self.task_value_usd * money.MICRO
-
-        def net(scores: list[float], trials: list[Outcome], *, dearest: bool) -> list[float]:
-            return [
-                score - _own_cost(o, dearest=dearest) / value for score, o in zip(scores, trials, strict=True)
-            ]
-
-        tasks = [
-            (net(scores[0], ours, dearest=for_route), net(scores[1], theirs, dearest=not for_route))
-            for scores, (ours, theirs) in zip(self.scored(for_route=for_route), self.shared, strict=True)
-        ]
-        is_known = all(math.isfinite(sum(ours) + sum(theirs)) for ours, theirs in tasks)
-        return self._estimate(tasks) if is_known else None
+        nets = self._scored(for_route=for_route)
+        for row, is_dearest in enumerate((for_route, not for_route)):
+            least, most = self.shared[row].with_own_cache
+            costs = np.where(self.shared[row].faulted, least, most) if is_dearest else least
+            nets[row] -= costs / (self.task_value_usd * money.MICRO)
+        return self._estimate(nets) if all(np.isfinite(net).all() for net in nets) else None
 
     @property
     def faults_were_rerun(self) -> bool:
@@ -250,7 +251,7 @@ class Pair:
         return self.baseline.shares_cache or self.other.shares_cache
 
     @cached_property
-    def cost_tasks(self) -> list[Sides]:
+    def costed(self) -> Sides:
         """The trials whose costs are compared.
 
         In a repeated run, only fresh trials count. Until every task has one, only the tasks that the baseline
@@ -258,24 +259,27 @@ class Pair:
         its whole task out, unless the claim is about these tasks and each still has two attempts on both
         sides.
         """
-        tasks = self.shared
+        ours, theirs = self.shared
+        kept = np.ones(self.shared_tasks, dtype=bool)
         if self.is_repeated and not self.baseline.reused:
-            tasks = [([o for o in ours if not o.stored], theirs) for ours, theirs in tasks]
+            ours = ours.where(~ours.stored)
             is_of_earlier_release = self.other.position and self.other.position.alpha
-            if is_of_earlier_release or not all(ours for ours, _ in tasks):
-                tasks = [sides for sides in tasks if any(o.look == 1 for o in sides[0])]
-        if self.scope == "these-tasks" and len(tasks) == len(self.shared):
-            known = [
-                ([o for o in ours if not o.fault], [o for o in theirs if not o.fault])
-                for ours, theirs in tasks
-            ]
-            if all(len(side) > 1 for sides in known for side in sides):
+            if is_of_earlier_release or not ours.attempts.all():
+                kept = ours.sums(ours.of_first_look) > 0
+        if self.scope == "these-tasks" and kept.all():
+            known = ours.where(~ours.faulted), theirs.where(~theirs.faulted)
+            if (trials.attempts(known) > 1).all():
                 return known
-        return [sides for sides in tasks if not any(o.fault for side in sides for o in side)]
+        kept &= ours.sums(ours.faulted) + theirs.sums(theirs.faulted) == 0
+        return ours.on(kept), theirs.on(kept)
+
+    @property
+    def cost_tasks(self) -> int:
+        return len(self.costed[0].tasks)
 
     @property
     def ran_together(self) -> bool:
         """Whether one run paid for all the trials whose costs are compared."""
-        stored = any(o.stored for sides in self.cost_tasks for side in sides for o in side)
+        stored = any(side.stored.any() for side in self.costed)
         reused = self.baseline.reused or self.other.reused
         return not stored and not reused and self.baseline.source == self.other.source

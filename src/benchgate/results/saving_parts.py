@@ -5,13 +5,13 @@ with its own. The first step is `tokens`, the second is `cache`, and what remain
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 
 from benchgate.results.figures import Consumption, CostFactors, SavingParts
-from benchgate.results.outcomes import Bill, Outcome
+from benchgate.results.outcomes import Bill
 from benchgate.results.pairs import Pair
+from benchgate.results.trials import Trials
 from benchgate.util import money
 from benchgate.util.files import Json
 
@@ -29,8 +29,8 @@ def split(pair: Pair, saving: float | None) -> tuple[SavingParts | None, CostFac
     tasks = [len(arm.outcomes) or 1 for arm in pair.arms]
     is_by_task = not (baseline and route)
     if is_by_task:
-        baseline, route = (of_tasks(sides[side] for sides in pair.cost_tasks) for side in (0, 1))
-        tasks = [len(pair.cost_tasks)] * 2
+        baseline, route = map(_of_tasks, pair.costed)
+        tasks = [pair.cost_tasks] * 2
     if not baseline or not route or saving is None:
         return None, None
     if not sum(baseline.listed) or not sum(baseline.tokens[_PROMPT]):
@@ -88,23 +88,23 @@ def _consumption(bill: Bill, tasks: int) -> Consumption:
     )
 
 
-def of_tasks(tasks: Iterable[list[Outcome]]) -> Bill | None:
+def _of_tasks(side: Trials) -> Bill | None:
     """Add up one mean trial of each task. None where a request's tokens or price are unknown."""
-    tokens, listed, total, decided = [0.0] * 4, [0.0] * 4, 0.0, 0.0
-    for trials in tasks:
-        weight = 1 / len(trials)
-        for trial in trials:
-            if trial.calls is None or trial.cost.value is None:
+    tokens = [0.0] * 4
+    listed = [0.0] * 4
+    total = decided = 0.0
+    for trial, weight in zip(side.outcomes, (1 / side.attempts[side.places]).tolist(), strict=True):
+        if trial.calls is None or trial.cost.value is None:
+            return None
+        total += weight * trial.cost.value
+        for request in (request for request in trial.calls if request.call.kind != "released"):
+            if not (usage := request.call.usage) or not request.rates:
                 return None
-            total += weight * trial.cost.value
-            for request in (request for request in trial.calls if request.call.kind != "released"):
-                if not (usage := request.call.usage) or not request.rates:
-                    return None
-                decided += weight * request.decision_cost
-                used = (usage.input, usage.cache_read, usage.cache_write, usage.output + usage.reasoning)
-                for kind, rate in enumerate(request.rates.by_kind):
-                    tokens[kind] += weight * (used[kind] + _TRACE)
-                    listed[kind] += weight * (used[kind] + _TRACE) * rate
+            decided += weight * request.decision_cost
+            used = (usage.input, usage.cache_read, usage.cache_write, usage.output + usage.reasoning)
+            for kind, rate in enumerate(request.rates.by_kind):
+                tokens[kind] += weight * (used[kind] + _TRACE)
+                listed[kind] += weight * (used[kind] + _TRACE) * rate
     return Bill(tokens, listed, total, decided) if total else None
 
 

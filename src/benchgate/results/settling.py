@@ -28,18 +28,6 @@ class Tally:
     sums: Floats
     squares: Floats
 
-    @classmethod
-    def of(cls, routes: Sequence[Sequence[Sequence[float]]]) -> "Tally":
-        """Tally the amounts of each route's trials of each task."""
-        counts = np.array([[len(trials) for trials in tasks] for tasks in routes], dtype=np.int64)
-        amounts = np.array([amount for tasks in routes for trials in tasks for amount in trials], dtype=float)
-        places = np.repeat(np.arange(counts.size), counts.ravel())
-
-        def total(values: Floats) -> Floats:
-            return np.bincount(places, values, counts.size).reshape(counts.shape).astype(float)
-
-        return cls(counts, total(amounts), total(amounts**2))
-
     @property
     def means(self) -> Floats:
         return self.sums / self.counts

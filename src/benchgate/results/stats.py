@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from benchgate.results.figures import Verdict
 
@@ -58,8 +58,14 @@ def score_interval(means: Sequence[float], alpha: float = ALPHA) -> Interval:
     return max(low, least), min(high, most)
 
 
+def known_mean(values: NDArray[np.float64]) -> float | None:
+    """Average the values that are not NaN, if there are any."""
+    known = values[~np.isnan(values)].tolist()
+    return fmean(known) if known else None
+
+
 def standard_error(means: Sequence[float]) -> float | None:
-    return stdev(means) / math.sqrt(len(means)) if len(means) > 1 else None
+    return float(np.std(means, ddof=1)) / math.sqrt(len(means)) if len(means) > 1 else None
 
 
 def pass_at(k: int, attempts: int, passes: int) -> float:
@@ -160,7 +166,7 @@ def t_quantile(alpha: float, degrees: int) -> float:
     return z + sum(term / degrees**power for power, term in enumerate(terms, 1))
 
 
-def ratio_interval(baseline: Sequence[float], other: Sequence[float], alpha: float = ALPHA) -> Interval:
+def ratio_interval(baseline: ArrayLike, other: ArrayLike, alpha: float = ALPHA) -> Interval:
     """Make an interval for sum(other) / sum(baseline).
 
     It is the union of a jackknife-t and a bootstrap-t interval, both on the ratio's logarithm.

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from benchgate.results import settling, stats
-from benchgate.results.settling import Floats, Tally
+from benchgate.results import settling, stats, trials
+from benchgate.results.trials import Trials
 
 FRESH_TASKS = 44
 """Enough for a verdict on cost, with a few to spare for faults."""
@@ -26,18 +26,19 @@ def fresh_trials(tasks: list[str], stored: Collection[str], attempts: int, seed:
     return [task for task, times in counts.items() for _ in range(times)]
 
 
-def drift(scores: Tally, costs: Floats) -> str | None:
-    """Say how the fresh trials differ from the stored ones, if they do. The stored are the first row."""
-    moved = settling.estimate(scores)
+def drift(stored: Trials, fresh: Trials) -> str | None:
+    """Say how the fresh trials differ from the stored ones of the same tasks, if they do."""
+    moved = settling.estimate(trials.tally([stored, fresh], [stored.rewards, fresh.rewards]))
     if moved.p_value < DRIFT_ALPHA:
         return f"its score has moved by {100 * moved.difference:+.0f} points"
+    costs = np.array([stored.mean_costs(), fresh.mean_costs()])
     before, now = costs[:, np.isfinite(costs).all(axis=0)]
     if (
         len(now) >= stats.FEWEST_FOR_RATIO
         and before.sum()
         and not 1 / COST_DRIFT <= (ratio := now.sum() / before.sum()) <= COST_DRIFT
     ):
-        low, high = stats.ratio_interval(before.tolist(), now.tolist(), DRIFT_ALPHA)
+        low, high = stats.ratio_interval(before, now, DRIFT_ALPHA)
         if not low <= 1 <= high:
             return f"its cost has moved by {ratio - 1:+.0%}"
     return None

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from statistics import fmean
 from typing import cast
+
+import numpy as np
 
 from benchgate.results import (
     accounting,
@@ -31,6 +33,7 @@ from benchgate.results.figures import (
     TrialCounts,
 )
 from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
+from benchgate.results.trials import Trials
 from benchgate.util import money
 
 COST_KINDS = {
@@ -109,10 +112,7 @@ def _comparisons(
 
 
 def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) -> RouteFigures:
-    score_of = compare.RULES[rule]
-    by_task = pairs.by_task(arm)
-    tasks = list(by_task.values())
-    counted = [outcome.latest for outcome in arm.outcomes]
+    counted = pairs.trials_of(arm)
     route: RouteFigures = {
         "name": arm.name,
         "group": arm.group,
@@ -123,10 +123,10 @@ def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) ->
         "measured": not compare.nothing_measured(arm),
         "unscored": arm.unscored,
         "needs_gold": arm.needs_gold,
-        "tasks": len(tasks),
+        "tasks": len(counted.tasks),
         "trials": _trials(arm, counted),
-        "score": _score(arm, tasks, score_of),
-        "cost": _cost(arm, tasks, score_of, volume),
+        "score": _score(arm, counted, rule),
+        "cost": _cost(arm, counted, rule, volume),
         "traffic": arm.traffic,
         "faults": _faults(arm),
         "errors": dict(Counter(_cause(o) for o in arm.with_reruns if o.error or o.fault).most_common()),
@@ -134,17 +134,17 @@ def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) ->
         "reused": arm.reused,
         "sample": None,
         "on_frontier": None,
-        "seconds": descriptions.seconds(by_task),
+        "seconds": descriptions.seconds(counted),
         "stored_trials": sum(outcome.stored for outcome in arm.outcomes),
         "model_switches": descriptions.model_switches(arm),
         "cost_by_tier": descriptions.cost_by_tier(arm),
         "breakdown": {},
     }
     if study.task_labels and not arm.unscored:
-        route["breakdown"] = descriptions.breakdown(by_task, study.task_labels, score_of)
+        route["breakdown"] = descriptions.breakdown(counted, study.task_labels, rule)
     if arm.position and arm.is_sample:
         route["sample"] = {
-            "tasks": len(tasks),
+            "tasks": len(counted.tasks),
             "of": arm.position.all_tasks,
             "mean": route["score"]["by_task"],
         }
@@ -157,36 +157,38 @@ def _cause(outcome: Outcome) -> str:
     return " ".join(filter(None, [outcome.error, outcome.fault and FAULT_WORDS.get(outcome.fault)]))
 
 
-def _trials(arm: RouteResults, counted: list[Outcome]) -> TrialCounts:
-    passed = sum(o.passed and not o.error for o in counted)
-    errored = sum(bool(o.error) for o in counted)
-    unfinished = arm.unfinished + len(arm.damaged) if arm.planned is None else arm.planned - len(counted)
+def _trials(arm: RouteResults, counted: Trials) -> TrialCounts:
+    finished = len(counted.outcomes)
+    passed = int((counted.scores("errors-zeroed") >= 1).sum())
+    errored = int(counted.errored.sum())
+    unfinished = arm.unfinished + len(arm.damaged) if arm.planned is None else arm.planned - finished
     return {
         "planned": arm.planned,
-        "finished": len(counted),
+        "finished": finished,
         "passed": None if arm.unscored else passed,
-        "failed": None if arm.unscored else len(counted) - passed - errored,
+        "failed": None if arm.unscored else finished - passed - errored,
         "errored": errored,
         "unfinished": max(unfinished, 0),
-        "fault_decided": sum(bool(o.fault) for o in arm.outcomes),
+        "fault_decided": len([o for o in arm.outcomes if o.fault]),
     }
 
 
-def _score(arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float]) -> Score:
+def _score(arm: RouteResults, counted: Trials, rule: Rule) -> Score:
     """Score a route. The first three figures leave out reruns, as Harbor and a leaderboard do."""
-    outcomes = arm.outcomes
-    scores = [[score_of(o) for o in attempts] for attempts in tasks]
-    means = hoped = list(map(fmean, scores))
-    if any(o.fault for attempts in tasks for o in attempts):
-        hoped = [fmean([max(score_of(o), 1) if o.fault else score_of(o) for o in task]) for task in tasks]
-    tallies = Counter([(len(task), len([score for score in task if score >= 1])) for task in scores])
+    has_reruns = any(outcome.rerun for outcome in arm.outcomes)
+    first = replace(counted, outcomes=arm.outcomes) if has_reruns else counted
+    scores = counted.scores(rule)
+    means = counted.means(scores).tolist()
+    hoped = np.where(counted.faulted, np.maximum(scores, 1), scores)
+    passes = counted.sums(scores >= 1).astype(int)
+    tallies = Counter(zip(counted.attempts.tolist(), passes.tolist(), strict=True))
     return {
-        "reward_kept": fmean([o.score for o in outcomes]) if outcomes else None,
-        "errors_zeroed": fmean(list(map(compare.RULES["errors-zeroed"], outcomes))) if outcomes else None,
+        "reward_kept": stats.known_mean(first.scores("reward-kept")),
+        "errors_zeroed": stats.known_mean(first.scores("errors-zeroed")),
         "harbor_mean": arm.harbor_mean,
-        "with_reruns": fmean(o.latest.score for o in outcomes) if any(o.rerun for o in outcomes) else None,
+        "with_reruns": stats.known_mean(counted.rewards) if has_reruns else None,
         "by_task": fmean(means) if means else None,
-        "at_most": fmean(hoped) if hoped else None,
+        "at_most": stats.known_mean(counted.means(hoped)),
         "interval": list(stats.score_interval(means)) if means else None,
         "standard_error": stats.standard_error(means),
         "pass_at_k": _by_k(stats.pass_at, tallies),
@@ -204,16 +206,17 @@ def _by_k(chance: Callable[[int, int, int], float], tallies: Counter[tuple[int, 
     }
 
 
-def _cost(
-    arm: RouteResults, tasks: list[list[Outcome]], score_of: Callable[[Outcome], float], monthly: float | None
-) -> CostFigures:
-    total, counted = arm.cost, [outcome for trials in tasks for outcome in trials]
-    each, in_use = economics.per_task(arm), economics.per_new_task(arm) if monthly else None
-    solved = sum(score_of(outcome) >= 1 for outcome in counted)
+def _cost(arm: RouteResults, counted: Trials, rule: Rule, monthly: float | None) -> CostFigures:
+    total = arm.cost
+    each = economics.per_task(arm)
+    in_use = economics.per_new_task(arm) if monthly else None
+    is_solved = counted.scores(rule) >= 1
+    solved = int(is_solved.sum())
     per_solved = total.value / money.MICRO / solved if total.value is not None and solved else None
-    if per_solved and each and len(set(map(len, tasks))) > 1:  # each task weighs the same
-        per_solved = each / fmean(fmean(score_of(outcome) >= 1 for outcome in trials) for trials in tasks)
-    known = [outcome.cost for outcome in counted if outcome.cost.high is not None]
+    if per_solved and each and np.ptp(counted.attempts):  # each task weighs the same
+        per_solved = each / fmean(counted.means(is_solved))
+    known = [outcome.cost for outcome in counted.outcomes if outcome.cost.high is not None]
+    unknown = len(counted.outcomes) - len(known)
     dearest = max((cost.value or 0 for cost in known), default=0)
     return {
         "usd": money.usd(total.value),
@@ -224,8 +227,8 @@ def _cost(
         "monthly_usd": in_use * monthly if monthly and in_use is not None else None,
         "per_solved_usd": per_solved,
         "known_kind": Cost.total(known).kind,
-        "unknown_trials": len(counted) - len(known),
-        "dearest_share": dearest / total.value if total.value and len(known) == len(counted) else None,
+        "unknown_trials": unknown,
+        "dearest_share": dearest / total.value if total.value and not unknown else None,
     }
 
 

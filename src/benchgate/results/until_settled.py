@@ -15,14 +15,16 @@ from benchgate.results import (
     stats,
     stopping_rule,
     stored_baseline,
+    trials,
 )
 from benchgate.results.allocation import Forecast
 from benchgate.results.designs import Decision, Endings, bare_name, last_look, missing
 from benchgate.results.figures import Ending
 from benchgate.results.outcomes import LookPosition, Outcome, RouteResults
 from benchgate.results.pairs import Pair
-from benchgate.results.settling import Counts, Estimate, Floats, Tally
+from benchgate.results.settling import Counts, Estimate, Floats
 from benchgate.results.stopping_rule import StoppingRule
+from benchgate.results.trials import Trials
 
 type Need = Literal["quality", "cost", "enough-for-cost"]
 """What a route's next trials are for."""
@@ -164,7 +166,7 @@ class UntilSettled:
             return pause or "quality"
         saving = savings.judge(pair, compare.cost_alpha(pair, routes))
         is_unclear = saving["cost_verdict"] == "unclear"
-        made = np.array([[len(side) for side in sides] for sides in pair.shared]).T
+        made = trials.attempts(pair.shared)
         if is_unclear and (allocation.for_a_cost_verdict(made) > made).any():
             return "enough-for-cost"
         if self.goes_on_after is None or saving["cost_verdict"] in ("dearer", "unknown"):
@@ -176,21 +178,15 @@ class UntilSettled:
             return "quality"
         return "verdict"
 
-    def _by_task(self, outcomes: list[Outcome]) -> list[list[Outcome]]:
-        """Group the trials that count, in the order of the tasks."""
-        tasks: dict[str, list[Outcome]] = {bare_name(task): [] for task in self.tasks}
-        for outcome in outcomes:
-            tasks.get(bare_name(outcome.selector), []).append(outcome.latest)
-        return list(tasks.values())
-
-    def _mean_costs(self, outcomes: list[Outcome]) -> Floats:
-        return np.array([economics.mean_cost(trials) for trials in self._by_task(outcomes)])
+    def _of_tasks(self, outcomes: list[Outcome]) -> Trials:
+        names = (bare_name(outcome.selector) for outcome in outcomes)
+        return Trials.of(outcomes, names, list(map(bare_name, self.tasks)))
 
     def _outpriced(self, routes: list[RouteResults], unsettled: list[str], passed: list[str]) -> list[str]:
         """Name the routes that are clearly dearer than the baseline, or than one that is no worse."""
         cheap_enough = [routes[0].name, *passed]
         costs = {
-            route.name: self._mean_costs(route.outcomes)
+            route.name: self._of_tasks(route.outcomes).mean_costs()
             for route in routes
             if route.name in (*cheap_enough, *unsettled)
         }
@@ -200,9 +196,9 @@ class UntilSettled:
 
     def costs_and_attempts(self, routes: list[RouteResults]) -> tuple[Floats, Counts]:
         """Return each task's cost at the first look, by which attempts are shared out, and those made."""
-        seen = [self._mean_costs([o for o in route.outcomes if o.look == 1]) for route in routes]
-        made = [[len(trials) for trials in self._by_task(route.outcomes)] for route in routes]
-        return allocation.planning_costs(np.array(seen)), np.array(made)
+        made = [self._of_tasks(route.outcomes) for route in routes]
+        seen = np.array([own.where(own.of_first_look).mean_costs() for own in made])
+        return allocation.planning_costs(seen), trials.attempts(made)
 
     def _trials(self, routes: list[RouteResults], needs: dict[str, Need]) -> dict[str, list[str]]:
         """Choose the next trials. The slow tasks come first, so that nobody waits long for the last one."""
@@ -211,7 +207,7 @@ class UntilSettled:
         routes = [routes[0], *(route for route in routes[1:] if route.name in needs)]
         costs, made = self.costs_and_attempts(routes)
         fresh = made.copy()
-        fresh[0] = [len(trials) for trials in self._by_task([o for o in routes[0].outcomes if not o.stored])]
+        fresh[0] = self._of_tasks([o for o in routes[0].outcomes if not o.stored]).attempts
         added = np.zeros_like(made)
         for need in set(needs.values()):
             rows = [0, *(row for row in range(1, len(routes)) if needs[routes[row].name] == need)]
@@ -225,8 +221,9 @@ class UntilSettled:
 
     def _seconds(self, routes: list[RouteResults], costs: Floats) -> Floats:
         """Return what each task took at the first look. Where no time is known, its cost stands in."""
-        first = self._by_task([o for route in routes for o in route.outcomes if o.look == 1])
-        seconds = np.array([max((o.seconds or 0 for o in trials), default=0) for trials in first])
+        first = self._of_tasks([o for route in routes for o in route.outcomes if o.look == 1])
+        seconds = np.zeros(len(self.tasks))
+        np.maximum.at(seconds, first.places, [outcome.seconds or 0 for outcome in first.outcomes])
         return seconds if seconds.any() else np.array(costs[0])
 
     def _attempts(self, need: Need, costs: Floats, made: Counts) -> Counts:
@@ -241,19 +238,10 @@ class UntilSettled:
     def _drift(self, baseline: RouteResults) -> Decision | None:
         """Hold the baseline's fresh trials against its stored ones."""
         known = [outcome for outcome in baseline.outcomes if not outcome.latest.fault]
-        stored = [outcome for outcome in known if outcome.stored]
-        if not stored:
-            return None
-        fresh = [outcome for outcome in known if not outcome.stored]
-        both = [
-            sides for sides in zip(self._by_task(stored), self._by_task(fresh), strict=True) if all(sides)
-        ]
-        if not both:
-            return None
-        sides = list(zip(*both, strict=True))
-        scores = Tally.of([[[o.score for o in trials] for trials in side] for side in sides])
-        costs = np.array([[economics.mean_cost(trials) for trials in side] for side in sides])
-        if not (how := stored_baseline.drift(scores, costs)):
+        stored = self._of_tasks([outcome for outcome in known if outcome.stored])
+        fresh = self._of_tasks([outcome for outcome in known if not outcome.stored])
+        both = trials.attempts([stored, fresh]).all(axis=0)
+        if not both.any() or not (how := stored_baseline.drift(stored.on(both), fresh.on(both))):
             return None
         ran = [outcome for outcome in baseline.outcomes if not outcome.stored]
         return Decision(
@@ -281,4 +269,4 @@ def _is_dearer(costs: Floats, than: Floats) -> bool:
     known = np.isfinite(costs) & np.isfinite(than)
     if known.sum() < stats.FEWEST_FOR_RATIO or costs[known].sum() <= than[known].sum():
         return False
-    return stats.ratio_interval(than[known].tolist(), costs[known].tolist())[0] > 1
+    return stats.ratio_interval(than[known], costs[known])[0] > 1
