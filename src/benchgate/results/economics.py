@@ -13,6 +13,7 @@ from benchgate.results.figures import CostVerdict, Economics, Ending, Judgement
 from benchgate.results.outcomes import RouteResults, Study
 from benchgate.results.pairs import Pair, trials_of
 from benchgate.results.stopping_rule import StoppingRule, step_of_a_run
+from benchgate.results.trials import Trials
 from benchgate.util import money
 
 FEWEST_TASKS, FEWEST_SOLVED = 30, 10
@@ -110,16 +111,16 @@ def monthly_tasks(study: Study, baseline: RouteResults) -> float | None:
 
 def per_new_task(arm: RouteResults) -> float | None:
     """Return the dollars of a task in use, where no earlier attempt at it has filled the cache."""
-    return per_task(arm, own_cache=arm.shares_cache)
+    return per_task(arm, trials_of(arm), own_cache=arm.shares_cache)
 
 
-def per_task(arm: RouteResults, *, own_cache: bool = False) -> float | None:
+def per_task(arm: RouteResults, counted: Trials, *, own_cache: bool = False) -> float | None:
     """Return the dollars of one attempt at a task. Each task weighs the same, whatever its attempts."""
     if arm.cost.value is None or not arm.outcomes:
         return None
     if not arm.cost_by_task:
         return arm.cost.value / money.MICRO / len(arm.outcomes)
-    return stats.known_mean(trials_of(arm).mean_costs(own_cache=own_cache))
+    return stats.known_mean(counted.mean_costs(own_cache=own_cache))
 
 
 def _about_solved_tasks(pair: Pair, alpha: float) -> tuple[CostVerdict, float | None]:

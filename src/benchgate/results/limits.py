@@ -36,7 +36,7 @@ def of(study: Study, comparisons: list[Comparison]) -> list[str]:
 def _of_route(arm: RouteResults) -> Iterator[str]:
     yield from arm.notes
     yield from (f"A damaged trial was left out. {item}." for item in arm.damaged)
-    if any(outcome.cost.kind == "agent-estimate" for outcome in arm.outcomes):
+    if "agent-estimate" in arm.cost_kinds:
         yield "The cost is the agent's own estimate for the model that it asked for, not the router's."
     if arm.retries:
         yield (
@@ -49,7 +49,7 @@ def _of_route(arm: RouteResults) -> Iterator[str]:
         yield f"Its cost is only a lower bound, since {arm.why_cost_is_unknown}."
     if arm.complete is None:
         yield "Nothing says how many trials were planned, so it may be incomplete."
-    if any(not 0 <= outcome.score <= 1 for outcome in arm.outcomes):
+    if any(reward and not 0 <= reward <= 1 for reward in {outcome.reward for outcome in arm.outcomes}):
         yield "Some rewards lie outside 0 to 1, so a point is 0.01 of reward."
 
 

@@ -34,13 +34,10 @@ class Cost:
     def total(costs: list["Cost"]) -> "Cost":
         """Add costs up. A sum is as uncertain as its least certain part."""
         order = ("billed", "computed", "upper-bound", "agent-estimate", "stated", "range", "unknown")
-        kind = max(
-            (cost.kind for cost in costs if cost.high != 0 or len(costs) == 1), key=order.index, default=None
-        )
-        kind = kind or (costs[0].kind if costs else "unknown")
-        return Cost(
-            sum(c.low for c in costs), None if kind == "unknown" else sum(c.high or 0 for c in costs), kind
-        )
+        kinds = {cost.kind for cost in costs if cost.high != 0}
+        kind = max(kinds, key=order.index, default=costs[0].kind if costs else "unknown")
+        high = None if kind == "unknown" else sum([cost.high or 0 for cost in costs])
+        return Cost(sum([cost.low for cost in costs]), high, kind)
 
 
 @dataclass(slots=True)  # a frozen one is slower to make, and a run has one for each call
@@ -89,8 +86,8 @@ class Outcome:
     """Its requests in order, the failed ones too. None where they are unknown."""
     late_fault: str | None = None
     """A fault that decided nothing, since the trial passed in spite of it."""
-    rewards: dict[str, float] = field(default_factory=dict)
-    """All that its verifier gave, by key."""
+    rewards: dict[str, float] | None = None
+    """All that its verifier gave, by key. A table has no keys."""
     dataset: str = ""
     tokens: int | None = None
     """By the agent's own count."""
@@ -237,6 +234,10 @@ class RouteResults:
             if outcome.rerun:
                 result.append(outcome.rerun)
         return result
+
+    @property
+    def cost_kinds(self) -> set[CostKind]:
+        return {outcome.cost.kind for outcome in self.outcomes}
 
     @property
     def has_dropped_out(self) -> bool:

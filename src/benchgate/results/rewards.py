@@ -1,7 +1,8 @@
 """Choose which of a trial's rewards is its score. A mean of unlike keys would be no score."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import chain
 
 from benchgate.results.outcomes import Outcome, RouteResults
 from benchgate.util.markup import count, some
@@ -16,7 +17,7 @@ def default_key(rewards: dict[str, float]) -> str | None:
 
 
 def keys(arms: Iterable[RouteResults]) -> list[str]:
-    return sorted({key for outcome in _graded(arms) for key in outcome.rewards})
+    return sorted({key for arm in arms for key in _keys(arm.with_reruns)})
 
 
 def score(outcomes: Iterable[Outcome], key: str | None) -> None:
@@ -24,7 +25,9 @@ def score(outcomes: Iterable[Outcome], key: str | None) -> None:
 
     A trial that lacks the key has no reward. One from a table has no keys, and keeps its own.
     """
-    for outcome in (outcome for outcome in outcomes if outcome.rewards):
+    for outcome in outcomes:
+        if not outcome.rewards:
+            continue
         reward = outcome.rewards.get(key or default_key(outcome.rewards) or DEFAULT)
         if reward != outcome.reward:
             was_passed = outcome.passed
@@ -35,30 +38,35 @@ def score(outcomes: Iterable[Outcome], key: str | None) -> None:
 
 def choose(arms: list[RouteResults], key: str | None) -> None:
     """Score these arms by `key`. Where that gives no score that they share, say why in their `unscored`."""
-    score(_graded(arms), key)
+    graded = list(map(_graded, arms))
+    offered = [_keys(outcomes) for outcomes in graded]
+    known = sorted(set().union(*offered))
+    score(chain(*graded), key)
     problem = None
-    if key and any((offered := keys([arm])) and key not in offered for arm in arms):
-        problem = f"a route has no reward called `{key}`. The keys are {some(keys(arms), 12)}"
-    elif not key and _is_ambiguous(arms):
-        problem = f"the trials have several rewards ({some(keys(arms), 12)}), and none was chosen"
-    for arm in arms:
+    if key and any(own and key not in own for own in offered):
+        problem = f"a route has no reward called `{key}`. The keys are {some(known, 12)}"
+    elif not key and len(known) > 1 and _is_ambiguous(chain(*graded)):
+        problem = f"the trials have several rewards ({some(known, 12)}), and none was chosen"
+    for arm, outcomes in zip(arms, graded, strict=True):
         arm.unscored = problem
         if problem:
-            for outcome in _graded([arm]):
+            for outcome in outcomes:
                 outcome.reward = None
-        elif key and (lacking := sum(key not in outcome.rewards for outcome in _graded([arm]))):
+        elif key and (lacking := sum(key not in (outcome.rewards or ()) for outcome in outcomes)):
             note = f"The reward `{key}` is missing from {count(lacking, 'trial')}, and counts as 0."
             arm.notes = list(dict.fromkeys([*arm.notes, note]))
 
 
-def _is_ambiguous(arms: list[RouteResults]) -> bool:
-    if len(keys(arms)) < 2:
-        return False
+def _is_ambiguous(graded: Iterable[Outcome]) -> bool:
     used = defaultdict(set)
-    for outcome in _graded(arms):
-        used[outcome.dataset, outcome.task].add(default_key(outcome.rewards))
+    for outcome in graded:
+        used[outcome.dataset, outcome.task].add(default_key(outcome.rewards or {}))
     return any(None in result or len(result) > 1 for result in used.values())
 
 
-def _graded(arms: Iterable[RouteResults]) -> Iterator[Outcome]:
-    return (outcome for arm in arms for outcome in arm.with_reruns if outcome.rewards)
+def _graded(arm: RouteResults) -> list[Outcome]:
+    return [outcome for outcome in arm.with_reruns if outcome.rewards]
+
+
+def _keys(outcomes: list[Outcome]) -> set[str]:
+    return {key for outcome in outcomes for key in outcome.rewards or ()}

@@ -182,7 +182,7 @@ def _basis(arm: RouteResults) -> set[CostKind]:
 
     An agent's estimate, a table's figure and a metered cost are not the same measure.
     """
-    return {outcome.cost.kind for outcome in arm.outcomes} & {"agent-estimate", "stated"}
+    return arm.cost_kinds & {"agent-estimate", "stated"}
 
 
 def _saving_of_totals(pair: Pair) -> float | None:

@@ -204,7 +204,7 @@ def _bootstrap_pivots(
     `least_error` keeps it from making the interval endless.
     """
     columns = np.column_stack([x, y, x * x, x * y, y * y])
-    sx, sy, sxx, sxy, syy = np.vstack([rows @ columns for rows in np.split(_resamples(len(x)), 20)]).T
+    sx, sy, sxx, sxy, syy = np.vstack([rows @ columns for rows in np.split(_resamples(len(x)), 100)]).T
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = np.maximum(syy / sy**2 - 2 * sxy / (sx * sy) + sxx / sx**2, least_error**2)
         pivots = np.log(sy / sx) / np.sqrt(variance)

@@ -128,7 +128,7 @@ def _route(arm: RouteResults, study: Study, rule: Rule, volume: float | None) ->
         "score": _score(arm, counted, rule),
         "cost": _cost(arm, counted, rule, volume),
         "traffic": arm.traffic,
-        "faults": _faults(arm),
+        "faults": _faults(arm, counted),
         "errors": dict(Counter(_cause(o) for o in arm.with_reruns if o.error or o.fault).most_common()),
         "damaged": arm.damaged,
         "reused": arm.reused,
@@ -208,7 +208,7 @@ def _by_k(chance: Callable[[int, int, int], float], tallies: Counter[tuple[int, 
 
 def _cost(arm: RouteResults, counted: Trials, rule: Rule, monthly: float | None) -> CostFigures:
     total = arm.cost
-    each = economics.per_task(arm)
+    each = economics.per_task(arm, counted)
     in_use = economics.per_new_task(arm) if monthly else None
     is_solved = counted.scores(rule) >= 1
     solved = int(is_solved.sum())
@@ -217,7 +217,7 @@ def _cost(arm: RouteResults, counted: Trials, rule: Rule, monthly: float | None)
         per_solved = each / fmean(counted.means(is_solved))
     known = [outcome.cost for outcome in counted.outcomes if outcome.cost.high is not None]
     unknown = len(counted.outcomes) - len(known)
-    dearest = max((cost.value or 0 for cost in known), default=0)
+    dearest = max([cost.value or 0 for cost in known], default=0)
     return {
         "usd": money.usd(total.value),
         "kind": total.kind,
@@ -232,21 +232,20 @@ def _cost(arm: RouteResults, counted: Trials, rule: Rule, monthly: float | None)
     }
 
 
-def _faults(arm: RouteResults) -> Faults:
+def _faults(arm: RouteResults, counted: Trials) -> Faults:
     """Count a route's faults, over all that it ran. A rerun mends a trial, but not this record."""
     trials = arm.with_reruns
-    calls = [request.call for outcome in trials for request in outcome.calls or []]
-    seen = any(outcome.calls is not None for outcome in trials)
-    decided = sum(bool(outcome.fault) for outcome in trials)
+    seen = [outcome.calls for outcome in trials if outcome.calls is not None]
+    calls = [request.call for requests in seen for request in requests]
+    failed = sum(bool(faults.of_call(call) or call.kind == "released") for call in calls)
+    decided = len([outcome for outcome in trials if outcome.fault])
     return {
         "requests": len(calls) if seen else None,
-        "failed_requests": sum(bool(faults.of_call(call) or call.kind == "released") for call in calls)
-        if seen
-        else None,
+        "failed_requests": failed if seen else None,
         "trials": len(trials),
         "decided_trials": decided,
         "rate": decided / len(trials) if trials and not arm.retries else None,
-        "unknown_trials": sum(bool(outcome.latest.fault) for outcome in arm.outcomes),
+        "unknown_trials": int(counted.faulted.sum()),
         "retries": arm.retries,
     }
 

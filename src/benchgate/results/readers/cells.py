@@ -87,9 +87,9 @@ def outcome(value: object, mark: str | None = ".") -> float | None:
 
 
 def cost(text: str, mark: str | None) -> Cost:
-    if not text[:1].isdigit() and text.lower() in BLANKS:
-        return Cost()
     if not text.replace(".", "").isdigit():
+        if text.lower() in BLANKS:
+            return Cost()
         text = " ".join(_CURRENCY.sub("", text).split())
     dollars = number(text, mark)
     if not 0 <= dollars < 1e9:

@@ -98,7 +98,7 @@ def _read_csv(source: Source, header: Header) -> Grid:
     first_title = header.titles[0]
     lines = (line + "\n" for line in source.lines[header.line :])
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    rows = []
+    row_after_row: list[str] = []
     places = []
     try:
         for row in reader:
@@ -107,18 +107,13 @@ def _read_csv(source: Source, header: Header) -> Grid:
             if len(row) != width or not first or first[0] == "#" or first == first_title:
                 row = _unusual_row(row, names, f"{source.path}, {place}")
             if row:
-                rows.append(row)
+                row_after_row += map(str.strip, row)
                 places.append(place)
     except csv.Error as error:
         raise BadInput(f"{source.path}, line {header.line + reader.line_num}: {error}.") from None
 
-    def column(name: str) -> list[str]:
-        index = names.index(name)
-        return [row[index].strip() for row in rows]
-
-    return Grid(
-        {name: title for name, title in zip(names, header.titles, strict=True) if name}, places, column
-    )
+    titles = {name: title for name, title in zip(names, header.titles, strict=True) if name}
+    return Grid(titles, places, lambda name: row_after_row[names.index(name) :: width])
 
 
 def _unusual_row(row: list[str], names: list[str], place: str) -> list[str]:

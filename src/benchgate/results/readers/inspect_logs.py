@@ -72,10 +72,13 @@ def _summaries(archive: archives.Archive) -> Iterable[Any]:
     return archive.load_each(samples, MAX_SAMPLE_BYTES)
 
 
-def _listed(summaries: Any) -> list[Any]:
+def _listed(summaries: Any) -> Iterator[Any]:
+    """Hand out the samples, and keep none, since each takes more memory than its trial."""
     if not isinstance(summaries, list):
         raise ValueError("a member of summaries is not a list")
-    return summaries
+    summaries.reverse()
+    while summaries:
+        yield summaries.pop()
 
 
 def _route(source: Source, header: Any, samples: Iterable[Any]) -> RouteResults:

@@ -102,7 +102,7 @@ class Source:
     def lines(self) -> list[str]:
         text = read_text(self.path, limit=MAX_BYTES)
         self.check_size(text.count("\n") - 1, "lines")
-        if sum(map(text.count, ",;\t|")) > files.MAX_JSON_VALUES:
+        if len(text) > files.MAX_JSON_VALUES and sum(map(text.count, ",;\t|")) > files.MAX_JSON_VALUES:
             raise BadInput(f"{self.path} is past the limit of {files.MAX_JSON_VALUES:,} values.")
         if self.is_json and text.count("{") + text.count("[") > files.MAX_JSON_CONTAINERS:
             raise BadInput(
