@@ -33,7 +33,7 @@ class _Stage[**P, R](Task[P, R]):
         return state.result()
 
 
-_last_stage: dict[str | None, list[opaque[State[Any]]]] = {}
+_last_stage: dict[str | None, list[opaque]] = {}
 
 
 def stage[**P, R](name: str, shown_as: str | None = None) -> Callable[[Callable[P, R]], _Stage[P, R]]:
