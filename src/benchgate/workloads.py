@@ -1,9 +1,8 @@
 """The table of workloads. Each is imported when it is first needed, so that a command loads only its own."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, cast
 
-from benchgate import benchmark, matrix, quant, top50
 from benchgate.errors import BadInput, suggest
 
 if TYPE_CHECKING:
@@ -11,18 +10,18 @@ if TYPE_CHECKING:
     from benchgate.runs.folder import Run
 
 DEFAULT = "harbor"
-TABLE: "dict[str, Callable[[], Workload[Any]]]" = {
-    "harbor": benchmark.load,
-    "matrix": matrix.load,
-    "quant": quant.load,
-    "top50": top50.load,
+TABLE = {
+    "harbor": "benchgate.benchmark.workload:WORKLOAD",
+    "matrix": "benchgate.matrix.workload:WORKLOAD",
+    "quant": "benchgate.quant.workload:WORKLOAD",
+    "top50": "benchgate.top50.workload:WORKLOAD",
 }
 
 
 def get(name: str) -> "Workload[Any]":
     if name not in TABLE:
         raise BadInput(f"`{name}` is not a workload. There are {', '.join(TABLE)}.{suggest(name, TABLE)}")
-    return TABLE[name]()
+    return cast("Workload[Any]", resolve_name(TABLE[name]))
 
 
 def of(run: "Run") -> "Workload[Any]":

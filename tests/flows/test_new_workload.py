@@ -8,8 +8,7 @@ from support.bench import ROOT
 
 WITH_TOY = """
 from benchgate import cli, workloads
-from support import toy
-workloads.TABLE["toy"] = toy.load
+workloads.TABLE["toy"] = "support.toy:WORKLOAD"
 cli.main()
 """
 

@@ -89,7 +89,6 @@ def collect(run):
     return Study("Echo", routes, spend=accounting.spend(approved, ledger.read(run.ledger)), root=run.folder)
 
 
-def load():
-    return Workload(
-        spec=ToySpec, plan=plan, prepare=prepare, collect=collect, plan_resume=None, resumable=False
-    )
+WORKLOAD = Workload(
+    spec=ToySpec, plan=plan, prepare=prepare, collect=collect, plan_resume=None, resumable=False
+)
