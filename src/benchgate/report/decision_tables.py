@@ -91,12 +91,9 @@ def savings(report: Report) -> list[Table]:
 def _saving(report: Report, pair: Comparison, factors: CostFactors) -> Table:
     sides = factors["baseline"], factors["route"]
     is_cached = any(side["cached_share"] >= 0.0005 for side in sides)
+    rates = [_rates(side, is_cached) for side in sides]
     rows = [
-        [
-            "Price of a million tokens",
-            *(_rates(side, is_cached) for side in sides),
-            *_effect(factors["price"]),
-        ],
+        ["Price of a million tokens", *rates, *_effect(factors["price"])],
         ["Tokens for a task", *map(_tokens, sides), *_effect(factors["tokens"])],
     ]
     if is_cached:
@@ -136,52 +133,35 @@ def _effect(factor: float) -> tuple[str, str]:
 def looks(report: Report) -> Table:
     """Tabulate where and why each route of a repeated run stopped."""
     routes = {(route["group"], route["name"]): route for route in report["routes"]}
-    rows = [
-        [
-            label(report, pair),
-            str(stage["round"]),
-            f"{routes[pair['group'], pair['route']]['trials']['finished']:,}",
-            in_words(stage["ending"]),
-        ]
-        for pair in report["comparisons"]
-        if (stage := pair["stage"]) and stage["repeats"]
-    ]
+    rows = []
+    for pair in report["comparisons"]:
+        if (stage := pair["stage"]) and stage["repeats"]:
+            trials = routes[pair["group"], pair["route"]]["trials"]["finished"]
+            rows.append([label(report, pair), str(stage["round"]), f"{trials:,}", in_words(stage["ending"])])
     return Table(titled(report, "Where each route stopped"), ["Route", "Look", "Trials", "Why"], rows)
 
 
+def _by_label(report: Report, kind: str) -> Table:
+    rows = []
+    for route in report["routes"]:
+        for part in route["breakdown"].get(kind, []):
+            figures = [str(part["tasks"]), share(part["score"]), money.show_usd(part["per_task_usd"])]
+            rows.append([part["label"], label(report, route), *figures])
+    head = [kind.capitalize(), "Route", "Tasks", "Score", "A task"]
+    return Table(titled(report, f"By {kind}"), head, sorted(rows, key=lambda row: row[0]))
+
+
+def _by_tier(report: Report) -> Table:
+    rows = []
+    for route in report["routes"]:
+        total = sum(route["cost_by_tier"].values()) or 1
+        for tier, dollars in route["cost_by_tier"].items():
+            rows.append([label(report, route), tier, money.show_usd(dollars), share(dollars / total)])
+    return Table(titled(report, "Cost by tier"), ["Route", "Tier", "Cost", "Share"], rows)
+
+
 def breakdowns(report: Report) -> list[Table]:
-    tables = [
-        Table(
-            titled(report, f"By {kind}"),
-            [kind.capitalize(), "Route", "Tasks", "Score", "A task"],
-            sorted(
-                (
-                    [
-                        part["label"],
-                        label(report, route),
-                        str(part["tasks"]),
-                        share(part["score"]),
-                        money.show_usd(part["per_task_usd"]),
-                    ]
-                    for route in report["routes"]
-                    for part in route["breakdown"].get(kind, [])
-                ),
-                key=lambda row: row[0],
-            ),
-        )
-        for kind in LABELS
-    ]
-    tiers = [
-        [
-            label(report, route),
-            tier,
-            money.show_usd(dollars),
-            share(dollars / (sum(route["cost_by_tier"].values()) or 1)),
-        ]
-        for route in report["routes"]
-        for tier, dollars in route["cost_by_tier"].items()
-    ]
-    tables.append(Table(titled(report, "Cost by tier"), ["Route", "Tier", "Cost", "Share"], tiers))
+    tables = [*(_by_label(report, kind) for kind in LABELS), _by_tier(report)]
     tables = [table for table in tables if table.rows]
     if tables:
         tables[-1] = replace(tables[-1], note=_DESCRIPTIONS)

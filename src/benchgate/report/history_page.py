@@ -12,7 +12,8 @@ from benchgate.report.svg import LEFT, RIGHT
 from benchgate.results import stats, timeline
 from benchgate.results.history_figures import Signal, Timeline
 from benchgate.results.outcomes import Table
-from benchgate.results.route_runs import Amounts, Floats, RouteRun, in_both, task_means
+from benchgate.results.route_runs import Amounts, RouteRun, in_both, task_means
+from benchgate.results.settling import Floats
 from benchgate.util.markup import count
 
 type _Point = tuple[float, float, float]
@@ -34,16 +35,13 @@ def render(series: list[tuple[str, list[RouteRun], Timeline]]) -> str:
     ]
     timelines = [made for _, _, made in series]
     alarms = [alarm for made in timelines for alarm in made["alarms"]]
-    return (
-        templates()
-        .get_template("history.html")
-        .render(
-            opening=" ".join(f"{alarm['route']}, {alarm['text']}." for alarm in alarms) or "No alarm.",
-            has_alarms=bool(alarms),
-            simulated=any(one.simulated for _, seen, _ in series for one in seen),
-            sections=sections,
-            tables=[events(made) for made in timelines],
-        )
+    page = templates().get_template("history.html")
+    return page.render(
+        opening=" ".join(f"{alarm['route']}, {alarm['text']}." for alarm in alarms) or "No alarm.",
+        has_alarms=bool(alarms),
+        simulated=any(one.simulated for _, seen, _ in series for one in seen),
+        sections=sections,
+        tables=[events(made) for made in timelines],
     )
 
 

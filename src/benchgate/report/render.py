@@ -36,6 +36,10 @@ _NEVER_FOLDED = ("Quality",)
 """Columns that a narrow terminal would otherwise break in the middle of a word."""
 _UNLISTED = ("report", "state.json", "waivers.json")
 """What changes after a run has been reported."""
+_CSV_HEADER = (
+    "group,route,task,trial,reward,error,fault,rerun_reward,requests,"
+    "cost_usd,cost_low_usd,cost_high_usd,cost_kind,seconds,simulated"
+)
 
 
 def templates() -> jinja2.Environment:
@@ -131,22 +135,13 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
         if parent not in bases:
             bases[parent] = "./" + quote(os.path.relpath(parent, folder), errors="replace")
         has_trajectory = os.path.isfile(f"{outcome.link}/agent/trajectory.json")  # noqa: PTH113 (once for each trial)
-        return f"{bases[parent]}/{quote(trial, errors='replace')}/" + (
-            "agent/trajectory.json" if has_trajectory else ""
-        )
+        file = "agent/trajectory.json" if has_trajectory else ""
+        return f"{bases[parent]}/{quote(trial, errors='replace')}/{file}"
 
     def mark(outcome: Outcome) -> tuple[str, str, str | None, str]:
-        about = [
-            outcome.trial,
-            outcome.error,
-            outcome.fault and f"fault: {outcome.fault}",
-            money.show(outcome.cost.value),
-        ]
-        return (
-            *_kind_and_sign(outcome, outcome.score_under(rule)),
-            link(outcome),
-            ", ".join(filter(None, about)),
-        )
+        fault = outcome.fault and f"fault: {outcome.fault}"
+        about = filter(None, [outcome.trial, outcome.error, fault, money.show(outcome.cost.value)])
+        return *_kind_and_sign(outcome, outcome.score_under(rule)), link(outcome), ", ".join(about)
 
     means = [dict(zip(own.tasks, own.means(own.scores(rule)).tolist(), strict=True)) for own in counted]
     gaps = {}
@@ -156,9 +151,8 @@ def _grid(arms: list[RouteResults], rule: Rule, folder: Path) -> Json:
     rows = []
     for task in sorted(gaps, key=gaps.__getitem__, reverse=True)[:_LISTED_TASKS]:
         marks = [[mark(outcome) for outcome in column.get(task, [])] for column in columns]
-        rows.append(
-            (gaps[task], task, list(zip((by_task.get(task) for by_task in means), marks, strict=True)))
-        )
+        scores = [by_task.get(task) for by_task in means]
+        rows.append((gaps[task], task, list(zip(scores, marks, strict=True))))
     return {
         "group": arms[0].group,
         "routes": [arm.name for arm in arms],
@@ -187,25 +181,7 @@ def _widest_first(grids: list[Json]) -> Iterator[tuple[str, str, dict[str, list[
 def _as_csv(study: Study) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(
-        [
-            "group",
-            "route",
-            "task",
-            "trial",
-            "reward",
-            "error",
-            "fault",
-            "rerun_reward",
-            "requests",
-            "cost_usd",
-            "cost_low_usd",
-            "cost_high_usd",
-            "cost_kind",
-            "seconds",
-            "simulated",
-        ]
-    )
+    writer.writerow(_CSV_HEADER.split(","))
     for arm in study.arms:
         route = [markup.cell(arm.group), markup.cell(arm.name)]
         writer.writerows([*route, *_trial_row(outcome), study.simulated] for outcome in arm.outcomes)
@@ -258,13 +234,8 @@ def as_markdown(report: Report) -> str:
         lines += [text(tables.spend(report)), ""]
     if report["limits"]:
         lines += ["## Limits", "", *(f"- {text(limit)}" for limit in report["limits"]), ""]
-    lines += [
-        "## Provenance",
-        "",
-        *(f"- **{text(row['label'])}**: {text(row['text'])}" for row in report["provenance"]),
-        "",
-    ]
-    return "\n".join(lines)
+    provenance = [f"- **{text(row['label'])}**: {text(row['text'])}" for row in report["provenance"]]
+    return "\n".join([*lines, "## Provenance", "", *provenance, ""])
 
 
 def _main_tables(report: Report) -> list[outcomes.Table]:
@@ -322,12 +293,8 @@ def terminal(report: Report, *, details: bool = False) -> Group:
     for one in shown:
         if one.rows:
             parts += ["", table(one)]
-    flags = [
-        f"{row['name']}: {flag}"
-        for row in report["history"]
-        if row["run"] == report["history"][-1]["run"]
-        for flag in row["flags"]
-    ]
+    latest = [row for row in report["history"] if row["run"] == report["history"][-1]["run"]]
+    flags = [f"{row['name']}: {flag}" for row in latest for flag in row["flags"]]
     if spent := tables.spend(report):
         parts += ["", Text(spent)]
     if remarks := [*flags, *report["limits"]]:

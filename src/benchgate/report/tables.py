@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchgate.results.figures import Amount, Comparison, Faults, HistoryRow, Report, RouteFigures
 from benchgate.results.outcomes import Table
 from benchgate.results.sentences import reused_on
-from benchgate.results.summary import COST_KINDS, RULE_WORDS, points
+from benchgate.results.summary import COST_KINDS, RULE_WORDS
 from benchgate.util.markup import count
 from benchgate.util.money import show_usd
 
@@ -17,6 +17,10 @@ def own(report: Report) -> list[Table]:
 
 def share(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.1%}"
+
+
+def _points(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}"
 
 
 def _number(value: int | None) -> str:
@@ -62,10 +66,7 @@ def verdicts(report: Report) -> Table:
     for pair in report["comparisons"]:
         difference = p = "none"
         if pair["interval"] and pair["difference"] is not None and pair["p_value"] is not None:
-            difference = (
-                f"{points(pair['difference'])} ({points(pair['interval'][0])} "
-                f"to {points(pair['interval'][1])})"
-            )
+            difference = "{} ({} to {})".format(*map(_points, [pair["difference"], *pair["interval"]]))
             p = f"{pair['p_value']:.3f}" if pair["p_value"] >= 0.001 else "<0.001"
         rows.append(
             [
@@ -83,12 +84,8 @@ def verdicts(report: Report) -> Table:
     intervals = f"Intervals are at {100 * level:.3g}%{several}."
     if any(pair.get("stage") for pair in report["comparisons"]):
         intervals = "Intervals and p allow for every look and route, so that all hold together at 95%."
-    note = (
-        f"Margin {count(report['margin_points'], 'point')}"
-        f"{' (post hoc)' if report['margin_post_hoc'] else ''}. "
-        f"{intervals} "
-        "Inconclusive does not mean equal."
-    )
+    margin = count(report["margin_points"], "point") + (" (post hoc)" if report["margin_post_hoc"] else "")
+    note = f"Margin {margin}. {intervals} Inconclusive does not mean equal."
     if any(pair["scope"] == "these-tasks" for pair in report["comparisons"]):
         note += " These verdicts are about these very tasks."
     if any(pair["unknown_trials"] for pair in report["comparisons"]):
@@ -175,6 +172,14 @@ def _about_costs(report: Report) -> list[str]:
     return remarks
 
 
+def _failed(faults: Faults) -> str:
+    return (
+        "unknown"
+        if faults["requests"] is None
+        else f"{faults['failed_requests']:,} of {faults['requests']:,}"
+    )
+
+
 def _decided(faults: Faults) -> str:
     text = f"{faults['decided_trials']:,} of {faults['trials']:,}"
     if faults["retries"]:
@@ -188,19 +193,15 @@ def reliability(report: Report) -> Table:
     if not any(faults["requests"] or faults["decided_trials"] or faults["retries"] for _, faults in labelled):
         labelled = []
     rows = [
-        [
-            name,
-            "unknown"
-            if faults["requests"] is None
-            else f"{faults['failed_requests']:,} of {faults['requests']:,}",
-            _decided(faults),
-            share(faults["rate"]),
-            f"{faults['unknown_trials']:,}",
-        ]
+        [name, _failed(faults), _decided(faults), share(faults["rate"]), f"{faults['unknown_trials']:,}"]
         for name, faults in labelled
     ]
     head = ["Route", "Failed requests", "Trials that a fault decided", "Fault rate", "Still unknown"]
     return Table(titled(report, "Reliability"), head, rows)
+
+
+def _calls(by_name: dict[str, int]) -> str:
+    return ", ".join(f"{name} {calls:,}" for name, calls in by_name.items())
 
 
 def traffic(report: Report) -> Table:
@@ -208,12 +209,8 @@ def traffic(report: Report) -> Table:
     for route in (route for route in report["routes"] if route["traffic"]):
         seen = route["traffic"]
         join, latency = seen.get("join"), seen.get("latency_ms")
-        mix = (
-            ", ".join(f"{name} {calls:,}" for name, calls in seen["model_mix"].items())
-            if "model_mix" in seen
-            else "withheld"
-        )
-        tiers = ", ".join(f"{name} {calls:,}" for name, calls in seen.get("tiers", {}).items())
+        mix = _calls(seen["model_mix"]) if "model_mix" in seen else "withheld"
+        tiers = _calls(seen.get("tiers", {}))
         rows.append(
             [
                 label(report, route),

@@ -130,10 +130,9 @@ def _pays(pair: Pair, margin: float, routes: int) -> bool | None:
 
 
 def _tests(pairs: list[Pair], margin: float, *, for_route: bool) -> list[_Test]:
+    no_test = 1.0, True
     flips = [
-        stats.sign_flip(pair.differences(for_route=for_route))
-        if pair.scope == "similar-tasks"
-        else (1.0, True)
+        stats.sign_flip(pair.differences(for_route=for_route)) if pair.scope == "similar-tasks" else no_test
         for pair in pairs
     ]
     tests = []
@@ -226,11 +225,8 @@ def _verdict(
     if len(verdicts) > 1 and pair.faults_were_rerun and pair.is_mostly_known:
         return "inconclusive", None, None
     if len(verdicts) > 1:
-        return (
-            "inconclusive",
-            "faults",
-            f"it turns on {count(pair.unknown_trials, 'trial')} that a fault decided",
-        )
+        unknown = count(pair.unknown_trials, "trial")
+        return "inconclusive", "faults", f"it turns on {unknown} that a fault decided"
     verdict = verdicts.pop()
     return verdict, "faults" if verdict == "inconclusive" and not pair.is_mostly_known else None, None
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchgate.results.observations import Observation
+from benchgate.results.settling import Floats
 
-type Floats = NDArray[np.float64]
 type Runs = Sequence["RouteRun"]
 
 

@@ -16,7 +16,11 @@ def headline(study: Study, routes: list[RouteFigures], comparisons: list[Compari
     leads = leads or [(route["group"], of_route(route)) for route in routes]
     several = len({route["group"] for route in routes}) > 1
     sentences += dict.fromkeys(f"{group}: {text}" if several else text for group, text in leads)
-    sentences += dict.fromkeys(_reuse(arm.name, arm.reused) for arm in study.arms if arm.reused)
+    sentences += dict.fromkeys(
+        f"The results of {arm.name} are reused, from {reused_on(arm.reused)}."
+        for arm in study.arms
+        if arm.reused
+    )
     sentences += dict.fromkeys(
         f"{arm.name} needs the gold answer to retry or to pick its best shot, so nobody can ship it."
         for arm in study.arms
@@ -35,10 +39,6 @@ def _is_held_up(pair: Comparison) -> bool:
     return bool(pair["unknown_trials"]) and undecided
 
 
-def _reuse(name: str, reused: ReusedFrom) -> str:
-    return f"The results of {name} are reused, from {reused_on(reused)}."
-
-
 def reused_on(reused: ReusedFrom) -> str:
     return str(reused["ended"] or "")[:10] or "an unknown date"
 
@@ -50,10 +50,6 @@ def standard(pair: Comparison) -> str:
     """
     dates = pair["stored_dates"].get(pair["baseline"])
     return f"{pair['baseline']} was on {dates}" if dates else pair["baseline"]
-
-
-def subject(pair: Comparison) -> str:
-    return as_it_was(pair, pair["route"])
 
 
 def as_it_was(pair: Comparison, route: str) -> str:
@@ -152,20 +148,12 @@ def of_pair(pair: Comparison, routes: list[RouteFigures], margin_points: float) 
 
 
 def _quality(pair: Comparison, margin_points: float) -> str:
-    route = subject(pair)
+    route = as_it_was(pair, pair["route"])
     baseline = standard(pair)
     held_against = as_it_was(pair, pair["baseline"])
     margin = count(margin_points, "point")
-    lead, evidence = "", count(pair["shared_tasks"], "task")
-    if pair["scope"] == "these-tasks":
-        lead, evidence = f"On {these_tasks(pair['shared_tasks'])}, ", "the results"
-    elif (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
-        lead, evidence = (
-            f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, ",
-            "the results",
-        )
-    elif any(pair["left_out"].values()):
-        lead, evidence = f"On the {evidence} that both ran, ", "the results"
+    lead = _scope(pair)
+    evidence = "the results" if lead else count(pair["shared_tasks"], "task")
     claims = {
         "better": f"{route} scores better than {baseline}",
         "no-worse": f"{route} is no worse than {baseline}, within {margin}",
@@ -173,6 +161,18 @@ def _quality(pair: Comparison, margin_points: float) -> str:
         "inconclusive": f"{evidence} cannot tell whether {route} is within {margin} of {held_against}",
     }
     return lead + claims[pair["verdict"]]
+
+
+def _scope(pair: Comparison) -> str:
+    if pair["scope"] == "these-tasks":
+        return f"On {these_tasks(pair['shared_tasks'])}, "
+    if (stage := pair["stage"]) and stage["round"] < stage["rounds"]:
+        return f"On a sample of {pair['shared_tasks']} of {stage['all_tasks']} tasks, "
+    return (
+        f"On the {count(pair['shared_tasks'], 'task')} that both ran, "
+        if any(pair["left_out"].values())
+        else ""
+    )
 
 
 def _cost(pair: Comparison, kinds: set[str]) -> str:

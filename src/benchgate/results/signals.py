@@ -102,11 +102,8 @@ class _Classifier:
         return 0 if run.classifier in self._seen else self.CERTAIN
 
     def change(self, runs: Runs) -> tuple[str, list[str]]:
-        return (
-            f"classifier: from {self._seen.most_common(1)[0][0]} to "
-            f"{runs[-1].classifier or 'none that answers'}",
-            [],
-        )
+        usual = self._seen.most_common(1)[0][0]
+        return f"classifier: from {usual} to {runs[-1].classifier or 'none that answers'}", []
 
 
 LEVELS: dict[Signal, Callable[[int], Level]] = {

@@ -261,7 +261,3 @@ def _on_frontier(route: RouteFigures, routes: list[RouteFigures]) -> bool | None
     if not (own := point(route)):
         return None
     return not any((p := point(other)) and p != own and p[0] >= own[0] and p[1] >= own[1] for other in routes)
-
-
-def points(fraction: float) -> str:
-    return f"{100 * fraction:+.1f}"

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchgate.results import settling
-from benchgate.results.route_runs import Amounts, Floats, RouteRun, Runs, in_both, task_means
+from benchgate.results.route_runs import Amounts, RouteRun, Runs, in_both, task_means
+from benchgate.results.settling import Floats
 from benchgate.util import money
 
 PRIOR_TRIALS = 10

@@ -98,15 +98,14 @@ class UntilSettled:
             steps |= dict.fromkeys(needs, "last-look")
             needs = {}
         stopped = {name: None if name in needs else _as_ending(step) for name, step in steps.items()}
-        sentences = [
-            endings.at_a_look(name, qualities[name].verdict, ending)
-            + (
+        sentences = []
+        for name, ending in stopped.items():
+            for_cost = (
                 ", and goes on until its cost can be judged"
                 if needs.get(name, "quality") != "quality"
                 else ""
             )
-            for name, ending in stopped.items()
-        ]
+            sentences.append(endings.at_a_look(name, qualities[name].verdict, ending) + for_cost)
         return Decision(f"After look {number}: {'; '.join(sentences)}", stopped, self._trials(routes, needs))
 
     def forecast(
