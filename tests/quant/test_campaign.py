@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 from pytest import approx
@@ -11,9 +12,11 @@ from benchgate.halt import Halt
 from benchgate.infra import plans
 from benchgate.lifecycle.resume_plan import ResumeOptions
 from benchgate.meter import ledger
-from benchgate.quant import certify, contract, data, judge, scoring, simulated
+from benchgate.profiles import planning as profiles
+from benchgate.quant import certify, contract, data, judge, planning, scoring, simulated
 from benchgate.quant.notebook import Notebook
 from benchgate.quant.settings import Rules
+from benchgate.runs.installs import Install
 from support.bench import ROOT, texts
 from support.peers import Bridge
 from support.quant import CLEAN, LOSER, SCORING, WINNER, fenced, small_market
@@ -77,6 +80,17 @@ def test_the_models_reading_can_reject_and_an_unreadable_one_does(arena):
     assert [one.cost["audit"] for one in found[:3]] == [AUDITING, 2 * AUDITING, 2 * AUDITING]
     page = (arena.run.report / "report.html").read_text()
     assert "&lt;script&gt;UP was picked" in page and "<script>UP" not in page
+
+
+def test_the_plan_says_what_is_notified_installed_and_started(arena):
+    spec = plans.load(arena.spec(notify="team").path)
+    router = profiles.inspect_router(spec)
+    router.installs = [Install(what="BitRouter", folder=arena.folder / "tools", commands=[])]
+    with mock.patch.object(profiles, "inspect_router", return_value=router):
+        shown = texts(planning.plan(spec))
+    assert shown["Notifies"] == "team, with the headline and a link"
+    assert shown["Installs"] == f"BitRouter, into {arena.folder / 'tools'}"
+    assert shown["Starts"].startswith("the meter; a sandbox for each pass")
 
 
 def test_a_skipped_reading_is_on_record_and_costs_nothing(arena):

@@ -20,7 +20,7 @@ from benchgate.profiles.spec import Actor
 from benchgate.results import estimates, observations, stats
 from benchgate.results.estimates import Range
 from benchgate.runs import portable
-from benchgate.runs.plan import Budget, Notes, Plan, Row
+from benchgate.runs.plan import Budget, Notes, Plan, Row, effect_rows
 from benchgate.util import money
 from benchgate.util.markup import count, plain, some
 
@@ -133,7 +133,10 @@ def _described(
     rows = [*_money_rows(terms, budget, room), *provenance]
     for name, suite in suites.items():
         rows.append(Row("scope", "First task", _first_task(name, suite, spec.benchmarks[name])))
-    rows += [*_power_rows(terms), *_effect_rows(spec, terms)]
+    rows += _power_rows(terms)
+    rows += effect_rows(terms.notify, terms.installs, ["the meter", *upstreams.starts(terms.routers)])
+    kept = f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is published."
+    rows.append(Row("output", "Keeps", kept))
     warnings = [*_warnings(spec, terms), *profiles.warnings(spec, inspection)]
     dollars, seconds, basis, is_measured = _estimate(spec, terms, longest)
     plan = Plan[MatrixTerms, Notes](
@@ -177,17 +180,6 @@ def _money_rows(terms: MatrixTerms, budget: Budget, room: int) -> Iterator[Row]:
     yield Row("cost", "Smoke", f"{smoke} All inside the ceiling.")
     if uncovered := profiles.uncovered(terms):
         yield Row("uncovered", "Not covered", "\n".join(uncovered))
-
-
-def _effect_rows(spec: MatrixSpec, terms: MatrixTerms) -> Iterator[Row]:
-    if terms.notify:
-        yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
-    installs = "\n".join(f"{item.what}, into {item.folder}" for item in terms.installs)
-    yield Row("installs", "Installs", installs or "Nothing")
-    starts = "; ".join(["the meter", *upstreams.starts(terms.routers)])
-    yield Row("detail", "Starts", f"{starts}. All are stopped afterwards.")
-    kept = f"Replies, ledger and report, in a new folder under {spec.output}. Nothing is published."
-    yield Row("output", "Keeps", kept)
 
 
 def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range | None, Range, str, bool]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
+from benchgate import upstreams
 from benchgate.errors import BadInput, Problems
 from benchgate.lifecycle import estimated
 from benchgate.meter import admission
@@ -16,7 +17,7 @@ from benchgate.quant.scoring import Arena
 from benchgate.quant.spec import AUDITOR, SHIPPED, QuantSpec
 from benchgate.quant.terms import QuantNotes, QuantTerms
 from benchgate.runs import portable, registry
-from benchgate.runs.plan import Budget, Plan, Row
+from benchgate.runs.plan import Budget, Plan, Row, effect_rows
 from benchgate.util import files, money
 from benchgate.util.files import Json
 from benchgate.util.markup import count
@@ -63,6 +64,9 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
     warnings = [*remarks, *profiles.warnings(spec, inspection)]
     if worst is not None and worst > budget.ceiling:
         warnings.append("The worst case is above the ceiling, so the campaign may stop before it ends.")
+    starts = ["the meter", *upstreams.starts(terms.routers), "a sandbox for each pass of a strategy"]
+    effects = effect_rows(terms.notify, terms.installs, starts)
+    kept = f"The notebook, every source, the in-sample prices and the report, under {spec.output}."
     tries = len(terms.slots())
     made = Plan[QuantTerms, QuantNotes](
         workload="quant",
@@ -74,16 +78,7 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         output=spec.output,
         trials=tries,
         reachable=terms.reachable,
-        rows=[
-            *_money_rows(terms, budget, calls, worst),
-            *provenance,
-            *(Row("installs", "Installs", install.what) for install in terms.installs),
-            Row(
-                "output",
-                "Keeps",
-                f"The notebook, every source, the in-sample prices and the report, under {spec.output}.",
-            ),
-        ],
+        rows=[*_money_rows(terms, budget, calls, worst), *provenance, *effects, Row("output", "Keeps", kept)],
         warnings=warnings,
         notes=QuantNotes(
             calls=calls,

@@ -1,9 +1,10 @@
 """What a person approves. The digest covers the terms; the notes may drift."""
 
 import hmac
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypedDict, cast
 
 from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 from typing_extensions import TypeVar
@@ -13,6 +14,9 @@ from benchgate.spec.common import Output
 from benchgate.util import files, money, trees
 from benchgate.util.files import Json
 from benchgate.util.markup import count
+
+if TYPE_CHECKING:
+    from benchgate.runs.installs import Install
 
 CODE_LENGTH = 6
 
@@ -77,6 +81,15 @@ class Row(NamedTuple):
     key: RowKey
     label: str
     text: str
+
+
+def effect_rows(notify: str | None, installs: Iterable["Install"], starts: Iterable[str]) -> Iterator[Row]:
+    """Say whom a run notifies, what it installs, and what it starts on this machine."""
+    if notify:
+        yield Row("effects", "Notifies", f"{notify}, with the headline and a link")
+    installed = "\n".join(f"{install.what}, into {install.folder}" for install in installs)
+    yield Row("installs", "Installs", installed or "Nothing")
+    yield Row("detail", "Starts", f"{'; '.join(starts)}. All are stopped afterwards.")
 
 
 class Estimate(BaseModel):

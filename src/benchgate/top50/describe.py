@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchgate import upstreams
 from benchgate.lifecycle import estimated
 from benchgate.router import describe as routes
-from benchgate.runs.plan import Budget, Plan, Row
+from benchgate.runs.plan import Budget, Plan, Row, effect_rows
 from benchgate.top50 import checkout, endpoint, engine
 from benchgate.top50.spec import Top50Spec
 from benchgate.top50.terms import JOB, Counters, Top50Notes, Top50Terms
@@ -134,14 +134,9 @@ def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
         if terms.intent == "official"
         else "Keep it here. Nothing is published.",
     )
-    if terms.installs:
-        installs = "\n".join(f"{install.what}, into {install.folder}" for install in terms.installs)
-        yield Row("installs", "Installs", installs)
-    if terms.notify:
-        yield Row("effects", "Notifies", f"{terms.notify}, with the headline and a link")
     meter = [f"the meter on {terms.engine.listen}"] if terms.metering == "meter" else []
     starts = [*meter, *upstreams.starts(terms.routers), "one container"]
-    yield Row("effects", "Starts", "; ".join(starts) + ". All are stopped afterwards.")
+    yield from effect_rows(terms.notify, terms.installs, starts)
     yield Row(
         "output",
         "Keeps",
