@@ -184,7 +184,6 @@ def canary(granted: Approval) -> str | None:
     if left:
         return f"Harbor did not remove {some(left)} after the smoke"
     ids = [instance["InstanceId"] for instance in launched]
-    run.events.append(
-        Canary(text=f"Harbor launched {some(ids)}, and removed it with its volume.", instances=ids)
-    )
+    text = f"Harbor launched {some(ids)}, and removed it with its volume."
+    run.events.append(Canary(text=text, instances=ids))
     return None

@@ -1,9 +1,8 @@
 """Launch or reuse the router's host, connect to it, and bring its records back."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from benchgate.aws import bootstrap
 from benchgate.aws.link import Link, Mirror, Unreachable
 from benchgate.aws.terms import DEADLINE_TAG, Host
 from benchgate.errors import BenchgateError
-from benchgate.halt import Halt, StopSignal
+from benchgate.halt import Cause, Halt, StopSignal
 from benchgate.infra.aws import resources
 from benchgate.infra.aws.cloud import Cloud, explained, group_of, tags_of
 from benchgate.infra.aws.tunnel import Tunnel
@@ -21,6 +20,7 @@ from benchgate.meter import ledger
 from benchgate.router import launch, probe
 from benchgate.router.terms import Routers
 from benchgate.router.upstream import Connection
+from benchgate.runs import background
 from benchgate.runs.events import RouterNotice
 from benchgate.runs.folder import Run
 from benchgate.util import files, secrets
@@ -133,10 +133,9 @@ def serving(
         mirrors = [Mirror(run, key, cursor) for key, cursor in cursors.items()]
         stack.callback(_last_copy, run, tunnel, link, mirrors)
         upstreams = {}
+        on_loss = partial(stop_signal.request, "router")
         for key, greeting in greetings.items():
-            url = stack.enter_context(
-                link.bridge(key, listen, lambda why: stop_signal.request("router", why))
-            )
+            url = stack.enter_context(link.bridge(key, listen, on_loss))
             for route, secret in greeting["keys"].items():
                 sign = partial(link.sign, key, route) if routers.routings[key].follows_sessions else None
                 upstreams[route] = Connection(url, secrets.remember(secret), sign=sign)
@@ -144,7 +143,7 @@ def serving(
                     raise Halt(
                         "smoke", f"The router on {id} is not healthy, or is not locked. Nothing was spent."
                     )
-            launch.check_reach(routers, key, link.asker(key))
+            launch.check_reach(routers, key, partial(link.ask, key))
         stack.enter_context(repeating(_copying(tunnel, link, mirrors, stop_signal), stop_signal))
         log.info("The router is healthy, over TLS and with authentication on", instance=id)
         yield upstreams
@@ -171,26 +170,15 @@ def _copying(
     return copy
 
 
-@contextmanager
-def repeating(step: Callable[[], None], stop_signal: StopSignal) -> Iterator[None]:
-    done = threading.Event()
+def repeating(step: Callable[[], None], stop_signal: StopSignal) -> AbstractContextManager[None]:
+    def step_or_stop() -> None:
+        try:
+            step()
+        except Exception as error:  # a run that nobody watches must not go on
+            cause: Cause = "disk" if isinstance(error, OSError) else "router"
+            stop_signal.request(cause, f"Cannot watch AWS: {error!r}.")
 
-    def loop() -> None:
-        while not done.wait(POLL_SECONDS / 2):
-            try:
-                step()
-            except Exception as error:  # a run that nobody watches must not go on
-                stop_signal.request(
-                    "disk" if isinstance(error, OSError) else "router", f"Cannot watch AWS: {error!r}."
-                )
-
-    thread = threading.Thread(target=loop, name="aws", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return background.every(POLL_SECONDS / 2, step_or_stop)
 
 
 def _missing(run: Run, mirrors: list[Mirror]) -> int:
@@ -206,14 +194,12 @@ def _last_copy(run: Run, tunnel: Tunnel, link: Link, mirrors: list[Mirror]) -> N
         with suppress(BenchgateError), explained():
             tunnel.keep_open()
             for mirror in mirrors:
-                mirror.update(link)
-                mirror.keep_log(link)
+                mirror.finish(link)
             _unfetched(run).unlink()
             return
     if missing := _missing(run, mirrors):
-        run.events.append(
-            RouterNotice(text=f"The router's host fell silent with the records of {missing} calls.")
-        )
+        text = f"The router's host fell silent with the records of {missing} calls."
+        run.events.append(RouterNotice(text=text))
 
 
 def rescue(run: Run, hold: list[int], stop_signal: StopSignal) -> None:
@@ -229,13 +215,10 @@ def rescue(run: Run, hold: list[int], stop_signal: StopSignal) -> None:
             if (cloud.instance(id) or {}).get("State", {}).get("Name") == "running":
                 if host.rule and host.rule.minutes:
                     raise Unreachable("Its wide rule was approved for that run's time alone.")
-                with _connected(cloud, run, host, id, next(iter(held["cursors"])), hold, stop_signal) as (
-                    _,
-                    link,
-                ):
+                first = next(iter(held["cursors"]))
+                with _connected(cloud, run, host, id, first, hold, stop_signal) as (_, link):
                     for mirror in mirrors:
-                        mirror.update(link)
-                        mirror.keep_log(link)
+                        mirror.finish(link)
     except BenchgateError as error:
         if missing := _missing(run, mirrors):
             raise BenchgateError(

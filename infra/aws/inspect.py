@@ -141,9 +141,9 @@ def _network_problems(spec: Aws, secrets: dict[str, str], subnet: str, place: su
     if place.egress in (survey.GATEWAY, survey.NAT):
         return []
     stores = [policies.Secret.of(reference, spec) for reference in secrets.values()]
-    services = {store.service for store in stores} | (
-        {"ssm", "ssmmessages"} if spec.access == "ssm" else set()
-    )
+    services = {store.service for store in stores}
+    if spec.access == "ssm":
+        services |= {"ssm", "ssmmessages"}
     lacks = [f"a VPC endpoint for {service}" for service in sorted(services - place.endpoints)]
     if not place.endpoints or not (spec.release and spec.release.url):
         lacks.append("a `release.url` behind a VPC endpoint")
@@ -231,20 +231,17 @@ def sandboxes(
         harbor = Cloud(Authority(account=spec.account, region=spec.region, profile=profile)).principal
         survey.permissions(cloud, harbor, policies.controller(spec, options), SANDBOXES)
         notes.warnings += survey.disk_key_warnings(cloud, harbor)
-    for whose, own in (
-        (f"The credentials of `{SANDBOXES}`", spec.profile),
-        ("Harbor's credentials", profile),
-    ):
+    profiles = {f"The credentials of `{SANDBOXES}`": spec.profile, "Harbor's credentials": profile}
+    for whose, name in profiles.items():
         with problems.collecting():
-            notes.warnings += expiry.check(own, _deadline(spec), whose)
+            notes.warnings += expiry.check(name, _deadline(spec), whose)
     with problems.collecting():
         built_for = survey.architecture(cloud, instance_type)
         image = survey.image(cloud, options["ami_id"], built_for, SANDBOXES, notes.warnings)
     with problems.collecting():
         notes.quotas.append(survey.quota(cloud, [*[instance_type] * at_once, *beside], run_id))
-    if not cloud.ec2.describe_key_pairs(Filters=[{"Name": "key-name", "Values": [options["key_name"]]}])[
-        "KeyPairs"
-    ]:
+    named = [{"Name": "key-name", "Values": [options["key_name"]]}]
+    if not cloud.ec2.describe_key_pairs(Filters=named)["KeyPairs"]:
         problems.append(f"There is no key pair {options['key_name']} in {cloud.region}.")
     with problems.collecting():
         place = survey.network(cloud, subnet, addresses=at_once)
@@ -303,12 +300,9 @@ def _group_problems(cloud: Cloud, options: Json, place: survey.Network, notes: N
         if rule.get("CidrIpv4") == "0.0.0.0/0"
         and (rule["IpProtocol"] == "-1" or rule["FromPort"] <= port <= rule["ToPort"])
     ]
-    sharing = cloud.instances(
-        {"instance.group-id": wanted[:1], "instance-state-name": ["pending", "running"]}
-    )
-    if others := [
-        instance["InstanceId"] for instance in sharing if tags_of(instance).get(NAME_TAG) != SANDBOX
-    ]:
+    sharing = {"instance.group-id": wanted[:1], "instance-state-name": ["pending", "running"]}
+    others = [one["InstanceId"] for one in cloud.instances(sharing) if tags_of(one).get(NAME_TAG) != SANDBOX]
+    if others:
         notes.warnings.append(f"The temporary rule also opens {some(others)}, which {wanted[0]} holds too.")
     return [f"There is no security group {group} in {place.vpc}." for group in wanted if group not in usable]
 

@@ -60,9 +60,8 @@ def _listed(cloud: Cloud, kind: Kind) -> list[Left]:
     for id, item in _candidates(cloud, kind):
         if not _is_ours(kind, id, tags := tags_of(item)):
             continue
-        entry = Entry(
-            kind, tags[NAME_TAG], cloud.asked, str(item.get("LaunchTime", "")).replace(" ", "T"), {}
-        )
+        launched = str(item.get("LaunchTime", "")).replace(" ", "T")
+        entry = Entry(kind, tags[NAME_TAG], cloud.asked, launched, {})
         left = result.setdefault((tags[RUN_TAG], entry.name), Left(tags[RUN_TAG], entry, []))
         left.ids.append(id)
         facts = left.entry.facts

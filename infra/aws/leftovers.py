@@ -79,7 +79,7 @@ def _sweep(scopes: list[Scope], spared: Callable[[str, list[Left]], str | None],
 
     `spared` gives the reason, if any, to leave a run's things alone.
     """
-    outcome = Outcome()
+    removed: list[str] = []
     tried: dict[tuple[str, ...], str | None] = {}
     reasons: dict[str, str | None] = {}
     while True:
@@ -92,14 +92,13 @@ def _sweep(scopes: list[Scope], spared: Callable[[str, list[Left]], str | None],
             tried[tuple(item.ids)] = None
             try:
                 with explained():
-                    outcome.removed += cleanup.delete(Cloud(item.entry.authority), item.run_id, item.entry)
+                    removed += cleanup.delete(Cloud(item.entry.authority), item.run_id, item.entry)
             except BenchgateError as error:
                 tried[tuple(item.ids)] = str(error)
         if believable and not due:
             errors = (reasons[item.run_id] or tried[tuple(item.ids)] for item in found)
             stays = [replace(item, error=error) for item, error in zip(found, errors, strict=True)]
-            outcome.left = [*stays, *unanswered]
-            return outcome
+            return Outcome(removed, [*stays, *unanswered])
         if not due:
             time.sleep(max(settled - time.monotonic(), 0))
 
@@ -109,14 +108,12 @@ def destroy_run(run: Run, *, with_records: bool) -> Outcome:
     wait = 0 if journal.entries(run) else cleanup.SETTLE_SECONDS
     with run.owned():
         removed, failed = deploy.finish(run, with_records=with_records)
-        swept = _sweep(
-            scopes_of(run), lambda id, _: None if id == run.id else _NOT_NAMED, time.monotonic() + wait
-        )
+        settled = time.monotonic() + wait
+        swept = _sweep(scopes_of(run), lambda id, _: None if id == run.id else _NOT_NAMED, settled)
     left = [_as_recorded(item, run) for item in swept.left if item.error != _NOT_NAMED]
     kinds = {item.entry.kind for item in left}
-    return Outcome(
-        [*removed, *swept.removed], left + [item for item in failed if item.entry.kind not in kinds]
-    )
+    left += [item for item in failed if item.entry.kind not in kinds]
+    return Outcome([*removed, *swept.removed], left)
 
 
 def _folder_of(run_id: str) -> Path | None:

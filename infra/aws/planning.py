@@ -57,9 +57,8 @@ def _sandboxes(boxes: Ec2, plan: Plan) -> tuple[Json, int]:
     own = HarborTerms.of(plan)
     cells = [cell for cell in own.cells if cell.environment == "ec2"]
     most = max((describe.at_once(cell) * (cell.sandboxes_per_trial or 1) for cell in cells), default=0)
-    return ec2.managed(boxes, own.harbor, own.cells), most * (
-        len(own.routers.routes) if own.order == "parallel" else 1
-    )
+    routes_at_once = len(own.routers.routes) if own.order == "parallel" else 1
+    return ec2.managed(boxes, own.harbor, own.cells), most * routes_at_once
 
 
 def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
@@ -84,10 +83,9 @@ def planned(plan: Plan, spec: Common, run: Run | None = None) -> Plan:
                 )
             terms.host = inspect.host(host, routers, _secrets(spec), run_id, notes)
         if boxes and sandboxes:
-            together = (
-                host and not host.reuse and (host.account, host.region) == (boxes.account, boxes.region)
-            )
-            beside = [host.instance_type] if host and together else []
+            beside = []
+            if host and not host.reuse and (host.account, host.region) == (boxes.account, boxes.region):
+                beside.append(host.instance_type)
             terms.sandboxes = inspect.sandboxes(boxes, *sandboxes, beside, run_id, notes)
             notes.warnings += ec2.warnings(boxes, HarborTerms.of(plan).cells)
     return describe.added(plan, terms, notes.quotas, notes.warnings, journal.unremoved(run) if run else [])

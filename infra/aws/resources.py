@@ -75,9 +75,8 @@ def _once_known(call: Callable[[], Any]) -> Any:
         try:
             return call()
         except ClientError as error:
-            early = code(error) in ("InvalidGroup.NotFound", "NoSuchEntity") or "Instance Profile" in str(
-                error
-            )
+            is_unknown = code(error) in ("InvalidGroup.NotFound", "NoSuchEntity")
+            early = is_unknown or "Instance Profile" in str(error)
             if not early or time.monotonic() > deadline:
                 raise
             time.sleep(3)
@@ -96,11 +95,8 @@ def instance_profile(cloud: Cloud, run: Run, host: Host) -> str | None:
     } | ({"PermissionsBoundary": spec.permissions_boundary} if spec.permissions_boundary else {})
     _made(cloud, run, role, lambda: iam.create_role(**shape)["Role"]["RoleName"])
     granted = json.dumps(policies.document(policies.instance(spec, host.secrets)))
-    _once_known(
-        lambda: iam.put_role_policy(
-            RoleName=role.name, PolicyName=cleanup.ROLE_POLICY, PolicyDocument=granted
-        )
-    )
+    policy = {"PolicyName": cleanup.ROLE_POLICY, "PolicyDocument": granted}
+    _once_known(lambda: iam.put_role_policy(RoleName=role.name, **policy))
 
     profile = journal.intend(run, "profile", spec)
     named, tags = {"InstanceProfileName": profile.name}, _tags(cloud, run, profile)
@@ -184,12 +180,10 @@ def read_access(cloud: Cloud, id: str) -> tuple[str, str]:
 
 def rule(cloud: Cloud, run: Run, wanted: Rule, group: str, deadline: str) -> None:
     """Open a temporary rule. An equal rule of the user's own serves as it is, and is never revoked."""
-    entry = journal.intend(
-        run, "rule", cloud.asked, **wanted.model_dump() | {"group": group, "deadline": deadline}
-    )
-    note = {
-        "Description": re.sub(r"[^A-Za-z0-9 ._:/()#,-]", "", f"{wanted.purpose}, from {files.now()}")[:255]
-    }
+    facts = wanted.model_dump() | {"group": group, "deadline": deadline}
+    entry = journal.intend(run, "rule", cloud.asked, **facts)
+    description = re.sub(r"[^A-Za-z0-9 ._:/()#,-]", "", f"{wanted.purpose}, from {files.now()}")
+    note = {"Description": description[:255]}
     who = (
         {"UserIdGroupPairs": [{"GroupId": wanted.source} | note]}
         if wanted.source.startswith("sg-")
@@ -201,9 +195,8 @@ def rule(cloud: Cloud, run: Run, wanted: Rule, group: str, deadline: str) -> Non
         "TagSpecifications": _tagged(_tags(cloud, run, entry), "security-group-rule"),
     }
     try:
-        [made] = _once_known(lambda: cloud.ec2.authorize_security_group_ingress(**shape))[
-            "SecurityGroupRules"
-        ]
+        reply = _once_known(lambda: cloud.ec2.authorize_security_group_ingress(**shape))
+        [made] = reply["SecurityGroupRules"]
     except ClientError as error:
         if code(error) != "InvalidPermission.Duplicate":
             raise

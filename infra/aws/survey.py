@@ -57,10 +57,8 @@ def network(cloud: Cloud, subnet: str, *, addresses: int) -> Network:
         raise BadInput(f"{subnet} has fewer than the {addresses} free addresses that this run needs.")
     vpc = {"vpc-id": [subnets[0]["VpcId"]]}
     table = _route_table(cloud.listed("describe_route_tables", "RouteTables", vpc), subnet)
-    routes = table.get("Routes", [])
-    out = [
-        r for r in routes if r.get("DestinationCidrBlock") == "0.0.0.0/0" and r.get("State") != "blackhole"
-    ]
+    routes = [route for route in table.get("Routes", []) if route.get("State") != "blackhole"]
+    out = [route for route in routes if route.get("DestinationCidrBlock") == "0.0.0.0/0"]
     place = subnets[0]["VpcId"], subnets[0]["CidrBlock"]
     if out:
         return Network(*place, GATEWAY if str(out[0].get("GatewayId")).startswith("igw-") else NAT)
@@ -119,10 +117,8 @@ def image(cloud: Cloud, id: str | None, built_for: str, setting: str, warnings: 
         raise BadInput(
             f"The image {id} is for {result['Architecture']}, but the instance type is {built_for}."
         )
-    root: Json = next(
-        (m for m in result["BlockDeviceMappings"] if m["DeviceName"] == result["RootDeviceName"]), {}
-    )
-    if not (disk := root.get("Ebs")):
+    disks = {device["DeviceName"]: device.get("Ebs") for device in result["BlockDeviceMappings"]}
+    if not (disk := disks.get(result.get("RootDeviceName"))):
         raise BadInput(f"The image {result['ImageId']} has no EBS root disk.")
     if (deprecated := result.get("DeprecationTime")) and deprecated < files.now():
         warnings.append(f"The image {result['ImageId']} has been deprecated since {deprecated[:10]}.")
@@ -193,15 +189,10 @@ def price(cloud: Cloud, setting: str, instance_type: str, disk: tuple[str, int],
     )
     storage = _listed_price(cloud, setting, volumeApiName=disk[0], productFamily="Storage")
     hourly = machine + storage * disk[1] / HOURS_IN_A_MONTH + PUBLIC_ADDRESS_USD * public_ip
-    address = (
-        f"; and ${PUBLIC_ADDRESS_USD:g} an hour, AWS's published rate, for its public address"
-        if public_ip
-        else ""
-    )
-    return Price(
-        hourly=math.ceil(round(hourly * money.MICRO, 3)),
-        source=f"AWS's Price List API: ${machine:g} an hour On-Demand, ${storage:g} a GB-month{address}",
-    )
+    source = f"AWS's Price List API: ${machine:g} an hour On-Demand, ${storage:g} a GB-month"
+    if public_ip:
+        source += f"; and ${PUBLIC_ADDRESS_USD:g} an hour, AWS's published rate, for its public address"
+    return Price(hourly=math.ceil(round(hourly * money.MICRO, 3)), source=source)
 
 
 def _sample(pattern: str) -> str:
@@ -213,9 +204,8 @@ def _context(cloud: Cloud, grant: Grant) -> list[Json]:
     entries = {"aws:RequestedRegion": (cloud.region, "string")}
     for operator, tests in grant.condition.items():
         kind = "boolean" if operator.startswith("Bool") else "string"
-        entries |= {
-            key: ("x" if operator == "Null" else _sample(value), kind) for key, value in tests.items()
-        }
+        for key, value in tests.items():
+            entries[key] = ("x" if operator == "Null" else _sample(value), kind)
     return [
         {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": kind}
         for key, (value, kind) in entries.items()

@@ -65,10 +65,9 @@ class Tunnel:
         self._session = answer["SessionId"]
         secrets.remember(answer["TokenValue"])
         keys = self._cloud.session.get_credentials().get_frozen_credentials()
+        session = {key: answer[key] for key in ("SessionId", "TokenValue", "StreamUrl")}
         env = {
-            _SESSION_VARIABLE: json.dumps(
-                {key: answer[key] for key in ("SessionId", "TokenValue", "StreamUrl")}
-            ),
+            _SESSION_VARIABLE: json.dumps(session),
             "AWS_ACCESS_KEY_ID": keys.access_key,
             "AWS_SECRET_ACCESS_KEY": secrets.remember(keys.secret_key),
         } | ({"AWS_SESSION_TOKEN": secrets.remember(keys.token)} if keys.token else {})

@@ -40,17 +40,13 @@ def added(plan: Plan, terms: AwsTerms, quotas: list[str], warnings: list[str], e
         named = some([entry.id or entry.name for entry in earlier], 8)
         texts["Removes first"] = f"What this run still has in AWS, after fetching its records: {named}"
     rows = [Row("aws", label, text) for label, text in texts.items()]
+    cost = Row("cost", "AWS cost", "\n".join(_costs(terms)))
     unmetered = dict.fromkeys([*plan.notes.unmetered, "AWS bills its machines apart from the models."])
     return plan.model_copy(
         update={
             "terms": plan.terms.model_copy(update={"aws": terms.model_dump(mode="json")}),
             "title": plan.title + (f", plus up to {money.show(terms.most)} on AWS" if terms.most else ""),
-            "rows": [
-                *plan.rows[:1],
-                Row("cost", "AWS cost", "\n".join(_costs(terms))),
-                *plan.rows[1:],
-                *rows,
-            ],
+            "rows": [*plan.rows[:1], cost, *plan.rows[1:], *rows],
             "warnings": [*plan.warnings, *warnings, *_warnings(terms)],
             "notes": plan.notes.model_copy(update={"unmetered": list(unmetered)}),
         }
@@ -75,10 +71,9 @@ def _rate(part: Machines) -> str:
 
 
 def _identity(spec: Authority, principal: str) -> str:
-    how = ([f"profile {spec.profile}"] if spec.profile else []) + (
-        [f"role {spec.role_arn}"] if spec.role_arn else []
-    )
-    return f"{spec.account} in {spec.region}, as {principal} ({', '.join(how)})"
+    ways = {"profile": spec.profile, "role": spec.role_arn}
+    how = ", ".join(f"{way} {name}" for way, name in ways.items() if name)
+    return f"{spec.account} in {spec.region}, as {principal} ({how})"
 
 
 def _machine(part: Machines) -> str:

@@ -74,9 +74,8 @@ def intend(run: Run, kind: Kind, spec: Authority, name: str | None = None, **fac
     The name is unique, and doubles as the call's idempotency token.
     """
     name = name or f"benchgate-{kind}-{run.id}-{len(entries(run)) + 1}"
-    _write(
-        run, "intent", name, kind=kind, authority=authority(spec).model_dump(exclude_unset=True), facts=facts
-    )
+    under = authority(spec).model_dump(exclude_unset=True)
+    _write(run, "intent", name, kind=kind, authority=under, facts=facts)
     return entries(run)[-1]
 
 

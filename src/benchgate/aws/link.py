@@ -53,17 +53,10 @@ class Link:
         """Have the host make a key of a new user for a route."""
         return str(self.call(routing, "sign", {"route": route})["key"])
 
-    def asker(self, routing: str) -> Callable[[str, str], Json]:
-        """Make a function that asks the host's router.
-
-        For `probe.chains`: the host's own executable answers.
-        """
-
-        def ask(verb: str, name: str) -> Json:
-            done = self.call(routing, verb, {"name": name})
-            return binary.answer(subprocess.CompletedProcess([], done["code"], done["out"], done["err"]))
-
-        return ask
+    def ask(self, routing: str, verb: str, name: str) -> Json:
+        """Put a question of `probe.chains` to the host's router. The host's own executable answers."""
+        done = self.call(routing, verb, {"name": name})
+        return binary.answer(subprocess.CompletedProcess([], done["code"], done["out"], done["err"]))
 
     @contextmanager
     def bridge(self, routing: str, listen: str, on_loss: Callable[[str], None]) -> Iterator[str]:
@@ -147,7 +140,9 @@ class Mirror:
             if len(page["rows"]) < host.PAGE:
                 return bool(page["running"])
 
-    def keep_log(self, link: Link) -> None:
+    def finish(self, link: Link) -> None:
+        """Copy the last records, and the router's log."""
+        self.update(link)
         self._log.parent.mkdir(exist_ok=True)
         with self._log.open("a") as file:
             file.write(secrets.redact(link.call(self._routing, "log")["text"]))

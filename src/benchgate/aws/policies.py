@@ -110,9 +110,8 @@ def _in_region(spec: Authority) -> Json:
 
 
 def _looking(spec: Authority, kinds: str) -> Grant:
-    return _grant(
-        "Look", "ec2 " + " ".join(f"Describe{kind}" for kind in kinds.split()), "*", _in_region(spec)
-    )
+    verbs = " ".join(f"Describe{kind}" for kind in kinds.split())
+    return _grant("Look", f"ec2 {verbs}", "*", _in_region(spec))
 
 
 def _inspecting(spec: Authority, *, launches: bool) -> Iterator[Grant]:
