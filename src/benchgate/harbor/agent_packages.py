@@ -151,8 +151,7 @@ def _sdk_holding(claude_code: str) -> str:
 
 def _get(url: str) -> httpx.Response:
     try:
-        return httpx.get(
-            url, headers={"accept": "text/html"}, follow_redirects=True, timeout=60
-        ).raise_for_status()
+        reply = httpx.get(url, headers={"accept": "text/html"}, follow_redirects=True, timeout=60)
+        return reply.raise_for_status()
     except httpx.HTTPError as error:
         raise BadInput(f"Cannot get claude-code from the package index: {type(error).__name__}") from None

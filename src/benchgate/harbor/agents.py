@@ -89,12 +89,11 @@ def describe(spec: harbor_spec.Agent, harbor: Launcher, needs: Needs) -> Agent:
                 f"{name} would speak {' or '.join(wanted)}, and {needs.upstream} speaks "
                 f"{' or '.join(needs.protocols)}. Choose another agent, or a router that translates."
             )
-    if name in _IN_HARBOR and spec.version:
+    in_sandbox = calls_from_sandbox(name)
+    if spec.version and not in_sandbox:
         raise BadInput(f"{name} is part of Harbor, so Harbor's version pins it. Remove `agent.version`.")
-    pinned = f"of Harbor {harbor.version}" if name in _IN_HARBOR else spec.version or ""
-    return Agent(
-        name=name, version=pinned, protocol=spec.protocol or spoken[0], in_sandbox=name not in _IN_HARBOR
-    )
+    pinned = (spec.version or "") if in_sandbox else f"of Harbor {harbor.version}"
+    return Agent(name=name, version=pinned, protocol=spec.protocol or spoken[0], in_sandbox=in_sandbox)
 
 
 def _spoken(name: str, harbor: Launcher) -> list[Protocol]:
@@ -144,9 +143,8 @@ def wire_up(entry: Json, agent: Agent, needs: Needs, task_names: Iterable[str] =
         "kwargs": {"version": agent.version} if agent.in_sandbox else {},
     }
     if agent.name == "terminus-2":
-        ours["kwargs"]["session_id_headers"] = sorted(
-            {*entry["kwargs"].get("session_id_headers", []), "X-Session-ID"}
-        )
+        headers = {*entry["kwargs"].get("session_id_headers", []), "X-Session-ID"}
+        ours["kwargs"]["session_id_headers"] = sorted(headers)
         if not all(name.isascii() for name in task_names):
             ours["name"] = _TERMINUS_FOR_ANY_NAME
     entry["kwargs"] = trees.merge(_defaults(agent, needs, entry["kwargs"]), entry["kwargs"])

@@ -21,9 +21,9 @@ from benchgate.harbor import (
     lifetimes,
     mined_tasks,
     remote,
+    reward_keys,
     sandbox,
 )
-from benchgate.harbor import reward_keys as harbor_reward_keys
 from benchgate.harbor import spec as harbor_spec
 from benchgate.harbor.datasets import Found
 from benchgate.harbor.spec import Dataset, JobSpec, Tasks
@@ -86,12 +86,11 @@ def inspect(
 
     listed = [Task(name=task.name, digest=task.digest) for task in tasks]
     name = datasets.label(config)
+    revision = files.digest([task.model_dump() for task in listed])[:12]
     rules = checklist.load(spec.rules, config) if spec.intent == "official" else None
     cell = Cell(
         name=f"{name} with {agent.name}",
-        benchmark=Benchmark(
-            name=name, revision=files.digest([task.model_dump() for task in listed])[:12], tasks=listed
-        ),
+        benchmark=Benchmark(name=name, revision=revision, tasks=listed),
         agent=agent,
         environment=environment,
         attempts=config.get("n_attempts", 1),
@@ -139,11 +138,10 @@ def _check_hosting(
     by_need = hosting.unhostable(eligible, capacity, draft.config, calls_out=calls_out)
     chosen = spec.tasks or Tasks()
     names = sorted({glob.escape(name) for names in by_need.values() for name in names})
-    remedy: Json = {
-        "tasks": chosen.model_dump(exclude_defaults=True) | {"exclude": [*chosen.exclude, *names]}
-    }
+    fewer = chosen.model_dump(exclude_defaults=True) | {"exclude": [*chosen.exclude, *names]}
     if chosen.sample:
-        remedy["tasks"]["sample"] = max(min(chosen.sample, len(eligible) - len(names)), 1)
+        fewer["sample"] = max(min(chosen.sample, len(eligible) - len(names)), 1)
+    remedy: Json = {"tasks": fewer}
     if dataset.job_config and "tasks" not in spec.deviations:
         remedy["deviations"] = [*spec.deviations, "tasks"]
     raise hosting.refusal(capacity, by_need, remedy if len(names) < len(eligible) else None)
@@ -162,9 +160,8 @@ def _supply(
         sandbox.installed_version(executable, environment, image) == agent.version for image in images
     ):
         return None
-    is_cut_off = (
-        environment == "local" and trees.dig(draft.config, "environment", "kwargs", "network") != "host"
-    )
+    network = trees.dig(draft.config, "environment", "kwargs", "network")
+    is_cut_off = environment == "local" and network != "host"
     offline = [
         task.name for task in tasks if is_cut_off or _starts_offline(task) or mined_tasks.image_of(task)
     ]
@@ -188,9 +185,8 @@ def _starts_offline(task: Found) -> bool:
 def _meter_address(spec: JobSpec, agent: Agent, environment: str, config: Json) -> Address:
     address = sandbox.address(agent, environment, spec.meter)
     if address and spec.meter:
-        afar = agent.in_sandbox and lifetimes.is_remote(
-            environment, config["environment"].get("kwargs") or {}
-        )
+        options = config["environment"].get("kwargs") or {}
+        afar = agent.in_sandbox and lifetimes.is_remote(environment, options)
         remote.check_meter(address.listen, address.host, address.url, remote=afar)
     if not address and (spec.metering == "meter" or not spec.endpoint.url):
         raise BadInput(
@@ -207,7 +203,7 @@ def _warnings(spec: JobSpec, tasks: list[Found], environment: str) -> Iterator[s
             "Without `harbor.ec2`, benchgate checks no account, network or quota for the sandboxes, "
             "opens no rule for them, and leaves those that a kill orphans to end themselves."
         )
-    yield from harbor_reward_keys.warnings(tasks, spec.reward)
+    yield from reward_keys.warnings(tasks, spec.reward)
 
 
 def _smoke(spec: harbor_spec.Smoke, tasks: list[Found], environment: str) -> Smoke:

@@ -165,11 +165,8 @@ def _codex(setup: _Setup) -> dict[str, str]:
 def _toml_lines(table: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield dotted keys with their values, which both a TOML file and Codex's `-c` take."""
     for key, value in table.items():
-        if (
-            isinstance(value, dict)
-            and value
-            and all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in value)
-        ):
+        is_table = isinstance(value, dict) and value
+        if is_table and all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in value):
             yield from _toml_lines(value, f"{prefix}{key}.")
         elif value is not None:
             yield prefix + key, _toml(value)
@@ -188,24 +185,23 @@ def _mini_swe_agent(setup: _Setup) -> dict[str, str]:
     protocol = setup.agent.protocol
     provider = "anthropic" if protocol == "messages" else "openai"
     arguments: Json = {"api_base": setup.url, "custom_llm_provider": provider}
-    if effort := options.pop("reasoning_effort", None):
-        arguments |= (
-            {"reasoning": {"effort": effort}} if protocol == "responses" else {"reasoning_effort": effort}
-        )
+    effort = options.pop("reasoning_effort", None)
+    if effort and protocol == "responses":
+        arguments["reasoning"] = {"effort": effort}
+    elif effort:
+        arguments["reasoning_effort"] = effort
     if most := options.pop("max_tokens", None):
         on_chat = "max_completion_tokens" if effort else "max_tokens"
-        arguments[{"responses": "max_output_tokens", "chat": on_chat, "messages": "max_tokens"}[protocol]] = (
-            most
-        )
+        names = {"responses": "max_output_tokens", "chat": on_chat, "messages": "max_tokens"}
+        arguments[names[protocol]] = most
     model = {
         "model_name": f"{provider}/{setup.endpoint.model}",
         "model_class": "litellm_response" if protocol == "responses" else "litellm",
         "cost_tracking": "ignore_errors",
         "model_kwargs": arguments,
     }
-    settings = trees.merge(
-        {"model": {"model_kwargs": {"timeout": _MINI_TIMEOUT_SEC}}}, options.pop("config", {})
-    )
+    defaults = {"model": {"model_kwargs": {"timeout": _MINI_TIMEOUT_SEC}}}
+    settings = trees.merge(defaults, options.pop("config", {}))
     limit = {"cost_limit": float(options.pop("cost_limit", 0))}
     settings = trees.merge(settings, {"model": model, "agent": limit})
     files = {"settings.yaml": yaml.safe_dump(settings, sort_keys=False)}
@@ -227,8 +223,5 @@ def _in_harbor(setup: _Setup) -> dict[str, str]:
         "env": setup.env,
     }
     setup.options.clear()
-    command = ["harbor", 'run --config "$here/job.yaml"']
-    return {
-        "job.yaml": yaml.safe_dump({"agents": [agent]}, sort_keys=False),
-        SCRIPT: setup.script(command, {}),
-    }
+    job = yaml.safe_dump({"agents": [agent]}, sort_keys=False)
+    return {"job.yaml": job, SCRIPT: setup.script(["harbor", 'run --config "$here/job.yaml"'], {})}

@@ -52,9 +52,8 @@ def source(dataset: Dataset) -> Json:
             raise BadInput(
                 f"The dataset {dataset.path} is not a folder. Relative paths start from the spec's folder."
             )
-        return {
-            "tasks" if (dataset.path / "task.toml").is_file() else "datasets": [{"path": str(dataset.path)}]
-        }
+        is_one_task = (dataset.path / "task.toml").is_file()
+        return {"tasks" if is_one_task else "datasets": [{"path": str(dataset.path)}]}
     if dataset.repo:
         return {"datasets": [{"repo": dataset.repo, **({"path": dataset.folder} if dataset.folder else {})}]}
     name, _, version = (dataset.name or "").partition("@")
@@ -64,14 +63,12 @@ def source(dataset: Dataset) -> Json:
 
 def label(config: Json) -> str:
     def one(item: Json) -> str:
+        name = str(item.get("repo") or item.get("name") or Path(item["path"]).name)
         version = item.get("ref") or item.get("version")
-        return str(item.get("repo") or item.get("name") or Path(item["path"]).name) + (
-            f"@{version}" if version else ""
-        )
+        return f"{name}@{version}" if version else name
 
-    return ", ".join(
-        dict.fromkeys(one(item) for key in ("datasets", "tasks") for item in config.get(key) or [])
-    )
+    items = [*(config.get("datasets") or []), *(config.get("tasks") or [])]
+    return ", ".join(dict.fromkeys(map(one, items)))
 
 
 def listing(
@@ -115,10 +112,9 @@ def _read_folder(folder: Path, checksums: bool, *, prefix: str | None = None) ->
     problems, result = Problems(), []
     for path in sorted(folder.iterdir()):
         if (path / "task.toml").exists() or (path / "instruction.md").exists():
+            name = (prefix or "") + path.name
             with problems.collecting():
-                result.append(
-                    _read(path, (prefix or "") + path.name, local=prefix is None, checksum=checksums)
-                )
+                result.append(_read(path, name, local=prefix is None, checksum=checksums))
     problems.check()
     return result
 
@@ -137,17 +133,15 @@ def _read(path: Path, name: str, *, local: bool, checksum: bool) -> Found:
         if isinstance(value, str) and {"env", "headers"} & set(place) and place[0] != "solution"
         for match in secrets.VARIABLE.finditer(value)
     ]
+    definitions = [path / "environment" / file for file in ("Dockerfile", "docker-compose.yaml")]
+    modes = {mode for place, value in values if (mode := _network_rule(place, value))}
     return Found(
         name=dig(settings, "task", "name") or name if "/" in name else name,
         digest=files.tree_digest(path),
         path=path if local else None,
         image=dig(settings, "environment", "docker_image"),
-        has_dockerfile=any(
-            (path / "environment" / file).exists() for file in ("Dockerfile", "docker-compose.yaml")
-        ),
-        network_modes=tuple(
-            sorted({mode for place, value in values if (mode := _network_rule(place, value))})
-        ),
+        has_dockerfile=any(file.exists() for file in definitions),
+        network_modes=tuple(sorted(modes)),
         variables={match[1]: match[2] is None for _, match in requested},
         sandbox_variables=tuple(match[1] for place, match in requested if place[0] == "environment"),
         checksum=_harbors_checksum(path) if checksum else None,
@@ -191,7 +185,7 @@ def _downloaded(dataset: Json, harbor: Launcher, env: dict[str, str]) -> Iterato
     name = dataset.get("name") or ""
     with tempfile.TemporaryDirectory(prefix="benchgate-") as scratch:
         if dataset.get("repo") and not name:
-            yield [_clone(dataset["repo"], Path(scratch), dataset.get("path"), env)], ""
+            yield [_clone(dataset["repo"], Path(scratch), dataset.get("path") or "tasks", env)], ""
         else:
             _harbor_download(dataset, harbor, ["--export", "--output-dir", scratch], env)
             yield sorted(Path(scratch).iterdir()), name.partition("/")[0] + "/" if "/" in name else ""
@@ -259,7 +253,7 @@ def _url_and_ref(repo: str) -> tuple[str, str]:
     return f"https://github.com/{url.removesuffix('.git')}.git", ref
 
 
-def _clone(repo: str, scratch: Path, folder: str | None, env: dict[str, str]) -> Path:
+def _clone(repo: str, scratch: Path, folder: str, env: dict[str, str]) -> Path:
     """Fetch a repository, and return its folder of tasks.
 
     Harbor reads tasks from the named folder, by default `tasks`.
@@ -271,11 +265,9 @@ def _clone(repo: str, scratch: Path, folder: str | None, env: dict[str, str]) ->
     ):
         failure = f"Cannot fetch the dataset {repo}{_IF_PRIVATE}"
         processes.output(["git", "-C", scratch, *args], failure, env=env, timeout=900)
-    if not (scratch / (folder or "tasks")).is_dir():
-        raise BadInput(
-            f"{repo} has no folder `{folder or 'tasks'}`. Name the folder of tasks as `dataset.folder`."
-        )
-    return scratch / (folder or "tasks")
+    if not (scratch / folder).is_dir():
+        raise BadInput(f"{repo} has no folder `{folder}`. Name the folder of tasks as `dataset.folder`.")
+    return scratch / folder
 
 
 def _filtered(tasks: list[Found], dataset: Json) -> list[Found]:

@@ -119,9 +119,8 @@ def _unsafe_options(spec: Ec2, options: Json, cells: list[Cell]) -> list[str]:
     key = Path(options["ssh_key_path"] or "").expanduser()
     if options["ssh_key_path"] and not (key.is_absolute() and key.is_file()):
         problems.append(f"`{_PLACE}.ssh_key_path` must be a file, by an absolute path or one under ~.")
-    if options["launch_mode"] != "ephemeral" or any(
-        dig(c.config, "environment", "delete") is False for c in cells
-    ):
+    are_kept = any(dig(cell.config, "environment", "delete") is False for cell in cells)
+    if options["launch_mode"] != "ephemeral" or are_kept:
         problems.append(
             "`harbor.ec2` needs sandboxes that Harbor launches and deletes. Remove what prevents that."
         )

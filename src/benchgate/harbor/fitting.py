@@ -134,23 +134,24 @@ def _terminus(cell: Cell, route: Route) -> Json:
     else:
         if any(target.protocols == ("messages",) for target in targets):  # or the router caps it at 4,096
             call["max_tokens"] = _output(route) or USUAL_OUTPUT
-        settings_given = {
-            name: own[name] for name in ("reasoning_effort", "temperature") if own.get(name) is not None
-        }
-        if settings_given.get("reasoning_effort") == "default":
-            del settings_given["reasoning_effort"]
-        if settings_given:
-            call["extra_body"] = settings_given
-    if {"max_tokens", "max_completion_tokens"} & {
-        *(own.get("llm_kwargs") or {}),
-        *(own.get("llm_call_kwargs") or {}),
-    }:
+        extra = {name: own[name] for name in ("reasoning_effort", "temperature") if own.get(name) is not None}
+        if extra.get("reasoning_effort") == "default":
+            del extra["reasoning_effort"]
+        if extra:
+            call["extra_body"] = extra
+    given = {*(own.get("llm_kwargs") or {}), *(own.get("llm_call_kwargs") or {})}
+    if given & {"max_tokens", "max_completion_tokens"}:
         call.pop("max_tokens", None)
     return {name: value for name, value in {"model_info": info, "llm_call_kwargs": call}.items() if value}
 
 
 def _codex(cell: Cell, route: Route) -> Json:
     return {"config": {"model_context_window": context}} if (context := _context(cell, route)) else {}
+
+
+def _preference(target: Target) -> tuple[bool, int, float]:
+    dearest = max((rates.output for rates in target.rates), default=0)
+    return _takes_effort(target), target.context_tokens or 0, -dearest
 
 
 def _claude_code(cell: Cell, route: Route) -> Json:
@@ -160,14 +161,7 @@ def _claude_code(cell: Cell, route: Route) -> Json:
     """
     targets, config = route.reach.serving, {}
     if claudes := list(filter(is_claude, targets)):
-        chosen = min(
-            claudes,
-            key=lambda t: (
-                _takes_effort(t),
-                t.context_tokens or 0,
-                -max((r.output for r in t.rates), default=0),
-            ),
-        )
+        chosen = min(claudes, key=_preference)
         config["modelOverrides"] = {model_name(chosen).replace(".", "-"): route.entry}
     if len(claudes) < len(targets):
         limits = {
@@ -183,19 +177,15 @@ def _mini_swe_agent(cell: Cell, route: Route) -> Json:
     protocol = cell.agent.protocol
     arguments: Json = {}
     if any(called_on(target, protocol) == "messages" for target in route.reach.serving):
-        arguments["max_output_tokens" if protocol == "responses" else "max_tokens"] = (
-            _output(route) or USUAL_OUTPUT
-        )
+        cap = "max_output_tokens" if protocol == "responses" else "max_tokens"
+        arguments[cap] = _output(route) or USUAL_OUTPUT
     options: Json = {}
     if cell.config["agents"][0]["kwargs"].get("reasoning_effort"):
         abilities = ("reasoning", "adaptive_thinking", *_WITH_ADAPTIVE_THINKING)
-        known: Json = {
-            "litellm_provider": "anthropic" if protocol == "messages" else "openai",
-            "mode": "chat",
-        }
-        options["litellm_model_registry"] = {
-            route.entry: known | {f"supports_{name}": True for name in abilities}
-        }
+        provider = "anthropic" if protocol == "messages" else "openai"
+        known: Json = {"litellm_provider": provider, "mode": "chat"}
+        known |= {f"supports_{name}": True for name in abilities}
+        options["litellm_model_registry"] = {route.entry: known}
         arguments["allowed_openai_params"] = ["reasoning_effort"]
     marks = "default_end" if protocol == "messages" else None
     return options | {"config": {"model": {"set_cache_control": marks, "model_kwargs": arguments}}}
@@ -230,11 +220,8 @@ def rows(cell: Cell) -> Iterator[Row]:
         if told:
             lines.append(f"{route}: {'; '.join(told)}")
     if lines:
-        yield Row(
-            "detail",
-            "Agent setup",
-            "\n".join(["Set from each route's models, and not from its name:", *lines]),
-        )
+        lead = "Set from each route's models, and not from its name:"
+        yield Row("detail", "Agent setup", "\n".join([lead, *lines]))
 
 
 def _options(cell: Cell, route: str) -> Json:

@@ -142,10 +142,8 @@ def refusal(capacity: Capacity, by_need: dict[str, list[str]], remedy: Json | No
     lines = [f"{capacity.name} cannot host these tasks:"]
     lines += [f"  {some(names, 20)}, for lack of {need}" for need, names in by_need.items()]
     if remedy:
-        lines += [
-            "Use another `environment`, or leave them out. Put this in the spec:",
-            trees.as_snippet(remedy),
-        ]
+        lines.append("Use another `environment`, or leave them out. Put this in the spec:")
+        lines.append(trees.as_snippet(remedy))
     else:
         lines.append("Use another `environment`.")
     return BadInput("\n".join(lines))

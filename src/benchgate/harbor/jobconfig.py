@@ -51,10 +51,8 @@ def shaped(path: Path) -> Document:
             raise BadInput(f"{document.where((key,))}: `{key}` must be a list of mappings.")
     for key, kind in (("n_attempts", int), ("n_concurrent_trials", int), ("environment", dict)):
         if config.get(key) is not None and type(config[key]) is not kind:
-            raise BadInput(
-                f"{document.where((key,))}: `{key}` must be "
-                f"{'a whole number' if kind is int else 'a mapping'}."
-            )
+            wanted = "a whole number" if kind is int else "a mapping"
+            raise BadInput(f"{document.where((key,))}: `{key}` must be {wanted}.")
     return document
 
 
@@ -68,9 +66,8 @@ def read(path: Path, harbor: Launcher | None, start: Path | None = None) -> tupl
     Problems(validation.literal_secrets(document)).check()
     config = dict(document.data)
     older = config.pop("orchestrator", None) or {}
-    config = {
-        key: older[key] for key in ("n_concurrent_trials", "quiet", "retry") if dig(older, key) is not None
-    } | config
+    moved = [key for key in ("n_concurrent_trials", "quiet", "retry") if dig(older, key) is not None]
+    config = {key: older[key] for key in moved} | config
 
     starts, ambiguous = [start or path.parent, *path.parents], []
 
@@ -120,9 +117,8 @@ def draft(base: Json, spec: JobSpec, agent: Agent, *, benchmark_owned: bool) -> 
     agent = agent.model_copy(update={"version": agent.version or as_text(entry["kwargs"].get("version"))})
     environment, config = ours or theirs or "docker", {**base, "agents": [entry]}
     if environment != theirs:
-        config["environment"] = _other_environment(
-            base.get("environment") or {}, environment, named=bool(theirs)
-        )
+        section = base.get("environment") or {}
+        config["environment"] = _other_environment(section, environment, named=bool(theirs))
     config = trees.merge(config, spec.harbor.config)
     source = "the job config" if "n_concurrent_trials" in base else "Harbor's default"
     if spec.attempts:
@@ -169,9 +165,8 @@ def _other_environment(section: Json, environment: str, *, named: bool) -> Json:
     """Switch a config's section to another environment, to which the `named` one's options mean nothing."""
     dropped = ("type", "import_path", "kwargs") if named else ("type", "import_path")
     path = LOCAL_ENVIRONMENT if environment == "local" else environment
-    return {k: v for k, v in section.items() if k not in dropped} | {
-        "import_path" if ":" in path else "type": path
-    }
+    kept = {key: value for key, value in section.items() if key not in dropped}
+    return kept | {"import_path" if ":" in path else "type": path}
 
 
 def for_job(config: Json, entry: str, folder: Path, overlay: Path | None = None) -> Json:

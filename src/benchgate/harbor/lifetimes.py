@@ -111,9 +111,8 @@ def trial_seconds(task: Json, config: Json) -> float:
     """Return the longest that a task.toml and a job config let a trial take. It may be infinite."""
     agent, verifier = dig(config, "agents", 0) or {}, config.get("verifier") or {}
     build = dig(task, "environment", "build_timeout_sec") or _BUILD_SECONDS
-    setup = agent.get("override_setup_timeout_sec") or _SLOW_SETUP_SECONDS.get(
-        agent.get("name", ""), _SETUP_SECONDS
-    )
+    usual_setup = _SLOW_SETUP_SECONDS.get(agent.get("name", ""), _SETUP_SECONDS)
+    setup = agent.get("override_setup_timeout_sec") or usual_setup
     start = _timeout(config, "environment_build", build)
     total = start + _timeout(config, "agent_setup", setup)
     for step in task.get("steps") or [task]:
@@ -145,12 +144,10 @@ def choose(environment: str, config: Json, tasks: dict[str, Json]) -> Lifetime:
     if not is_remote(environment, options):
         return Lifetime({})
     if not (timer := TIMERS.get(environment)) or options.get("launch_mode") == "attach":
-        return Lifetime(
-            {}, warning=f"No lifetime can be set for these {environment} sandboxes, so {_ENDLESS}"
-        )
-    return _timed(
-        environment, timer, options, {name: trial_seconds(task, config) for name, task in tasks.items()}
-    )
+        warning = f"No lifetime can be set for these {environment} sandboxes, so {_ENDLESS}"
+        return Lifetime({}, warning=warning)
+    trials = {name: trial_seconds(task, config) for name, task in tasks.items()}
+    return _timed(environment, timer, options, trials)
 
 
 def _timed(environment: str, timer: Timer, options: Json, trials: dict[str, float]) -> Lifetime:
@@ -160,12 +157,10 @@ def _timed(environment: str, timer: Timer, options: Json, trials: dict[str, floa
     untimed = [name for name in trials if name not in timed]
     restarts = timer.restarts and options.get(timer.renewal or "") != 0
 
-    given = next(
-        (options[key] for key in (timer.option, timer.alias) if key and options.get(key) is not None), None
-    )
-    seconds, source, added = _setting(
-        timer, given, longest, is_timed=bool(timed) and not untimed, restarts=restarts
-    )
+    names = filter(None, (timer.option, timer.alias))
+    given = next((options[name] for name in names if options.get(name) is not None), None)
+    is_timed = bool(timed) and not untimed
+    seconds, source, added = _setting(timer, given, longest, is_timed=is_timed, restarts=restarts)
     if seconds <= 0:
         if environment == "ec2":
             raise BadInput(f"`{KWARGS}.{timer.option}` must be above 0.")
@@ -197,8 +192,5 @@ def _setting(
         seconds, source = max(seconds, timer.default or 0, UNTIMED_SECONDS), f"`{timer.option}`"
     if restarts and timer.default and timer.default <= seconds:
         return timer.default, f"Harbor's default `{timer.option}`", {}
-    return (
-        seconds,
-        source,
-        {timer.option: f"{seconds // MINUTE}m" if timer.as_text else seconds // timer.unit},
-    )
+    value = f"{seconds // MINUTE}m" if timer.as_text else seconds // timer.unit
+    return seconds, source, {timer.option: value}

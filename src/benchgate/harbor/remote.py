@@ -1,6 +1,7 @@
 """What a cell needs when its sandboxes are on other machines: an end to each, and a private way back."""
 
 import ipaddress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from benchgate.errors import BadInput
@@ -36,14 +37,11 @@ def bounded(environment: str, config: Json, tasks: dict[str, Json]) -> Sandboxes
 
 def _scope(host: str) -> str | None:
     """Classify a host as `loopback`, `private` or `public`; None for a name that has no address here."""
-    try:
+    with suppress(ValueError):
         return "public" if ipaddress.ip_address(host).is_global else "private"
-    except ValueError:
-        pass
-    try:
+    with suppress(BadInput):
         return probe.exposure(f"//{host}")
-    except BadInput:
-        return None
+    return None
 
 
 def check_meter(listen: str, host: str, url: str | None, *, remote: bool) -> None:

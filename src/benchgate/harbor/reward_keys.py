@@ -20,9 +20,8 @@ def warnings(tasks: list[Found], chosen: str | None) -> Iterator[str]:
     doubtful = []
     for task in tasks:
         text = _verifier(task.path) if task.path else ""
-        if ("reward.json" in text or (chosen and "reward.txt" in text and key != "reward")) and not (
-            named.search(text)
-        ):
+        may_differ = "reward.json" in text or ("reward.txt" in text and key != "reward")
+        if may_differ and not named.search(text):
             doubtful.append(task.name)
     if doubtful:
         yield (

@@ -108,9 +108,10 @@ class Cell(BaseModel):
     """The tasks of each round."""
     route_settings: dict[str, Json] | None = when_set()
     """For each route, the agent's options that follow from the route's models."""
-
     setups: dict[str, Setup] | None = when_set()
     """For each route whose agent, its settings or its instructions are not the cell's."""
+    sandboxes_per_trial: int | None = when_set()
+    """On EC2, where a verifier gets an instance of its own."""
 
     def as_run_by(self, route: str) -> "Cell":
         """Return the cell with that route's agent and instructions."""
@@ -137,6 +138,3 @@ class Cell(BaseModel):
             hooks = [*ours, *(trees.dig(config, "agents", 0, "kwargs", *_HOOKS) or [])]
             agent = trees.merge(agent, {"kwargs": {"config": {"hooks": {"PreToolUse": hooks}}}})
         return config | {"agents": [agent]}
-
-    sandboxes_per_trial: int | None = when_set()
-    """On EC2, where a verifier gets an instance of its own."""

@@ -39,7 +39,8 @@ class SelfEndingEC2(EC2Environment):
         approved = os.environ.get(DEADLINE_VARIABLE)
         return min(own, datetime.fromisoformat(approved)) if approved else own
 
-    def _root_disk(self) -> dict[str, Any]:
+    @override
+    def _block_device_mappings(self) -> list[dict[str, Any]]:
         """EC2 refuses a disk that is smaller than its image."""
         [image] = self._ec2().describe_images(ImageIds=[self.ami_id])["Images"]
         device = self.root_device_name or image["RootDeviceName"]
@@ -52,11 +53,7 @@ class SelfEndingEC2(EC2Environment):
             "Encrypted": True,
             "DeleteOnTermination": True,
         }
-        return {"DeviceName": device, "Ebs": disk}
-
-    @override
-    def _block_device_mappings(self) -> list[dict[str, Any]]:
-        return [self._root_disk()]
+        return [{"DeviceName": device, "Ebs": disk}]
 
     @override
     def _run_instances_kwargs(self) -> dict[str, Any]:

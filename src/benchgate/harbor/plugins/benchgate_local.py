@@ -31,6 +31,7 @@ while read -r n; do
   { setsid -w bash /.in/$n >/.out/$n.stdout 2>/.out/$n.stderr </dev/null; echo "$n $?"; } &
 done
 """
+_FOLDERS = ("app", "etc", "root", "tmp", "logs/agent", "logs/verifier", "logs/artifacts")
 _AGENT = "/opt/benchgate-agent"
 _ENV = {"HOME": "/root", "LANG": "C.UTF-8"}
 
@@ -52,10 +53,8 @@ class LocalEnvironment(BaseEnvironment):
         return EnvironmentCapabilities()
 
     def _validate_definition(self) -> None:
-        definitions = ("Dockerfile", "docker-compose.yaml")
-        if self.task_env_config.docker_image or any(
-            (self.environment_dir / name).exists() for name in definitions
-        ):
+        definitions = [self.environment_dir / name for name in ("Dockerfile", "docker-compose.yaml")]
+        if self.task_env_config.docker_image or any(path.exists() for path in definitions):
             raise ValueError(
                 f"{self.environment_name} needs a container image, which `local` cannot give it."
             )
@@ -64,17 +63,7 @@ class LocalEnvironment(BaseEnvironment):
         self._folder = Path(tempfile.mkdtemp(prefix="sandbox-"))
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[int]] = {}
-        for name in [
-            "in",
-            "out",
-            "root/app",
-            "root/etc",
-            "root/root",
-            "root/tmp",
-            "root/logs/agent",
-            "root/logs/verifier",
-            "root/logs/artifacts",
-        ]:
+        for name in ("in", "out", *(f"root/{inner}" for inner in _FOLDERS)):
             (self._folder / name).mkdir(parents=True)
         argv: list[Any] = ["--bind", self._folder / "root", "/"]
         argv += ["--ro-bind", self._folder / "in", "/.in", "--bind", self._folder / "out", "/.out"]
@@ -167,9 +156,8 @@ class LocalEnvironment(BaseEnvironment):
             return stream.read(MAX_OUTPUT_BYTES).decode(errors="replace")
 
     def _open(self, name: str) -> BinaryIO:
-        return os.fdopen(
-            os.open(self._folder / "out" / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb"
-        )
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        return os.fdopen(os.open(self._folder / "out" / name, flags), "rb")
 
     async def _must(self, command: str) -> None:
         result = await self.exec(command, cwd="/")
@@ -197,9 +185,8 @@ class LocalEnvironment(BaseEnvironment):
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         name = f"{next(self._numbers)}.tar"
-        await self._must(
-            f"tar -c -f /.out/{name} -C {shlex.quote(source_dir)} . || [ $? = 1 ]"
-        )  # 1: a log grew
+        pack = f"tar -c -f /.out/{name} -C {shlex.quote(source_dir)} ."
+        await self._must(f"{pack} || [ $? = 1 ]")  # 1: a log grew
         with self._open(name) as source, tarfile.open(fileobj=source) as tar:
             tar.extractall(target_dir, filter=_harmless)
 
