@@ -71,9 +71,8 @@ def find(command: list[str] | None = None, release: str | None = None) -> Binary
 
 
 def _identify(command: list[str], source: str) -> Binary:
-    message = processes.output(
-        [*command, "--version"], f"BitRouter ({command[0]}, {source}) does not run"
-    ).split()
+    failure = f"BitRouter ({command[0]}, {source}) does not run"
+    message = processes.output([*command, "--version"], failure).split()
     binary = Binary(command=command, source=source, version=message[-1] if message else "unknown")
     with suppress(BadInput):  # older releases have no such command
         binary.revision = binary.ask("build-info").get("source_revision")

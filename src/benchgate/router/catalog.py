@@ -41,9 +41,8 @@ def read(program: Binary | None, config: Config | None, *, refreshed: bool) -> C
     if program and len(program.command) == 1 and not url and (built_in := _built_in(program.command[0])):
         catalogs.append((built_in, f"the catalog of BitRouter {program.version}"))
     is_lenient = program is not None and program.version == LENIENT
-    if not is_lenient and (
-        refreshed or (program and not catalogs)
-    ):  # a wrapper script, as from npm, holds no catalog
+    is_wrapper = program and not catalogs  # a wrapper script, as from npm, holds no catalog
+    if not is_lenient and (refreshed or is_wrapper):
         catalogs += [(document, "the catalog that BitRouter fetched") for document in _fetched(url)]
     if not catalogs:
         return None
@@ -124,23 +123,24 @@ def _providers(data: Json) -> dict[str, Json]:
         model["id"]: {name: model.get(name) for name in ("max_input_tokens", "max_output_tokens")}
         for model in data["models"]
     }
-    active = [provider for provider in data["providers"] if provider.get("status") == "active"]
     result = {
         provider["name"]: {
             "api_base": provider.get("api_base"),
             "class": _class(provider),
             "key_variable": dig(provider, "auth", "env"),
-            "models": [
-                _model(offer, limits) for offer in provider["models"] if offer.get("status") == "active"
-            ],
+            "models": [_model(offer, limits) for offer in filter(_is_active, provider["models"])],
         }
-        for provider in active
+        for provider in filter(_is_active, data["providers"])
     }
     for provider in result.values():
         if provider["class"] in lint.SUBSCRIPTION_CLASSES:  # its dollars are notional: the maker's own price
             for model in provider["models"]:
                 model["pricing_by_protocol"] = model["pricing_by_protocol"] or _makers_prices(result, model)
     return result
+
+
+def _is_active(item: Json) -> bool:
+    return item.get("status") == "active"
 
 
 def _class(provider: Json) -> str | None:

@@ -124,13 +124,11 @@ def _merged(now: Any, before: Any, after: Any, place: Place, conflicts: list[Pla
         return now
     if now in (before, after):
         return after
-    if not isinstance(now, dict) or not all(
-        side is _ABSENT or isinstance(side, dict) for side in (before, after)
-    ):
-        conflicts.append(place)
-        return now
     old = {} if before is _ABSENT else before
     new = {} if after is _ABSENT else after
+    if not all(isinstance(side, dict) for side in (now, old, new)):
+        conflicts.append(place)
+        return now
     merged = {
         key: _merged(
             now.get(key, _ABSENT), old.get(key, _ABSENT), new.get(key, _ABSENT), (*place, key), conflicts

@@ -47,9 +47,8 @@ def of(config: Config, entry: str, bundled: Json | None, known: dict[str, Json])
             for tier in _tiers_in_use(policy, decides):
                 model = str(dig(tier, "model") or tier)
                 yield from picks(model, settings | {"effort": dig(tier, "effort")}, is_tier=True)
-            if not policy.get("default_tier") and (
-                base := selection.get("model") or selection.get("base_model")
-            ):
+            base = selection.get("model") or selection.get("base_model")
+            if base and not policy.get("default_tier"):
                 yield from picks(base, settings)
         else:
             for chain in reach.of_config(config, name, bundled_policy=bundled, known=known).chains:

@@ -21,8 +21,8 @@ from benchgate.util.userfiles import Document, Written, read_yaml
 
 CONFIG_NAME = "bitrouter.yaml"
 LOCK_NAME = "policy-lock.yaml"
-_REPLACED = (("database",), ("server", "listen"), ("server", "control_socket"), ("control",), ("agent_api",))
-"""What a router that benchgate starts does not take from the user's config."""
+is_replaced = trees.matcher(["database", "server.listen", "server.control_socket", "control", "agent_api"])
+"""Says whether a router that benchgate starts does not take this place from the user's config."""
 _PATH_OR_WORD = re.compile(r"/\w+(/|$)|[a-z]{1,12}$")
 
 
@@ -84,12 +84,13 @@ class Config(BaseModel):
         return copy
 
     @property
+    def inherits(self) -> bool:
+        return self.main.get("inherit_defaults") is not False
+
+    @property
     def has_catalog(self) -> bool:
         """Whether the running router adds providers from its registry, which it does unless told not to."""
-        return (
-            self.main.get("inherit_defaults") is not False
-            and dig(self.main, "registry", "enabled") is not False
-        )
+        return self.inherits and dig(self.main, "registry", "enabled") is not False
 
     def changed(self, **parts: Json | None) -> "Config":
         """Copy the config with another `main` or `lock`."""
@@ -135,10 +136,6 @@ def _quoted(place: Place, value: object) -> object:
     if may_be_a_number and secrets.VARIABLE.fullmatch(value) and LITERAL not in value:
         return value
     return _Quoted(value)
-
-
-def is_replaced(place: Place) -> bool:
-    return any(place[: len(start)] == start for start in _REPLACED)
 
 
 def load(path: Path, lookup: Lookup = os.environ.get, *, strict: bool = True) -> Config:
@@ -278,10 +275,8 @@ def written_secrets(path: Path, lookup: Lookup) -> dict[str, str]:
         if references.may_hold_a_key(place, value):
             follows_a_flag = role == "argument" and _follows_a_secret_flag(written, place)
             is_whole_url = role == "url" and place[0] not in ("providers", "decision_model")
-            is_key = role == "credential" and (
-                secrets.is_secret_field(place) or not _PATH_OR_WORD.match(text)
-            )
-            if is_key or follows_a_flag or is_whole_url:
+            reads_as_key = secrets.is_secret_field(place) or not _PATH_OR_WORD.match(text)
+            if (role == "credential" and reads_as_key) or follows_a_flag or is_whole_url:
                 parts.append(text.removeprefix("Bearer "))
         found |= {f"{trees.dotted(place)}{'+' * number}": part for number, part in enumerate(parts)}
     return found

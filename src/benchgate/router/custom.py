@@ -11,10 +11,9 @@ from benchgate.util.files import Json
 
 def generate(custom: Custom, prices: dict[str, Price]) -> Config:
     name = custom.entry.removeprefix("@")
-    chains = {f"{name}-{tier}": [target] for tier, target in custom.tiers.items()} or {
-        f"{name}-chain": custom.targets
-    }
-    chains = {model: list(dict.fromkeys([*targets, *custom.fallbacks])) for model, targets in chains.items()}
+    tiers = {f"{name}-{tier}": [target] for tier, target in custom.tiers.items()}
+    firsts = tiers or {f"{name}-chain": custom.targets}
+    chains = {model: list(dict.fromkeys([*targets, *custom.fallbacks])) for model, targets in firsts.items()}
     used = dict.fromkeys(target for targets in chains.values() for target in targets)
     main: Json = {
         "inherit_defaults": False,

@@ -30,18 +30,11 @@ def rows(
     if beyond := _beyond(terms):
         yield Row("routing", "Beyond that", beyond)
     if terms.has_records:
-        yield Row(
-            "evidence",
-            "Evidence",
-            "Each call is joined to the router's own record, so a savings claim is possible.",
-        )
+        text = "Each call is joined to the router's own record, so a savings claim is possible."
+        yield Row("evidence", "Evidence", text)
     else:
-        yield Row(
-            "setup",
-            "Evidence",
-            "No savings claim is possible: this run gives scores only. "
-            "Name the router's database as `endpoint.records`.",
-        )
+        remedy = "Name the router's database as `endpoint.records`."
+        yield Row("setup", "Evidence", f"No savings claim is possible: this run gives scores only. {remedy}")
 
 
 def _routing(terms: Routers, key: str, classed: Json) -> str:
@@ -110,9 +103,9 @@ def model(target: Target, price_source: str | None = None) -> str:
         parts.append(
             f"limits of {target.context_tokens:,} context and {target.max_output_tokens:,} output tokens"
         )
-    assumed = ([f"{ASSUMED_CONTEXT:,} context"] if not target.context_tokens else []) + (
-        [f"{ASSUMED_OUTPUT:,} output"] if not target.max_output_tokens else []
-    )
+    assumed = [] if target.context_tokens else [f"{ASSUMED_CONTEXT:,} context"]
+    if not target.max_output_tokens:
+        assumed.append(f"{ASSUMED_OUTPUT:,} output")
     if assumed:
         parts.append(f"assumed limits of {' and '.join(assumed)} tokens")
     if target.credential:
@@ -178,11 +171,8 @@ def warnings(terms: Routers, inspection: inspect.RouterInspection) -> Iterator[s
         yield lenient.DROPS
     host = hosts.of(terms)
     if terms.url and not inspection.health.startswith("healthy"):
-        yield (
-            f"The endpoint is {inspection.health}."
-            if inspection.health == "not answering"
-            else f"The endpoint {inspection.health}."
-        )
+        verb = "is " if inspection.health == "not answering" else ""
+        yield f"The endpoint {verb}{inspection.health}."
     for route in terms.routed:
         routing = terms.routing_of(route)
         if route.name in inspection.choices:

@@ -273,9 +273,8 @@ class StandIn(BitRouter):
         routes = self.terms.routes_of(routing)
         chains = {route.entry: route.reach.chains[0] for route in routes}
         path = start.approval.run.router / routing / self.records_file
-        server = stack.enter_context(
-            Simulator(start.listen, chains=chains, records=path, script=start.script)
-        )
+        server = Simulator(start.listen, chains=chains, records=path, script=start.script)
+        stack.enter_context(server)
         return {route.name: Connection(server.url, None) for route in routes}
 
 

@@ -225,9 +225,8 @@ def _reach(
         live = _live_chains(routing.config, entry, terms, inspection.program)
         known = providers.resolved(routing.config)
         if listed:
-            known = catalog.applied(
-                known, listed, hosts.of(terms).key_check(spec.endpoint, routing.config, live)
-            )
+            has_key = hosts.of(terms).key_check(spec.endpoint, routing.config, live)
+            known = catalog.applied(known, listed, has_key)
         reachable = reach.of_config(routing.config, entry, bundled_policy=bundled, live=live, known=known)
         inspection.choices[name] = choices.of(routing.config, entry, bundled, known)
     else:

@@ -102,16 +102,11 @@ def launch(stack: ExitStack, start: Start, terms: Routers, key: str) -> dict[str
         raise BenchgateError(f"BitRouter did not start: {child.output_tail()} (see {child.log})")
 
     check_reach(terms, key, probe.asker(program, path, env))
-    return {
-        route.name: Connection(
-            url,
-            keys[number],
-            child,
-            serve,
-            partial(sign_for_new_user, number) if routing.follows_sessions else None,
-        )
-        for number, route in enumerate(routes)
-    }
+    connections = {}
+    for number, route in enumerate(routes):
+        signer = partial(sign_for_new_user, number) if routing.follows_sessions else None
+        connections[route.name] = Connection(url, keys[number], child, restart=serve, sign=signer)
+    return connections
 
 
 def check_reach(terms: Routers, key: str, ask: probe.Asker) -> None:

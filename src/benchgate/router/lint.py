@@ -167,9 +167,8 @@ def _incomplete_models(main: Json, document: Document) -> Iterator[str]:
         if not all(dig(model, "id") for model in provider.get("models") or []):
             yield f"{document.where(('providers', name, 'models'))}: every model needs an `id`."
     for name, model in entries(main, "models").items():
-        if not all(
-            dig(hop, "provider") and dig(hop, "service_id") for hop in model.get("endpoints") or [None]
-        ):
+        hops = model.get("endpoints")
+        if not (hops and all(dig(hop, "provider") and dig(hop, "service_id") for hop in hops)):
             yield (
                 f"{document.where(('models', name))}: "
                 f"`{name}` needs endpoints with `provider` and `service_id`."
@@ -180,8 +179,7 @@ def dangling_tiers(lock: Json, document: Document) -> Iterator[str]:
     for name, policy in entries(lock, "policies").items():
         tiers = policy.get("tiers") or {}
         for place, value in leaves(policy, ("policies", name)):
-            names_tier = place[2] == "routes" or any(
-                str(part).endswith(("_tier", "_tiers")) for part in place[2:]
-            )
+            is_tier_key = any(str(part).endswith(("_tier", "_tiers")) for part in place[2:])
+            names_tier = place[2] == "routes" or is_tier_key
             if names_tier and value is not None and value not in tiers:
                 yield f"{document.where(place)}: the tier `{value}` is not defined.{suggest(value, tiers)}"

@@ -27,7 +27,7 @@ def offline(source: Config) -> Iterator[tuple[Path, dict[str, str]]]:
 
 
 def bundled_policy(source: Config, program: Binary | None) -> Json | None:
-    if source.lock is None and program and source.main.get("inherit_defaults") is not False:
+    if source.lock is None and program and source.inherits:
         with offline(source) as (path, env), suppress(BadInput):
             return dict(program.ask("policy", "show", "auto", "-c", path, env=env)["policy"])
     return None

@@ -21,10 +21,9 @@ _KEY_CHECK = "/v1/evals/status"
 
 def _status(url: str, key: str | None = None) -> int | None:
     headers = {"authorization": f"Bearer {key}"} if key else {}
+    has_tls = url.lower().startswith("https")
     try:
-        return httpx.get(
-            url, headers=headers, timeout=5, trust_env=False, verify=url.lower().startswith("https")
-        ).status_code
+        return httpx.get(url, headers=headers, timeout=5, trust_env=False, verify=has_tls).status_code
     except (httpx.HTTPError, httpx.InvalidURL):
         return None
 
@@ -43,11 +42,10 @@ def exposure(url: str) -> str:
     """Classify a URL as `loopback`, `private` or `public`, by the widest address that the host's name has."""
     host = urlsplit(url).hostname or ""
     try:
-        addresses = [
-            ipaddress.ip_address(str(info[4][0]).partition("%")[0]) for info in socket.getaddrinfo(host, None)
-        ]
+        found = socket.getaddrinfo(host, None)
     except (OSError, UnicodeError):
         raise BadInput(f"The endpoint's host {host} has no address. Check `endpoint.url`.") from None
+    addresses = [ipaddress.ip_address(str(info[4][0]).partition("%")[0]) for info in found]
     if all(address.is_loopback for address in addresses):
         return "loopback"
     return "public" if any(address.is_global for address in addresses) else "private"

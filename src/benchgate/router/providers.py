@@ -57,13 +57,12 @@ def targets(name: str, provider: Json, model_id: str, *, inherits: bool) -> list
     model: Json = next((m for m in models if model_id in names(m)), {"id": model_id})
     rates = _rates(model)
     limits = model.get("token_limits") or {}
+    wire_name = model.get("provider_model_id")
     return [
         Target(
             provider=name,
             model=model["id"],
-            wire_name=model.get("provider_model_id")
-            if model.get("provider_model_id") != model["id"]
-            else None,
+            wire_name=wire_name if wire_name != model["id"] else None,
             catalog_id=model.get("catalog_id"),
             account=str(account.get("label") or f"account-{number}") if provider.get("accounts") else None,
             url=account.get("api_base") or provider.get("api_base"),

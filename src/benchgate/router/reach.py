@@ -33,9 +33,9 @@ class _Walk:
     policies: list[Json] = field(default_factory=list)
     added_bytes: int = 0
 
-    def __post_init__(self) -> None:
-        self.main = self.config.main
-        self.inherits = self.main.get("inherit_defaults") is not False
+    @property
+    def main(self) -> Json:
+        return self.config.main
 
     def chains(self, name: str, filters: tuple[Json, ...] = (), seen: tuple[str, ...] = ()) -> list[Chain]:
         """Follow a selector through its variant, router or preset, and policy."""
@@ -78,7 +78,7 @@ class _Walk:
         if model and (
             self._active(provider)
             if configured
-            else self.inherits and not virtual and not self._declaring(name, ())
+            else self.config.inherits and not virtual and not self._declaring(name, ())
         ):
             hops = [(provider, model)]
         elif virtual:
@@ -104,7 +104,8 @@ class _Walk:
         return hops
 
     def targets(self, provider: str, model: str) -> list[Target]:
-        return providers.targets(provider, self.providers.get(provider, {}), model, inherits=self.inherits)
+        settings = self.providers.get(provider, {})
+        return providers.targets(provider, settings, model, inherits=self.config.inherits)
 
     def _active(self, name: str) -> bool:
         """Say whether a provider is active. A stored login switches a provider back on."""
@@ -130,22 +131,17 @@ class _Walk:
             listed = [item.get("catalog_id") or item["id"] for item in provider.get("models") or []]
             return model in listed or (not listed and bool(provider.get("auto_discover")))
 
-        result = [
-            n
-            for n, p in self.providers.items()
-            if self._active(n) and self._passes(n, filters) and serves(n, p)
-        ]
+        usable = [name for name in self.providers if self._active(name) and self._passes(name, filters)]
+        result = [name for name in usable if serves(name, self.providers[name])]
         return sorted(result, key=lambda name: (_rank(self.providers[name], self.main), name))
 
     def everything(self) -> list[Target]:
-        listed = (
-            (name, model["id"])
-            for name, provider in self.providers.items()
-            if not provider.get("keyless")
-            for model in provider.get("models") or []
-        )
         return [
-            target for name, model in listed if self._active(name) for target in self.targets(name, model)
+            target
+            for name, provider in self.providers.items()
+            if self._active(name) and not provider.get("keyless")
+            for model in provider.get("models") or []
+            for target in self.targets(name, model["id"])
         ]
 
     def side_calls(self) -> list[Target]:
@@ -181,7 +177,7 @@ def router_of(config: Config, name: str) -> tuple[Json, Json]:
         return routers[short].get("selection") or {}, routers[short].get("defaults") or {}
     if short in presets and (name.startswith("@") or (short == "auto" and presets[short].get("policy"))):
         return presets[short], {key: presets[short].get(key) for key in ("system_prompt", "params")}
-    if short == "auto" and short not in presets and config.main.get("inherit_defaults") is not False:
+    if short == "auto" and short not in presets and config.inherits:
         return {"policy": "auto"}, {}
     known = [*(f"@{key}" for key in presets), *(f"bitrouter/{key}" for key in routers)]
     raise BadInput(f"The routing config has no router or preset for `{name}`.{suggest(name, known)}")
@@ -240,14 +236,11 @@ def of_config(
         if not entry:
             raise BadInput("`server_tools.fusion` needs an `outer_model` for its alias.")
     chains = walk.chains(entry)
-    chains += [
-        chain for model in tier_models(config.main.get("policy_table") or {}) for chain in walk.chains(model)
-    ]
+    for model in tier_models(config.main.get("policy_table") or {}):
+        chains += walk.chains(model)
     for hops in live:
         if beyond([target for chain in chains for target in chain], [hops]):
-            chains.append(
-                tuple(target for provider, model in hops for target in walk.targets(provider, model))
-            )
+            chains.append(tuple(target for hop in hops for target in walk.targets(*hop)))
     has_tools = any(value for key, value in tools.items() if key != "max_iterations") or fusion is not None
     return Reach(
         side_calls=tuple(dict.fromkeys(walk.side_calls())),
@@ -300,7 +293,5 @@ def beyond(targets: list[Target], live: LiveChains) -> list[str]:
 
 def others(config: Config, reach: Reach) -> list[str]:
     """Return the config's models that this entry model does not lead to."""
-    inside = {target.name for target in reach.targets}
-    return sorted(
-        {target.name for target in _Walk(config, None, providers.resolved(config)).everything()} - inside
-    )
+    everything = _Walk(config, None, providers.resolved(config)).everything()
+    return sorted({target.name for target in everything} - {target.name for target in reach.targets})

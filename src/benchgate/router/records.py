@@ -265,10 +265,8 @@ def _buckets(record: Json) -> Usage | None:
     read, written = record["cache_read_tokens"] or 0, record["cache_write_tokens"] or 0
     reasoning = record["reasoning_tokens"] or 0
     result = Usage(prompt - read - written, read, written, completion - reasoning, reasoning)
-    agree = record["uncached_input_tokens"] in (None, result.input) and record["output_tokens"] in (
-        None,
-        result.output,
-    )
+    input_agrees = record["uncached_input_tokens"] in (None, result.input)
+    agree = input_agrees and record["output_tokens"] in (None, result.output)
     is_free = bool(record["error"]) or record["charge_status"] == "not_charged"
     return result if agree and min(result.input, result.output) >= 0 and (prompt or is_free) else None
 

@@ -17,15 +17,14 @@ RECIPE = """Give a config as `routing: {config: FILE}`, or describe one under `r
 With your provider's key exported, these commands make one with a policy:
   bro init --yes -c bitrouter.yaml
   bro policy init auto --router auto --strong PROVIDER:MODEL --economy PROVIDER:MODEL -c bitrouter.yaml"""
-_DEPLOYMENT = (
-    ("main", "server", "listen"),
-    ("main", "server", "skip_auth"),
-    ("main", "server", "control_socket"),
-    ("main", "server", "log_level"),
-    ("main", "control"),
-    ("main", "database"),
-    ("main", "policy", "path"),
-    ("main", "plugins", "bitrouter-policy", "policy_dir"),
+_is_deployment = trees.matcher(
+    [
+        *(f"main.server.{key}" for key in ("listen", "skip_auth", "control_socket", "log_level")),
+        "main.control",
+        "main.database",
+        "main.policy.path",
+        "main.plugins.bitrouter-policy.policy_dir",
+    ]
 )
 
 
@@ -51,9 +50,8 @@ def fetch(template: Template, version: str, revision: str | None) -> Fetched:
     if template.ref or not _intact(kept):
         _download(repo, refs, folder, kept, must_be=None if template.ref else revision)
     commit = files.read_json(kept / "source.json")["commit"]
-    return Fetched(
-        kept / "files" / config.CONFIG_NAME, f"{folder} of {repo} at {commit[:12]}", not template.ref
-    )
+    origin = f"{folder} of {repo} at {commit[:12]}"
+    return Fetched(kept / "files" / config.CONFIG_NAME, origin, official=not template.ref)
 
 
 def _intact(kept: Path) -> bool:
@@ -95,12 +93,9 @@ def classify(candidate: Config, template: Config) -> tuple[str, list[str]]:
     changed = trees.changes(old, new)
     if not changed:
         return "official unchanged", []
-    routing = [
-        place for place in changed if not any(place[: len(prefix)] == prefix for prefix in _DEPLOYMENT)
-    ]
-    kind = (
-        "deployment patch" if not routing else "derived" if _names(candidate) & _names(template) else "custom"
-    )
+    kind = "derived" if _names(candidate) & _names(template) else "custom"
+    if all(map(_is_deployment, changed)):
+        kind = "deployment patch"
     return kind, trees.difference(old, new)
 
 

@@ -52,9 +52,8 @@ def escalating(config: Config, entry: str, cheap: str, strong: str, requests: in
         "max_episode_requests": requests + 1,
         "hold_for_requests": 100_000,
     }
-    made = _with_policy(
-        config, entry, strong, _two_tiers(cheap, strong, "economy") | {"progress_guard": guard}
-    )
+    policy = _two_tiers(cheap, strong, "economy") | {"progress_guard": guard}
+    made = _with_policy(config, entry, strong, policy)
     made.main["trajectory"] = (made.main.get("trajectory") or {}) | {"enabled": True}
     return made
 
@@ -89,10 +88,8 @@ def frozen(config: Config) -> Config:
 
 
 def _two_tiers(cheap: str, strong: str, default: str) -> Json:
-    tiers = {
-        name: {"model": model, "context": "evidence"}
-        for name, model in (("economy", cheap), ("strong", strong))
-    }
+    models = {"economy": cheap, "strong": strong}
+    tiers = {name: {"model": model, "context": "evidence"} for name, model in models.items()}
     return {"tiers": tiers, "default_tier": default, "tool_safe_tiers": list(tiers)}
 
 
@@ -113,21 +110,17 @@ def _with_policy(config: Config, entry: str, model: str, policy: Json) -> Config
 
 def _selecting(config: Config, entry: str, model: str, policy: str | None) -> Json:
     main, name = deepcopy(config.main), _name(entry)
-    if name in lint.entries(main, "presets") or (
-        entry.startswith("@") and name not in lint.entries(main, "routers")
-    ):
-        preset = {key: value for key, value in (dig(main, "presets", name) or {}).items() if key != "policy"}
-        main["presets"] = lint.entries(main, "presets") | {
-            name: preset | {"model": model} | ({"policy": policy} if policy else {})
-        }
+    presets = lint.entries(main, "presets")
+    routers = lint.entries(main, "routers")
+    if name in presets or (entry.startswith("@") and name not in routers):
+        preset = {key: value for key, value in presets.get(name, {}).items() if key != "policy"}
+        main["presets"] = presets | {name: preset | {"model": model} | ({"policy": policy} if policy else {})}
         return main
-    router = dig(main, "routers", name) or {}
-    selection: Json = (
-        {"kind": "policy", "policy": policy, "base_model": model}
-        if policy
-        else {"kind": "model", "model": model}
-    )
+    router = routers.get(name, {})
+    selection: Json = {"kind": "model", "model": model}
+    if policy:
+        selection = {"kind": "policy", "policy": policy, "base_model": model}
     if filters := dig(router, "selection", "routing"):
         selection["routing"] = filters
-    main["routers"] = lint.entries(main, "routers") | {name: router | {"selection": selection}}
+    main["routers"] = routers | {name: router | {"selection": selection}}
     return main

@@ -23,15 +23,11 @@ def rows(terms: Routers, inspection: RouterInspection) -> Iterator[Row]:
             lead = f"The agent of {names} may also ask for these, as for a subagent. They count in its cost:"
             yield Row("routing", "Helpers", f"{lead}\n{describe.models(helpers, inspection)}")
         if upstream.key and not probe.is_loopback(upstream.url or ""):
-            yield Row(
-                "effects", "Sends", f"After approval, and not before: {upstream.key} to {upstream.url}."
-            )
+            text = f"After approval, and not before: {upstream.key} to {upstream.url}."
+            yield Row("effects", "Sends", text)
         if upstream.has_evidence:
             yield Row("evidence", "Evidence", f"{names}: {upstream.evidence}")
         else:
             unpriced = some([target.name for target in serving if not target.rates])
-            yield Row(
-                "setup",
-                "Evidence",
-                f"{names}: there can be no verdict on cost, since {unpriced} has no price. Give `prices`.",
-            )
+            text = f"{names}: there can be no verdict on cost, since {unpriced} has no price. Give `prices`."
+            yield Row("setup", "Evidence", text)
