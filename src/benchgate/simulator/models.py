@@ -73,13 +73,12 @@ class Model:
         price = self.price
         if self.long_context and usage.prompt > self.long_context[0]:
             price = self.long_context[1]
+        read_rate = price.input if price.cache_read is None else price.cache_read
+        write_rate = price.input if price.cache_write is None else price.cache_write
         lines = [
             (usage.input, price.input),
-            (usage.cache_read, price.input if price.cache_read is None else price.cache_read),
-            (
-                usage.cache_write - usage.cache_write_1h,
-                price.input if price.cache_write is None else price.cache_write,
-            ),
+            (usage.cache_read, read_rate),
+            (usage.cache_write - usage.cache_write_1h, write_rate),
             (2 * usage.cache_write_1h, price.input),
             (usage.output + usage.reasoning, price.output),
         ]

@@ -51,11 +51,9 @@ def blocks(body: Json) -> list[Block]:
 def _parts(role: str, content: Any) -> Iterator[Block]:
     parts: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
     for part in parts:
-        text = json.dumps(
-            {key: value for key, value in part.items() if key != "cache_control"}, sort_keys=True
-        )
-        mark = part.get("cache_control")
-        yield Block(role + text, mark.get("ttl", "5m") if mark else None)
+        unmarked = dict(part)
+        mark = unmarked.pop("cache_control", None)
+        yield Block(role + json.dumps(unmarked, sort_keys=True), mark.get("ttl", "5m") if mark else None)
 
 
 def length(prompt: list[Block]) -> int:

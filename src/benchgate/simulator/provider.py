@@ -140,9 +140,8 @@ class Provider:
         cap = body.get("max_tokens") or body.get("max_completion_tokens") or body.get("max_output_tokens")
         if cap and reasoning + output > cap:
             reasoning, output = min(reasoning, cap), max(cap - reasoning, 0)
-            answer = replace(
-                answer, text=answer.text[: output * prompts.BYTES_PER_TOKEN], tool=None, truncated=True
-            )
+            text = answer.text[: output * prompts.BYTES_PER_TOKEN]
+            answer = replace(answer, text=text, tool=None, truncated=True)
         return replace(
             answer,
             usage=replace(usage, output=output, reasoning=reasoning),
@@ -178,13 +177,11 @@ def _refusal(model: Model, request: Request, prompt: list[prompts.Block]) -> Fai
         return errors.invalid(model.vendor, "A maximum of 4 blocks with cache_control may be provided.")
     for message in body.get("messages") or []:
         for block in message["content"] if isinstance(message.get("content"), list) else []:
-            if block.get("type") == "thinking" and block.get("signature") != replies.signature(
-                block["thinking"]
-            ):
+            is_thinking = block.get("type") == "thinking"
+            if is_thinking and block.get("signature") != replies.signature(block["thinking"]):
                 return errors.invalid(model.vendor, "Invalid `signature` in `thinking` block")
     for item in body["input"] if isinstance(body.get("input"), list) else []:
-        if item.get("type") == "reasoning" and item.get("encrypted_content") != replies.signature(
-            item.get("id", "")
-        ):
+        is_encrypted = item.get("type") == "reasoning"
+        if is_encrypted and item.get("encrypted_content") != replies.signature(item.get("id", "")):
             return errors.invalid(model.vendor, "The encrypted content could not be verified.")
     return None

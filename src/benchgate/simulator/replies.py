@@ -52,24 +52,17 @@ def render_unfinished(protocol: str, answer: ScriptedAnswer) -> bytes:
 
 def render_failed(model: str, error: Json) -> bytes:
     """Return a Responses stream that begins, and then fails."""
-    head = {
-        "id": f"resp_{uuid.uuid4().hex}",
-        "object": "response",
-        "created_at": 0,
-        "model": model,
-        "output": [],
-    }
-    failed = {
-        "status": "failed",
-        "error": {"code": error["code"], "message": error["message"]},
-        "usage": None,
-    }
+    head: Json = _response_head(uuid.uuid4().hex, model) | {"output": []}
+    cause = {"code": error["code"], "message": error["message"]}
+    created = head | {"status": "in_progress"}
+    failed = head | {"status": "failed", "error": cause, "usage": None}
     return _stream(
-        [
-            {"type": "response.created", "response": head | {"status": "in_progress"}},
-            {"type": "response.failed", "response": head | failed},
-        ]
+        [{"type": "response.created", "response": created}, {"type": "response.failed", "response": failed}]
     )
+
+
+def _response_head(id: str, model: str) -> Json:
+    return {"id": f"resp_{id}", "object": "response", "created_at": 0, "model": model}
 
 
 def _stream(events: list[Json]) -> bytes:
@@ -165,7 +158,7 @@ def _responses(answer: ScriptedAnswer, id: str, usage: Json | None) -> tuple[Jso
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
         delta = {"type": "response.output_text.delta", "delta": answer.text}
         add(empty, {**empty, "status": "completed", "content": content}, delta)
-    head = {"id": f"resp_{id}", "object": "response", "created_at": 0, "model": answer.model}
+    head = _response_head(id, answer.model)
     whole = {**head, "status": "completed", "output": items, "usage": usage}
     if answer.truncated:
         whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}

@@ -21,6 +21,7 @@ from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
 _PAGE = b"<!DOCTYPE html><html><body><h1>Please sign in to use this network</h1></body></html>"
+_LATE_ERRORS = ("invalid_prompt", "content_policy_violation", "context_length_exceeded")
 
 
 class Simulator(Provider, ThreadingHTTPServer):
@@ -104,12 +105,8 @@ class Simulator(Provider, ThreadingHTTPServer):
 
 def _fails_in_stream(request: Request, failure: Failure) -> bool:
     """OpenAI reports a flagged prompt and a full context only after a Responses stream has begun."""
-    code = dig(failure.body, "error", "code")
-    return bool(request.body.get("stream")) and code in (
-        "invalid_prompt",
-        "content_policy_violation",
-        "context_length_exceeded",
-    )
+    is_late = dig(failure.body, "error", "code") in _LATE_ERRORS
+    return is_late and request.protocol == "responses" and bool(request.body.get("stream"))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -141,14 +138,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, _PAGE, "text/html")
         elif reply is None:
             self.close_connection = True
-        elif (
-            isinstance(reply, Failure)
-            and request.protocol == "responses"
-            and _fails_in_stream(request, reply)
-        ):
-            self.send(
-                200, replies.render_failed(request.body["model"], reply.body["error"]), "text/event-stream"
-            )
+        elif isinstance(reply, Failure) and _fails_in_stream(request, reply):
+            body = replies.render_failed(request.body["model"], reply.body["error"])
+            self.send(200, body, "text/event-stream")
         elif isinstance(reply, Failure):
             self.send(reply.status, json.dumps(reply.body).encode())
         else:
@@ -177,8 +169,7 @@ class Handler(BaseHTTPRequestHandler):
             counted = {"input_tokens": prompts.length(prompts.blocks(json.loads(raw)))}
             self.send(200, json.dumps(counted).encode())
         elif self.path == decision_model.PATH:
-            self.send(
-                200, json.dumps(decision_model.answer(json.loads(raw), self.server.classifier)).encode()
-            )
+            decided = decision_model.answer(json.loads(raw), self.server.classifier)
+            self.send(200, json.dumps(decided).encode())
         else:
             self.send(404, b"{}")
