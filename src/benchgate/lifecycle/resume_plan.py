@@ -46,9 +46,8 @@ def unchanged(
         ignore = (*ignore, *_REACHES, *derived)
     if last.terms.portable is None:  # a release up to 0.3.1, which did not digest a job's other files
         ignore = (*ignore, "cells.*.inputs", *earlier_terms.same_though_withheld(last, fresh))
-    if changed := fresh.changes_since(
-        last, ignore=(*SET_BY_INSTALLS, *ignore, "action", "resume", *Budget.model_fields)
-    ):
+    ignore = (*SET_BY_INSTALLS, *ignore, "action", "resume", *Budget.model_fields)
+    if changed := fresh.changes_since(last, ignore=ignore):
         lead = f"Run {run.id} cannot continue, since what was approved has changed."
         raise NotApproved("\n  ".join([f"{lead} Restore it, or start a new run:", *changed]))
     return last
@@ -76,14 +75,13 @@ def plan(
             f"{money.show(totals.committed)} is spent. Raise it with --ceiling."
         )
     available = budget.ceiling - totals.committed
-    change = (
-        f", changed from {money.show(last.budget.ceiling)}" if budget.ceiling != last.budget.ceiling else ""
-    )
-    unsure = (
-        f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case"
-        if totals.unknown_calls
-        else ""
-    )
+    ceiling = f"{money.show(budget.ceiling)} for the whole run"
+    if budget.ceiling != last.budget.ceiling:
+        ceiling += f", changed from {money.show(last.budget.ceiling)}"
+    balance = f"{money.show(available)}, after {money.show(totals.committed)} spent"
+    if totals.unknown_calls:
+        balance += f", counting {count(totals.unknown_calls, 'call')} of unknown cost at the worst case"
+    remaining = "; ".join(f"{job}: {count(n, unit)}" for job, n in left.items()) or "Nothing"
     tight = (
         f"What is left is below the headroom of {money.show(headroom)}, "
         "so the run may stop at the ceiling again. --ceiling raises it."
@@ -98,18 +96,10 @@ def plan(
             + (" (simulated models)" if last.notes.simulated else ""),
             "trials": sum(left.values()),
             "rows": [
-                Row("ceiling", "Ceiling", f"{money.show(budget.ceiling)} for the whole run{change}"),
-                Row(
-                    "cost",
-                    "Left",
-                    f"{money.show(available)}, after {money.show(totals.committed)} spent{unsure}",
-                ),
+                Row("ceiling", "Ceiling", ceiling),
+                Row("cost", "Left", balance),
                 *([Row("cost", "Limits", budget.limits_in_words)] if budget.limits_in_words else []),
-                Row(
-                    "scope",
-                    "Remaining",
-                    "; ".join(f"{job}: {count(n, unit)}" for job, n in left.items()) or "Nothing",
-                ),
+                Row("scope", "Remaining", remaining),
                 *rows,
             ],
             "estimate": _share_of(last.estimate, sum(left.values()) / max(last.trials, 1)),

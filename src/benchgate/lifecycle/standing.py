@@ -162,16 +162,14 @@ def _described(spec: NamedSpec, digest: str, granted: Standing) -> Listed:
 
 
 def _remember(output: Path) -> None:
-    files.write_json(
-        files.home() / "outputs" / f"{files.digest(str(output))[:24]}.json", {"folder": str(output)}
-    )
+    entry = files.home() / "outputs" / f"{files.digest(str(output))[:24]}.json"
+    files.write_json(entry, {"folder": str(output)})
 
 
 def usual_outputs() -> list[Path]:
     """Return where to look when nobody says: `./runs`, and wherever this user has granted or run anything."""
-    granted = [
-        Path(files.read_json(entry)["folder"]) for entry in sorted(files.home().glob("outputs/*.json"))
-    ]
+    entries = sorted(files.home().glob("outputs/*.json"))
+    granted = [Path(files.read_json(entry)["folder"]) for entry in entries]
     ran = [run.folder.parent for run in registry.known()]
     return list(dict.fromkeys(output.resolve() for output in (Path("runs"), *granted, *ran)))
 

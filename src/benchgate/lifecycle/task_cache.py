@@ -18,10 +18,8 @@ FEWEST_CALLS = 30_000
 
 
 def _stamp(run: Run) -> list[object]:
-    return [
-        __version__,
-        *files.stamp(run.ledger, run.events.path, run.router / "records.jsonl", *sorted(run.jobs.glob("*"))),
-    ]
+    sources = [run.ledger, run.events.path, run.router / "records.jsonl", *sorted(run.jobs.glob("*"))]
+    return [__version__, *files.stamp(*sources)]
 
 
 def keep(run: Run, study: Study) -> None:
@@ -37,9 +35,8 @@ def keep(run: Run, study: Study) -> None:
     codec = TypeAdapter(list[RouteResults])
     for name, arms in tasks.items():
         files.write_text(folder / f"{files.digest(name)}.json", codec.dump_json(arms).decode())
-    files.write_json(
-        folder / "study.json", {"stamp": _stamp(run), "title": study.title, "simulated": study.simulated}
-    )
+    summary = {"stamp": _stamp(run), "title": study.title, "simulated": study.simulated}
+    files.write_json(folder / "study.json", summary)
 
 
 def read(run: Run, task: str) -> Study | None:
@@ -47,8 +44,7 @@ def read(run: Run, task: str) -> Study | None:
     folder = run.cache / "tasks"
     with suppress(BadInput, OSError, ValidationError):
         if (kept := files.read_json(folder / "study.json"))["stamp"] == _stamp(run):
-            arms = TypeAdapter(list[RouteResults]).validate_json(
-                (folder / f"{files.digest(task)}.json").read_bytes()
-            )
+            text = (folder / f"{files.digest(task)}.json").read_bytes()
+            arms = TypeAdapter(list[RouteResults]).validate_json(text)
             return Study(kept["title"], arms, simulated=kept["simulated"], root=run.folder)
     return None

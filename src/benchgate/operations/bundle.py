@@ -11,6 +11,8 @@ from benchgate.runs import folder
 from benchgate.runs.folder import Run
 from benchgate.util import files
 
+_ALSO_PACKED = ("state.json", "waivers.json")
+
 
 def export(run: Run, target: Path, *, include_private: bool = False) -> str:
     """Write `target` and a .sha256 file beside it, and return the checksum."""
@@ -21,26 +23,20 @@ def export(run: Run, target: Path, *, include_private: bool = False) -> str:
         audit = checks.audit(run.folder, sources.of_run)
         checks.require_own_secrets(audit)
         if audit.blocking:
-            raise GuardStop(
-                f"The audit blocks this export:{listing.describe(audit.blocking, folder=run.folder)}"
-            )
-        listed = [
-            line.partition("  ")[2] for line in (run.report / folder.INVENTORY).read_text().splitlines()
-        ]
-        rest = [
-            name
-            for name in audit.checksums
-            if name.startswith("report/") or name in ("state.json", "waivers.json")
-        ]
+            found = listing.describe(audit.blocking, folder=run.folder)
+            raise GuardStop(f"The audit blocks this export:{found}")
+        inventory = (run.report / folder.INVENTORY).read_text().splitlines()
+        names = [line.partition("  ")[2] for line in inventory]
+        names += [name for name in audit.checksums if name.startswith("report/") or name in _ALSO_PACKED]
         draft = target.with_name(f".{target.name}.part")
         with tarfile.open(draft, "w:gz") as tar:
-            for name in dict.fromkeys([*listed, *rest]):
-                tar.add(
-                    run.folder / name,
-                    f"{run.id}/{name}",
-                    filter=lambda item: item.replace(uid=0, gid=0, uname="", gname="", deep=False),
-                )
+            for name in dict.fromkeys(names):
+                tar.add(run.folder / name, f"{run.id}/{name}", filter=_without_owner)
         draft.replace(target)
     checksum = files.file_digest(target)
     files.write_text(target.with_name(f"{target.name}.sha256"), f"{checksum}  {target.name}\n")
     return checksum
+
+
+def _without_owner(item: tarfile.TarInfo) -> tarfile.TarInfo:
+    return item.replace(uid=0, gid=0, uname="", gname="", deep=False)

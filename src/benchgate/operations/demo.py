@@ -64,7 +64,5 @@ def write(output: Path, wanted_sandbox: str | None = None, *, quick: bool = Fals
     }
     files.write_text(path := output / "benchgate-demo.yaml", yaml.safe_dump(spec, sort_keys=False))
     router_name = f"the real BitRouter {binary.PINNED}" if real else "a simulated stand-in for BitRouter"
-    return (
-        path,
-        f"Demo. Sandbox: {sandbox_name}. Router: {router_name}. The models are simulated, and cost nothing.",
-    )
+    setup = f"Sandbox: {sandbox_name}. Router: {router_name}."
+    return path, f"Demo. {setup} The models are simulated, and cost nothing."

@@ -87,9 +87,8 @@ def _of_spec(spec: NamedSpec, runs: list[Run], *, accept: bool) -> _Series:
     watched = trend.read(spec, runs, sources.of_run, accept=accept)
     if missed := schedule.missed(spec):
         watched.timeline["alarms"].append(missed)
-    return _Series(
-        spec.name, watched.seen, [row for run in runs for row in history.rows(run)], watched.timeline
-    )
+    rows = [row for run in runs for row in history.rows(run)]
+    return _Series(spec.name, watched.seen, rows, watched.timeline)
 
 
 def _of_results(results: list[successive_results.Result]) -> _Series:

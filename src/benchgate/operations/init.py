@@ -124,6 +124,5 @@ def _text(chosen: Json) -> str:
 
 
 def _flow(value: object) -> str:
-    return yaml.safe_dump(
-        [value], default_flow_style=True, sort_keys=False, width=1000, allow_unicode=True
-    ).strip()[1:-1]
+    text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=1000, allow_unicode=True)
+    return text.strip()[1:-1]

@@ -67,12 +67,11 @@ class Routes:
     def others(self) -> None:
         """Ask what to compare with the baseline, until there is no more."""
         while True:
-            offer = (
-                "other models there (with commas), an agent's name, or router for routes through BitRouter"
-            )
+            offer = "an agent's name, or router for routes through BitRouter"
             if "candidates" in self.chosen or (self._api and "endpoint" in self.chosen):
-                offer = "other models there (with commas), or an agent's name"
-            tried = checked(self.ask, f"Try against it: {offer}. Empty when done", self._tried)
+                offer = "or an agent's name"
+            question = f"Try against it: other models there (with commas), {offer}. Empty when done"
+            tried = checked(self.ask, question, self._tried)
             if not tried:
                 return
             if tried == "router":
@@ -175,15 +174,11 @@ class Routes:
     def _through_router(self) -> None:
         """Offer routes that benchgate writes, where it launches the router with the user's own config."""
         if "endpoint" not in self.chosen:
-            self._router(
-                checked(self.ask, f"Router: {_WHICH_ROUTER}", partial(_endpoint, None, _ROUTERS), "local")
-            )
+            check = partial(_endpoint, None, _ROUTERS)
+            self._router(checked(self.ask, f"Router: {_WHICH_ROUTER}", check, "local"))
         file = dig(self.chosen, "routing", "config")
-        if (
-            file
-            and dig(self.chosen, "endpoint", "launch") == "local"
-            and dig(self._api, "gateway") != "litellm"
-        ):
+        is_launched = dig(self.chosen, "endpoint", "launch") == "local"
+        if file and is_launched and dig(self._api, "gateway") != "litellm":
             providers = config.load(self.base / file).main.get("providers") or {}
             offered = [
                 f"{name}:{model['id']}"

@@ -36,10 +36,9 @@ def load(path: Path, *, base: Path | None = None) -> Common:
     problems += literal_secrets(document, skip=("endpoint", "routing", "routes", "search", "bridge"))
 
     given = {key: value for key, value in data.items() if key not in unknown and key not in missing}
+    context = {"base": base or path.absolute().parent}
     try:
-        spec = model.model_validate(
-            _choose(given) if model is HarborSpec else given, context={"base": base or path.absolute().parent}
-        )
+        spec = model.model_validate(_choose(given) if model is HarborSpec else given, context=context)
     except ValidationError as error:
         problems += explain(error, document, ignore=set(missing))
     if problems:
