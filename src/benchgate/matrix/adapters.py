@@ -127,11 +127,10 @@ def _refuse_worked_solutions(tasks: list[Task]) -> None:
 
 def _paragraphs(place: str, context: object) -> str:
     try:
-        pairs = (
-            zip(context["title"], context["sentences"], strict=True) if isinstance(context, dict) else context
-        )
-        assert isinstance(pairs, list | zip)
-        return "\n\n".join(f"{title}: {''.join(sentences)}" for title, sentences in pairs)
+        if isinstance(context, dict):
+            context = zip(context["title"], context["sentences"], strict=True)
+        assert isinstance(context, list | zip)
+        return "\n\n".join(f"{title}: {''.join(sentences)}" for title, sentences in context)
     except (AssertionError, KeyError, TypeError, ValueError):
         raise BadInput(f"{place} has no `context` of titles and sentences.") from None
 
@@ -167,9 +166,8 @@ def load(source: Benchmark) -> Suite:
         raise Unavailable(f"The adapter `{entry.name}` failed: {error!r}.") from None
     if not tasks:
         raise Unavailable(f"{source.path or 'It'} has no tasks.")
-    if len({task.id for task in tasks}) < len(tasks) or not all(
-        isinstance(t.gold, tuple) and t.gold for t in tasks
-    ):
+    well_formed = {task.id for task in tasks if isinstance(task.gold, tuple) and task.gold}
+    if len(well_formed) < len(tasks):
         raise Unavailable("Each task needs an id of its own and a tuple of gold answers.")
     return replace(suite, tasks=_chosen(tasks, source, held_out=bool(why_held_out(suite, source))))
 
@@ -192,13 +190,6 @@ def _split(name: str) -> str:
     return _USUAL_SPLITS.get(name, name)
 
 
-def _with_ids(tasks: list[Task], ids: list[str]) -> list[Task]:
-    by_id = {task.id: task for task in tasks}
-    if unknown := [name for name in ids if name not in by_id]:
-        raise BadInput(f"No task has the id {some(unknown)}.{suggest(unknown[0], by_id)}")
-    return [by_id[name] for name in dict.fromkeys(ids)]
-
-
 def _chosen(tasks: list[Task], source: Benchmark, *, held_out: bool) -> list[Task]:
     """Select the spec's tasks, each in one of `SPLITS`. A task whose split is in doubt is held out."""
     present = sorted({task.split for task in tasks if task.split})
@@ -207,7 +198,10 @@ def _chosen(tasks: list[Task], source: Benchmark, *, held_out: bool) -> list[Tas
         if not tasks:
             raise BadInput(f"No task is in the split `{source.split}`. There are {some(present)}.")
     if source.ids:
-        tasks = _with_ids(tasks, source.ids)
+        by_id = {task.id: task for task in tasks}
+        if unknown := [name for name in source.ids if name not in by_id]:
+            raise BadInput(f"No task has the id {some(unknown)}.{suggest(unknown[0], by_id)}")
+        tasks = [by_id[name] for name in dict.fromkeys(source.ids)]
     if source.sample:  # ranked by a hash, so that a larger sample holds the smaller one
         tasks = sorted(tasks, key=lambda task: files.digest([source.seed or 0, task.id]))[: source.sample]
     default = source.split or ("holdout" if held_out or present else "search")

@@ -28,15 +28,17 @@ class Choices:
 
     def letter_of(self, answer: str, notation: str) -> str | None:
         """Return the letter that `answer` names in this notation, if it names one."""
-        names: Sequence[object]
+        names: Sequence[str]
         if notation == "letter":
-            names, wanted = [plain(label) for label in self.labels], plain(answer.strip("().") or answer)
+            names = self.labels
+            answer = answer.strip("().") or answer
         elif notation == "text":
-            names, wanted = [plain(text) for text in self.texts], plain(answer)
+            names = self.texts
         else:
             first = int(notation.removeprefix("from-"))
-            names, wanted = [*range(first, first + len(self.texts))], plain(answer)
-        return LETTERS[names.index(wanted)] if wanted in names else None
+            names = [str(first + position) for position in range(len(self.texts))]
+        wanted = plain(answer)
+        return next((LETTERS[n] for n, name in enumerate(names) if plain(name) == wanted), None)
 
 
 def read(place: str, value: object) -> Choices:
@@ -77,9 +79,8 @@ def _in_cell(text: str) -> object:
 def inside(text: str) -> tuple[str, ...]:
     """Return the options that a text lists itself, as `(A) ... (B) ...`, `A) ...` or `A. ...`."""
     for label in (r"\({}\)", r"{}\)", r"{}[.:]"):
-        firsts = [*re.finditer(rf"(?m)^ *{label.format('A')}", text)] or [
-            *re.finditer(rf"(?<!\S){label.format('A')}", text)
-        ]
+        first = label.format("A")
+        firsts = [*re.finditer(rf"(?m)^ *{first}", text)] or [*re.finditer(rf"(?<!\S){first}", text)]
         marks = firsts[-1:]
         for letter in LETTERS[1:]:
             following = re.compile(rf"(?<!\S){label.format(letter)}")

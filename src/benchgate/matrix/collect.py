@@ -1,10 +1,11 @@
 """Join a matrix's trials, ledger and router records into a study, and add the matrix's own table."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from itertools import product
 from statistics import fmean
 
 from benchgate.matrix import records, shots
@@ -27,6 +28,8 @@ from benchgate.runs.plan import Plan
 from benchgate.util import money
 from benchgate.util.files import Json
 from benchgate.util.markup import count, some
+
+type _ByTrial = dict[str | None, list[Call]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +67,10 @@ class _Books:
     def __init__(self, run: Run, terms: MatrixTerms, calls: list[Call]) -> None:
         self._terms, self._decisions = terms, evidence.kept(run, "decisions")
         self._records = evidence.readings(run) if terms.routers.has_records else None
-        self._calls: dict[tuple[str, bool], dict[str | None, list[Call]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for call in (call for call in calls if call.phase == "run"):
-            self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
+        self._calls: dict[tuple[str, bool], _ByTrial] = defaultdict(lambda: defaultdict(list))
+        for call in calls:
+            if call.phase == "run":
+                self._calls[call.job, is_search(call)][records.trial_of(call)].append(call)
 
     def attach(self, arm: RouteResults) -> None:
         """Join a cell's calls to its trials.
@@ -76,18 +78,14 @@ class _Books:
         The cell's own model calls are its traffic. Searches and the analyst add to its cost.
         """
         self._join(arm, arm.name)
-        if ANALYST in self._terms.seats and any(
-            self._calls[ANALYST, False].get(o.trial) for o in arm.outcomes
-        ):
+        if any(self._calls[ANALYST, False].get(outcome.trial) for outcome in arm.outcomes):
             steering = RouteResults(arm.name, [replace(outcome) for outcome in arm.outcomes])
             self._join(steering, ANALYST)
             arm.cost_by_task &= steering.cost_by_task
             for outcome, steered in zip(arm.outcomes, steering.outcomes, strict=True):
                 outcome.cost = Cost.total([outcome.cost, steered.cost])
-        for outcome in arm.outcomes:
-            searches = [
-                call for job in (arm.name, ANALYST) for call in self._calls[job, True].get(outcome.trial, [])
-            ]
+        for outcome, job in product(arm.outcomes, (arm.name, ANALYST)):
+            searches = self._calls[job, True].get(outcome.trial, [])
             outcome.cost = Cost.total([outcome.cost, *map(_search_cost, searches)])
 
     def _join(self, arm: RouteResults, name: str) -> None:
@@ -145,7 +143,7 @@ def row(arm: RouteResults, results: list[CellResult]) -> Json:
     """
     by_trial = {result.outcome.trial: result for result in results}
     counted = [by_trial[o.latest.trial] for o in arm.outcomes]
-    resolved, errored = sum(r.outcome.passed for r in counted), sum(bool(r.outcome.error) for r in counted)
+    has_exact = any(result.exact is not None for result in counted)
 
     def mean(values: list[float]) -> float | None:
         return fmean(values) if values else None
@@ -154,15 +152,13 @@ def row(arm: RouteResults, results: list[CellResult]) -> Json:
         "benchmark": arm.group,
         "cell": arm.name,
         "n": len(counted),
-        "resolved": resolved,
-        "errored": errored,
+        "resolved": sum(result.outcome.passed for result in counted),
+        "errored": sum(bool(result.outcome.error) for result in counted),
         "resolve_rate": mean([result.outcome.passed for result in counted]),
         "resolve_rate_answered": mean([r.outcome.passed for r in counted if not r.outcome.error]),
         "first_shot_rate": mean([result.first for result in counted]),
         "mean_score": mean([result.score for result in counted]),
-        "exact_match": mean([bool(r.exact) for r in counted])
-        if any(r.exact is not None for r in counted)
-        else None,
+        "exact_match": mean([bool(result.exact) for result in counted]) if has_exact else None,
         "cost_usd": money.usd(arm.cost.value),
     }
 
@@ -196,23 +192,20 @@ def _table(terms: MatrixTerms, rows: list[Json], judge_cost: int) -> Table:
     return Table("Matrix" + (" (simulated)" if terms.simulated else ""), head, cells, note)
 
 
-def _limits(terms: MatrixTerms, benchmarks: list[Benchmark], results: list[CellResult]) -> list[str]:
-    limits = real_money(terms)
+def _limits(terms: MatrixTerms, benchmarks: list[Benchmark], results: list[CellResult]) -> Iterator[str]:
+    yield from real_money(terms)
     if judged := [benchmark.name for benchmark in benchmarks if benchmark.needs_judge]:
-        limits.append(
-            f"The grades of {some(judged)} are {MODEL_LABELLED}, by {terms.seats[JUDGE].profile.model}."
-        )
+        yield f"The grades of {some(judged)} are {MODEL_LABELLED}, by {terms.seats[JUDGE].profile.model}."
     if picked := [cell.name for cell in terms.cells if cell.best_of * cell.rounds > 1]:
-        limits.append(
+        yield (
             f"{some(picked)}: the grader picks the best answer and says when to stop, which nothing can "
             "do without the gold. The first shot's rate is what one unaided answer gets."
         )
     if lost := sum(result.lost and not result.outcome.rerun for result in results):
-        limits.append(
+        yield (
             f"The run stopped during a call of {count(lost, 'trial')}. No call was sent twice, so each "
             "counts as a fault of ours. `resume --rerun-faults` repeats them."
         )
-    return limits
 
 
 def study(run: Run) -> Study:
@@ -227,11 +220,10 @@ def study(run: Run) -> Study:
 
     benchmarks = [b for b in terms.benchmarks if b.name not in unavailable] or terms.benchmarks
     arms, rows = list[RouteResults](), list[Json]()
-    for benchmark in benchmarks:
-        for cell in terms.cells:
-            arms.append(arm := _arm(terms, benchmark, cell, results[benchmark.name, cell.name], kept))
-            labels = {"profile": terms.seats[cell.name].digest, "model_labelled": benchmark.needs_judge}
-            rows.append(row(arm, results[benchmark.name, cell.name]) | labels)
+    for benchmark, cell in product(benchmarks, terms.cells):
+        arms.append(arm := _arm(terms, benchmark, cell, results[benchmark.name, cell.name], kept))
+        labels = {"profile": terms.seats[cell.name].digest, "model_labelled": benchmark.needs_judge}
+        rows.append(row(arm, results[benchmark.name, cell.name]) | labels)
     rows.sort(key=lambda row: (row["benchmark"], -(row["resolve_rate"] or 0)))
 
     judge_cost = sum(call.committed for call in calls if (call.phase, call.job) == ("run", JUDGE))
@@ -259,15 +251,13 @@ def study(run: Run) -> Study:
     return accounting.attributed(run, whole)
 
 
-def _spend(
-    plan: Plan, calls: list[ledger.Call], arms: list[RouteResults], abandoned: set[str]
-) -> MatrixSpend:
+def _spend(plan: Plan, calls: list[Call], arms: list[RouteResults], abandoned: set[str]) -> MatrixSpend:
     counted = {outcome.latest.trial for arm in arms for outcome in arm.outcomes}
 
-    def total(wanted: Callable[[ledger.Call], bool]) -> float | None:
+    def total(wanted: Callable[[Call], bool]) -> float | None:
         return money.usd(sum(call.committed for call in calls if call.phase == "run" and wanted(call)))
 
-    def is_discarded(call: ledger.Call) -> bool:
+    def is_discarded(call: Call) -> bool:
         return call.job != JUDGE and (records.trial_of(call) not in counted or call.id in abandoned)
 
     return {

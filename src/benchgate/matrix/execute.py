@@ -37,8 +37,9 @@ def smoke(session: Session) -> None:
         for benchmark in terms.benchmarks:
             if benchmark.needs_judge and benchmark.name not in checked:
                 _check_judge(session, turns, terms, benchmark)
-    if all(benchmark.name in records.unavailable(run, terms) for benchmark in terms.benchmarks):
-        reasons = (f"{name}: {why}" for name, why in records.unavailable(run, terms).items())
+    left_out = records.unavailable(run, terms)
+    if all(benchmark.name in left_out for benchmark in terms.benchmarks):
+        reasons = (f"{name}: {why}" for name, why in left_out.items())
         raise Halt("smoke", "\n  ".join(["No benchmark is available.", *reasons]))
 
 
@@ -146,9 +147,8 @@ class _AllWrong:
         self._count(finished)
         name, best = finished.benchmark, finished.best
         failed, tasks = self._failed_tasks.get(name, []), self._suites[name].tasks
-        if ALL_WRONG_TRIALS <= len(failed) < len(tasks) * self._trials_per_task and len({*failed}) >= min(
-            ALL_WRONG_TASKS, len(tasks)
-        ):
+        is_widespread = len(set(failed)) >= min(ALL_WRONG_TASKS, len(tasks))
+        if is_widespread and ALL_WRONG_TRIALS <= len(failed) < len(tasks) * self._trials_per_task:
             gold = next(task.gold[0] for task in tasks if task.id == finished.task)
             reason = (
                 f"Every cell is still at 0 after {len(failed)} trials of {name}. On task {finished.task}, "
@@ -165,17 +165,14 @@ class _Tally:
 
     def __init__(self, session: Session, planned: int) -> None:
         self._session, self._broken = session, Counter[str]()
-        earlier = {
-            done.id: (done.best.resolved, bool(done.best.error)) for done in records.trials(session.run)
-        }
-        self.earlier = set(earlier)
+        self.earlier: set[str] = set()
+        passed = errored = 0
+        for done in records.trials(session.run):
+            self.earlier.add(done.id)
+            passed += done.best.resolved
+            errored += bool(done.best.error)
         session.progress.begin("Trials")
-        session.progress.count(
-            planned=planned,
-            finished=len(earlier),
-            passed=sum(passed for passed, _ in earlier.values()),
-            errored=sum(errored for _, errored in earlier.values()),
-        )
+        session.progress.count(planned=planned, finished=len(self.earlier), passed=passed, errored=errored)
 
     def add(self, finished: Trial) -> None:
         best = finished.best

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
+from statistics import fmean
 
 from benchgate.errors import BadInput
 from benchgate.matrix import answers, choices, rows
@@ -174,16 +175,14 @@ def _task(
     _require_columns(place, row, columns, layout)
     question, gold = joined("question", "\n\n"), _gold(place, row, columns)
     if not question or not gold:
-        raise BadInput(
-            f"{place} has no {'answer' if question else 'question'}. Fill it in, or remove the row."
-        )
+        lacking = "answer" if question else "question"
+        raise BadInput(f"{place} has no {lacking}. Fill it in, or remove the row.")
     values = [row[name] for name in columns["choices"]]
     while values and values[-1] in ("", None, []):
         values.pop()
     offered = choices.read(place, values if len(columns["choices"]) > 1 else values[0]) if values else None
-    contexts = [layout.context(place, row[name]) for name in columns["context"]] or [
-        layout.context(place, None)
-    ]
+    passages = [row[name] for name in columns["context"]] or [None]
+    contexts = [layout.context(place, passage) for passage in passages]
     prompt = "\n\n".join(filter(None, [question, *contexts, offered.listed() if offered else ""]))
     texts = offered.texts if offered else choices.inside(prompt)
     return Task(joined("id", "/"), prompt, gold, joined("split", "/") or None, texts), offered
@@ -191,9 +190,8 @@ def _task(
 
 def _gold(place: str, row: Json, columns: dict[str, list[str]]) -> tuple[str, ...]:
     values = [row[name] for name in columns["answer"]]
-    values += [
-        row[name].split("|") if isinstance(row[name], str) else row[name] for name in columns["aliases"]
-    ]
+    aliases = (row[name] for name in columns["aliases"])
+    values += [alias.split("|") if isinstance(alias, str) else alias for alias in aliases]
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
     return tuple(dict.fromkeys(filter(None, (_result(text(place, "answer", item)) for item in items))))
 
@@ -242,9 +240,7 @@ def refuse_lost_columns(file: Questions) -> None:
     """Refuse a file whose questions seem to need a column that no prompt holds."""
     suspects = [name for name in file.unread if not _NOT_FOR_THE_CELL.search(name)]
     if not all(re.fullmatch(r"\(?[A-E]\)?", task.gold[0]) and not task.choices for task in file.tasks):
-        suspects = [
-            n for n in suspects if 2 * sum(map(_is_substantial, file.unread[n])) > len(file.unread[n])
-        ]
+        suspects = [name for name in suspects if fmean(map(_is_substantial, file.unread[name])) > 0.5]
     if suspects:
         raise BadInput(
             f"{file.path}: the questions may need {some([f'`{name}`' for name in suspects])}, which no cell "

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import product
+from operator import itemgetter
 
 from benchgate import upstreams
 from benchgate.errors import BadInput, Problems
@@ -184,19 +185,18 @@ def _money_rows(terms: MatrixTerms, budget: Budget, room: int) -> Iterator[Row]:
 
 def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range | None, Range, str, bool]:
     """Estimate the dollars and seconds, and give their basis and whether that is an earlier run."""
-    questions = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
+    questions = terms.questions(terms.benchmarks)
     asked = {cell.name: questions * cell.best_of * cell.rounds for cell in terms.cells}
     # The other seats are the judge and the analyst.
     asked |= dict.fromkeys(terms.seats.keys() - asked.keys(), sum(asked.values()))
     seconds = estimated.CALL_SECONDS * max(sum(asked.values()) / terms.concurrency, 1)
     seen = list(observations.recent(spec.output, "matrix", collect.study))
+    setup_of = itemgetter("benchmark", "agent", "entry", "simulated")
     total = estimates.NOTHING
     for benchmark, cell in product(terms.benchmarks, terms.cells):
         wanted = benchmark.name, terms.method(cell), terms.seats[cell.name].profile.model, terms.simulated
-        own = (
-            one for one in seen if (one["benchmark"], one["agent"], one["entry"], one["simulated"]) == wanted
-        )
-        if not (costs := estimates.by_task(own, "costs")):
+        alike = (one for one in seen if setup_of(one) == wanted)
+        if not (costs := estimates.by_task(alike, "costs")):
             break
         tasks = [*costs, *map(str, range(benchmark.tasks))][: benchmark.tasks]
         total += estimates.of_history(costs, dict.fromkeys(tasks, terms.repetitions))
@@ -210,10 +210,8 @@ def _estimate(spec: MatrixSpec, terms: MatrixTerms, longest: int) -> tuple[Range
 
 
 def _calls(terms: MatrixTerms) -> str:
-    each = sum(benchmark.tasks for benchmark in terms.benchmarks) * terms.repetitions
-    judged = (
-        sum(benchmark.tasks for benchmark in terms.benchmarks if benchmark.needs_judge) * terms.repetitions
-    )
+    each = terms.questions(terms.benchmarks)
+    judged = terms.questions(benchmark for benchmark in terms.benchmarks if benchmark.needs_judge)
     samples = sum(cell.best_of for cell in terms.cells)
     shots = sum(cell.best_of * cell.rounds for cell in terms.cells)
     parts = [f"{'Up to ' if shots > samples else ''}{count(each * shots, 'answer')}"]
@@ -250,11 +248,8 @@ def _matrix_rows(terms: MatrixTerms) -> Iterator[Row]:
 def _first_task(name: str, suite: Suite, source: spec.Benchmark) -> str:
     """Show the first task, so that a person sees how the file was read before paying for it."""
     task = suite.tasks[0]
-    lines = [
-        f"{name}, task {task.id}:",
-        _shortened(task.prompt),
-        f"Gold: {_shortened(' | '.join(task.gold))}",
-    ]
+    gold = _shortened(" | ".join(task.gold))
+    lines = [f"{name}, task {task.id}:", _shortened(task.prompt), f"Gold: {gold}"]
     if suite.unread:
         lines.append(f"Columns that no cell is shown: {some(list(suite.unread), 12)}.")
     if task.split == "holdout" and (why := adapters.why_held_out(suite, source)):

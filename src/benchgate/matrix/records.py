@@ -15,6 +15,7 @@ from benchgate.runs.folder import Run
 from benchgate.util import files
 from benchgate.util.files import Json
 
+FILE = "trials.jsonl"
 AGAIN = "+"
 """Ends the id of a trial that repeats another."""
 MODEL_LABELLED = "model-labelled"
@@ -63,7 +64,7 @@ class Trial(BaseModel):
 
 
 def path(run: Run) -> Path:
-    return run.folder / "trials.jsonl"
+    return run.folder / FILE
 
 
 def trial_id(benchmark: str, cell: str, task: str, repetition: int) -> str:

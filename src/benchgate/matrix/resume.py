@@ -19,7 +19,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     terms, now = MatrixTerms.of(last), MatrixTerms.of(fresh)
     terms.installs, terms.routers = now.installs, now.routers
     left_out = records.unavailable(run, terms)
-    each = sum(b.tasks for b in terms.benchmarks if b.name not in left_out) * terms.repetitions
+    each = terms.questions(benchmark for benchmark in terms.benchmarks if benchmark.name not in left_out)
     left, reruns = Counter({cell.name: each for cell in terms.cells}), dict.fromkeys(terms.reruns)
     for trial in records.trials(run):
         if rerun_faults and trial.fault:
@@ -36,12 +36,5 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         rows.append(Row("scope", "Reruns", again))
     rows += [row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN]
     rows.append(Row("output", "Keeps", f"Everything in {run.folder}."))
-    return resume_plan.plan(
-        run,
-        last,
-        terms,
-        dict(+left),
-        raised=raised,
-        headroom=money.micro(fresh.notes.headroom_usd or 0),  # for a warning
-        rows=rows,
-    )
+    headroom = money.micro(fresh.notes.headroom_usd or 0)  # for a warning
+    return resume_plan.plan(run, last, terms, dict(+left), raised=raised, headroom=headroom, rows=rows)

@@ -102,9 +102,7 @@ def _steps(shot: Attempt, first_id: int) -> list[Step]:
                 arguments = {"cmd": call["function"]["arguments"]}
                 calls.append(ToolCall(tool_call_id=call["id"], function_name=name, arguments=arguments))
             id = first_id + len(steps)
-            steps.append(
-                Step(step_id=id, source="agent", message=text, tool_calls=calls, file="trials.jsonl")
-            )
+            steps.append(Step(step_id=id, source="agent", message=text, tool_calls=calls, file=records.FILE))
         elif steps:
             steps[-1].attach(None, text)
     if steps:

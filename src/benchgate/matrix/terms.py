@@ -1,5 +1,7 @@
 """The terms of a matrix plan. A run is carried out from these and from nothing else."""
 
+from collections.abc import Iterable
+
 from pydantic import BaseModel
 
 from benchgate.matrix.spec import ANALYST
@@ -41,7 +43,11 @@ class MatrixTerms(ActorTerms):
 
     @property
     def trials(self) -> int:
-        return sum(benchmark.tasks for benchmark in self.benchmarks) * len(self.cells) * self.repetitions
+        return self.questions(self.benchmarks) * len(self.cells)
+
+    def questions(self, benchmarks: Iterable[Benchmark]) -> int:
+        """Count one cell's trials of these benchmarks."""
+        return sum(benchmark.tasks for benchmark in benchmarks) * self.repetitions
 
     def method(self, cell: Cell) -> str:
         """Return how a cell goes about a task, apart from its model."""
@@ -50,7 +56,6 @@ class MatrixTerms(ActorTerms):
         if cell.best_of > 1:
             parts.append(f"best of {cell.best_of}")
         if cell.rounds > 1:
-            parts.append(
-                f"up to {cell.rounds} rounds" + (" with an analyst" if ANALYST in self.seats else "")
-            )
+            analyst = " with an analyst" if ANALYST in self.seats else ""
+            parts.append(f"up to {cell.rounds} rounds{analyst}")
         return ", ".join(parts)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 from benchgate.halt import Halt
@@ -24,11 +25,8 @@ sentences, say what probably went wrong and what it should do differently in its
 
 def asking_judge(runner: TurnRunner, terms: MatrixTerms, key: str, phase: str = "run") -> Ask:
     numbers = count(1)
-    return lambda prompt: (
-        runner.ask(
-            JUDGE, prompt, key=f"{key}/judge-{next(numbers)}", timeout_sec=terms.timeout_sec, phase=phase
-        ).text
-    )
+    ask = partial(runner.ask, JUDGE, timeout_sec=terms.timeout_sec, phase=phase)
+    return lambda prompt: ask(prompt, key=f"{key}/judge-{next(numbers)}").text
 
 
 @dataclass(frozen=True)
