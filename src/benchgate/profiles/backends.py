@@ -172,6 +172,5 @@ def _tool_result(pending: PendingTurn, step: str, function: Json) -> str:
     query = dig(parsed(function["arguments"]), "query")
     if function["name"] != "web_search" or not isinstance(query, str) or not query.strip():
         return 'The one tool is web_search, and it takes {"query": "..."}.'
-    return (
-        search.as_evidence(pending.search(step, query[: search.QUERY_CHARS], TOOL_HITS), []) or "No results."
-    )
+    hits = pending.search(step, query[: search.QUERY_CHARS], TOOL_HITS)
+    return search.as_evidence(hits, []) or "No results."

@@ -8,7 +8,7 @@ from typing import Any
 from benchgate.errors import BadInput
 from benchgate.halt import Halt
 from benchgate.meter import wire
-from benchgate.meter.ledger import Call, Settlement
+from benchgate.meter.ledger import Settlement
 from benchgate.profiles import turn as turns
 from benchgate.profiles.answer import Answer, TurnFailed, total_usage
 from benchgate.profiles.client import MeteredClient, Received, parsed
@@ -84,9 +84,8 @@ def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, i
     if got.status and got.is_rejection:
         call = account.rejected(call, got.status, got.text, None, got.latency_ms)
         account.stop_signal.check()
-        raise TurnFailed(
-            "BridgeError", f"The bridge answered {call.error}", "route", Answer().charged([call])
-        )
+        answer = Answer().charged([call])
+        raise TurnFailed("BridgeError", f"The bridge answered {call.error}", "route", answer)
 
     outcome: Settlement = {"kind": "unknown"}
     if stream.done:
@@ -106,21 +105,17 @@ def turn(line: MeteredClient, profile: Profile, prompt: str, worst: tuple[int, i
     outcome |= {"error": failure, "fault": "route" if failure else None, "latency_ms": elapsed}
     call = account.settle(call, **outcome)
     answer = replace(turns.said(stream.chunks), profile=profile.digest).charged([call])
-    _guard(line, call)
+    if call.committed > call.reserved > 0:
+        account.stop_signal.request(
+            "ceiling",
+            f"A turn of {call.job} cost {money.show(call.cost)}, more than the {money.show(call.reserved)} "
+            "reserved for it, so the ceiling is not safe. Set `bridge.max_turn_usd` above that.",
+        )
     if got.cut == "stop":
         account.stop_signal.check()
     if failure:
         raise TurnFailed("Timeout" if got.cut == "deadline" else "BridgeError", failure, "route", answer)
     return turns.completed(answer)
-
-
-def _guard(line: MeteredClient, call: Call) -> None:
-    if call.committed > call.reserved > 0:
-        line.account.stop_signal.request(
-            "ceiling",
-            f"A turn of {call.job} cost {money.show(call.cost)}, more than the {money.show(call.reserved)} "
-            "reserved for it, so the ceiling is not safe. Set `bridge.max_turn_usd` above that.",
-        )
 
 
 def _preflight(line: MeteredClient, profile: Profile) -> None:

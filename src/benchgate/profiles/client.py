@@ -52,10 +52,8 @@ class Received:
         for event in re.sub(r"\r\n?", "\n", self.text).split("\n\n")[:-1]:
             fields = [line.partition(":") for line in event.split("\n")]
             if data := [value.removeprefix(" ") for name, _, value in fields if name == "data"]:
-                yield (
-                    next((value.strip() for name, _, value in fields if name == "id"), None),
-                    "\n".join(data),
-                )
+                ids = (value.strip() for name, _, value in fields if name == "id")
+                yield next(ids, None), "\n".join(data)
 
 
 def parsed(text: object) -> Any:

@@ -27,6 +27,7 @@ NO_ENDPOINT = "endpoint is missing: {url: URL, key: env:NAME}, {launch: local} o
 ESTIMATE_BASIS = "the calls that it may make, with replies from the shortest to the longest that are allowed"
 URL_VARIABLES = ("CLI_BRIDGE_URL", "BRIDGE_URL")
 BEARER_VARIABLES = ("CLI_BRIDGE_BEARER", "BRIDGE_BEARER")
+_PLAIN_REMOTE = re.compile(r"(?i)http://(?!127\.|localhost\b|\[::1\])")
 
 
 @dataclass
@@ -73,18 +74,15 @@ def inspect(
 
 def _bridge(spec: Bridge) -> Bridge:
     """Check the bridge's settings. No address is assumed, and the router's key is never lent to a bridge."""
-    address, bearer = (
-        next((name for name in names if os.environ.get(name, "").strip()), None)
-        for names in (URL_VARIABLES, BEARER_VARIABLES)
-    )
-    Problems(
-        f"The CLI bridge has no {what}. Export {' or '.join(names)}, or set `bridge.{key}`."
-        for what, names, key, given in (
-            ("URL", URL_VARIABLES, "url", spec.url or address),
-            ("bearer", BEARER_VARIABLES, "key", spec.key or bearer),
-        )
-        if not given
-    ).check()
+    address = next((name for name in URL_VARIABLES if os.environ.get(name, "").strip()), None)
+    bearer = next((name for name in BEARER_VARIABLES if os.environ.get(name, "").strip()), None)
+    lacking = "The CLI bridge has no {}. Export {}, or set `bridge.{}`."
+    problems = Problems()
+    if not (spec.url or address):
+        problems.append(lacking.format("URL", " or ".join(URL_VARIABLES), "url"))
+    if not (spec.key or bearer):
+        problems.append(lacking.format("bearer", " or ".join(BEARER_VARIABLES), "key"))
+    problems.check()
     try:
         url = spec.url or as_url(os.environ[str(address)].strip())
     except ValueError as error:
@@ -205,20 +203,13 @@ def rows(inspection: ActorInspection) -> Iterator[Row]:
             "The service is sent the questions.",
         )
     if terms.bridge:
-        yield Row(
-            "actor",
-            "Bridge",
-            f"{terms.bridge.url}, bearer from {terms.bridge.key}. Its CLIs run on the bridge's host.",
-        )
+        where = f"{terms.bridge.url}, bearer from {terms.bridge.key}"
+        yield Row("actor", "Bridge", f"{where}. Its CLIs run on the bridge's host.")
     for name, state in inspection.sandboxes.items():
         job, harbor = terms.seats[name].job, terms.seats[name].harbor
         assert job and harbor
-        yield Row(
-            "setup",
-            "Sandbox",
-            f"{name}: {job.agent.name} {job.agent.version}, one job of Harbor {harbor.version} "
-            f"for each answer; {job.environment}: {state}",
-        )
+        runs = f"{job.agent.name} {job.agent.version}, one job of Harbor {harbor.version} for each answer"
+        yield Row("setup", "Sandbox", f"{name}: {runs}; {job.environment}: {state}")
     if terms.routers.routes:
         yield from describe.rows(terms.routers, inspection.router)
 
@@ -234,8 +225,7 @@ def _seat(actor: ResolvedActor) -> str:
     settings = "".join(
         f"; {name} {text[:57] + '...' if len(text) > 60 else text}" for name, text in shown.items()
     )
-    identity = f"{profile.harness}/{profile.provider}/{profile.model}"
-    return f"{actor.digest[:19]}, {identity} on {actor.backend} ({where}){settings}"
+    return f"{actor.digest[:19]}, {bridge.model_of(profile)} on {actor.backend} ({where}){settings}"
 
 
 def uncovered(terms: ActorTerms) -> list[str]:
@@ -283,9 +273,5 @@ def warnings(spec: Profiled, inspection: ActorInspection) -> Iterator[str]:
         if actor.backend == "router-tools" and not actor.profile.max_turns:
             yield f"{name} has no `max_turns`, so only the ceiling ends a model that keeps searching."
     for service in (terms.search, terms.bridge):
-        if (
-            service
-            and service.key
-            and re.match(r"(?i)http://(?!127\.|localhost\b|\[::1\])", service.url or "")
-        ):
+        if service and service.key and _PLAIN_REMOTE.match(service.url or ""):
             yield f"{service.url} is plain HTTP, so its key crosses the network in the clear."

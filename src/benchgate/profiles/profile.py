@@ -21,6 +21,7 @@ _OWNED = {*SAMPLING, "model", "messages", "stream", "stream_options", "tools", "
 _STEERING = {"models", "provider", "n"}
 _LABELS = {"name", "harness", "provider", "model", "metadata"}
 _GENERATION = ("temperature", "max_tokens", "seed", "max_turns", "tool_choice", "extra_body", "stream")
+_UNNESTED = ("tools", "permissions", "mcp", "hooks", "subagents", "metadata")
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(not_bool)]
 
@@ -119,9 +120,7 @@ class Profile(Settings):
                 "harness": self.harness,
                 "model": _set_only(model | {"metadata": _set_only(generation)}),
                 "prompt": _set_only({"systemPrompt": self.system_prompt, "instructions": self.instructions}),
-                **{
-                    key: own[key] for key in ("tools", "permissions", "mcp", "hooks", "subagents", "metadata")
-                },
+                **{name: own[name] for name in _UNNESTED},
             }
         )
 
@@ -145,10 +144,8 @@ class Profile(Settings):
     def opening(self, prompt: str) -> list[Json]:
         """Return the messages that put `prompt` to this profile."""
         system = "\n".join(filter(None, [self.system_prompt, *(self.instructions or [])]))
-        return [
-            *([{"role": "system", "content": system}] if system else []),
-            {"role": "user", "content": prompt},
-        ]
+        asked = {"role": "user", "content": prompt}
+        return [{"role": "system", "content": system}, asked] if system else [asked]
 
     def check_carried(self, backend: str, carried: Collection[str]) -> None:
         if dropped := [f"`{name}`" for name in self.behaviour if name not in carried]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import cache
 from typing import Self
 
 from benchgate.errors import BadInput
@@ -59,16 +60,15 @@ class TurnRunner:
 
     def __init__(self, session: Session, terms: ActorTerms) -> None:
         self._session, self._terms = session, terms
-        self._accounts: dict[tuple[str, str, bool], JobAccount] = {}
+        self._account = cache(self._open_account)
 
     def __enter__(self) -> Self:
+        run = self._session.run
         with ExitStack() as stack:
-            self._journal = stack.enter_context(
-                closing(Journal(self._session.run, self._session.stop_signal))
-            )
+            self._journal = stack.enter_context(closing(Journal(run, self._session.stop_signal)))
             self._client = stack.enter_context(client())
-            leftovers.remove(self._session.run)
-            stack.callback(leftovers.remove, self._session.run)
+            leftovers.remove(run)
+            stack.callback(leftovers.remove, run)
             self._stack = stack.pop_all()
         return self
 
@@ -124,17 +124,15 @@ class TurnRunner:
 
     def _pending(self, name: str, key: str, phase: str, timeout_sec: float) -> PendingTurn:
         def line(*, searching: bool) -> MeteredClient:
-            if (name, phase, searching) not in self._accounts:
-                self._accounts[name, phase, searching] = self._account(name, phase, searching)
             patience = OUTAGE_SECONDS if actor.route and phase == "run" and not searching else 0
-            account = self._accounts[name, phase, searching]
+            account = self._account(name, phase, searching)
             return MeteredClient(account, self._client, timeout_sec, connect_seconds=patience)
 
         actor, service = self._terms.seats[name], self._terms.search
         searcher = (line(searching=True), service) if actor.search and service else None
         return PendingTurn(actor, key, self._session, self._journal, line(searching=False), searcher)
 
-    def _account(self, name: str, phase: str, searching: bool) -> JobAccount:
+    def _open_account(self, name: str, phase: str, searching: bool) -> JobAccount:
         actor, session = self._terms.seats[name], self._session
         if actor.route and not searching:
             return session.account(name, phase, "chat")

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,12 +45,9 @@ def inspect(profile: Profile, spec: Sandbox, endpoint: Endpoint) -> tuple[Launch
     carried = _AS_KWARGS.get(profile.harness, ())
     profile.check_carried(f"{profile.harness} in a sandbox", ("instructions", *carried))
     harbor = launcher.find(spec.command)
-    kwargs = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
-    agent = Agent(
-        name=profile.harness,
-        version=spec.agent_version,
-        kwargs={name: value for name, value in kwargs.items() if (name, value) != ("max_turns", 0)},
-    )
+    given = {name: profile.behaviour[name] for name in carried if name in profile.behaviour}
+    kwargs = {name: value for name, value in given.items() if (name, value) != ("max_turns", 0)}
+    agent = Agent(name=profile.harness, version=spec.agent_version, kwargs=kwargs)
     dataset = Dataset(bundled="demo", image=spec.image)  # it stands in for the tasks to come
     like = JobSpec(workload="harbor", intent="private", endpoint=endpoint, environment=spec.environment)
     inspection = harbor_cells.inspect(like, dataset, agent, harbor, agents.Needs())
@@ -127,16 +124,12 @@ def _harbor(
     settings = replace(line.account.settings, session=line.label)
     account = replace(line.account, protocol=job.agent.protocol, on_settled=settled, settings=settings)
     with ExitStack() as stack:
-        meter = Meter(job.address.listen)
-        stack.callback(meter.close)
+        meter = stack.enter_context(closing(Meter(job.address.listen)))
         stack.enter_context(meter.serving(account))
         env = variables | {name: secrets.remember(os.environ[name]) for name in job.host_variables}
-        env |= launcher.environment(harbor) | agents.variables(
-            job.agent,
-            f"http://{job.address.host}:{meter.port}",
-            account.token,
-            os.environ.get("NO_PROXY", ""),
-        )
+        url = f"http://{job.address.host}:{meter.port}"
+        env |= launcher.environment(harbor)
+        env |= agents.variables(job.agent, url, account.token, os.environ.get("NO_PROXY", ""))
         if job.environment == "local":
             env["TMPDIR"] = tempfile.mkdtemp(prefix="benchgate-")
             stack.callback(shutil.rmtree, env["TMPDIR"], ignore_errors=True)

@@ -67,11 +67,8 @@ def _paid(
     elif got.status and got.is_rejection and path == "/search":
         call = account.rejected(call, got.status, got.text, None, got.latency_ms)
     else:
-        outcome = _settlement(call, got) | {
-            "provider": provider,
-            "status": got.status,
-            "latency_ms": got.latency_ms,
-        }
+        outcome = _settlement(call, got)
+        outcome |= {"provider": provider, "status": got.status, "latency_ms": got.latency_ms}
         call = account.settle(call, **outcome)
     answer = Answer().charged([call])
     if got.cut == "stop" or call.kind == "released":
@@ -83,11 +80,8 @@ def _paid(
 
 def _settlement(call: Call, got: Received) -> Settlement:
     if got.cut or got.is_rejection:  # a page's 403 says nothing of our key, nor of whether we are billed
-        return {
-            "kind": "unknown",
-            "error": secrets.redact(got.reason or f"status {got.status}"),
-            "fault": "route",
-        }
+        error = secrets.redact(got.reason or f"status {got.status}")
+        return {"kind": "unknown", "error": error, "fault": "route"}
     if isinstance(billed := dig(got.json(), "usage", "cost"), int | float) and 0 <= billed < 1e9:
         return {"kind": "billed", "cost": money.micro(billed)}
     return {"kind": "computed", "cost": call.reserved}

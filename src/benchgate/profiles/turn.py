@@ -60,11 +60,8 @@ def metered(
         raise BadInput(f"`key`: {error}.") from None
     with closing(Ledger(ledger, Budget(ceiling=money.micro(ceiling_usd)))) as book, client() as http:
         upstream = url.rstrip("/").removesuffix("/v1")
-        yield MeteredClient(
-            JobAccount(entry, "run", entry, "chat", reach, upstream, bearer, book, StopSignal()),
-            http,
-            timeout_sec,
-        )
+        account = JobAccount(entry, "run", entry, "chat", reach, upstream, bearer, book, StopSignal())
+        yield MeteredClient(account, http, timeout_sec)
 
 
 def check(profile: Profile, tools: Sequence[Json] = ()) -> None:
