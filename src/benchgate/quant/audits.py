@@ -47,23 +47,19 @@ def mechanical(
     for cut in days:
         try:
             with start(market.days(0, cut + 1)) as decide:
-                differing = (
-                    day for day in range(cut + 1) if decide(day, *accounts[day]) != whole.decisions[day]
-                )
-                changed = next(differing, None)
+                for day in range(cut + 1):
+                    if decide(day, *accounts[day]) != whole.decisions[day]:
+                        changed = f"its decision on day {day} changed"
+                        return _leak(cut, f"{changed}: it looks ahead or is not deterministic.")
         except OutOfTime:
             raise  # that says nothing about what it knew
         except Rejected as rejection:
-            return Audit(
-                result="leak", evidence=f"With the data cut at day {cut}, it acted otherwise: {rejection}"
-            )
-        if changed is not None:
-            return Audit(
-                result="leak",
-                evidence=f"With the data cut at day {cut}, its decision on day {changed} changed: "
-                "it looks ahead or is not deterministic.",
-            )
+            return _leak(cut, f"it acted otherwise: {rejection}")
     return Audit(result="clean", evidence=f"The same decisions when cut at days {', '.join(map(str, days))}.")
+
+
+def _leak(cut: int, what: str) -> Audit:
+    return Audit(result="leak", evidence=f"With the data cut at day {cut}, {what}")
 
 
 def question(source: str, *, again: bool = False) -> str:

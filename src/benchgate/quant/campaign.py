@@ -1,5 +1,7 @@
 """Carry out an approved campaign, one candidate at a time."""
 
+from functools import partial
+
 from benchgate.errors import NotApproved
 from benchgate.profiles.answer import Answer, TurnFailed, total_cost
 from benchgate.profiles.runner import TurnRunner
@@ -31,17 +33,14 @@ def open_arena(run: Run, terms: QuantTerms) -> Arena:
         market.write(book.market_file)
         for name, result in arena.baselines.items():
             book.keep(name, market, result)
-        book.append(
-            Baselines(
-                market=market.digest,
-                synthetic=not terms.data.csv,
-                window_starts=arena.starts,
-                figures={
-                    name: done.figures() | {"fills": done.fills} for name, done in arena.baselines.items()
-                },
-                window_sharpes={name: arena.sharpes(done.equity) for name, done in arena.baselines.items()},
-            )
+        baselines = Baselines(
+            market=market.digest,
+            synthetic=not terms.data.csv,
+            window_starts=arena.starts,
+            figures={name: done.figures() | {"fills": done.fills} for name, done in arena.baselines.items()},
+            window_sharpes={name: arena.sharpes(done.equity) for name, done in arena.baselines.items()},
         )
+        book.append(baselines)
     return arena
 
 
@@ -59,14 +58,8 @@ def try_one(session: Session, terms: QuantTerms, arena: Arena, book: Notebook, s
     session.progress.begin(f"Candidate {slot.id}")
     with TurnRunner(session, terms) as runner:
         if source := _write(runner, terms, arena, book, candidate):
-            result = judge.judge(
-                candidate,
-                source,
-                arena,
-                terms.sandbox,
-                lambda text: _read(runner, terms, candidate, text),
-                session.stop_signal.check,
-            )
+            read = partial(_read, runner, terms, candidate)
+            result = judge.judge(candidate, source, arena, terms.sandbox, read, session.stop_signal.check)
             if result:
                 book.keep(slot.id, arena.market, result)
     candidate.at = files.now()

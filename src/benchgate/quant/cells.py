@@ -35,9 +35,8 @@ def dates(cells: list[Cell], order: str | None, problems: list[str]) -> list[dat
 
     A cell that is no date gives None, and adds to `problems`.
     """
-    readings: dict[str, list[date | None]] = {
-        name: [] for name in ([order] if order else ["mdy", "dmy", "ymd"])
-    }
+    orders = [order] if order else ["mdy", "dmy", "ymd"]
+    readings: dict[str, list[date | None]] = {name: [] for name in orders}
     for cell in cells:
         fitting: dict[str, date | None] = {name: day for name in readings if (day := _date(cell.text, name))}
         if not fitting:

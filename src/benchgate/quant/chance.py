@@ -40,9 +40,8 @@ def curves(market: Market, cost_bps: float, targets: Iterator[Floats], every: in
     Each of `targets` holds one decision's weights, by strategy and symbol.
     """
     shares, cash, parts = np.zeros((1, len(market.symbols))), np.ones(1), []
-    for (start, end), target in zip(
-        pairwise([*range(1, len(market), every), len(market)]), targets, strict=False
-    ):
+    periods = pairwise([*range(1, len(market), every), len(market)])
+    for (start, end), target in zip(periods, targets, strict=False):
         held = shares * market.open[start]
         trades = target * (cash + held.sum(axis=1))[:, None] - held
         shares = shares + trades / market.open[start]

@@ -119,20 +119,22 @@ def _routes(terms: QuantTerms, writing: list[RouteResults], auditing: list[Route
 
     Where a cost is only bounded, the most that it can be is used, and the yield is a lower bound.
     """
-    shared: dict[str, list[tuple[RouteResults, RouteResults]]] = defaultdict(list)
-    for pair in zip(writing, auditing, strict=True):
-        if pair[0].outcomes:
-            shared[terms.route_of(pair[0].name)].append(pair)
+    by_route = defaultdict(list)
+    for arm in writing:
+        if arm.outcomes:
+            by_route[terms.route_of(arm.name)].append(arm)
     routes = []
-    for route, pairs in shared.items():
-        wrote, audited = (Cost.total([arm.cost for arm in side]) for side in zip(*pairs, strict=True))
+    for route, arms in by_route.items():
+        authors = [arm.name for arm in arms]
+        wrote = Cost.total([arm.cost for arm in arms])
+        audited = Cost.total([arm.cost for arm in auditing if arm.name in authors])
         total = Cost.total([wrote, audited])
-        outcomes = [outcome for arm, _ in pairs for outcome in arm.outcomes]
+        outcomes = [outcome for arm in arms for outcome in arm.outcomes]
         accepted = sum(outcome.passed for outcome in outcomes)
         routes.append(
             {
                 "route": route,
-                "authors": [arm.name for arm, _ in pairs],
+                "authors": authors,
                 "tried": len(outcomes),
                 "accepted": accepted,
                 "writing": _cost(wrote),

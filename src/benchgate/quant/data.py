@@ -108,9 +108,8 @@ def _series(source: Path, data: Data) -> dict[str, Series]:
 
 def _is_export(path: Path) -> bool:
     """macOS and Excel leave files of their own beside the user's, and a download may have its notes."""
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and not path.name.lower().startswith(
-        (".", "~$", "readme", "license")
-    )
+    is_litter = path.name.lower().startswith((".", "~$", "readme", "license"))
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and not is_litter
 
 
 def _check(source: Path, problems: list[str]) -> None:
@@ -131,9 +130,8 @@ def _shared_days(source: Path, series: list[Series], data: Data) -> tuple[list[d
         raise BadInput(f"{source} does not hold daily bars: most are more than four days apart.")
     gaps = _gaps(source, series, span)
     if gaps and data.gaps == "refuse":
-        _check(
-            source, [*gaps[:10], "Add the missing rows, or set `gaps` to skip to use the shared days only."]
-        )
+        remedy = "Add the missing rows, or set `gaps` to skip to use the shared days only."
+        _check(source, [*gaps[:10], remedy])
     remarks = [f"Only the days that all symbols share are used. {gap}" for gap in gaps[:5]]
     if outside := len(known) - len(span):
         remarks.append(

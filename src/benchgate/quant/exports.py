@@ -4,7 +4,6 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -58,15 +57,6 @@ class Series:
     """The places of rows that are a quote from an unfinished day."""
 
 
-def _too_much_mended(path: Path, series: Iterable[Series]) -> list[str]:
-    return [
-        f"{path}: {one.symbol} opens or closes outside its range on {len(one.widened):,} of "
-        f"{len(one.bars):,} days, which is too many to mend. Check that the columns have the right names."
-        for one in series
-        if len(one.widened) > max(3, _MOST_MENDED * len(one.bars))
-    ]
-
-
 def read(path: Path, dialect: Data) -> list[Series]:
     """Read one file of prices.
 
@@ -74,9 +64,7 @@ def read(path: Path, dialect: Data) -> list[Series]:
     """
     problems = Problems()
     delimiter, own_symbol, rows = _rows(path, problems)
-    quotes = (
-        [row["date"] for row in (rows[0], rows[-1]) if _TIME_ONLY.fullmatch(row["date"].text)] if rows else []
-    )
+    quotes = [row["date"] for row in (*rows[:1], *rows[-1:]) if _TIME_ONLY.fullmatch(row["date"].text)]
     rows = [row for row in rows if row["date"] not in quotes]
     if not rows and not problems:
         raise BadInput(f"{path} has a header and no bars.")
@@ -96,10 +84,14 @@ def read(path: Path, dialect: Data) -> list[Series]:
                         f"{place}: `{symbol[:60]}` cannot be a symbol. Use up to 40 letters and digits."
                     )
                 if day:
-                    _add(
-                        result.setdefault(symbol, Series(symbol, path)), day, row, mark, adjust=dialect.adjust
-                    )
-    problems += _too_much_mended(path, result.values())
+                    series = result.setdefault(symbol, Series(symbol, path))
+                    _add(series, day, row, mark, adjust=dialect.adjust)
+    problems += [
+        f"{path}: {one.symbol} opens or closes outside its range on {len(one.widened):,} of "
+        f"{len(one.bars):,} days, which is too many to mend. Check that the columns have the right names."
+        for one in result.values()
+        if len(one.widened) > max(3, _MOST_MENDED * len(one.bars))
+    ]
     problems.sort(key=_line_of)
     problems.check()
     next(iter(result.values())).left_out = [quote.place for quote in quotes]
@@ -224,9 +216,8 @@ def _unprefixed(titles: list[str]) -> tuple[str, list[str]]:
     if len(shared) != 1 or "close" in _columns([_name(title) for title in titles]):
         return "", titles
     symbol = "" if _name(shared[0]) in ("adj", "adjusted") else shared[0]
-    return symbol, [
-        p[2] if p and p[1] == shared[0] else title for p, title in zip(parts, titles, strict=True)
-    ]
+    plain = [p[2] if p and p[1] == shared[0] else title for p, title in zip(parts, titles, strict=True)]
+    return symbol, plain
 
 
 def _header(path: Path, lines: list[str]) -> tuple[int, str, str, list[str]]:

@@ -92,9 +92,8 @@ def plan(spec: QuantSpec, *, dry_run: bool = True) -> Plan[QuantTerms, QuantNote
         approval_timeout_sec=spec.approval_timeout_sec,
     )
     brief = len(prompts.brief(arena, 1)) // 4
-    dollars = estimated.of_calls(
-        [(terms.seats[name].reach, terms.candidates, brief) for name in terms.authors], worst
-    )
+    writing = [(terms.seats[name].reach, terms.candidates, brief) for name in terms.authors]
+    dollars = estimated.of_calls(writing, worst)
     seconds = estimated.CALL_SECONDS * sum(calls.values())
     return estimated.add(made, dollars, seconds, profiles.ESTIMATE_BASIS)
 
@@ -135,11 +134,8 @@ def _worst_case(terms: QuantTerms, arena: Arena) -> tuple[Json, int | None]:
 
 
 def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | None) -> Iterator[Row]:
-    yield Row(
-        "ceiling",
-        "Ceiling",
-        f"{budget.in_words(simulated=terms.simulated)}. The meter holds it.{profiles.overrun(terms, 1)}",
-    )
+    ceiling = budget.in_words(simulated=terms.simulated)
+    yield Row("ceiling", "Ceiling", f"{ceiling}. The meter holds it.{profiles.overrun(terms, 1)}")
     yield Row(
         "cost",
         "Calls",
@@ -154,49 +150,28 @@ def _money_rows(terms: QuantTerms, budget: Budget, calls: Json, worst: int | Non
         yield Row("uncovered", "Not covered", "\n".join(uncovered))
 
 
-def _campaign_rows(terms: QuantTerms, arena: Arena) -> Iterator[Row]:
-    market, rules, box, slots = arena.market, terms.scoring, terms.sandbox, terms.slots()
-    yield Row(
-        "setup", "Market", f"{terms.data.csv or f'Synthetic, seed {terms.data.seed}'}: {market.summary}."
-    )
+def _campaign_rows(terms: QuantTerms, arena: Arena) -> list[Row]:
+    rules, box, slots = terms.scoring, terms.sandbox, terms.slots()
+    source = terms.data.csv or f"Synthetic, seed {terms.data.seed}"
     kept = terms.data.holdout if terms.data.csv else "The synthetic market's last two years"
-    yield Row(
-        "setup",
-        "Holdout",
-        f"{kept}, which only `benchgate quant certify` reads." if kept else "None is named.",
-    )
-    yield Row(
-        "setup",
-        "Authors",
-        f"{', '.join(terms.authors)}: {count(terms.candidates, 'candidate')} each, in turns.",
-    )
-    yield Row(
-        "setup",
-        "Scoring",
-        f"Fills at the next open, with {rules.fee_bps:g} + {rules.slippage_bps:g} bps of fees and slippage. "
-        f"{count(rules.windows, 'window')} of {rules.window_days:,} days (seed {rules.seed}), "
-        f"each against the best of {', '.join(arena.baselines)}.",
-    )
     ends = [f"{arena.bar(n):.3f} at try {n}" for n in sorted({slots[0].tried, slots[-1].tried})]
-    yield Row(
-        "setup",
-        "Bar",
-        f"Positive excess Sharpe in {rules.wins_needed} of them, and a mean of {', rising to '.join(ends)}. "
-        "Failures count. Random weights clear it at most one time in 20 on these prices.",
-    )
     reading = f"SKIPPED. {terms.audit_skipped}" if terms.audit_skipped else f"by {terms.route_of(AUDITOR)}."
-    yield Row(
-        "setup",
-        "Audits",
-        f"Reruns on data cut at {audits.CUTS} days. A model's reading of the source: {reading}",
-    )
-    yield Row(
-        "setup",
-        "Sandbox",
-        (f"docker ({box.image})" if box.kind == "docker" else box.kind)
-        + ", with no network, secrets or data files; "
+    kind = f"docker ({box.image})" if box.kind == "docker" else box.kind
+    texts = {
+        "Market": f"{source}: {arena.market.summary}.",
+        "Holdout": f"{kept}, which only `benchgate quant certify` reads." if kept else "None is named.",
+        "Authors": f"{', '.join(terms.authors)}: {count(terms.candidates, 'candidate')} each, in turns.",
+        "Scoring": f"Fills at the next open, with {rules.fee_bps:g} + {rules.slippage_bps:g} bps of fees "
+        f"and slippage. {count(rules.windows, 'window')} of {rules.window_days:,} days (seed {rules.seed}), "
+        f"each against the best of {', '.join(arena.baselines)}.",
+        "Bar": f"Positive excess Sharpe in {rules.wins_needed} of them, "
+        f"and a mean of {', rising to '.join(ends)}. "
+        "Failures count. Random weights clear it at most one time in 20 on these prices.",
+        "Audits": f"Reruns on data cut at {audits.CUTS} days. A model's reading of the source: {reading}",
+        "Sandbox": f"{kind}, with no network, secrets or data files; "
         f"{box.cpu_seconds} s of CPU, {box.memory_mb:,} MB and {box.output_kb:,} KB of output a pass.",
-    )
+    }
+    return [Row("setup", label, text) for label, text in texts.items()]
 
 
 def _warnings(spec: QuantSpec, terms: QuantTerms) -> Iterator[str]:

@@ -21,15 +21,11 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
             "For more tries, start another campaign with `tried_before`."
         )
     last, terms, book = resume_plan.unchanged(run, fresh), QuantTerms.of(fresh), Notebook.of(run)
-    rows = [
-        Row(
-            "scope",
-            "Unchanged",
-            f"The bar counts the notebook's {count(len(book.candidates), 'candidate')}. "
-            "A call that was under way when the run stopped is sent, and paid for, again.",
-        ),
-        *(row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN),
-    ]
+    unchanged = (
+        f"The bar counts the notebook's {count(len(book.candidates), 'candidate')}. "
+        "A call that was under way when the run stopped is sent, and paid for, again."
+    )
+    again = (row for row in fresh.rows if row.key in resume_plan.SHOWN_AGAIN)
     return resume_plan.plan(
         run,
         last,
@@ -37,6 +33,6 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
         dict(Counter(slot.author for slot in campaign.remaining(terms, book))),
         raised=raised,
         headroom=profiles.headroom(terms, planning.LONGEST_QUESTION)[1],
-        rows=rows,
+        rows=[Row("scope", "Unchanged", unchanged), *again],
         unit="candidate",
     )

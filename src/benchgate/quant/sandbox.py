@@ -102,14 +102,7 @@ def started(sandbox: Sandbox, script: str, *arguments: str) -> Iterator[subproce
 
 def _libraries() -> list[Path]:
     """Return the system's shared libraries and Python's own. No other folder is shown to a strategy."""
-    folders = [
-        "/lib",
-        "/lib64",
-        "/usr/lib",
-        "/usr/lib64",
-        f"{sys.base_prefix}/lib",
-        f"{sys.base_prefix}/lib64",
-    ]
+    folders = [f"{prefix}/{name}" for prefix in ("", "/usr", sys.base_prefix) for name in ("lib", "lib64")]
     folders += [f"{os.path.realpath(sys.base_prefix)}/lib", sysconfig.get_path("stdlib")]
     return [folder for folder in map(Path, dict.fromkeys(folders)) if folder.is_dir()]
 

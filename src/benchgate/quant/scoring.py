@@ -108,6 +108,7 @@ class Arena:
         return bar(tried) if above_luck <= bar(1) else above_luck + (bar(tried) - bar(1))
 
     def score(self, result: Backtest) -> Score:
+        sharpes = self.sharpes(result.equity)
         windows = [
             Window(
                 start=start,
@@ -117,9 +118,7 @@ class Arena:
                 baseline_sharpe=best,
                 excess=own - best,
             )
-            for start, own, (name, best) in zip(
-                self.starts, self.sharpes(result.equity), self.best(), strict=True
-            )
+            for start, own, (name, best) in zip(self.starts, sharpes, self.best(), strict=True)
         ]
         return Score(
             windows=windows,

@@ -70,9 +70,8 @@ def answer(model: str, body: Json) -> ScriptedAnswer:
     if prompts.OPENING in request and (tried := re.search(r"This is try (\d+)", request)):
         text = f"This reply is simulated.\n\n```python\n{SOURCES[(int(tried[1]) - 1) % len(SOURCES)]}```"
     elif "BAD_DAYS" in request:
-        text = json.dumps(
-            {"verdict": "leak", "evidence": "BAD_DAYS lists days that were picked with hindsight."}
-        )
+        evidence = "BAD_DAYS lists days that were picked with hindsight."
+        text = json.dumps({"verdict": "leak", "evidence": evidence})
     else:
         text = json.dumps({"verdict": "clean", "evidence": "It reads past closes only."})
     return ScriptedAnswer(model, Usage(input=len(request) // 4, output=len(text) // 4), text)
