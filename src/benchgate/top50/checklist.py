@@ -35,19 +35,12 @@ def items(run: Run, folder: Path | None = None) -> list[Item]:
     def item(name: str, passes: bool, detail: str) -> Item:
         return Item(name, "pass" if passes else "fail", detail)
 
+    size = summary.upload_bytes
     listed = [
         item("rankable", not summary.unrankable, "; ".join(summary.unrankable) or "whole, and certified"),
         item("validator", verdict.valid, "; ".join(verdict.reasons) or "it accepts the file"),
-        Item(
-            "version",
-            {"match": "pass", "mismatch": "fail", "unverified": PERSON}[version.state],
-            str(version),
-        ),
-        item(
-            "size",
-            summary.upload_bytes <= MAX_UPLOAD_BYTES,
-            f"{summary.upload_bytes:,} bytes, of at most {MAX_UPLOAD_BYTES:,}",
-        ),
+        Item("version", {"match": "pass", "mismatch": "fail"}.get(version.state, PERSON), str(version)),
+        item("size", size <= MAX_UPLOAD_BYTES, f"{size:,} bytes, of at most {MAX_UPLOAD_BYTES:,}"),
     ]
     if not image:
         unknown = "benchgate did not make this file. Upload it only if the published image made it."

@@ -74,14 +74,13 @@ def inspect(folder: Path) -> Checkout:
         raise BadInput(f"{folder} gives no version and ref such as v0.6.0. Restore its VERSION file.")
     if not (pull := re.search(r"(?m)^\S+ pull .*", ask("-n", "runner-pull"))):
         raise BadInput(f"`make runner-pull` in {folder} pulls no image, so the published one is unknown.")
+    contents = [files.file_digest(folder / "Makefile"), files.tree_digest(folder / "benchmark")]
     return Checkout(
         path=folder,
         version=version,
         ref=ref,
         published_image=shlex.split(pull[0])[-1],
-        digest=files.digest(
-            [files.file_digest(folder / "Makefile"), files.tree_digest(folder / "benchmark")]
-        ),
+        digest=files.digest(contents),
         counters=_counters(folder),
     )
 
@@ -124,9 +123,8 @@ class Version:
 
     def __str__(self) -> str:
         latest = self.latest or f"unverified, since {self.why}"
-        return f"{self.own} (latest version: {latest})" + (
-            "; they differ" if self.state == "mismatch" else ""
-        )
+        differ = "; they differ" if self.state == "mismatch" else ""
+        return f"{self.own} (latest version: {latest}){differ}"
 
 
 def version(own: str) -> Version:

@@ -29,13 +29,12 @@ def read(path: Path) -> Study | None:
     if not submission.looks_like_one(path):
         return None
     result = Top50Result(path=path, summary=submission.read(path))
+    limit = "Rankability is the file's own word. `benchgate top50 validate` asks the benchmark's validator."
     return Study(
         title=f"Top50: {result.summary.model}",
         arms=[],
         provenance=[("Source", str(path))],
-        limits=[
-            "Rankability is the file's own word. `benchgate top50 validate` asks the benchmark's validator."
-        ],
+        limits=[limit],
         own=present(result),
     )
 
@@ -62,7 +61,7 @@ def present(
     rows = [
         ["Completed episodes", done],
         ["Rankable", "not yet" if live else f"no: {'; '.join(why_not)}" if why_not else "yes"],
-        *([["Run error", str(summary.run_error)]] if bool(summary.run_error) and not live else []),
+        *([["Run error", summary.run_error]] if summary.run_error and not live else []),
         ["Claimed bugs", f"unknown{partial}" if claimed is None else str(claimed)],
         ["Verified bugs", f"{verified[0]}, by {verified[1]}" if verified else "unknown until it is scored"],
         ["Cap hits", ", ".join(f"{name.replace('_', ' ')} {n}" for name, n in summary.cap_hits.items())],
@@ -121,8 +120,7 @@ def study(run: Run) -> Study:
     own = present(submitted, verified, live=live) if submitted else _nothing_yet(run)
 
     image = run.events.last(ImageReady)
-    limits = [*plan.notes.unmetered]
-    limits += run.events.texts(*DISTURBANCES, PullFailed)
+    limits = [*plan.notes.unmetered, *run.events.texts(*DISTURBANCES, PullFailed)]
     if image and image.origin != "pulled":
         own.headline = ("Local image, not for upload: " if submitted else "") + str(own.headline)
         limits.append(
@@ -183,9 +181,8 @@ def _add_diagnostics(own: WorkloadSection, run: Run, calls: list[ledger.Call], s
     started, ended = run.events.last(EpisodesStarted), run.events.last(RunnerEnded)
     seconds = None
     if started and ended:
-        seconds = round(
-            (datetime.fromisoformat(ended.at) - datetime.fromisoformat(started.at)).total_seconds()
-        )
+        took = datetime.fromisoformat(ended.at) - datetime.fromisoformat(started.at)
+        seconds = round(took.total_seconds())
     served = Counter(
         (f"{call.provider}:" if call.provider else "") + call.served for call in calls if call.served
     )

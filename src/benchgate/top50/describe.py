@@ -116,32 +116,23 @@ def _money_rows(
 
 def _effect_rows(spec: Top50Spec, terms: Top50Terms) -> Iterator[Row]:
     built = "compile one here, which needs about 8 GB of memory and cannot be uploaded from"
-    yield Row(
-        "image",
-        "Image",
-        {
-            "pull": f"Pull {terms.image.name}.",
-            "pull or build": f"Pull {terms.image.name}. If that fails, {built}.",
-            "build": f"Do not pull, but {built}.",
-            "local": f"The local image {terms.image.name}, which cannot be uploaded from.",
-        }[terms.image.source],
-    )
+    how = {
+        "pull": f"Pull {terms.image.name}.",
+        "pull or build": f"Pull {terms.image.name}. If that fails, {built}.",
+        "build": f"Do not pull, but {built}.",
+        "local": f"The local image {terms.image.name}, which cannot be uploaded from.",
+    }
+    yield Row("image", "Image", how[terms.image.source])
     yield Row("output", "Output", str(terms.submission))
-    yield Row(
-        "effects",
-        "Upload goal",
-        "Official. Finishing uploads nothing: `benchgate publish` audits the result and asks again."
-        if terms.intent == "official"
-        else "Keep it here. Nothing is published.",
-    )
+    goal = "Keep it here. Nothing is published."
+    if terms.intent == "official":
+        goal = "Official. Finishing uploads nothing: `benchgate publish` audits the result and asks again."
+    yield Row("effects", "Upload goal", goal)
     meter = [f"the meter on {terms.engine.listen}"] if terms.metering == "meter" else []
     starts = [*meter, *upstreams.starts(terms.routers), "one container"]
     yield from effect_rows(terms.notify, terms.installs, starts)
-    yield Row(
-        "output",
-        "Keeps",
-        f"Ledger, logs, report and a private copy of the output, in a new folder under {spec.output}.",
-    )
+    kept = f"Ledger, logs, report and a private copy of the output, in a new folder under {spec.output}."
+    yield Row("output", "Keeps", kept)
 
 
 def _direct(terms: Top50Terms) -> str:

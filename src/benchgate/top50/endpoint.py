@@ -52,9 +52,8 @@ def resolve(spec: Top50Spec) -> EndpointInspection:
         raise
     rows = [row for row in describe.rows(router.terms, router) if row.key not in ("route", "evidence")]
     warnings = [*describe.warnings(router.terms, router), *inspect.unused_prices(routed, router.terms)]
-    return EndpointInspection(
-        Model(name=f"openai/{entry}", protocol=spec.protocol or "chat"), router, rows, warnings
-    )
+    model = Model(name=f"openai/{entry}", protocol=spec.protocol or "chat")
+    return EndpointInspection(model, router, rows, warnings)
 
 
 def _standard(spec: Top50Spec) -> EndpointInspection:
@@ -62,17 +61,16 @@ def _standard(spec: Top50Spec) -> EndpointInspection:
     if not entry:
         raise BadInput("With a standard endpoint, `model` starts with its provider, as in openai/gpt-5.4.")
     problems, known = Problems(), PROVIDERS.get(prefix)
-    if not (known and known.url) and spec.metering == "meter":
+    url = known.url if known and known.url else None
+    if not url and spec.metering == "meter":
         relayed = ", ".join(sorted(name for name, provider in PROVIDERS.items() if provider.url))
         problems.append(f"The meter cannot relay `{prefix}`, only {relayed}. {_DIRECT}")
     if not (key := spec.endpoint.key or (f"env:{known.key}" if known else None)):
         problems.append(
             f"Say where the key for `{prefix}` is: `endpoint: {{provider: standard, key: env:NAME}}`."
         )
-    model = Model(
-        name=spec.model, protocol=spec.protocol or (known.protocols[0] if known else "chat"), provider=True
-    )
-    url = known.url if known and known.url else None
+    usual = known.protocols[0] if known else "chat"
+    model = Model(name=spec.model, protocol=spec.protocol or usual, provider=True)
     where = f"the standard one of {prefix}" + (f", {url}" if url else "")
     return _plain(spec, model, entry, _api(url, key), where, problems)
 
@@ -106,14 +104,11 @@ def _plain(
     routers = Routers(routings={}, routes=[route])
     rows = [
         Row("endpoint", "Endpoint", f"{where}; key from {api.key or 'nowhere'}"),
-        Row("routing", "Models", describe.model(route.reach.targets[0])),
+        Row("routing", "Models", describe.model(reach.targets[0])),
     ]
-    unused = [
-        f"`prices` has `{name}`, which is not the model."
-        for name in spec.prices
-        if not target.is_called(name)
-    ]
-    return EndpointInspection(model, inspect.RouterInspection(routers), rows, unused)
+    unused = (name for name in spec.prices if not target.is_called(name))
+    warnings = [f"`prices` has `{name}`, which is not the model." for name in unused]
+    return EndpointInspection(model, inspect.RouterInspection(routers), rows, warnings)
 
 
 def _api(url: str | None, key: str | None) -> Api:

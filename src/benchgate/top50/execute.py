@@ -29,14 +29,9 @@ WIND_DOWN_SECONDS = 60
 def prepare(execution: Execution) -> Session:
     terms = Top50Terms.of(execution.approval.plan)
     direct = terms.metering == "direct"
-    host = terms.engine.listen if direct else None
+    host = terms.engine.listen if direct and terms.engine.listen else "127.0.0.1"
     return Session(
-        execution,
-        terms.routers,
-        {JOB: JOB},
-        router_host=host or "127.0.0.1",
-        direct=direct,
-        script=simulated.answer,
+        execution, terms.routers, {JOB: JOB}, router_host=host, direct=direct, script=simulated.answer
     )
 
 
@@ -79,10 +74,8 @@ def preflight(session: Session) -> None:
     text = "\n  ".join(["failed:", *failures]) if failures else f"passed: {passes or 'it exited with 0'}"
     run.events.append(Preflight(text=text, passed=not failures))
     if failures:
-        raise Halt(
-            session.stop_signal.smoke_cause(),
-            f"The preflight {text}\nThat ends this run. Its log is {child.log}.",
-        )
+        cause = session.stop_signal.smoke_cause()
+        raise Halt(cause, f"The preflight {text}\nThat ends this run. Its log is {child.log}.")
     log.info("Preflight passed")
 
 
@@ -100,9 +93,8 @@ def episodes(session: Session) -> None:
     watch.look()
     session.run.events.append(RunnerEnded(text="The runner ended."))
     if child.poll():
-        session.stop_signal.request(
-            "harness", f"The runner exited with {child.poll()}: {child.output_tail()}"
-        )
+        reason = f"The runner exited with {child.poll()}: {child.output_tail()}"
+        session.stop_signal.request("harness", reason)
 
 
 def refuse_to_overwrite(terms: Top50Terms) -> None:

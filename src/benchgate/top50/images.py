@@ -33,9 +33,8 @@ def _pull_or_build(session: Session, terms: Top50Terms) -> tuple[str, ImageOrigi
         failure = _make(session, terms, "runner-pull", terms.image.name)
         if engine.came_from_registry(terms.engine, terms.image.name):
             if failure:
-                session.run.events.append(
-                    PullFailed(text="The pull failed, so the copy from an earlier pull was used.")
-                )
+                text = "The pull failed, so the copy from an earlier pull was used."
+                session.run.events.append(PullFailed(text=text))
             return terms.image.name, "pulled"
         failure = failure or "the image of that name did not come from its registry"
         if terms.image.source == "pull":

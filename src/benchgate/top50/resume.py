@@ -63,14 +63,7 @@ def plan(run: Run, fresh: Plan, *, raised: Budget | None = None, rerun_faults: b
     ]
     headroom = planning.one_call(terms)[1]
     rest = resume_plan.plan(
-        run,
-        before,
-        terms,
-        left,
-        raised=raised,
-        headroom=headroom,
-        rows=rows,
-        unit="episode",
+        run, before, terms, left, raised=raised, headroom=headroom, rows=rows, unit="episode"
     )
     if left:
         rest.title = fresh.title.replace("the image and the preflight", f"the episodes of {run.id}")

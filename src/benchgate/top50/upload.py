@@ -67,9 +67,11 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
     """Find the run that made this file, whose record then binds it. Otherwise make a run folder for it."""
     summary = submission.read(path)
     own = Run(output / f"top50-{summary.digest[:12]}")
-    for run in (run for run in (*registry.known(), *registry.under(output)) if approval.history(run)):
+    for run in filter(approval.history, (*registry.known(), *registry.under(output))):
         if not (kept := result.of(run)):
-            if _was_to_write(run, path):
+            # It may have been killed before it could keep its file.
+            started = run.events.last(EpisodesStarted)
+            if started and Top50Terms.of(approval.latest_plan(run)).submission == path:
                 return run
         elif kept.summary.digest == summary.digest:
             return run
@@ -93,13 +95,6 @@ def adopt(path: Path, folder: Path | None, output: Path) -> Run:
         )
     own.register()
     return own
-
-
-def _was_to_write(run: Run, path: Path) -> bool:
-    """Find a run that was killed before it could keep its file."""
-    return (
-        bool(run.events.last(EpisodesStarted)) and Top50Terms.of(approval.latest_plan(run)).submission == path
-    )
 
 
 def _destination() -> str:
@@ -147,21 +142,15 @@ def plan(run: Run, options: Options) -> Plan:
     )
     review = sorted({finding.kind for finding in sent if finding.level == "review"})
     kind = "A test, which stays off the board" if options.test else "Official"
+    claims = f"{count(len(summary.claims), 'bug')} by {summary.model}, in {summary.completed} episodes"
+    checked = "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items)
     rows = [
         Row("effects", "Destination", f"{url}, the benchmark's private store; token from {options.token}"),
         Row("effects", "File", f"{submitted.path}, as it was kept (SHA-256 {upload.sha256[:12]})"),
-        Row(
-            "effects",
-            "Claims",
-            f"{count(len(summary.claims), 'bug')} by {summary.model}, in {summary.completed} episodes",
-        ),
+        Row("effects", "Claims", claims),
         Row("effects", "Kind", f"{kind}. It is sent once. The intake only queues it; scoring comes later."),
         Row("effects", "Sends", "The whole file, with its certificates and transcripts"),
-        Row(
-            "checklist",
-            "Checklist",
-            "\n".join(f"{item.result}: {item.name}: {item.detail}" for item in items),
-        ),
+        Row("checklist", "Checklist", checked),
         Row("effects", "Audit", f"No credential is sent. {count(len(upload.waivers), 'waiver')}."),
         Row("effects", "Sensitivity", "; ".join(review) or "nothing was flagged"),
     ]
