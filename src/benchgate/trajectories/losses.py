@@ -1,6 +1,7 @@
 """Where each route lost and what it spent most on, by recorded facts alone."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -18,7 +19,6 @@ UNKNOWN = "unknown"
 @dataclass
 class _Seen:
     task: str
-    trial: str
     facts: list[str]
     tiers: Counter[str]
     models: Counter[str]
@@ -73,8 +73,8 @@ def _route(arm: RouteResults, baseline: RouteResults | None, pair: Judgement | N
         "lost_trials": len(lost),
         "other_trials": len(rest),
         "by_fact": _grouped(lost, rest),
-        "by_tier": _shares(lost, rest, "tiers"),
-        "by_model": _shares(lost, rest, "models"),
+        "by_tier": _shares(lost, rest, lambda seen: seen.tiers),
+        "by_model": _shares(lost, rest, lambda seen: seen.models),
         "joined": any(outcome.calls is not None for outcome in arm.outcomes),
         **_dearest(tasks, theirs),
     }
@@ -82,7 +82,7 @@ def _route(arm: RouteResults, baseline: RouteResults | None, pair: Judgement | N
 
 def _seen(task: str, outcome: Outcome) -> _Seen:
     trajectory = view.trajectory_of(outcome)
-    seen = _Seen(task, outcome.trial, facts.of(outcome, trajectory), Counter(), Counter())
+    seen = _Seen(task, facts.of(outcome, trajectory), Counter(), Counter())
     requests = outcome.calls or []
     if steps := [step for step in trajectory.own_steps if step.llm_call_count != 0]:
         served = [(item.request, item.step.model_name) for item in pairing.pair(steps, requests)[0]]
@@ -108,24 +108,17 @@ def _grouped(lost: list[_Seen], rest: list[_Seen]) -> list[Json]:
     ]
 
 
-def _shares(lost: list[_Seen], rest: list[_Seen], by: str) -> list[Json]:
+def _shares(lost: list[_Seen], rest: list[_Seen], steps: Callable[[_Seen], Counter[str]]) -> list[Json]:
     """Return each tier's or model's share of the steps, and the lost trials that it mostly served."""
-    sides = [Counter[str](), Counter[str]()]
-    for side, trials in zip(sides, (lost, rest), strict=True):
-        for seen in trials:
-            side.update(getattr(seen, by))
-    mostly = defaultdict(list)
-    for seen in lost:
-        steps: Counter[str] = getattr(seen, by)
-        for name in (name for name in steps if 2 * steps[name] > steps.total()):
-            mostly[name].append(seen)
-    names = [name for name, _ in (sides[0] + sides[1]).most_common()]
+    in_lost = sum(map(steps, lost), Counter[str]())
+    in_rest = sum(map(steps, rest), Counter[str]())
+    names = [name for name, _ in (in_lost + in_rest).most_common()]
     return [
         {
             "name": name,
-            "share_in_lost": sides[0][name] / sides[0].total() if sides[0] else None,
-            "share_in_other": sides[1][name] / sides[1].total() if sides[1] else None,
-            **_members(mostly[name]),
+            "share_in_lost": in_lost[name] / in_lost.total() if in_lost else None,
+            "share_in_other": in_rest[name] / in_rest.total() if in_rest else None,
+            **_members([seen for seen in lost if 2 * steps(seen)[name] > steps(seen).total()]),
         }
         for name in names
         if names != [UNKNOWN]
@@ -134,6 +127,7 @@ def _shares(lost: list[_Seen], rest: list[_Seen], by: str) -> list[Json]:
 
 def _dearest(tasks: Tasks, theirs: Tasks) -> Json:
     costs = {task: Cost.total([outcome.cost for outcome in own]) for task, own in tasks.items()}
+    baseline = {task: Cost.total([outcome.cost for outcome in own]) for task, own in theirs.items()}
     known = {task: cost.high for task, cost in costs.items() if cost.high is not None}
     total = sum(known.values())
     exact = len(known) == len(costs) and all(cost.value is not None for cost in costs.values())
@@ -146,9 +140,7 @@ def _dearest(tasks: Tasks, theirs: Tasks) -> Json:
                 "score": _mean(tasks[task]),
                 "cost": view.cost_json(costs[task]),
                 "share": known[task] / total if exact else None,
-                "baseline_cost": view.cost_json(Cost.total([outcome.cost for outcome in theirs[task]]))
-                if task in theirs
-                else None,
+                "baseline_cost": view.cost_json(baseline[task]) if task in baseline else None,
             }
             for task in sorted(known, key=lambda task: (-known[task], task))[:DEAREST]
             if known[task]

@@ -66,9 +66,9 @@ def _by_tokens(steps: list[Step], answers: list[Request]) -> list[tuple[int, int
 
 def _step_tokens(step: Step) -> tuple[int, int] | None:
     metrics = step.metrics
-    return (
-        (metrics.prompt_tokens, metrics.completion_tokens or 0) if metrics and metrics.prompt_tokens else None
-    )
+    if not metrics or not metrics.prompt_tokens:
+        return None
+    return metrics.prompt_tokens, metrics.completion_tokens or 0
 
 
 def _request_tokens(request: Request) -> tuple[int, int] | None:

@@ -5,7 +5,6 @@ A stated reward, null too, is kept. A line that leaves the key out gets the rewa
 
 import json
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -80,9 +79,7 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
         with path.open("rb") as file:
             if json.detect_encoding(file.peek(4)[:4]) not in ("utf-8", "utf-8-sig"):
                 raise BadInput(f"{path} is not UTF-8, as JSON Lines must be. Save it as UTF-8.")
-            for number in range(1, sys.maxsize):
-                if not (raw := file.readline(MAX_LINE_BYTES + 1)):
-                    return
+            for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
                 if len(raw) > MAX_LINE_BYTES:
                     raise BadInput(f"{path}, line {number} is past the limit of {MAX_LINE_BYTES:,} bytes.")
                 if raw.strip(b" \t\r\n\x1a\xef\xbb\xbf"):

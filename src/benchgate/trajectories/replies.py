@@ -98,10 +98,8 @@ def _is_output(step: Step, caller: Step) -> bool:
         return False
     if step.results:
         return not step.message
-    lacks_model = step.llm_call_count == 0 or bool(
-        caller.metrics or (caller.model_name and not step.model_name)
-    )
-    return step.source == "agent" and lacks_model
+    lacks_model = bool(caller.metrics or (caller.model_name and not step.model_name))
+    return step.source == "agent" and (step.llm_call_count == 0 or lacks_model)
 
 
 def _joined(steps: list[Step]) -> list[Step]:

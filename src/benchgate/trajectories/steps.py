@@ -83,9 +83,8 @@ class Step(BaseModel):
         return str(dig(self.extra, "agent_id") or "sidechain") if dig(self.extra, "is_sidechain") else None
 
     def attach(self, call_id: str | None, content: Content) -> None:
-        self.observation = Observation(
-            results=[*self.results, Result(source_call_id=call_id, content=content)]
-        )
+        result = Result(source_call_id=call_id, content=content)
+        self.observation = Observation(results=[*self.results, result])
 
     @property
     def has_media(self) -> bool:

@@ -16,7 +16,6 @@ def why_untrainable(line: Rollout, *, holdout: bool, least_reward: float, form: 
     """Return the first rule that keeps a line out of the training rows."""
     result, split = line.outcome, line.task.split
     spoke = any(message.role == "assistant" and not message.is_copied_context for message in line.messages)
-    answered = _answered(line.messages)
     calls = [call for message in line.messages for call in message.tool_calls or []]
     broken = {
         f"{split} split": split != "search" and not (holdout and split == "holdout"),
@@ -26,21 +25,21 @@ def why_untrainable(line: Rollout, *, holdout: bool, least_reward: float, form: 
         "no reward": result.reward is None,
         "reward too low": (result.reward or 0) <= 0 or (result.reward or 0) < least_reward,
         "no transcript": not spoke,
-        "tool result missing": any(not any(reply) for reply in answered),
+        "tool result missing": _lacks_results(line.messages),
         "incomplete": not result.is_completed or bool(line.provenance.lossy_projection),
         "arguments are no object": form == "hf" and any(_parsed(c.function.arguments) is None for c in calls),
     }
     return next((reason for reason, holds in broken.items() if holds), None)
 
 
-def _answered(messages: list[Message]) -> list[list[bool]]:
-    """Return for each reply with tool calls, whether each has an answer. A chat may end on calls."""
-    replies = []
+def _lacks_results(messages: list[Message]) -> bool:
+    """Say whether some reply has tool calls and an answer to none of them. A chat may end on calls."""
     for n, message in enumerate(messages[:-1], 1):
         if message.tool_calls:
             ids = {m.tool_call_id for m in takewhile(lambda m: m.role == "tool", messages[n:])}
-            replies.append([call.id in ids for call in message.tool_calls])
-    return replies
+            if ids.isdisjoint(call.id for call in message.tool_calls):
+                return True
+    return False
 
 
 def _parsed(arguments: str) -> Json | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -24,6 +24,11 @@ from benchgate.util.trees import Place, dig, rewrite
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "reasoning_effort")
 _CANARY = re.compile(rb"(?im)^\s*(?:#|<!--).*(?:canary|never appear in training)")
+_STATED_TOKENS = {
+    "tokens_in": "n_input_tokens",
+    "tokens_out": "n_output_tokens",
+    "cache_read": "n_cache_tokens",
+}
 
 
 def of_study(study: Study, *, job: Path | None = None, without: Container[Path] = ()) -> Iterator[Rollout]:
@@ -99,8 +104,7 @@ def _of_trial(arm: RouteResults, outcome: Outcome, attempt: int, *, simulated: b
             unjudged = {"is_completed": ending["is_completed"], "is_truncated": False}
             yield from line(f"{id}/{name}", subagent, unjudged, role="worker", parent_rollout_id=id)
 
-    served = {(r.call.provider, r.call.served) for r in outcome.calls or [] if pairing.is_answered(r)}
-    policy = shared["policy"] | _served(served)
+    policy = shared["policy"] | _served(outcome)
     yield from line(
         id, trajectory, _result(outcome, result), role="agent", policy=policy, cost=_cost(outcome, result)
     )
@@ -114,14 +118,14 @@ def _finite(_: Place, value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _served(served: set[tuple[str | None, str | None]]) -> Json:
+def _served(outcome: Outcome) -> Json:
     """Name the model of a rollout.
 
     The line keeps the entry model's name unless one model is known to have served it all.
     """
-    if len(served) == 1 and (only := next(iter(served)))[1]:
-        return {"provider": only[0], "model": only[1]}
-    return {}
+    served = {(r.call.provider, r.call.served) for r in outcome.calls or [] if pairing.is_answered(r)}
+    provider, model = served.pop() if len(served) == 1 else (None, None)
+    return {"provider": provider, "model": model} if model else {}
 
 
 def _result(outcome: Outcome, result: Json) -> Json:
@@ -138,14 +142,13 @@ def _result(outcome: Outcome, result: Json) -> Json:
     }
 
 
-def tokens(usages: Iterable[Usage | None]) -> Json:
+def tokens(usages: list[Usage | None]) -> Json:
     """Add up tokens.
 
     `tokens_in` includes the cache, and `tokens_out` the reasoning. One unknown part makes all unknown.
     """
-    parts = list(usages)
-    known = [usage for usage in parts if usage]
-    if not parts or len(known) < len(parts):
+    known = [usage for usage in usages if usage]
+    if not usages or len(known) < len(usages):
         return {}
     return {
         "tokens_in": sum(usage.prompt for usage in known),
@@ -159,16 +162,11 @@ def tokens(usages: Iterable[Usage | None]) -> Json:
 def _cost(outcome: Outcome, result: Json) -> Json:
     """Give a rollout its cost, which is the whole trial's, so that its subagents' lines carry none."""
     if outcome.calls is None:
-        names = {
-            "tokens_in": "n_input_tokens",
-            "tokens_out": "n_output_tokens",
-            "cache_read": "n_cache_tokens",
-        }
-        message = {name: dig(result, "agent_result", key) for name, key in names.items()}
+        stated = {name: dig(result, "agent_result", key) for name, key in _STATED_TOKENS.items()}
         # A failed trial shows 0.
-        counts = {name: n for name, n in message.items() if type(n) is int and n > 0}
+        counts = {name: n for name, n in stated.items() if type(n) is int and n > 0}
     else:
-        counts = tokens(request.call.usage for request in outcome.calls if request.call.kind != "released")
+        counts = tokens([request.call.usage for request in outcome.calls if request.call.kind != "released"])
     took = outcome.seconds
     return counts | {
         "usd": money.usd(outcome.cost.value),
@@ -195,9 +193,8 @@ def _is_published(result: Json, name: str) -> bool:
     It is if it came from a registry or a repository. A local copy is known by its name or its canary line.
     """
     task = dig(result, "config", "task")
-    if dig(task, "name") or dig(task, "git_url") or rollout.names_a_benchmark(name):
-        return True
-    if rollout.names_a_benchmark(str(result.get("source"))):
+    names = (name, str(result.get("source")))
+    if dig(task, "name") or dig(task, "git_url") or any(map(rollout.names_a_benchmark, names)):
         return True
     return isinstance(path := dig(task, "path"), str) and _has_canary(Path(path))
 

@@ -135,10 +135,8 @@ def difference(first: Json, other: Json) -> Json:
     both = f"{first[key]} and {other[key]}"
     result = {"baseline_trial": first["trial"], "route": other["route"], "trial": other["trial"]}
     if not first["steps"] or not other["steps"]:
-        return result | {
-            "step": None,
-            "sentence": f"Where {both} first differ is unknown: steps are missing.",
-        }
+        message = f"Where {both} first differ is unknown: steps are missing."
+        return result | {"step": None, "sentence": message}
     by = "actions" if any(step["actions"] for trial in (first, other) for step in trial["steps"]) else "text"
     verb = "did" if by == "actions" else "said"
     for n, (ours, theirs) in enumerate(zip_longest(first["steps"], other["steps"]), 1):
@@ -184,9 +182,7 @@ def _trial(outcome: Outcome, trajectory: Trajectory, redact: Redactor) -> Json:
         "facts": facts.of(outcome, trajectory),
         "error": outcome.error,
         "message": redact(outcome.message),
-        "verifier_output": ""
-        if outcome.passed or not outcome.link
-        else _verifier(Path(outcome.link), redact),
+        "verifier_output": _verifier(outcome, redact),
         "cost": cost_json(outcome.cost),
         "seconds": None if outcome.seconds is None else round(outcome.seconds, 1),
         "steps": steps,
@@ -275,8 +271,11 @@ def _action(call: ToolCall) -> str:
     return f"{call.function_name}: {' '.join(words)}" if words else call.function_name
 
 
-def _verifier(trial: Path, redact: Redactor) -> str:
-    """Return the end of what the last verifier printed."""
+def _verifier(outcome: Outcome, redact: Redactor) -> str:
+    """Return the end of what the last verifier printed, for a trial that did not pass."""
+    if outcome.passed or not outcome.link:
+        return ""
+    trial = Path(outcome.link)
     path = atif.parts(trial)[-1] / "verifier" / "test-stdout.txt"
     if not atif.is_inside(trial, path) or not os.access(path, os.R_OK):
         return ""
