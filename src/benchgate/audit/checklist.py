@@ -153,43 +153,30 @@ def _setting_items(config: Json, rules: Rules) -> Iterator[Item]:
     timeouts += _set(config, _MULTIPLIERS) + _set(config.get("verifier"), limits, "verifier.")
     timeouts += [line for agent in agents for line in _set(agent, limits, "agent.")]
     yield _judged("timeouts", timeouts, "the tasks' own", ruled=rules.timeouts_fixed)
-    resources = _set(
-        config.get("environment"),
-        [f"override_{name}" for name in ("cpus", "memory_mb", "storage_mb", "gpus", "tpu")],
-    )
+    sizes = [f"override_{name}" for name in ("cpus", "memory_mb", "storage_mb", "gpus", "tpu")]
+    resources = _set(config.get("environment"), sizes)
     yield _judged("resources", resources, "the tasks' own", ruled=rules.resources_fixed)
-    yield _judged(
-        "verifier", _set(config.get("verifier"), ["disable", "import_path"], "verifier."), "the tasks' own"
-    )
+    verifier = _set(config.get("verifier"), ["disable", "import_path"], "verifier.")
+    yield _judged("verifier", verifier, "the tasks' own")
 
-    extras = _set(
-        config, ["extra_instructions", "extra_instruction_paths", "override_error_policy", "user_agent"]
-    ) + _set(config.get("retry"), ["max_retries"], "retry.")
+    additions = ["extra_instructions", "extra_instruction_paths", "override_error_policy", "user_agent"]
+    extras = _set(config, additions) + _set(config.get("retry"), ["max_retries"], "retry.")
     if rules.own_job_config:
         extras.append("compare it with the board's own job config")
     yield _judged("job config", extras, "nothing is added to the tasks", ruled=None)
-    hosts = [
-        line
-        for part in (*agents, config.get("environment"), config.get("verifier"))
-        for line in _set(part, ["extra_allowed_hosts"])
-    ]
+    parts = (*agents, config.get("environment"), config.get("verifier"))
+    hosts = [line for part in parts for line in _set(part, ["extra_allowed_hosts"])]
     yield _judged("network", [*hosts, *filter(None, [rules.network])], "the tasks' own policy", ruled=None)
 
 
 def _process_items(rules: Rules, routed: bool, visibility: str | None) -> Iterator[Item]:
     yield Item("agent and model", PERSON, rules.agent_and_model)
-    stance = {
-        True: "the rules allow a router",
-        False: "the rules forbid a router",
-        None: "the rules are silent on routers: ask the maintainers",
-    }
-    allowed = rules.routed_endpoint_allowed
-    yield _judged(
-        "routed endpoint",
-        ([stance[allowed]] if routed else []),
-        "no router",
-        ruled=None if allowed is None else not allowed,
-    )
+    result, stance = {
+        True: ("pass", "the rules allow a router"),
+        False: ("fail", "the rules forbid a router"),
+        None: (PERSON, "the rules are silent on routers: ask the maintainers"),
+    }[rules.routed_endpoint_allowed]
+    yield Item("routed endpoint", result, stance) if routed else Item("routed endpoint", "pass", "no router")
     if not rules.visibility:
         yield Item("visibility", PERSON, "the rules are silent")
     elif not visibility:

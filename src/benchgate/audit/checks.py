@@ -131,18 +131,14 @@ def audit(
     if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() in (".jsonl", ".ndjson")):
         raise BadInput(f"{folder} is not a folder. Unpack a bundle before auditing it.")
     run = _run_of(folder)
-    own, unchecked = own_secrets(
-        run, extra_secrets or [], offline=not (any_run or (run and trust.is_own(run)))
-    )
+    is_trusted = any_run or (run and trust.is_own(run))
+    own, unchecked = own_secrets(run, extra_secrets or [], offline=not is_trusted)
     scanner = Scanner(own)
     scan = scanner.folder(folder)
     findings = judged(scan.findings, folder, scanner, home=run.folder if run else folder)
-    findings += [
-        Finding(
-            ".", None, f"the secret at {name} cannot be read here, so only patterns could find it", "review"
-        )
-        for name in unchecked
-    ]
+    for name in unchecked:
+        kind = f"the secret at {name} cannot be read here, so only patterns could find it"
+        findings.append(Finding(".", None, kind, "review"))
     if private := [name for name in scan.checksums if {"agent", "artifacts"} & set(Path(name).parts[:-1])]:
         kind = f"prompts, model output or code, which may be private (this and {len(private) - 1} more files)"
         findings.append(Finding(scanner.shown(private[0]), None, kind, "review"))
@@ -208,10 +204,8 @@ def _unfounded_figures(run: Run, collect: Collect) -> Iterator[tuple[str, str]]:
     for part in ("routes", "comparisons", "spend"):
         then, now = (trees.rewrite(side.get(part), _rounded) for side in (written, fresh))
         if difference := trees.difference(then, trees.with_keys_of(then, now), most=2):
-            yield (
-                "report/report.json",
-                f"its {part} do not follow from the trials, ledger and records: {'; '.join(difference)}",
-            )
+            why = f"its {part} do not follow from the trials, ledger and records: {'; '.join(difference)}"
+            yield "report/report.json", why
 
 
 def _rounded(_: trees.Place, value: object) -> object:

@@ -9,8 +9,6 @@ from typing import Any, Literal
 
 import re2
 
-type Level = Literal["own", "credential", "review"]
-
 _DETECTORS = {
     "aws": "AWSKeyDetector",
     "azure_storage_key": "AzureStorageKeyDetector",
@@ -38,7 +36,7 @@ _MODEL_KEYS = {
     "Hugging Face token": r"hf_[A-Za-z0-9]{34}\b",
     "JSON Web Token": r"eyJ[A-Za-z0-9_-]{10,}\.eyJ[A-Za-z0-9_-]{10,}\.[A-Za-z0-9_-]{20,}",
 }
-_FOR_A_PERSON = {
+FOR_REVIEW = {
     "email address": r"[A-Za-z0-9._+-]@[A-Za-z0-9-]+\.[A-Za-z]{2}",
     "home path": r"/(?:home|Users)/[A-Za-z0-9._-]",
     "internal endpoint": r"://(?:10\.\d|192\.168\.\d|172\.(?:1[6-9]|2\d|3[01])\.\d|[a-z0-9.-]+\.(?:internal|corp|lan|local)\b)",
@@ -50,7 +48,7 @@ _BREAK = rb"(?:\r?\n|\\+n|\x00)?"
 @dataclass(frozen=True)
 class Pattern:
     kind: str
-    level: Level
+    level: Literal["own", "credential"]
     source: bytes
 
 
@@ -79,10 +77,6 @@ def for_secrets(own: Mapping[str, str]) -> list[Pattern]:
 def _for_re2(pattern: str) -> str:
     """RE2 has no look-ahead, and counts no further than 1,000. Both changes only widen a pattern."""
     return re.sub(r",\d{4,}\}", ",}", pattern.replace(r"(?!\w)", ""))
-
-
-def for_review() -> list[Pattern]:
-    return [Pattern(kind, "review", source.encode()) for kind, source in _FOR_A_PERSON.items()]
 
 
 def _forms(value: str) -> Iterator[bytes]:

@@ -6,7 +6,6 @@ import hashlib
 import io
 import lzma
 import os
-import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -85,22 +84,13 @@ class Scan:
     """Of exactly the bytes that were searched."""
 
 
-class _Limited(io.RawIOBase):
-    """Counts what an archive expands to."""
-
-    def __init__(self, stream: IO[bytes], left: list[int]) -> None:
-        self._stream, self._left = stream, left
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        self._left[0] -= len(data)
-        if self._left[0] < 0:
+def _expand(stream: IO[bytes], copy: IO[bytes], left: list[int]) -> None:
+    """Copy a member of an archive. `left` holds the bytes to which the outermost file may still expand."""
+    while data := stream.read(CHUNK_BYTES):
+        left[0] -= len(data)
+        if left[0] < 0:
             raise ValueError(f"it expands past the limit of {MAX_EXPANDED_BYTES:,} bytes")
-        buffer[: len(data)] = data
-        return len(data)
+        copy.write(data)
 
 
 class Scanner:
@@ -108,7 +98,7 @@ class Scanner:
         secret = patterns.for_secrets(own)
         self._each = [(pattern, patterns.compiled(pattern.source)) for pattern in secret]
         self._any = patterns.compiled(b"|".join(b"(?:%s)" % pattern.source for pattern in secret))
-        self._review = [(pattern, patterns.compiled(pattern.source)) for pattern in patterns.for_review()]
+        self._review = {kind: patterns.compiled(text.encode()) for kind, text in patterns.FOR_REVIEW.items()}
 
     def redact(self, data: bytes) -> bytes:
         if self._any.search(data):
@@ -126,9 +116,8 @@ class Scanner:
             return scan
 
         def unreadable(error: OSError) -> None:
-            scan.findings.append(
-                self._unreadable(os.path.relpath(error.filename, root), error.strerror or "unreadable")
-            )
+            name = os.path.relpath(error.filename, root)
+            scan.findings.append(self._unreadable(name, error.strerror or "unreadable"))
 
         walk = root.walk(on_error=unreadable)
         paths = [parent / name for parent, folders, names in walk for name in sorted([*folders, *names])]
@@ -155,19 +144,13 @@ class Scanner:
         return self.redact(os.fsencode(name)).decode(errors="replace")
 
     def _named(self, name: str) -> Iterator[Finding]:
-        for finding in self._search(
-            io.BytesIO(os.fsencode(name.rpartition("/")[2])), name, nested=True, review=False
-        ):
+        last_part = io.BytesIO(os.fsencode(name.rpartition("/")[2]))
+        for finding in self._search(last_part, name, nested=True, review=False):
             yield replace(finding, line=None, kind=f"{finding.kind}, in its name")
 
     def _unreadable(self, name: str, why: str) -> Finding:
-        return Finding(
-            self.shown(name),
-            None,
-            f"not searched: {self.shown(why)}",
-            "unreadable",
-            files.digest([name, why])[:16],
-        )
+        fingerprint = files.digest([name, why])[:16]
+        return Finding(self.shown(name), None, f"not searched: {self.shown(why)}", "unreadable", fingerprint)
 
     def _file(self, path: Path, name: str, checksums: dict[str, str]) -> Iterator[Finding]:
         try:
@@ -187,7 +170,7 @@ class Scanner:
             member = f"{name}!{inner}" if inner else name
             yield from self._named(member) if inner else ()
             with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as copy:
-                shutil.copyfileobj(_Limited(stream, left), copy)
+                _expand(stream, copy, left)
                 copy.seek(0)
                 if copy.read(262)[257:] != b"ustar":  # a tar's members are searched under their own names
                     copy.seek(0)
@@ -205,7 +188,7 @@ class Scanner:
     ) -> Iterator[Finding]:
         """Report each secret once for each line; and each kind for review once for the file."""
         seen: set[tuple[str, str, int | None]] = set()
-        wanted, carried, lines = list(self._review) if review else [], b"", 1
+        wanted, carried, lines = dict(self._review) if review else {}, b"", 1
         chunk = file.read(CHUNK_BYTES)
         while chunk:
             also(chunk)
@@ -216,12 +199,11 @@ class Scanner:
                     if key not in seen:
                         seen.add(key)
                         yield finding
-            for pattern, regex in list(wanted):
-                if match := regex.search(data):
-                    wanted.remove((pattern, regex))
-                    yield Finding(
-                        self.shown(name), lines + data.count(b"\n", 0, match.start()), pattern.kind, "review"
-                    )
+            for kind in list(wanted):
+                if match := wanted[kind].search(data):
+                    del wanted[kind]
+                    line = lines + data.count(b"\n", 0, match.start())
+                    yield Finding(self.shown(name), line, kind, "review")
             carried = data[-OVERLAP_BYTES:]
             lines += data.count(b"\n", 0, len(data) - len(carried))
 
@@ -301,7 +283,5 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     elif head[257:] == b"ustar":
         with tarfile.open(fileobj=file, mode="r:") as tar:
             for item in tar:
-                yield (
-                    item.name,
-                    (item.isfile() and tar.extractfile(item)) or io.BytesIO(os.fsencode(item.linkname)),
-                )
+                content = tar.extractfile(item) if item.isfile() else None
+                yield item.name, content or io.BytesIO(os.fsencode(item.linkname))
