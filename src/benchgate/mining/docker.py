@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from benchgate.errors import BadInput, BenchgateError
 from benchgate.util import files, processes
@@ -59,16 +59,13 @@ def write_tar(stream: IO[bytes], contents: Files) -> None:
             archive.addfile(member, io.BytesIO(content))
 
 
-class Container:
+class Container(NamedTuple):
     """A shell script in a container, with pipes to it."""
 
-    def __init__(self, name: str, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdin
-        assert process.stdout
-        self.name = name
-        self.process = process
-        self.input = process.stdin
-        self.output = process.stdout
+    name: str
+    process: subprocess.Popen[bytes]
+    input: IO[bytes]
+    output: IO[bytes]
 
 
 class Containers:
@@ -108,16 +105,16 @@ class Containers:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        container = Container(name, process)
+        assert process.stdin and process.stdout
         deadline = threading.Timer(seconds, _remove, [name])
         deadline.daemon = True
         deadline.start()
         try:
-            yield container
+            yield Container(name, process, process.stdin, process.stdout)
         finally:
             with suppress(BrokenPipeError):
-                container.input.close()
-            container.output.close()
+                process.stdin.close()
+            process.stdout.close()
             process.wait()
             deadline.cancel()
             if is_build:

@@ -80,21 +80,16 @@ class Fix:
 
     def _is_telling(self, code: str, shortest: int) -> bool:
         is_a_bare_call = re.fullmatch(r"[\w.:]+\(\)", code)
+        if is_a_bare_call or not _OPERATOR.search(code):
+            return False
         squeezed = _squeezed(code)
-        return bool(
-            len(squeezed) >= shortest
-            and _OPERATOR.search(code)
-            and not is_a_bare_call
-            and squeezed not in self._known
-        )
+        return len(squeezed) >= shortest and squeezed not in self._known
 
     def explained_in(self, text: str) -> str | None:
         """Return a sentence that says how to make the fix, with one of its inner names."""
         for sentence in re.split(r"(?<=[.!?])\s+|\n\s*[-*] ", text):
-            named = {
-                word for groups in _CODE_WORD.findall(sentence) for word in WORD.findall(" ".join(groups))
-            }
-            if _SAYS_HOW.search(sentence) and named & self._words:
+            code = " ".join(match[0] for match in _CODE_WORD.finditer(sentence))
+            if _SAYS_HOW.search(sentence) and self._words.intersection(WORD.findall(code)):
                 return " ".join(sentence.split())
         return None
 
@@ -109,10 +104,8 @@ def find_unstated_string(
 ) -> str | None:
     """Return a string that the fix makes and its tests demand, but that the agent can read nowhere."""
     stated = " ".join(instruction.split())
-    for text in dict.fromkeys(_shared_strings(sources, tests)):
-        if text not in stated and not repository.contains_text(start, text):
-            return text
-    return None
+    unstated = (text for text in dict.fromkeys(_shared_strings(sources, tests)) if text not in stated)
+    return next((text for text in unstated if not repository.contains_text(start, text)), None)
 
 
 def _shared_strings(sources: list[Code], tests: list[Code]) -> Iterator[str]:

@@ -13,6 +13,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -45,13 +46,10 @@ def place(
     placed = {}
     for number, candidate in enumerate(group):
         parent = candidate.change.parents[0]
-        earlier = (
-            image
-            for image in known[::-1]
-            if repository.common_ancestor([image.commit, parent]) == image.commit
-        )
-        image = next(earlier, None)
-        if image is None:
+        for image in reversed(known):
+            if repository.common_ancestor([image.commit, parent]) == image.commit:
+                break
+        else:
             image = _first_image(repository, environment, group[number:])
             known.append(image)
         if len(repository.patch(image.tree, candidate.start)) > LARGEST_PATCH_BYTES:
@@ -105,29 +103,26 @@ def _tag(repository: Repository, inputs: list[str]) -> str:
     return f"{name}:{files.digest(inputs)[:16]}"
 
 
+@dataclass
 class Builder:
     """Builds each image once, whichever threads ask for it."""
 
-    def __init__(
-        self, repository: Repository, containers: Containers, logs: Path, say: Callable[[str], None]
-    ):
-        self.built: list[str] = []
-        self.notes: set[str] = set()
-        self._repository = repository
-        self._containers = containers
-        self._logs = logs
-        self._say = say
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+    _repository: Repository
+    _containers: Containers
+    _logs: Path
+    _say: Callable[[str], None]
+    built: list[str] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)
+    _locks: dict[str, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
 
     def ensure(self, image: Image, known: dict[str, Image]) -> None:
         """Build the image and those below it, if Docker lacks them. Raises `Rejected`."""
         with self._locks[image.tag]:
             if docker.image_id(image.tag):
                 return
-            if image.layered_on:
-                self.ensure(known[image.layered_on], known)
             try:
                 if image.layered_on:
+                    self.ensure(known[image.layered_on], known)
                     self._build_layer(image, known[image.layered_on])
                 else:
                     self._build_environment(image)

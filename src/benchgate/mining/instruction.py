@@ -50,7 +50,11 @@ def write_instruction(
     paragraphs, giveaway = _describe(candidate, fix)
     title = " ".join(paragraphs[0].split()) if paragraphs else "Change"
     documentation = [text for text in messages.read_documentation(candidate) if not fix.quoted_in(text)]
-    sections = [*paragraphs, *_quoted(documentation), *_interface(needed, candidate, tests)]
+    sections = list(paragraphs)
+    if documentation:
+        quotation = textwrap.indent("\n\n".join(documentation), "> ", lambda _: True)
+        sections += ["The documentation will say:", quotation]
+    sections += _interface(needed, candidate, tests)
     text = "\n\n".join([*sections, _CLOSING.format(command=command)])
 
     flags = []
@@ -88,12 +92,6 @@ def _describe(candidate: Candidate, fix: Fix) -> tuple[list[str], str | None]:
     return [*kept, *changelog], giveaway
 
 
-def _quoted(documentation: list[str]) -> list[str]:
-    if not documentation:
-        return []
-    return ["The documentation will say:", textwrap.indent("\n\n".join(documentation), "> ", lambda _: True)]
-
-
 def _interface(needed: list[Name], candidate: Candidate, tests: list[Code]) -> list[str]:
     items = []
     for name in needed:
@@ -119,11 +117,8 @@ def _imports(needed: list[Name], tests: list[Code]) -> list[str]:
     for test in tests:
         for module, listed in re.findall(r"(?m)^\s*from (\S+) import (\([^)]*\)|.*)", test.new):
             found += [f"from {module} import {word}" for word in WORD.findall(listed) if word in wanted]
-        found += [
-            use
-            for use in re.findall(r"\b[^\W\d]\w*(?:(?:\.|::)\w+)+", test.added)
-            if WORD.findall(use)[-1] in wanted
-        ]
+        dotted = re.findall(r"\b[^\W\d]\w*(?:(?:\.|::)\w+)+", test.added)
+        found += [use for use in dotted if WORD.findall(use)[-1] in wanted]
     return found
 
 

@@ -73,15 +73,12 @@ def mine(
 def _read_overrides(image: str | None, dockerfile: str | Path | None, test: str | None) -> Overrides:
     if image and dockerfile:
         raise BadInput("Give --image or --dockerfile, not both.")
-    text = None
-    if dockerfile:
-        text = userfiles.read_text(Path(dockerfile).expanduser(), limit=1 << 20)
+    text = userfiles.read_text(Path(dockerfile).expanduser(), limit=1 << 20) if dockerfile else None
     for option, value in {"--image": image, "--dockerfile": text, "--test": test}.items():
         if value is not None and not value.strip():
             raise BadInput(f"{option} is empty.")
-    return Overrides(
-        image=image, image_id=(image and docker.image_id(image)) or "", dockerfile=text, test=test
-    )
+    image_id = docker.image_id(image) if image else None
+    return Overrides(image=image, image_id=image_id or "", dockerfile=text, test=test)
 
 
 @dataclass
@@ -137,15 +134,13 @@ class _Miner:
     def _restore_images(self) -> None:
         """Build the tasks' images that Docker lacks, as after a clean-up or on another machine."""
         tasks = [outcome.task for outcome in self.folder.outcomes.values() if outcome.task]
-        for tag in sorted({task.image for task in tasks if self.folder.locate(task.name)}):
-            image = self.folder.images.get(tag)
+        used = {task.image for task in tasks if self.folder.locate(task.name)}
+        for tag in sorted(used & self.folder.images.keys()):
             try:
-                if image:
-                    self.builder.ensure(image, self.folder.images)
+                self.builder.ensure(self.folder.images[tag], self.folder.images)
             except Rejected as failure:
-                self.builder.notes.add(
-                    f"The tasks' image {tag} cannot be built again: {failure.finding.detail}"
-                )
+                why = failure.finding.detail
+                self.builder.notes.add(f"The tasks' image {tag} cannot be built again: {why}")
 
     def _prepare(self, group: list[Work], *, may_split: bool = True) -> list[tuple[Work, Image | Finding]]:
         """Build the images of changes that share an environment, and search them for the answers."""
@@ -153,7 +148,7 @@ class _Miner:
         known = dict(self.folder.images)
         placed = images.place(self.repository, group[0].recipe.environment, candidates, known)
         by_first_image: defaultdict[str, list[Candidate]] = defaultdict(list)
-        answers: dict[str, str] = {}
+        rejections: dict[str, Finding] = {}
         try:
             for candidate in candidates:
                 image = placed[candidate.change.commit]
@@ -164,17 +159,15 @@ class _Miner:
                 self.folder.add_image(image)
                 by_first_image[image.tag].append(candidate)
             for tag, sharing in by_first_image.items():
-                answers |= copies.find_answers(self.containers, tag, sharing)
+                for commit, path in copies.find_answers(self.containers, tag, sharing).items():
+                    rejections[commit] = Finding(reason=Reason.ANSWER_IN_IMAGE, detail=path)
         except Rejected as failure:
             first = candidates[0]
             if may_split and group[1:] and first.start != first.change.parents[0]:
                 # The oldest change's new manifests may name files that only it brings.
                 return [(group[0], failure.finding), *self._prepare(group[1:], may_split=False)]
             return [(work, failure.finding) for work in group]
-        found = {
-            commit: Finding(reason=Reason.ANSWER_IN_IMAGE, detail=path) for commit, path in answers.items()
-        }
-        return [(work, found.get(work.commit) or placed[work.commit]) for work in group]
+        return [(work, rejections.get(work.commit) or placed[work.commit]) for work in group]
 
     def _check(self, work: Work, image: Image | Finding) -> _Checked:
         evidence = checks.Evidence()

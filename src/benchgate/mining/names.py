@@ -147,6 +147,7 @@ def _is_declared(value: re.Match[str], *, is_in_function: bool) -> bool:
 
 def _header(bare_lines: list[str], lines: list[str], first: int) -> tuple[str, int]:
     """Return a definition's signature on one line, and the number of lines that it takes in the file."""
+    is_python = re.match(r"\s*(async )?(def|class) ", lines[first])
     depth = 0
     pieces = []
     for number in range(first, min(first + _LONGEST_HEADER_LINES, len(lines))):
@@ -154,9 +155,7 @@ def _header(bare_lines: list[str], lines: list[str], first: int) -> tuple[str, i
         for column, character in enumerate(bare):
             depth += (character in "([") - (character in ")]")
             opens_body = character == "{" and not bare.startswith("{}", column)
-            if not depth and (
-                opens_body or (character == ":" and re.match(r"\s*(async )?(def|class) ", lines[first]))
-            ):
+            if not depth and (opens_body or (is_python and character == ":")):
                 end = column
                 break
         else:

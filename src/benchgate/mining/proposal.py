@@ -99,16 +99,13 @@ def describe(repository: Repository, changes: list[Change], proposal: Proposal) 
     newest = proposal.work[-1].recipe
     environment = newest.environment
     bases = Counter(group[0].recipe.environment.base or "your Dockerfile" for group in proposal.groups)
+    inputs = {name: ", ".join(text.splitlines()) for name, text in environment.inputs.items()}
     lines = [
         f"{opening}, {len(proposal.work):,} will be tried, in {count(bases.total(), 'environment')} "
         f"from {some(list(bases))}.",
         "The newest is set up like this. Only that step has a network.",
         _indented(environment.dockerfile or f"FROM {environment.base}"),
-        *(
-            _indented(f"{name}: {', '.join(text.splitlines())}")
-            for name, text in environment.inputs.items()
-            if text
-        ),
+        *(_indented(f"{name}: {listed}") for name, listed in inputs.items() if listed),
         _indented((environment.tools or "") + environment.setup),
         f"Its tests run up to {REPEATS} times with the change, and as often without:",
         _indented(newest.command),

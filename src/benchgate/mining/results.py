@@ -156,17 +156,15 @@ def collect(
         if outcome.task and (path := folder.locate(outcome.task.name))
     ]
     present.sort(key=lambda task: task.name, reverse=True)
-    left_out = []
-    for change in changes:
-        finding = _why_left_out(folder, proposal, change.commit)
-        if finding:
-            left_out.append(LeftOut(change.commit, change.subject, finding.reason, finding.detail))
+    left_out = [
+        LeftOut(change.commit, change.subject, finding.reason, finding.detail)
+        for change in changes
+        if (finding := _why_left_out(folder, proposal, change.commit))
+    ]
     if repository.missing_submodules:
         missing = some(sorted(repository.missing_submodules))
-        notes = [
-            *notes,
-            f"Tasks lack the submodule {missing}, which is not here: git submodule update --init",
-        ]
+        note = f"Tasks lack the submodule {missing}, which is not here: git submodule update --init"
+        notes = [*notes, note]
     return MinedTasks(
         repository=repository.name,
         output=folder.path,

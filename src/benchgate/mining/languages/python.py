@@ -27,6 +27,7 @@ _TEST_MODULE = re.compile(r"(.*/)?(test[^/]*|[^/]*_tests?)\.py")
 _BUILD_SETTINGS = ("hatch build", "setuptools", "setuptools_scm", "maturin")
 _TEST_GROUPS = ("test", "tests", "testing")
 _DEVELOPMENT_GROUPS = ("dev", "develop", "development")
+_GROUP_FILES = "requirements-{} requirements_{} requirements/{} {}-requirements {}/requirements"
 _NOT_FOR_TESTS = re.compile(
     r"(black|build|codecov|coveralls|flake8|furo|ipython|isort|mkdocs|mypy|nox|pre-commit|pylint|pyright|ruff"
     r"|sphinx|tox|twine|types)(-.*)?"
@@ -151,13 +152,7 @@ def _groups(project: Project, pyproject: Json, names: tuple[str, ...]) -> Iterat
         yield from _poetry_group(dig(pyproject, "tool", "poetry", "group", name, "dependencies"))
         yield from _poetry_group(dig(pyproject, "tool", "poetry", f"{name}-dependencies"))
         yield from dig(pyproject, "tool", "uv", f"{name}-dependencies") or []
-        for form in (
-            "requirements-{}",
-            "requirements_{}",
-            "requirements/{}",
-            "{}-requirements",
-            "{}/requirements",
-        ):
+        for form in _GROUP_FILES.split():
             yield from _requirements_file(project, f"{form.format(name)}.txt")
 
 
@@ -194,11 +189,8 @@ def _tox_dependencies(project: Project) -> list[str]:
     with suppress(configparser.Error):
         tox.read_string(project.text("tox.ini"))
     lines = tox.get("testenv", "deps", fallback="").split("\n")
-    return [
-        line
-        for line in lines
-        if not re.match(r"poetry\b", line) and not _NOT_FOR_TESTS.fullmatch(_name(line))
-    ]
+    kept = (line for line in lines if not re.match(r"poetry\b", line))
+    return [line for line in kept if not _NOT_FOR_TESTS.fullmatch(_name(line))]
 
 
 def _locked(project: Project, wanted: set[str]) -> dict[str, str]:

@@ -60,7 +60,6 @@ def _target(project: Project, crate: PurePosixPath, path: PurePosixPath) -> str:
     integration = re.fullmatch(r"tests/([^/]+)(/main)?\.rs", inside)
     if integration and "[[test]]" not in project.text(str(crate / "Cargo.toml")):
         return f"--test {shlex.quote(integration[1])}"
-    is_library = (
-        str(crate / "src/lib.rs") in project.paths and str(crate / "src/main.rs") not in project.paths
-    )
-    return "--lib" if is_library and inside.startswith("src/") else "--tests"
+    has_lib = str(crate / "src/lib.rs") in project.paths
+    has_main = str(crate / "src/main.rs") in project.paths
+    return "--lib" if has_lib and not has_main and inside.startswith("src/") else "--tests"
