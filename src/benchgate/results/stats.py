@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, stdev
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -65,7 +65,7 @@ def known_mean(values: NDArray[np.float64]) -> float | None:
 
 
 def standard_error(means: Sequence[float]) -> float | None:
-    return float(np.std(means, ddof=1)) / math.sqrt(len(means)) if len(means) > 1 else None
+    return stdev(means) / math.sqrt(len(means)) if len(means) > 1 else None
 
 
 def pass_at(k: int, attempts: int, passes: int) -> float:
