@@ -21,11 +21,12 @@ from benchgate.util import files, money, secrets
 from benchgate.util.files import Json
 from benchgate.util.trees import dig
 
-_KEPT = """
+_KEPT_NAMES = """
     request_id user_id provider_id model_id original_selector uncached_input_tokens cache_read_tokens
     cache_write_tokens output_tokens reasoning_tokens prompt_tokens completion_tokens usage_origin
     charge_status error streamed latency_ms created_at
 """
+_KEPT = _KEPT_NAMES.split()
 RECENT_RECORDS = 2_000
 """A record can be written before its call has ended, so this many are remembered."""
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -50,7 +51,7 @@ class Follower:
 
     def __init__(self, source: str) -> None:
         self._source, self._offset, self._last_line = source, 0, b""
-        self._recent: dict[str, Json] = {}
+        self._recent: dict[str, bytes] = {}
 
     def fetch(self, *, ids: Collection[str] | None = None, since: str = "") -> list[Json]:
         """Return the records with these ids; or, with none given, at least the new ones from `since` on."""
@@ -58,25 +59,26 @@ class Follower:
             return fetch(self._source, ids=ids, since=since)
         rows = []
         try:
-            for row in self._new_rows():
+            for row, line in self._new_rows():
                 if _is_asked_for(row, ids, since):
                     rows.append(row)
-                self._recent[str(row.get("request_id"))] = row
+                self._recent[str(row.get("request_id"))] = line
                 if len(self._recent) > RECENT_RECORDS:
                     del self._recent[next(iter(self._recent))]
         except (OSError, ValueError) as error:
             raise BadInput(f"Cannot read the router's records at {self._source}: {error}.") from None
         missing = set(ids or ()) - {row["request_id"] for row in rows if ids}
-        return [_record(row) for row in (*rows, *(self._recent[id] for id in missing if id in self._recent))]
+        rows += [files.parse(self._recent[id]) for id in missing if id in self._recent]
+        return [_record(row) for row in rows]
 
-    def _new_rows(self) -> Iterator[Json]:
+    def _new_rows(self) -> Iterator[tuple[Json, bytes]]:
         """Go on after the last record that was read. If it has moved, the file was exported anew."""
         with files.open_regular(self._source) as file:
             file.seek(self._offset - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:
                 self._offset, self._last_line = 0, b""
         for row, line, end in _lines(Path(self._source), self._offset):
-            yield row
+            yield row, line
             if line.endswith(b"\n"):
                 self._offset, self._last_line = end, line
 
@@ -182,7 +184,7 @@ def _lines(path: Path, offset: int = 0) -> Iterator[tuple[Json, bytes, int]]:
 
 def _record(row: Json) -> Json:
     """Keep the fields that we use of a record. The router stores an unknown cost as 0. Here it is null."""
-    record = {name: row.get(name) for name in _KEPT.split()}
+    record = {name: row.get(name) for name in _KEPT}
     computed = row.get("estimated_charge_micro_usd") if row.get("charge_status") == "computed" else None
     record["charge"] = row.get("final_charge_micro_usd", computed)
     record["created_at"] = record["created_at"] and str(record["created_at"])
