@@ -303,12 +303,12 @@ class _Tally:
         if not self._active or time.monotonic() - self._updated < every:
             return
         self._updated = time.monotonic()
-        for result in self._session.run.jobs.glob("*/*/result.json"):
-            if result not in self._seen and (outcome := harbor_jobs.finished(result.parent)):
-                self._seen[result] = outcome
+        for trial in self._session.run.jobs.glob("*/*/"):
+            if trial not in self._seen and (outcome := harbor_jobs.finished(trial)):
+                self._seen[trial] = outcome
                 self._score(outcome)
                 if self._has_read_earlier_trials:
-                    self._broken.add(result.parent.parent.name, outcome, collect.sessions(result.parent))
+                    self._broken.add(trial.parent.name, outcome, collect.sessions(trial))
         self._has_read_earlier_trials = True
         self._session.progress.count(
             planned=self._planned,
