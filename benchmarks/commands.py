@@ -1,5 +1,6 @@
 """Whole commands: their start, `plan` and `run` beside bare Harbor, and the test suite."""
 
+import itertools
 import json
 import os
 import re
@@ -113,11 +114,14 @@ def job(folder: Path) -> Iterator[Row]:
         made = bench.plan()
         wait()
         env = os.environ | server.settings(f"http://127.0.0.1:{port}/api")
-        bare = _bare_harbor(bench, made, folder / "bare")
-        ours = timed([BENCHGATE, "run", bench.path, "--approve", made.digest, "--json"], env=env)
+        jobs = (folder / f"bare-{number}" for number in itertools.count())
+        run = [BENCHGATE, "run", bench.path, "--approve", made.digest, "--again", "--json"]
+        bare, ours = in_turns(
+            lambda: _bare_harbor(bench, made, next(jobs)), partial(timed, run, env=env), times=3
+        )
     rewards = [
         [json.loads(path.read_text())["verifier_result"]["rewards"]["reward"] for path in paths]
-        for paths in (folder.glob("bare/*/result.json"), bench.last.jobs.glob("*/*/result.json"))
+        for paths in (folder.glob("bare-0/*/result.json"), bench.last.jobs.glob("*/*/result.json"))
     ]
     assert len(rewards[0]) == made.trials and sorted(rewards[0]) == sorted(rewards[1])
     ratio = ours.seconds / bare.seconds
