@@ -8,6 +8,7 @@ import pytest
 
 from benchgate.meter.ledger import Totals
 from benchgate.meter.pricing import Usage
+from benchgate.router import evidence
 from benchgate.simulator.replies import ScriptedAnswer
 from support.configs import lock
 from support.metered import decision_model, metered
@@ -77,7 +78,8 @@ def test_the_providers_tally_never_passes_the_ceiling(bench, seed):
         return said
 
     provider.answer = answer
-    for kind in ("cut", "no_usage", "overloaded"):
+    provider.mishap("cut", after=draw.randint(3, 20), times=2, when=lambda body: body.get("stream"))
+    for kind in ("no_usage", "overloaded"):
         provider.mishap(kind, after=draw.randint(3, 20), times=2)
     requests = []
     for number in range(400):
@@ -94,6 +96,23 @@ def test_the_providers_tally_never_passes_the_ceiling(bench, seed):
 
     assert live.stop_signal.halt.cause == "ceiling"
     assert ceiling / 2 < provider.tally <= Totals.of(live.calls()).committed <= ceiling
+    assert [charge.mishap for charge in provider.charges].count("cut") == 2
+
+
+def test_the_router_cannot_tell_a_whole_reply_that_broke_at_once_from_an_overloaded_provider(bench):
+    """So that call is billed and not booked, as docs/reference/accounting.md says."""
+    catalog_routes(bench)
+    with metered(bench) as live:
+        for kind in ("cut", "overloaded"):
+            bench.provider.mishap(kind, times=1)
+            live.post("opus", "messages")
+
+    broken, refused = live.calls()
+    assert (broken.status, broken.error) == (refused.status, refused.error)
+    assert (broken.kind, refused.kind) == ("released", "released")
+    assert [charge.request_id for charge in bench.provider.charges] == [broken.id]
+    records = evidence.readings(live.run)
+    assert records[broken.id] == records[refused.id]
 
 
 def test_a_dropped_hop_makes_its_call_a_range_that_holds_the_tally(bench):
