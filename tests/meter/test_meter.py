@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import Mock
 from urllib.parse import quote
 
 import httpx
@@ -109,6 +110,13 @@ def test_a_trials_key_that_the_router_quotes_is_hidden(metered, provider):
     with metered(sign=lambda: key) as line:
         assert post_as(line, "a").text == "no model for [redacted]"
         assert line.settled()[0].error == "status 404: no model for [redacted]"
+
+
+def test_a_key_is_asked_for_again_when_the_first_try_hangs(metered, provider):
+    provider.script = lambda seen: 404
+    with metered(sign=Mock(side_effect=[BadInput("no answer after 15 s"), "second"])) as line:
+        post_as(line, "a")
+    assert [seen.headers["authorization"] for seen in provider.seen] == ["Bearer second"]
 
 
 def test_a_trial_that_gets_no_key_stops_the_run_and_sends_nothing(metered, provider):

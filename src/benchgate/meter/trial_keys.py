@@ -6,6 +6,9 @@ it loses track of them, and a `progress_guard` escalates later than it would on 
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+
+from benchgate.errors import BenchgateError
 
 
 class TrialKeys:
@@ -20,5 +23,11 @@ class TrialKeys:
         if trial not in self._keys:
             with self._signing:
                 if trial not in self._keys:
-                    self._keys[trial] = self._sign()
+                    self._keys[trial] = self._new_key()
         return self._keys[trial]
+
+    def _new_key(self) -> str:
+        """Ask twice if need be, since BitRouter's command can hang. A key that nobody uses does no harm."""
+        with suppress(BenchgateError):
+            return self._sign()
+        return self._sign()

@@ -28,9 +28,9 @@ class Binary(BaseModel):
     version: str
     revision: str | None = None
 
-    def ask(self, *args: str | Path, env: Mapping[str, str] | None = None) -> Json:
+    def ask(self, *args: str | Path, env: Mapping[str, str] | None = None, timeout: float = 60) -> Json:
         """Run a subcommand and return its JSON, or raise with the router's own complaint."""
-        return answer(processes.run([*self.command, *args], env=env, timeout=60))
+        return answer(processes.run([*self.command, *args], env=env, timeout=timeout))
 
 
 def answer(result: subprocess.CompletedProcess[str]) -> Json:

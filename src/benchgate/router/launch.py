@@ -81,12 +81,12 @@ def launch(stack: ExitStack, start: Start, terms: Routers, key: str) -> dict[str
     if SIMULATED_URL in env:
         env[SIMULATED_URL] = stack.enter_context(Simulator("127.0.0.1", script=start.script)).url
 
-    def sign(number: int, user: str) -> str:
+    def sign(number: int, user: str, timeout: float = 60) -> str:
         asked = ["key", "sign", f"--user={user}", "--db", database, "--policy", policy_id(number)]
-        return str(program.ask(*asked, env=env)["secret"])
+        return str(program.ask(*asked, env=env, timeout=timeout)["secret"])
 
     def sign_for_new_user(number: int) -> str:
-        return sign(number, f"{routes[number].name}.{token_hex(8)}")
+        return sign(number, f"{routes[number].name}.{token_hex(8)}", timeout=15)  # a trial's clock is running
 
     keys = [secrets.remember(sign(number, route.name)) for number, route in enumerate(routes)]
 
