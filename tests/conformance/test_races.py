@@ -6,7 +6,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from benchgate.benchmark.events import DroppedOut
+from benchgate.benchmark.events import DroppedOut, Look
 from benchgate.simulator import tasks
 from support.bench import router_config
 from support.provider import until
@@ -14,11 +14,11 @@ from support.provider import until
 pytestmark = pytest.mark.usefixtures("prefect", "warmed")
 
 
-def race(bench, provider, is_out_of_credit):
+def race(bench, provider, is_out_of_credit, small_skill=1):
     provider.tasks = tasks.numbered(10)
     provider.change("large", skill=1)
-    provider.change("small", skill=1)
-    provider.models["other"] = replace(provider.models["small"], name="other")
+    provider.change("small", skill=small_skill)
+    provider.models["other"] = replace(provider.models["small"], name="other", skill=1)
     provider.script = lambda seen: 402 if is_out_of_credit(seen) else None
     config = router_config(provider.url)
     models = config["providers"]["simulated"]["models"]
@@ -63,3 +63,10 @@ def test_no_candidate_drops_out_when_the_baseline_fails_too(bench, provider):
     result = race(bench, provider, lambda seen: not seen.is_smoke)
     assert result.code == 1, result.err
     assert bench.last.events.of(DroppedOut) == []
+
+
+def test_the_last_candidate_in_a_race_stops_the_run_and_does_not_drop_out(bench, provider):
+    result = race(bench, provider, lambda seen: seen.model == "other" and bench.last.events.of(Look), 0)
+    assert (result.code, bench.last.events.of(DroppedOut)) == (1, []), result.err
+    assert [pair["stage"]["ending"] for pair in result.json["comparisons"]] == ["verdict", None]
+    assert result.json["recommendation"]["action"] != "keep"

@@ -23,7 +23,10 @@ def without_failing_candidates(session: Session, cell: Cell, work: Callable[[], 
 
 
 def _drop_out(session: Session, cell: Cell, halt: Halt) -> bool:
-    """Drop the route that caused the halt, if it is one of several candidates and the baseline answers."""
+    """Drop the route that caused the halt, if another candidate is still running and the baseline answers.
+
+    Without the last one, the race would end in `keep` although that candidate had lost nothing.
+    """
     run = session.run
     terms = HarborTerms.of(session.approval.plan, run)
     jobs = terms.jobs_of(cell)
@@ -32,7 +35,8 @@ def _drop_out(session: Session, cell: Cell, halt: Halt) -> bool:
     candidates = [name for name in terms.route_names[1:] if name not in dropped]
     if not (terms.until and terms.until.race and halt.is_failure_of_a_route):
         return False
-    if len(candidates) < 2 or route not in still_running(candidates, looks.taken(run, cell)):
+    running = still_running(candidates, looks.taken(run, cell))
+    if len(running) < 2 or route not in running:
         return False
 
     # Another candidate that has failed as well will fail again, and drop out in its turn.
