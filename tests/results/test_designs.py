@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchgate.results import allocation, compare, stopping_rule
-from benchgate.results.outcomes import Cost, Outcome, RouteResults
+from benchgate.results import allocation, compare, stopping_rule, summary
+from benchgate.results.outcomes import Cost, Outcome, RouteResults, Study
 from benchgate.results.settling import Estimate
 from benchgate.results.stopping_rule import StoppingRule
 from benchgate.results.until_settled import UntilSettled
@@ -119,6 +119,15 @@ def test_a_candidate_that_dropped_out_takes_no_part():
     decision = design.look(routes, [])
     assert decision.endings == {"equal": "verdict"}
     assert not design.is_open(["baseline", "failed", "equal"], [decision.endings])
+
+
+def test_advice_to_keep_names_a_candidate_that_was_never_judged():
+    routes = [route("baseline", 0.6, 10), RouteResults("failed", planned=80), route("weak", 0.2, 5)]
+    design = replace(RACE, dropped={"failed"})
+    seen = design.as_seen(routes, [design.look(routes, []).endings])
+    advice = summary.summarize(Study("race", seen, 10, scope="these-tasks"))["recommendation"]
+    assert (advice["action"], advice["about"]) == ("keep", "weak")
+    assert advice["why"].endswith("failed dropped out unjudged, since its provider failed.")
 
 
 def test_the_last_look_ends_an_open_route():

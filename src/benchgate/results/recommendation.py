@@ -68,7 +68,7 @@ def of(
         action, route, words = "measure-more", best.route["name"], _measure(study, best, ceiling)
     else:
         best = max(candidates, key=promise)
-        action, route, words = "keep", comparisons[0]["baseline"], _keep(best, len(candidates))
+        action, route, words = "keep", comparisons[0]["baseline"], _keep(best, candidates)
     lead = "What if, at other prices: " if study.what_if else ""
     lead += "Simulated models: " if study.simulated else ""
     advice = Recommendation(
@@ -179,11 +179,14 @@ def _tasks(candidate: _Candidate) -> str:
     return f"work of which {these}{f' of {benchmark}' if benchmark else ''} are a fair sample,"
 
 
-def _keep(closest: _Candidate, routes: int) -> _Words:
+def _keep(closest: _Candidate, candidates: list[_Candidate]) -> _Words:
     pair, name = closest.pair, closest.route["name"]
-    subject = f"{name} came closest, but it" if routes > 1 else name
+    subject = f"{name} came closest, but it" if len(candidates) > 1 else name
     scope = f" on {sentences.these_tasks(pair['shared_tasks'])}" if pair["scope"] == "these-tasks" else ""
     why = f"No route earned its place{scope}: {subject} {closest.why_out}."
+    for other in candidates:
+        if other is not closest and economics.ending_of(other.pair) == "dropped":
+            why += f" {other.route['name']} {other.why_out}."
     return _Words(f"Keep {pair['baseline']}. {why}", why, "Change nothing, or try another route.")
 
 
